@@ -1,0 +1,1 @@
+"""Actions own the loops; plugins own the policy."""

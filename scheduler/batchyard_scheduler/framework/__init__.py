@@ -1,0 +1,1 @@
+"""The machinery that actions and plugins share."""

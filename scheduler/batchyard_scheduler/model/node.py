@@ -1,0 +1,45 @@
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from batchyard_scheduler.model.resources import LARGEST_AMOUNT, PODS, Resources, parse_resources
+
+DEFAULT_MAX_PODS = 110
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """Only what placement depends on, so that a heartbeat is no change."""
+
+    name: str
+    allocatable: Resources
+    labels: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    ready: bool = True
+    cordoned: bool = False
+
+    @classmethod
+    def from_manifest(cls, manifest: Mapping[str, Any]) -> "Node":
+        """A node that reports no Ready condition counts as ready, as it does for kube-scheduler."""
+        metadata, spec, status = (manifest.get(part) or {} for part in ("metadata", "spec", "status"))
+        allocatable = {PODS: DEFAULT_MAX_PODS} | parse_resources(
+            status.get("allocatable") or status.get("capacity")
+        )
+        conditions = status.get("conditions") or ()
+        return cls(
+            name=metadata["name"],
+            allocatable={name: min(amount, LARGEST_AMOUNT) for name, amount in allocatable.items()},
+            labels=metadata.get("labels") or {},
+            taints=tuple(
+                Taint(taint["key"], taint.get("value", ""), taint["effect"])
+                for taint in spec.get("taints") or ()
+            ),
+            ready=all(each["status"] == "True" for each in conditions if each["type"] == "Ready"),
+            cordoned=bool(spec.get("unschedulable")),
+        )

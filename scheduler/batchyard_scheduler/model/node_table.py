@@ -1,0 +1,71 @@
+from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchyard_scheduler.model.node import Node
+from batchyard_scheduler.model.resources import Resources, sum_of
+
+Mask = NDArray[np.bool_]
+Scores = NDArray[np.float64]
+Amounts = NDArray[np.int64]
+T = TypeVar("T")
+
+_MEMO_ENTRIES = 4096
+
+
+class NodeTable:
+    """The nodes as arrays: a row per resource and a column per node, in name order.
+
+    A table never changes. A change to any node makes a new one, so whatever is derived from a
+    table can be kept on it with `memo`.
+    """
+
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
+        self.nodes = sorted(nodes, key=lambda node: node.name)
+        self.columns = {node.name: column for column, node in enumerate(self.nodes)}
+        resources = sorted({name for node in self.nodes for name in node.allocatable})
+        self.rows = {name: row for row, name in enumerate(resources)}
+        self.allocatable: Amounts = np.array(
+            [[node.allocatable.get(name, 0) for node in self.nodes] for name in resources], dtype=np.int64
+        ).reshape(len(resources), len(self.nodes))
+        self.allocatable.flags.writeable = False
+        self._memo: dict[Hashable, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    @cached_property
+    def total(self) -> Resources:
+        """What the ready nodes offer. Cordoned ones count: their pods still run."""
+        return sum_of((node.allocatable, 1) for node in self.nodes if node.ready)
+
+    @cached_property
+    def largest(self) -> Resources:
+        return {name: int(self.allocatable[row].max()) for name, row in self.rows.items()}
+
+    def everywhere(self) -> Mask:
+        return np.ones(len(self), dtype=np.bool_)
+
+    def where(self, test: Callable[[Node], bool]) -> Mask:
+        return np.fromiter(map(test, self.nodes), dtype=np.bool_, count=len(self))
+
+    def where_value(self, key: Hashable, read: Callable[[Node], T], test: Callable[[T], bool]) -> Mask:
+        """Like `where`, but asks `test` once per distinct value of `read`. `key` names `read`."""
+
+        def encode() -> tuple[list[T], NDArray[np.intp]]:
+            codes: dict[T, int] = {}
+            column = [codes.setdefault(read(node), len(codes)) for node in self.nodes]
+            return list(codes), np.array(column, dtype=np.intp)
+
+        values, codes = self.memo(("values", key), encode)
+        return np.array([test(value) for value in values], dtype=np.bool_)[codes]
+
+    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key not in self._memo:
+            if len(self._memo) >= _MEMO_ENTRIES:
+                self._memo.clear()
+            self._memo[key] = compute()
+        return cast(T, self._memo[key])

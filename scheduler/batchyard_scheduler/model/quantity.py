@@ -1,0 +1,73 @@
+"""Kubernetes quantities as exact integers: millicores for `cpu`, whole units for the rest."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+MAX_QUANTITY = 2**63 - 1
+
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", start=1)}
+_DECIMAL = {letter: 1000**power for power, letter in enumerate("kMGTPE", start=1)}
+_FACTORS: dict[str, Fraction | int] = {
+    "": 1,
+    "m": Fraction(1, 10**3),
+    "u": Fraction(1, 10**6),
+    "n": Fraction(1, 10**9),
+    **_BINARY,
+    **_DECIMAL,
+}
+_GRAMMAR = re.compile(
+    r"([+-]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40}))(?:[eE]([+-]?\d{1,2})|([numkMGTPE]|[KMGTPE]i))?", re.ASCII
+)
+
+
+class QuantityError(ValueError):
+    pass
+
+
+@lru_cache(maxsize=8192)
+def parse_quantity(text: str) -> Fraction:
+    match = _GRAMMAR.fullmatch(text.strip())
+    if not match:
+        raise QuantityError(f"{text[:50]!r} is not a quantity; write it like 2, 0.5, 500m, 64Mi or 8Gi")
+    number, exponent, suffix = match.groups()
+    value = Fraction(number) * (Fraction(10) ** int(exponent) if exponent else _FACTORS[suffix or ""])
+    if value < 0:
+        raise QuantityError(f"{text} is negative")
+    if value > MAX_QUANTITY:
+        raise QuantityError(f"{text} is above the largest quantity, 2^63 - 1")
+    return value
+
+
+@lru_cache(maxsize=8192)
+def parse_amount(resource: str, quantity: str | float) -> int:
+    """Rounds up, as Kubernetes does."""
+    value = parse_quantity(str(quantity))
+    return math.ceil(value * 1000 if resource == "cpu" else value)
+
+
+def format_amount(resource: str, amount: int) -> str:
+    """A short quantity that reads back as exactly `amount`."""
+    if resource == "cpu":
+        cores, millis = divmod(amount, 1000)
+        return f"{cores}.{millis:03}".rstrip("0").rstrip(".")
+    if amount and is_bytes(resource):
+        exact = [
+            f"{amount // size}{unit}" for unit, size in (_BINARY | _DECIMAL).items() if not amount % size
+        ]
+        return min(exact, key=len, default=str(amount))
+    return str(amount)
+
+
+def describe_amount(resource: str, amount: int) -> str:
+    """For sentences: `8 CPU`, `16Gi memory`, `4 nvidia.com/gpu`."""
+    return f"{format_amount(resource, amount)} {describe_resource(resource)}"
+
+
+def describe_resource(resource: str) -> str:
+    return "CPU" if resource == "cpu" else resource
+
+
+def is_bytes(resource: str) -> bool:
+    return resource in ("memory", "ephemeral-storage", "storage") or resource.startswith("hugepages-")

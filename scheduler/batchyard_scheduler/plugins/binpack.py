@@ -1,0 +1,32 @@
+import numpy as np
+
+from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.model.node_table import Scores
+from batchyard_scheduler.model.resources import PODS
+
+# Devices are the scarce thing: leaving whole GPU nodes free matters more than packing CPUs.
+_DEVICE_WEIGHT = 10
+
+
+class BinPack(Plugin):
+    """Prefers the node that would be fullest in the resources that the pod asks for."""
+
+    name = "binpack"
+
+    def score(self, attempt: Attempt) -> Scores | None:
+        nodes = attempt.nodes
+        weights = {
+            name: _DEVICE_WEIGHT if "/" in name else 1
+            for name in attempt.shape.request
+            if name != PODS and name in nodes.rows
+        }
+        if not weights:
+            return None
+        per_unit = nodes.memo(self.name, lambda: 1.0 / np.maximum(nodes.allocatable, 1))
+        scale = 100.0 / sum(weights.values())
+        scores = np.full(len(nodes), 100.0)
+        for name, weight in weights.items():
+            row = nodes.rows[name]
+            scores -= (attempt.free[row] - attempt.shape.request[name]) * per_unit[row] * (weight * scale)
+        return scores

@@ -1,0 +1,29 @@
+from batchyard_scheduler.framework.plugin import Need, Plugin
+from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.job import Job, Task
+from batchyard_scheduler.model.resources import dominant_share
+
+
+class Gang(Plugin):
+    """A job's minimum starts whole or not at all."""
+
+    name = "gang"
+
+    def minimum(self, session: Session, job: Job) -> Need | None:
+        holding = session.snapshot.holding(job.id)
+        by_task = {}
+        if job.task_minimums_apply:
+            by_task = {task.name: max(0, task.min_available - holding.filled(task)) for task in job.tasks}
+        missing = job.min_available - sum(holding.filled(task) for task in job.tasks)
+        need = Need(by_task, max(0, missing - sum(by_task.values())))
+        return need if need.total else None
+
+    def job_order(self, session: Session, job: Job) -> int:
+        """Broken gangs, whose pods are idling; then new gangs; then spare pods."""
+        if self.minimum(session, job) is None:
+            return 2
+        return 0 if session.snapshot.holding(job.id).active else 1
+
+    def task_order(self, session: Session, job: Job, task: Task) -> float:
+        """Large pods first, so that small ones do not take the only nodes that could hold them."""
+        return -dominant_share(task.shape.request, session.snapshot.nodes.largest)

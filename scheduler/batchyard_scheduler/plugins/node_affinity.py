@@ -1,0 +1,70 @@
+"""Choosing nodes by label."""
+
+import re
+from collections.abc import Iterable
+from functools import partial
+
+from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.model.node import Node
+from batchyard_scheduler.model.node_table import Mask, NodeTable
+from batchyard_scheduler.model.shape import Requirement, Term
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class NodeSelector(Plugin):
+    name = "selector"
+
+    def filter(self, attempt: Attempt) -> Mask | None:
+        return matching(attempt.nodes, (attempt.shape.selector,)) if attempt.shape.selector else None
+
+    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
+        yield int(refused.sum()), "do not match the node selector"
+
+
+class NodeAffinity(Plugin):
+    name = "node-affinity"
+
+    def filter(self, attempt: Attempt) -> Mask | None:
+        terms = attempt.shape.required_affinity
+        return None if terms is None else matching(attempt.nodes, terms)
+
+    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
+        yield int(refused.sum()), "do not match the required node affinity"
+
+
+def matching(nodes: NodeTable, terms: tuple[Term, ...]) -> Mask:
+    """The nodes that meet every requirement of some term. An empty term matches none."""
+
+    def compute() -> Mask:
+        matched = ~nodes.everywhere()
+        for term in filter(None, terms):
+            mask = nodes.everywhere()
+            for each in term:
+                mask &= nodes.where_value(
+                    (each.key, each.is_field), partial(_read, each), partial(_holds, each)
+                )
+            matched |= mask
+        return matched
+
+    return nodes.memo(("terms", terms), compute)
+
+
+def _read(requirement: Requirement, node: Node) -> str | None:
+    return node.name if requirement.is_field else node.labels.get(requirement.key)
+
+
+def _holds(requirement: Requirement, value: str | None) -> bool:
+    match requirement.operator, requirement.values:
+        case "In", values:
+            return value in values
+        case "NotIn", values:
+            return value not in values
+        case "Exists", _:
+            return value is not None
+        case "DoesNotExist", _:
+            return value is None
+        case ("Gt" | "Lt") as operator, (bound,) if value and all(map(_INTEGER.fullmatch, (value, bound))):
+            return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
+    return False

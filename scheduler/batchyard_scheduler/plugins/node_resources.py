@@ -1,0 +1,62 @@
+from collections.abc import Iterable
+
+from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.job import Job, Task
+from batchyard_scheduler.model.node_table import Mask
+from batchyard_scheduler.model.quantity import describe_amount, describe_resource
+from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.resources import PODS
+
+
+class NodeResources(Plugin):
+    """Every resource that a pod asks for, and the node's pod count."""
+
+    name = "resources"
+
+    def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
+        """A pod that no node could hold is the thing to tell, even when a quota is full too."""
+        need, holding = session.next_need(job), session.snapshot.holding(job.id)
+        if need is None or not session.snapshot.nodes:
+            return None
+        oversized, possible = None, 0
+        for task in filter(holding.vacant, job.tasks):
+            if (reason := _oversized(session, task)) is None:
+                possible += holding.vacant(task)
+            elif need.by_task.get(task.name):
+                return reason
+            oversized = oversized or reason
+        return oversized if possible < need.total else None
+
+    def filter(self, attempt: Attempt) -> Mask:
+        mask = attempt.nodes.everywhere()
+        for name in attempt.shape.request:
+            mask &= _has_enough(attempt, name)
+        return mask
+
+    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
+        # Devices first: a node without GPUs is usually short of CPUs too, which is beside the point.
+        for name in sorted(attempt.shape.request, key=lambda name: "/" not in name):
+            enough = _has_enough(attempt, name)
+            phrase = "are at their pod limit" if name == PODS else f"lack free {describe_resource(name)}"
+            yield int((refused & ~enough).sum()), phrase
+            refused = refused & enough
+
+
+def _has_enough(attempt: Attempt, name: str) -> Mask:
+    row = attempt.nodes.rows.get(name)
+    if row is None:
+        return ~attempt.nodes.everywhere()
+    enough: Mask = attempt.free[row] >= attempt.shape.request[name]
+    return enough
+
+
+def _oversized(session: Session, task: Task) -> Reason | None:
+    for name, amount in task.shape.request.items():
+        largest = session.snapshot.nodes.largest.get(name, 0)
+        if amount > largest:
+            has = f"the largest node has {describe_amount(name, largest)}" if largest else "no node has any"
+            message = f"a pod of task {task.name} asks for {describe_amount(name, amount)}, but {has}"
+            return Reason("PodTooLarge", message, Change.NODES)
+    return None
