@@ -1,0 +1,94 @@
+"""What goes in and out of a request."""
+
+from collections.abc import Collection, Iterable
+from typing import IO, Any
+
+import orjson
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.parsers import BaseParser
+from rest_framework.renderers import BaseRenderer
+from rest_framework.request import Request
+from rest_framework.serializers import Serializer
+
+from batchyard.errors import Invalid, Problem, Refusal, TooLarge
+from batchyard.manifests.field import Field, nearest
+from batchyard.manifests.limits import MAX_BYTES, TOO_LARGE
+from batchyard.manifests.reader import read_manifests
+
+_MANIFEST = {"type": "object", "description": "A manifest with apiVersion, kind and metadata."}
+MANIFEST_BODY = {"application/json": _MANIFEST, "application/yaml": _MANIFEST}
+_MEDIA_TYPES = ("application/json", "application/yaml", "application/x-yaml", "text/yaml", "text/x-yaml")
+
+
+class UnsupportedBody(Refusal):
+    status = 415
+
+
+class LeaveUnread(BaseParser):
+    """`manifests_in` reads the body, with its limits and line numbers."""
+
+    media_type = "*/*"
+
+    def parse(
+        self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None
+    ) -> dict[str, Any]:
+        return {}
+
+
+class JsonRenderer(BaseRenderer):
+    media_type = "application/json"
+    format = "json"
+    charset = None
+
+    def render(
+        self, data: Any, accepted_media_type: str | None = None, renderer_context: Any = None
+    ) -> bytes:
+        return b"" if data is None else orjson.dumps(data, option=orjson.OPT_APPEND_NEWLINE)
+
+
+class Negotiation(DefaultContentNegotiation):
+    def select_renderer(
+        self, request: Request, renderers: Iterable[BaseRenderer], format_suffix: str | None = None
+    ) -> tuple[BaseRenderer, str]:
+        """A route has one form of answer, so there is nothing to refuse."""
+        renderer = next(iter(renderers))
+        return renderer, renderer.media_type
+
+
+def manifests_in(request: Request, source: str = "") -> list[Field]:
+    media_type = request.content_type.partition(";")[0].strip().lower()
+    if media_type not in _MEDIA_TYPES and not media_type.endswith("+json"):
+        raise UnsupportedBody("send the manifest with Content-Type: application/json or application/yaml")
+    length = request.META.get("CONTENT_LENGTH")
+    if length and str(length).isdigit() and int(length) > MAX_BYTES:
+        raise TooLarge(Problem(TOO_LARGE, source or "the request"))
+    # Django reads nothing of a chunked body, though the server has made it safe to read to its end.
+    is_chunked = not length and request.META.get("wsgi.input_terminated")
+    stream = request.META["wsgi.input"] if is_chunked else request._request
+    return read_manifests(stream.read(MAX_BYTES + 1), source)
+
+
+def one_manifest(request: Request) -> Field:
+    first, *others = manifests_in(request)
+    if others:
+        raise Invalid(f"this route takes one manifest, not {len(others) + 1}; send several to apply/")
+    return first
+
+
+def read_query(request: Request, form: type[Serializer[None]] | None = None) -> dict[str, Any]:
+    if form is None:
+        refuse_unknown_parameters(request, ())
+        return {}
+    query = form(data=request.query_params)
+    refuse_unknown_parameters(request, list(query.fields))
+    query.is_valid(raise_exception=True)
+    return dict(query.validated_data)
+
+
+def refuse_unknown_parameters(request: Request, known: Collection[str]) -> None:
+    """A mistyped `dryRun` or filter must not pass for none."""
+    for name in request.query_params:
+        if name not in known:
+            raise Invalid(
+                Problem(f"is not a parameter of this route{nearest(name, known)}", field=name[:100])
+            )

@@ -1,0 +1,44 @@
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+from django_filters.rest_framework import DjangoFilterBackend
+from rest_framework.pagination import CursorPagination
+from rest_framework.request import Request
+
+from batchyard.api.bodies import refuse_unknown_parameters
+from batchyard.errors import Invalid, Problem
+
+
+class Pages(CursorPagination):
+    ordering = "-id"
+    page_size = 100
+    page_size_query_param = "limit"
+    max_page_size = 1000
+
+    def get_page_size(self, request: Request) -> int:
+        text = request.query_params.get("limit", str(self.page_size))
+        if not (text.isascii() and text.isdigit() and len(text) < 10 and int(text)):
+            raise Invalid(Problem("must be a whole number above 0", field="limit"))
+        return min(int(text), self.max_page_size)
+
+    def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any] | None:
+        try:
+            return super().paginate_queryset(queryset, request, view)
+        except (ValidationError, ValueError):
+            raise Invalid(Problem("is not one that this list gave out", field="cursor")) from None
+
+
+class PagesOldestFirst(Pages):
+    ordering = "id"
+
+
+class PagesByName(Pages):
+    ordering = "name"
+
+
+class StrictFilters(DjangoFilterBackend):  # type: ignore[misc]
+    def filter_queryset(self, request: Request, queryset: QuerySet[Any], view: Any) -> Any:
+        filters = self.get_filterset_class(view, queryset).base_filters if view.action == "list" else ()
+        refuse_unknown_parameters(request, ["cursor", "limit", *filters])
+        return super().filter_queryset(request, queryset, view) if request.query_params else queryset

@@ -1,0 +1,88 @@
+from django.contrib.auth.decorators import login_not_required
+from django.db import Error, connection
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from batchyard.accounts.authentication import caller
+from batchyard.api.bodies import MANIFEST_BODY, manifests_in, read_query
+from batchyard.api.refusals import error_body, with_warnings
+from batchyard.control.status import scheduler_status
+from batchyard.errors import Missing
+from batchyard.manifests.apply import apply_manifests
+
+
+class ApplyQuerySerializer(serializers.Serializer[None]):
+    dryRun = serializers.BooleanField(required=False, help_text="Check everything and store nothing.")
+    source = serializers.CharField(  # type: ignore[assignment]
+        required=False, max_length=1000, help_text="The file's name, for errors and warnings."
+    )
+
+
+class AppliedSerializer(serializers.Serializer[None]):
+    kind = serializers.CharField()
+    name = serializers.CharField()
+    action = serializers.ChoiceField(["created", "configured", "unchanged"])
+    id = serializers.UUIDField(allow_null=True)
+
+
+class ApplyResultSerializer(serializers.Serializer[None]):
+    dryRun = serializers.BooleanField()
+    results = AppliedSerializer(many=True)
+    warnings = serializers.ListField(child=serializers.CharField())
+
+
+class ApplyView(APIView):
+    @extend_schema(request=MANIFEST_BODY, parameters=[ApplyQuerySerializer], responses=ApplyResultSerializer)
+    def post(self, request: Request) -> Response:
+        """Stores any manifests, all or nothing."""
+        query = read_query(request, ApplyQuerySerializer)
+        if request.query_params.get("dryRun") == "":
+            query["dryRun"] = True
+        dry_run = query.get("dryRun", False)
+        applied, warnings = apply_manifests(
+            caller(request), manifests_in(request, query.get("source", "")), dry_run
+        )
+        return Response(
+            with_warnings({"dryRun": dry_run, "results": [each._asdict() for each in applied]}, warnings)
+        )
+
+
+class StatusSerializer(serializers.Serializer[None]):
+    scheduling = serializers.BooleanField(help_text="Whether a scheduler leads and sees the whole cluster.")
+    problem = serializers.CharField(help_text="Why not.")
+    cluster = serializers.CharField(help_text="local or kubernetes.")
+
+
+class StatusView(APIView):
+    @extend_schema(responses=StatusSerializer)
+    def get(self, request: Request) -> Response:
+        """Whether jobs are being scheduled."""
+        return Response(scheduler_status()._asdict())
+
+
+@login_not_required
+def alive(request: HttpRequest) -> HttpResponse:
+    return HttpResponse("ok\n", content_type="text/plain")
+
+
+@login_not_required
+def ready(request: HttpRequest) -> HttpResponse:
+    """Submissions need the database, and nothing else."""
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT 1")
+    except Error:
+        return HttpResponse("the database cannot be reached\n", content_type="text/plain", status=503)
+    return alive(request)
+
+
+@csrf_exempt
+@login_not_required
+def no_such_route(request: HttpRequest) -> HttpResponse:
+    hint = "" if request.path.endswith("/") else "; routes end with a slash"
+    return JsonResponse(error_body(Missing(f"there is no such route{hint}")), status=404)

@@ -1,0 +1,1 @@
+"""The `batchyard` command. Client commands load neither Django nor Celery, so that they start fast."""

@@ -1,0 +1,99 @@
+"""The REST API, from the command line's side."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import parse_qs, urlencode, urlsplit
+from uuid import UUID
+
+import urllib3
+
+from batchyard.cli.output import warn
+from batchyard.environment import state_folder
+from batchyard.errors import Invalid, Missing, Problem, Refusal, Unavailable
+
+CLIENT_FILE = "client.json"
+
+
+class Client:
+    def __init__(self, url: str, token: str) -> None:
+        self._url = url.rstrip("/")
+        self._headers = {"Authorization": f"Bearer {token}"}
+        self._pool = urllib3.PoolManager(retries=False, timeout=urllib3.Timeout(connect=10, read=300))
+
+    @classmethod
+    def from_environment(cls) -> "Client":
+        url, token = (os.environ.get(f"BATCHYARD_{name}", "").strip() for name in ("URL", "TOKEN"))
+        saved, path = {}, state_folder() / CLIENT_FILE
+        with suppress(OSError, ValueError):
+            saved = json.loads(path.read_bytes())
+        url = url or saved.get("url", "")
+        if not url:
+            raise Unavailable(
+                f"no server is known, as there is no {path}: run `batchyard up`, or set BATCHYARD_STATE to "
+                "its --state folder, or set BATCHYARD_URL and BATCHYARD_TOKEN"
+            )
+        if not url.startswith(("http://", "https://")):
+            raise Invalid("BATCHYARD_URL must start with http:// or https://")
+        # The saved token is for the saved server, and goes to no other.
+        token = token or (saved.get("token", "") if url.rstrip("/") == saved.get("url") else "")
+        if not (token and token.isascii() and token.isprintable()):
+            raise Invalid(f"set BATCHYARD_TOKEN to a token for {url}")
+        return cls(url, token)
+
+    def call(self, method: str, path: str, body: bytes | None = None, **query: Any) -> Any:
+        content = b"".join(self.stream(method, path, body, **query))
+        try:
+            return json.loads(content) if content else None
+        except ValueError:
+            raise Unavailable(f"{self._url} does not answer as Batchyard does") from None
+
+    def stream(self, method: str, path: str, body: bytes | None = None, **query: Any) -> Iterator[bytes]:
+        parameters = urlencode({key: value for key, value in query.items() if value is not None}, doseq=True)
+        headers = self._headers | ({"Content-Type": "application/yaml"} if body is not None else {})
+        try:
+            url = f"{self._url}/api/v1/{path}?{parameters}"
+            response = self._pool.request(method, url, body=body, headers=headers, preload_content=False)
+            if response.status >= 300:
+                raise self._refusal(response.status, response.read())
+            yield from iter(lambda: response.read1(64 * 1024), b"")
+        except urllib3.exceptions.HTTPError as error:
+            raise Unavailable(f"{self._url} cannot be reached: {error.__cause__ or error}") from None
+
+    def each(self, path: str, **query: Any) -> Iterator[Any]:
+        """Follows a list's pages, by cursor: the address that a server gives for itself may be a proxy's."""
+        while True:
+            page = self.call("GET", path, **query)
+            yield from page["results"]
+            if not page["next"]:
+                return
+            query["cursor"] = parse_qs(urlsplit(page["next"]).query)["cursor"][0]
+
+    def job_id(self, name: str, namespace: str | None = None) -> str:
+        """A name means the unfinished job that has it, or else the newest."""
+        with suppress(ValueError):
+            if str(UUID(name)) == name.lower():
+                return name
+        jobs = self.call("GET", "jobs/", name=name, namespace=namespace)["results"] if name.strip() else []
+        if not jobs:
+            raise Missing(f"there is no job {name}")
+        unfinished = [job for job in jobs if not job["finishedAt"]]
+        if len(unfinished) > 1:
+            namespaces = ", ".join(sorted(job["namespace"] for job in unfinished))
+            raise Invalid(
+                f"there is a job {name} in each of the namespaces {namespaces}; choose with --namespace"
+            )
+        return str((unfinished or jobs)[0]["id"])
+
+    def warn_unless_scheduling(self) -> None:
+        if problem := self.call("GET", "status/")["problem"]:
+            warn(f"jobs are not being scheduled: {problem}")
+
+    def _refusal(self, status: int, content: bytes) -> Refusal:
+        kind = Unavailable if status >= 500 else Refusal
+        try:
+            return kind(*(Problem(**each) for each in json.loads(content)["errors"]))
+        except (ValueError, KeyError, TypeError):
+            return kind(f"{self._url} answered with status {status}")

@@ -1,0 +1,50 @@
+# One gang that ends in seconds, one that keeps running, and one that has to wait for it.
+apiVersion: batchyard.io/v1
+kind: Job
+metadata: {name: hello-gang}
+spec:
+  tasks:
+    - name: worker
+      replicas: 4
+      template:
+        spec:
+          containers:
+            - name: main
+              image: busybox
+              command: [sh, -c, 'echo "$HOSTNAME runs on $NODE with GPUs $CUDA_VISIBLE_DEVICES"; sleep 2; echo done']
+              env:
+                - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+              resources:
+                limits: {cpu: "4", nvidia.com/gpu: "2"}
+---
+apiVersion: batchyard.io/v1
+kind: Job
+metadata: {name: long-training}
+spec:
+  tasks:
+    - name: worker
+      replicas: 2
+      template:
+        spec:
+          containers:
+            - name: main
+              image: busybox
+              command: [sh, -c, 'for epoch in $(seq 60); do echo "epoch $epoch"; sleep 10; done']
+              resources:
+                limits: {cpu: "32", nvidia.com/gpu: "8"}
+---
+apiVersion: batchyard.io/v1
+kind: Job
+metadata: {name: next-in-line}
+spec:
+  tasks:
+    - name: worker
+      replicas: 2
+      template:
+        spec:
+          containers:
+            - name: main
+              image: busybox
+              command: [sh, -c, 'echo "my turn"; sleep 30']
+              resources:
+                limits: {cpu: "32", nvidia.com/gpu: "8"}

@@ -1,0 +1,50 @@
+"""What `up` does to the database before any other process opens it."""
+
+import secrets
+from pathlib import Path
+
+from django.conf import settings
+from django.core.management import call_command
+from django.db import Error as DatabaseError
+from django.db import connection
+
+from batchyard.accounts.models import User
+from batchyard.accounts.services import issue_token, user_with_token
+from batchyard.cli.startup import write_private
+from batchyard.control.installation import claim_back_end
+from batchyard.control.models import Lease
+from batchyard.environment import SettingError
+
+ADMIN = "admin"
+
+
+def prepare_database(state: Path) -> str:
+    """Returns an admin's token."""
+    try:
+        call_command("migrate", verbosity=0, skip_checks=True)
+        claim_back_end()
+        if not settings.DATABASE_URL:
+            # We hold the state folder's lock, so whoever held the lease is dead.
+            Lease.objects.update(expires_at=None)
+        return _admin_token(state / "admin-token")
+    except DatabaseError as error:
+        place = "BATCHYARD_DATABASE_URL" if settings.DATABASE_URL else state / "batchyard.db"
+        raise SettingError(f"{place}: the database cannot be used: {str(error).strip()}") from None
+    finally:
+        connection.close()
+
+
+def _admin_token(file: Path) -> str:
+    admin = User.objects.filter(is_superuser=True, is_active=True).order_by("id").first()
+    if admin is None:
+        password = secrets.token_urlsafe(12)
+        admin, _ = User.objects.update_or_create(
+            username=ADMIN, defaults={"is_superuser": True, "is_active": True}
+        )
+        admin.set_password(password)
+        admin.save()
+        print(f"Created the user {ADMIN} with the password {password} (it is not shown again)", flush=True)
+    token = file.read_text() if file.exists() else ""
+    if user_with_token(token) != admin:
+        write_private(file, token := issue_token(admin, "batchyard up"))
+    return token

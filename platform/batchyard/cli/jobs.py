@@ -1,0 +1,91 @@
+"""Commands on one job."""
+
+import math
+import sys
+import time
+from typing import Annotated, Any
+
+import typer
+
+from batchyard.cli.client import Client
+from batchyard.cli.output import printable, warn
+from batchyard.errors import Unavailable
+
+app = typer.Typer()
+
+Name = Annotated[str, typer.Argument(help="The job's name or id.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Only jobs of this namespace.")]
+TIMED_OUT = 124  # as timeout(1) has it
+_OUTAGE_SECONDS = 60
+
+
+@app.command()
+def logs(
+    name: Name,
+    namespace: Namespace = None,
+    task: Annotated[str | None, typer.Option(help="Only this task.")] = None,
+    index: Annotated[int | None, typer.Option(help="Only this replica.")] = None,
+    attempt: Annotated[int | None, typer.Option(help="This attempt, not the latest.")] = None,
+    container: Annotated[str | None, typer.Option("--container", "-c", help="Only this container.")] = None,
+    tail: Annotated[int | None, typer.Option(help="Only the last so many lines of each log.")] = None,
+) -> None:
+    """Print what a job's containers have written."""
+    client = Client.from_environment()
+    path = f"jobs/{client.job_id(name, namespace)}/"
+    choice: dict[str, Any] = {
+        "task": task,
+        "index": index,
+        "attempt": attempt,
+        "container": container,
+        "tail": tail,
+    }
+    written = sum(sys.stdout.buffer.write(chunk) for chunk in client.stream("GET", f"{path}logs/", **choice))
+    if not written and (job := client.call("GET", path))["phase"] != "Completed":
+        warn(f"there is no output; {state_of(job)}")
+
+
+@app.command()
+def wait(
+    name: Name,
+    namespace: Namespace = None,
+    timeout: Annotated[float | None, typer.Option(min=0, help="Give up after so many seconds.")] = None,
+) -> None:
+    """Wait for a job to end. Exits 0 if it Completed, 124 on a timeout, and 1 otherwise."""
+    client = Client.from_environment()
+    job_id = client.job_id(name, namespace)
+    client.warn_unless_scheduling()
+    job = await_end(client, job_id, math.inf if timeout is None else timeout)
+    if not job["finishedAt"]:
+        print(f"error: job {job['name']} has not ended after {timeout:g} s", file=sys.stderr)
+        raise typer.Exit(TIMED_OUT)
+    raise typer.Exit(job["phase"] != "Completed")
+
+
+@app.command()
+def cancel(name: Name, namespace: Namespace = None) -> None:
+    """Stop a job. Its containers get SIGTERM, and SIGKILL after their grace period."""
+    client = Client.from_environment()
+    print(state_of(client.call("POST", f"jobs/{client.job_id(name, namespace)}/cancel/")))
+
+
+def state_of(job: Any) -> str:
+    detail = job["reason"] or job["message"]
+    return printable(f"job {job['name']} is {job['phase']}" + (f": {detail}" if detail else ""))
+
+
+def await_end(client: Client, job_id: str, seconds: float) -> Any:
+    """Prints each change, and rides out a restart of the server."""
+    began = answered = time.monotonic()
+    job, shown = client.call("GET", f"jobs/{job_id}/"), ""
+    while True:
+        if state_of(job) != shown:
+            print(shown := state_of(job), flush=True)
+        waited = time.monotonic() - began
+        if job["finishedAt"] or waited >= seconds:
+            return job
+        time.sleep(min(0.1 + waited / 20, 2, seconds - waited))
+        try:
+            job, answered = client.call("GET", f"jobs/{job_id}/"), time.monotonic()
+        except Unavailable:
+            if time.monotonic() - answered > _OUTAGE_SECONDS:
+                raise

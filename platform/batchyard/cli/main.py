@@ -1,0 +1,41 @@
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from batchyard.cli import get, jobs, manifests, server
+from batchyard.cli.output import printable
+from batchyard.environment import SettingError
+from batchyard.errors import Refusal
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for commands in (server, manifests, get, jobs):
+    app.add_typer(commands.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("batchyard"))
+        raise typer.Exit
+
+
+@app.callback()
+def batchyard(
+    _: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Gang jobs and fair queues for shared GPU clusters.
+
+    Client commands talk to BATCHYARD_URL with BATCHYARD_TOKEN, or else to `batchyard up` on this machine.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="batchyard")
+    except (Refusal, SettingError) as error:
+        for problem in error.problems if isinstance(error, Refusal) else [error]:
+            print(f"error: {printable(str(problem))}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,42 @@
+"""Commands that take manifests."""
+
+from typing import Annotated
+
+import typer
+
+from batchyard.cli.client import Client
+from batchyard.cli.output import Format, print_data, warn
+from batchyard.manifests.files import file_content, read_file
+
+app = typer.Typer()
+
+
+@app.command()
+def apply(
+    files: Annotated[list[str], typer.Option("--file", "-f", help="YAML or JSON; - is standard input.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything and store nothing.")] = False,
+) -> None:
+    """Submit jobs, and create or change queues and priority classes: all or nothing."""
+    if len(files) > 1:
+        raise typer.BadParameter("give one file", param_hint="--file")
+    content, source = file_content(files[0])
+    client = Client.from_environment()
+    answer = client.call(
+        "POST", "apply/", content, dryRun=dry_run, source=source.encode(errors="replace")[-1000:]
+    )
+    for warning in answer["warnings"]:
+        warn(warning)
+    for each in answer["results"]:
+        print(f"{each['kind'].lower()}/{each['name']} {each['action']}{' (dry run)' if dry_run else ''}")
+    client.warn_unless_scheduling()
+
+
+@app.command()
+def validate(file: Annotated[str, typer.Argument(help="YAML or JSON; - is standard input.")]) -> None:
+    """Check manifests without a server, and print them as JSON with their defaults filled."""
+    from batchyard.manifests.kinds import admit_all, warnings_of
+
+    admitted = admit_all(read_file(file))
+    for warning in warnings_of(admitted):
+        warn(warning)
+    print_data([each.manifest for each in admitted], Format.JSON)

@@ -1,0 +1,67 @@
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+import yaml
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+
+
+FormatOption = Annotated[Format, typer.Option("--output", "-o", help="How to print it.")]
+
+
+def printable(text: str) -> str:
+    """Others' text must not steer this terminal."""
+    return _CONTROL.sub(" ", text)
+
+
+def warn(message: object) -> None:
+    print(f"warning: {printable(str(message))}", file=sys.stderr)
+
+
+def print_data(data: Any, form: Format) -> None:
+    print(
+        yaml.safe_dump(data, sort_keys=False).rstrip() if form is Format.YAML else json.dumps(data, indent=2)
+    )
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The last column wraps in a terminal. In a pipe, a row is a line."""
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{int(seconds // size)}{unit}"
+    return f"{max(0, int(seconds))}s"
+
+
+def age(timestamp: str) -> str:
+    return duration((datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds())
+
+
+def amounts(quantities: dict[str, str] | None) -> str:
+    return ", ".join(f"{name}={amount}" for name, amount in (quantities or {}).items()) or "-"

@@ -1,0 +1,50 @@
+"""Getting the state folder and Django ready."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from batchyard.environment import SettingError, state_folder
+
+
+def prepare_state_folder() -> Path:
+    state = state_folder()
+    try:
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in ("broker", "pods"):
+            (state / folder).mkdir(mode=0o700, exist_ok=True)
+        if not os.environ.get("BATCHYARD_DATABASE_URL") and not (state / "batchyard.db").exists():
+            (state / "batchyard.db").touch(mode=0o600)
+        if not os.environ.get("BATCHYARD_SECRET_KEY"):
+            with suppress(FileExistsError):
+                write_private(state / "secret-key", secrets.token_urlsafe(50), overwrite=False)
+    except OSError as error:
+        raise SettingError(f"{state} cannot be used as the state folder: {error.strerror}") from None
+    return state
+
+
+def write_private(path: Path, text: str, overwrite: bool = True) -> None:
+    """Only its owner can read the file, and nobody sees it half written."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.touch(mode=0o600)
+    try:
+        draft.write_text(text)
+        (os.replace if overwrite else os.link)(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def set_up_django() -> None:
+    import django
+
+    prepare_state_folder()
+    os.environ["DJANGO_SETTINGS_MODULE"] = "batchyard.settings"
+    django.setup()
+
+
+def run_django_command(arguments: list[str]) -> None:
+    from django.core.management import execute_from_command_line
+
+    set_up_django()
+    execute_from_command_line(arguments)

@@ -1,0 +1,138 @@
+"""`batchyard up`: every part in the foreground, on this machine."""
+
+import fcntl
+import json
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from batchyard.cli.client import CLIENT_FILE, Client
+from batchyard.cli.demo import DEMO_NODES, run_demo
+from batchyard.cli.startup import prepare_state_folder, set_up_django, write_private
+from batchyard.cli.supervisor import Child
+from batchyard.cluster.local.support import NOTICE
+from batchyard.errors import Conflict, Unavailable
+from batchyard.manifests.files import read_file
+
+_HOST = "127.0.0.1"
+_SYNC_SECONDS = 10  # after that it is ready for submissions, with or without a cluster
+
+
+def run_everything(port: int, nodes: str | None, demo: bool) -> None:
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, lambda *_: stopping.set())
+    state = prepare_state_folder()
+    with ExitStack() as stack:
+        stack.enter_context(_locked(state))
+        _clear_leftovers(state)
+        stack.callback(_clear_leftovers, state)
+        listener = stack.enter_context(_listen(port))
+        url = f"http://{_HOST}:{listener.getsockname()[1]}"
+        token = _prepare(state, nodes or (str(DEMO_NODES) if demo else None))
+        children = stack.enter_context(_children(listener))
+        client = Client(url, token)
+        if not _await_ready(client, children, stopping):
+            return
+        write_private(state / CLIENT_FILE, json.dumps({"url": url, "token": token}))
+        _announce(client, url, state)
+        if demo:
+            threading.Thread(target=run_demo, args=[Client(url, token)], daemon=True).start()
+        while not stopping.wait(0.2):
+            for child in children:
+                child.keep_alive(restart=True)
+
+
+def _prepare(state: Path, nodes: str | None) -> str:
+    nodes_copy = state / "nodes.json"  # the scheduler may restart, and a pipe cannot be read twice
+    if nodes:
+        os.environ["BATCHYARD_NODES"] = str(nodes_copy)
+    set_up_django()
+    from django.conf import settings
+
+    from batchyard.cli.installation import prepare_database
+    from batchyard.manifests.kinds import admit_all
+
+    if nodes:
+        write_private(
+            nodes_copy, json.dumps([each.manifest for each in admit_all(read_file(nodes), ["Node"])])
+        )
+    if settings.CLUSTER == "kubernetes":
+        from batchyard.cluster.kubernetes.credentials import load_configuration
+
+        load_configuration(settings.KUBECONFIG)
+    return prepare_database(state)
+
+
+@contextmanager
+def _locked(state: Path) -> Iterator[None]:
+    with (state / "lock").open("w") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Conflict(
+                f"another `batchyard up` is using {state}; stop it, or choose another --state"
+            ) from None
+        yield
+
+
+def _clear_leftovers(state: Path) -> None:
+    for file in (state / CLIENT_FILE, *(state / "broker").iterdir()):
+        file.unlink(missing_ok=True)
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((_HOST, port), backlog=1024)
+    except OSError as error:
+        raise Conflict(
+            f"port {port} cannot be used ({os.strerror(error.errno or 0)}); choose another --port"
+        ) from None
+
+
+@contextmanager
+def _children(listener: socket.socket) -> Iterator[list[Child]]:
+    web = Child("web", "--bind", f"fd://{listener.fileno()}", sockets=[listener.fileno()])
+    children = [Child("scheduler"), web, Child("worker")]
+    try:
+        yield children
+    finally:
+        for child in children:
+            child.ask_to_stop()
+        for child in children:
+            child.await_stop()
+
+
+def _await_ready(client: Client, children: list[Child], stopping: threading.Event) -> bool:
+    """Asks on a thread, since the socket is ours: a request would wait for ever on a dead web server."""
+    ready = threading.Event()
+
+    def ask() -> None:
+        give_up_at = None
+        while not stopping.wait(0.05):
+            with suppress(Unavailable):
+                scheduling = client.call("GET", "status/")["scheduling"]
+                give_up_at = give_up_at or time.monotonic() + _SYNC_SECONDS
+                if scheduling or time.monotonic() > give_up_at:
+                    ready.set()
+                    return
+
+    threading.Thread(target=ask, daemon=True).start()
+    while not ready.wait(0.1) and not stopping.is_set():
+        for child in children:
+            child.keep_alive(restart=False)
+    return not stopping.is_set()
+
+
+def _announce(client: Client, url: str, state: Path) -> None:
+    print(f"Batchyard is at {url}, with its data in {state}. Ctrl-C stops it.")
+    if client.call("GET", "status/")["cluster"] == "local":
+        print(NOTICE)
+    print(end="", flush=True)
+    client.warn_unless_scheduling()

@@ -1,0 +1,33 @@
+"""One interface to where pods run, and its two back ends. Each is imported only if it is used."""
+
+from functools import cache
+
+from django.conf import settings
+
+from batchyard.cluster.interface import Cluster, LogSource
+
+
+def connect() -> Cluster:
+    if settings.CLUSTER == "local":
+        from batchyard.cluster.local.backend import LocalCluster
+        from batchyard.cluster.local.nodes import local_nodes
+
+        return LocalCluster(local_nodes(settings.NODES_FILE), settings.STATE / "pods")
+    from batchyard.cluster.kubernetes.backend import KubernetesCluster
+
+    return KubernetesCluster(settings.KUBECONFIG)
+
+
+def log_source() -> LogSource:
+    if settings.CLUSTER == "local":
+        from batchyard.cluster.local.logs import LocalLogs
+
+        return LocalLogs(settings.STATE / "pods")
+    return _kubernetes_logs(settings.KUBECONFIG)
+
+
+@cache
+def _kubernetes_logs(kubeconfig: str | None) -> LogSource:
+    from batchyard.cluster.kubernetes.logs import KubernetesLogs
+
+    return KubernetesLogs(kubeconfig)

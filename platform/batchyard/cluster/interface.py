@@ -1,0 +1,70 @@
+"""Both back ends speak Kubernetes' objects, as plain dictionaries, and its status codes."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple, Protocol
+
+Object = dict[str, Any]
+Kind = Literal["nodes", "pods"]
+KINDS: tuple[Kind, ...] = ("nodes", "pods")
+
+
+class PodRef(NamedTuple):
+    namespace: str
+    name: str
+
+
+class ClusterError(Exception):
+    def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
+        """The status is 0 if there was no answer, and then the request may or may not have taken effect."""
+        super().__init__(message)
+        self.status = status
+        self.retry_after = retry_after
+
+    @property
+    def is_transient(self) -> bool:
+        return self.status in (0, 401, 408, 409, 429) or self.status >= 500
+
+    @property
+    def is_invalid(self) -> bool:
+        """Unlike a 403 or a 404, which a freed quota or an admin can lift."""
+        return self.status in (400, 413, 422)
+
+
+class Observer(Protocol):
+    def lose_sight(self, kind: Kind, cause: str) -> None:
+        """Changes may be missed from now on. A complete listing follows, when one can be had."""
+
+    def see(self, kind: Kind, item: Object, deleted: bool = False) -> None: ...
+
+    def listed(self, kind: Kind) -> None:
+        """Everything that exists has been seen since sight was last lost."""
+
+
+class Cluster(Protocol):
+    """Used from one event loop. A call is one try: the caller decides on retries."""
+
+    async def watch(self, observer: Observer) -> None:
+        """Runs until it is cancelled."""
+
+    async def create_pod(self, pod: Object) -> None: ...
+
+    async def dry_run_pod(self, pod: Object) -> Object:
+        """The pod as the cluster would store it."""
+
+    async def get_pod(self, pod: PodRef) -> Object: ...
+
+    async def delete_pod(self, pod: PodRef, uid: str) -> None:
+        """With the pod's own grace period."""
+
+    async def release_pod(self, pod: PodRef, uid: str) -> None:
+        """Takes our finalizer off."""
+
+    async def close(self) -> None: ...
+
+
+class LogSource(Protocol):
+    def read(self, pod: PodRef, container: str, tail: int | None) -> Iterator[bytes]:
+        """Empty for a container that has not started, and a 404 for a pod that is no more."""
+
+    def forget(self, pod: PodRef) -> None:
+        """Drops whatever outlives the pod itself."""

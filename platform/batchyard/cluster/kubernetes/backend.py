@@ -1,0 +1,51 @@
+import asyncio
+
+import orjson
+
+from batchyard.cluster.interface import KINDS, Object, Observer, PodRef
+from batchyard.cluster.kubernetes.connection import Connection
+from batchyard.cluster.kubernetes.watch import follow
+from batchyard.cluster.marks import FINALIZER
+
+
+class KubernetesCluster:
+    def __init__(self, kubeconfig: str | None) -> None:
+        self._connection = Connection(kubeconfig)
+
+    async def watch(self, observer: Observer) -> None:
+        await asyncio.gather(*(follow(self._connection, kind, observer) for kind in KINDS))
+
+    async def create_pod(self, pod: Object) -> None:
+        # The dry run has checked the fields, and the server's check doubles its decoding.
+        await self._connection.call(
+            "POST", _pods(pod["metadata"]["namespace"]), pod, {"fieldValidation": "Ignore"}
+        )
+
+    async def dry_run_pod(self, pod: Object) -> Object:
+        query = {"dryRun": "All", "fieldValidation": "Strict"}
+        return dict(
+            orjson.loads(await self._connection.call("POST", _pods(pod["metadata"]["namespace"]), pod, query))
+        )
+
+    async def get_pod(self, pod: PodRef) -> Object:
+        return dict(orjson.loads(await self._connection.call("GET", _path(pod))))
+
+    async def delete_pod(self, pod: PodRef, uid: str) -> None:
+        await self._connection.call("DELETE", _path(pod), {"preconditions": {"uid": uid}})
+
+    async def release_pod(self, pod: PodRef, uid: str) -> None:
+        patch = {"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]}}
+        await self._connection.call(
+            "PATCH", _path(pod), patch, content_type="application/strategic-merge-patch+json"
+        )
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+
+def _pods(namespace: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/pods"
+
+
+def _path(pod: PodRef) -> str:
+    return f"{_pods(pod.namespace)}/{pod.name}"

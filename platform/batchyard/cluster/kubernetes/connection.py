@@ -1,0 +1,94 @@
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from functools import cached_property
+from typing import Any
+
+import aiohttp
+import orjson
+
+from batchyard.cluster.interface import ClusterError
+from batchyard.cluster.kubernetes.credentials import (
+    authorization,
+    error_from,
+    load_configuration,
+    tls_context,
+)
+
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
+_TOKEN_SECONDS = 30
+
+
+class Connection:
+    """A pool of kept connections to the API server. Every failure is a ClusterError."""
+
+    def __init__(self, kubeconfig: str | None) -> None:
+        self._configuration = load_configuration(kubeconfig)
+        self._authorization: dict[str, str] = {}
+        self._renew_at = 0.0
+        self._renewing = asyncio.Lock()
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        connector = aiohttp.TCPConnector(ssl=tls_context(self._configuration), limit=0)
+        headers = {"User-Agent": "batchyard", "Accept": "application/json"}
+        return aiohttp.ClientSession(
+            connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar()
+        )
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        query: Mapping[str, str] | None = None,
+        content_type: str = "application/json",
+    ) -> bytes:
+        async with self.open(method, path, body, query, content_type) as response:
+            return await response.read()
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        query: Mapping[str, str] | None = None,
+        content_type: str = "application/json",
+        limit: aiohttp.ClientTimeout = _REQUEST_TIMEOUT,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        try:
+            async with self._session.request(
+                method,
+                self._configuration.host + path,
+                params=query,
+                data=None if body is None else orjson.dumps(body),
+                headers={"Content-Type": content_type} | await self._credentials(),
+                timeout=limit,
+                allow_redirects=False,
+                proxy=self._configuration.proxy,
+                server_hostname=self._configuration.tls_server_name,
+            ) as response:
+                if response.status == 401:
+                    self._renew_at = 0.0
+                if response.status >= 300:
+                    raise error_from(
+                        response.status, await response.read(), response.headers.get("Retry-After")
+                    )
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            raise ClusterError(
+                0, f"the API server cannot be reached: {str(error) or 'it timed out'}"
+            ) from error
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def _credentials(self) -> dict[str, str]:
+        if time.monotonic() >= self._renew_at:
+            async with self._renewing:
+                if time.monotonic() >= self._renew_at:
+                    self._authorization = await asyncio.to_thread(authorization, self._configuration)
+                    self._renew_at = time.monotonic() + _TOKEN_SECONDS
+        return self._authorization

@@ -1,0 +1,81 @@
+"""List, then watch from the list's version."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+
+import aiohttp
+import orjson
+
+from batchyard.cluster.interface import ClusterError, Kind, Observer
+from batchyard.cluster.kubernetes.connection import Connection
+
+logger = logging.getLogger(__name__)
+
+_PAGE = "2000"
+_WATCH_SECONDS = 50
+# The server ends each watch in time, so a longer silence is a dead connection.
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=_WATCH_SECONDS + 15)
+_LIST_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, total=120)
+
+
+async def follow(connection: Connection, kind: Kind, observer: Observer) -> None:
+    cause, failures = f"the cluster's {kind} are being listed", 0
+    while True:
+        observer.lose_sight(kind, cause)
+        await asyncio.sleep(min(0.1 * (2**failures - 1), 5))
+        try:
+            version = await _list(connection, kind, observer)
+            observer.listed(kind)
+            while True:
+                version = await _watch(connection, kind, version, observer)
+                failures = 0
+        except Exception as error:  # whatever broke, a fresh list mends the picture
+            cause, failures = f"the cluster's {kind} cannot be watched: {error}", min(failures + 1, 10)
+            if not isinstance(error, ClusterError):
+                logger.exception("%s", cause)
+            elif error.retry_after:
+                observer.lose_sight(kind, cause)
+                await asyncio.sleep(error.retry_after)
+
+
+async def _list(connection: Connection, kind: Kind, observer: Observer) -> str:
+    query = {"limit": _PAGE}
+    while True:
+        async with connection.open("GET", f"/api/v1/{kind}", query=query, limit=_LIST_TIMEOUT) as response:
+            page = orjson.loads(await response.read())
+        for item in page.get("items") or ():
+            observer.see(kind, item)
+        if not page["metadata"].get("continue"):
+            return str(page["metadata"]["resourceVersion"])
+        query["continue"] = page["metadata"]["continue"]
+
+
+async def _watch(connection: Connection, kind: Kind, version: str, observer: Observer) -> str:
+    """Returns the version to go on from, when the server ends the watch."""
+    query = {
+        "watch": "true",
+        "resourceVersion": version,
+        "allowWatchBookmarks": "true",
+        "timeoutSeconds": str(_WATCH_SECONDS),
+    }
+    async with connection.open("GET", f"/api/v1/{kind}", query=query, limit=_WATCH_TIMEOUT) as response:
+        async for line in _lines(response):
+            event = orjson.loads(line)
+            item = event["object"]
+            if event["type"] == "ERROR":
+                raise ClusterError(item.get("code", 500), item.get("message", "the watch failed"))
+            version = item["metadata"]["resourceVersion"]
+            if event["type"] != "BOOKMARK":
+                observer.see(kind, item, deleted=event["type"] == "DELETED")
+    await asyncio.sleep(0.01)  # a proxy that ends every watch at once must not make this spin
+    return version
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """aiohttp's own line reader refuses lines as long as some pods are."""
+    rest = b""
+    async for chunk in response.content.iter_any():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in filter(None, lines):
+            yield line

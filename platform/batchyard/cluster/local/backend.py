@@ -1,0 +1,105 @@
+import asyncio
+from copy import deepcopy
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from uuid import uuid4
+
+from batchyard.cluster.interface import KINDS, ClusterError, Object, Observer, PodRef
+from batchyard.cluster.local.container import timestamp
+from batchyard.cluster.local.janitor import Janitor
+from batchyard.cluster.local.logs import pod_folder
+from batchyard.cluster.local.nodes import GPU, LocalNode
+from batchyard.cluster.local.pod import LocalPod
+from batchyard.cluster.local.support import check_runnable
+from batchyard_scheduler.model.pod_size import pod_request
+
+_CLOSING_GRACE_SECONDS = 5
+
+
+class LocalCluster:
+    """Its pods live and die with this process. Their logs and working folders stay on disk."""
+
+    def __init__(self, nodes: list[LocalNode], folder: Path) -> None:
+        self._nodes = nodes
+        self._folder = folder
+        self._free_gpus = {node.manifest["metadata"]["name"]: list(node.gpus) for node in nodes}
+        self._has_gpus = any(node.gpus for node in nodes)
+        self._pods: dict[PodRef, LocalPod] = {}
+        self._observers: list[Observer] = []
+        self._janitor = Janitor()
+
+    async def watch(self, observer: Observer) -> None:
+        for kind in KINDS:
+            observer.lose_sight(kind, "the local back end is starting")
+            for each in self._nodes if kind == "nodes" else self._pods.values():
+                observer.see(kind, each.manifest)
+            observer.listed(kind)
+        self._observers.append(observer)
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self._observers.remove(observer)
+
+    async def create_pod(self, pod: Object) -> None:
+        pod = deepcopy(await self.dry_run_pod(pod))
+        ref = _ref(pod)
+        if ref in self._pods:
+            raise ClusterError(409, f"pod {ref.name} already exists")
+        node, wanted = pod["spec"]["nodeName"], pod_request(pod["spec"]).get(GPU, 0)
+        free = self._free_gpus.get(node)
+        if free is None or len(free) < wanted:
+            raise ClusterError(403, f"node {node} is gone, or has too few free GPUs")
+        pod["metadata"]["uid"] = str(uuid4())
+        gpus = free[:wanted] if self._has_gpus else None
+        self._pods[ref] = LocalPod(pod, pod_folder(self._folder, ref), gpus, self._janitor, self._changed)
+        del free[:wanted]
+        self._changed(self._pods[ref])
+
+    async def dry_run_pod(self, pod: Object) -> Object:
+        check_runnable(pod)
+        return pod
+
+    async def get_pod(self, pod: PodRef) -> Object:
+        return deepcopy(self._find(pod).manifest)
+
+    async def delete_pod(self, pod: PodRef, uid: str) -> None:
+        found = self._find(pod)
+        if "deletionTimestamp" not in found.manifest["metadata"]:
+            grace = min(found.grace_seconds, 10**8)
+            found.manifest["metadata"] |= {
+                "deletionTimestamp": timestamp(datetime.now(UTC) + timedelta(seconds=grace)),
+                "deletionGracePeriodSeconds": grace,
+            }
+            found.stop(grace)
+            self._changed(found)
+
+    async def release_pod(self, pod: PodRef, uid: str) -> None:
+        found = self._find(pod)
+        found.manifest["metadata"]["finalizers"] = []
+        self._changed(found)
+
+    async def close(self) -> None:
+        for pod in self._pods.values():
+            pod.stop(min(pod.grace_seconds, _CLOSING_GRACE_SECONDS))
+        await asyncio.gather(*(pod.task for pod in self._pods.values()), return_exceptions=True)
+        self._janitor.close()
+
+    def _find(self, pod: PodRef) -> LocalPod:
+        if pod not in self._pods:
+            raise ClusterError(404, f"there is no pod {pod.name}")
+        return self._pods[pod]
+
+    def _changed(self, pod: LocalPod) -> None:
+        metadata = pod.manifest["metadata"]
+        if pod.has_ended:
+            free = self._free_gpus[pod.manifest["spec"]["nodeName"]]
+            free[:], pod.gpus = sorted(free + pod.gpus, key=lambda each: (len(each), each)), []
+        deleted = pod.has_ended and "deletionTimestamp" in metadata and not metadata["finalizers"]
+        if deleted:
+            del self._pods[_ref(pod.manifest)]
+        for observer in self._observers:
+            observer.see("pods", pod.manifest, deleted)
+
+
+def _ref(pod: Object) -> PodRef:
+    return PodRef(pod["metadata"]["namespace"], pod["metadata"]["name"])

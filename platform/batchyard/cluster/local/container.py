@@ -1,0 +1,120 @@
+import asyncio
+import os
+import signal
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from batchyard.cluster.interface import Object
+from batchyard.cluster.local.janitor import MARK, Janitor, kill_marked, signal_group
+from batchyard.cluster.local.variables import environment_for, expand, inherited_environment
+
+_START_ERROR = 128  # containerd's exit code for a command that cannot be started
+_MAX_RESTART_DELAY = 300
+
+
+def timestamp(at: datetime | None = None) -> str:
+    return (at or datetime.now(UTC)).isoformat()
+
+
+class Container:
+    """One container's process, and its status in Kubernetes' form."""
+
+    def __init__(
+        self,
+        pod: Object,
+        spec: Object,
+        folder: Path,
+        devices: Mapping[str, str],
+        janitor: Janitor,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.spec = spec
+        self.status: Object = {"name": spec["name"], "restartCount": 0, "state": {"waiting": {}}}
+        self.launched = asyncio.Event()
+        self._folder = folder
+        self._janitor = janitor
+        self._on_change = on_change
+        self._mark = f"{janitor.mark}{pod['metadata']['uid']}/{spec['name']}/"
+        variables = environment_for(pod, spec) | dict(devices)
+        self._command = [expand(each, variables) for each in spec.get("command", []) + spec.get("args", [])]
+        self._environment = inherited_environment(pod) | variables | {MARK: self._mark}
+        self._group: int | None = None
+        self._stopping = asyncio.Event()
+        self._last_signal = signal.SIGTERM
+
+    async def run(self, restart_policy: str) -> bool:
+        """Whether it succeeded in the end."""
+        while not self._stopping.is_set():
+            end = await self._run_once()
+            self.status["state"] = {"terminated": end}
+            if restart_policy == "Never" or (restart_policy == "OnFailure" and end["exitCode"] == 0):
+                break
+            await self._wait_to_restart(end)
+        self.launched.set()
+        return bool(self.status["state"].get("terminated", {}).get("exitCode") == 0)
+
+    def stop(self, number: signal.Signals) -> None:
+        self._stopping.set()
+        self._last_signal = number
+        if self._group:
+            signal_group(self._group, number)
+
+    async def _run_once(self) -> Object:
+        started_at = timestamp()
+        try:
+            process = await self._spawn()
+        except (OSError, ValueError) as error:
+            end = {"exitCode": _START_ERROR, "reason": "StartError", "message": str(error)}
+            return end | {"finishedAt": timestamp()}
+        self._group = process.pid
+        self._janitor.note(process.pid, alive=True)
+        if self._stopping.is_set():
+            signal_group(process.pid, self._last_signal)
+        self.launched.set()
+        self._enter({"running": {"startedAt": started_at}})
+        code = await process.wait()
+        finished_at, self._group = timestamp(), None
+        # A container ends with its first process.
+        signal_group(process.pid, signal.SIGKILL)
+        await asyncio.to_thread(kill_marked, self._mark)
+        self._janitor.note(process.pid, alive=False)
+        return {
+            "exitCode": code if code >= 0 else 128 - code,
+            "reason": "Error" if code else "Completed",
+            "startedAt": started_at,
+            "finishedAt": finished_at,
+        }
+
+    async def _spawn(self) -> asyncio.subprocess.Process:
+        scratch = self._folder / "work"
+        scratch.mkdir(parents=True, exist_ok=True)
+        with (self._folder / f"{self.spec['name']}.log").open("ab") as log:
+            return await asyncio.create_subprocess_exec(
+                *self._command,
+                cwd=os.path.normpath(scratch / self.spec.get("workingDir", "")),
+                env=self._environment,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    async def _wait_to_restart(self, end: Object) -> None:
+        if self._stopping.is_set():
+            return
+        delay = min(2 ** min(self.status["restartCount"], 16), _MAX_RESTART_DELAY)
+        self.status["lastState"] = {"terminated": end}
+        cause = end.get("message") or f"it exited with code {end['exitCode']}"
+        self._enter(
+            {"waiting": {"reason": "CrashLoopBackOff", "message": f"{cause}; restarting in {delay} s"}}
+        )
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._stopping.wait(), delay)
+        self.status["state"] = {"terminated": end}
+        self.status["restartCount"] += not self._stopping.is_set()
+
+    def _enter(self, state: Object) -> None:
+        self.status["state"] = state
+        self._on_change()

@@ -1,0 +1,166 @@
+"""What a pod object says, reduced to the facts that jobs and the scheduler need."""
+
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from batchyard.cluster.interface import Object, PodRef
+from batchyard.cluster.marks import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
+from batchyard_scheduler.model.pod_size import pod_request
+from batchyard_scheduler.model.resources import Resources
+
+ENDED = ("Succeeded", "Failed")
+_MESSAGE_LENGTH = 2000
+_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
+_SIGNALLED = (128 + 9, 128 + 15)
+
+
+class Report(NamedTuple):
+    """The fields have the names of the pod columns that they fill."""
+
+    phase: str
+    exit_code: int | None = None
+    reason: str = ""
+    message: str = ""
+    restarts: int = 0
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+
+class ObservedPod(NamedTuple):
+    ref: PodRef
+    uid: str
+    node: str
+    request: Resources
+    report: Report
+    job: UUID | None = None  # if it is ours
+    has_finalizer: bool = False
+    terminating: bool = False
+    deleted: bool = False
+    rejected: bool = False  # its kubelet turned it away
+    interruption: str = ""  # what stopped it before it could end by itself
+
+    @property
+    def holds_space(self) -> bool:
+        return bool(self.node) and not self.deleted and self.report.phase not in ENDED
+
+
+def owning_job(pod: Object, installation: str) -> UUID | None:
+    labels = pod["metadata"].get("labels") or {}
+    if labels.get(INSTALLATION_LABEL) != installation:
+        return None
+    try:
+        return UUID(labels.get(JOB_ID_LABEL, ""))
+    except ValueError:
+        return None
+
+
+def observe_pod(pod: Object, installation: str, deleted: bool = False) -> ObservedPod:
+    metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
+    ref = PodRef(metadata["namespace"], metadata["name"])
+    basics = ref, metadata["uid"], spec.get("nodeName", ""), pod_request(spec, status)
+    job = owning_job(pod, installation)
+    if job is None:
+        return ObservedPod(*basics, Report(status.get("phase", "Pending")), deleted=deleted)
+    report = _report(spec, status)
+    return ObservedPod(
+        *basics,
+        report,
+        job,
+        has_finalizer=FINALIZER in (metadata.get("finalizers") or ()),
+        terminating="deletionTimestamp" in metadata,
+        deleted=deleted,
+        rejected=_was_rejected(status),
+        interruption=_interruption(metadata, status, report, deleted),
+    )
+
+
+def _report(spec: Object, status: Object) -> Report:
+    phase = status.get("phase", "Pending")
+    phase = phase if phase in (*ENDED, "Running") else "Pending" if phase == "Pending" else "Running"
+    main = status.get("containerStatuses") or []
+    every = (status.get("initContainerStatuses") or []) + main
+    starts = [at for each in main for state in _states(each) if (at := _time(state.get("startedAt")))]
+    report = Report(phase, restarts=sum(each.get("restartCount", 0) for each in every))
+    report = report._replace(started_at=min(starts, default=None))
+    if phase in ENDED:
+        sidecars = {each["name"] for each in spec.get("initContainers") or () if each.get("restartPolicy")}
+        return _with_outcome(report, status, [each for each in every if each["name"] not in sidecars])
+    for container in every:
+        waiting = (container.get("state") or {}).get("waiting") or {}
+        if waiting.get("reason") not in (None, *_ORDINARY_WAITS):
+            message = _sentence(f"container {container['name']}", waiting["reason"], waiting.get("message"))
+            return report._replace(reason=waiting["reason"], message=message)
+    return report
+
+
+def _with_outcome(report: Report, status: Object, containers: list[Object]) -> Report:
+    ends = [
+        (each["name"], end) for each in containers if (end := (each.get("state") or {}).get("terminated"))
+    ]
+    report = report._replace(
+        finished_at=max(filter(None, (_time(e.get("finishedAt")) for _, e in ends)), default=None)
+    )
+    if report.phase == "Succeeded":
+        return report._replace(exit_code=0)
+    reason, message = status.get("reason", ""), _sentence(status.get("reason"), status.get("message"))
+    if failures := [(name, end) for name, end in ends if end.get("exitCode")]:
+        name, end = min(failures, key=lambda failure: failure[1].get("finishedAt") or "~")
+        cause = f" ({end['reason']})" if end.get("reason") not in (None, "Error") else ""
+        exit_text = _sentence(
+            f"container {name} exited with code {end['exitCode']}{cause}", end.get("message")
+        )
+        return report._replace(
+            exit_code=end["exitCode"],
+            reason=reason or end.get("reason", "Error"),
+            message=message or exit_text,
+        )
+    return report._replace(reason=reason, message=message or "the cluster gave no cause")
+
+
+def _was_rejected(status: Object) -> bool:
+    reason, message = status.get("reason", ""), status.get("message", "")
+    return status.get("phase") == "Failed" and (
+        reason.startswith("OutOf")
+        or reason in ("NodeAffinity", "NodePorts", "NodeName", "TaintToleration", "UnexpectedAdmissionError")
+        or message.startswith("Pod was rejected")
+    )
+
+
+def _interruption(metadata: Object, status: Object, report: Report, deleted: bool) -> str:
+    """A container may exit 0 on SIGTERM, so a deleted pod's success counts only if it came first."""
+    disruption = next(
+        (
+            _sentence(each.get("reason"), each.get("message")) or "it was disrupted"
+            for each in status.get("conditions") or ()
+            if each["type"] == "DisruptionTarget" and each["status"] == "True"
+        ),
+        "",
+    )
+    deadline = _time(metadata.get("deletionTimestamp"))
+    cause = disruption or "it was deleted from outside"
+    if report.phase not in ENDED:
+        return cause if deadline or deleted else ""
+    if deadline is None:
+        return disruption if report.phase == "Failed" else ""
+    asked_at = deadline - timedelta(seconds=metadata.get("deletionGracePeriodSeconds") or 0)
+    if report.finished_at is None:
+        return disruption if report.phase == "Failed" else ""
+    # Times are whole seconds. Within one, only a death by signal is blamed on the deletion.
+    came_later = report.finished_at > asked_at or (
+        report.finished_at == asked_at and report.exit_code in _SIGNALLED
+    )
+    return cause if came_later else ""
+
+
+def _states(container: Object) -> list[Any]:
+    return [state for key in ("state", "lastState") for state in (container.get(key) or {}).values()]
+
+
+def _time(text: str | None) -> datetime | None:
+    """A container that never started is dated 1970."""
+    return datetime.fromisoformat(text) if text and not text.startswith("1970") else None
+
+
+def _sentence(*parts: str | None) -> str:
+    return ": ".join(part.strip() for part in parts if part).replace("\0", "")[:_MESSAGE_LENGTH]

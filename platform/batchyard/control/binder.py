@@ -1,0 +1,118 @@
+"""Carries out effects on the I/O thread, beside the cycle, which never waits for it."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
+from uuid import UUID
+
+from django.conf import settings
+
+from batchyard.cluster.interface import Cluster, ClusterError, Object, PodRef
+from batchyard.cluster.observed import owning_job
+from batchyard.control.effects import Effect, Verb
+from batchyard.control.inbox import Inbox, NotCreated
+from batchyard.control.io_loop import IoLoop
+from batchyard.control.pacing import Pacer
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Order(NamedTuple):
+    job: UUID
+    effect: Effect
+    manifest: Object | None = None
+
+
+class Binder:
+    def __init__(self, cluster: Cluster, loop: IoLoop, inbox: Inbox, installation: str) -> None:
+        self._cluster = cluster
+        self._loop = loop
+        self._inbox = inbox
+        self._installation = installation
+        self._pacer = Pacer(settings.BIND_CONCURRENCY)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._latest: dict[PodRef, tuple[Effect, asyncio.Task[None]]] = {}
+
+    def send(self, orders: list[Order]) -> None:
+        if orders:
+            self._loop.call(partial(self._start, orders))
+
+    def close(self) -> None:
+        self._loop.call(lambda: [task.cancel() for task in self._tasks])
+
+    def _start(self, orders: list[Order]) -> None:
+        for order in orders:
+            effect, earlier = self._latest.get(order.effect.pod, (None, None))
+            if effect != order.effect:
+                task = asyncio.create_task(self._carry_out(order, earlier))
+                self._tasks.add(task)
+                self._latest[order.effect.pod] = order.effect, task
+
+    async def _carry_out(self, order: Order, earlier: asyncio.Task[None] | None) -> None:
+        """One pod's orders go one by one, so that a deletion cannot overtake the creation."""
+        verb, pod, uid = order.effect
+        try:
+            if earlier:
+                await earlier
+            if verb is Verb.CREATE:
+                await self._create(order)
+            elif verb is Verb.RELEASE:
+                await self._insist(lambda: self._cluster.release_pod(pod, uid))
+            elif uid := uid or await self._uid_if_there(order):
+                await self._insist(lambda: self._cluster.delete_pod(pod, uid))
+        except Exception as error:
+            logger.exception("pod %s: %s failed", pod.name, verb.name.lower())
+            if verb is Verb.CREATE:
+                self._inbox.post(NotCreated(order.job, pod, ClusterError(0, f"the binder failed: {error!r}")))
+        finally:
+            self._tasks.discard(asyncio.current_task())
+            if self._latest[pod][1] is asyncio.current_task():
+                del self._latest[pod]
+
+    async def _create(self, order: Order) -> None:
+        pod = order.effect.pod
+
+        async def create() -> None:
+            assert order.manifest
+            if self._latest[pod][0] != order.effect:
+                return  # withdrawn while it waited
+            try:
+                await self._cluster.create_pod(order.manifest)
+            except ClusterError as error:
+                if error.status != 409 or "already exists" not in str(error):
+                    raise
+                if owning_job(await self._cluster.get_pod(pod), self._installation) != order.job:
+                    raise ClusterError(
+                        403, f"the name {pod.name} is taken by a pod that is not ours"
+                    ) from None
+
+        try:
+            await self._pacer.persist(create, settings.BIND_TIMEOUT_SECONDS)
+        except ClusterError as error:
+            self._inbox.post(NotCreated(order.job, pod, error))
+
+    async def _uid_if_there(self, order: Order) -> str:
+        found = await self._insist(lambda: self._cluster.get_pod(order.effect.pod))
+        if found and owning_job(found, self._installation) == order.job:
+            return str(found["metadata"]["uid"])
+        self._inbox.post(NotCreated(order.job, order.effect.pod, None))
+        return ""
+
+    async def _insist(self, call: Callable[[], Awaitable[T]]) -> T | None:
+        """Tries until it is done, or the pod that it was meant for is no more."""
+
+        def worth_retrying(error: ClusterError) -> bool:
+            if error.status == 404 or (error.status in (409, 422) and "uid" in str(error).lower()):
+                return False
+            if not error.is_transient:
+                logger.warning("the cluster refused a clean-up, which will be tried again: %s", error)
+            return True
+
+        try:
+            return await self._pacer.persist(call, math.inf, worth_retrying)
+        except ClusterError:
+            return None

@@ -1,0 +1,48 @@
+"""What a job's stored state calls for in the cluster. Asking twice does no harm."""
+
+from collections.abc import Iterator, Mapping
+from enum import Enum, auto
+from typing import NamedTuple
+
+from batchyard.cluster.interface import PodRef
+from batchyard.cluster.observed import ObservedPod
+from batchyard.control.facts import ref_of
+from batchyard.jobs.state import JobState, PodState
+
+
+class Verb(Enum):
+    CREATE = auto()
+    DELETE = auto()
+    RELEASE = auto()
+
+
+class Effect(NamedTuple):
+    verb: Verb
+    pod: PodRef
+    uid: str = ""  # unknown for a pod that has not been seen
+
+
+def rows_by_ref(job: JobState | None) -> dict[PodRef, PodState]:
+    return {ref_of(job, pod): pod for pod in job.pods.values()} if job else {}
+
+
+def is_stray(observed: ObservedPod, rows: Mapping[PodRef, PodState]) -> bool:
+    row = rows.get(observed.ref)
+    return row is None or row.gone or row.uid != observed.uid
+
+
+def effects_for(rows: Mapping[PodRef, PodState], seen: Mapping[PodRef, ObservedPod]) -> Iterator[Effect]:
+    for ref, row in rows.items():
+        if row.awaits_creation:
+            yield Effect(Verb.CREATE, ref)
+        elif row.dismissal and not row.uid and not row.gone:
+            yield Effect(Verb.DELETE, ref)
+    for ref, observed in seen.items():
+        if observed.deleted:
+            continue
+        known = rows.get(ref)
+        # A pod of which the database knows nothing is left to run: the database may be the one at fault.
+        if known and (known.dismissal or is_stray(observed, rows)) and not observed.terminating:
+            yield Effect(Verb.DELETE, ref, observed.uid)
+        elif observed.has_finalizer and (observed.terminating or (known and known.has_ended)):
+            yield Effect(Verb.RELEASE, ref, observed.uid)

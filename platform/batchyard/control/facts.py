@@ -1,0 +1,73 @@
+"""Writes what the cluster says of a job's pods into their rows. It judges nothing: the lifecycle does."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from batchyard.cluster.interface import ClusterError, PodRef
+from batchyard.cluster.observed import ObservedPod
+from batchyard.control.view import Reports
+from batchyard.jobs.pod_manifest import pod_name
+from batchyard.jobs.state import Fate, JobState, PodState
+
+
+def ref_of(job: JobState, pod: PodState) -> PodRef:
+    return PodRef(job.namespace, pod_name(job.name, job.id, pod.task, pod.index, pod.attempt))
+
+
+def fate_of(error: ClusterError) -> Fate:
+    return Fate.INVALID if error.is_invalid else Fate.REFUSED
+
+
+def with_facts(
+    job: JobState, seen: Mapping[PodRef, ObservedPod], reports: Reports, now: datetime
+) -> JobState:
+    """`seen` must be complete: a pod that was there and is not in it has gone."""
+    job = job.copy()
+    for pod in [each for each in job.pods.values() if not each.gone]:
+        ref = ref_of(job, pod)
+        observed = seen.get(ref)
+        if observed and pod.uid in ("", observed.uid):
+            job.change_pod(pod, **_from_object(pod, observed, now))
+            _learn_size(job, pod, observed)
+        elif pod.uid:
+            job.change_pod(pod, gone=True, **_lost(pod, "it is no longer in the cluster"))
+        elif ref in reports:
+            job.change_pod(pod, **_from_report(pod, reports[ref]))
+    return job
+
+
+def _from_object(pod: PodState, observed: ObservedPod, now: datetime) -> dict[str, Any]:
+    facts: dict[str, Any] = {"uid": observed.uid, "gone": observed.deleted}
+    if pod.has_ended:
+        return facts
+    report = observed.report
+    facts |= report._asdict() | {"request": observed.request}
+    if report.phase != "Pending" and not observed.rejected:
+        facts["started_at"] = pod.started_at or report.started_at or now
+    if report.phase in ("Succeeded", "Failed"):
+        facts["finished_at"] = report.finished_at or now
+    if pod.fate:
+        facts["message"] = pod.message
+    elif pod.is_member and observed.rejected:
+        facts["fate"] = Fate.REFUSED
+    elif observed.interruption or (observed.deleted and "finished_at" not in facts):
+        facts |= _lost(pod, observed.interruption or "it was deleted from outside")
+    return facts
+
+
+def _lost(pod: PodState, cause: str) -> dict[str, Any]:
+    return {"fate": Fate.LOST, "message": cause} if pod.is_member and not pod.has_ended else {}
+
+
+def _from_report(pod: PodState, error: ClusterError | None) -> dict[str, Any]:
+    """A refused pod may exist all the same, if an earlier try timed out: its removal finds out."""
+    if error is None:
+        return {"gone": True}
+    return {"fate": fate_of(error), "message": str(error)} if pod.is_member else {}
+
+
+def _learn_size(job: JobState, pod: PodState, observed: ObservedPod) -> None:
+    """The cluster's defaults may have changed since the dry run."""
+    if job.measured and not pod.uid and observed.request != pod.request:
+        job.measured = job.measured | {pod.task: job.measured[pod.task] | {"request": observed.request}}

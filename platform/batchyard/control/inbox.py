@@ -1,0 +1,71 @@
+"""News passes from the I/O thread to the control thread here, so that nothing else needs a lock."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+from uuid import UUID
+
+from batchyard.cluster.interface import ClusterError, Kind, Object, PodRef
+from batchyard.cluster.observed import ObservedPod, observe_pod
+from batchyard_scheduler.model.node import Node
+
+WAKE = threading.Event()  # what the wake task sets: the alarm of this process's scheduler
+
+
+class SightLost(NamedTuple):
+    kind: Kind
+    cause: str
+
+
+class Listed(NamedTuple):
+    kind: Kind
+
+
+class NodeSeen(NamedTuple):
+    node: Node
+    deleted: bool
+
+
+class NotCreated(NamedTuple):
+    """The binder's word on a pod: refused with this error, or with none, withdrawn and not there."""
+
+    job: UUID
+    pod: PodRef
+    error: ClusterError | None
+
+
+News = SightLost | Listed | NodeSeen | ObservedPod | NotCreated
+
+
+class Inbox:
+    def __init__(self, installation: str, alarm: threading.Event) -> None:
+        self.alarm = alarm
+        self._installation = installation
+        self._news: deque[News] = deque()
+
+    def post(self, news: News, urgent: bool = True) -> None:
+        self._news.append(news)
+        if urgent:
+            self.alarm.set()
+
+    def drain(self) -> Iterator[News]:
+        for _ in range(len(self._news)):
+            yield self._news.popleft()
+
+    def lose_sight(self, kind: Kind, cause: str) -> None:
+        self.post(SightLost(kind, cause))
+
+    def listed(self, kind: Kind) -> None:
+        self.post(Listed(kind))
+
+    def see(self, kind: Kind, item: Object, deleted: bool = False) -> None:
+        if kind == "nodes":
+            self.post(NodeSeen(Node.from_manifest(item), deleted))
+            return
+        pod = observe_pod(item, self._installation, deleted)
+        # That a pod exists as placed changes no decision. Such news can share a later transaction.
+        is_quiet = (
+            pod.holds_space and (pod.job is None or pod.report.phase == "Pending") and not pod.terminating
+        )
+        self.post(pod, urgent=not is_quiet)

@@ -1,0 +1,53 @@
+"""One scheduler at a time. Each term has an epoch, and a write under an old epoch cannot commit."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Expression, F, Q, QuerySet
+from django.db.models.functions import Now
+
+from batchyard.control.models import Lease
+
+
+class Deposed(Exception):
+    pass
+
+
+def acquire(holder: str) -> int | None:
+    """The new epoch, if the lease was free."""
+    free = Lease.objects.filter(Q(expires_at__isnull=True) | Q(expires_at__lt=Now()) | Q(holder=holder))
+    if not free.exists():
+        return None
+    with transaction.atomic():
+        if free.update(holder=holder, epoch=F("epoch") + 1, expires_at=_expiry(), problem="it is starting"):
+            return Lease.objects.get().epoch
+    return None
+
+
+def renew(epoch: int, problem: str) -> bool:
+    """A lease that has run out is still ours until another takes it."""
+    return bool(Lease.objects.filter(epoch=epoch).update(expires_at=_expiry(), problem=problem))
+
+
+def release(epoch: int) -> None:
+    Lease.objects.filter(epoch=epoch).update(holder="", epoch=epoch + 1, expires_at=None)
+
+
+def live() -> QuerySet[Lease]:
+    return Lease.objects.filter(expires_at__gte=Now())
+
+
+@contextmanager
+def fenced(epoch: int) -> Iterator[None]:
+    """A transaction that commits only under this epoch. The lock comes last, so that it is brief."""
+    with transaction.atomic():
+        yield
+        if not Lease.objects.select_for_update().filter(epoch=epoch).exists():
+            raise Deposed
+
+
+def _expiry() -> Expression:
+    return Now() + timedelta(seconds=settings.LEASE_SECONDS)

@@ -1,0 +1,19 @@
+from uuid import uuid4
+
+from django.db import models
+
+
+class Installation(models.Model):
+    """One row. Its id marks our pods, so that installations can share a cluster."""
+
+    uid = models.UUIDField(default=uuid4)
+    cluster = models.CharField(max_length=16, default="")  # the back end that its jobs run on
+
+
+class Lease(models.Model):
+    """One row, which says who schedules. Its times are the database's."""
+
+    holder = models.CharField(max_length=100, default="")
+    epoch = models.BigIntegerField(default=0)
+    expires_at = models.DateTimeField(null=True)
+    problem = models.TextField(default="")  # why the holder decides nothing at present

@@ -1,0 +1,127 @@
+"""Brings jobs up to date: store the facts and what follows from them, then tell the cache, then act."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.utils import timezone
+
+from batchyard.bulk import chunks
+from batchyard.cluster.interface import ClusterError
+from batchyard.control import lease
+from batchyard.control.binder import Binder, Order
+from batchyard.control.effects import Effect, Verb, effects_for, is_stray, rows_by_ref
+from batchyard.control.facts import fate_of, with_facts
+from batchyard.control.sizer import Sizer
+from batchyard.control.view import ClusterView
+from batchyard.ids import new_id
+from batchyard.jobs import lifecycle, records
+from batchyard.jobs.pod_manifest import pod_manifest
+from batchyard.jobs.scheduling import for_scheduler
+from batchyard.jobs.state import JobState
+from batchyard_scheduler.cache import Cache
+from batchyard_scheduler.model.decisions import Decision
+from batchyard_scheduler.model.reason import Change
+
+logger = logging.getLogger(__name__)
+
+_JOBS_PER_TRANSACTION = 250
+_SET_ASIDE = timedelta(seconds=30)
+
+
+class Reconciler:
+    def __init__(
+        self, epoch: int, installation: str, cache: Cache, view: ClusterView, sizer: Sizer, binder: Binder
+    ) -> None:
+        self._epoch = epoch
+        self._installation = installation
+        self._cache = cache
+        self._view = view
+        self._sizer = sizer
+        self._binder = binder
+        self._ordered: dict[UUID, set[Effect]] = {}
+
+    def catch_up(self) -> None:
+        for ids in chunks(sorted(self._view.changed), _JOBS_PER_TRANSACTION):
+            self._reconcile(ids, {})
+
+    def commit(self, decisions: Iterable[Decision]) -> None:
+        """All in one transaction."""
+        by_job: dict[UUID, list[Decision]] = {}
+        for decision in decisions:
+            by_job.setdefault(UUID(decision.job), []).append(decision)
+        # If the commit's outcome is unknown, these are read again before the next decision.
+        self._view.changed.update(by_job)
+        self._reconcile(list(by_job), by_job)
+
+    def order_again(self) -> None:
+        """After a gap in the watch, an effect whose result we await may have come and gone unseen."""
+        self._view.changed.update(self._ordered)
+        self._ordered.clear()
+
+    def _reconcile(self, ids: list[UUID], decisions: Mapping[UUID, list[Decision]]) -> None:
+        with lease.fenced(self._epoch):
+            stored, now = records.load(ids), timezone.now()
+            jobs = {
+                key: self._try_to_advance(job, decisions.get(key, []), now) for key, job in stored.items()
+            }
+            records.save((stored[key], job) for key, job in jobs.items())
+        orders: list[Order] = []
+        for key in ids:
+            self._tell_cache(key, jobs.get(key))
+            orders += self._orders(key, jobs.get(key))
+        self._binder.send(orders)
+
+    def _try_to_advance(self, job: JobState, decisions: list[Decision], now: datetime) -> JobState:
+        try:
+            return self._advance(job, decisions, now)
+        except Exception as error:  # one job must not stop the rest
+            logger.exception("job %s (%s) is set aside for now", job.name, job.id)
+            job = job.copy()
+            job.reason_code, job.reason = "InternalError", f"Batchyard failed on this job: {error!r}"
+            job.not_before = job.due_at = now + _SET_ASIDE
+            return job
+
+    def _advance(self, before: JobState, decisions: list[Decision], now: datetime) -> JobState:
+        job = with_facts(before, self._view.pods_of(before.id), self._view.reports_on(before.id), now)
+        job = lifecycle.step(job, now)
+        if before.measured not in (None, job.measured):
+            self._sizer.distrust(job)
+        if decisions and job.wants_pods:
+            for decision in decisions:
+                job = lifecycle.place(job, decision.placements, now, new_id)
+            return lifecycle.step(job, now)
+        if decisions:
+            self._cache.waiting.notice(Change.FREED)  # others were refused the space that it was to have
+        if job.measured is not None or not job.wants_pods:
+            self._sizer.forget(job.id)
+        elif isinstance(measured := self._sizer.measure(job), ClusterError):
+            job = lifecycle.refuse(job, fate_of(measured), f"the cluster refuses its pods: {measured}", now)
+            job = lifecycle.step(job, now)
+        else:
+            job.measured = measured
+        return job
+
+    def _tell_cache(self, key: UUID, job: JobState | None) -> None:
+        if job and (job.wants_pods or any(pod.holds_space for pod in job.pods.values())):
+            self._cache.set_job(*for_scheduler(job))
+        else:
+            self._cache.remove_job(str(key))
+
+    def _orders(self, key: UUID, job: JobState | None) -> list[Order]:
+        rows, seen = rows_by_ref(job), self._view.pods_of(key)
+        wanted, ordered = list(effects_for(rows, seen)), self._ordered.pop(key, set())
+        if wanted:
+            self._ordered[key] = set(wanted)
+        self._view.stored(key, [pod for pod in seen.values() if is_stray(pod, rows)])
+        orders = []
+        for effect in wanted:
+            if effect in ordered:
+                continue
+            manifest = None
+            if job and effect.verb is Verb.CREATE:
+                pod = rows[effect.pod]
+                manifest = pod_manifest(self._installation, job, pod.task, pod.index, pod.attempt, pod.node)
+            orders.append(Order(key, effect, manifest))
+        return orders

@@ -1,0 +1,15 @@
+from celery import shared_task
+
+from batchyard.control.inbox import WAKE
+from batchyard.control.wakeups import WAKE_TASK
+from batchyard.jobs.purge import purge_deleted_jobs
+
+
+@shared_task(name=WAKE_TASK)
+def wake() -> None:
+    WAKE.set()
+
+
+@shared_task(name="batchyard.purge")
+def purge() -> None:
+    purge_deleted_jobs()

@@ -1,0 +1,117 @@
+"""What the cluster holds now. Nodes and others' pods go to the cache; ours wait for the reconciler."""
+
+from collections.abc import Iterable, Mapping
+from uuid import UUID
+
+from batchyard.cluster.interface import KINDS, ClusterError, Kind, PodRef
+from batchyard.cluster.observed import ObservedPod
+from batchyard.control.inbox import Listed, News, NodeSeen, NotCreated, SightLost
+from batchyard_scheduler.cache import Cache
+from batchyard_scheduler.model.job import Pod
+
+Reports = Mapping[PodRef, ClusterError | None]
+
+
+class ClusterView:
+    def __init__(self, cache: Cache) -> None:
+        self.changed: set[UUID] = set()  # jobs with news that is not yet stored
+        self.listings = 0  # of pods
+        self._cache = cache
+        self._blind: dict[Kind, str] = dict.fromkeys(KINDS, "the cluster has not been listed yet")
+        self._nodes: set[str] = set()
+        self._pods: dict[PodRef, ObservedPod] = {}
+        self._ours: dict[UUID, dict[PodRef, ObservedPod]] = {}
+        self._reports: dict[UUID, dict[PodRef, ClusterError | None]] = {}
+        self._unconfirmed_nodes: set[str] = set()
+        self._unconfirmed_pods: set[PodRef] = set()
+
+    @property
+    def problem(self) -> str:
+        """Why the view is not complete. Until it is, absence means nothing."""
+        return next(iter(self._blind.values()), "")
+
+    def pods_of(self, job: UUID) -> Mapping[PodRef, ObservedPod]:
+        """Deleted pods too, until their end is stored."""
+        return self._ours.get(job, {})
+
+    def reports_on(self, job: UUID) -> Reports:
+        return self._reports.get(job, {})
+
+    def take(self, news: Iterable[News]) -> None:
+        for each in news:
+            match each:
+                case ObservedPod():
+                    self._see_pod(each)
+                case NodeSeen(node, deleted=False):
+                    self._nodes.add(node.name)
+                    self._unconfirmed_nodes.discard(node.name)
+                    self._cache.set_node(node)
+                case NodeSeen(node):
+                    self._drop_node(node.name)
+                case NotCreated(job, pod, error):
+                    self._reports.setdefault(job, {})[pod] = error
+                    self.changed.add(job)
+                case SightLost(kind, cause):
+                    self._lose_sight(kind, cause)
+                case Listed(kind):
+                    self._drop_unconfirmed(kind)
+
+    def stored(self, job: UUID, strays: Iterable[ObservedPod]) -> None:
+        """The job's news is stored. A stray has its labels but is none of its pods, yet takes space."""
+        self.changed.discard(job)
+        self._reports.pop(job, None)
+        for pod in strays:
+            self._count_as_other(pod)
+        if remaining := {ref: pod for ref, pod in self.pods_of(job).items() if not pod.deleted}:
+            self._ours[job] = remaining
+        else:
+            self._ours.pop(job, None)
+
+    def _see_pod(self, pod: ObservedPod) -> None:
+        self._unconfirmed_pods.discard(pod.ref)
+        before = self._pods.get(pod.ref)
+        if before and (before.uid, before.job) != (pod.uid, pod.job):
+            self._vanish(before)
+        elif before and before.interruption:
+            pod = pod._replace(interruption=before.interruption)
+        if pod == before:
+            return
+        if pod.deleted:
+            self._pods.pop(pod.ref, None)
+        else:
+            self._pods[pod.ref] = pod
+        if pod.job is None or not pod.holds_space:
+            self._count_as_other(pod)
+        if pod.job is not None:
+            self._ours.setdefault(pod.job, {})[pod.ref] = pod
+            self.changed.add(pod.job)
+
+    def _vanish(self, pod: ObservedPod) -> None:
+        self._see_pod(pod._replace(deleted=True))
+
+    def _count_as_other(self, pod: ObservedPod) -> None:
+        if pod.holds_space:
+            self._cache.set_other_pod(Pod(pod.uid, pod.node, pod.request))
+        else:
+            self._cache.remove_other_pod(pod.uid)
+
+    def _drop_node(self, name: str) -> None:
+        self._nodes.discard(name)
+        self._cache.remove_node(name)
+
+    def _lose_sight(self, kind: Kind, cause: str) -> None:
+        self._blind[kind] = cause
+        if kind == "nodes":
+            self._unconfirmed_nodes = set(self._nodes)
+        else:
+            self._unconfirmed_pods = set(self._pods)
+
+    def _drop_unconfirmed(self, kind: Kind) -> None:
+        self._blind.pop(kind, None)
+        if kind == "nodes":
+            while self._unconfirmed_nodes:
+                self._drop_node(self._unconfirmed_nodes.pop())
+        else:
+            self.listings += 1
+            for ref in list(self._unconfirmed_pods):
+                self._vanish(self._pods[ref])

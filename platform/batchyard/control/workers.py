@@ -1,0 +1,54 @@
+"""The two kinds of Celery worker."""
+
+import warnings
+from typing import Any
+
+from celery import bootsteps, signals
+from celery.exceptions import SecurityWarning
+
+from batchyard.celery import app
+from batchyard.control.inbox import WAKE
+from batchyard.control.service import SchedulerService
+from batchyard.control.wakeups import scheduler_queue
+
+
+def run_scheduler() -> None:
+    service = SchedulerService(WAKE)
+
+    class Scheduling(bootsteps.StartStopStep):
+        # A worker step starts once, even while the broker is down. A consumer step would wait for it.
+        requires = ("celery.worker.components:Pool",)
+
+        def start(self, parent: Any) -> None:
+            service.start()
+
+    app.steps["worker"].add(Scheduling)
+    try:
+        _work(f"scheduler-{service.holder}", scheduler_queue(service.holder))
+    finally:
+        service.stop()
+
+
+def run_worker() -> None:
+    _work("worker", app.conf.task_default_queue)
+
+
+def _work(name: str, queue: str) -> None:
+    signals.setup_logging.connect(_keep_django_logging)
+    warnings.filterwarnings("ignore", category=SecurityWarning)  # about pickle as root; we accept only JSON
+    worker = app.Worker(
+        hostname=f"{name}@%h",
+        queues=[queue],
+        pool="solo",
+        concurrency=1,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+        redirect_stdouts=False,
+        quiet=True,
+    )
+    worker.start()
+
+
+def _keep_django_logging(**details: Any) -> None:
+    """Celery sets up logging itself unless this signal has a receiver."""

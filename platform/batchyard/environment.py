@@ -1,0 +1,42 @@
+"""Reading settings from the environment, so that a bad one is named at start."""
+
+import os
+from pathlib import Path
+
+
+class SettingError(Exception):
+    pass
+
+
+def state_folder() -> Path:
+    home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(os.environ.get("BATCHYARD_STATE") or Path(home, "batchyard")).expanduser().absolute()
+
+
+def number(name: str, default: float, low: float, high: float) -> float:
+    text = os.environ.get(name) or str(default)
+    try:
+        if low <= float(text) <= high:
+            return float(text)
+    except ValueError:
+        pass
+    raise SettingError(f"{name} must be a number from {low:g} to {high:g}, not {text!r}")
+
+
+def choice(name: str, choices: tuple[str, ...]) -> str:
+    """The first choice is the default."""
+    text = (os.environ.get(name) or choices[0]).lower()
+    if text not in choices:
+        raise SettingError(f"{name} must be one of {', '.join(choices)}, not {text!r}")
+    return text
+
+
+def words(name: str, default: str = "") -> list[str]:
+    return (os.environ.get(name) or default).replace(",", " ").split()
+
+
+def url(name: str, schemes: tuple[str, ...]) -> str:
+    text = os.environ.get(name, "")
+    if text and text.partition("://")[0] not in schemes:
+        raise SettingError(f"{name} must start with {' or '.join(f'{each}://' for each in schemes)}")
+    return text

@@ -1,0 +1,1 @@
+"""Jobs and their pods: admission, storage, the lifecycle and the API."""

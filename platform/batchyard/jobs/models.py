@@ -1,0 +1,121 @@
+"""The columns that change are described in `state`, and written only through `records`."""
+
+from django.db import models
+from django.db.models import Q
+
+from batchyard.accounts.models import User
+from batchyard.jobs.state import Phase, PodPhase
+
+_UNFINISHED = Q(finished_at__isnull=True, deleted_at__isnull=True)
+
+
+class Verdict(models.Model):
+    """Why the scheduler passed over a lane of like jobs: one write serves them all."""
+
+    id = models.CharField(primary_key=True, max_length=32)
+    code = models.CharField(max_length=64)
+    message = models.TextField()
+
+
+class JobQuerySet(models.QuerySet["Job"]):
+    def unfinished(self) -> "JobQuerySet":
+        return self.filter(_UNFINISHED)
+
+    def visible_to(self, user: User) -> "JobQuerySet":
+        jobs = self.filter(deleted_at__isnull=True)
+        return jobs if user.is_superuser else jobs.filter(owner=user)
+
+
+class Job(models.Model):
+    id = models.UUIDField(primary_key=True)
+    name = models.CharField(max_length=63)
+    namespace = models.CharField(max_length=63)
+    queue = models.CharField(max_length=63)  # by name, so that history outlives the queue
+    owner = models.ForeignKey(User, on_delete=models.PROTECT, db_index=False)
+    labels = models.JSONField()
+    annotations = models.JSONField()
+    spec = models.JSONField()
+    priority = models.IntegerField()
+    submitted_at = models.DateTimeField()
+    digest = models.CharField(max_length=64)  # of the admitted manifest
+    idempotency_key = models.CharField(max_length=255, null=True)
+
+    phase = models.CharField(max_length=16, choices=[(each.value, each.value) for each in Phase])
+    reason_code = models.CharField(max_length=64)
+    reason = models.TextField()
+    verdict = models.ForeignKey(Verdict, models.DO_NOTHING, null=True, db_constraint=False, db_index=False)
+    message = models.TextField()
+    exit_code = models.IntegerField(null=True)
+    retries = models.IntegerField()
+    evictions = models.IntegerField()
+    placements = models.IntegerField()
+    setbacks = models.IntegerField()
+    measured = models.JSONField(null=True)
+    counts = models.JSONField()
+    not_before = models.DateTimeField(null=True)
+    due_at = models.DateTimeField(null=True)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+    deleted_at = models.DateTimeField(null=True)
+
+    objects = JobQuerySet.as_manager()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["namespace", "name"], condition=_UNFINISHED, name="job_name_in_use"
+            ),
+            models.UniqueConstraint(
+                fields=["owner", "idempotency_key"],
+                condition=Q(idempotency_key__isnull=False),
+                name="job_key",
+            ),
+        ]
+        indexes = [
+            *(
+                models.Index(fields=[each, "id"], name=f"job_by_{each}")
+                for each in ("name", "phase", "queue", "owner")
+            ),
+            models.Index(fields=["due_at", "id"], condition=Q(due_at__isnull=False), name="job_due"),
+            models.Index(fields=["verdict"], condition=Q(verdict__isnull=False), name="job_by_verdict"),
+            models.Index(fields=["deleted_at"], condition=Q(deleted_at__isnull=False), name="job_deleted"),
+        ]
+
+
+class Pod(models.Model):
+    id = models.UUIDField(primary_key=True)
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="pods")
+    task = models.CharField(max_length=63)
+    index = models.IntegerField()
+    attempt = models.IntegerField()
+    placement = models.IntegerField()
+    node = models.CharField(max_length=253)
+    request = models.JSONField()
+    placed_at = models.DateTimeField()
+    phase = models.CharField(max_length=16, choices=[(each.value, each.value) for each in PodPhase])
+    uid = models.CharField(max_length=64)
+    exit_code = models.IntegerField(null=True)
+    reason = models.TextField()
+    message = models.TextField()
+    restarts = models.IntegerField()
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+    fate = models.CharField(max_length=16)
+    dismissal = models.CharField(max_length=16)
+    gone = models.BooleanField()
+
+    class Meta:
+        indexes = [models.Index(fields=["job"], condition=Q(gone=False), name="pod_in_cluster")]
+
+
+class BindRequest(models.Model):
+    """A placed pod that the binder is to create. It goes once the pod is seen, refused or dismissed."""
+
+    pod = models.OneToOneField(Pod, on_delete=models.CASCADE, primary_key=True)
+
+
+class JobEvent(models.Model):
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="events")
+    at = models.DateTimeField()
+    type = models.CharField(max_length=32)
+    message = models.TextField()

@@ -1,0 +1,67 @@
+"""Between rows and `JobState`. Every change to a job is: load it locked, compute, save the difference."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from operator import attrgetter
+from typing import Any
+from uuid import UUID
+
+from batchyard.bulk import chunks, insert_rows, update_rows
+from batchyard.jobs.models import BindRequest, Job, JobEvent, Pod
+from batchyard.jobs.state import Event, JobState, PodState
+
+_COLUMNS = tuple(each.name for each in fields(JobState) if each.name not in ("pods", "events"))
+_values = attrgetter(*_COLUMNS)
+
+
+def load(ids: Iterable[UUID], lock: bool = True) -> dict[UUID, JobState]:
+    """Locks in id order, so that two writers cannot deadlock. Ids without a job are left out."""
+    rows = Job.objects.select_for_update(no_key=True) if lock else Job.objects.all()
+    jobs: dict[UUID, JobState] = {}
+    for chunk in chunks(sorted(ids), 900):
+        found = [JobState(*row) for row in rows.filter(id__in=chunk).order_by("id").values_list(*_COLUMNS)]
+        jobs |= {job.id: job for job in found}
+        if placed := [job.id for job in found if job.placements]:
+            pods = Pod.objects.filter(job_id__in=placed).order_by("id")
+            for job_id, *row in pods.values_list("job_id", *PodState._fields):
+                jobs[job_id].pods[row[0]] = PodState(*row)
+    return jobs
+
+
+def insert(jobs: Sequence[tuple[JobState, Mapping[str, Any]]]) -> None:
+    """Each job comes with the columns that `JobState` does not carry."""
+    if jobs:
+        insert_rows(Job, (*_COLUMNS, *jobs[0][1]), [(*_values(job), *more.values()) for job, more in jobs])
+        _insert_events(job for job, _ in jobs)
+
+
+def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
+    """Takes each job as it was loaded and as it is to be."""
+    changes = list(changes)
+    update_rows(Job, ((new.id, _difference(_COLUMNS, _values(old), _values(new))) for old, new in changes))
+    _insert_events(new for _, new in changes)
+
+    added: list[tuple[UUID, PodState]] = []
+    changed: list[tuple[PodState, PodState]] = []
+    for old, new in changes:
+        for pod in new.pods.values():
+            if (before := old.pods.get(pod.id)) is None:
+                added.append((new.id, pod))
+            elif before != pod:
+                changed.append((before, pod))
+    insert_rows(Pod, ("job_id", *PodState._fields), [(job_id, *pod) for job_id, pod in added])
+    insert_rows(BindRequest, ("pod_id",), [(pod.id,) for _, pod in added if pod.awaits_creation])
+    update_rows(Pod, ((pod.id, _difference(PodState._fields, before, pod)) for before, pod in changed))
+    settled = (pod.id for before, pod in changed if before.awaits_creation and not pod.awaits_creation)
+    for chunk in chunks(settled, 900):
+        BindRequest.objects.filter(pod_id__in=chunk).delete()
+
+
+def _insert_events(jobs: Iterable[JobState]) -> None:
+    insert_rows(
+        JobEvent, ("job_id", *Event._fields), [(job.id, *event) for job in jobs for event in job.events]
+    )
+
+
+def _difference(names: Sequence[str], old: Sequence[Any], new: Sequence[Any]) -> dict[str, Any]:
+    return {name: after for name, before, after in zip(names, old, new, strict=True) if before != after}

@@ -1,0 +1,95 @@
+from typing import Any
+
+from rest_framework import serializers
+
+from batchyard.jobs.models import Job, JobEvent, Pod
+from batchyard.jobs.pod_manifest import pod_name
+from batchyard.jobs.state import Phase, PodPhase
+from batchyard.jobs.waiting import why_waiting
+from batchyard.manifests.field import INT32_MAX
+from batchyard.manifests.kinds import API_VERSION
+from batchyard_scheduler.model.resources import format_resources
+
+JOB_PHASES = [each.value for each in Phase]
+POD_PHASES = [each.value for each in PodPhase]
+
+
+class JobSummarySerializer(serializers.Serializer[Job]):
+    id = serializers.UUIDField()
+    name = serializers.CharField()
+    namespace = serializers.CharField()
+    queue = serializers.CharField()
+    owner = serializers.CharField(source="owner.username")
+    priority = serializers.IntegerField()
+    phase = serializers.ChoiceField(JOB_PHASES)
+    reason = serializers.SerializerMethodField(help_text="Why it waits; empty when it does not.")
+    reasonCode = serializers.SerializerMethodField("get_reason_code")
+    message = serializers.CharField(help_text="How it ended.")
+    exitCode = serializers.IntegerField(
+        source="exit_code", allow_null=True, help_text="0 if Completed; if Failed, the first failed pod's."
+    )
+    retries = serializers.IntegerField()
+    evictions = serializers.IntegerField()
+    pods = serializers.DictField(source="counts", child=serializers.IntegerField())
+    submittedAt = serializers.DateTimeField(source="submitted_at")
+    startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
+    finishedAt = serializers.DateTimeField(source="finished_at", allow_null=True)
+
+    def get_reason(self, job: Job) -> str:
+        return why_waiting(job).message
+
+    def get_reason_code(self, job: Job) -> str:
+        return why_waiting(job).code
+
+
+class JobSerializer(JobSummarySerializer):
+    manifest = serializers.SerializerMethodField(help_text="As admitted, with its defaults filled.")
+
+    def get_manifest(self, job: Job) -> dict[str, Any]:
+        metadata = {"name": job.name, "namespace": job.namespace}
+        metadata |= {key: value for key in ("labels", "annotations") if (value := getattr(job, key))}
+        return {"apiVersion": API_VERSION, "kind": "Job", "metadata": metadata, "spec": job.spec}
+
+
+class PodSerializer(serializers.Serializer[Pod]):
+    name = serializers.SerializerMethodField()
+    task = serializers.CharField()
+    index = serializers.IntegerField()
+    attempt = serializers.IntegerField()
+    node = serializers.CharField()
+    requests = serializers.SerializerMethodField()
+    phase = serializers.ChoiceField(POD_PHASES, help_text="The last that was seen.")
+    exitCode = serializers.IntegerField(source="exit_code", allow_null=True)
+    reason = serializers.CharField()
+    message = serializers.CharField()
+    restarts = serializers.IntegerField()
+    fate = serializers.CharField(help_text="What the cluster did to it: Refused, Invalid or Lost.")
+    dismissal = serializers.CharField(help_text="Why Batchyard let go of it.")
+    gone = serializers.BooleanField(help_text="Whether the cluster no longer has it.")
+    placedAt = serializers.DateTimeField(source="placed_at")
+    startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
+    finishedAt = serializers.DateTimeField(source="finished_at", allow_null=True)
+
+    def get_name(self, pod: Pod) -> str:
+        return pod_name(pod.job.name, pod.job.id, pod.task, pod.index, pod.attempt)
+
+    def get_requests(self, pod: Pod) -> dict[str, str]:
+        return format_resources(pod.request)
+
+
+class EventSerializer(serializers.Serializer[JobEvent]):
+    at = serializers.DateTimeField()
+    type = serializers.CharField()
+    message = serializers.CharField()
+
+
+class LogQuerySerializer(serializers.Serializer[None]):
+    task = serializers.CharField(required=False, max_length=63)
+    index = serializers.IntegerField(required=False, min_value=0, max_value=INT32_MAX)
+    attempt = serializers.IntegerField(
+        required=False, min_value=1, max_value=INT32_MAX, help_text="By default, each replica's latest."
+    )
+    container = serializers.CharField(required=False, max_length=63)
+    tail = serializers.IntegerField(
+        required=False, min_value=0, max_value=INT32_MAX, help_text="Only the last so many lines of each log."
+    )

@@ -1,0 +1,153 @@
+"""A job and its pods as plain values: what the lifecycle works on, and `records` loads and saves."""
+
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from batchyard_scheduler.model.resources import Resources
+
+AT_ONCE = datetime(1970, 1, 1, tzinfo=UTC)  # a due time that no clock can disagree with
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    RESTARTING = "Restarting"
+    COMPLETING = "Completing"
+    COMPLETED = "Completed"
+    FAILED = "Failed"
+    ABORTING = "Aborting"
+    ABORTED = "Aborted"
+    TERMINATING = "Terminating"
+    TERMINATED = "Terminated"
+
+
+FINAL_PHASES = (Phase.COMPLETED, Phase.FAILED, Phase.TERMINATED)
+LIVE_PHASES = (Phase.PENDING, Phase.RUNNING)
+
+
+class PodPhase(StrEnum):
+    BINDING = "Binding"  # placed, and not yet seen in the cluster
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Fate(StrEnum):
+    """What the cluster did to a pod, through no act of the job's code."""
+
+    REFUSED = "Refused"  # it could not be created, or its kubelet turned it away
+    INVALID = "Invalid"  # it can never be created
+    LOST = "Lost"  # deleted from outside, evicted, or gone with its node
+
+
+class Dismissal(StrEnum):
+    """Why the job let go of a pod, which is then deleted."""
+
+    TAKEN_BACK = "TakenBack"
+    REPLACED = "Replaced"
+    STOPPED = "Stopped"
+
+
+class PodState(NamedTuple):
+    """One attempt at one replica of a task."""
+
+    id: UUID
+    task: str
+    index: int  # type: ignore[assignment]
+    attempt: int
+    placement: int  # pods that were placed together share it
+    node: str
+    request: Resources
+    placed_at: datetime
+    phase: str = PodPhase.BINDING
+    uid: str = ""
+    exit_code: int | None = None
+    reason: str = ""
+    message: str = ""
+    restarts: int = 0
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    fate: str = ""
+    dismissal: str = ""
+    gone: bool = False  # the cluster has no such object, and is not to get one
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in (PodPhase.SUCCEEDED, PodPhase.FAILED)
+
+    @property
+    def holds_space(self) -> bool:
+        return not self.gone and not self.has_ended
+
+    @property
+    def is_member(self) -> bool:
+        """Whether it stands for its replica, running or ended."""
+        return not self.fate and not self.dismissal
+
+    @property
+    def awaits_creation(self) -> bool:
+        return self.phase == PodPhase.BINDING and self.is_member
+
+    @property
+    def label(self) -> str:
+        return f"{self.task}-{self.index}"
+
+
+class Event(NamedTuple):
+    at: datetime
+    type: str
+    message: str
+
+
+@dataclass(slots=True)
+class JobState:
+    # What was submitted.
+    id: UUID
+    name: str
+    namespace: str
+    queue: str
+    owner_id: int
+    spec: dict[str, Any]
+    priority: int
+    submitted_at: datetime
+    # What has become of it.
+    phase: str = Phase.PENDING
+    reason_code: str = ""
+    reason: str = ""  # why it waits, unless that is the scheduler's to say
+    verdict_id: str | None = None
+    message: str = ""  # how it ended
+    exit_code: int | None = None
+    retries: int = 0
+    evictions: int = 0
+    placements: int = 0
+    setbacks: int = 0  # placements that failed in a row
+    measured: dict[str, Any] | None = None  # by task: what the cluster makes of its template
+    counts: dict[str, int] = field(default_factory=dict)
+    not_before: datetime | None = None
+    due_at: datetime | None = AT_ONCE  # when the scheduler must next look at it
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    deleted_at: datetime | None = None
+    pods: dict[UUID, PodState] = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)  # those not yet saved
+
+    def copy(self) -> "JobState":
+        return replace(self, pods=dict(self.pods), events=list(self.events))
+
+    def change_pod(self, pod: PodState, **changes: Any) -> None:
+        self.pods[pod.id] = self.pods[pod.id]._replace(**changes)
+
+    def members(self) -> list[PodState]:
+        return [pod for pod in self.pods.values() if pod.is_member]
+
+    @property
+    def replicas(self) -> int:
+        return sum(task["replicas"] for task in self.spec["tasks"])
+
+    @property
+    def wants_pods(self) -> bool:
+        return self.phase in LIVE_PHASES and not self.not_before and len(self.members()) < self.replicas

@@ -1,0 +1,27 @@
+from pkgutil import resolve_name
+
+from django.db import transaction
+
+from batchyard.accounts.models import User
+from batchyard.errors import Problem
+from batchyard.manifests.field import Field
+from batchyard.manifests.kinds import Applied, admit_all, warnings_of
+from batchyard.settings import MANIFEST_KINDS
+
+
+def apply_manifests(
+    user: User, origins: list[Field], dry_run: bool = False
+) -> tuple[list[Applied], list[Problem]]:
+    """All or nothing. Kinds are stored in an order that lets a job precede its queue in the file."""
+    stores = {name: kind.store for name, kind in MANIFEST_KINDS.items() if kind.store}
+    admitted = admit_all(origins, stores)
+    results: dict[int, Applied] = {}
+    with transaction.atomic():
+        for name, store in stores.items():
+            if batch := [each for each in admitted if each.kind == name]:
+                results |= zip(map(id, batch), resolve_name(store)(user, batch), strict=True)
+        transaction.set_rollback(dry_run)
+    applied = [results[id(each)] for each in admitted]
+    if dry_run:
+        applied = [each._replace(id=None) if each.action == "created" else each for each in applied]
+    return applied, warnings_of(admitted)

@@ -1,0 +1,111 @@
+"""A place in a manifest. Whatever is read through it can say where it went wrong."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, NoReturn
+
+from batchyard.errors import Invalid, Problem
+from batchyard.manifests.yaml_values import Lines, Path, describe_path
+
+INT32_MAX = 2**31 - 1
+
+
+@dataclass(slots=True)
+class Document:
+    source: str = ""
+    lines: Callable[[], Lines] = dict
+    warnings: list[Problem] = field(default_factory=list)
+
+
+class Field:
+    """A null reads as absent, as it does in Kubernetes."""
+
+    __slots__ = ("document", "path", "value")
+
+    def __init__(self, value: Any, path: Path = (), document: Document | None = None) -> None:
+        self.value = value
+        self.path = path
+        self.document = document or Document()
+
+    def __getitem__(self, key: str) -> "Field":
+        return Field(self._as(dict, "a mapping", {}).get(key), (*self.path, key), self.document)
+
+    def __bool__(self) -> bool:
+        return self.value is not None
+
+    def holding(self, value: Any) -> "Field":
+        """The same place, with a value that has been cleaned."""
+        return Field(value, self.path, self.document)
+
+    def items(self) -> list["Field"]:
+        values = self._as(list, "a list", [])
+        return [Field(value, (*self.path, index), self.document) for index, value in enumerate(values)]
+
+    def entries(self) -> Iterator[tuple[str, "Field"]]:
+        return ((key, self[key]) for key in self._as(dict, "a mapping", {}))
+
+    def only(self, *known: str) -> "Field":
+        for key in self._as(dict, "a mapping", {}):
+            if key not in known:
+                self[key].fail(f"is not a known field{nearest(key, known)}")
+        return self
+
+    def required(self) -> "Field":
+        if self.value in (None, "", []):
+            self.fail("is required")
+        return self
+
+    def text(self, default: str = "") -> str:
+        return str(self._as(str, "text", "")) or default
+
+    def boolean(self, default: bool = False) -> bool:
+        return bool(self._as(bool, "true or false", default))
+
+    def integer(self, default: int = 0, low: int = 0, high: int = INT32_MAX) -> int:
+        if self.value is None:
+            return default
+        is_whole = isinstance(self.value, float) and self.value.is_integer()
+        number = int(self.value if is_whole else self._as(int, "a whole number", default))
+        if not low <= number <= high:
+            self.fail(f"must be between {low:,} and {high:,}, not {show(number)}")
+        return number
+
+    def choice(self, choices: Collection[str], default: str = "") -> str:
+        text = self.text(default)
+        if text != default and text not in choices:
+            self.fail(f"must be one of {', '.join(choices)}, not {show(text)}")
+        return text
+
+    def problem(self, message: str) -> Problem:
+        lines = self.document.lines()
+        enclosing = (self.path[:length] for length in range(len(self.path), -1, -1))
+        line = next((lines[path] for path in enclosing if path in lines), None)
+        return Problem(message, self.document.source, line, describe_path(self.path))
+
+    def fail(self, message: str) -> NoReturn:
+        raise Invalid(self.problem(message))
+
+    def warn(self, message: str) -> None:
+        self.document.warnings.append(self.problem(message))
+
+    def _as(self, kind: type, description: str, default: Any) -> Any:
+        if self.value is None:
+            return default
+        if type(self.value) is not kind:
+            hint = "; put it in quotes" if kind is str and not isinstance(self.value, dict | list) else ""
+            self.fail(f"must be {description}, not {show(self.value)}{hint}")
+        return self.value
+
+
+def nearest(name: str, known: Collection[str]) -> str:
+    by_lower = {each.lower(): each for each in known}
+    matches = get_close_matches(name[:100].lower(), by_lower, n=1)
+    return f"; did you mean {by_lower[matches[0]]}?" if matches else ""
+
+
+def show(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    text = str(value).lower() if isinstance(value, bool) else repr(value)
+    return text if len(text) <= 70 else f"{text[:67]}..."

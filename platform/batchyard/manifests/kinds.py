@@ -1,0 +1,66 @@
+"""Admission: each manifest goes to the reader of its kind, which fills defaults or refuses it."""
+
+from collections.abc import Iterable
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from batchyard.errors import MAX_PROBLEMS, Invalid, Problem
+from batchyard.manifests.field import Field, nearest, show
+from batchyard.settings import MANIFEST_KINDS
+
+API_VERSION = "batchyard.io/v1"
+
+
+class Admitted(NamedTuple):
+    manifest: dict[str, Any]  # complete, and in Batchyard's own form
+    origin: Field  # as it was written, for pointing at in later refusals
+
+    @property
+    def kind(self) -> str:
+        return str(self.manifest["kind"])
+
+    @property
+    def name(self) -> str:
+        return str(self.manifest["metadata"]["name"])
+
+
+class Applied(NamedTuple):
+    kind: str
+    name: str
+    action: str  # created, configured or unchanged
+    id: str | None = None
+
+
+def admit(origin: Field, kinds: Iterable[str] = MANIFEST_KINDS) -> Admitted:
+    if not isinstance(origin.value, dict):
+        origin.fail(f"a manifest is a mapping with apiVersion, kind and metadata, not {show(origin.value)}")
+    kinds, name = list(kinds), origin["kind"].required().text()
+    if name not in kinds:
+        origin["kind"].fail(f"must be {' or '.join(kinds)}, not {show(name)}{nearest(name, kinds)}")
+    kind = MANIFEST_KINDS[name]
+    origin["apiVersion"].required().choice(kind.api_versions)
+    return Admitted(resolve_name(kind.admit)(origin), origin)
+
+
+def admit_all(origins: Iterable[Field], kinds: Iterable[str] = MANIFEST_KINDS) -> list[Admitted]:
+    """Refuses with the first fault of every faulty manifest."""
+    admitted: dict[tuple[str, str | None, str], Admitted] = {}
+    problems: list[Problem] = []
+    for origin in origins:
+        try:
+            each = admit(origin, kinds)
+            key = each.kind, each.manifest["metadata"].get("namespace"), each.name
+            if admitted.setdefault(key, each) is not each:
+                origin["metadata"]["name"].fail(f"{each.kind} {each.name} is given twice")
+        except Invalid as refusal:
+            problems += refusal.problems
+            if len(problems) >= MAX_PROBLEMS:
+                break
+    if problems:
+        raise Invalid(*problems)
+    return list(admitted.values())
+
+
+def warnings_of(admitted: Iterable[Admitted]) -> list[Problem]:
+    documents = {id(each.origin.document): each.origin.document for each in admitted}
+    return [warning for document in documents.values() for warning in document.warnings]

@@ -1,0 +1,43 @@
+from batchyard.manifests.field import Field, nearest, show
+from batchyard.manifests.metadata import check_qualified_name
+from batchyard_scheduler.model.quantity import (
+    QuantityError,
+    format_amount,
+    is_bytes,
+    parse_amount,
+    parse_quantity,
+)
+
+_PLAIN_RESOURCES = ("cpu", "memory", "ephemeral-storage", "storage", "pods")
+
+
+def read_quantities(field: Field) -> dict[str, str]:
+    """Amounts by resource name, each in one spelling however it was written."""
+    quantities = {}
+    for name, entry in field.entries():
+        check_qualified_name(entry, name)
+        if "/" not in name and name not in _PLAIN_RESOURCES and not name.startswith("hugepages-"):
+            hint = (
+                "; did you mean nvidia.com/gpu?" if "gpu" in name.lower() else nearest(name, _PLAIN_RESOURCES)
+            )
+            entry.fail(f"is not a resource that Kubernetes knows{hint}")
+        quantities[name] = read_quantity(entry, name)
+    return quantities
+
+
+def read_quantity(field: Field, resource: str) -> str:
+    if type(field.required().value) not in (str, int, float):
+        field.fail(f"must be a quantity, not {show(field.value)}")
+    text = str(field.value).strip()
+    try:
+        exact = parse_quantity(text)
+    except QuantityError as error:
+        field.fail(str(error))
+    if is_bytes(resource):
+        if text.endswith("m"):
+            field.warn(
+                f"{text} is {float(exact):g} bytes, since m means a thousandth; did you mean {text[:-1]}Mi?"
+            )
+    elif resource != "cpu" and exact.denominator != 1:
+        field.fail(f"must be a whole number, not {text}")
+    return format_amount(resource, parse_amount(resource, text))

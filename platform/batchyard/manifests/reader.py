@@ -1,0 +1,91 @@
+"""From bytes, as people save them, to documents."""
+
+import codecs
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+from batchyard.errors import Invalid, Problem, TooLarge
+from batchyard.manifests.field import Document, Field
+from batchyard.manifests.json_values import load_json
+from batchyard.manifests.limits import MAX_BYTES, TOO_LARGE
+from batchyard.manifests.yaml_values import Lines, load_yaml
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_manifests(content: bytes, source: str = "") -> list[Field]:
+    """Takes YAML or JSON: several documents, a list of them, or a `kind: List`."""
+    if len(content) > MAX_BYTES:
+        raise TooLarge(Problem(TOO_LARGE, source or "the request"))
+    manifests = [
+        manifest
+        for value, lines in _documents(_decode(content, source), source)
+        for manifest in _unwrap(Field(value, (), Document(source, lines)))
+    ]
+    if not manifests:
+        raise Invalid(Problem("holds no manifest", source or "the request"))
+    return manifests
+
+
+def _decode(content: bytes, source: str) -> str:
+    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and len(content) > 1 and content[:2].count(0) == 1:
+        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
+    try:
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content[: error.start].count(b"\n") + 1
+        cause = f"is not {encoding.upper()} text (byte {content[error.start]:#04x}); save it as UTF-8"
+        raise Invalid(Problem(cause, source, line)) from None
+    # Files joined with `cat` carry a byte order mark each.
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+
+
+def _documents(text: str, source: str) -> list[tuple[Any, Callable[[], Lines]]]:
+    if not text.lstrip().startswith(("{", "[")):
+        return _yaml_documents(text, source)
+    try:
+        values = load_json(text, source)
+    except json.JSONDecodeError as error:
+        try:
+            return _yaml_documents(text, source)
+        except Invalid:
+            if not text.lstrip("{[ \t\r\n").startswith('"'):
+                raise
+            raise Invalid(Problem(f"is not valid JSON: {error.msg}", source, error.lineno)) from None
+    lines = cache(partial(_json_lines, text, source))
+    return [(value, lines) for value in values]
+
+
+def _yaml_documents(text: str, source: str) -> list[tuple[Any, Callable[[], Lines]]]:
+    def constant(lines: Lines) -> Callable[[], Lines]:
+        return lambda: lines
+
+    return [(value, constant(lines)) for value, lines in load_yaml(text, source)]
+
+
+def _json_lines(text: str, source: str) -> Lines:
+    """The JSON parser keeps no positions. Nearly all JSON is YAML too, so ask that one when needed."""
+    with suppress(Invalid, ValueError):
+        [(_, lines)] = load_yaml(text, source)
+        return lines
+    return {}
+
+
+def _unwrap(root: Field) -> Iterator[Field]:
+    if isinstance(root.value, list):
+        for item in root.items():
+            yield from _unwrap(item)
+    elif isinstance(root.value, dict) and str(root.value.get("kind")).endswith("List"):
+        for item in root["items"].items():
+            yield from _unwrap(item)
+    elif root.value is not None:
+        yield root

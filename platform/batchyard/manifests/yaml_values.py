@@ -1,0 +1,162 @@
+"""YAML as Kubernetes reads it, built from the parser's events so that limits hold before work is done."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple, NoReturn
+
+import yaml
+
+from batchyard.errors import Invalid, Problem
+from batchyard.manifests.limits import MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_VALUES, TOO_DEEP
+
+Path = tuple[str | int, ...]
+Lines = dict[Path, int]
+
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TAG = "tag:yaml.org,2002:"
+_KNOWN_TAGS = {None, "!", *(_TAG + name for name in ("str", "int", "float", "bool", "null", "map", "seq"))}
+_WORDS = {
+    spelling: value
+    for words, value in (
+        (("", "~", "null"), None),
+        (("true", "yes", "on"), True),
+        (("false", "no", "off"), False),
+    )
+    for word in words
+    for spelling in (word, word.title(), word.upper())
+}
+_INTEGER = re.compile(r"[-+]?(?:0x[0-9a-fA-F]{1,16}|0o[0-7]{1,22}|0b[01]{1,64}|0|[1-9][0-9]{0,39})")
+_OCTAL = re.compile(r"[-+]?0[0-7]{1,22}")
+_FLOAT = re.compile(r"[-+]?(?:\.[0-9]{1,40}|[0-9]{1,40}(?:\.[0-9]{0,40})?)(?:[eE][-+]?[0-9]{1,3})?")
+
+
+class _Anchor(NamedTuple):
+    value: Any
+    values: int
+    characters: int
+    height: int
+
+
+def load_yaml(text: str, source: str) -> Iterator[tuple[Any, Lines]]:
+    """Each document, with the line of every value in it."""
+    try:
+        yield from _Builder(yaml.parse(text, Loader=_LOADER), source).documents()
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        cause = " ".join(filter(None, (error.problem, error.context)))
+        if mark and "\t" in "".join(text.splitlines()[mark.line : mark.line + 1]):
+            cause += " (the line holds a tab; indent with spaces)"
+        raise Invalid(
+            Problem(f"is not valid YAML: {cause}", source, mark.line + 1 if mark else None)
+        ) from None
+    except yaml.YAMLError as error:
+        raise Invalid(Problem(f"is not valid YAML: {str(error).splitlines()[0]}", source)) from None
+
+
+def describe_path(path: Path) -> str:
+    parts = (f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in path)
+    return "".join(parts).removeprefix(".")
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any], source: str) -> None:
+        self._events = events
+        self._source = source
+        self._anchors: dict[str, _Anchor] = {}
+        self._lines: Lines = {}
+        self._values = self._characters = self._deepest = 0
+
+    def documents(self) -> Iterator[tuple[Any, Lines]]:
+        for event in self._events:
+            if isinstance(event, yaml.DocumentStartEvent):
+                self._anchors, self._lines = {}, {}
+                yield self._value(next(self._events), ()), self._lines
+
+    def _value(self, event: Any, path: Path) -> Any:
+        self._lines.setdefault(path, event.start_mark.line + 1)
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, path)
+        if event.tag not in _KNOWN_TAGS:
+            self._fail(event, path, f"has the tag {event.tag[:60]}, which manifests cannot use")
+        values, characters, deepest = self._values, self._characters, self._deepest
+        self._deepest = 0
+        self._count(event, path, 1, len(getattr(event, "value", "")), 0)
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            value = self._scalar(event, path)
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = []
+            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
+                value.append(self._value(item, (*path, len(value))))
+        else:
+            value = self._mapping(path)
+        if event.anchor:
+            self._anchors[event.anchor] = _Anchor(
+                value, self._values - values, self._characters - characters, self._deepest - len(path)
+            )
+        self._deepest = max(self._deepest, deepest)
+        return value
+
+    def _alias(self, event: Any, path: Path) -> Any:
+        anchor = self._anchors.get(event.anchor)
+        if anchor is None:
+            self._fail(
+                event, path, f"refers to the anchor {event.anchor[:60]}, which is not defined before it"
+            )
+        self._count(event, path, anchor.values, anchor.characters, anchor.height)
+        return anchor.value
+
+    def _mapping(self, path: Path) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                self._fail(event, path, "has a key that is not text (is a template's {{ }} left unfilled?)")
+            key = self._text(event, path)
+            self._characters += len(key)
+            if key == "<<" and not event.style:
+                value = self._value(next(self._events), path)
+                for each in value if isinstance(value, list) else [value]:
+                    if not isinstance(each, dict):
+                        self._fail(event, path, "can merge only mappings with <<")
+                    merged = each | merged
+            elif key in own:
+                self._fail(event, (*path, key), f"is given twice, first on line {self._lines[*path, key]}")
+            else:
+                self._lines[*path, key] = event.start_mark.line + 1 if event.start_mark else 0
+                own[key] = self._value(next(self._events), (*path, key))
+        return merged | own
+
+    def _scalar(self, event: Any, path: Path) -> Any:
+        text = self._text(event, path)
+        if event.tag in ("!", _TAG + "str") or (event.style and not event.tag):
+            return text
+        if text in _WORDS:
+            return _WORDS[text]
+        if text[0] not in "+-.0123456789":
+            return text
+        digits = text.replace("_", "")
+        if _OCTAL.fullmatch(digits):
+            return int(digits, 8)
+        if _INTEGER.fullmatch(digits):
+            return int(digits, 0)
+        return float(digits) if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)) else text
+
+    def _text(self, event: Any, path: Path) -> str:
+        if "\0" in event.value:
+            self._fail(event, path, "holds a NUL character")
+        return str(event.value)
+
+    def _count(self, event: Any, path: Path, values: int, characters: int, height: int) -> None:
+        self._values += values
+        self._characters += characters
+        self._deepest = max(self._deepest, len(path) + height)
+        if self._deepest > MAX_DEPTH:
+            self._fail(event, path[:4], TOO_DEEP)
+        if self._values > MAX_VALUES or self._characters > MAX_EXPANDED_BYTES:
+            limits = f"{MAX_VALUES:,} values or {MAX_EXPANDED_BYTES // 2**20} MiB"
+            self._fail(event, path[:4], f"grows beyond the limit of {limits} once its aliases are expanded")
+
+    def _fail(self, event: Any, path: Path, message: str) -> NoReturn:
+        raise Invalid(Problem(message, self._source, event.start_mark.line + 1, describe_path(path)))

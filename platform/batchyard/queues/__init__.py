@@ -1,0 +1,1 @@
+"""Queues and priority classes: how admins divide the cluster."""

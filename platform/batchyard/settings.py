@@ -1,0 +1,192 @@
+"""Django's and Celery's settings. Importing them changes nothing on disk. See docs/configuration.md."""
+
+import os
+from typing import Any, NamedTuple
+
+from batchyard import environment
+
+STATE = environment.state_folder()
+
+# Batchyard
+
+CLUSTER = environment.choice("BATCHYARD_CLUSTER", ("local", "kubernetes"))
+KUBECONFIG = os.environ.get("BATCHYARD_KUBECONFIG") or None
+NODES_FILE = os.environ.get("BATCHYARD_NODES") or None
+CYCLE_SECONDS = environment.number("BATCHYARD_CYCLE_SECONDS", 1, 0.01, 3600)
+LEASE_SECONDS = environment.number("BATCHYARD_LEASE_SECONDS", 10, 1, 3600)
+BIND_CONCURRENCY = int(environment.number("BATCHYARD_BIND_CONCURRENCY", 32, 1, 1024))
+BIND_TIMEOUT_SECONDS = environment.number("BATCHYARD_BIND_TIMEOUT_SECONDS", 60, 1, 3600)
+WEB_WORKERS = int(environment.number("BATCHYARD_WEB_WORKERS", 2, 1, 256))
+LOG_LEVEL = environment.choice("BATCHYARD_LOG_LEVEL", ("info", "debug", "warning", "error")).upper()
+
+
+class ManifestKind(NamedTuple):
+    api_versions: tuple[str, ...]
+    admit: str
+    store: str = ""
+
+
+# In the order in which `apply` stores them.
+MANIFEST_KINDS = {
+    "PriorityClass": ManifestKind(
+        ("batchyard.io/v1", "scheduling.k8s.io/v1"),
+        "batchyard.queues.admission:admit_priority_class",
+        "batchyard.queues.services:apply_priority_classes",
+    ),
+    "Queue": ManifestKind(
+        ("batchyard.io/v1", "scheduling.volcano.sh/v1beta1"),
+        "batchyard.queues.admission:admit_queue",
+        "batchyard.queues.services:apply_queues",
+    ),
+    "Job": ManifestKind(
+        ("batchyard.io/v1", "batch.volcano.sh/v1alpha1"),
+        "batchyard.jobs.admission:admit_job",
+        "batchyard.jobs.services:apply_jobs",
+    ),
+    "Node": ManifestKind(("v1",), "batchyard.manifests.nodes:admit_node"),
+}
+
+# Database
+
+
+def _database(url: str) -> dict[str, Any]:
+    if not url:
+        options = {
+            # Without IMMEDIATE, a transaction that reads and then writes fails when another writes.
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 30,
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+        }
+        return {"ENGINE": "django.db.backends.sqlite3", "NAME": STATE / "batchyard.db", "OPTIONS": options}
+    import dj_database_url
+
+    try:
+        database = dict(dj_database_url.parse(url))
+    except ValueError:
+        raise environment.SettingError("BATCHYARD_DATABASE_URL is not a valid URL") from None
+    return database | {"OPTIONS": {"connect_timeout": 5} | database.get("OPTIONS", {})}  # type: ignore[operator]
+
+
+DATABASE_URL = environment.url("BATCHYARD_DATABASE_URL", ("postgresql", "postgres"))
+DATABASES = {"default": _database(DATABASE_URL) | {"CONN_MAX_AGE": 600, "CONN_HEALTH_CHECKS": True}}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+
+# Celery. A message only wakes somebody up, so none is kept, acknowledged late or answered.
+
+BROKER_URL = environment.url("BATCHYARD_BROKER_URL", ("redis", "rediss"))
+CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any]
+if BROKER_URL:
+    CELERY_BROKER_URL = BROKER_URL
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 2, "max_retries": 0}
+else:
+    CELERY_BROKER_URL = "localhost"  # unused, but kombu warns without one
+    CELERY_BROKER_TRANSPORT = "batchyard.control.transport:Transport"
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"folder": str(STATE / "broker"), "polling_interval": 0.02}
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
+CELERY_TASK_DEFAULT_QUEUE = "batchyard"
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_TASK_PUBLISH_RETRY = False
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_IMPORTS = ["batchyard.control.tasks"]
+PERIODIC_TASKS = {"batchyard.purge": 60.0}  # seconds between runs; the lease holder sends them
+
+# Django
+
+_secret_file = STATE / "secret-key"
+SECRET_KEY = os.environ.get("BATCHYARD_SECRET_KEY") or (
+    _secret_file.read_text() if os.access(_secret_file, os.R_OK) else ""
+)
+ALLOWED_HOSTS = environment.words("BATCHYARD_ALLOWED_HOSTS", "127.0.0.1 localhost")
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "rest_framework",
+    "django_filters",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+    "batchyard.accounts",
+    "batchyard.queues",
+    "batchyard.jobs",
+    "batchyard.control",
+    "batchyard_jobflow",
+    "batchyard_frontend",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+            ]
+        },
+    }
+]
+ROOT_URLCONF = "batchyard.urls"
+AUTH_USER_MODEL = "accounts.User"
+LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
+LOGIN_REDIRECT_URL = "home"
+# Cookies ignore ports, and other programs on a laptop use Django's default names.
+SESSION_COOKIE_NAME = "batchyard_session"
+CSRF_COOKIE_NAME = "batchyard_csrf"
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": [
+        "batchyard.accounts.authentication.BearerAuthentication",
+        "rest_framework.authentication.SessionAuthentication",
+    ],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_PARSER_CLASSES": ["batchyard.api.bodies.LeaveUnread"],
+    "DEFAULT_RENDERER_CLASSES": ["batchyard.api.bodies.JsonRenderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "batchyard.api.bodies.Negotiation",
+    "DEFAULT_FILTER_BACKENDS": ["batchyard.api.lists.StrictFilters"],
+    "DEFAULT_PAGINATION_CLASS": "batchyard.api.lists.Pages",
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "batchyard.api.refusals.handle_exception",
+    "URL_FORMAT_OVERRIDE": None,
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Batchyard",
+    "DESCRIPTION": "Gang jobs and queues. Send `Authorization: Bearer TOKEN`, or log in.",
+    "VERSION": "v1",
+    "SCHEMA_PATH_PREFIX": "/api/v1/",
+    "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
+    "SERVE_INCLUDE_SCHEMA": False,
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
+    "ENUM_NAME_OVERRIDES": {
+        "JobPhase": "batchyard.jobs.serializers.JOB_PHASES",
+        "PodPhase": "batchyard.jobs.serializers.POD_PHASES",
+    },
+}
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {
+        "batchyard": {"level": LOG_LEVEL},
+        "batchyard_scheduler": {"level": LOG_LEVEL},
+        "django": {"level": "ERROR", "handlers": []},
+    },
+}

@@ -1,0 +1,29 @@
+from django.contrib.auth.decorators import login_required
+from django.urls import include, path, re_path
+from drf_spectacular.renderers import OpenApiJsonRenderer2
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
+from rest_framework.routers import SimpleRouter
+
+from batchyard.api import views
+from batchyard.jobs.api import JobViewSet
+from batchyard.queues.api import PriorityClassViewSet, QueueViewSet
+
+router = SimpleRouter()
+router.register("jobs", JobViewSet)
+router.register("queues", QueueViewSet)
+router.register("priorityclasses", PriorityClassViewSet)
+
+api = [
+    *router.urls,
+    path("apply/", views.ApplyView.as_view()),
+    path("status/", views.StatusView.as_view()),
+    path("schema/", SpectacularAPIView.as_view(renderer_classes=[OpenApiJsonRenderer2]), name="schema"),
+]
+urlpatterns = [
+    path("healthz", views.alive),
+    path("readyz", views.ready),
+    path("api/v1/", include(api)),
+    path("api/v1/docs/", login_required(SpectacularSwaggerView.as_view()), name="api-docs"),
+    re_path("^api/", views.no_such_route),
+    path("", include("batchyard_frontend.urls")),
+]
