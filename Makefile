@@ -11,7 +11,7 @@ run: $(VENV)/.runtime
 
 # ARGS go to pytest.
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

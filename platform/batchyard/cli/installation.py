@@ -1,12 +1,12 @@
 """What `up` does to the database before any other process opens it."""
 
-import secrets
 from pathlib import Path
 
 from django.conf import settings
 from django.core.management import call_command
 from django.db import Error as DatabaseError
 from django.db import connection
+from django.utils.crypto import get_random_string
 
 from batchyard.accounts.models import User
 from batchyard.accounts.services import issue_token, user_with_token
@@ -37,7 +37,7 @@ def prepare_database(state: Path) -> str:
 def _admin_token(file: Path) -> str:
     admin = User.objects.filter(is_superuser=True, is_active=True).order_by("id").first()
     if admin is None:
-        password = secrets.token_urlsafe(12)
+        password = get_random_string(20)
         admin, _ = User.objects.update_or_create(
             username=ADMIN, defaults={"is_superuser": True, "is_active": True}
         )

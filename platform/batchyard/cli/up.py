@@ -40,8 +40,8 @@ def run_everything(port: int, nodes: str | None, demo: bool) -> None:
         client = Client(url, token)
         if not _await_ready(client, children, stopping):
             return
-        write_private(state / CLIENT_FILE, json.dumps({"url": url, "token": token}))
         _announce(client, url, state)
+        write_private(state / CLIENT_FILE, json.dumps({"url": url, "token": token}))
         if demo:
             threading.Thread(target=run_demo, args=[Client(url, token)], daemon=True).start()
         while not stopping.wait(0.2):

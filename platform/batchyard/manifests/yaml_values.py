@@ -44,12 +44,13 @@ def load_yaml(text: str, source: str) -> Iterator[tuple[Any, Lines]]:
         yield from _Builder(yaml.parse(text, Loader=_LOADER), source).documents()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
+        line = mark.line + 1 if mark else None
+        if "nesting depth" in str(error.problem):  # the scanner looks ahead, and may notice before we do
+            raise Invalid(Problem(TOO_DEEP, source, line)) from None
         cause = " ".join(filter(None, (error.problem, error.context)))
         if mark and "\t" in "".join(text.splitlines()[mark.line : mark.line + 1]):
             cause += " (the line holds a tab; indent with spaces)"
-        raise Invalid(
-            Problem(f"is not valid YAML: {cause}", source, mark.line + 1 if mark else None)
-        ) from None
+        raise Invalid(Problem(f"is not valid YAML: {cause}", source, line)) from None
     except yaml.YAMLError as error:
         raise Invalid(Problem(f"is not valid YAML: {str(error).splitlines()[0]}", source)) from None
 

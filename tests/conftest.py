@@ -1,0 +1,36 @@
+import os
+
+import pytest
+
+pytest_plugins = ["tests.support.api", "tests.support.control", "tests.support.kube", "tests.support.server"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test whose service is missing")
+    parser.addoption("--openb", metavar="FOLDER", help="Alibaba's cluster-trace-gpu-v2023")
+    parser.addoption("--install", action="store_true", help="also install the package afresh")
+
+
+def missing_parts(config):
+    has_kubelet = "IN_CLUSTER_NAMESPACES" in os.environ
+    needs = {
+        "apiserver": ("KUBE_URL" in os.environ and not has_kubelet, "an API server: tests/bin/with-cluster"),
+        "kubelet": (has_kubelet, "real containers: tests/bin/with-cluster --kubelet"),
+        "postgres": ("BATCHYARD_DATABASE_URL" in os.environ, "PostgreSQL and Redis: tests/bin/with-services"),
+        "openb": (config.getoption("--openb"), "Alibaba's trace: --openb FOLDER"),
+        "install": (config.getoption("--install"), "a package index: --install"),
+    }
+    return {marker: what for marker, (present, what) in needs.items() if not present}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("apiserver") or item.get_closest_marker("kubelet"):
+            item.add_marker(pytest.mark.xdist_group("the one cluster"))
+
+
+def pytest_runtest_setup(item):
+    for marker, what in missing_parts(item.config).items():
+        if item.get_closest_marker(marker):
+            (pytest.fail if item.config.getoption("--no-skips") else pytest.skip)(f"needs {what}")

@@ -1,0 +1,107 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import UTC, datetime
+
+import pytest
+from django.db import OperationalError, connections
+
+from batchyard.control import lease
+from batchyard.control.models import Lease
+from batchyard.control.service import SchedulerService
+from batchyard.environment import SettingError
+from batchyard.jobs import lifecycle, records
+from batchyard.queues.models import Queue
+from tests.support.manifests import job, node
+from tests.support.waiting import eventually
+
+
+def expire():
+    Lease.objects.update(expires_at=datetime(2000, 1, 1, tzinfo=UTC))
+
+
+@pytest.mark.django_db
+def test_the_lease_has_one_holder_until_it_runs_out_or_is_released():
+    first = lease.acquire("a")
+    assert lease.acquire("b") is None
+    expire()
+    second = lease.acquire("b")
+    assert second > first
+    assert (lease.renew(first, ""), lease.renew(second, "")) == (False, True)
+    lease.release(first)
+    assert lease.acquire("a") is None
+    lease.release(second)
+    assert lease.acquire("a")
+
+
+@pytest.mark.django_db
+def test_a_deposed_leader_commits_nothing():
+    epoch = lease.acquire("a")
+    with pytest.raises(lease.Deposed), lease.fenced(epoch):
+        Queue.objects.all().delete()
+        expire()
+        lease.acquire("b")
+    assert Queue.objects.exists()
+
+
+@pytest.mark.postgres
+@pytest.mark.django_db(transaction=True)
+def test_of_racing_standbys_one_gets_the_lease():
+    together = threading.Barrier(8)
+
+    def race(holder):
+        with closing(connections["default"]):
+            together.wait()
+            return lease.acquire(holder)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert len(list(filter(None, pool.map(race, "abcdefgh")))) == 1
+
+
+def test_a_standby_decides_nothing_until_the_leader_stops(control, api):
+    control.settings.LEASE_SECONDS = 1
+    control.on_local_nodes(node("n1"))
+    eventually(lambda: api.get("status/")["scheduling"])
+    standby = SchedulerService(threading.Event())
+    standby.start()
+    try:
+        api.reaches(api.submit(job("a")), "Completed")
+        assert Lease.objects.get().holder == control.service.holder
+        control.stop()
+        api.reaches(api.submit(job("b")), "Completed")
+        assert Lease.objects.get().holder == standby.holder
+    finally:
+        standby.stop()
+    assert api.get("status/")["problem"] == "no scheduler is running"
+
+
+def test_a_placement_whose_transaction_fails_is_made_again_and_runs_once(control, api, monkeypatch):
+    save, failures = records.save, [OperationalError("the connection was lost")]
+
+    def failing_save(changes):
+        save(changes := list(changes))
+        if failures and any(new.placements for _, new in changes):
+            raise failures.pop()
+
+    monkeypatch.setattr(records, "save", failing_save)
+    control.on_local_nodes(node("n1", gpu=1))
+    job_id = api.submit(job(script="echo ran", gpu=1))
+    api.reaches(job_id, "Completed")
+    assert (failures, api.logs(job_id), len(api.pods(job_id))) == ([], "ran\n", 1)
+
+
+def test_a_job_that_raises_is_set_aside_and_the_rest_go_on(control, api, monkeypatch):
+    bad, good = api.apply(job("bad"), job("good"))
+    step = lifecycle.step
+    monkeypatch.setattr(lifecycle, "step", lambda job, now: step(job, now) if job.name == "good" else 1 / 0)
+    control.on_local_nodes(node("n1"))
+    api.reaches(good, "Completed")
+    assert "ZeroDivisionError" in api.waits(bad, "InternalError")
+
+
+def test_unfinished_jobs_do_not_move_to_another_back_end(control, api):
+    control.on_local_nodes(node("n1"))
+    api.submit(job(gpu=1))
+    control.stop()
+    with pytest.raises(SettingError, match="cannot switch to kubernetes"):
+        control.on_cluster("unread")

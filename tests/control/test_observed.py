@@ -1,0 +1,64 @@
+from uuid import uuid4
+
+import pytest
+
+from batchyard.cluster.observed import observe_pod
+
+
+def at(second):
+    return f"2030-01-01T00:00:{second:02}Z"
+
+
+def observed(status, installation="ours", **metadata):
+    labels = {"batchyard.io/installation": installation, "batchyard.io/job-id": str(uuid4())}
+    metadata |= {"namespace": "default", "name": "p", "uid": "u", "labels": labels}
+    spec = {"nodeName": "n1", "initContainers": [{"name": "proxy", "restartPolicy": "Always"}]}
+    return observe_pod({"metadata": metadata, "spec": spec, "status": status}, "ours")
+
+
+def ended(code, second, name="main", **more):
+    return {"name": name, "state": {"terminated": {"exitCode": code, "finishedAt": at(second)} | more}}
+
+
+def ending(code, second):
+    return {"phase": "Failed" if code else "Succeeded", "containerStatuses": [ended(code, second)]}
+
+
+def test_another_installations_pod_is_not_ours():
+    assert observed({}, installation="theirs").job is None
+
+
+def test_a_failure_names_the_first_container_to_fail_and_never_a_sidecar():
+    status = {
+        "phase": "Failed",
+        "initContainerStatuses": [ended(143, 1, "proxy")],
+        "containerStatuses": [ended(1, 9, "second"), ended(137, 5, "first", reason="OOMKilled")],
+    }
+    report = observed(status).report
+    assert (report.exit_code, report.reason) == (137, "OOMKilled")
+    assert report.message == "container first exited with code 137 (OOMKilled)"
+
+
+@pytest.mark.parametrize(
+    ("status", "interrupted"),
+    [
+        ({"phase": "Running"}, True),
+        (ending(0, 5), False),
+        (ending(1, 10), False),
+        (ending(143, 10), True),
+        (ending(0, 11), True),
+    ],
+)
+def test_a_deleted_pods_outcome_counts_only_if_it_came_before_the_deletion(status, interrupted):
+    pod = observed(status, deletionTimestamp=at(40), deletionGracePeriodSeconds=30)
+    assert bool(pod.interruption) == interrupted
+
+
+def test_a_kubelets_eviction_is_an_interruption_but_an_overrun_limit_is_a_failure():
+    evicted = {"phase": "Failed", "reason": "Evicted", "message": "too much storage"}
+    condition = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}
+    assert observed(evicted | {"conditions": [condition]}).interruption == "TerminationByKubelet"
+    assert (observed(evicted).interruption, observed(evicted).report.message) == (
+        "",
+        "Evicted: too much storage",
+    )

@@ -1,0 +1,43 @@
+"""The ways in which the README says Batchyard can be had. Each installs what is committed."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import eventually
+
+ROOT = Path(__file__).parents[2]
+
+
+def shows_the_example_gang(server, *command):
+    server.start(command=command, seconds=600)
+    eventually(lambda: "[worker-3] done" in server.output, seconds=60)
+    return "job hello-gang is Completed" in server.output
+
+
+def run(*command):
+    subprocess.run(list(map(str, command)), check=True)
+
+
+def test_the_demo(server):
+    assert shows_the_example_gang(server, sys.executable, "-m", "batchyard", "up", "--demo", "--port", "0")
+
+
+@pytest.mark.install
+def test_make_run_in_a_fresh_clone(server, tmp_path):
+    run("git", "clone", "--quiet", ROOT, tmp_path / "clone")
+    assert shows_the_example_gang(server, "make", "-C", "clone", "run", "ARGS=--port 0")
+
+
+@pytest.mark.install
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_outside_the_checkout(server, tmp_path, source):
+    package = f"git+file://{ROOT}"
+    if source == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, ROOT)
+        [package] = tmp_path.glob("*.whl")
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    run(tmp_path / "venv/bin/pip", "install", "--quiet", "--no-compile", package)
+    assert shows_the_example_gang(server, tmp_path / "venv/bin/batchyard", "up", "--demo", "--port", "0")

@@ -1,0 +1,107 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from batchyard.ids import new_id
+from batchyard.jobs import lifecycle
+from batchyard.jobs.state import Fate, JobState
+from batchyard.manifests.field import Field
+from batchyard.manifests.kinds import admit
+from batchyard_scheduler.model.decisions import Placement
+from tests.support import manifests
+
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def placed(**fields):
+    spec = admit(Field(manifests.job(**fields))).manifest["spec"]
+    job = JobState(new_id(), "job", "default", "default", 1, spec, 0, NOW)
+    return place(job, *(task["name"] for task in spec["tasks"] for _ in range(task["replicas"])))
+
+
+def place(job, *tasks):
+    return step(lifecycle.place(job, [Placement(task, "n1", {}) for task in tasks], NOW, new_id))
+
+
+def step(job, seconds=0):
+    """Every step also shows that it leaves its input alone, and that a second one changes nothing."""
+    before, now = job.copy(), NOW + timedelta(seconds=seconds)
+    after = lifecycle.step(job, now)
+    assert job == before
+    assert lifecycle.step(after, now) == after
+    return after
+
+
+def seeing(job, *facts):
+    """One fact for each pod: a phase, an exit code, or columns."""
+    job = job.copy()
+    for pod, fact in zip(job.pods.values(), facts, strict=True):
+        if isinstance(fact, int):
+            fact = {"phase": "Failed" if fact else "Succeeded", "exit_code": fact, "message": f"code {fact}"}
+        job.change_pod(pod, **({"phase": fact} if isinstance(fact, str) else fact))
+    return step(job)
+
+
+@pytest.mark.parametrize(
+    ("fields", "pods", "phase", "exit_code"),
+    [
+        ({}, ["Pending", "Running"], "Pending", None),
+        ({}, ["Running", "Running"], "Running", None),
+        ({}, [0, "Running"], "Running", None),
+        ({}, [3, "Running"], "Running", None),
+        ({}, [0, 0], "Completed", 0),
+        ({}, [0, 3], "Failed", 3),
+        ({"minimum": 1}, ["Pending", "Running"], "Running", None),
+        ({"minimum": 1}, [0, 3], "Completed", 0),
+        ({"minimum": 1}, [4, 3], "Failed", 4),
+    ],
+)
+def test_the_phase_follows_from_the_pods(fields, pods, phase, exit_code):
+    job = seeing(placed(replicas=2, **fields), *pods)
+    assert (job.phase, job.exit_code) == (phase, exit_code)
+
+
+def test_each_task_needs_its_own_successes():
+    tasks = [manifests.task(name="ps"), manifests.task(replicas=3, minimum=1)]
+    job = seeing(placed(tasks=tasks), 1, 0, 0, 0)
+    assert (job.phase, job.message) == ("Failed", "pod ps-0 failed: code 1")
+
+
+def test_a_pod_that_cannot_start_is_the_reason():
+    job = seeing(placed(), {"phase": "Pending", "message": "container main: ErrImagePull"})
+    assert job.reason == "pod worker-0 is placed, but has not started: container main: ErrImagePull"
+
+
+def test_a_refused_pod_takes_its_mates_back_and_the_job_backs_off_without_using_a_retry():
+    job = seeing(placed(replicas=2), "Running", {"fate": Fate.REFUSED, "message": "quota"})
+    assert [pod.dismissal for pod in job.pods.values()] == ["TakenBack", "TakenBack"]
+    assert (job.phase, job.retries, job.wants_pods) == ("Pending", 0, False)
+    assert (job.due_at - NOW).seconds == 1
+    job = place(step(job, seconds=1), "worker", "worker")
+    assert [(pod.index, pod.attempt) for pod in job.members()] == [(0, 2), (1, 2)]
+    assert (seeing(job, {}, {}, {"fate": Fate.REFUSED}, {}).due_at - NOW).seconds == 2
+
+
+def test_a_refused_spare_pod_leaves_the_running_gang_alone():
+    job = seeing(placed(replicas=2, minimum=1), "Running", {"fate": Fate.LOST})
+    job = seeing(place(job, "worker"), {}, {}, {"fate": Fate.REFUSED})
+    assert (job.phase, [pod.index for pod in job.members()]) == ("Running", [0])
+
+
+def test_a_pod_that_can_never_be_created_fails_the_job():
+    job = seeing(placed(replicas=2), "Running", {"fate": Fate.INVALID, "message": "bad port"})
+    assert (job.phase, job.message) == ("Failed", "pod worker-1 was refused on n1: bad port")
+    assert all(pod.dismissal for pod in job.pods.values())
+
+
+def test_a_lost_pod_is_replaced_and_a_finished_one_is_not():
+    job = seeing(placed(replicas=3), 0, "Running", "Running")
+    job = seeing(job, {"gone": True}, {}, {"fate": Fate.LOST})
+    assert job.phase == "Pending"
+    assert [(pod.index, pod.attempt) for pod in place(job, "worker").members()] == [(0, 1), (1, 1), (2, 2)]
+
+
+def test_a_cancelled_job_is_terminating_until_its_pods_have_stopped():
+    job = step(lifecycle.cancel(seeing(placed(replicas=2), 0, "Running"), "alice", NOW))
+    assert (job.phase, [pod.dismissal for pod in job.pods.values()]) == ("Terminating", ["", "Stopped"])
+    assert seeing(job, {}, 143).phase == "Terminated"

@@ -1,0 +1,49 @@
+from batchyard_scheduler.model.queue import Queue
+from tests.scheduler.world import World, job, node
+
+
+def test_the_drf_papers_example():
+    jobs = [
+        job("a", replicas=9, minimum=1, cpu=1, memory="4G", queue="a"),
+        job("b", replicas=9, minimum=1, cpu=3, memory="1G", queue="b"),
+    ]
+    assert World([node(cpu=9, memory="18G")], jobs, [Queue("a"), Queue("b")]).settle() == {"a": 3, "b": 2}
+
+
+def test_the_drf_papers_example_as_single_pod_jobs():
+    jobs = [job(f"a{number}", cpu=1, memory="4G", queue="a") for number in range(9)]
+    jobs += [job(f"b{number}", cpu=3, memory="1G", queue="b") for number in range(9)]
+    placed = World([node(cpu=9, memory="18G")], jobs, [Queue("a"), Queue("b")]).settle()
+    assert sorted(placed) == ["a0", "a1", "a2", "b0", "b1"]
+
+
+def test_priority_comes_before_age():
+    jobs = [job("old", gpu=1), job("urgent", gpu=1, priority=5), job("late", gpu=1, priority=5)]
+    assert World([node(gpu=1)], jobs).settle() == {"urgent": 1}
+
+
+def test_elastic_jobs_of_one_queue_share_evenly():
+    jobs = [job(name, replicas=8, minimum=1, gpu=1) for name in "ab"]
+    assert World([node(gpu=8)], jobs).settle() == {"a": 4, "b": 4}
+
+
+def test_pods_pack_onto_the_fullest_node_and_leave_whole_ones_free():
+    world = World([node("n1", gpu=8), node("n2", gpu=8)], [job(name, gpu=2) for name in "abc"])
+    world.settle()
+    world.submit(job("whole", gpu=8))
+    assert world.settle()["whole"] == 1
+
+
+def test_a_budget_ends_a_cycle_between_gangs_and_the_next_goes_on():
+    world = World([node()], [job(f"j{number}", replicas=3) for number in range(4)], budget=5)
+    world.cycle()
+    assert [len(pods) for pods in world.pods.values()] == [3, 3, 0, 0]
+    assert world.scheduler.has_work_left
+    assert sum(world.settle().values()) == 12
+
+
+def test_an_unchanged_backlog_yields_nothing():
+    world = World([node(gpu=1)], [job(f"j{number}", gpu=1) for number in range(50)])
+    world.settle()
+    assert world.cycle() == []
+    assert world.reason("j49") == "0 of 1 nodes fit: 1 lacks free nvidia.com/gpu"

@@ -1,0 +1,111 @@
+"""The REST API as tests use it, in this process or over HTTP."""
+
+import json
+from typing import NamedTuple
+
+import pytest
+import urllib3
+from django.test import Client
+
+from batchyard.accounts.models import User
+from batchyard.accounts.services import issue_token
+from tests.support.waiting import eventually
+
+
+class Answer(NamedTuple):
+    status: int
+    content: bytes
+    headers: dict
+
+    @property
+    def json(self):
+        return json.loads(self.content)
+
+    @property
+    def refusal(self):
+        return self.status, self.json["detail"]
+
+
+class Api:
+    def __init__(self, token, url=None):
+        self.token, self.url = token, url
+
+    def send(self, method, path, body=None, headers=None):
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"} | (
+            headers or {}
+        )
+        data = body if isinstance(body, bytes) else b"" if body is None else json.dumps(body).encode()
+        if self.url:
+            reply = urllib3.request(
+                method, f"{self.url}/api/v1/{path}", body=data, headers=headers, timeout=120
+            )
+            return Answer(reply.status, reply.data, reply.headers)
+        reply = Client().generic(
+            method, f"/api/v1/{path}", data, headers.pop("Content-Type"), headers=headers
+        )
+        return Answer(reply.status_code, reply.getvalue(), reply.headers)
+
+    def ok(self, method, path, body=None, status=200, headers=None):
+        answer = self.send(method, path, body, headers)
+        assert answer.status == status, answer.content
+        return answer.json if answer.content else None
+
+    def get(self, path):
+        return self.ok("GET", path)
+
+    def submit(self, manifest, **headers):
+        return self.ok("POST", "jobs/", manifest, 201, headers)["id"]
+
+    def apply(self, *manifests):
+        """The ids of the jobs among them."""
+        return [each["id"] for each in self.ok("POST", "apply/", list(manifests))["results"] if each["id"]]
+
+    def job(self, job_id):
+        return self.get(f"jobs/{job_id}/")
+
+    def pods(self, job_id):
+        return self.get(f"jobs/{job_id}/pods/")["results"]
+
+    def events(self, job_id):
+        return [each["type"] for each in self.get(f"jobs/{job_id}/events/")["results"]]
+
+    def logs(self, job_id, query=""):
+        answer = self.send("GET", f"jobs/{job_id}/logs/?{query}")
+        assert answer.status == 200, answer.content
+        return answer.content.decode()
+
+    def cancel(self, job_id):
+        return self.ok("POST", f"jobs/{job_id}/cancel/")
+
+    def reaches(self, job_id, phase, seconds=60):
+        job = eventually(
+            lambda: self.job(job_id), lambda job: job["phase"] == phase or job["finishedAt"], seconds
+        )
+        assert job["phase"] == phase, job["message"]
+        return job
+
+    def waits(self, job_id, code):
+        """Its reason, once that has this code."""
+        return eventually(lambda: self.job(job_id), lambda job: job["reasonCode"] == code)["reason"]
+
+    def prints(self, job_id, text):
+        return eventually(lambda: self.logs(job_id), lambda logs: text in logs)
+
+
+def api_for(username, admin=False):
+    return Api(issue_token(User.objects.create(username=username, is_superuser=admin), "test"))
+
+
+@pytest.fixture
+def api(db):
+    return api_for("admin", admin=True)
+
+
+@pytest.fixture
+def alice(db):
+    return api_for("alice")
+
+
+@pytest.fixture
+def bob(db):
+    return api_for("bob")

@@ -1,0 +1,62 @@
+"""The real scheduler service on threads of the test's process. Celery is left to the end-to-end tests."""
+
+import json
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from batchyard.control import wakeups
+from batchyard.control.leader import Leader
+from batchyard.control.service import SchedulerService
+from tests.support.waiting import eventually
+
+
+class Control:
+    def __init__(self, settings, folder):
+        self.settings, self.folder = settings, folder
+        self.alarm = threading.Event()
+        self.service = None
+        self.ticks = 0
+
+    def on_local_nodes(self, *nodes):
+        (self.folder / "nodes.json").write_text(json.dumps(nodes))
+        self.settings.NODES_FILE = str(self.folder / "nodes.json")
+        return self.start()
+
+    def on_cluster(self, kubeconfig):
+        self.settings.CLUSTER, self.settings.KUBECONFIG = "kubernetes", str(kubeconfig)
+        return self.start()
+
+    def start(self):
+        self.service = SchedulerService(self.alarm)
+        self.service.start()
+        return self
+
+    def stop(self):
+        if self.service:
+            self.service.stop()
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def idle(self, ticks=8):
+        """Lets some cycles pass, to show that something does not happen."""
+        target = self.ticks + ticks
+        eventually(lambda: self.ticks >= target)
+
+
+@pytest.fixture
+def control(transactional_db, settings, tmp_path, monkeypatch):
+    settings.STATE, settings.CYCLE_SECONDS = tmp_path, 0.04
+    control, tick = Control(settings, tmp_path), Leader.tick
+
+    def counted_tick(leader):
+        tick(leader)
+        control.ticks += 1
+
+    monkeypatch.setattr(Leader, "tick", counted_tick)
+    monkeypatch.setattr(wakeups, "_sender", lambda _: SimpleNamespace(add=lambda task: control.alarm.set()))
+    yield control
+    control.stop()

@@ -1,0 +1,62 @@
+"""Manifests with defaults, so that a test states only what matters to it."""
+
+GPU = "nvidia.com/gpu"
+IMAGE = "localhost/busybox:1"
+
+
+def amounts(gpu=None, **others):
+    return {name: str(amount) for name, amount in ({GPU: gpu} | others).items() if amount is not None}
+
+
+def container(script="true", name="main", cpu=None, memory=None, gpu=None, **fields):
+    limits = amounts(cpu=cpu, memory=memory, gpu=gpu)
+    return {
+        "name": name,
+        "image": IMAGE,
+        "command": ["sh", "-c", script],
+        "resources": {"limits": limits},
+    } | fields
+
+
+def task(script="true", name="worker", replicas=1, minimum=None, pod=None, fields=None, **container_fields):
+    spec = {"containers": [container(script, **container_fields)]} | (pod or {})
+    return {"name": name, "replicas": replicas, "minAvailable": minimum, "template": {"spec": spec}} | (
+        fields or {}
+    )
+
+
+def job(name="job", script="true", tasks=None, queue=None, spec=None, namespace=None, **task_fields):
+    return {
+        "apiVersion": "batchyard.io/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {"queue": queue, "tasks": tasks or [task(script, **task_fields)]} | (spec or {}),
+    }
+
+
+def queue(name, **spec):
+    return {"apiVersion": "batchyard.io/v1", "kind": "Queue", "metadata": {"name": name}, "spec": spec}
+
+
+def priority_class(name, value, **fields):
+    return {
+        "apiVersion": "batchyard.io/v1",
+        "kind": "PriorityClass",
+        "metadata": {"name": name},
+        "value": value,
+    } | fields
+
+
+def node(name, cpu=64, memory="512Gi", gpu=None, pods=110, labels=None, ready=True, **spec):
+    size = amounts(cpu=cpu, memory=memory, gpu=gpu, pods=pods)
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels or {}},
+        "spec": spec,
+        "status": {
+            "capacity": size,
+            "allocatable": size,
+            "conditions": [{"type": "Ready", "status": str(ready)}],
+        },
+    }

@@ -1,0 +1,84 @@
+"""`batchyard up` as a user runs it, on whichever database and broker the suite runs on."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from uuid import uuid4
+
+import psycopg
+import pytest
+
+from tests.support.api import Api
+from tests.support.waiting import eventually
+
+BATCHYARD = [sys.executable, "-m", "batchyard"]
+
+
+def clean_environment():
+    ours = ("BATCHYARD_", "DJANGO_", "PYTEST_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+
+
+class Server:
+    def __init__(self, folder):
+        self.folder, self.state = folder, folder / "state"
+        self.environment = clean_environment() | {"BATCHYARD_STATE": str(self.state)}
+        self.process = None
+
+    def start(self, *options, command=(*BATCHYARD, "up", "--port", "0"), seconds=60, **environment):
+        (self.state / "client.json").unlink(missing_ok=True)
+        with (self.folder / "output").open("w") as output:
+            self.process = subprocess.Popen(
+                [*command, *map(str, options)],
+                env=self.environment | environment,
+                stdout=output,
+                stderr=output,
+                cwd=self.folder,
+                start_new_session=True,
+            )
+        eventually(
+            lambda: (self.state / "client.json").exists() or self.process.poll() is not None, seconds=seconds
+        )
+        assert self.process.poll() is None, self.output
+        return Api(**json.loads((self.state / "client.json").read_text()))
+
+    @property
+    def output(self):
+        return (self.folder / "output").read_text()
+
+    def stop(self, number=signal.SIGTERM):
+        if self.process and self.process.poll() is None:
+            os.killpg(self.process.pid, number)
+        return self.process and self.process.wait(60)
+
+    def run(self, *arguments, stdin=None, **environment):
+        return subprocess.run(
+            [*BATCHYARD, *map(str, arguments)],
+            env=self.environment | environment,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            cwd=self.folder,
+            timeout=120,
+        )
+
+    def file(self, name, *manifests):
+        (self.folder / name).write_text("\n---\n".join(map(json.dumps, manifests)))
+        return self.folder / name
+
+
+@pytest.fixture
+def server(tmp_path):
+    server = Server(tmp_path)
+    if url := os.environ.get("BATCHYARD_DATABASE_URL"):
+        name = f"up_{uuid4().hex}"
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        server.environment["BATCHYARD_DATABASE_URL"] = f"{url.rpartition('/')[0]}/{name}"
+        server.environment["BATCHYARD_BROKER_URL"] = os.environ["BATCHYARD_BROKER_URL"]
+    yield server
+    server.stop()
+    if server.process:
+        print(server.output)
