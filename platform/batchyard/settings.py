@@ -1,4 +1,4 @@
-"""Django's and Celery's settings. Importing them changes nothing on disk. See docs/configuration.md."""
+"""Django's and Celery's settings. Importing them changes nothing on disk. See docs/running.md."""
 
 import os
 from typing import Any, NamedTuple
