@@ -1,11 +1,11 @@
 from collections.abc import Iterable
 
+from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Job, Pod
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.node_table import NodeTable
-from batchyard_scheduler.model.queue import Queue
+from batchyard_scheduler.model.queue import Queue, QueueTree
 from batchyard_scheduler.model.reason import Change
-from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.queueing import SchedulingQueue
 from batchyard_scheduler.snapshot import Snapshot
 
@@ -17,57 +17,78 @@ class Cache:
     job's new pods to `set_job`, so a decision that could not be stored leaves no trace.
     """
 
-    def __init__(self) -> None:
-        self.waiting = SchedulingQueue()
+    def __init__(self, waiting: SchedulingQueue) -> None:
+        self.waiting = waiting
+        self.other_pods: dict[str, Pod] = {}
+        self.broken_gangs: dict[str, Job] = {}  # some pods run, but too few, and nothing is on its way
+        self.version = 0  # goes up with every change
+        self.capacity_version = 0  # goes up when what an empty cluster could hold may have changed
         self._state = Snapshot()
         self._nodes: dict[str, Node] = {}
         self._nodes_changed = False
-        self._other_pods: dict[str, Pod] = {}
 
-    def snapshot(self) -> Snapshot:
+    @property
+    def state(self) -> Snapshot:
+        """To read. A cycle works on a fork of it."""
         if self._nodes_changed:
             self._state.set_nodes(NodeTable(self._nodes.values()))
             self._nodes_changed = False
-        return self._state.fork()
-
-    def queue_use(self) -> dict[str, Resources]:
-        return {name: dict(self._state.queue_used(name)) for name in self._state.queues}
+        return self._state
 
     def set_node(self, node: Node) -> None:
         if self._nodes.get(node.name) != node:
             self._nodes[node.name] = node
-            self._note_node_change()
+            self._nodes_changed = True
+            self._note_capacity(Change.NODES)
 
     def remove_node(self, name: str) -> None:
         if self._nodes.pop(name, None):
-            self._note_node_change()
+            self._nodes_changed = True
+            self._note_capacity(Change.NODES)
 
     def set_queues(self, queues: Iterable[Queue]) -> None:
-        by_name = {queue.name: queue for queue in queues}
-        if by_name != self._state.queues:
-            self._state.queues = by_name
-            self.waiting.notice(Change.QUEUES)
+        """Oldest first."""
+        if (given := tuple(queues)) != self._state.queues.given:
+            self._state.set_queues(QueueTree(given))
+            self._note_capacity(Change.QUEUES)
+
+    def set_budgets(self, budgets: Iterable[DisruptionBudget]) -> None:
+        if (given := tuple(budgets)) != self._state.budgets:
+            self._state.budgets = given
+            self.waiting.notice(Change.FREED)
 
     def set_other_pod(self, pod: Pod) -> None:
         """A pod that belongs to no job of ours."""
-        self._replace(self._other_pods.get(pod.key), pod)
-        self._other_pods[pod.key] = pod
+        if (before := self.other_pods.get(pod.key)) != pod:
+            self._replace(before, pod)
+            self.other_pods[pod.key] = pod
+            self._note_capacity(Change.NODES if before else Change(0))
 
     def remove_other_pod(self, key: str) -> None:
-        self._replace(self._other_pods.pop(key, None), None)
+        if before := self.other_pods.pop(key, None):
+            self._replace(before, None)
+            self._note_capacity(Change.NODES)
 
     def set_job(self, job: Job, pods: Iterable[Pod] = ()) -> None:
-        """`pods` are all of the job's pods that hold space. A job's queue and user never change."""
+        """`pods` are all that hold or claim space. A job's queue, user and `preemptible` never change."""
         self._state.jobs[job.id] = job
         self._set_pods(job.id, pods)
-        self.waiting.update(job, self._state.holding(job.id))
+        holding = self._state.holding(job.id)
+        self.waiting.update(job, holding)
+        if holding.active and not (holding.nominated or holding.evicted) and holding.spare(job) < 0:
+            self.broken_gangs[job.id] = job
+        else:
+            self.broken_gangs.pop(job.id, None)
 
     def remove_job(self, job_id: str) -> None:
-        self._set_pods(job_id, ())
-        self._state.jobs.pop(job_id, None)
-        self.waiting.remove(job_id)
+        if job_id in self._state.jobs:
+            self._set_pods(job_id, ())
+            del self._state.jobs[job_id]
+            self.broken_gangs.pop(job_id, None)
+            self.waiting.remove(job_id)
 
     def _set_pods(self, job_id: str, pods: Iterable[Pod]) -> None:
+        self.version += 1
         before = dict(self._state.holding(job_id).pods)
         for pod in pods:
             self._replace(before.pop(pod.key, None), pod)
@@ -83,6 +104,7 @@ class Cache:
         if new:
             self._state.add_pod(new)
 
-    def _note_node_change(self) -> None:
-        self._nodes_changed = True
-        self.waiting.notice(Change.NODES)
+    def _note_capacity(self, change: Change) -> None:
+        self.version += 1
+        self.capacity_version += 1
+        self.waiting.notice(change)

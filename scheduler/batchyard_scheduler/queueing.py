@@ -1,139 +1,154 @@
 """The jobs that want more pods, arranged so that a backlog costs nothing until something changes."""
 
-from bisect import insort
-from collections.abc import Callable, Hashable, Iterator
-from hashlib import blake2b
-from typing import Any
+import heapq
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from itertools import count
 
+from batchyard_scheduler.lane import Lane, lane_key
 from batchyard_scheduler.model.decisions import Verdict
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.resources import add_to
 from batchyard_scheduler.snapshot import Holding
 
 FLUSH_SECONDS = 30.0
-
-
-class Lane:
-    """Jobs that differ only in their turn: if the first cannot start, none can."""
-
-    def __init__(self, key: Hashable, job: Job) -> None:
-        self.key = key
-        self.queue = job.queue
-        self.user = job.user
-        self.jobs: dict[str, Job] = {}
-        self.reason: Reason | None = None
-        self.reported: Reason | None = None
-        self.untold: set[str] = set()
-        self._order: list[Job] = []
-        self._arrivals: list[Job] = []
-
-    def add(self, job: Job) -> None:
-        if self.jobs.get(job.id) != job:
-            self.jobs[job.id] = job
-            self._arrivals.append(job)
-            self.untold.add(job.id)
-
-    def remove(self, job_id: str) -> None:
-        del self.jobs[job_id]
-        self.untold.discard(job_id)
-        if len(self._order) + len(self._arrivals) > 2 * len(self.jobs) + 16:
-            self._order = list(filter(self._is_member, self._order))
-            self._arrivals = list(filter(self._is_member, self._arrivals))
-
-    def in_order(self, key: Callable[[Job], Any]) -> Iterator[Job]:
-        arrivals, self._arrivals = list(filter(self._is_member, self._arrivals)), []
-        if arrivals:
-            self._order = list(filter(self._is_member, self._order))
-        if len(arrivals) * 16 > len(self._order):
-            self._order = sorted(self._order + arrivals, key=key)
-        else:
-            for job in arrivals:
-                insort(self._order, job, key=key)
-        return filter(self._is_member, self._order)
-
-    def _is_member(self, job: Job) -> bool:
-        return self.jobs.get(job.id) is job
+MAX_BACKOFF_SECONDS = 60
+_BACKOFF = Change(0)
 
 
 class SchedulingQueue:
-    """A lane is active, or parked until a change that could help it."""
+    """A lane is active, unschedulable until a change that could help it, or in backoff until a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, share_lanes: bool = True) -> None:
+        self.lanes: dict[Hashable, Lane] = {}
         self.active: dict[Hashable, Lane] = {}
-        self._parked: dict[Change, dict[Hashable, Lane]] = {}
-        self._lanes: dict[Hashable, Lane] = {}
+        self.demand: dict[str, dict[str, int]] = {}  # by queue, of the jobs that only lack room
+        self._share_lanes = share_lanes
+        self._parked: dict[Change, dict[Hashable, Lane]] = {}  # by what could help
+        self._timers: list[tuple[float, int, Lane]] = []
+        self._timer_of: dict[Hashable, float] = {}
+        self._serial = count()
         self._lane_of: dict[str, Lane] = {}
+        self._failures: dict[str, int] = {}
         self._unreported: dict[Hashable, Lane] = {}
         self._changes = Change(0)
-        self._flush_at = 0.0
+        self._flush_at: float | None = None
+
+    @property
+    def has_news(self) -> bool:
+        """Whether some change may help a parked lane."""
+        return any(lanes and helped_by & self._changes for helped_by, lanes in self._parked.items())
+
+    def lane_of(self, job_id: str) -> Lane | None:
+        return self._lane_of.get(job_id)
 
     def update(self, job: Job, holding: Holding) -> None:
-        if not job.placeable or not any(holding.vacant(task) for task in job.tasks):
+        if not job.placeable or not (holding.nominated or any(map(holding.vacant, job.tasks))):
             self.remove(job.id)
             return
-        key = _lane_key(job, holding)
+        key = lane_key(job, holding, alone=job.id in self._failures or not self._share_lanes)
         if job.id in self._lane_of and self._lane_of[job.id].key != key:
-            self.remove(job.id)
-        if key not in self._lanes:
-            self._lanes[key] = self.active[key] = Lane(key, job)
-        lane = self._lane_of[job.id] = self._lanes[key]
+            self._leave_lane(job.id)
+        if key not in self.lanes:
+            self.lanes[key] = self.active[key] = Lane(key, job, holding)
+        lane = self._lane_of[job.id] = self.lanes[key]
+        self._count_demand(lane, job.id not in lane.jobs)
         lane.add(job)
         if lane.untold and key not in self.active:
             self._unreported[key] = lane
 
     def remove(self, job_id: str) -> None:
-        lane = self._lane_of.pop(job_id, None)
-        if lane is None:
-            return
-        lane.remove(job_id)
-        if not lane.jobs:
-            for lanes in (self._lanes, self.active, self._unreported, *self._parked.values()):
-                lanes.pop(lane.key, None)
+        self._failures.pop(job_id, None)
+        self._leave_lane(job_id)
 
     def notice(self, change: Change) -> None:
         self._changes |= change
 
     def wake(self, now: float) -> None:
-        """Activates the lanes that a change may have helped and, as a safety net, now and then all."""
-        flush = now >= self._flush_at
-        if flush:
-            self._flush_at = now + FLUSH_SECONDS
-        for helped_by in list(self._parked):
-            if flush or helped_by & self._changes:
-                self.active |= self._parked.pop(helped_by)
+        """Activates the lanes that a change or the time may help and, as a safety net, now and then all."""
+        if self._flush_at is None or now >= self._flush_at:
+            self._flush_at, self._changes = now + FLUSH_SECONDS, Change.ANY
+        for helped_by in [each for each in self._parked if each & self._changes]:
+            self.active |= self._parked.pop(helped_by)
         self._changes = Change(0)
+        while (at := self.next_timer()) is not None and at <= now:
+            lane = heapq.heappop(self._timers)[2]
+            del self._timer_of[lane.key]
+            self.activate(lane)
+
+    def next_timer(self) -> float | None:
+        while self._timers:
+            at, _, lane = self._timers[0]
+            if self._timer_of.get(lane.key) == at and self.lanes.get(lane.key) is lane:
+                return at
+            heapq.heappop(self._timers)
+        return None
+
+    def activate(self, lane: Lane) -> None:
+        for lanes in self._parked.values():
+            lanes.pop(lane.key, None)
+        self.active[lane.key] = lane
+
+    def start_afresh(self) -> None:
+        """Forgets every verdict, as a new scheduler would have none."""
+        for lane in self.lanes.values():
+            self._set_reason(lane, None)
+            self.activate(lane)
+
+    def judge(self, job_id: str, reason: Reason) -> None:
+        if lane := self._lane_of.get(job_id):
+            self._set_reason(lane, reason)
+            self._unreported[lane.key] = lane
 
     def park(self, job_id: str, reason: Reason) -> None:
         lane = self._lane_of.get(job_id)
         if lane is None or self.active.pop(lane.key, None) is None:
             return
-        lane.reason = reason
+        self.judge(job_id, reason)
         self._parked.setdefault(reason.helped_by, {})[lane.key] = lane
-        self._unreported[lane.key] = lane
+        if reason.retry_at is None:
+            self._timer_of.pop(lane.key, None)
+        elif self._timer_of.get(lane.key) != reason.retry_at:
+            self._timer_of[lane.key] = reason.retry_at
+            heapq.heappush(self._timers, (reason.retry_at, next(self._serial), lane))
+
+    def back_off(self, job: Job, holding: Holding, reason: Reason, now: float) -> None:
+        """The fault is this job's own, so it leaves its lane to the others."""
+        failures = self._failures[job.id] = self._failures.get(job.id, 0) + 1
+        self.update(job, holding)
+        delay = min(2 ** min(failures - 1, 16), MAX_BACKOFF_SECONDS)
+        self.park(job.id, replace(reason, helped_by=_BACKOFF, retry_at=now + delay, is_demand=False))
 
     def report(self) -> Iterator[tuple[Verdict, ...]]:
         """Yields the verdicts that are news, and counts them as told once the caller comes back."""
         news = [
-            (lane, Verdict(_lane_name(lane.key), lane.reason, tuple(sorted(lane.untold))))
+            (lane, Verdict(lane.name, lane.reason, tuple(sorted(lane.untold))))
             for lane in self._unreported.values()
-            if lane.reason and (lane.untold or lane.reason != lane.reported)
+            if lane.reason and (lane.untold or (lane.reason.code, lane.reason.message) != lane.reported)
         ]
         if news:
             yield tuple(verdict for _, verdict in news)
         for lane, verdict in news:
-            lane.reported = verdict.reason
+            lane.reported = verdict.reason.code, verdict.reason.message
             lane.untold.difference_update(verdict.jobs)
         self._unreported.clear()
 
+    def _leave_lane(self, job_id: str) -> None:
+        if (lane := self._lane_of.pop(job_id, None)) is None:
+            return
+        lane.remove(job_id)
+        self._count_demand(lane, -1)
+        if not lane.jobs:
+            self._timer_of.pop(lane.key, None)
+            for lanes in (self.lanes, self.active, self._unreported, *self._parked.values()):
+                lanes.pop(lane.key, None)
 
-def _lane_key(job: Job, holding: Holding) -> Hashable:
-    tasks = tuple(
-        (task.name, task.shape.fingerprint, task.replicas, task.min_available, holding.filled(task))
-        for task in job.tasks
-    )
-    alone = job.id if holding.pods else None
-    return job.queue, job.user, job.priority, job.min_available, tasks, alone
+    def _set_reason(self, lane: Lane, reason: Reason | None) -> None:
+        self._count_demand(lane, -len(lane.jobs))
+        lane.reason = reason
+        self._count_demand(lane, len(lane.jobs))
 
-
-def _lane_name(key: Hashable) -> str:
-    return blake2b(repr(key).encode(), digest_size=16).hexdigest()
+    def _count_demand(self, lane: Lane, jobs: int) -> None:
+        if lane.is_demand:
+            add_to(self.demand.setdefault(lane.queue, {}), lane.request, jobs)

@@ -1,47 +1,148 @@
 from collections.abc import Iterator, Sequence
+from typing import Any
 
-from batchyard_scheduler.actions.allocate import allocate
+from batchyard_scheduler.actions import BY_NAME
+from batchyard_scheduler.actions.stale_gangs import stale_at
 from batchyard_scheduler.cache import Cache
+from batchyard_scheduler.config import Config
+from batchyard_scheduler.fairness.shares import Shares, work_out_shares
+from batchyard_scheduler.fairness.usage import UsageHistory
 from batchyard_scheduler.framework.plugin import Plugin, Plugins
+from batchyard_scheduler.framework.reservation import Reservation
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.decisions import Batch
-from batchyard_scheduler.plugins import default_plugins
+from batchyard_scheduler.model.queue import ROOT
+from batchyard_scheduler.model.reason import Change
+from batchyard_scheduler.model.resources import sum_of
+from batchyard_scheduler.plugins import load_plugins
+from batchyard_scheduler.queueing import SchedulingQueue
 
-DEFAULT_BUDGET = 5000
 BATCH_WORK = 200
 
 
 class Scheduler:
-    def __init__(self, plugins: Sequence[Plugin] | None = None, budget: int = DEFAULT_BUDGET) -> None:
-        """`budget` bounds a cycle in work, not time: a pod placed or a lane first refused is one unit."""
-        self.cache = Cache()
+    def __init__(self, config: Config | None = None, plugins: Sequence[Plugin] | None = None) -> None:
+        self.config = config or Config()
+        self.plugins = Plugins(load_plugins(self.config) if plugins is None else plugins)
+        self.cache = Cache(
+            SchedulingQueue(share_lanes=all(each.judges_by_shape for each in self.plugins.all))
+        )
+        self.usage = UsageHistory()
+        self.reserved_for: str | None = None  # the job for which space is held
         self.has_work_left = False
-        self._plugins = Plugins(default_plugins() if plugins is None else plugins)
-        self._budget = budget
+        self._shares: Shares = {}
+        self._shares_follow_from: Any = None
 
     def cycle(self, now: float) -> Iterator[Batch]:
         """Yields batches of whole statements. Store each and tell the cache before taking the next."""
         waiting = self.cache.waiting
+        if self.config.usage_half_life_seconds:
+            self.usage.advance(now, self.config.usage_half_life_seconds)
+        if self.reserved_for and not waiting.lane_of(self.reserved_for):
+            self._reserve_for(None)
+        self.shares()
         waiting.wake(now)
         self.has_work_left = False
-        if waiting.active:
-            session = Session(self.cache.snapshot(), self._plugins, now, self._budget)
-            yield from self._run_actions(session)
-            for job_id, reason in session.refusals.items():
-                waiting.park(job_id, reason)
+        if waiting.active or any(at <= now for at in self._stale_times()):
+            yield from self._run_session(now)
+        if self.config.usage_half_life_seconds:
+            state = self.cache.state
+            rates = {queue.name: dict(state.ledger.held(queue.name)) for queue in state.queues.top_down}
+            self.usage.rates = rates | {ROOT: dict(state.total())}
         for verdicts in waiting.report():
             yield Batch(verdicts=verdicts)
 
-    def _run_actions(self, session: Session) -> Iterator[Batch]:
+    def next_wake(self) -> float | None:
+        """When time alone may change a decision."""
+        times = [self.cache.waiting.next_timer(), *self._stale_times()]
+        if self.config.usage_half_life_seconds and self.cache.waiting.lanes:
+            times.append(self.usage.next_step_at)
+        return min((each for each in times if each is not None), default=None)
+
+    def shares(self) -> Shares:
+        """As of now. Jobs that wait for a change of shares are woken by one."""
+        state, pending = self.cache.state, self.cache.waiting.demand
+        if self._shares_follow_from != (inputs := (self.cache.version, pending, self.usage.parts)):
+            demand = {
+                queue.name: sum_of(
+                    [(state.ledger.allocated(queue.name), 1), (pending.get(queue.name, {}), 1)]
+                )
+                for queue in state.queues.top_down
+            }
+            before = self._shares
+            self._shares = work_out_shares(
+                state.queues, state.total(), demand, self.usage.parts, self.config.usage_weight
+            )
+            if any(
+                name not in before or before[name].fair != each.fair for name, each in self._shares.items()
+            ):
+                self.cache.waiting.notice(Change.SHARES)
+            self._shares_follow_from = (
+                inputs[0],
+                {name: dict(each) for name, each in pending.items()},
+                inputs[2],
+            )
+        return self._shares
+
+    def open_session(self, now: float) -> Session:
+        session = Session(self.cache.state.fork(), self.plugins, self.config, self.shares(), now)
+        session.capacity_version = self.cache.capacity_version
+        return session
+
+    def _run_session(self, now: float) -> Iterator[Batch]:
+        session, waiting = self.open_session(now), self.cache.waiting
+        self._resume_reservation(session)
+        self.plugins.tell(Plugin.open_session, session)
+        try:
+            for name in self.config.actions:
+                if session.budget > 0 and (name in ("allocate", "stale-gangs") or session.refusals):
+                    yield from self._run_action(session, name)
+        finally:
+            self.plugins.tell(Plugin.close_session, session)
+        self._reserve_for(session.reservation.job.id if session.reservation else None)
+        for job_id, reason in session.faults.items():
+            if job := self.cache.state.jobs.get(job_id):
+                waiting.back_off(job, self.cache.state.holding(job_id), reason, now)
+        for job_id, reason in session.refusals.items():
+            # A job that a later action might have helped has not had its whole turn.
+            if session.budget > 0 or not reason.eviction_helps:
+                waiting.park(job_id, reason)
+        has_worked = session.budget < self.config.cycle_budget
+        self.has_work_left = waiting.has_news or (has_worked and bool(waiting.lanes))
+
+    def _run_action(self, session: Session, name: str) -> Iterator[Batch]:
         batch_ends_at = session.budget - BATCH_WORK
-        for _ in allocate(session, list(self.cache.waiting.active.values())):
+        for _ in BY_NAME[name](session, self.cache):
             if session.budget <= 0:
-                self.has_work_left = True
                 break
             if session.budget <= batch_ends_at:
                 batch_ends_at = session.budget - BATCH_WORK
                 yield from _drain(session)
         yield from _drain(session)
+        if name == "allocate" and session.refusals:
+            # Jobs that turn out to wait for something other than room no longer count as demand.
+            for job_id, reason in session.refusals.items():
+                self.cache.waiting.judge(job_id, reason)
+            session.shares = self.shares()
+            if session.reservation and not session.reservation.is_within_share():
+                session.reservation = None
+
+    def _resume_reservation(self, session: Session) -> None:
+        if self.reserved_for and (lane := self.cache.waiting.lane_of(self.reserved_for)):
+            job = lane.jobs[self.reserved_for]
+            with session.guarding(job):
+                if (need := session.next_need(job)) and not need.is_spare:
+                    session.reservation = Reservation(session, job, need)
+                    self.cache.waiting.activate(lane)
+
+    def _reserve_for(self, job_id: str | None) -> None:
+        if self.reserved_for not in (None, job_id):
+            self.cache.waiting.notice(Change.FREED)
+        self.reserved_for = job_id
+
+    def _stale_times(self) -> list[float]:
+        gangs = self.cache.broken_gangs.values() if "stale-gangs" in self.config.actions else ()
+        return [stale_at(self.cache.state, self.config, job) for job in gangs]
 
 
 def _drain(session: Session) -> Iterator[Batch]:

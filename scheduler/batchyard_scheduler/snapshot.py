@@ -1,31 +1,53 @@
 """Who holds what, at one moment."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from copy import copy
 
 import numpy as np
 
+from batchyard_scheduler.ledger import Ledger
+from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.node_table import Amounts, NodeTable
-from batchyard_scheduler.model.queue import Queue
+from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import Resources, add_to
+
+_NOW, _LATER, _EMPTY = range(3)
 
 
 class Holding:
     """The pods of one job."""
 
-    __slots__ = ("active", "pods", "used")
+    __slots__ = ("active", "allocated", "evicted", "nominated", "pods")
 
     def __init__(self, source: "Holding | None" = None) -> None:
         self.pods: dict[str, Pod] = dict(source.pods) if source else {}
         self.active: dict[str, int] = dict(source.active) if source else {}  # pods by task
-        self.used: dict[str, int] = dict(source.used) if source else {}
+        self.nominated: dict[str, int] = dict(source.nominated) if source else {}
+        self.evicted: int = source.evicted if source else 0
+        self.allocated: dict[str, int] = dict(source.allocated) if source else {}
+
+    def present(self, task: Task) -> int:
+        return self.active.get(task.name, 0) + task.finished
 
     def filled(self, task: Task) -> int:
-        return self.active.get(task.name, 0) + task.finished
+        return self.present(task) + self.nominated.get(task.name, 0)
 
     def vacant(self, task: Task) -> int:
         return max(0, task.replicas - self.filled(task))
+
+    def in_state(self, state: PodState) -> list[Pod]:
+        return [pod for pod in self.pods.values() if pod.state is state]
+
+    def spare(self, job: Job, task: Task | None = None) -> int:
+        """How many pods the job can lose and keep its minimum. Negative for a gang that is not whole."""
+        over = sum(map(self.present, job.tasks)) - job.min_available
+        if not job.task_minimums_apply:
+            return over
+        by_task = [self.present(each) - each.min_available for each in job.tasks]
+        if min(by_task) < 0:
+            return min(over, *by_task)
+        return min(over, self.present(task) - task.min_available) if task else over
 
 
 _NOTHING = Holding()
@@ -39,35 +61,69 @@ class Snapshot:
 
     def __init__(self) -> None:
         self.nodes = NodeTable()
-        self.free: Amounts = self.nodes.allocatable.copy()  # negative where a node has shrunk
-        self.queues: Mapping[str, Queue] = {}
+        self.queues = QueueTree()
+        self.ledger = Ledger(self.queues)
+        self.budgets: tuple[DisruptionBudget, ...] = ()
         self.jobs: dict[str, Job] = {}
+        self._free: Amounts = np.stack([self.nodes.allocatable] * 3)  # negative where a node has shrunk
+        self._nominations = 0
         self._holdings: dict[str, Holding] = {}
         self._pods_by_node: dict[str, dict[str, Pod]] = {}
-        self._queue_used: dict[str, dict[str, int]] = {}
         self._own_jobs: set[str] = set()
         self._own_nodes: set[str] = set()
 
+    @property
+    def free(self) -> Amounts:
+        """What a new pod can have: it is free now, and nominated to nobody."""
+        free: Amounts = (
+            np.minimum(self._free[_NOW], self._free[_LATER]) if self._nominations else self._free[_NOW]
+        )
+        return free
+
+    @property
+    def free_later(self) -> Amounts:
+        """Once terminating pods have gone and nominated ones have come."""
+        return self._free[_LATER]  # type: ignore[no-any-return]
+
+    def free_on(self, column: int, later: bool) -> list[int]:
+        now, afterwards, _ = self._free[:, :, column].tolist()
+        return list(afterwards if later else map(min, now, afterwards))
+
+    def total(self) -> Resources:
+        """What the queues share: what they hold, and what is free on nodes that take pods."""
+        total = dict(self.ledger.held(ROOT))
+        free = self._free[_NOW][:, self.nodes.schedulable].clip(0)
+        add_to(total, {name: sum(free[row].tolist()) for name, row in self.nodes.rows.items()})
+        return total
+
     def fork(self) -> "Snapshot":
         twin = copy(self)
-        twin.free = self.free.copy()
+        twin._free = self._free.copy()
         twin.jobs = self.jobs.copy()
+        twin.ledger = self.ledger.fork()
         twin._holdings = self._holdings.copy()
         twin._pods_by_node = self._pods_by_node.copy()
-        twin._queue_used = {name: used.copy() for name, used in self._queue_used.items()}
         for side in (self, twin):
             side._own_jobs, side._own_nodes = set(), set()
         return twin
+
+    def emptied(self) -> "Snapshot":
+        """The same cluster with none of our pods on it. Other schedulers' pods still take their space."""
+        empty = Snapshot()
+        empty.nodes, empty.jobs = self.nodes, self.jobs
+        empty.set_queues(self.queues)
+        empty._free = np.stack([self._free[_EMPTY]] * 3)
+        return empty
 
     def holding(self, job_id: str) -> Holding:
         """Valid until the next change: ask again after one."""
         return self._holdings.get(job_id, _NOTHING)
 
+    def running_jobs(self) -> Iterator[Job]:
+        return (self.jobs[key] for key, holding in self._holdings.items() if holding.active)
+
     def pods_on(self, node: str) -> Iterable[Pod]:
         return self._pods_by_node.get(node, {}).values()
-
-    def queue_used(self, queue: str) -> Resources:
-        return self._queue_used.get(queue, {})
 
     def add_pod(self, pod: Pod) -> None:
         self._node_pods(pod.node)[pod.key] = pod
@@ -90,33 +146,46 @@ class Snapshot:
                 self._own_jobs.remove(pod.job)
 
     def set_nodes(self, table: NodeTable) -> None:
-        old, taken = self.nodes, self.nodes.allocatable - self.free
-        self.nodes, self.free = table, table.allocatable.copy()
+        old, taken = self.nodes, self.nodes.allocatable - self._free
+        self.nodes, self._free = table, np.stack([table.allocatable] * 3)
         kept = table.columns.keys() & old.columns.keys() if table.rows == old.rows else set()
         if kept:
             new_columns, old_columns = np.array([(table.columns[name], old.columns[name]) for name in kept]).T
-            self.free[:, new_columns] -= taken[:, old_columns]
+            self._free[:, :, new_columns] -= taken[:, :, old_columns]
         for name in table.columns.keys() - kept:
             for pod in self.pods_on(name):
                 self._count_on_node(pod, +1)
+
+    def set_queues(self, tree: QueueTree) -> None:
+        self.queues, self.ledger = tree, Ledger(tree)
+        for key, holding in self._holdings.items():
+            for pod in holding.pods.values():
+                self.ledger.count_pod(self.jobs[key], pod, +1)
+            if holding.allocated:
+                self.ledger.count_job(self.jobs[key], +1)
 
     def _count(self, pod: Pod, sign: int) -> None:
         self._count_on_node(pod, sign)
         if pod.job is None:
             return
-        holding = self._job_holding(pod.job)
-        add_to(holding.used, pod.request, sign)
-        if pod.state is PodState.ACTIVE:
-            add_to(holding.active, {pod.task: 1}, sign)
-        add_to(self._queue_used.setdefault(self.jobs[pod.job].queue, {}), pod.request, sign)
+        job, holding = self.jobs[pod.job], self._job_holding(pod.job)
+        self.ledger.count_pod(job, pod, sign)
+        if pod.state is PodState.EVICTED:
+            holding.evicted += sign
+        elif pod.is_allocated:
+            is_nominated, was_running = pod.state is PodState.NOMINATED, bool(holding.allocated)
+            self._nominations += sign * is_nominated
+            add_to(holding.nominated if is_nominated else holding.active, {pod.task: 1}, sign)
+            add_to(holding.allocated, pod.request, sign)
+            if bool(holding.allocated) != was_running:
+                self.ledger.count_job(job, sign)
 
     def _count_on_node(self, pod: Pod, sign: int) -> None:
         column = self.nodes.columns.get(pod.node)
         if column is None:
             return
-        for name, amount in pod.request.items():
-            if (row := self.nodes.rows.get(name)) is not None:
-                self.free[row, column] -= amount * sign
+        views = slice(_NOW if pod.holds_now else _LATER, 3 if pod.job is None else 1 + pod.holds_later)
+        self._free[views, :, column] -= [pod.request.get(name, 0) * sign for name in self.nodes.rows]
 
     def _job_holding(self, job_id: str) -> Holding:
         if job_id not in self._own_jobs:

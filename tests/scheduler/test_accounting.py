@@ -91,12 +91,13 @@ def test_another_schedulers_pod_holds_its_space():
 def test_a_terminating_pod_holds_its_space_but_not_its_place_in_the_gang():
     world = World([node("n1", gpu=1)], [job("a", gpu=1)])
     world.settle()
-    world.pods["a"] = [pod._replace(state=PodState.TERMINATING) for pod in world.pods["a"]]
-    world.submit(world.jobs["a"])
-    assert world.settle() == {"a": 1}
+    run = world.runs["a"]
+    run.pods = {key: pod._replace(state=PodState.TERMINATING) for key, pod in run.pods.items()}
+    world.cache.set_job(run.job, run.pods.values())
+    assert world.settle() == {}
     world.cache.set_node(node("n2", gpu=1))
     world.settle()
-    assert world.nodes_of("a") == ["n1", "n2"]
+    assert world.nodes_of("a") == ["n2"]
 
 
 def test_a_node_that_has_shrunk_under_its_pods_still_takes_what_it_has_room_for():

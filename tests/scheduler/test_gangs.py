@@ -24,7 +24,7 @@ def test_field_case_3_each_role_gets_its_minimum_first():
 def test_a_gang_one_gpu_short_holds_nothing_and_says_so():
     world = World(gpu_nodes(2), [job("a", replicas=3, gpu=1), job("b", gpu=1)])
     assert world.settle() == {"b": 1}
-    assert world.reason("a").startswith("there is room for 1 of the 3 pods that must start together")
+    assert world.reason("a").startswith("there is room for 2 of the 3 pods that must start together")
 
 
 def test_a_role_that_cannot_start_holds_back_the_others():
@@ -55,8 +55,8 @@ def test_a_broken_gang_is_made_whole_before_an_older_job_starts():
     older = job("older", gpu=1)
     world = World(gpu_nodes(3), [job("gang", replicas=3, gpu=1)])
     world.settle()
-    world.pods["gang"].pop()
-    world.submit(world.jobs["gang"], older)
+    world.lose_pod("gang", "n3")
+    world.submit(older)
     assert world.settle() == {"gang": 3}
 
 

@@ -35,9 +35,9 @@ def test_pods_pack_onto_the_fullest_node_and_leave_whole_ones_free():
 
 
 def test_a_budget_ends_a_cycle_between_gangs_and_the_next_goes_on():
-    world = World([node()], [job(f"j{number}", replicas=3) for number in range(4)], budget=5)
+    world = World([node()], [job(f"j{number}", replicas=3) for number in range(4)], cycle_budget=5)
     world.cycle()
-    assert [len(pods) for pods in world.pods.values()] == [3, 3, 0, 0]
+    assert [len(run.pods) for run in world.runs.values()] == [3, 3, 0, 0]
     assert world.scheduler.has_work_left
     assert sum(world.settle().values()) == 12
 

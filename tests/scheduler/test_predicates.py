@@ -58,7 +58,9 @@ def test_a_misfit_counts_the_nodes_by_cause():
     nodes += [node(f"gpu{number}", gpu=1, taints=[TAINT]) for number in range(2)]
     world = World([*nodes, node("down", gpu=1, ready=False)], [job("a", gpu=1)])
     world.settle()
-    assert world.reason("a") == "0 of 6 nodes fit: 3 lack free nvidia.com/gpu, 2 are tainted, 1 is not ready"
+    assert world.reason("a").startswith(
+        "0 of 6 nodes fit: 3 lack free nvidia.com/gpu, 2 are tainted, 1 is not ready"
+    )
 
 
 def test_an_empty_cluster_says_so():

@@ -1,24 +1,22 @@
-from batchyard_scheduler.framework.plugin import Plugins
-from batchyard_scheduler.framework.session import Session
 from tests.scheduler.world import World, job, node
 
 
 def open_session():
     world = World([node("n1", gpu=4), node("n2", gpu=4)], [job("a", replicas=4, gpu=1)])
-    return world, Session(world.cache.snapshot(), Plugins([]), now=0, budget=100)
+    return world, world.scheduler.open_session(now=0)
 
 
 def state_of(snapshot):
-    return snapshot.free.tolist(), dict(snapshot.queue_used("default")), dict(snapshot.holding("a").pods)
+    return snapshot.free.tolist(), dict(snapshot.ledger.held("default")), dict(snapshot.holding("a").pods)
 
 
 def test_a_rollback_returns_to_its_checkpoint_and_a_commit_keeps_the_rest():
     world, session = open_session()
-    [task] = world.jobs["a"].tasks
-    with session.statement(world.jobs["a"]) as statement:
-        statement.place(task, "n1")
+    [task] = world.runs["a"].job.tasks
+    with session.statement(world.runs["a"].job) as statement:
+        statement.place(statement.job, task, "n1")
         kept, checkpoint = state_of(session.snapshot), statement.checkpoint()
-        statement.place(task, "n2")
+        statement.place(statement.job, task, "n2")
         statement.rollback(checkpoint)
         statement.commit()
     assert state_of(session.snapshot) == kept
@@ -28,14 +26,14 @@ def test_a_rollback_returns_to_its_checkpoint_and_a_commit_keeps_the_rest():
 def test_a_statement_that_is_not_committed_leaves_no_trace():
     world, session = open_session()
     before = state_of(session.snapshot)
-    with session.statement(world.jobs["a"]) as statement:
-        statement.place(world.jobs["a"].tasks[0], "n1")
+    with session.statement(world.runs["a"].job) as statement:
+        statement.place(statement.job, world.runs["a"].job.tasks[0], "n1")
     assert (state_of(session.snapshot), session.decisions) == (before, [])
 
 
 def test_a_decision_that_is_never_stored_leaves_the_cache_as_it_was():
     world, _ = open_session()
-    before = state_of(world.cache.snapshot())
+    before = state_of(world.cache.state)
     assert next(world.scheduler.cycle(0)).decisions
-    assert state_of(world.cache.snapshot()) == before
+    assert state_of(world.cache.state) == before
     assert world.settle() == {"a": 4}

@@ -1,45 +1,75 @@
 """Finding nodes for the pods of one task: one pass over all nodes serves them all."""
 
-from collections.abc import Iterator
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from batchyard_scheduler.framework.plugin import Plugin
-from batchyard_scheduler.framework.session import Session
-from batchyard_scheduler.framework.statement import Statement
-from batchyard_scheduler.model.job import Job, Task
-from batchyard_scheduler.model.node_table import Mask, Scores
+from batchyard_scheduler.model.job import Job, Pod, Task
+from batchyard_scheduler.model.node_table import Amounts, Mask, Scores
 from batchyard_scheduler.model.reason import Reason
+
+if TYPE_CHECKING:
+    from batchyard_scheduler.framework.statement import Statement
 
 _SINGULAR = {"are": "is", "have": "has", "do": "does"}
 
 
 class Attempt:
-    """What filters and scorers see."""
+    """What filters and scorers see. With `later`, terminating pods count as gone, and pods are nominated."""
 
-    def __init__(self, session: Session, job: Job, task: Task) -> None:
-        self.session = session
+    def __init__(self, statement: Statement, job: Job, task: Task, later: bool) -> None:
+        self.session = statement.session
         self.job = job
         self.task = task
+        self.later = later
         self.shape = task.shape
-        self.nodes = session.snapshot.nodes
-        self.free = session.snapshot.free
+        self.nodes = self.session.snapshot.nodes
         self.state: dict[str, Any] = {}  # for plugins, by name; it lasts as long as the attempt
+        self.withheld: Amounts | None = None  # what must be left over on each node
         # A pass fills the best node, then the next. A plugin whose answer that would outdate
         # (spreading, say) sets this, and is asked again for every pod.
         self.one_pod_per_pass = False
-        self.refusal: Reason | None = session.first(Plugin.pre_filter, self)
+        self._statement = statement
+        self.refusal: Reason | None = self.session.plugins.first(Plugin.pre_filter, self)
 
-    def place(self, statement: Statement, count: int) -> int:
+    @property
+    def free(self) -> Amounts:
+        return self.session.snapshot.free_later if self.later else self.session.snapshot.free
+
+    @property
+    def usable(self) -> Amounts:
+        if self.withheld is None:
+            return self.free
+        usable: Amounts = np.minimum(self.free, self.session.snapshot.free_later - self.withheld)
+        return usable
+
+    def sees(self, pod: Pod) -> bool:
+        return pod.holds_later or not self.later
+
+    def pods_on(self, node: str) -> list[Pod]:
+        """The pods that this attempt must reckon with."""
+        return [pod for pod in self.session.snapshot.pods_on(node) if self.sees(pod)]
+
+    def has_enough(self, free: Amounts, resources: Iterable[str]) -> Mask:
+        mask = self.nodes.everywhere()
+        for name in resources:
+            row = self.nodes.rows.get(name)
+            mask &= row is not None and free[row] >= self.shape.request[name]
+        return mask
+
+    def place(self, count: int) -> int:
         """Places up to `count` pods and says how many it did."""
         placed = 0
         while placed < count and self.refusal is None:
             before = placed
             for column in self._best_nodes():
-                room = min(self._room(column), count - placed, 1 if self.one_pod_per_pass else count)
+                room = min(self.room(column), count - placed, 1 if self.one_pod_per_pass else count)
                 for _ in range(room):
-                    statement.place(self.task, self.nodes.nodes[column].name)
+                    self._statement.place(self.job, self.task, self.nodes.nodes[column].name, self.later)
                 placed += room
                 if placed == count or (room and self.one_pod_per_pass):
                     break
@@ -47,21 +77,53 @@ class Attempt:
                 break
         return placed
 
+    def place_on(self, nodes: Iterable[str]) -> list[str]:
+        """Places a pod on each of these nodes that takes it, and returns the others."""
+        refused, feasible = [], None
+        for node in nodes:
+            if feasible is None or self.one_pod_per_pass:
+                feasible = self.feasible()
+            column = self.nodes.columns.get(node)
+            if column is not None and feasible[column] and self.room(column):
+                self._statement.place(self.job, self.task, node, self.later)
+            else:
+                refused.append(node)
+        return refused
+
     def feasible(self) -> Mask:
         mask = self.nodes.everywhere()
-        for answer in self.session.answers(Plugin.filter, self):
+        if self.refusal:
+            return ~mask
+        for answer in self.session.plugins.answers(Plugin.filter, self):
             if answer is not None:
                 mask &= answer
         return mask
+
+    def usable_on(self, column: int) -> list[int]:
+        snapshot = self.session.snapshot
+        free = snapshot.free_on(column, self.later)
+        if self.withheld is None:
+            return free
+        return list(map(min, free, (snapshot.free_later[:, column] - self.withheld[:, column]).tolist()))
+
+    def room(self, column: int) -> int:
+        free, rows = self.usable_on(column), self.nodes.rows
+        request = self.shape.request.items()
+        return max(0, min(free[rows[name]] // amount if name in rows else 0 for name, amount in request))
+
+    def slots(self) -> Amounts:
+        """How many such pods each node has the resources for, whatever the filters say."""
+        return self.nodes.slots(self.usable, self.shape.request)
 
     def describe_misfit(self) -> str:
         """`0 of 40 nodes fit: 32 lack cpu, 8 are tainted`. A node counts under its first objection."""
         if not self.nodes:
             return "the cluster has no nodes"
-        left = self.nodes.everywhere()
+        left, plugins = self.nodes.everywhere(), self.session.plugins
         causes: list[tuple[int, str]] = []
-        for plugin, method in self.session.plugins.at(Plugin.filter):
-            answer = method(plugin, self)
+        for (plugin, _), answer in zip(
+            plugins.at(Plugin.filter), plugins.answers(Plugin.filter, self), strict=True
+        ):
             if answer is not None and (refused := left & ~answer).any():
                 causes += plugin.explain(self, refused)
                 left &= answer
@@ -74,19 +136,16 @@ class Attempt:
         candidates = int(np.count_nonzero(mask))
         if not candidates:
             return
-        scores: Scores = np.where(mask, 0.0, -np.inf)
-        for answer in self.session.answers(Plugin.score, self):
+        self.session.plugins.first(Plugin.pre_score, self, mask)
+        scores: Scores = np.zeros(len(mask))
+        for answer in self.session.plugins.answers(Plugin.score, self):
             if answer is not None:
                 scores += answer
+        scores = np.where(mask, np.nan_to_num(scores), -np.inf)  # no score lets a refused node in
         for _ in range(candidates):
             column = int(scores.argmax())
             scores[column] = -np.inf
             yield column
-
-    def _room(self, column: int) -> int:
-        free, rows = self.free[:, column].tolist(), self.nodes.rows
-        request = self.shape.request.items()
-        return max(0, min(free[rows[name]] // amount if name in rows else 0 for name, amount in request))
 
 
 def _count_phrase(count: int, phrase: str) -> str:

@@ -3,23 +3,36 @@
 from bisect import bisect_left
 
 from batchyard_scheduler.framework.attempt import Attempt
-from batchyard_scheduler.framework.plugin import Need, Plugin
+from batchyard_scheduler.framework.packing import pack
+from batchyard_scheduler.framework.plugin import Ask, Need, Plugin
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Statement
 from batchyard_scheduler.model.job import Job, Task
-from batchyard_scheduler.model.reason import Change, Reason
-from batchyard_scheduler.model.resources import add_to, sum_of
+from batchyard_scheduler.model.reason import Reason, lack_of_room
+from batchyard_scheduler.model.resources import Resources, add_to, sum_of
 
 
-def place_need(session: Session, statement: Statement, need: Need) -> Reason | None:
+def place_need(statement: Statement, need: Need, later: bool = False) -> Reason | None:
     """On a refusal, the statement is left as it was."""
-    job = statement.job
-    if reason := session.first(Plugin.admit, session, job, least_request(session, job, need)):
+    session, job = statement.session, statement.job
+    if reason := quota_refusal(session, job, least_request(session, job, need), later):
         return reason
-    checkpoint = statement.checkpoint()
-    if reason := _place_in_order(session, statement, need, session.tasks_in_order(job)):
+    checkpoint, tasks = statement.checkpoint(), session.tasks_in_order(job)
+    reason = _place_in_order(statement, need, tasks, later)
+    if reason is None:
+        return None
+    got_somewhere = statement.checkpoint() != checkpoint
+    statement.rollback(checkpoint)
+    if got_somewhere and len(tasks) > 1:
+        counts = smallest_choice(session, job, need)
+        if not quota_refusal(session, job, request_of(counts), later) and pack(statement, counts, later):
+            return None
         statement.rollback(checkpoint)
     return reason
+
+
+def quota_refusal(session: Session, job: Job, request: Resources, later: bool) -> Reason | None:
+    return session.plugins.first(Plugin.admit, session, Ask(job, request, later))
 
 
 def least_request(session: Session, job: Job, need: Need) -> dict[str, int]:
@@ -35,12 +48,35 @@ def least_request(session: Session, job: Job, need: Need) -> dict[str, int]:
     return request
 
 
-def _place_in_order(session: Session, statement: Statement, need: Need, tasks: list[Task]) -> Reason | None:
-    job, placed = statement.job, 0
+def smallest_choice(session: Session, job: Job, need: Need) -> list[tuple[Task, int]]:
+    """Pods by task, in task order. The free choice falls on the last tasks that some node could take."""
+    holding, left, counts = session.snapshot.holding(job.id), need.any_task, []
+    for task in reversed(session.tasks_in_order(job)):
+        count = need.by_task.get(task.name, 0)
+        if left and (len(job.tasks) == 1 or _fits_somewhere(session, job, task)):
+            more = min(left, holding.vacant(task) - count)
+            count, left = count + more, left - more
+        counts.append((task, count))
+    task, count = counts[-1]
+    counts[-1] = task, count + left  # these will not fit, and the caller finds that out
+    return [each for each in reversed(counts) if each[1]]
+
+
+def request_of(counts: list[tuple[Task, int]]) -> dict[str, int]:
+    return sum_of((task.shape.request, count) for task, count in counts)
+
+
+def _fits_somewhere(session: Session, job: Job, task: Task) -> bool:
+    with session.emptied.statement(job) as statement:
+        return bool(statement.attempt(task).feasible().any())
+
+
+def _place_in_order(statement: Statement, need: Need, tasks: list[Task], later: bool) -> Reason | None:
+    session, job, placed = statement.session, statement.job, 0
     for task in tasks:
         if count := need.by_task.get(task.name, 0):
-            attempt = Attempt(session, job, task)
-            done = attempt.place(statement, count)
+            attempt = statement.attempt(task, later)
+            done = attempt.place(count)
             placed += done
             if done < count:
                 return _misfit(attempt, placed, need)
@@ -50,20 +86,20 @@ def _place_in_order(session: Session, statement: Statement, need: Need, tasks: l
         count = min(need.total - placed, session.snapshot.holding(job.id).vacant(task))
         if not count:
             continue
-        admitted, refusal = _admitted(session, job, task, count)
-        attempt = Attempt(session, job, task)
-        done = attempt.place(statement, admitted)
+        admitted, refusal = _admitted(session, job, task, count, later)
+        attempt = statement.attempt(task, later)
+        done = attempt.place(admitted)
         placed += done
         if done < count:
             reason = _either(reason, _misfit(attempt, placed, need) if done < admitted else refusal)
     return reason if placed < need.total else None
 
 
-def _admitted(session: Session, job: Job, task: Task, count: int) -> tuple[int, Reason | None]:
+def _admitted(session: Session, job: Job, task: Task, count: int, later: bool) -> tuple[int, Reason | None]:
     """How many of `count` pods the quotas let in, and why not all."""
 
     def refusal(pods: int) -> Reason | None:
-        return session.first(Plugin.admit, session, job, sum_of([(task.shape.request, pods)]))
+        return quota_refusal(session, job, sum_of([(task.shape.request, pods)]), later)
 
     if (reason := refusal(count)) is None:
         return count, None
@@ -72,9 +108,7 @@ def _admitted(session: Session, job: Job, task: Task, count: int) -> tuple[int, 
 
 def _either(first: Reason | None, second: Reason | None) -> Reason | None:
     """Tells the later obstacle, but a change that lifts either one is worth another try."""
-    if first is None or second is None:
-        return first or second
-    return Reason(second.code, second.message, first.helped_by | second.helped_by)
+    return second.or_when(first.helped_by, first.retry_at) if first and second else first or second
 
 
 def _misfit(attempt: Attempt, placed: int, need: Need) -> Reason:
@@ -84,8 +118,6 @@ def _misfit(attempt: Attempt, placed: int, need: Need) -> Reason:
     if len(attempt.job.tasks) > 1:
         nodes = f"for task {attempt.task.name}, {nodes}"
     if placed:
-        message = (
-            f"there is room for {placed} of the {need.total} pods that must start together; then {nodes}"
-        )
-        return Reason("GangDoesNotFit", message, Change.NODES | Change.FREED)
-    return Reason("NoNodeFits", nodes, Change.NODES | Change.FREED)
+        room = f"there is room for {placed} of the {need.total} pods that must start together"
+        return lack_of_room("GangDoesNotFit", f"{room}; then {nodes}")
+    return lack_of_room("NoNodeFits", nodes)

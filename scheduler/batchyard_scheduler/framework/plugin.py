@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
-from batchyard_scheduler.model.job import Job, Task
+from batchyard_scheduler.model.decisions import Placement
+from batchyard_scheduler.model.job import Job, Pod, Task
 from batchyard_scheduler.model.node_table import Mask, Scores
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import Resources
 
 if TYPE_CHECKING:
     from batchyard_scheduler.framework.attempt import Attempt
+    from batchyard_scheduler.framework.claim import Claim
     from batchyard_scheduler.framework.session import Session
+    from batchyard_scheduler.framework.statement import Victim
+
+logger = logging.getLogger(__name__)
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,18 +32,54 @@ class Need:
 
     by_task: Mapping[str, int]
     any_task: int = 0
+    is_spare: bool = False  # the job has its minimum already
 
     @property
     def total(self) -> int:
         return sum(self.by_task.values()) + self.any_task
 
 
+class Ask(NamedTuple):
+    job: Job
+    request: Resources  # on top of what it holds
+    later: bool  # for when the pods that are terminating have gone
+
+
+class Wait(NamedTuple):
+    """Keeps the nodes for the job and asks again every second. After `seconds` it is a rejection."""
+
+    seconds: float
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    job_id: str
+    node: str
+    pod: dict[str, Any]  # the manifest that will be created
+    create: Callable[[], Awaitable[None]]  # creates it on the node
+
+
 class Plugin:
     """Plugins are asked in their configured order. Of sort keys, the lower goes first."""
 
     name: ClassVar[str]
+    # Set it if jobs of one queue, user, priority and shape always get the same answers from this
+    # plugin. Only if every plugin does can such jobs share one verdict.
+    judges_by_shape: ClassVar[bool] = False
 
-    def queue_order(self, session: Session, queue: str) -> Any:
+    def open_session(self, session: Session) -> None:
+        """Before a cycle that has something to do."""
+
+    def close_session(self, session: Session) -> None:
+        """After it."""
+
+    def queue_order(self, session: Session, queue: str, job: Job) -> Any:
+        """Among sibling queues. `job` would be served next from this one."""
+        return 0
+
+    def user_order(self, session: Session, queue: str, user: str) -> Any:
+        """Within a queue. It counts just before this plugin's `job_order`."""
         return 0
 
     def job_order(self, session: Session, job: Job) -> Any:
@@ -53,13 +97,19 @@ class Plugin:
         """What the job lacks before it may run at all. The first answer counts."""
         return None
 
-    def admit(self, session: Session, job: Job, request: Resources) -> Reason | None:
-        """Refuses the job `request` on top of what it holds. More must not pass where less fails."""
+    def admit(self, session: Session, ask: Ask) -> Reason | None:
+        """Quotas. More must not pass where less fails."""
         return None
 
     def pre_filter(self, attempt: Attempt) -> Reason | None:
-        """Runs once per attempt, before the filters, and may refuse every node at once."""
+        """Runs once per attempt, to fill `attempt.state`. A refusal here is one that no eviction lifts."""
         return None
+
+    def add_pod(self, attempt: Attempt, pod: Pod) -> None:
+        """Keeps `attempt.state` true when a pod is placed on trial, or a victim is put back."""
+
+    def remove_pod(self, attempt: Attempt, pod: Pod) -> None:
+        """The reverse: a victim is taken out on trial, or a placement is undone."""
 
     def filter(self, attempt: Attempt) -> Mask | None:
         """True for each node that can take one more such pod, or None for no objection."""
@@ -69,19 +119,104 @@ class Plugin:
         """Counts of the nodes that `filter` refused, each with a phrase such as `are tainted`."""
         yield int(refused.sum()), f"are refused by {self.name}"
 
+    def pre_score(self, attempt: Attempt, feasible: Mask) -> None:
+        """Before the scorers, with the nodes that passed every filter."""
+
     def score(self, attempt: Attempt) -> Scores | None:
         """From 0 to 100 for each node; the plugins' scores are added up."""
         return None
 
+    def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
+        """Protects a victim from a job that found no room. `claim.victims` are already out."""
+        return None
+
+    def approve(self, claim: Claim) -> Reason | None:
+        """The last word on a claim, with all its victims out and the claimant in."""
+        return None
+
+    def reserve(self, session: Session, job: Job, placements: Sequence[Placement]) -> Reason | None:
+        """Takes what the plugin itself keeps count of. It may be repeated for the same placements."""
+        return None
+
+    def unreserve(self, job: Job) -> None:
+        """The placements were refused, timed out or taken back. It may come with no `reserve` before it."""
+
+    def permit(self, session: Session, job: Job, placements: Sequence[Placement]) -> Reason | Wait | None:
+        """None allows the pods to start, and a reason rejects them."""
+        return None
+
+    # The binder runs these for each pod, on its event loop, and may repeat them. Raising takes the gang back.
+
+    async def pre_bind(self, binding: Binding) -> None:
+        """Prepares for the pod, and may change its manifest."""
+
+    async def bind(self, binding: Binding) -> bool:
+        """Creates the pod, or returns False to leave that to the next plugin."""
+        return False
+
+    async def post_bind(self, binding: Binding) -> None:
+        """The pod exists. What this raises is only logged."""
+
+
+class BuiltIn(Plugin):
+    judges_by_shape = True
+
+
+class PluginError(Exception):
+    def __init__(self, plugin: Plugin, point: str, error: Exception) -> None:
+        super().__init__(f"plugin {plugin.name} failed in {point}: {error!r}")
+
 
 class Plugins:
     def __init__(self, plugins: Sequence[Plugin]) -> None:
-        self._plugins = plugins
+        self.all = plugins
         self._at: dict[Callable[..., Any], list[Any]] = {}
 
     def at(self, point: Method) -> list[tuple[Plugin, Method]]:
         """The plugins that override `point`, each with its own version of it."""
         if point not in self._at:
-            methods = [(plugin, getattr(type(plugin), point.__name__)) for plugin in self._plugins]
+            methods = [(plugin, getattr(type(plugin), point.__name__)) for plugin in self.all]
             self._at[point] = [(plugin, method) for plugin, method in methods if method is not point]
         return cast(list[tuple[Plugin, Method]], self._at[point])
+
+    def answers(
+        self,
+        point: Callable[Concatenate[Plugin, Arguments], Answer],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Iterator[Answer]:
+        for plugin, method in self.at(point):
+            try:
+                answer = method(plugin, *args, **kwargs)
+            except PluginError:
+                raise
+            except Exception as error:
+                raise PluginError(plugin, point.__name__, error) from error
+            yield answer
+
+    def first(
+        self,
+        point: Callable[Concatenate[Plugin, Arguments], Answer | None],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Answer | None:
+        for answer in self.answers(point, *args, **kwargs):
+            if answer is not None:
+                return answer
+        return None
+
+    def tell(
+        self,
+        point: Callable[Concatenate[Plugin, Arguments], None],
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> None:
+        """Every plugin is told, whatever the others raise."""
+        for plugin, method in self.at(point):
+            try:
+                method(plugin, *args, **kwargs)
+            except Exception:
+                logger.exception("plugin %s failed in %s", plugin.name, point.__name__)

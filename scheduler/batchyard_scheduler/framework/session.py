@@ -1,73 +1,137 @@
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from __future__ import annotations
 
-from batchyard_scheduler.framework.plugin import Need, Plugin, Plugins
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from batchyard_scheduler.config import Config
+from batchyard_scheduler.fairness.reclaim import Standing
+from batchyard_scheduler.fairness.shares import Share, Shares
+from batchyard_scheduler.framework.plugin import Need, Plugin, PluginError, Plugins
 from batchyard_scheduler.framework.statement import Statement
 from batchyard_scheduler.model.decisions import Decision
-from batchyard_scheduler.model.job import Job, Task
+from batchyard_scheduler.model.job import Job, Pod, Task
+from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Reason
+from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.snapshot import Snapshot
 
-Arguments = ParamSpec("Arguments")
-Answer = TypeVar("Answer")
+if TYPE_CHECKING:
+    from batchyard_scheduler.framework.reservation import Reservation
 
-ONE_MORE_POD = Need({}, any_task=1)
+logger = logging.getLogger(__name__)
+
+ONE_MORE_POD = Need({}, any_task=1, is_spare=True)
+_NO_SHARE = Share()
 
 
 class Session:
-    """One cycle's view of the world, and the way that actions put questions to the plugins."""
+    """One cycle's view of the world, and what it has decided so far."""
 
-    def __init__(self, snapshot: Snapshot, plugins: Plugins, now: float, budget: int) -> None:
+    def __init__(
+        self, snapshot: Snapshot, plugins: Plugins, config: Config, shares: Shares, now: float
+    ) -> None:
         self.snapshot = snapshot
         self.plugins = plugins
+        self.config = config
+        self.shares = shares
         self.now = now
-        self.budget = budget
-        self.decisions: list[Decision] = []
-        self.refusals: dict[str, Reason] = {}  # by job id
+        self.budget = config.cycle_budget
+        self.capacity_version = 0
+        self.reservation: Reservation | None = None
+        self.decisions: list[Decision] = []  # those not yet handed over
+        self.refusals: dict[str, Reason] = {}  # by job id; each holds for the job's whole lane
+        self.faults: dict[str, Reason] = {}  # each holds for that job alone
+        self.just_placed: set[str] = set()  # jobs with pods that are not stored yet
+        self.replanning: set[str] = set()  # jobs that may trade their nominations for others
+        self.evicted: list[Pod] = []
+        self.serials = count()
+
+    @property
+    def total(self) -> Resources:
+        return self.shares[ROOT].fair
+
+    @cached_property
+    def emptied(self) -> Session:
+        """For asking what could fit if no job of ours ran."""
+        return Session(self.snapshot.emptied(), self.plugins, self.config, self.shares, self.now)
+
+    @cached_property
+    def running_by_queue(self) -> dict[str, list[Job]]:
+        """As of the first time that it is asked for, and lowest priority first."""
+        jobs: dict[str, list[Job]] = {}
+        for job in sorted(self.snapshot.running_jobs(), key=lambda job: (job.priority, job.id)):
+            jobs.setdefault(job.queue, []).append(job)
+        return jobs
+
+    def standing(self, queue: str) -> Standing:
+        return Standing(self.shares.get(queue, _NO_SHARE), self.snapshot.ledger.allocated(queue))
 
     @contextmanager
     def statement(self, job: Job) -> Iterator[Statement]:
         """Whatever the statement has not committed when the block ends is undone."""
-        statement = Statement(self.snapshot, job, self.decisions)
+        if self.reservation:
+            self.reservation.plan_before(job)
+        statement = Statement(self, job)
         try:
             yield statement
         finally:
-            statement.discard()
+            statement.close()
 
-    def answers(
-        self,
-        point: Callable[Concatenate[Plugin, Arguments], Answer],
-        /,
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Iterator[Answer]:
-        for plugin, method in self.plugins.at(point):
-            yield method(plugin, *args, **kwargs)
+    @contextmanager
+    def guarding(self, job: Job) -> Iterator[None]:
+        """Whatever is raised in the block costs this job its turn, and nothing more."""
+        try:
+            yield
+        except Exception as error:
+            message = str(error) if isinstance(error, PluginError) else f"scheduling it failed: {error!r}"
+            logger.exception("job %s: %s", job.name, message)
+            self.faults.setdefault(job.id, Reason("PluginFailed", message))
 
-    def first(
-        self,
-        point: Callable[Concatenate[Plugin, Arguments], Answer | None],
-        /,
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Answer | None:
-        return next((each for each in self.answers(point, *args, **kwargs) if each is not None), None)
+    def refuse(self, job: Job, reason: Reason) -> None:
+        logger.debug("job %s waits (%s): %s", job.name, reason.code, reason.message)
+        self.refusals[job.id] = reason
 
-    def queue_key(self, queue: str) -> tuple[Any, ...]:
-        return tuple(self.answers(Plugin.queue_order, self, queue))
+    def queue_key(self, queue: str, job: Job) -> tuple[Any, ...]:
+        with self.guarding(job):
+            return 0, *self.plugins.answers(Plugin.queue_order, self, queue, job), job.submitted_at, job.id
+        return 1, job.id
 
     def job_key(self, job: Job) -> tuple[Any, ...]:
-        return (*self.answers(Plugin.job_order, self, job), job.submitted_at, job.id)
+        """Among one user's jobs in one queue."""
+        with self.guarding(job):
+            return 0, *self.plugins.answers(Plugin.job_order, self, job), job.submitted_at, job.id
+        return 1, job.id
+
+    def user_key(self, job: Job) -> tuple[Any, ...]:
+        """Among the users of a queue, each with their next job."""
+        with self.guarding(job):
+            keys = [
+                (plugin.user_order(self, job.queue, job.user), plugin.job_order(self, job))
+                for plugin in self._ordering_plugins
+            ]
+            return 0, *keys, job.submitted_at, job.id
+        return 1, job.id
 
     def tasks_in_order(self, job: Job) -> list[Task]:
         if len(job.tasks) == 1:
             return list(job.tasks)
-        return sorted(job.tasks, key=lambda task: tuple(self.answers(Plugin.task_order, self, job, task)))
+        return sorted(
+            job.tasks, key=lambda task: tuple(self.plugins.answers(Plugin.task_order, self, job, task))
+        )
 
     def next_need(self, job: Job) -> Need | None:
         """A job gets its minimum in one turn, and after that one pod a turn."""
-        holding = self.snapshot.holding(job.id)
-        if not any(holding.vacant(task) for task in job.tasks):
+        if not any(map(self.snapshot.holding(job.id).vacant, job.tasks)):
             return None
-        return self.first(Plugin.minimum, self, job) or ONE_MORE_POD
+        return self.plugins.first(Plugin.minimum, self, job) or ONE_MORE_POD
+
+    @cached_property
+    def _ordering_plugins(self) -> list[Plugin]:
+        ordering = [
+            plugin for point in (Plugin.user_order, Plugin.job_order) for plugin, _ in self.plugins.at(point)
+        ]
+        return [plugin for plugin in self.plugins.all if plugin in ordering]

@@ -1,35 +1,169 @@
-from batchyard_scheduler.model.decisions import Decision, Placement
-from batchyard_scheduler.model.job import Job, Pod, Task
-from batchyard_scheduler.snapshot import Snapshot
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING, NamedTuple
+
+from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.model.decisions import Decision, Eviction, Placement
+from batchyard_scheduler.model.job import Job, Pod, PodState, Task
+from batchyard_scheduler.model.resources import Resources, sum_of
+
+if TYPE_CHECKING:
+    from batchyard_scheduler.framework.session import Session
+
+logger = logging.getLogger(__name__)
+
+
+class Victim(NamedTuple):
+    """What is evicted as one: a spare pod, or all that is left of a gang."""
+
+    job: Job
+    pods: tuple[Pod, ...]
+    is_gang: bool
+
+    @property
+    def request(self) -> Resources:
+        return sum_of((pod.request, 1) for pod in self.pods)
+
+
+class Checkpoint(NamedTuple):
+    changes: int = 0
+    victims: int = 0
 
 
 class Statement:
     """Changes to the snapshot on behalf of one job, which can be undone until they are committed."""
 
-    def __init__(self, snapshot: Snapshot, job: Job, decisions: list[Decision]) -> None:
+    def __init__(self, session: Session, job: Job) -> None:
+        self.session = session
         self.job = job
-        self._snapshot = snapshot
-        self._decisions = decisions
-        self._placed: list[Pod] = []
+        self.victims: list[Victim] = []
+        self._changes: list[tuple[Pod | None, Pod | None]] = []
+        self._floor = Checkpoint()
+        self._attempts: dict[tuple[str, str, bool], Attempt] = {}
+        self._is_followed = bool(session.plugins.at(Plugin.add_pod) or session.plugins.at(Plugin.remove_pod))
 
-    def place(self, task: Task, node: str) -> None:
-        serial = len(self._snapshot.holding(self.job.id).pods)
-        pod = Pod(f"{self.job.id}#{serial}", node, task.shape.request, self.job.id, task.name)
-        self._snapshot.add_pod(pod)
-        self._placed.append(pod)
+    def attempt(self, task: Task, later: bool = False, job: Job | None = None) -> Attempt:
+        """One for each task, kept up to date for as long as the statement is open."""
+        job = job or self.job
+        if (job.id, task.name, later) not in self._attempts:
+            self._attempts[job.id, task.name, later] = Attempt(self, job, task, later)
+        return self._attempts[job.id, task.name, later]
 
-    def checkpoint(self) -> int:
-        return len(self._placed)
+    def place(self, job: Job, task: Task, node: str, later: bool = False) -> None:
+        state = PodState.NOMINATED if later else PodState.ACTIVE
+        key = f"trial-{next(self.session.serials)}"
+        self._change(None, Pod(key, node, task.shape.request, job.id, task.name, state))
 
-    def rollback(self, checkpoint: int) -> None:
-        while len(self._placed) > checkpoint:
-            self._snapshot.remove_pod(self._placed.pop())
+    def evict(self, victim: Victim) -> None:
+        self.victims.append(victim)
+        for pod in victim.pods:
+            self._change(pod, pod._replace(state=PodState.EVICTED))
+
+    def put_back(self, victim: Victim) -> None:
+        """Undoes one eviction out of turn. It stays among `victims`."""
+        for pod in victim.pods:
+            self._change(pod._replace(state=PodState.EVICTED), pod)
+
+    def expect_to_go(self, stuck: Pod) -> None:
+        self._change(stuck, stuck._replace(state=PodState.TERMINATING))
+
+    def withdraw_nominations(self) -> list[Pod]:
+        nominated = self.session.snapshot.holding(self.job.id).in_state(PodState.NOMINATED)
+        for pod in nominated:
+            self._change(pod, None)
+        return nominated
+
+    def defer_placements(self) -> None:
+        """Turns what has been placed into nominations."""
+        for pod in self._placed():
+            self._change(pod, pod._replace(state=PodState.NOMINATED))
+
+    def placements(self) -> tuple[Placement, ...]:
+        return tuple(Placement(pod.task, pod.node, pod.request) for pod in self._placed())
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(len(self._changes), len(self.victims))
+
+    def rollback(self, checkpoint: Checkpoint) -> None:
+        del self.victims[checkpoint.victims :]
+        while len(self._changes) > checkpoint.changes:
+            old, new = self._changes.pop()
+            self._swap(new, old)
+            self._tell_attempts(new, old)
 
     def discard(self) -> None:
-        self.rollback(0)
+        self.rollback(self._floor)
 
-    def commit(self) -> None:
+    def build_on(self) -> None:
+        """What has been done so far becomes the premise: `discard` returns to here."""
+        self._floor = self.checkpoint()
+
+    def close(self) -> None:
+        self._attempts.clear()  # so that no plugin can keep the snapshot from being restored
+        self.rollback(Checkpoint())
+
+    def commit(self, evictions: tuple[Eviction, ...] = (), permit_until: float | None = None) -> None:
         """Does no I/O: the decision joins the session's output."""
-        placements = tuple(Placement(pod.task, pod.node, pod.request) for pod in self._placed)
-        self._decisions.append(Decision(self.job.id, placements))
-        self._placed = []
+        session = self.session
+        touched = {pod.job for pair in self._changes for pod in pair if pod and pod.job and not pod.holds_now}
+        nominations = {
+            job: tuple(
+                Placement(pod.task, pod.node, pod.request)
+                for pod in session.snapshot.holding(job).in_state(PodState.NOMINATED)
+            )
+            for job in sorted(touched)
+        }
+        decision = Decision(self.job.id, self.placements(), evictions, nominations, permit_until)
+        session.decisions.append(decision)
+        session.evicted += [pod for victim in self.victims for pod in victim.pods]
+        session.budget -= max(1, len(self._changes))
+        session.refusals.pop(self.job.id, None)
+        if decision.placements:
+            session.just_placed.add(self.job.id)
+        if logger.isEnabledFor(logging.DEBUG):
+            self._trace(decision)
+        self.keep()
+
+    def keep(self) -> None:
+        """Leaves the changes in the snapshot without deciding anything."""
+        self._changes, self.victims, self._floor = [], [], Checkpoint()
+
+    def _placed(self) -> list[Pod]:
+        pods = self.session.snapshot.holding(self.job.id).pods
+        return [
+            new
+            for old, new in self._changes
+            if new and not old and new.holds_now and pods.get(new.key) is new
+        ]
+
+    def _change(self, old: Pod | None, new: Pod | None) -> None:
+        self._swap(old, new)
+        self._changes.append((old, new))
+        self._tell_attempts(old, new)
+
+    def _swap(self, old: Pod | None, new: Pod | None) -> None:
+        if old:
+            self.session.snapshot.remove_pod(old)
+        if new:
+            self.session.snapshot.add_pod(new)
+
+    def _tell_attempts(self, old: Pod | None, new: Pod | None) -> None:
+        if not self._is_followed:
+            return
+        for attempt in self._attempts.values():
+            for point, pod in ((Plugin.remove_pod, old), (Plugin.add_pod, new)):
+                if pod and attempt.sees(pod):
+                    self.session.plugins.first(point, attempt, pod)
+
+    def _trace(self, decision: Decision) -> None:
+        jobs = self.session.snapshot.jobs
+        for each in decision.evictions:
+            logger.debug("job %s loses %d pods: %s", jobs[each.job].name, len(each.pods), each.message)
+        for job, verb, places in (
+            (decision.job, "is placed on", decision.placements),
+            *((job, "is nominated to", places) for job, places in decision.nominations.items()),
+        ):
+            if places:
+                logger.debug("job %s %s %s", jobs[job].name, verb, ", ".join(each.node for each in places))

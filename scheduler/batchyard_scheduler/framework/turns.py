@@ -1,13 +1,18 @@
-"""Whose turn it is: the first queue, and in it the first job, as the plugins order them."""
+"""Whose turn it is: down the tree to the first queue, and in it the first user and their first job."""
 
 import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.lane import Lane
 from batchyard_scheduler.model.job import Job
-from batchyard_scheduler.queueing import Lane
+from batchyard_scheduler.model.queue import ROOT
+
+# A place in the line is a queue's name, or a queue's name with a user.
+_Place = str | tuple[str, str]
 
 
 @dataclass(slots=True)
@@ -19,29 +24,71 @@ class Turn:
 
 
 def turns(session: Session, lanes: Iterable[Lane]) -> Iterator[Turn]:
-    """Keys are taken afresh after each turn, so what one job gets moves its queue back in line."""
-    by_queue: dict[str, list[tuple[Any, Turn]]] = {}
-    queues: list[tuple[Any, Any, str]] = []
-
-    def line_up(lane: Lane, jobs: Iterator[Job]) -> None:
-        if job := next(jobs, None):
-            heapq.heappush(by_queue.setdefault(lane.queue, []), (session.job_key(job), Turn(job, lane, jobs)))
-
-    def line_up_queue(name: str) -> None:
-        if waiting := by_queue[name]:
-            heapq.heappush(queues, (session.queue_key(name), waiting[0][0], name))
-
+    """Keys are taken afresh after each turn, so what one job gets moves its user and queues back in line."""
+    line = _Line(session)
     for lane in lanes:
-        line_up(lane, lane.in_order(session.job_key))
-    for name in by_queue:
-        line_up_queue(name)
+        line.add(lane, lane.in_order(session.job_key))
+    line.rank_all()
+    while taken := line.take():
+        turn, places = taken
+        if turn.job.id not in session.faults:
+            yield turn
+        if turn.served or turn.job.id in session.faults:
+            line.add(turn.lane, turn.behind)
+        if turn.served and turn.job.id not in session.faults and line.wants_more(turn.job):
+            line.add(turn.lane, iter([turn.job]))
+        for place in reversed(places):
+            line.rank(place)
 
-    while queues:
-        *_, name = heapq.heappop(queues)
-        _, turn = heapq.heappop(by_queue[name])
-        yield turn
-        if turn.served:
-            line_up(turn.lane, turn.behind)
-            if session.next_need(turn.job):
-                line_up(turn.lane, iter([turn.job]))
-        line_up_queue(name)
+
+class _Line:
+    """A heap at every place. Each entry carries the turn that would come out of it."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._heaps: dict[_Place, list[tuple[Any, int, Turn, _Place | None]]] = {ROOT: []}
+        self._serial = count()
+
+    def add(self, lane: Lane, jobs: Iterator[Job]) -> None:
+        if job := next(jobs, None):
+            self._push((lane.queue, lane.user), self._session.job_key(job), Turn(job, lane, jobs), None)
+
+    def wants_more(self, job: Job) -> bool:
+        return any(map(self._session.snapshot.holding(job.id).vacant, job.tasks))
+
+    def rank_all(self) -> None:
+        for place in [each for each in self._heaps if each != ROOT]:
+            self.rank(place)
+        tree = self._session.snapshot.queues
+        unknown = [
+            each for each in self._heaps if isinstance(each, str) and each != ROOT and each not in tree
+        ]
+        for name in unknown + [queue.name for queue in reversed(tree.top_down)]:
+            self.rank(name)
+
+    def rank(self, place: _Place) -> None:
+        """Enters the place in its parent's heap."""
+        if not (heap := self._heaps.get(place)):
+            return
+        turn, tree = heap[0][2], self._session.snapshot.queues
+        if isinstance(place, tuple):
+            parent, key = place[0], self._session.user_key(turn.job)
+        else:
+            parent, key = (
+                tree[place].parent if place in tree else ROOT,
+                self._session.queue_key(place, turn.job),
+            )
+        self._push(parent, key, turn, place)
+
+    def take(self) -> tuple[Turn, list[_Place]] | None:
+        if not self._heaps[ROOT]:
+            return None
+        places = []
+        *_, turn, place = heapq.heappop(self._heaps[ROOT])
+        while place is not None:
+            places.append(place)
+            *_, place = heapq.heappop(self._heaps[place])
+        return turn, places
+
+    def _push(self, place: _Place, key: Any, turn: Turn, below: _Place | None) -> None:
+        heapq.heappush(self._heaps.setdefault(place, []), (key, next(self._serial), turn, below))

@@ -1,6 +1,8 @@
 """What a cycle yields. The caller stores each batch in one transaction and only then acts."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 from batchyard_scheduler.model.reason import Reason
@@ -13,12 +15,34 @@ class Placement(NamedTuple):
     request: Resources
 
 
+class Cause(StrEnum):
+    MOVED = "Moved"
+    RECLAIMED = "Reclaimed"
+    PREEMPTED = "Preempted"
+    STALE_GANG = "StaleGang"
+
+
+class Eviction(NamedTuple):
+    job: str
+    pods: tuple[str, ...]
+    cause: Cause
+    message: str
+
+
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """One committed statement: it happens whole or not at all."""
+    """One committed statement, made for `job`: it happens whole or not at all."""
 
     job: str
-    placements: tuple[Placement, ...]
+    placements: tuple[Placement, ...] = ()
+    evictions: tuple[Eviction, ...] = ()
+    # All the nominations of each job whose nominations have changed.
+    nominations: Mapping[str, tuple[Placement, ...]] = field(default_factory=dict)
+    permit_until: float | None = None
+
+    @property
+    def jobs(self) -> set[str]:
+        return {self.job, *self.nominations, *(each.job for each in self.evictions)}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 from batchyard_scheduler.model.resources import Resources
@@ -13,6 +14,7 @@ class Task:
     replicas: int
     min_available: int
     finished: int = 0  # replicas that have ended: they count towards the gang and never run again
+    labels: Mapping[str, str] = field(default_factory=dict)  # of its pods
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,16 +28,43 @@ class Job:
     priority: int = 0
     submitted_at: float = 0.0
     placeable: bool = True  # if not, the job is here only so that its pods are charged to its queue
+    namespace: str = "default"
+    labels: Mapping[str, str] = field(default_factory=dict)
+    time_limit: float | None = None
+    preemptible: bool = True
+    critical: bool = False
+    may_evict: bool = True  # false under `preemptionPolicy: Never`
+    movable: bool = False
+    refused_by: tuple[str, ...] = ()  # a node for each time that one turned its pod away
+    waiting_since: float | None = None  # since when it has been below its minimum, if not since submission
+    running_since: float | None = None  # when its present run was placed
+    permit_until: float | None = None  # its nominations await a plugin's permit until then
 
     @property
     def task_minimums_apply(self) -> bool:
         """As in Volcano, a job minimum below the sum of the tasks' sets theirs aside."""
         return self.min_available >= sum(task.min_available for task in self.tasks)
 
+    @property
+    def short_since(self) -> float:
+        return self.submitted_at if self.waiting_since is None else self.waiting_since
 
-class PodState(Enum):
-    ACTIVE = auto()
-    TERMINATING = auto()  # holds its space, but is no longer part of its gang
+    def task(self, name: str) -> Task:
+        return next(task for task in self.tasks if task.name == name)
+
+    def ends_by(self, now: float) -> float | None:
+        """For a job that is not running, if it started now."""
+        if self.time_limit is None:
+            return None
+        return (now if self.running_since is None else self.running_since) + self.time_limit
+
+
+class PodState(StrEnum):
+    ACTIVE = "Active"
+    NOMINATED = "Nominated"  # not there yet: it has a claim on space that is being freed
+    TERMINATING = "Terminating"  # holds its space for now, but is no longer part of its gang
+    EVICTED = "Evicted"  # the same, but it may still be running, so its job starts nothing new
+    STUCK = "Stuck"  # should have gone long ago, so no new plan counts on its space
 
 
 class Pod(NamedTuple):
@@ -47,3 +76,19 @@ class Pod(NamedTuple):
     job: str | None = None
     task: str = ""
     state: PodState = PodState.ACTIVE
+    replica: int = 0
+    protected_until: float = 0.0  # the cluster has refused to evict it
+    stuck_since: float = 0.0
+
+    @property
+    def holds_now(self) -> bool:
+        return self.state is not PodState.NOMINATED
+
+    @property
+    def holds_later(self) -> bool:
+        return self.state is not PodState.TERMINATING and self.state is not PodState.EVICTED
+
+    @property
+    def is_allocated(self) -> bool:
+        """Whether it counts towards its gang and its queue's share."""
+        return self.state is PodState.ACTIVE or self.state is PodState.NOMINATED

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchyard_scheduler.model.node import Node
-from batchyard_scheduler.model.resources import Resources, sum_of
+from batchyard_scheduler.model.resources import Resources
 
 Mask = NDArray[np.bool_]
 Scores = NDArray[np.float64]
@@ -14,6 +14,7 @@ Amounts = NDArray[np.int64]
 T = TypeVar("T")
 
 _MEMO_ENTRIES = 4096
+_MOST_SLOTS = 2**31  # so that their sum cannot overflow
 
 
 class NodeTable:
@@ -38,9 +39,8 @@ class NodeTable:
         return len(self.nodes)
 
     @cached_property
-    def total(self) -> Resources:
-        """What the ready nodes offer. Cordoned ones count: their pods still run."""
-        return sum_of((node.allocatable, 1) for node in self.nodes if node.ready)
+    def schedulable(self) -> Mask:
+        return self.where(lambda node: node.ready and not node.cordoned)
 
     @cached_property
     def largest(self) -> Resources:
@@ -62,6 +62,19 @@ class NodeTable:
 
         values, codes = self.memo(("values", key), encode)
         return np.array([test(value) for value in values], dtype=np.bool_)[codes]
+
+    def slots(self, free: Amounts, request: Resources) -> Amounts:
+        """How many such pods each column of `free` has room for."""
+        if not request.keys() <= self.rows.keys():
+            return np.zeros(free.shape[1], dtype=np.int64)
+        room: Amounts = np.minimum.reduce(
+            [free[self.rows[name]] // amount for name, amount in request.items()]
+        )
+        return room.clip(0, _MOST_SLOTS)
+
+    def vector(self, request: Resources) -> Amounts:
+        """One column, to add to or take from others."""
+        return np.array([[request.get(name, 0)] for name in self.rows], dtype=np.int64).reshape(-1, 1)
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._memo:

@@ -1,9 +1,84 @@
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from batchyard_scheduler.model.resources import Resources
+from batchyard_scheduler.model.resources import Resources, raise_to, sum_of
+
+ROOT = ""  # the cluster, as the parent of the top queues
 
 
 @dataclass(frozen=True, slots=True)
 class Queue:
     name: str
     capability: Resources = field(default_factory=dict)  # a missing resource has no ceiling
+    guarantee: Resources = field(default_factory=dict)
+    deserved: Resources = field(default_factory=dict)
+    parent: str = ROOT
+    weight: int = 1
+    weights: Mapping[str, int] = field(default_factory=dict)  # in place of `weight`, by resource
+    priority: int = 0
+    reclaimable: bool = True
+    closed: bool = False
+    max_running_jobs: int | None = None
+    max_running_jobs_per_user: int | None = None
+    max_waiting_jobs: int | None = None
+    max_waiting_jobs_per_user: int | None = None
+    preempt_min_runtime: float | None = None  # None takes the parent's
+    reclaim_min_runtime: float | None = None
+
+
+class QueueTree:
+    """Queues in order of age. One whose line of parents does not reach the top is left out."""
+
+    def __init__(self, queues: Iterable[Queue] = ()) -> None:
+        self.given = tuple(queues)
+        self.children: dict[str, list[Queue]] = {ROOT: []}
+        for queue in self.given:
+            self.children.setdefault(queue.parent, []).append(queue)
+        self.top_down = list(self.children[ROOT])
+        self._paths: dict[str, tuple[Queue, ...]] = {}
+        for queue in self.top_down:
+            self._paths[queue.name] = (queue, *self.path(queue.parent))
+            self.top_down += self.children.get(queue.name, ())
+        # A parent is promised what its children are: always their guarantees, and else what it leaves unset.
+        self.guarantee: dict[str, Resources] = {}
+        self.deserved: dict[str, Resources] = {}
+        for queue in reversed(self.top_down):
+            below = [each.name for each in self.children.get(queue.name, ())]
+            guarantee = sum_of((self.guarantee[name], 1) for name in below)
+            raise_to(guarantee, queue.guarantee)
+            deserved = sum_of((self.deserved[name], 1) for name in below) | dict(queue.deserved)
+            raise_to(deserved, guarantee)
+            self.guarantee[queue.name], self.deserved[queue.name] = guarantee, deserved
+        self.guaranteed = [queue for queue in reversed(self.top_down) if self.guarantee[queue.name]]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._paths
+
+    def __getitem__(self, name: str) -> Queue:
+        return self._paths[name][0]
+
+    def path(self, name: str) -> tuple[Queue, ...]:
+        """The queue, then its ancestors."""
+        return self._paths.get(name, ())
+
+    def is_within(self, name: str, ancestor: str) -> bool:
+        return ancestor == ROOT or any(queue.name == ancestor for queue in self.path(name))
+
+    def below_fork(self, name: str, other: str) -> tuple[Queue, ...]:
+        """The part of a queue's path that it does not share with the other's."""
+        shared = {queue.name for queue in self.path(other)}
+        return tuple(queue for queue in self.path(name) if queue.name not in shared)
+
+    def closed_by(self, name: str) -> str | None:
+        return next((queue.name for queue in self.path(name) if queue.closed), None)
+
+    def refusal(self, name: str) -> tuple[str, str] | None:
+        """Why the queue takes no work: a code and a sentence."""
+        if name not in self:
+            return "QueueMissing", f"there is no queue {name}"
+        if below := self.children.get(name):
+            names = ", ".join(each.name for each in below[:5])
+            return "QueueIsParent", f"queue {name} has queues below it ({names}), and jobs go in those"
+        if closed := self.closed_by(name):
+            return "QueueClosed", f"queue {closed} is closed"
+        return None

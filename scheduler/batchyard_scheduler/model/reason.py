@@ -1,14 +1,15 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Flag, auto
 
 
 class Change(Flag):
     """What can happen to the cluster that may let a waiting job start."""
 
-    NODES = auto()
+    NODES = auto()  # the nodes, or what other schedulers' pods leave of them
     FREED = auto()
     QUEUES = auto()
-    ANY = NODES | FREED | QUEUES
+    SHARES = auto()
+    ANY = NODES | FREED | QUEUES | SHARES
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,3 +19,21 @@ class Reason:
     code: str
     message: str
     helped_by: Change = Change.ANY
+    retry_at: float | None = None  # when time alone may help
+    is_demand: bool = False  # whether what the job asks for counts when shares are worked out
+    eviction_helps: bool = False
+    short_of: tuple[str, str] | None = None  # the queue, and the resource, whose quota is full
+
+    def or_when(self, change: Change = Change(0), at: float | None = None) -> "Reason":  # noqa: B008
+        """The same reason, with more occasions to try again."""
+        times = [each for each in (self.retry_at, at) if each is not None]
+        return replace(self, helped_by=self.helped_by | change, retry_at=min(times, default=None))
+
+    def adding(self, words: str) -> "Reason":
+        return replace(self, message=self.message + words)
+
+
+def lack_of_room(code: str, message: str, short_of: tuple[str, str] | None = None) -> Reason:
+    """Other jobs are in the way."""
+    helped_by = Change.NODES | Change.FREED | Change.QUEUES
+    return Reason(code, message, helped_by, is_demand=True, eviction_helps=True, short_of=short_of)

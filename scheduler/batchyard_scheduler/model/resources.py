@@ -44,3 +44,9 @@ def raise_to(total: dict[str, int], floor: Resources) -> None:
 
 def dominant_share(used: Resources, total: Resources) -> float:
     return max((amount / total[name] for name, amount in used.items() if total.get(name)), default=0.0)
+
+
+def dominant_resource(request: Resources, total: Resources) -> str:
+    return max(
+        request, key=lambda name: request[name] / total[name] if total.get(name) else 0.0, default=PODS
+    )

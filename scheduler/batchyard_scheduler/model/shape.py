@@ -1,3 +1,4 @@
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ from batchyard_scheduler.model.pod_size import pod_request
 from batchyard_scheduler.model.resources import Resources
 
 NODE_NAME_FIELD = "metadata.name"
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 class Requirement(NamedTuple):
@@ -15,6 +17,22 @@ class Requirement(NamedTuple):
     operator: str
     values: tuple[str, ...] = ()
     is_field: bool = False
+
+    def holds(self, value: str | None) -> bool:
+        match self.operator, self.values:
+            case "In", values:
+                return value in values
+            case "NotIn", values:
+                return value not in values
+            case "Exists", _:
+                return value is not None
+            case "DoesNotExist", _:
+                return value is None
+            case ("Gt" | "Lt") as operator, (bound,) if value and all(
+                map(_INTEGER.fullmatch, (value, bound))
+            ):
+                return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
+        return False
 
 
 class Toleration(NamedTuple):

@@ -1,27 +1,76 @@
-"""The built-in policy."""
+"""The built-in policy, and the loading of others' plugins."""
 
+from importlib.metadata import entry_points
+from typing import TypeVar
+
+from batchyard_scheduler.config import Config, PluginChoice
 from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.plugins.backfill import Backfill
 from batchyard_scheduler.plugins.binpack import BinPack
-from batchyard_scheduler.plugins.capability import Capability
+from batchyard_scheduler.plugins.direct_binder import DirectBinder
 from batchyard_scheduler.plugins.drf import DominantResourceFairness
+from batchyard_scheduler.plugins.fair_share import FairShare
 from batchyard_scheduler.plugins.gang import Gang
 from batchyard_scheduler.plugins.node_affinity import NodeAffinity, NodeSelector
 from batchyard_scheduler.plugins.node_resources import NodeResources
-from batchyard_scheduler.plugins.node_state import Cordon, Readiness, Taints
+from batchyard_scheduler.plugins.node_state import Cordon, PastRefusals, Readiness, Taints
 from batchyard_scheduler.plugins.priority import Priority
+from batchyard_scheduler.plugins.protection import Conformance, DisruptionBudgets, MinimumRuntime
+from batchyard_scheduler.plugins.quotas import Capability, Guarantee, NonPreemptible, QueueGate
+
+T = TypeVar("T")
+
+ENTRY_POINTS = "batchyard.plugins"
+BUILT_IN: tuple[type[Plugin], ...] = (
+    QueueGate,
+    Priority,
+    Gang,
+    FairShare,
+    DominantResourceFairness,
+    Readiness,
+    Cordon,
+    Taints,
+    NodeSelector,
+    NodeAffinity,
+    NodeResources,
+    Capability,
+    Guarantee,
+    NonPreemptible,
+    Backfill,
+    BinPack,
+    PastRefusals,
+    Conformance,
+    MinimumRuntime,
+    DisruptionBudgets,
+    DirectBinder,
+)
+# The others keep a promise that Batchyard makes, or a rule of Kubernetes.
+OPTIONAL = (DominantResourceFairness.name, BinPack.name, NonPreemptible.name, MinimumRuntime.name)
 
 
-def default_plugins() -> list[Plugin]:
-    return [
-        Priority(),
-        Gang(),
-        DominantResourceFairness(),
-        Readiness(),
-        Cordon(),
-        Taints(),
-        NodeSelector(),
-        NodeAffinity(),
-        NodeResources(),
-        Capability(),
-        BinPack(),
-    ]
+class LoadError(Exception):
+    pass
+
+
+def load_plugins(config: Config) -> list[Plugin]:
+    chosen = [load_entry_point(ENTRY_POINTS, choice, Plugin) for choice in config.plugins]
+    return chosen + [kind() for kind in BUILT_IN if kind.name not in config.disabled_plugins]
+
+
+def load_entry_point(group: str, choice: PluginChoice, base: type[T]) -> T:
+    """The options are the class's keyword arguments."""
+    installed = entry_points(group=group)
+    if choice.name not in installed.names:
+        others = ", ".join(sorted(installed.names)) or "none"
+        raise LoadError(
+            f"no installed package has an entry point {choice.name} in {group} (installed: {others})"
+        )
+    try:
+        made = installed[choice.name].load()(**choice.options)
+    except Exception as error:
+        raise LoadError(f"{choice.name} cannot be loaded: {error}") from error
+    if not isinstance(made, base):
+        raise LoadError(f"{choice.name} is not a subclass of {base.__module__}.{base.__name__}")
+    if not hasattr(made, "name"):
+        made.name = choice.name  # type: ignore[attr-defined]
+    return made

@@ -1,7 +1,7 @@
 import numpy as np
 
 from batchyard_scheduler.framework.attempt import Attempt
-from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.node_table import Scores
 from batchyard_scheduler.model.resources import PODS
 
@@ -9,7 +9,7 @@ from batchyard_scheduler.model.resources import PODS
 _DEVICE_WEIGHT = 10
 
 
-class BinPack(Plugin):
+class BinPack(BuiltIn):
     """Prefers the node that would be fullest in the resources that the pod asks for."""
 
     name = "binpack"
@@ -25,8 +25,8 @@ class BinPack(Plugin):
             return None
         per_unit = nodes.memo(self.name, lambda: 1.0 / np.maximum(nodes.allocatable, 1))
         scale = 100.0 / sum(weights.values())
-        scores = np.full(len(nodes), 100.0)
+        scores, free = np.full(len(nodes), 100.0), attempt.free
         for name, weight in weights.items():
             row = nodes.rows[name]
-            scores -= (attempt.free[row] - attempt.shape.request[name]) * per_unit[row] * (weight * scale)
+            scores -= (free[row] - attempt.shape.request[name]) * per_unit[row] * (weight * scale)
         return scores

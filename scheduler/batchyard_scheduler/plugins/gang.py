@@ -1,13 +1,21 @@
-from batchyard_scheduler.framework.plugin import Need, Plugin
+from batchyard_scheduler.framework.plugin import BuiltIn, Need
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job, Task
+from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import dominant_share
 
 
-class Gang(Plugin):
+class Gang(BuiltIn):
     """A job's minimum starts whole or not at all."""
 
     name = "gang"
+
+    def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
+        """Two copies of one replica must not run at once: the old one may be writing its checkpoint."""
+        if evicted := session.snapshot.holding(job.id).evicted:
+            message = f"it waits for its own earlier pods to stop ({evicted} left)"
+            return Reason("OwnPodsStopping", message, Change.FREED, is_demand=True)
+        return None
 
     def minimum(self, session: Session, job: Job) -> Need | None:
         holding = session.snapshot.holding(job.id)

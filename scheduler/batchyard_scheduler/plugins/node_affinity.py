@@ -1,19 +1,16 @@
 """Choosing nodes by label."""
 
-import re
 from collections.abc import Iterable
 from functools import partial
 
 from batchyard_scheduler.framework.attempt import Attempt
-from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.node_table import Mask, NodeTable
 from batchyard_scheduler.model.shape import Requirement, Term
 
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
-
-class NodeSelector(Plugin):
+class NodeSelector(BuiltIn):
     name = "selector"
 
     def filter(self, attempt: Attempt) -> Mask | None:
@@ -23,7 +20,7 @@ class NodeSelector(Plugin):
         yield int(refused.sum()), "do not match the node selector"
 
 
-class NodeAffinity(Plugin):
+class NodeAffinity(BuiltIn):
     name = "node-affinity"
 
     def filter(self, attempt: Attempt) -> Mask | None:
@@ -42,9 +39,7 @@ def matching(nodes: NodeTable, terms: tuple[Term, ...]) -> Mask:
         for term in filter(None, terms):
             mask = nodes.everywhere()
             for each in term:
-                mask &= nodes.where_value(
-                    (each.key, each.is_field), partial(_read, each), partial(_holds, each)
-                )
+                mask &= nodes.where_value((each.key, each.is_field), partial(_read, each), each.holds)
             matched |= mask
         return matched
 
@@ -53,18 +48,3 @@ def matching(nodes: NodeTable, terms: tuple[Term, ...]) -> Mask:
 
 def _read(requirement: Requirement, node: Node) -> str | None:
     return node.name if requirement.is_field else node.labels.get(requirement.key)
-
-
-def _holds(requirement: Requirement, value: str | None) -> bool:
-    match requirement.operator, requirement.values:
-        case "In", values:
-            return value in values
-        case "NotIn", values:
-            return value not in values
-        case "Exists", _:
-            return value is not None
-        case "DoesNotExist", _:
-            return value is None
-        case ("Gt" | "Lt") as operator, (bound,) if value and all(map(_INTEGER.fullmatch, (value, bound))):
-            return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
-    return False

@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 
 from batchyard_scheduler.framework.attempt import Attempt
-from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.node_table import Mask
@@ -10,7 +10,7 @@ from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import PODS
 
 
-class NodeResources(Plugin):
+class NodeResources(BuiltIn):
     """Every resource that a pod asks for, and the node's pod count."""
 
     name = "resources"
@@ -30,26 +30,15 @@ class NodeResources(Plugin):
         return oversized if possible < need.total else None
 
     def filter(self, attempt: Attempt) -> Mask:
-        mask = attempt.nodes.everywhere()
-        for name in attempt.shape.request:
-            mask &= _has_enough(attempt, name)
-        return mask
+        return attempt.has_enough(attempt.free, attempt.shape.request)
 
     def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
         # Devices first: a node without GPUs is usually short of CPUs too, which is beside the point.
         for name in sorted(attempt.shape.request, key=lambda name: "/" not in name):
-            enough = _has_enough(attempt, name)
+            enough = attempt.has_enough(attempt.free, [name])
             phrase = "are at their pod limit" if name == PODS else f"lack free {describe_resource(name)}"
             yield int((refused & ~enough).sum()), phrase
             refused = refused & enough
-
-
-def _has_enough(attempt: Attempt, name: str) -> Mask:
-    row = attempt.nodes.rows.get(name)
-    if row is None:
-        return ~attempt.nodes.everywhere()
-    enough: Mask = attempt.free[row] >= attempt.shape.request[name]
-    return enough
 
 
 def _oversized(session: Session, task: Task) -> Reason | None:

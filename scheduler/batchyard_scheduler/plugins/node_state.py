@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from batchyard_scheduler.framework.attempt import Attempt
-from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.node import Taint
-from batchyard_scheduler.model.node_table import Mask
+from batchyard_scheduler.model.node_table import Mask, Scores
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
-class Readiness(Plugin):
+class Readiness(BuiltIn):
     name = "readiness"
 
     def filter(self, attempt: Attempt) -> Mask:
@@ -20,7 +22,7 @@ class Readiness(Plugin):
         yield int(refused.sum()), "are not ready"
 
 
-class Cordon(Plugin):
+class Cordon(BuiltIn):
     name = "cordon"
 
     def filter(self, attempt: Attempt) -> Mask | None:
@@ -32,7 +34,7 @@ class Cordon(Plugin):
         yield int(refused.sum()), "are cordoned"
 
 
-class Taints(Plugin):
+class Taints(BuiltIn):
     name = "taints"
 
     def filter(self, attempt: Attempt) -> Mask:
@@ -50,3 +52,18 @@ class Taints(Plugin):
 
     def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
         yield int(refused.sum()), "are tainted"
+
+
+class PastRefusals(BuiltIn):
+    """A node that turned the job away, for a broken device say, is the last choice from then on."""
+
+    name = "past-refusals"
+
+    def score(self, attempt: Attempt) -> Scores | None:
+        if not attempt.job.refused_by:
+            return None
+        scores = np.zeros(len(attempt.nodes))
+        for node in attempt.job.refused_by:
+            if node in attempt.nodes.columns:
+                scores[attempt.nodes.columns[node]] -= 1000
+        return scores

@@ -1,10 +1,20 @@
-from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.claim import Claim
+from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.framework.statement import Victim
+from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.reason import Change, Reason
 
 
-class Priority(Plugin):
+class Priority(BuiltIn):
     name = "priority"
 
     def job_order(self, session: Session, job: Job) -> int:
         return -job.priority
+
+    def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
+        """Priority alone does not let a spare pod end another job's run."""
+        if claim.cause is Cause.PREEMPTED and claim.need.is_spare and victim.is_gang:
+            return Reason("SparePod", "", Change.FREED)
+        return None

@@ -1,0 +1,125 @@
+"""The three actions that make room. They differ only in whose pods they may take, and why."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import takewhile
+
+from batchyard_scheduler.actions.nominations import waiting_for_space
+from batchyard_scheduler.cache import Cache
+from batchyard_scheduler.fairness.reclaim import make_bid
+from batchyard_scheduler.framework.claim import Claim
+from batchyard_scheduler.framework.placing import quota_refusal, request_of, smallest_choice
+from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.scenario import solve
+from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.framework.turns import turns
+from batchyard_scheduler.model.decisions import Cause
+from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.quantity import describe_amount, format_amount
+from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.resources import dominant_resource
+
+_OBJECTION = "; no eviction is possible: "
+
+
+def consolidate(session: Session, cache: Cache) -> Iterator[None]:
+    """Moves jobs that allow it, when there is enough free space but it is scattered."""
+    movable = [job for jobs in session.running_by_queue.values() for job in jobs if job.movable]
+
+    def press(claim: Claim) -> bool:
+        nodes, free = session.snapshot.nodes, session.snapshot.free_later
+        if (free.clip(0).sum(axis=1, keepdims=True, dtype=float) < nodes.vector(claim.request)).any():
+            return False
+        if quota_refusal(session, claim.job, claim.request, later=True):  # a move frees no quota
+            return False
+        others = [job for job in movable if job.id != claim.job.id]
+        return solve(claim, others, lambda _: f"moved to make room for job {claim.job.name}")
+
+    return _for_blocked_jobs(session, cache, Cause.MOVED, press) if movable else iter(())
+
+
+def reclaim(session: Session, cache: Cache) -> Iterator[None]:
+    """Takes back what other queues have borrowed."""
+
+    def press(claim: Claim) -> bool:
+        others = [jobs for queue, jobs in session.running_by_queue.items() if queue != claim.job.queue]
+        if not others:
+            return False
+        claim.note(Reason("FairShare", "", Change.SHARES))
+        dominant = dominant_resource(claim.request, session.total)
+        claim.bid = make_bid(session.standing(claim.job.queue), claim.request, claim.scarce, dominant)
+        if claim.bid is None:
+            return False
+        for claim.from_borrowers_only in (True, False):
+            if solve(claim, (job for jobs in others for job in jobs), lambda job: _why_reclaimed(claim, job)):
+                return True
+        return False
+
+    return _for_blocked_jobs(session, cache, Cause.RECLAIMED, press)
+
+
+def preempt(session: Session, cache: Cache) -> Iterator[None]:
+    """Takes from jobs of lower priority in the same queue."""
+
+    def press(claim: Claim) -> bool:
+        job = claim.job
+        lower = takewhile(
+            lambda each: each.priority < job.priority, session.running_by_queue.get(job.queue, ())
+        )
+        message = f"preempted for job {job.name}, whose priority is {job.priority} against "
+        return solve(claim, lower, lambda victim: message + str(victim.priority))
+
+    return _for_blocked_jobs(session, cache, Cause.PREEMPTED, press)
+
+
+def _for_blocked_jobs(
+    session: Session, cache: Cache, cause: Cause, press: Callable[[Claim], bool]
+) -> Iterator[None]:
+    refusals = {
+        lane: (job_id, reason)
+        for job_id, reason in session.refusals.items()
+        if reason.eviction_helps and (lane := cache.waiting.lane_of(job_id))
+    }
+    for turn in turns(session, refusals):
+        job = turn.job
+        with session.guarding(job), session.statement(job) as statement:
+            if job.id in session.replanning:
+                statement.withdraw_nominations()
+                statement.build_on()
+            need = session.next_need(job) if job.may_evict else None
+            if need is None or session.plugins.first(Plugin.pre_enqueue, session, job) is not None:
+                continue
+            claim = Claim(statement, need, request_of(smallest_choice(session, job, need)), cause)
+            turn.served = press(claim)
+            if turn.served:
+                session.replanning.discard(job.id)
+                session.refuse(job, waiting_for_space(session, job))
+                if session.reservation and session.reservation.job.id == job.id:
+                    session.reservation = None
+            else:
+                session.refusals[job.id] = _with(session.refusals.get(job.id, refusals[turn.lane][1]), claim)
+        yield
+
+
+def _with(reason: Reason, claim: Claim) -> Reason:
+    if claim.objection is None:
+        return reason
+    reason = reason.or_when(claim.objection.helped_by, claim.objection.retry_at)
+    if not claim.objection.message or _OBJECTION in reason.message or reason.code == "Nominated":
+        return reason
+    return replace(reason, message=reason.message + _OBJECTION + claim.objection.message)
+
+
+def _why_reclaimed(claim: Claim, victim: Job) -> str:
+    session = claim.session
+    side = session.snapshot.queues.below_fork(victim.queue, claim.job.queue)[-1].name
+    theirs, ours = session.standing(side), session.standing(claim.job.queue)
+    borrowed = theirs.above_allowance(claim.contested) or theirs.above_allowance(claim.request)
+    contested = borrowed or theirs.above_deserved(ours.share.named(claim.request)) or list(claim.request)
+    name = dominant_resource({name: claim.request[name] for name in contested}, session.total)
+    due = theirs.share.allowance(name) if borrowed else theirs.share.deserved.get(name, 0)
+    return (
+        f"reclaimed for job {claim.job.name} of queue {claim.job.queue}: queue {side} held "
+        f"{describe_amount(name, theirs.allocated.get(name, 0))}, and "
+        f"{'its fair share is' if borrowed else 'deserves'} {format_amount(name, due)}"
+    )

@@ -1,0 +1,100 @@
+"""Starting jobs on the space that was freed for them, or letting go of it if it will not come."""
+
+from collections import Counter
+from dataclasses import replace
+
+from batchyard_scheduler.framework.placing import place_need, quota_refusal
+from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.framework.starting import start
+from batchyard_scheduler.framework.statement import Statement
+from batchyard_scheduler.model.job import Job, Pod, PodState
+from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.resources import sum_of
+
+_STUCK_SECONDS = 600
+
+
+def honour_nominations(session: Session, job: Job) -> None:
+    with session.statement(job) as statement:
+        claims = statement.withdraw_nominations()
+        gate = session.plugins.first(Plugin.pre_enqueue, session, job)
+        if gate is None and _start_some(statement, claims):
+            start(statement)
+            return
+        if gate is None or gate.is_demand:
+            reason = _why_it_still_waits(statement, claims)
+            if reason:
+                session.refuse(job, gate.or_when(at=reason.retry_at) if gate else reason)
+                return
+        statement.commit()
+        if job.permit_until is not None:
+            session.plugins.tell(Plugin.unreserve, job)
+
+
+def waiting_for_space(session: Session, job: Job) -> Reason:
+    nodes = sorted({pod.node for pod in session.snapshot.holding(job.id).in_state(PodState.NOMINATED)})
+    where = ", ".join(nodes[:5]) + (f" and {len(nodes) - 5} more nodes" if len(nodes) > 5 else "")
+    message = f"its place on {where} is kept for it; it waits for other jobs' pods to stop"
+    return Reason("Nominated", message, Change.ANY, is_demand=True, eviction_helps=True)
+
+
+def _why_it_still_waits(statement: Statement, claims: list[Pod]) -> Reason | None:
+    """None if the nomination no longer holds.
+
+    One that waits for a stuck pod holds for a while yet, as the job looks for another place. Else
+    pods that are merely slow would be started and evicted for it again and again.
+    """
+    session, checkpoint = statement.session, statement.checkpoint()
+    on_nodes = (
+        pod for node in sorted({pod.node for pod in claims}) for pod in session.snapshot.pods_on(node)
+    )
+    stuck = [
+        pod
+        for pod in on_nodes
+        if pod.state is PodState.STUCK and session.now < pod.stuck_since + _STUCK_SECONDS
+    ]
+    for awaited in ([], stuck) if stuck else ([],):
+        for pod in awaited:
+            statement.expect_to_go(pod)
+        holds = not _place(statement, claims, later=True)
+        holds = holds and session.plugins.first(Plugin.minimum, session, statement.job) is None
+        reason = waiting_for_space(session, statement.job)
+        statement.rollback(checkpoint)
+        if holds and awaited:
+            session.replanning.add(statement.job.id)
+            message = f"its place is kept for it, but a pod on {awaited[0].node} is stuck terminating"
+            return replace(
+                reason, message=message, retry_at=min(pod.stuck_since for pod in awaited) + _STUCK_SECONDS
+            )
+        if holds:
+            return reason
+    return None
+
+
+def _start_some(statement: Statement, claims: list[Pod]) -> bool:
+    """Places at least the minimum: on the nominated nodes if they are ready, or else anywhere."""
+    session, job, checkpoint = statement.session, statement.job, statement.checkpoint()
+    unready = _place(statement, claims, later=False)
+    if len(unready) < len(claims) and not session.plugins.first(Plugin.minimum, session, job):
+        _place(statement, unready, later=True)
+        return True
+    statement.rollback(checkpoint)
+    need = session.plugins.first(Plugin.minimum, session, job)
+    return need is not None and place_need(statement, need) is None
+
+
+def _place(statement: Statement, claims: list[Pod], later: bool) -> list[Pod]:
+    """Returns the claims that their nodes or the quotas do not take."""
+    session, job, refused = statement.session, statement.job, []
+    for task in session.tasks_in_order(job):
+        own = sorted((pod for pod in claims if pod.task == task.name), key=lambda pod: pod.node)
+        count = min(len(own), session.snapshot.holding(job.id).vacant(task))
+        while count and quota_refusal(session, job, sum_of([(task.shape.request, count)]), later):
+            count -= 1
+        left = Counter(statement.attempt(task, later).place_on(pod.node for pod in own[:count]))
+        for pod in own[:count]:
+            left[pod.node] -= 1
+            refused += [pod] * (left[pod.node] >= 0)
+        refused += own[count:]
+    return refused

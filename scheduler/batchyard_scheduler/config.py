@@ -1,0 +1,24 @@
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+ACTIONS = ("allocate", "consolidate", "reclaim", "preempt", "stale-gangs")
+
+
+@dataclass(frozen=True, slots=True)
+class PluginChoice:
+    name: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    actions: tuple[str, ...] = ACTIONS
+    plugins: tuple[PluginChoice, ...] = ()  # asked before the built-in ones
+    disabled_plugins: tuple[str, ...] = ()
+    reserve_after_seconds: float = 30.0
+    stale_gang_seconds: float = 60.0
+    stuck_pod_seconds: float = 30.0  # beyond a pod's grace period
+    usage_half_life_seconds: float = 0.0  # 0 leaves past usage out
+    usage_weight: float = 1.0
+    cycle_budget: int = 5000  # in work, not time: a pod placed or a lane first refused is one unit

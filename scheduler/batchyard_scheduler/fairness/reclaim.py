@@ -1,0 +1,77 @@
+"""When one queue may take from another. Sides are the two ancestors just below where their paths part."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from batchyard_scheduler.fairness.shares import Share
+from batchyard_scheduler.model.resources import Resources
+
+
+class Standing(NamedTuple):
+    share: Share
+    allocated: Resources
+
+    def above_allowance(self, resources: Collection[str]) -> list[str]:
+        return [name for name in resources if self.allocated.get(name, 0) > self.share.allowance(name)]
+
+    def above_deserved(self, resources: Collection[str]) -> list[str]:
+        return [name for name in resources if self.allocated.get(name, 0) > self.share.deserved.get(name, 0)]
+
+    def saturation(self, resources: Collection[str]) -> float:
+        """The dominant share among these resources, measured against the allowance."""
+        ratios = (
+            amount / allowed if (allowed := self.share.allowance(name)) else float("inf")
+            for name in resources
+            if (amount := self.allocated.get(name))
+        )
+        return max(ratios, default=0.0)
+
+
+class Bid(NamedTuple):
+    """A request that its leaf may reclaim for."""
+
+    request: Resources
+    beyond: Collection[str]  # the resources in which it takes the leaf past its fair share
+    at_stake: Collection[str]  # those in which a victim's queue must be past its own
+    protected: Collection[str] = ()  # those in which a victim's queue must keep what it deserves
+
+
+def make_bid(leaf: Standing, request: Resources, scarce: Collection[str], dominant: str) -> Bid | None:
+    """A leaf may reclaim up to its fair share.
+
+    Each resource is divided on its own, so a backlog can shrink a share of CPUs that nobody is short
+    of. A queue is therefore not denied GPUs for what merely goes with them: for resources that its
+    `deserved` does not name, or that are neither scarce nor what the job needs most.
+    """
+    beyond = leaf.share.beyond_fair(leaf.allocated, request)
+    if not beyond:
+        return Bid(request, (), list(request))
+    if leaf.share.entitles(leaf.allocated, request):
+        return Bid(request, beyond, leaf.share.named(request), protected=beyond)
+    return Bid(request, beyond, scarce) if scarce and not {dominant, *scarce} & set(beyond) else None
+
+
+def may_take(bid: Bid, claimant: Standing, victim: Standing, unit: Resources) -> bool:
+    """Whether `unit` may be taken from the victim's side, which still holds it."""
+    # Two queues that are entitled to different resources must not take turns evicting each other.
+    for name in bid.protected:
+        if name in unit and victim.allocated[name] - unit[name] < victim.share.deserved.get(name, 0):
+            return False
+    if victim.above_allowance([name for name in bid.at_stake if name in unit]):
+        return True
+    return (
+        not bid.beyond
+        and claimant.share.entitles(claimant.allocated, bid.request)
+        and not victim.share.entitles(victim.allocated, unit, times=0)
+        and bool(victim.above_deserved([name for name in claimant.share.named(bid.request) if name in unit]))
+    )
+
+
+def is_left_worse_off(claimant: Standing, sibling: Standing, resources: Collection[str]) -> bool:
+    """After the change: is the claimant's side above its share, and at least as far as the sibling?"""
+    for name in resources:
+        ours, our_share = claimant.allocated.get(name, 0), claimant.share.fair.get(name, 0)
+        theirs, their_share = sibling.allocated.get(name, 0), sibling.share.fair.get(name, 0)
+        if ours > our_share and their_share and ours * their_share >= theirs * our_share:
+            return True
+    return False

@@ -1,0 +1,54 @@
+"""A waiting job's place in line and its likely start, found by letting the line move on trial."""
+
+from typing import NamedTuple
+
+from batchyard_scheduler.framework.deadlines import Deadlines
+from batchyard_scheduler.framework.placing import smallest_choice
+from batchyard_scheduler.framework.turns import turns
+from batchyard_scheduler.scheduler import Scheduler
+
+MOST_TURNS = 2000
+_MOST_ESTIMATES = 200
+_NAMED = 5
+
+
+class Forecast(NamedTuple):
+    position: int | None = None  # among the jobs of its queue that wait only for room, from 1
+    ahead: tuple[str, ...] = ()  # the first few of those before it
+    starts_by: float | None = None  # if all use their whole time limit, in order, and nothing else arrives
+    is_beyond: bool = False  # whether the line was too long to reach it
+
+
+def forecast(scheduler: Scheduler, job_id: str, now: float) -> Forecast:
+    waiting = scheduler.cache.waiting
+    own = waiting.lane_of(job_id)
+    if own is None or not own.is_demand:
+        return Forecast()
+    session = scheduler.open_session(now)
+    deadlines: Deadlines | None = Deadlines(session)
+    ahead: list[str] = []
+    lanes = [lane for lane in waiting.lanes.values() if lane.is_demand]
+    for number, turn in zip(range(MOST_TURNS), turns(session, lanes), strict=False):
+        job, starts_by = turn.job, None
+        need = session.next_need(job)
+        if need is None or need.is_spare:
+            if job.id == job_id:
+                return Forecast()
+            continue
+        with session.guarding(job), session.statement(job) as statement:
+            if deadlines and number < _MOST_ESTIMATES:
+                starts_by = deadlines.place_soonest(statement, need)
+            if deadlines and starts_by is not None:
+                deadlines.add(job)
+            else:
+                deadlines = None  # when this one starts is unknown, and so is the turn of those behind it
+                for task, count in smallest_choice(session, job, need):
+                    for _ in range(count):
+                        statement.place(job, task, node="", later=True)
+            statement.keep()
+            turn.served = True
+        if job.id == job_id:
+            return Forecast(len(ahead) + 1, tuple(ahead[:_NAMED]), starts_by)
+        if job.queue == own.queue:
+            ahead.append(job.name)
+    return Forecast(None, tuple(ahead[:_NAMED]), None, is_beyond=True)

@@ -1,0 +1,65 @@
+from dataclasses import dataclass, field
+
+from batchyard_scheduler.fairness.reclaim import Bid, Standing
+from batchyard_scheduler.framework.plugin import Need
+from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.framework.statement import Statement, Victim
+from batchyard_scheduler.model.decisions import Cause
+from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.reason import Reason
+from batchyard_scheduler.model.resources import Resources, sum_of
+
+
+@dataclass(slots=True)
+class Claim:
+    """A job's bid for space that other jobs hold."""
+
+    statement: Statement
+    need: Need
+    request: Resources
+    cause: Cause
+    bid: Bid | None = None  # in a reclaim
+    # A reclaim first tries to take only from leaves that are above their allowance.
+    from_borrowers_only: bool = False
+    objection: Reason | None = None  # the first protection that it ran into
+    scarce: list[str] = field(init=False)  # the resources of which too little is unallocated
+    _held_before: Resources = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._held_before = dict(self.session.snapshot.holding(self.job.id).allocated)
+        above = [queue.parent for queue in self.session.snapshot.queues.path(self.job.queue)]
+        standings = [self.session.standing(name) for name in above]
+        self.scarce = [
+            name
+            for name, amount in self.request.items()
+            if any(used.get(name, 0) + amount > share.ceiling.get(name, 0) for share, used in standings)
+        ]
+
+    @property
+    def contested(self) -> list[str]:
+        return self.scarce or list(self.request)
+
+    @property
+    def session(self) -> Session:
+        return self.statement.session
+
+    @property
+    def job(self) -> Job:
+        return self.statement.job
+
+    @property
+    def victims(self) -> list[Victim]:
+        return self.statement.victims
+
+    def standing_before(self, queue: str) -> Standing:
+        """Of a queue on the claimant's path, without the pods that the claim has placed on trial."""
+        share, allocated = self.session.standing(queue)
+        now = self.session.snapshot.holding(self.job.id).allocated
+        return Standing(share, sum_of([(allocated, 1), (now, -1), (self._held_before, 1)]))
+
+    def note(self, objection: Reason) -> None:
+        """One without a message is not worth telling, but may say when to try again."""
+        told, other = self.objection, objection
+        if told is None or not told.message:
+            told, other = objection, told or objection
+        self.objection = told.or_when(other.helped_by, other.retry_at)

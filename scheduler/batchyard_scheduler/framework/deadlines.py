@@ -1,0 +1,42 @@
+"""Looking ahead by time limits: running jobs are taken out on trial, in the order in which they must end."""
+
+import heapq
+
+from batchyard_scheduler.framework.placing import place_need, smallest_choice
+from batchyard_scheduler.framework.plugin import Need
+from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.framework.statement import Statement, Victim
+from batchyard_scheduler.model.job import Job
+
+
+class Deadlines:
+    def __init__(self, session: Session) -> None:
+        self.clock = session.now
+        self._session = session
+        ends = ((job.ends_by(session.now), job.id) for job in session.snapshot.running_jobs())
+        self._ends = sorted((end, job) for end, job in ends if end is not None)
+
+    def add(self, job: Job) -> None:
+        """A job that starts at the clock's time."""
+        if (end := job.ends_by(self.clock)) is not None:
+            heapq.heappush(self._ends, (end, job.id))
+
+    def place_soonest(self, statement: Statement, need: Need) -> float | None:
+        """Moves the clock on until the pods can be nominated. None if time limits never free enough."""
+        snapshot = self._session.snapshot
+        counts = smallest_choice(self._session, statement.job, need)
+        attempts = [(statement.attempt(task, later=True), count) for task, count in counts]
+        while True:
+            might_fit = all(
+                (attempt.slots() * attempt.feasible()).sum() >= count for attempt, count in attempts
+            )
+            if might_fit and place_need(statement, need, later=True) is None:
+                return self.clock
+            if not self._ends:
+                return None
+            self.clock = max(self.clock, self._ends[0][0])
+            while self._ends and self._ends[0][0] <= self.clock:
+                job = snapshot.jobs[heapq.heappop(self._ends)[1]]
+                if job.id != statement.job.id:
+                    pods = tuple(pod for pod in snapshot.holding(job.id).pods.values() if pod.is_allocated)
+                    statement.evict(Victim(job, pods, is_gang=True))

@@ -1,0 +1,178 @@
+"""The solver that consolidation, reclaim and preemption share.
+
+It clears the cheapest nodes until the whole gang fits, then puts back every victim that the gang
+can do without, and then plays the result through once more, from the start, for the plugins to judge.
+"""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.claim import Claim
+from batchyard_scheduler.framework.placing import place_need, quota_refusal, request_of, smallest_choice
+from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.statement import Victim
+from batchyard_scheduler.framework.victims import Candidates
+from batchyard_scheduler.model.decisions import Cause, Eviction
+from batchyard_scheduler.model.job import Job, Task
+from batchyard_scheduler.model.queue import ROOT
+
+_MOST_FAILED_NODES = 200  # that one search tries in vain before it gives up
+
+
+def solve(claim: Claim, jobs: Iterable[Job], explain: Callable[[Job], str]) -> bool:
+    """Commits evictions from among `jobs`, and the claimant's nomination, or else changes nothing."""
+    candidates = Candidates(claim, jobs)
+    if not candidates.jobs:
+        return False
+    scenario, statement = _Scenario(claim, candidates), claim.statement
+    victims = [] if scenario.fits() else scenario.search()  # pods that are on their way out may be enough
+    statement.discard()
+    if victims is None:
+        return False
+    pods: dict[str, list[str]] = {}
+    for victim in victims:
+        pods.setdefault(victim.job.id, []).extend(pod.key for pod in victim.pods)
+    evictions = tuple(
+        Eviction(job, tuple(keys), claim.cause, explain(candidates.jobs[job])) for job, keys in pods.items()
+    )
+    if all(map(candidates.evict, victims)) and scenario.place(victims):
+        if (objection := claim.session.plugins.first(Plugin.approve, claim)) is None:
+            statement.commit(evictions)
+            return True
+        claim.note(objection)
+    statement.discard()
+    return False
+
+
+class _Scenario:
+    def __init__(self, claim: Claim, candidates: Candidates) -> None:
+        self._claim = claim
+        self._candidates = candidates
+        self._statement = claim.statement
+        self._counts = smallest_choice(claim.session, claim.job, claim.need)
+        self._failures = 0
+
+    def search(self) -> list[Victim] | None:
+        if not all(self._make_room(task, count) for task, count in self._counts):
+            return None
+        victims = list(self._statement.victims)
+        self._statement.discard()
+        for victim in victims:
+            self._statement.evict(victim)
+        return self._without_needless() if self._free_quota() else None
+
+    def fits(self, victims: Iterable[Victim] = ()) -> bool:
+        for task, count in self._counts if len(self._claim.job.tasks) == 1 else ():
+            if self._statement.attempt(task, later=True).slots().sum() < count:
+                return False
+        checkpoint = self._statement.checkpoint()
+        fits = self.place(victims)
+        self._statement.rollback(checkpoint)
+        return fits
+
+    def place(self, victims: Iterable[Victim]) -> bool:
+        return place_need(self._statement, self._claim.need, later=True) is None and self._move(victims)
+
+    def _move(self, victims: Iterable[Victim]) -> bool:
+        """In a consolidation, every victim needs a new place."""
+        if self._claim.cause is not Cause.MOVED:
+            return True
+        counts = Counter((victim.job.id, pod.task) for victim in victims for pod in victim.pods)
+        for (job_id, task), count in counts.items():
+            job = self._candidates.jobs[job_id]
+            if self._statement.attempt(job.task(task), later=True, job=job).place(count) < count:
+                return False
+        return True
+
+    def _make_room(self, task: Task, count: int) -> bool:
+        attempt = self._statement.attempt(task, later=True)
+        missing = count - attempt.place(count)
+        if not missing:
+            return True
+        with self._claim.session.emptied.statement(self._claim.job) as empty:
+            possible = empty.attempt(task).feasible()
+        columns = (attempt.nodes.columns.get(node) for node in self._candidates.nodes())
+        heap: list[tuple[Any, int]] = [
+            (plan[0], column)
+            for column in columns
+            if column is not None
+            and possible[column]
+            and (plan := self._candidates.plan(attempt, column, set()))
+        ]
+        heapq.heapify(heap)
+        while missing and heap and self._failures < _MOST_FAILED_NODES:
+            cost, column = heapq.heappop(heap)
+            plan = self._candidates.plan(attempt, column, set())
+            if plan and plan[0] > cost:  # victims elsewhere have used up its spare pods
+                heapq.heappush(heap, (plan[0], column))
+            elif plan and (placed := self._clear(attempt, column, missing)):
+                missing -= placed
+                heapq.heappush(heap, (cost, column))
+        return not missing
+
+    def _clear(self, attempt: Attempt, column: int, missing: int) -> int:
+        """Evicts on one node until a pod fits there. Returns how many could then be placed anywhere."""
+        checkpoint, node = self._statement.checkpoint(), attempt.nodes.nodes[column].name
+        barred: set[str] = set()
+        while plan := self._candidates.plan(attempt, column, barred):
+            if protected := next((pod for pod in plan[1] if not self._candidates.take(pod)), None):
+                barred.add(protected.job or "")
+                self._statement.rollback(checkpoint)
+                continue
+            # A filter may object to a neighbour, whatever its size.
+            for pod, _ in self._candidates.in_order(attempt.pods_on(node)):
+                if attempt.feasible()[column]:
+                    break
+                self._candidates.take(pod)
+            if not attempt.place_on([node]):
+                placed = 1 + attempt.place(missing - 1)
+                if self._move(self._statement.victims[checkpoint.victims :]):
+                    return placed
+            break
+        self._statement.rollback(checkpoint)
+        self._failures += 1
+        return 0
+
+    def _free_quota(self) -> bool:
+        session, job, request = self._claim.session, self._claim.job, request_of(self._counts)
+        reason = quota_refusal(session, job, request, later=True)
+        if reason is None:
+            return True
+        pods = [pod for pod, _ in self._candidates.all_in_order()]
+        while reason and reason.eviction_helps:
+            queue, resource = reason.short_of or (ROOT, None)
+            helpful = (
+                position
+                for position, pod in enumerate(pods)
+                if (resource is None or resource in pod.request)
+                and session.snapshot.queues.is_within(self._candidates.jobs[pod.job or ""].queue, queue)
+            )
+            if (position := next(helpful, None)) is None:
+                return False
+            self._candidates.take(pods.pop(position))
+            reason = quota_refusal(session, job, request, later=True)
+        return reason is None
+
+    def _without_needless(self) -> list[Victim]:
+        """Those that it would hurt most to lose get the first chance to stay."""
+        victims = dict(enumerate(self._statement.victims))
+        doomed = {victim.job.id for victim in victims.values() if victim.is_gang}
+
+        def worth(number: int) -> Any:
+            return self._candidates.rank(victims[number].job, victims[number].is_gang), number
+
+        for number in sorted(victims, key=worth, reverse=True):
+            victim = victims[number]
+            if victim.job.id in doomed and not victim.is_gang:
+                continue
+            checkpoint = self._statement.checkpoint()
+            self._statement.put_back(victim)
+            if self.fits(each for key, each in victims.items() if key != number):
+                del victims[number]
+                doomed.discard(victim.job.id)
+            else:
+                self._statement.rollback(checkpoint)
+        return list(victims.values())

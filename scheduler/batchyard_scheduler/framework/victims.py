@@ -1,0 +1,134 @@
+"""Which pods a claim would rather evict, and taking them out under the plugins' eyes."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.claim import Claim
+from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.statement import Victim
+from batchyard_scheduler.model.job import Job, Pod, PodState
+from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.resources import Resources, add_to, dominant_share, sum_of
+
+
+class Candidates:
+    """The jobs that a claim may take from. Spare pods go first, then the lowest and newest gangs."""
+
+    def __init__(self, claim: Claim, jobs: Iterable[Job]) -> None:
+        self._claim = claim
+        self._session = session = claim.session
+        self._snapshot = session.snapshot
+        self.jobs = {job.id: job for job in jobs if self._is_open(job)}
+        queues = {job.queue for job in self.jobs.values()}
+        self._saturation = {queue: session.standing(queue).saturation(claim.contested) for queue in queues}
+
+    def nodes(self) -> set[str]:
+        return {pod.node for job in self.jobs for pod in self._snapshot.holding(job).pods.values()}
+
+    def rank(self, job: Job, is_gang: bool) -> tuple[Any, ...]:
+        """The lower, the sooner it is evicted."""
+        return (
+            is_gang,
+            -self._saturation[job.queue],
+            job.priority,
+            -(job.running_since or 0),
+            -job.submitted_at,
+        )
+
+    def in_order(self, pods: Iterable[Pod]) -> list[tuple[Pod, bool]]:
+        """Those of the pods that can be had, each with whether its whole gang would go."""
+        ours = [pod for pod in pods if pod.job in self.jobs and pod.state is PodState.ACTIVE]
+        ours.sort(key=lambda pod: (pod.job, -pod.replica, pod.task))
+        taken: Counter[tuple[str, str | None]] = Counter()
+        ordered = []
+        for pod in ours:
+            job = self._job_of(pod)
+            holding = self._snapshot.holding(job.id)
+            is_spare = taken[job.id, None] < holding.spare(job) and taken[job.id, pod.task] < holding.spare(
+                job, job.task(pod.task)
+            )
+            taken.update({(job.id, None): is_spare, (job.id, pod.task): is_spare})
+            ordered.append((pod, not is_spare))
+        return sorted(ordered, key=lambda each: self.rank(self._job_of(each[0]), each[1]))
+
+    def all_in_order(self) -> list[tuple[Pod, bool]]:
+        return self.in_order(pod for job in self.jobs for pod in self._snapshot.holding(job).pods.values())
+
+    def plan(self, attempt: Attempt, column: int, barred: set[str]) -> tuple[Any, list[Pod]] | None:
+        """The cost and the pods of making room on a node for one more pod, going by resources alone."""
+        free, rows = attempt.usable_on(column), attempt.nodes.rows
+        lacking = {name: amount - free[rows[name]] for name, amount in attempt.shape.request.items()}
+        there = self._snapshot.pods_on(attempt.nodes.nodes[column].name)
+        ordered = self.in_order(pod for pod in there if pod.job not in barred)
+        chosen: list[tuple[Pod, bool]] = []
+        for pod, is_gang in ordered:
+            if any(lacking.get(name, 0) > 0 for name in pod.request):
+                chosen.append((pod, is_gang))
+                add_to(lacking, pod.request, -1)
+        if not ordered or any(amount > 0 for amount in lacking.values()):
+            return None
+        for pod, is_gang in chosen[::-1]:  # a later and larger pod may have made an earlier one needless
+            if all(lacking.get(name, 0) + pod.request.get(name, 0) <= 0 for name in attempt.shape.request):
+                chosen.remove((pod, is_gang))
+                add_to(lacking, pod.request)
+        lost = {pod.job if is_gang else pod.key: self._loss(pod, is_gang) for pod, is_gang in chosen}
+        worst = max(self.rank(self._job_of(pod), is_gang) for pod, is_gang in chosen or ordered[:1])
+        harm = dominant_share(sum_of((each, 1) for each in lost.values()), self._session.total)
+        # Small ones first: the last victim alone may take its queue below its share.
+        chosen.sort(key=lambda each: (each[1], dominant_share(self._loss(*each), self._session.total)))
+        return (*worst[:3], harm, len(lost), *worst[3:]), [pod for pod, _ in chosen]
+
+    def take(self, pod: Pod) -> bool:
+        """Evicts a spare pod, or else all of its job. If a plugin objects, nothing has changed."""
+        job, statement = self._job_of(pod), self._claim.statement
+        if self._snapshot.holding(job.id).pods[pod.key].state is not PodState.ACTIVE:
+            return True
+        if self._is_spare(job, pod):
+            return self.evict(Victim(job, (pod,), is_gang=False))
+        checkpoint = statement.checkpoint()
+        for each in self._active(job):
+            if self._is_spare(job, each) and not self.evict(Victim(job, (each,), is_gang=False)):
+                break
+        else:
+            if self.evict(Victim(job, tuple(self._active(job)), is_gang=True)):
+                return True
+        statement.rollback(checkpoint)
+        return False
+
+    def evict(self, victim: Victim) -> bool:
+        if allowed := self._may_evict(victim):
+            self._claim.statement.evict(victim)
+        return allowed
+
+    def _is_open(self, job: Job) -> bool:
+        holding = self._snapshot.holding(job.id)
+        if not holding.active or holding.nominated:
+            return False
+        if job.id in self._session.just_placed:
+            self._claim.note(Reason("JustPlaced", "", Change(0), retry_at=self._session.now))
+            return False
+        pods = self._active(job)
+        by_task = {pod.task: pod for pod in reversed(pods) if pod.protected_until <= self._session.now}
+        if spares := [pod for pod in by_task.values() if self._is_spare(job, pod)]:
+            return any(self._may_evict(Victim(job, (pod,), is_gang=False)) for pod in spares)
+        return self._may_evict(Victim(job, tuple(pods), is_gang=True))
+
+    def _may_evict(self, victim: Victim) -> bool:
+        if objection := self._session.plugins.first(Plugin.post_filter, self._claim, victim):
+            self._claim.note(objection)
+        return objection is None
+
+    def _loss(self, pod: Pod, is_gang: bool) -> Resources:
+        return self._snapshot.holding(pod.job or "").allocated if is_gang else pod.request
+
+    def _is_spare(self, job: Job, pod: Pod) -> bool:
+        return self._snapshot.holding(job.id).spare(job, job.task(pod.task)) > 0
+
+    def _active(self, job: Job) -> list[Pod]:
+        pods = self._snapshot.holding(job.id).in_state(PodState.ACTIVE)
+        return sorted(pods, key=lambda pod: (-pod.replica, pod.task))
+
+    def _job_of(self, pod: Pod) -> Job:
+        return self.jobs[pod.job or ""]

@@ -1,0 +1,63 @@
+"""What each queue and user holds. A queue's totals include those of the queues below it."""
+
+from copy import copy
+
+from batchyard_scheduler.model.job import Job, Pod
+from batchyard_scheduler.model.queue import ROOT, QueueTree
+from batchyard_scheduler.model.resources import Resources, add_to
+
+_Totals = dict[str, dict[str, int]]
+
+
+class Ledger:
+    def __init__(self, tree: QueueTree) -> None:
+        self._lines = {
+            queue.name: (*(each.name for each in tree.path(queue.name)), ROOT) for queue in tree.top_down
+        }
+        self._held: _Totals = {}
+        self._allocated: _Totals = {}
+        self._pinned: _Totals = {}
+        self._by_user: dict[tuple[str, str], dict[str, int]] = {}
+        self._running: dict[tuple[str, str | None], int] = {}
+
+    def fork(self) -> "Ledger":
+        twin = copy(self)
+        for name in ("_held", "_allocated", "_pinned", "_by_user"):
+            setattr(twin, name, {key: each.copy() for key, each in getattr(self, name).items() if each})
+        twin._running = self._running.copy()
+        return twin
+
+    def held(self, queue: str) -> Resources:
+        """What is on the nodes now, terminating pods included."""
+        return self._held.get(queue, {})
+
+    def allocated(self, queue: str) -> Resources:
+        """What will be, once terminating pods have gone and nominated ones have come."""
+        return self._allocated.get(queue, {})
+
+    def pinned(self, queue: str) -> Resources:
+        """What is allocated to jobs that are not preemptible."""
+        return self._pinned.get(queue, {})
+
+    def allocated_to(self, queue: str, user: str) -> Resources:
+        return self._by_user.get((queue, user), {})
+
+    def running_jobs(self, queue: str, user: str | None = None) -> int:
+        return self._running.get((queue, user), 0)
+
+    def count_pod(self, job: Job, pod: Pod, times: int) -> None:
+        holds_now, is_allocated = pod.holds_now, pod.is_allocated
+        for queue in self._lines.get(job.queue, (ROOT,)):
+            if holds_now:
+                add_to(self._held.setdefault(queue, {}), pod.request, times)
+            if is_allocated:
+                add_to(self._allocated.setdefault(queue, {}), pod.request, times)
+                if not job.preemptible:
+                    add_to(self._pinned.setdefault(queue, {}), pod.request, times)
+        if is_allocated:
+            add_to(self._by_user.setdefault((job.queue, job.user), {}), pod.request, times)
+
+    def count_job(self, job: Job, sign: int) -> None:
+        for queue in self._lines.get(job.queue, ()):
+            for key in ((queue, None), (queue, job.user)):
+                self._running[key] = self._running.get(key, 0) + sign

@@ -1,0 +1,64 @@
+from typing import Any
+
+from batchyard_scheduler.fairness.reclaim import Standing, is_left_worse_off, may_take
+from batchyard_scheduler.framework.claim import Claim
+from batchyard_scheduler.framework.placing import least_request
+from batchyard_scheduler.framework.plugin import BuiltIn
+from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.framework.statement import Victim
+from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.resources import dominant_resource, sum_of
+
+_WITHIN_ITS_SHARE = Reason("FairShare", "", Change.SHARES)
+
+
+class FairShare(BuiltIn):
+    """Serves queues in the order of what they are due, and bounds what they may take from each other."""
+
+    name = "fair-share"
+
+    def queue_order(self, session: Session, queue: str, job: Job) -> Any:
+        share, allocated = session.standing(queue)
+        need = session.next_need(job)
+        request = least_request(session, job, need) if need else {}
+        beyond, dominant = share.beyond_fair(allocated, request), dominant_resource(request, session.total)
+        priority = session.snapshot.queues[queue].priority if queue in session.snapshot.queues else 0
+        # Counting the job itself would hold back large gangs, so that is done only beyond the share.
+        weighed = Standing(share, sum_of([(allocated, 1), (request, dominant in beyond)]))
+        due = not share.entitles(allocated, request), dominant in beyond, -priority
+        return *due, bool(beyond), weighed.saturation([dominant])
+
+    def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
+        if claim.bid is None:
+            return None
+        session, tree, unit = claim.session, claim.session.snapshot.queues, victim.request
+        theirs = tree.below_fork(victim.job.queue, claim.job.queue)
+        ours = tree.below_fork(claim.job.queue, victim.job.queue)
+        if not theirs or not ours:
+            return _WITHIN_ITS_SHARE
+        if not may_take(
+            claim.bid, claim.standing_before(ours[-1].name), session.standing(theirs[-1].name), unit
+        ):
+            return _WITHIN_ITS_SHARE
+        if claim.from_borrowers_only and not all(
+            session.standing(each.name).above_allowance(claim.contested) for each in theirs
+        ):
+            return _WITHIN_ITS_SHARE
+        if keeper := next((queue for queue in theirs if not queue.reclaimable), None):
+            return Reason("NotReclaimable", f"queue {keeper.name} is not reclaimable", Change.QUEUES)
+        return None
+
+    def approve(self, claim: Claim) -> Reason | None:
+        if claim.bid is None:
+            return None
+        session, tree = claim.session, claim.session.snapshot.queues
+        beyond = claim.bid.beyond
+        for victim in claim.victims:
+            ours = tree.below_fork(claim.job.queue, victim.job.queue)[-1].name
+            theirs = tree.below_fork(victim.job.queue, claim.job.queue)[-1].name
+            involved = [name for name in victim.request if name in claim.request and name not in beyond]
+            if is_left_worse_off(session.standing(ours), session.standing(theirs), involved):
+                message = f"queue {ours} would be further above its share than queue {theirs}"
+                return Reason("FairShare", message, Change.SHARES)
+        return None

@@ -1,0 +1,72 @@
+"""Pods that are not evicted for anybody."""
+
+from collections import Counter
+
+from batchyard_scheduler.framework.claim import Claim
+from batchyard_scheduler.framework.plugin import BuiltIn
+from batchyard_scheduler.framework.statement import Victim
+from batchyard_scheduler.model.decisions import Cause
+from batchyard_scheduler.model.disruption import DisruptionBudget
+from batchyard_scheduler.model.job import Pod
+from batchyard_scheduler.model.reason import Change, Reason
+
+
+class Conformance(BuiltIn):
+    name = "conformance"
+
+    def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
+        if victim.job.critical or not victim.job.preemptible:
+            what = "system-critical" if victim.job.critical else "not preemptible"
+            return Reason("Protected", f"job {victim.job.name} is {what}", Change.FREED)
+        return None
+
+
+class MinimumRuntime(BuiltIn):
+    """A gang is safe for a while after it starts. Its spare pods are not."""
+
+    name = "min-runtime"
+
+    def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
+        job, tree = victim.job, claim.session.snapshot.queues
+        if not victim.is_gang or job.running_since is None:
+            return None
+        path = tree.path(job.queue)
+        if claim.cause is Cause.RECLAIMED:
+            # A queue cannot shield itself from its cousins: the setting at the fork counts, or one above it.
+            fork = max(0, len(tree.below_fork(job.queue, claim.job.queue)) - 1)
+            settings = [queue.reclaim_min_runtime for queue in (*path[fork:], *path[:fork])]
+        else:
+            settings = [queue.preempt_min_runtime for queue in path]
+        seconds = next((each for each in settings if each is not None), 0)
+        if claim.session.now >= job.running_since + seconds:
+            return None
+        message = f"job {job.name} is within its minimum runtime of {seconds:g} s"
+        return Reason("MinimumRuntime", message, Change.QUEUES, retry_at=job.running_since + seconds)
+
+
+class DisruptionBudgets(BuiltIn):
+    """Plans within the budgets as last seen. The Eviction API has the last word."""
+
+    name = "disruption-budgets"
+
+    def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
+        session = claim.session
+        if (until := max(pod.protected_until for pod in victim.pods)) > session.now:
+            message = f"the cluster refused to evict a pod of job {victim.job.name}"
+            return Reason("DisruptionBudget", message, Change.FREED, retry_at=until)
+        for budget in session.snapshot.budgets:
+            if wanted := _covered(claim, budget, list(victim.pods)):
+                earlier = session.evicted + [pod for each in claim.victims for pod in each.pods]
+                if wanted + _covered(claim, budget, earlier) > budget.allowed:
+                    message = f"PodDisruptionBudget {budget.name} protects job {victim.job.name}"
+                    return Reason("DisruptionBudget", message, Change.FREED)
+        return None
+
+
+def _covered(claim: Claim, budget: DisruptionBudget, pods: list[Pod]) -> int:
+    jobs = claim.session.snapshot.jobs
+    return sum(
+        count
+        for (job, task), count in Counter((pod.job or "", pod.task) for pod in pods).items()
+        if budget.covers(jobs[job].namespace, jobs[job].task(task).labels)
+    )

@@ -1,0 +1,220 @@
+import heapq
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import count
+
+from batchyard_scheduler.model.decisions import Batch, Decision, Eviction, Placement
+from batchyard_scheduler.model.job import Job, Pod, PodState
+from batchyard_scheduler.model.queue import ROOT
+from batchyard_scheduler.model.resources import Resources
+from batchyard_scheduler.scheduler import Scheduler
+
+_QUIET_SECONDS = 86_400  # with nothing but the scheduler's own timers left, a run ends after this long
+_CYCLES_AT_ONE_TIME = 1000  # then a second passes, as one would in a real cluster
+
+
+@dataclass(slots=True)
+class Run:
+    """A job, how it behaves, and what has become of it."""
+
+    job: Job
+    duration: float = math.inf
+    stop_seconds: float = 0.0  # how long its pods take to stop when evicted
+    grace_seconds: float = 30.0
+    phase: str = "Pending"
+    message: str = "it has not been submitted yet"
+    pods: dict[str, Pod] = field(default_factory=dict)
+    started_at: float | None = None
+    finished_at: float | None = None
+    evictions: list[tuple[float, Eviction]] = field(default_factory=list)
+    starts: int = 0
+
+    def pods_in(self, state: PodState) -> list[Pod]:
+        return [pod for pod in self.pods.values() if pod.state is state]
+
+
+class Simulation:
+    """A placed pod runs at once. A job ends `duration` after its gang started, and starts over if evicted."""
+
+    def __init__(self, scheduler: Scheduler, now: float = 0.0) -> None:
+        self.scheduler = scheduler
+        self.cache = scheduler.cache
+        self.began_at = self.now = now
+        self.runs: dict[str, Run] = {}
+        self.use: dict[str, dict[str, float]] = {}  # resource-seconds by queue; under ROOT, the capacity
+        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._serial = count()
+        self._last_event_at = now
+
+    def add(self, run: Run) -> Run:
+        self.runs[run.job.id] = run
+        self.at(run.job.submitted_at, partial(self._submit, run))
+        return run
+
+    def adopt(self, job: Job, pods: Iterable[Pod]) -> None:
+        """A job that is under way. It runs until its time limit, and its terminating pods stop at once."""
+        run = self.runs[job.id] = Run(job, message="", pods={pod.key: pod for pod in pods})
+        self.cache.set_job(job, run.pods.values())
+        if run.pods_in(PodState.ACTIVE) and self.cache.state.holding(job.id).spare(job) >= 0:
+            run.phase, run.started_at = "Running", job.running_since
+            self._schedule_end(run)
+        for pod in run.pods.values():
+            if not pod.holds_later:
+                self.at(self.now, partial(self.remove_pod, run, pod.key))
+
+    def at(self, time: float, action: Callable[[], None]) -> None:
+        if math.isfinite(time):
+            heapq.heappush(self._events, (max(time, self.now), next(self._serial), action))
+
+    def run(self, until: float | None = None) -> None:
+        """Without `until`, to the last change. What happens at `until` itself is included."""
+        self.advance(until)
+        self.cache.waiting.start_afresh()  # so that every reason is as of now
+        self._settle()
+
+    def advance(self, until: float | None) -> None:
+        while True:
+            is_settled = self._settle()
+            times = [each[0] for each in self._events[:1]] + ([] if is_settled else [self.now + 1])
+            horizon = self._last_event_at + _QUIET_SECONDS if until is None and not self._events else math.inf
+            if (wake := self.scheduler.next_wake()) is not None:
+                times.append(wake if wake > self.now else self.now + 1)
+            time = min(times, default=math.inf)
+            if time > min(horizon, math.inf if until is None else until) or math.isinf(time):
+                break
+            self._pass_time(time)
+        if until is not None and until > self.now:
+            self._pass_time(until)
+
+    def cycle(self) -> list[Batch]:
+        batches = []
+        for batch in self.scheduler.cycle(self.now):
+            batches.append(batch)
+            for decision in batch.decisions:
+                self.apply(decision)
+        return batches
+
+    def reason(self, run: Run) -> str:
+        lane = self.cache.waiting.lane_of(run.job.id)
+        if run.phase != "Pending":
+            return "" if run.phase in ("Running", "Completed") else run.message
+        return lane.reason.message if lane and lane.reason else run.message
+
+    def apply(self, decision: Decision) -> None:
+        for eviction in decision.evictions:
+            self._evict(self.runs[eviction.job], eviction)
+        for job, places in decision.nominations.items():
+            run = self.runs[job]
+            run.pods = {key: pod for key, pod in run.pods.items() if pod.holds_now}
+            run.job = replace(run.job, permit_until=decision.permit_until if job == decision.job else None)
+            self._add_pods(run, places, PodState.NOMINATED)
+        self._add_pods(self.runs[decision.job], decision.placements, PodState.ACTIVE)
+        for job in sorted(decision.jobs):
+            self._update(self.runs[job])
+
+    def remove_pod(self, run: Run, key: str) -> None:
+        if run.pods.pop(key, None):
+            self._update(run)
+
+    def finish(self, run: Run, phase: str = "Completed", message: str = "") -> None:
+        run.phase, run.message, run.finished_at, run.pods = phase, message, self.now, {}
+        self.cache.remove_job(run.job.id)
+
+    def _settle(self) -> bool:
+        for _ in range(_CYCLES_AT_ONE_TIME):
+            while self._events and self._events[0][0] <= self.now:
+                self._last_event_at = self.now
+                heapq.heappop(self._events)[2]()
+            self.cycle()
+            if not self.scheduler.has_work_left and not (self._events and self._events[0][0] <= self.now):
+                return True
+        return False
+
+    def _pass_time(self, until: float) -> None:
+        state = self.cache.state
+        rates: dict[str, Resources] = {
+            queue.name: state.ledger.held(queue.name) for queue in state.queues.top_down
+        }
+        for queue, amounts in (rates | {ROOT: self.scheduler.shares()[ROOT].fair}).items():
+            use = self.use.setdefault(queue, {})
+            for name, amount in amounts.items():
+                use[name] = use.get(name, 0) + amount * (until - self.now)
+        self.now = until
+
+    def _submit(self, run: Run) -> None:
+        job, tree = run.job, self.cache.state.queues
+        for queue in tree.path(job.queue):
+            for user, limit in ((None, queue.max_waiting_jobs), (job.user, queue.max_waiting_jobs_per_user)):
+                if limit is not None and self._waiting_in(queue.name, user) >= limit:
+                    self.finish(
+                        run, "Failed", f"it was refused: queue {queue.name} limits waiting jobs to {limit}"
+                    )
+                    return
+        run.message = ""
+        self._update(run)
+
+    def _waiting_in(self, queue: str, user: str | None) -> int:
+        tree = self.cache.state.queues
+        return sum(
+            self.runs[job].phase == "Pending"
+            for lane in self.cache.waiting.lanes.values()
+            if user in (None, lane.user) and tree.is_within(lane.queue, queue)
+            for job in lane.jobs
+        )
+
+    def _add_pods(self, run: Run, places: Iterable[Placement], state: PodState) -> None:
+        taken = {(pod.task, pod.replica) for pod in run.pods_in(PodState.ACTIVE)}
+        replicas = {task.name: count() for task in run.job.tasks}
+        for task, node, request in places:
+            replica = next(each for each in replicas[task] if (task, each) not in taken)
+            key = f"{run.job.name}-{task}-{replica}-{next(self._serial)}"
+            run.pods[key] = Pod(key, node, request, run.job.id, task, state, replica)
+
+    def _evict(self, run: Run, eviction: Eviction) -> None:
+        run.evictions.append((self.now, eviction))
+        patience = run.grace_seconds + self.scheduler.config.stuck_pod_seconds
+        for key in eviction.pods:
+            run.pods[key] = run.pods[key]._replace(state=PodState.EVICTED)
+            self.at(self.now + run.stop_seconds, partial(self.remove_pod, run, key))
+            if run.stop_seconds > patience:
+                self.at(self.now + patience, partial(self._flag_stuck, run, key))
+
+    def _flag_stuck(self, run: Run, key: str) -> None:
+        if key in run.pods:
+            run.pods[key] = run.pods[key]._replace(state=PodState.STUCK, stuck_since=self.now)
+            self._update(run)
+
+    def _update(self, run: Run) -> None:
+        self.cache.set_job(run.job, run.pods.values())
+        holding, job = self.cache.state.holding(run.job.id), run.job
+        is_whole = bool(holding.active) and holding.spare(job) >= 0
+        if not is_whole and run.phase == "Running":
+            run.phase, job = "Pending", replace(job, waiting_since=self.now)
+        if not holding.active:
+            job = replace(job, running_since=None)
+        starts = is_whole and job.running_since is None
+        if is_whole:
+            run.phase = "Running"
+        if starts:
+            job = replace(job, running_since=self.now)
+            run.started_at = self.now if run.started_at is None else run.started_at
+        if job != run.job:
+            run.job = job
+            self.cache.set_job(job, run.pods.values())
+        if starts:
+            self._schedule_end(run)
+
+    def _schedule_end(self, run: Run) -> None:
+        run.starts += 1
+        start, since, limit = run.starts, run.job.running_since or 0.0, run.job.time_limit
+        overruns = limit is not None and limit < run.duration
+
+        def end() -> None:
+            if run.starts == start and run.job.running_since is not None and run.finished_at is None:
+                self.finish(
+                    run, *(("Failed", f"it reached its time limit of {limit:g} s") if overruns else ())
+                )
+
+        self.at(since + min(run.duration, math.inf if limit is None else limit), end)

@@ -1,0 +1,93 @@
+"""Everything that one cycle depends on, with what it decided.
+
+It holds no command, image, variable, annotation or plugin option, since any of them may be secret.
+"""
+
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+
+from batchyard_scheduler.config import Config, PluginChoice
+from batchyard_scheduler.fairness.usage import UsageHistory
+from batchyard_scheduler.model.decisions import Decision
+from batchyard_scheduler.model.disruption import DisruptionBudget
+from batchyard_scheduler.model.job import Job, Pod
+from batchyard_scheduler.model.node import Node
+from batchyard_scheduler.model.queue import Queue
+from batchyard_scheduler.scheduler import Scheduler
+from batchyard_scheduler.simulation.engine import Simulation
+
+FORMAT = "batchyard.io/snapshot/v1"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    decisions: tuple[Decision, ...] = ()
+    reasons: Mapping[str, str] = field(default_factory=dict)  # by job id
+
+
+@dataclass(frozen=True, slots=True)
+class Recording:
+    format: str
+    now: float
+    config: Config
+    nodes: tuple[Node, ...]
+    queues: tuple[Queue, ...]
+    budgets: tuple[DisruptionBudget, ...]
+    jobs: tuple[Job, ...]
+    pods: tuple[Pod, ...]
+    usage: UsageHistory
+    reserved_for: str | None
+    outcome: Outcome | None = None
+
+
+def record(scheduler: Scheduler, now: float) -> Recording:
+    state = scheduler.cache.state
+    ours = [pod for job in state.jobs for pod in state.holding(job).pods.values()]
+    return Recording(
+        FORMAT,
+        now,
+        replace(
+            scheduler.config, plugins=tuple(PluginChoice(each.name) for each in scheduler.config.plugins)
+        ),
+        tuple(state.nodes.nodes),
+        state.queues.given,
+        state.budgets,
+        tuple(state.jobs.values()),
+        (*ours, *scheduler.cache.other_pods.values()),
+        deepcopy(scheduler.usage),
+        scheduler.reserved_for,
+    )
+
+
+def outcome_of(scheduler: Scheduler, decisions: Iterable[Decision]) -> Outcome:
+    """After a cycle that began with `start_afresh`."""
+    lanes = scheduler.cache.waiting.lanes.values()
+    return Outcome(
+        tuple(decisions), {job: lane.reason.message for lane in lanes if lane.reason for job in lane.jobs}
+    )
+
+
+def restore(recording: Recording) -> Simulation:
+    scheduler = Scheduler(recording.config)
+    scheduler.usage, scheduler.reserved_for = deepcopy(recording.usage), recording.reserved_for
+    simulation, cache = Simulation(scheduler, recording.now), scheduler.cache
+    cache.set_queues(recording.queues)
+    cache.set_budgets(recording.budgets)
+    for node in recording.nodes:
+        cache.set_node(node)
+    pods: dict[str | None, list[Pod]] = {}
+    for pod in recording.pods:
+        pods.setdefault(pod.job, []).append(pod)
+    for pod in pods.get(None, ()):
+        cache.set_other_pod(pod)
+    for job in recording.jobs:
+        simulation.adopt(job, pods.get(job.id, ()))
+    return simulation
+
+
+def replay(recording: Recording) -> Outcome:
+    simulation = restore(recording)
+    return outcome_of(
+        simulation.scheduler, [each for batch in simulation.cycle() for each in batch.decisions]
+    )
