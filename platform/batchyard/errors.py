@@ -48,5 +48,9 @@ class TooLarge(Refusal):
     status = 413
 
 
+class TooMany(Refusal):
+    status = 429
+
+
 class Unavailable(Refusal):
     status = 503

@@ -16,6 +16,8 @@ router.register("priorityclasses", PriorityClassViewSet)
 api = [
     *router.urls,
     path("apply/", views.ApplyView.as_view()),
+    path("preview/", views.PreviewView.as_view()),
+    path("snapshot/", views.SnapshotView.as_view()),
     path("status/", views.StatusView.as_view()),
     path("schema/", SpectacularAPIView.as_view(renderer_classes=[OpenApiJsonRenderer2]), name="schema"),
 ]

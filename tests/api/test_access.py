@@ -61,7 +61,7 @@ def test_only_admins_change_queues(api, alice):
 
 def test_users_see_and_touch_only_their_own_jobs(api, alice, bob):
     path = f"jobs/{alice.submit(job())}/"
-    attempts = [("GET", path + each) for each in ("", "events/", "pods/", "logs/")]
+    attempts = [("GET", path + each) for each in ("", "events/", "pods/", "logs/", "why/")]
     assert {bob.send(*each).status for each in [*attempts, ("POST", f"{path}cancel/"), ("DELETE", path)]} == {
         404
     }

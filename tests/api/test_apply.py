@@ -24,6 +24,12 @@ def test_applying_again_changes_only_what_differs(api):
     assert api.send("POST", "apply/", job(replicas=2)).status == 409
 
 
+def test_a_job_that_is_terminating_is_not_taken_for_the_one_applied(api):
+    api.apply(job())
+    Job.objects.update(phase="Terminating")
+    assert "is still terminating" in api.send("POST", "apply/", job()).refusal[1]
+
+
 def test_another_users_job_is_not_taken_for_ones_own(alice, bob):
     alice.apply(job())
     assert bob.send("POST", "apply/", job()).status == 409

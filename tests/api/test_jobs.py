@@ -83,7 +83,17 @@ def test_lists_filter(api, alice):
 
 
 @pytest.mark.parametrize(
-    "query", ["phase=Done", "nmae=a", "limit=0", "limit=x", "name=%00", "cursor=cD14", "cursor=cD0lMDA="]
+    "query",
+    [
+        "phase=Done",
+        "nmae=a",
+        "limit=0",
+        "limit=x",
+        "name=%00",
+        "cursor=abc",
+        "cursor=cD14",
+        "cursor=cD0lMDA=",
+    ],
 )
 def test_a_bad_query_is_refused_by_name(api, query):
     status, detail = api.send("GET", f"jobs/?{query}").refusal

@@ -75,6 +75,15 @@ def test_a_standby_decides_nothing_until_the_leader_stops(control, api):
     assert api.get("status/")["problem"] == "no scheduler is running"
 
 
+def test_a_deposed_leader_stops_its_local_processes(control, api):
+    control.settings.LEASE_SECONDS = 1
+    control.on_local_nodes(node("n1"))
+    job_id = api.submit(job(script="trap 'echo told; exit' TERM; echo up; sleep 999 & wait"))
+    api.prints(job_id, "up")
+    Lease.objects.update(holder="another", epoch=99, expires_at=datetime(2999, 1, 1, tzinfo=UTC))
+    api.prints(job_id, "told")
+
+
 def test_a_placement_whose_transaction_fails_is_made_again_and_runs_once(control, api, monkeypatch):
     save, failures = records.save, [OperationalError("the connection was lost")]
 

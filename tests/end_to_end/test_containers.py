@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.kube import NODES, path_of
-from tests.support.manifests import GPU, job
+from tests.support.manifests import GPU, job, queue
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.kubelet
@@ -46,3 +46,23 @@ def test_a_mistyped_image_is_not_shown_as_running(api):
     job_id = api.submit(job(image="localhost/busybxo:1", imagePullPolicy="Never"))
     stuck = eventually(lambda: api.job(job_id), lambda job: "busybxo" in job["reason"])
     assert (stuck["phase"], api.logs(job_id)) == ("Pending", "")
+
+
+def test_a_queue_takes_back_its_gpus_and_the_victim_completes_later_with_no_retry_used(kube, api, server):
+    api.apply(*(queue(name, deserved={GPU: 2}) for name in ("lender", "borrower")))
+    # The first attempt needs 3 s after SIGTERM to save its work; the second finds it and ends.
+    script = (
+        "[ -e /work/saved ] && { cat /work/saved; exit; }; "
+        "trap 'sleep 3; echo saved in the grace period > /work/saved; exit 143' TERM; "
+        "echo up; sleep 999 & wait"
+    )
+    volume = {"volumes": [{"name": "work", "hostPath": {"path": str(server.folder)}}]}
+    mount = [{"name": "work", "mountPath": "/work"}]
+    victim = api.submit(job("victim", script, queue="borrower", gpu=4, pod=volume, volumeMounts=mount))
+    api.prints(victim, "up")
+    owner = api.submit(job("owner", queue="lender", gpu=2))
+    api.reaches(owner, "Completed")
+    assert api.reaches(victim, "Completed").items() >= {"retries": 0, "evictions": 1}.items()
+    assert api.logs(victim) == "saved in the grace period\n"
+    assert api.pods(owner)[0]["placedAt"] >= api.pods(victim)[0]["finishedAt"].replace("Z", ".0")
+    assert api.get(f"jobs/{victim}/why/")["evictions"][0]["message"].startswith("reclaimed for job owner")

@@ -4,10 +4,11 @@ import pytest
 
 from batchyard.ids import new_id
 from batchyard.jobs import lifecycle
+from batchyard.jobs.evictions import request_eviction
 from batchyard.jobs.state import Fate, JobState
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit
-from batchyard_scheduler.model.decisions import Placement
+from batchyard_scheduler.model.decisions import Cause, Eviction, Placement
 from tests.support import manifests
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -39,6 +40,8 @@ def seeing(job, *facts):
         if isinstance(fact, int):
             fact = {"phase": "Failed" if fact else "Succeeded", "exit_code": fact, "message": f"code {fact}"}
         job.change_pod(pod, **({"phase": fact} if isinstance(fact, str) else fact))
+        if job.pods[pod.id].phase in ("Running", "Succeeded", "Failed"):
+            job.change_pod(pod, started_at=NOW)
     return step(job)
 
 
@@ -105,3 +108,38 @@ def test_a_cancelled_job_is_terminating_until_its_pods_have_stopped():
     job = step(lifecycle.cancel(seeing(placed(replicas=2), 0, "Running"), "alice", NOW))
     assert (job.phase, [pod.dismissal for pod in job.pods.values()]) == ("Terminating", ["", "Stopped"])
     assert seeing(job, {}, 143).phase == "Terminated"
+
+
+def test_a_job_that_has_run_waits_out_a_refusal_that_would_fail_a_new_one():
+    job = seeing(placed(replicas=2, minimum=1), "Running", {"fate": Fate.LOST})
+    job = seeing(place(job, "worker"), {}, {}, {"fate": Fate.INVALID})
+    assert (job.phase, job.not_before is None) == ("Running", False)
+
+
+def test_a_job_that_cannot_succeed_any_more_starts_no_more_pods():
+    tasks = [manifests.task(name="chief"), manifests.task(replicas=2, minimum=0)]
+    job = seeing(placed(tasks=tasks), 1, "Running", {"fate": Fate.LOST})
+    assert (job.phase, job.wants_pods) == ("Running", False)
+    assert seeing(job, {}, 0, {}).phase == "Failed"
+
+
+def evicted(job):
+    keys = tuple(pod.id.hex for pod in job.members())
+    return step(request_eviction(job, Eviction("", keys, Cause.PREEMPTED, "why"), job, NOW, new_id))
+
+
+def test_a_gang_counts_one_eviction_even_if_a_pod_fails_because_its_mate_went_first():
+    job = evicted(seeing(placed(replicas=2), "Running", "Running"))
+    assert (job.phase, job.evictions) == ("Running", 0)
+    job = seeing(job, {"fate": Fate.LOST}, 1)
+    assert (job.phase, job.evictions, job.retries, job.wants_pods) == ("Pending", 1, 0, True)
+
+
+def test_a_pod_that_succeeds_before_its_eviction_has_succeeded():
+    assert seeing(evicted(seeing(placed(), "Running")), 0).phase == "Completed"
+
+
+def test_an_evicted_job_gets_its_whole_time_limit_again():
+    job = seeing(placed(spec={"activeDeadlineSeconds": 60}), "Running")
+    assert step(job, seconds=60).phase == "Failed"
+    assert step(seeing(evicted(job), {"fate": Fate.LOST}), seconds=600).phase == "Pending"

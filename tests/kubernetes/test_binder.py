@@ -76,6 +76,9 @@ def test_a_gang_whose_third_pod_a_quota_refuses_is_taken_back_and_starts_later(k
     assert "exceeded quota" in api.waits(job_id, "ClusterRefused")
     kube.await_pods(job_id, 0)
     kube.confirm_deletion(*kube.pods())
+    kube.call("PATCH", f"{quotas}/two/status", {"status": {"used": {"pods": "0"}}})
+    eventually(lambda: "ResourceQuota two allows 2 pods: 0 in use, 3 asked" in api.job(job_id)["reason"])
+    assert len(api.pods(job_id)) == 3
     kube.call("DELETE", f"{quotas}/two")
     kube.run(*kube.await_pods(job_id, 3))
     assert api.reaches(job_id, "Running")["retries"] == 0

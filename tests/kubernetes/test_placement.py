@@ -63,7 +63,7 @@ def test_a_job_starts_when_its_node_is_uncordoned(kube, control, api):
     kube.add_nodes(node("n1", unschedulable=True))
     control.on_cluster(kube.config)
     job_id = api.submit(job())
-    assert api.waits(job_id, "NoNodeFits") == "0 of 1 nodes fit: 1 is cordoned"
+    assert api.waits(job_id, "NoNodeFits").startswith("0 of 1 nodes fit: 1 is cordoned")
     kube.call("PATCH", f"{NODES}/n1", {"spec": {"unschedulable": False}})
     kube.await_pods(job_id, 1)
 
@@ -81,7 +81,7 @@ def test_field_case_14_overhead_counts_on_the_node_and_in_the_queue(kube, contro
     assert "asks for 4.25 CPU" in api.waits(job_id, "PodTooLarge")
     api.apply(queue("default", capability={"cpu": 4}))
     kube.add_nodes(node("n2", cpu=8))
-    assert api.waits(job_id, "QueueCapability").endswith("0 in use, 4.25 asked")
+    assert "0 in use, 4.25 asked" in api.waits(job_id, "QueueCapability")
     api.apply(queue("default"))
     assert kube.await_pods(job_id, 1)[0]["spec"]["nodeName"] == "n2"
     eventually(lambda: api.get("queues/default/")["status"]["used"].get("cpu") == "4.25")

@@ -61,6 +61,8 @@ def test_a_pod_deleted_from_outside_is_replaced_even_if_it_exits_cleanly(kube, a
     kube.run(first, second)
     api.reaches(job_id, "Running")
     kube.call("DELETE", path_of(first))
+    api.waits(job_id, "OwnPodsStopping")
+    assert len(api.pods(job_id)) == 2
     kube.finish(first)
     kube.confirm_deletion(first)
     eventually(lambda: len(api.pods(job_id)) == 3)
@@ -72,11 +74,12 @@ def test_a_pod_deleted_from_outside_is_replaced_even_if_it_exits_cleanly(kube, a
 
 
 def test_a_kubelets_refusal_takes_the_gang_back_and_uses_no_retry(kube, api, gang):
-    job_id, (first, second) = gang
-    kube.run(first)
+    job_id, (_, second) = gang
+    kube.add_nodes(node("n2", gpu=8))
     kube.set_status(second, phase="Failed", reason="OutOfcpu", message="Pod was rejected: no CPU")
     eventually(lambda: [pod["dismissal"] for pod in api.pods(job_id)] == ["TakenBack", "TakenBack", "", ""])
     assert api.job(job_id).items() >= {"phase": "Pending", "retries": 0}.items()
+    assert [pod["node"] for pod in api.pods(job_id)] == ["n1", "n1", "n2", "n2"]
 
 
 def test_an_outage_harms_no_job_and_what_happened_in_it_is_learnt(kube, proxy, control, api, gang):

@@ -56,9 +56,8 @@ def test_tail_reaches_back_through_a_long_log(api):
         ({"script": "exit 3"}, 3, "container main exited with code 3"),
         ({"script": "kill -9 $$$$"}, 137, "code 137"),
         ({"command": ["no-such-program"]}, 128, "No such file or directory: 'no-such-program'"),
-        ({"workingDir": "/no/such/folder"}, 128, "/no/such/folder"),
         ({"script": "sleep 99", "pod": {"activeDeadlineSeconds": 1}}, 143, "DeadlineExceeded"),
-        ({"command": None}, None, "container main needs a command"),
+        ({"command": None, "args": ["--fast"]}, None, "container main needs a command"),
         ({"envFrom": [{"secretRef": {"name": "a"}}]}, None, "has no Secrets"),
     ],
 )
@@ -79,6 +78,21 @@ def test_variables_are_expanded_as_by_a_kubelet(api, tmp_path):
         script='echo "$B|$LATER|$CPUS|$0|$PWD"', args=["$(A)"], env=env, cpu=1.5, workingDir=str(tmp_path)
     )
     assert output_of(api, manifest) == f"one; two $(LATER) $(A)|0|2|one; two|{tmp_path}\n"
+
+
+@pytest.mark.parametrize("folder", ["/no/such/folder", "out", "../../up"])
+def test_a_working_folder_that_is_not_there_is_made_inside_the_pods_own(api, control, folder):
+    made = output_of(api, job(script="pwd", workingDir=folder)).strip()
+    assert made.startswith(str(control.folder / "pods"))
+    assert made.endswith("/work/" + folder.lstrip("./"))
+
+
+def test_a_command_that_never_starts_is_not_running(api):
+    job_id = api.submit(job(command=["no-such-program"], pod={"restartPolicy": "OnFailure"}))
+    assert (
+        eventually(lambda: api.job(job_id), lambda job: "no-such-program" in job["reason"])["phase"]
+        == "Pending"
+    )
 
 
 def test_the_servers_secrets_are_not_passed_on(api, monkeypatch):
@@ -132,7 +146,7 @@ def test_cancelling_sends_sigterm_and_then_sigkill_to_the_whole_group(api):
     script = "trap 'echo term' TERM; (trap '' TERM; exec sleep 99) & echo $! up; while :; do sleep 0.05; done"
     job_id = api.submit(job(script=script, pod={"terminationGracePeriodSeconds": 1}))
     child = api.prints(job_id, "up").split()[0]
-    assert api.cancel(job_id)["phase"] == "Terminating"
+    assert api.cancel(job_id)["reason"] == "it waits for pod worker-0 to stop, on n1"
     api.reaches(job_id, "Terminated")
     assert "term" in api.logs(job_id).split()
     assert api.pods(job_id)[0]["exitCode"] == 137

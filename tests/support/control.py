@@ -3,6 +3,7 @@
 import json
 import threading
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 
@@ -23,6 +24,11 @@ class Control:
         (self.folder / "nodes.json").write_text(json.dumps(nodes))
         self.settings.NODES_FILE = str(self.folder / "nodes.json")
         return self.start()
+
+    def configure(self, **config):
+        """For the next start."""
+        (file := self.folder / f"config-{uuid4()}.json").write_text(json.dumps(config))
+        self.settings.CONFIG_FILE = str(file)
 
     def on_cluster(self, kubeconfig):
         self.settings.CLUSTER, self.settings.KUBECONFIG = "kubernetes", str(kubeconfig)

@@ -86,7 +86,8 @@ class Kube:
             | {"restartCount": 0, "state": {key: value for key, value in state.items() if value}}
             for each in pod["spec"]["containers"]
         ]
-        self.set_status(pod, phase=phase, containerStatuses=statuses)
+        ready = {"type": "Ready", "status": str(phase == "Running")}
+        self.set_status(pod, phase=phase, containerStatuses=statuses, conditions=[ready])
 
 
 def path_of(pod):

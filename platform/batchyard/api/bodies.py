@@ -10,9 +10,9 @@ from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 from rest_framework.serializers import Serializer
 
-from batchyard.errors import Invalid, Problem, Refusal, TooLarge
+from batchyard.errors import Invalid, Problem, Refusal
 from batchyard.manifests.field import Field, nearest
-from batchyard.manifests.limits import MAX_BYTES, TOO_LARGE
+from batchyard.manifests.limits import MAX_BYTES, too_large
 from batchyard.manifests.reader import read_manifests
 
 _MANIFEST = {"type": "object", "description": "A manifest with apiVersion, kind and metadata."}
@@ -61,7 +61,7 @@ def manifests_in(request: Request, source: str = "") -> list[Field]:
         raise UnsupportedBody("send the manifest with Content-Type: application/json or application/yaml")
     length = request.META.get("CONTENT_LENGTH")
     if length and str(length).isdigit() and int(length) > MAX_BYTES:
-        raise TooLarge(Problem(TOO_LARGE, source or "the request"))
+        raise too_large(source)
     # Django reads nothing of a chunked body, though the server has made it safe to read to its end.
     is_chunked = not length and request.META.get("wsgi.input_terminated")
     stream = request.META["wsgi.input"] if is_chunked else request._request

@@ -11,9 +11,11 @@ from rest_framework.views import APIView
 from batchyard.accounts.authentication import caller
 from batchyard.api.bodies import MANIFEST_BODY, manifests_in, read_query
 from batchyard.api.refusals import error_body, with_warnings
+from batchyard.control.inquiries import ask_for_snapshot
 from batchyard.control.status import scheduler_status
 from batchyard.errors import Missing
 from batchyard.manifests.apply import apply_manifests
+from batchyard.queues.preview import preview_queues
 
 
 class ApplyQuerySerializer(serializers.Serializer[None]):
@@ -52,6 +54,35 @@ class ApplyView(APIView):
         )
 
 
+class PreviewQuerySerializer(ApplyQuerySerializer):
+    dryRun = None  # type: ignore[assignment]
+
+
+class PreviewSerializer(serializers.Serializer[None]):
+    start = serializers.ListField(child=serializers.DictField(), help_text="Jobs, with their new pods.")
+    evict = serializers.ListField(
+        child=serializers.DictField(), help_text="Jobs, with the pods that they lose."
+    )
+    fairShares = serializers.DictField(help_text="By queue, before and after.")
+    warnings = serializers.ListField(child=serializers.CharField())
+
+
+class PreviewView(APIView):
+    @extend_schema(request=MANIFEST_BODY, parameters=[PreviewQuerySerializer], responses=PreviewSerializer)
+    def post(self, request: Request) -> Response:
+        """What applying these queues would start and evict. It saves nothing. For admins."""
+        source = read_query(request, PreviewQuerySerializer).get("source", "")
+        return Response(preview_queues(caller(request), manifests_in(request, source)))
+
+
+class SnapshotView(APIView):
+    @extend_schema(responses=dict)
+    def get(self, request: Request) -> HttpResponse:
+        """What the scheduler sees and decides in one cycle, for `batchyard replay`. For admins."""
+        read_query(request)
+        return HttpResponse(ask_for_snapshot(caller(request)), content_type="application/json")
+
+
 class StatusSerializer(serializers.Serializer[None]):
     scheduling = serializers.BooleanField(help_text="Whether a scheduler leads and sees the whole cluster.")
     problem = serializers.CharField(help_text="Why not.")
@@ -62,6 +93,7 @@ class StatusView(APIView):
     @extend_schema(responses=StatusSerializer)
     def get(self, request: Request) -> Response:
         """Whether jobs are being scheduled."""
+        read_query(request)
         return Response(scheduler_status()._asdict())
 
 

@@ -34,10 +34,21 @@ def _job_row(job: Any) -> Sequence[object]:
 
 
 _JOBS = Listing("jobs/", ("NAME", "QUEUE", "PHASE", "STARTED", "AGE", "DETAIL"), _job_row)
+
+
+def _queue_row(queue: Any) -> Sequence[object]:
+    spec, status = queue["spec"], queue["status"]
+    for warning in status.get("warnings", ()):
+        warn(f"queue {queue['name']}: {warning}")
+    quotas = (amounts(spec[key], always=True) for key in ("guarantee", "deserved", "capability"))
+    figures = (amounts(status.get(key)) for key in ("fairShare", "used"))
+    return queue["name"], spec.get("parent", "-"), status["state"], *quotas, *figures
+
+
 _QUEUES = Listing(
     "queues/",
-    ("NAME", "CAPABILITY", "USED"),
-    lambda queue: (queue["name"], amounts(queue["spec"]["capability"]), amounts(queue["status"].get("used"))),
+    ("NAME", "PARENT", "STATE", "GUARANTEE", "DESERVED", "CAPABILITY", "FAIR SHARE", "USED"),
+    _queue_row,
 )
 _CLASSES = Listing(
     "priorityclasses/",

@@ -8,7 +8,16 @@ from typing import Annotated, Any
 import typer
 
 from batchyard.cli.client import Client
-from batchyard.cli.output import printable, warn
+from batchyard.cli.output import (
+    Format,
+    FormatOption,
+    age,
+    duration,
+    print_data,
+    printable,
+    seconds_until,
+    warn,
+)
 from batchyard.errors import Unavailable
 
 app = typer.Typer()
@@ -68,17 +77,44 @@ def cancel(name: Name, namespace: Namespace = None) -> None:
     print(state_of(client.call("POST", f"jobs/{client.job_id(name, namespace)}/cancel/")))
 
 
+@app.command()
+def why(name: Name, namespace: Namespace = None, output: FormatOption = Format.TABLE) -> None:
+    """Say why a job waits, where it stands in line, and why it was evicted."""
+    client = Client.from_environment()
+    answer = client.call("GET", f"jobs/{client.job_id(name, namespace)}/why/")
+    if output is not Format.TABLE:
+        print_data(answer, output)
+        return
+    lines = [state_of(answer)]
+    if position := answer["position"]:
+        more = (
+            f" and {position - 1 - len(answer['ahead'])} more" if position - 1 > len(answer["ahead"]) else ""
+        )
+        behind = f", behind {', '.join(answer['ahead'])}{more}" if answer["ahead"] else ""
+        lines.append(f"It is number {position} in line in queue {answer['queue']}{behind}.")
+        if start := answer["estimatedStart"]:
+            lines.append(f"Going by time limits, it should start within {duration(seconds_until(start))}.")
+        else:
+            lines.append("There is no start estimate: some job in its way has no time limit.")
+    for each in answer["evictions"]:
+        refused = " (the cluster refused)" if each["outcome"] == "Refused" else ""
+        lines.append(f"{age(each['at'])} ago, {each['pods']} of its pods: {each['message']}{refused}")
+    print("\n".join(map(printable, lines)))
+    if answer["note"]:
+        warn(answer["note"])
+
+
 def state_of(job: Any) -> str:
     detail = job["reason"] or job["message"]
     return printable(f"job {job['name']} is {job['phase']}" + (f": {detail}" if detail else ""))
 
 
-def await_end(client: Client, job_id: str, seconds: float) -> Any:
+def await_end(client: Client, job_id: str, seconds: float, quietly: bool = False) -> Any:
     """Prints each change, and rides out a restart of the server."""
     began = answered = time.monotonic()
     job, shown = client.call("GET", f"jobs/{job_id}/"), ""
     while True:
-        if state_of(job) != shown:
+        if state_of(job) != shown and not quietly:
             print(shown := state_of(job), flush=True)
         waited = time.monotonic() - began
         if job["finishedAt"] or waited >= seconds:

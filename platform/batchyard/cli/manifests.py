@@ -35,8 +35,19 @@ def apply(
 def validate(file: Annotated[str, typer.Argument(help="YAML or JSON; - is standard input.")]) -> None:
     """Check manifests without a server, and print them as JSON with their defaults filled."""
     from batchyard.manifests.kinds import admit_all, warnings_of
+    from batchyard.queues.admission import plain_queue
+    from batchyard.queues.scheduling import Policy
+    from batchyard.queues.tree_rules import check_tree
 
     admitted = admit_all(read_file(file))
+    queues = [each for each in admitted if each.kind == "Queue"]
+    # A parent that the file lacks may be on the server, so it stands in as a queue with no quotas.
+    parents = {each.manifest["spec"].get("parent") for each in queues} - {
+        None,
+        *(each.name for each in queues),
+    }
+    manifests = [*map(plain_queue, sorted(parents)), *(each.manifest for each in queues)]
+    check_tree(Policy(manifests).tree, queues, total=None)
     for warning in warnings_of(admitted):
         warn(warning)
     print_data([each.manifest for each in admitted], Format.JSON)

@@ -40,10 +40,10 @@ def print_data(data: Any, form: Format) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The last column wraps in a terminal. In a pipe, a row is a line."""
+    """Cells wrap in a terminal. In a pipe, a row is a line."""
     table = Table(box=None, pad_edge=False)
     for heading in headings:
-        table.add_column(heading, no_wrap=heading != headings[-1], overflow="fold")
+        table.add_column(heading, no_wrap=heading == headings[0], overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
     console = Console(width=None if sys.stdout.isatty() else 10_000)
@@ -59,9 +59,17 @@ def duration(seconds: float) -> str:
     return f"{max(0, int(seconds))}s"
 
 
+def seconds_until(timestamp: str) -> float:
+    return (datetime.fromisoformat(timestamp) - datetime.now(UTC)).total_seconds()
+
+
 def age(timestamp: str) -> str:
-    return duration((datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds())
+    return duration(-seconds_until(timestamp))
 
 
-def amounts(quantities: dict[str, str] | None) -> str:
-    return ", ".join(f"{name}={amount}" for name, amount in (quantities or {}).items()) or "-"
+def amounts(quantities: dict[str, str] | None, always: bool = False) -> str:
+    """A count of pods is left out as noise, unless it is all there is or somebody has set it."""
+    shown = dict(quantities or {})
+    if len(shown) > 1 and not always:
+        shown.pop("pods", None)
+    return ", ".join(f"{name}={amount}" for name, amount in shown.items()) or "-"

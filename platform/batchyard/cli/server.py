@@ -34,6 +34,7 @@ def up(
     kubeconfig: Annotated[
         Path | None, typer.Option(help="Run pods on this cluster, not on this machine.")
     ] = None,
+    config: Annotated[Path | None, typer.Option(help="The scheduler's configuration file.")] = None,
     demo: Annotated[
         bool, typer.Option("--demo", help="Start with virtual GPU nodes and example jobs.")
     ] = False,
@@ -45,6 +46,8 @@ def up(
         raise typer.BadParameter("--nodes and --demo are for the local back end", param_hint="--kubeconfig")
     if state:
         os.environ["BATCHYARD_STATE"] = str(state.expanduser().absolute())
+    if config:
+        os.environ["BATCHYARD_CONFIG"] = str(config.absolute())
     if kubeconfig:
         os.environ |= {"BATCHYARD_CLUSTER": "kubernetes", "BATCHYARD_KUBECONFIG": str(kubeconfig.absolute())}
     elif nodes or demo:

@@ -41,6 +41,10 @@ def set_up_django() -> None:
     prepare_state_folder()
     os.environ["DJANGO_SETTINGS_MODULE"] = "batchyard.settings"
     django.setup()
+    from batchyard.configuration import load_configuration
+    from batchyard.settings import CONFIG_FILE
+
+    load_configuration(CONFIG_FILE)
 
 
 def run_django_command(arguments: list[str]) -> None:

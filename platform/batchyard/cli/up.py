@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from batchyard.cli.client import CLIENT_FILE, Client
-from batchyard.cli.demo import DEMO_NODES, run_demo
+from batchyard.cli.demo import DEMO_NODES, running_demo
 from batchyard.cli.startup import prepare_state_folder, set_up_django, write_private
 from batchyard.cli.supervisor import Child
 from batchyard.cluster.local.support import NOTICE
@@ -43,7 +43,7 @@ def run_everything(port: int, nodes: str | None, demo: bool) -> None:
         _announce(client, url, state)
         write_private(state / CLIENT_FILE, json.dumps({"url": url, "token": token}))
         if demo:
-            threading.Thread(target=run_demo, args=[Client(url, token)], daemon=True).start()
+            stack.enter_context(running_demo(Client(url, token)))
         while not stopping.wait(0.2):
             for child in children:
                 child.keep_alive(restart=True)

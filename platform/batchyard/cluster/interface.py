@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple, Protocol
 
 Object = dict[str, Any]
-Kind = Literal["nodes", "pods"]
-KINDS: tuple[Kind, ...] = ("nodes", "pods")
+Kind = Literal["nodes", "pods", "poddisruptionbudgets"]
+KINDS: tuple[Kind, ...] = ("nodes", "pods", "poddisruptionbudgets")
 
 
 class PodRef(NamedTuple):
@@ -26,13 +26,16 @@ class ClusterError(Exception):
 
     @property
     def is_invalid(self) -> bool:
-        """Unlike a 403 or a 404, which a freed quota or an admin can lift."""
-        return self.status in (400, 413, 422)
+        """Unlike a 403, a 404 or a policy's denial, which a freed quota or an admin can lift."""
+        return self.status in (400, 413, 422) and " denied " not in str(self)
 
 
 class Observer(Protocol):
     def lose_sight(self, kind: Kind, cause: str) -> None:
         """Changes may be missed from now on. A complete listing follows, when one can be had."""
+
+    def identify(self, cluster: str) -> None:
+        """Which cluster this is, where that can be told. It comes before each listing of pods."""
 
     def see(self, kind: Kind, item: Object, deleted: bool = False) -> None: ...
 
@@ -55,6 +58,11 @@ class Cluster(Protocol):
 
     async def delete_pod(self, pod: PodRef, uid: str) -> None:
         """With the pod's own grace period."""
+
+    async def evict_pod(self, pod: PodRef, uid: str) -> None:
+        """Like deleting, but a disruption budget may refuse it."""
+
+    async def resource_quotas(self, namespace: str) -> list[Object]: ...
 
     async def release_pod(self, pod: PodRef, uid: str) -> None:
         """Takes our finalizer off."""

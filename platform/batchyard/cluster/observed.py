@@ -83,6 +83,8 @@ def _report(spec: Object, status: Object) -> Report:
     starts = [at for each in main for state in _states(each) if (at := _time(state.get("startedAt")))]
     report = Report(phase, restarts=sum(each.get("restartCount", 0) for each in every))
     report = report._replace(started_at=min(starts, default=None))
+    if phase == "Running" and not starts and any(each.get("lastState") for each in main):
+        report = report._replace(phase="Pending")  # every try at starting its command has failed
     if phase in ENDED:
         sidecars = {each["name"] for each in spec.get("initContainers") or () if each.get("restartPolicy")}
         return _with_outcome(report, status, [each for each in every if each["name"] not in sidecars])

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Awaitable, Callable
+from copy import deepcopy
 from functools import partial
 from typing import NamedTuple, TypeVar
 from uuid import UUID
@@ -13,9 +14,10 @@ from django.conf import settings
 from batchyard.cluster.interface import Cluster, ClusterError, Object, PodRef
 from batchyard.cluster.observed import owning_job
 from batchyard.control.effects import Effect, Verb
-from batchyard.control.inbox import Inbox, NotCreated
+from batchyard.control.inbox import Inbox, NotDone
 from batchyard.control.io_loop import IoLoop
 from batchyard.control.pacing import Pacer
+from batchyard_scheduler.framework.plugin import Binding, BuiltIn, Plugin, Plugins
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -28,7 +30,10 @@ class Order(NamedTuple):
 
 
 class Binder:
-    def __init__(self, cluster: Cluster, loop: IoLoop, inbox: Inbox, installation: str) -> None:
+    def __init__(
+        self, cluster: Cluster, loop: IoLoop, inbox: Inbox, installation: str, plugins: Plugins
+    ) -> None:
+        self._plugins = plugins
         self._cluster = cluster
         self._loop = loop
         self._inbox = inbox
@@ -60,46 +65,84 @@ class Binder:
                 await earlier
             if verb is Verb.CREATE:
                 await self._create(order)
+            elif verb is Verb.EVICT:
+                await self._evict(order)
             elif verb is Verb.RELEASE:
                 await self._insist(lambda: self._cluster.release_pod(pod, uid))
             elif uid := uid or await self._uid_if_there(order):
                 await self._insist(lambda: self._cluster.delete_pod(pod, uid))
         except Exception as error:
             logger.exception("pod %s: %s failed", pod.name, verb.name.lower())
-            if verb is Verb.CREATE:
-                self._inbox.post(NotCreated(order.job, pod, ClusterError(0, f"the binder failed: {error!r}")))
+            if verb in (Verb.CREATE, Verb.EVICT):
+                self._inbox.post(NotDone(order.job, pod, ClusterError(0, f"the binder failed: {error!r}")))
         finally:
             self._tasks.discard(asyncio.current_task())
             if self._latest[pod][1] is asyncio.current_task():
                 del self._latest[pod]
 
     async def _create(self, order: Order) -> None:
+        assert order.manifest
         pod = order.effect.pod
-
-        async def create() -> None:
-            assert order.manifest
-            if self._latest[pod][0] != order.effect:
-                return  # withdrawn while it waited
+        # The manifest shares its parts with the job's other pods, so a plugin must get a copy of its own.
+        may_change = any(not isinstance(plugin, BuiltIn) for plugin in self._plugins.all)
+        manifest = deepcopy(order.manifest) if may_change else order.manifest
+        create = partial(self._create_once, order, manifest)
+        binding = Binding(
+            str(order.job),
+            manifest["spec"]["nodeName"],
+            manifest,
+            partial(self._pacer.persist, create, settings.BIND_TIMEOUT_SECONDS),
+        )
+        try:
+            for plugin, pre_bind in self._plugins.at(Plugin.pre_bind):
+                await asyncio.wait_for(pre_bind(plugin, binding), settings.BIND_TIMEOUT_SECONDS)
+            for plugin, bind in self._plugins.at(Plugin.bind):
+                if await bind(plugin, binding):
+                    break
+        except ClusterError as error:
+            self._inbox.post(NotDone(order.job, pod, error))
+            return
+        for plugin, post_bind in self._plugins.at(Plugin.post_bind):
             try:
-                await self._cluster.create_pod(order.manifest)
+                await asyncio.wait_for(post_bind(plugin, binding), settings.BIND_TIMEOUT_SECONDS)
+            except Exception:
+                logger.exception("plugin %s failed in post_bind", plugin.name)
+
+    async def _create_once(self, order: Order, manifest: Object) -> None:
+        pod = order.effect.pod
+        if self._latest[pod][0] != order.effect:
+            raise ClusterError(410, "it was withdrawn while it waited")
+        try:
+            await self._cluster.create_pod(manifest)
+        except ClusterError as error:
+            if error.status != 409 or "already exists" not in str(error):
+                raise
+            if owning_job(await self._cluster.get_pod(pod), self._installation) != order.job:
+                raise ClusterError(403, f"the name {pod.name} is taken by a pod that is not ours") from None
+
+    async def _evict(self, order: Order) -> None:
+        _, pod, uid = order.effect
+
+        async def evict() -> None:
+            try:
+                await self._cluster.evict_pod(pod, uid)
             except ClusterError as error:
-                if error.status != 409 or "already exists" not in str(error):
-                    raise
-                if owning_job(await self._cluster.get_pod(pod), self._installation) != order.job:
-                    raise ClusterError(
-                        403, f"the name {pod.name} is taken by a pod that is not ours"
-                    ) from None
+                # A budget's refusal has the status of a passing fault, but it is no reason to wait or retry.
+                if "disruption budget" in str(error) or "PodDisruptionBudget" in str(error):
+                    raise ClusterError(403, str(error)) from None
+                raise
 
         try:
-            await self._pacer.persist(create, settings.BIND_TIMEOUT_SECONDS)
+            await self._pacer.persist(evict, settings.BIND_TIMEOUT_SECONDS)
         except ClusterError as error:
-            self._inbox.post(NotCreated(order.job, pod, error))
+            if error.status != 404:
+                self._inbox.post(NotDone(order.job, pod, error))
 
     async def _uid_if_there(self, order: Order) -> str:
         found = await self._insist(lambda: self._cluster.get_pod(order.effect.pod))
         if found and owning_job(found, self._installation) == order.job:
             return str(found["metadata"]["uid"])
-        self._inbox.post(NotCreated(order.job, order.effect.pod, None))
+        self._inbox.post(NotDone(order.job, order.effect.pod, None))
         return ""
 
     async def _insist(self, call: Callable[[], Awaitable[T]]) -> T | None:

@@ -13,6 +13,7 @@ from batchyard.jobs.state import JobState, PodState
 class Verb(Enum):
     CREATE = auto()
     DELETE = auto()
+    EVICT = auto()
     RELEASE = auto()
 
 
@@ -44,5 +45,7 @@ def effects_for(rows: Mapping[PodRef, PodState], seen: Mapping[PodRef, ObservedP
         # A pod of which the database knows nothing is left to run: the database may be the one at fault.
         if known and (known.dismissal or is_stray(observed, rows)) and not observed.terminating:
             yield Effect(Verb.DELETE, ref, observed.uid)
+        elif known and known.eviction and not observed.terminating:
+            yield Effect(Verb.EVICT, ref, observed.uid)
         elif observed.has_finalizer and (observed.terminating or (known and known.has_ended)):
             yield Effect(Verb.RELEASE, ref, observed.uid)

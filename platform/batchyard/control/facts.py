@@ -1,12 +1,13 @@
 """Writes what the cluster says of a job's pods into their rows. It judges nothing: the lifecycle does."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.observed import ObservedPod
 from batchyard.control.view import Reports
+from batchyard.jobs.evictions import REFUSAL_SECONDS
 from batchyard.jobs.pod_manifest import pod_name
 from batchyard.jobs.state import Fate, JobState, PodState
 
@@ -30,6 +31,8 @@ def with_facts(
         if observed and pod.uid in ("", observed.uid):
             job.change_pod(pod, **_from_object(pod, observed, now))
             _learn_size(job, pod, observed)
+            if pod.eviction and reports.get(ref):
+                job.change_pod(pod, protected_until=now + timedelta(seconds=REFUSAL_SECONDS))
         elif pod.uid:
             job.change_pod(pod, gone=True, **_lost(pod, "it is no longer in the cluster"))
         elif ref in reports:
@@ -43,8 +46,8 @@ def _from_object(pod: PodState, observed: ObservedPod, now: datetime) -> dict[st
         return facts
     report = observed.report
     facts |= report._asdict() | {"request": observed.request}
-    if report.phase != "Pending" and not observed.rejected:
-        facts["started_at"] = pod.started_at or report.started_at or now
+    has_run = report.phase in ("Running", "Succeeded")
+    facts["started_at"] = pod.started_at or report.started_at or (now if has_run else None)
     if report.phase in ("Succeeded", "Failed"):
         facts["finished_at"] = report.finished_at or now
     if pod.fate:

@@ -8,6 +8,7 @@ from uuid import UUID
 
 from batchyard.cluster.interface import ClusterError, Kind, Object, PodRef
 from batchyard.cluster.observed import ObservedPod, observe_pod
+from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.node import Node
 
 WAKE = threading.Event()  # what the wake task sets: the alarm of this process's scheduler
@@ -27,15 +28,24 @@ class NodeSeen(NamedTuple):
     deleted: bool
 
 
-class NotCreated(NamedTuple):
-    """The binder's word on a pod: refused with this error, or with none, withdrawn and not there."""
+class BudgetSeen(NamedTuple):
+    budget: DisruptionBudget
+    deleted: bool
+
+
+class Identified(NamedTuple):
+    cluster: str
+
+
+class NotDone(NamedTuple):
+    """The binder's word on a pod: its creation or eviction was refused or, with no error, it is not there."""
 
     job: UUID
     pod: PodRef
     error: ClusterError | None
 
 
-News = SightLost | Listed | NodeSeen | ObservedPod | NotCreated
+News = SightLost | Listed | Identified | NodeSeen | BudgetSeen | ObservedPod | NotDone
 
 
 class Inbox:
@@ -56,12 +66,18 @@ class Inbox:
     def lose_sight(self, kind: Kind, cause: str) -> None:
         self.post(SightLost(kind, cause))
 
+    def identify(self, cluster: str) -> None:
+        self.post(Identified(cluster))
+
     def listed(self, kind: Kind) -> None:
         self.post(Listed(kind))
 
     def see(self, kind: Kind, item: Object, deleted: bool = False) -> None:
         if kind == "nodes":
             self.post(NodeSeen(Node.from_manifest(item), deleted))
+            return
+        if kind == "poddisruptionbudgets":
+            self.post(BudgetSeen(DisruptionBudget.from_manifest(item), deleted))
             return
         pod = observe_pod(item, self._installation, deleted)
         # That a pod exists as placed changes no decision. Such news can share a later transaction.

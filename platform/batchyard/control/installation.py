@@ -2,7 +2,8 @@ from django.conf import settings
 
 from batchyard.control.models import Installation
 from batchyard.environment import SettingError
-from batchyard.jobs.models import Job
+from batchyard.jobs.models import Job, Pod
+from batchyard.jobs.state import PodPhase
 
 
 def claim_back_end() -> str:
@@ -17,3 +18,20 @@ def claim_back_end() -> str:
             )
         Installation.objects.update(cluster=settings.CLUSTER)
     return str(installation.uid)
+
+
+def claim_cluster(cluster_id: str) -> str:
+    """Returns why not, if pods run on another cluster: here they would look lost, and run twice."""
+    known = Installation.objects.get().cluster_id
+    if known not in ("", cluster_id):
+        running = (
+            Pod.objects.filter(gone=False).exclude(phase__in=[PodPhase.SUCCEEDED, PodPhase.FAILED]).count()
+        )
+        if running:
+            return (
+                f"this database has pods ({running}) on another cluster, so it cannot use this one; "
+                "go back to that one or, if it is no more, run `batchyard manage forget_cluster`"
+            )
+    if known != cluster_id:
+        Installation.objects.update(cluster_id=cluster_id)
+    return ""

@@ -1,19 +1,26 @@
 """One term as the lease holder."""
 
+import json
 import math
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from uuid import UUID
 
 from django.conf import settings
 from django.utils import timezone
 
 from batchyard.cluster.interface import Cluster
+from batchyard.configuration import load_configuration
 from batchyard.control import lease
 from batchyard.control.binder import Binder
 from batchyard.control.inbox import Inbox
+from batchyard.control.inquiries import drop_abandoned_inquiries
+from batchyard.control.installation import claim_cluster
 from batchyard.control.io_loop import IoLoop
+from batchyard.control.models import Inquiry
 from batchyard.control.queue_sync import QueueSync
 from batchyard.control.reconciler import Reconciler
 from batchyard.control.sizer import Sizer
@@ -21,7 +28,11 @@ from batchyard.control.verdicts import drop_unused_verdicts, store_verdicts
 from batchyard.control.view import ClusterView
 from batchyard.control.wakeups import send_soon
 from batchyard.jobs.models import BindRequest, Job, Pod
+from batchyard_scheduler.forecast import forecast
+from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.scheduler import Scheduler
+from batchyard_scheduler.simulation.codec import encode
+from batchyard_scheduler.simulation.recording import outcome_of, record
 
 _DUE_PER_TICK = 5000
 _SIZER_PATIENCE = 1.0
@@ -32,18 +43,21 @@ class Leader:
         self, epoch: int, installation: str, cluster: Cluster, loop: IoLoop, alarm: threading.Event
     ) -> None:
         self._epoch = epoch
-        self._scheduler = Scheduler()
-        cache = self._scheduler.cache
+        self._scheduler = Scheduler(load_configuration(settings.CONFIG_FILE).scheduler)
         self._inbox = Inbox(installation, alarm)
-        self._view = ClusterView(cache)
+        self._view = ClusterView(self._scheduler.cache)
         self._sizer = Sizer(cluster, loop, self._inbox, installation)
-        self._binder = Binder(cluster, loop, self._inbox, installation)
-        self._reconciler = Reconciler(epoch, installation, cache, self._view, self._sizer, self._binder)
-        self._queues = QueueSync(epoch, cache)
+        self._binder = Binder(cluster, loop, self._inbox, installation, self._scheduler.plugins)
+        self._reconciler = Reconciler(
+            epoch, installation, self._scheduler, self._view, self._sizer, self._binder
+        )
+        self._queues = QueueSync(epoch, self._scheduler)
         self._listings = 0
+        self._cluster_id = self._wrong_cluster = ""
         self._chores: list[tuple[float, Callable[[], None]]] = [
             (min(settings.CYCLE_SECONDS, 1) / 2, self._queues.store_figures),
-            (600, self._drop_unused_verdicts),
+            (60, self._queues.store_usage),
+            (600, self._tidy),
             *((period, partial(send_soon, task)) for task, period in settings.PERIODIC_TASKS.items()),
         ]
         self._chores_done = [-math.inf] * len(self._chores)
@@ -51,19 +65,24 @@ class Leader:
 
     @property
     def problem(self) -> str:
-        return self._view.problem
+        return self._view.problem or self._wrong_cluster
 
     def tick(self) -> None:
         """Takes in what has changed and runs one cycle. It sets the alarm if it leaves work undone."""
         self._view.take(self._inbox.drain())
-        if self._view.problem:
+        if self._view.cluster_id != self._cluster_id:
+            self._wrong_cluster = claim_cluster(self._view.cluster_id)
+            self._cluster_id = "" if self._wrong_cluster else self._view.cluster_id
+        if self.problem:
             return
+        # Read first, so that whatever was stored before a question counts in its answer.
+        inquiries = dict(Inquiry.objects.filter(answer="").values_list("id", "job"))
         self._find_work()
         self._queues.load_edits()
         self._reconciler.catch_up()
         self._view.changed |= self._sizer.collect(_SIZER_PATIENCE)
         self._reconciler.catch_up()
-        self._run_cycle()
+        self._cycle_and_answer(inquiries)
         self._do_chores()
 
     def close(self) -> None:
@@ -86,15 +105,32 @@ class Leader:
         if len(ids) == _DUE_PER_TICK:
             self._inbox.alarm.set()
 
-    def _run_cycle(self) -> None:
-        for batch in self._scheduler.cycle(time.time()):
+    def _cycle_and_answer(self, inquiries: dict[int, UUID | None]) -> None:
+        scheduler, now, recording = self._scheduler, time.time(), None
+        if None in inquiries.values():
+            scheduler.cache.waiting.start_afresh()
+            recording = record(scheduler, now)
+        decisions = self._run_cycle(now)
+        for key, job in inquiries.items():
+            answer = (
+                forecast(scheduler, str(job), now)
+                if job or recording is None
+                else replace(recording, outcome=outcome_of(scheduler, decisions))
+            )
+            Inquiry.objects.filter(id=key).update(answer=json.dumps(encode(answer)))
+
+    def _run_cycle(self, now: float) -> list[Decision]:
+        decisions: list[Decision] = []
+        for batch in self._scheduler.cycle(now):
             if batch.decisions:
+                decisions += batch.decisions
                 self._reconciler.commit(batch.decisions)
             if batch.verdicts:
                 with lease.fenced(self._epoch):
                     store_verdicts(batch.verdicts)
         if self._scheduler.has_work_left:
             self._inbox.alarm.set()
+        return decisions
 
     def _do_chores(self) -> None:
         for index, (period, chore) in enumerate(self._chores):
@@ -102,6 +138,7 @@ class Leader:
                 self._chores_done[index] = time.monotonic()
                 chore()
 
-    def _drop_unused_verdicts(self) -> None:
+    def _tidy(self) -> None:
         with lease.fenced(self._epoch):
             drop_unused_verdicts()
+            drop_abandoned_inquiries()

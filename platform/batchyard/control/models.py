@@ -8,6 +8,8 @@ class Installation(models.Model):
 
     uid = models.UUIDField(default=uuid4)
     cluster = models.CharField(max_length=16, default="")  # the back end that its jobs run on
+    cluster_id = models.CharField(max_length=64, default="")
+    usage = models.JSONField(default=dict)  # queues' past usage
 
 
 class Lease(models.Model):
@@ -17,3 +19,11 @@ class Lease(models.Model):
     epoch = models.BigIntegerField(default=0)
     expires_at = models.DateTimeField(null=True)
     problem = models.TextField(default="")  # why the holder decides nothing at present
+
+
+class Inquiry(models.Model):
+    """A question for the leader: about a job's place in line or, with no job, for a snapshot."""
+
+    job = models.UUIDField(null=True)
+    asked_at = models.DateTimeField(auto_now_add=True)
+    answer = models.TextField(default="")

@@ -2,35 +2,64 @@
 
 from typing import Any
 
-from batchyard.bulk import update_rows
 from batchyard.control import lease
-from batchyard.queues.models import Policy, Queue
-from batchyard.queues.scheduling import for_scheduler
-from batchyard_scheduler.cache import Cache
+from batchyard.control.models import Installation
+from batchyard.queues.models import Figures
+from batchyard.queues.policy import current_policy
+from batchyard_scheduler.fairness.shares import overpromises
+from batchyard_scheduler.fairness.usage import UsageHistory
+from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.resources import format_resources
+from batchyard_scheduler.scheduler import Scheduler
+from batchyard_scheduler.simulation.codec import decode, encode
 
 
 class QueueSync:
-    def __init__(self, epoch: int, cache: Cache) -> None:
+    def __init__(self, epoch: int, scheduler: Scheduler) -> None:
         self._epoch = epoch
-        self._cache = cache
-        self._revision: int | None = None
-        self._stored: dict[str, tuple[int, Any]] = {}  # each queue's key and status
+        self._scheduler = scheduler
+        self._shares: object = None
+        self._stored: dict[str, Any] = dict(Figures.objects.values_list("queue", "status"))
+        if scheduler.config.usage_half_life_seconds:
+            scheduler.usage = decode(UsageHistory, Installation.objects.get().usage)
 
     def load_edits(self) -> None:
-        revision = Policy.objects.values_list("revision", flat=True).get()
-        if revision != self._revision:
-            queues = list(Queue.objects.order_by("id"))
-            self._cache.set_queues(for_scheduler(queue.manifest) for queue in queues)
-            self._stored = {queue.name: (queue.pk, queue.status) for queue in queues}
-            self._revision = revision
+        self._scheduler.cache.set_queues(current_policy().tree.given)
 
     def store_figures(self) -> None:
+        state, shares = self._scheduler.cache.state, self._scheduler.shares()
+        if shares is self._shares:
+            return
+        warnings = overpromises(state.queues, shares[ROOT].fair)
         figures = {
-            name: (self._stored[name][0], {"used": format_resources(used)})
-            for name, used in self._cache.queue_use().items()
+            name: {
+                "used": format_resources(state.ledger.held(name)),
+                "demand": format_resources(share.demand),
+                "guarantee": format_resources(share.guarantee),
+                "deserved": format_resources(share.deserved),
+                "fairShare": format_resources(share.fair),
+                "ceiling": format_resources(share.ceiling),
+                "pastUsage": self._scheduler.usage.parts.get(name, {}),
+                "warnings": warnings.get(name, []),
+            }
+            for name, share in shares.items()
         }
-        if news := [each for name, each in figures.items() if each != self._stored[name]]:
+        if figures != self._stored:
+            news = [
+                Figures(name, status) for name, status in figures.items() if status != self._stored.get(name)
+            ]
             with lease.fenced(self._epoch):
-                update_rows(Queue, [(key, {"status": status}) for key, status in news])
-            self._stored = figures
+                Figures.objects.filter(queue__in=self._stored.keys() - figures.keys()).delete()
+                Figures.objects.bulk_create(
+                    news,
+                    batch_size=300,
+                    update_conflicts=True,
+                    unique_fields=["queue"],
+                    update_fields=["status"],
+                )
+        self._stored, self._shares = figures, shares
+
+    def store_usage(self) -> None:
+        if self._scheduler.config.usage_half_life_seconds:
+            with lease.fenced(self._epoch):
+                Installation.objects.update(usage=encode(self._scheduler.usage))

@@ -1,8 +1,8 @@
 """Brings jobs up to date: store the facts and what follows from them, then tell the cache, then act."""
 
 import logging
-from collections.abc import Iterable, Mapping
-from datetime import datetime, timedelta
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 from django.utils import timezone
@@ -16,13 +16,14 @@ from batchyard.control.facts import fate_of, with_facts
 from batchyard.control.sizer import Sizer
 from batchyard.control.view import ClusterView
 from batchyard.ids import new_id
-from batchyard.jobs import lifecycle, records
+from batchyard.jobs import evictions, lifecycle, records
 from batchyard.jobs.pod_manifest import pod_manifest
 from batchyard.jobs.scheduling import for_scheduler
 from batchyard.jobs.state import JobState
-from batchyard_scheduler.cache import Cache
+from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.reason import Change
+from batchyard_scheduler.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)
 
@@ -32,11 +33,18 @@ _SET_ASIDE = timedelta(seconds=30)
 
 class Reconciler:
     def __init__(
-        self, epoch: int, installation: str, cache: Cache, view: ClusterView, sizer: Sizer, binder: Binder
+        self,
+        epoch: int,
+        installation: str,
+        scheduler: Scheduler,
+        view: ClusterView,
+        sizer: Sizer,
+        binder: Binder,
     ) -> None:
         self._epoch = epoch
         self._installation = installation
-        self._cache = cache
+        self._scheduler = scheduler
+        self._cache = scheduler.cache
         self._view = view
         self._sizer = sizer
         self._binder = binder
@@ -44,38 +52,46 @@ class Reconciler:
 
     def catch_up(self) -> None:
         for ids in chunks(sorted(self._view.changed), _JOBS_PER_TRANSACTION):
-            self._reconcile(ids, {})
+            self._reconcile(ids, ())
 
-    def commit(self, decisions: Iterable[Decision]) -> None:
+    def commit(self, decisions: Sequence[Decision]) -> None:
         """All in one transaction."""
-        by_job: dict[UUID, list[Decision]] = {}
-        for decision in decisions:
-            by_job.setdefault(UUID(decision.job), []).append(decision)
+        ids = {UUID(job) for decision in decisions for job in decision.jobs}
         # If the commit's outcome is unknown, these are read again before the next decision.
-        self._view.changed.update(by_job)
-        self._reconcile(list(by_job), by_job)
+        self._view.changed |= ids
+        self._reconcile(sorted(ids), decisions)
 
     def order_again(self) -> None:
         """After a gap in the watch, an effect whose result we await may have come and gone unseen."""
         self._view.changed.update(self._ordered)
         self._ordered.clear()
 
-    def _reconcile(self, ids: list[UUID], decisions: Mapping[UUID, list[Decision]]) -> None:
+    def _reconcile(self, ids: list[UUID], decisions: Sequence[Decision]) -> None:
         with lease.fenced(self._epoch):
             stored, now = records.load(ids), timezone.now()
-            jobs = {
-                key: self._try_to_advance(job, decisions.get(key, []), now) for key, job in stored.items()
-            }
+            jobs = {key: self._guarded(self._take_in_facts, job, now) for key, job in stored.items()}
+            for decision in decisions:
+                self._carry_out(decision, jobs, now)
+            if decisions:
+                jobs = {key: self._guarded(self._step, job, now) for key, job in jobs.items()}
             records.save((stored[key], job) for key, job in jobs.items())
         orders: list[Order] = []
         for key in ids:
+            if (
+                key in jobs
+                and _has_lost_its_place(stored[key], jobs[key])
+                and str(key) in self._cache.state.jobs
+            ):
+                self._scheduler.plugins.tell(Plugin.unreserve, self._cache.state.jobs[str(key)])
             self._tell_cache(key, jobs.get(key))
             orders += self._orders(key, jobs.get(key))
         self._binder.send(orders)
 
-    def _try_to_advance(self, job: JobState, decisions: list[Decision], now: datetime) -> JobState:
+    def _guarded(
+        self, advance: Callable[[JobState, datetime], JobState], job: JobState, now: datetime
+    ) -> JobState:
         try:
-            return self._advance(job, decisions, now)
+            return advance(job, now)
         except Exception as error:  # one job must not stop the rest
             logger.exception("job %s (%s) is set aside for now", job.name, job.id)
             job = job.copy()
@@ -83,25 +99,43 @@ class Reconciler:
             job.not_before = job.due_at = now + _SET_ASIDE
             return job
 
-    def _advance(self, before: JobState, decisions: list[Decision], now: datetime) -> JobState:
+    def _step(self, job: JobState, now: datetime) -> JobState:
+        return evictions.flag_stuck_pods(
+            lifecycle.step(job, now), now, self._scheduler.config.stuck_pod_seconds
+        )
+
+    def _take_in_facts(self, before: JobState, now: datetime) -> JobState:
         job = with_facts(before, self._view.pods_of(before.id), self._view.reports_on(before.id), now)
-        job = lifecycle.step(job, now)
+        job = self._step(job, now)
         if before.measured not in (None, job.measured):
             self._sizer.distrust(job)
-        if decisions and job.wants_pods:
-            for decision in decisions:
-                job = lifecycle.place(job, decision.placements, now, new_id)
-            return lifecycle.step(job, now)
-        if decisions:
-            self._cache.waiting.notice(Change.FREED)  # others were refused the space that it was to have
         if job.measured is not None or not job.wants_pods:
             self._sizer.forget(job.id)
         elif isinstance(measured := self._sizer.measure(job), ClusterError):
             job = lifecycle.refuse(job, fate_of(measured), f"the cluster refuses its pods: {measured}", now)
-            job = lifecycle.step(job, now)
+            job = self._step(job, now)
         else:
             job.measured = measured
         return job
+
+    def _carry_out(self, decision: Decision, jobs: dict[UUID, JobState], now: datetime) -> None:
+        claimant = jobs.get(UUID(decision.job))
+        if claimant is None or ((decision.placements or decision.nominations) and not claimant.wants_pods):
+            self._cache.waiting.notice(Change.FREED)  # others were refused the space that it was to have
+            if job := self._cache.state.jobs.get(decision.job):
+                self._scheduler.plugins.tell(Plugin.unreserve, job)
+            return
+        for eviction in decision.evictions:
+            if victim := jobs.get(UUID(eviction.job)):
+                jobs[victim.id] = evictions.request_eviction(victim, eviction, claimant, now, new_id)
+        for key, places in decision.nominations.items():
+            until = decision.permit_until if key == decision.job else None
+            if nominee := jobs.get(UUID(key)):
+                jobs[nominee.id] = evictions.nominate(
+                    nominee, places, datetime.fromtimestamp(until, UTC) if until else None
+                )
+        if decision.placements:
+            jobs[claimant.id] = lifecycle.place(jobs[claimant.id], decision.placements, now, new_id)
 
     def _tell_cache(self, key: UUID, job: JobState | None) -> None:
         if job and (job.wants_pods or any(pod.holds_space for pod in job.pods.values())):
@@ -125,3 +159,8 @@ class Reconciler:
                 manifest = pod_manifest(self._installation, job, pod.task, pod.index, pod.attempt, pod.node)
             orders.append(Order(key, effect, manifest))
         return orders
+
+
+def _has_lost_its_place(before: JobState, after: JobState) -> bool:
+    """Its gang was taken back, or it was stopped while it waited for a permit."""
+    return after.setbacks > before.setbacks or bool(before.permit_until and after.finished_at)

@@ -77,6 +77,10 @@ class SchedulerService:
             keeper.close()
             with suppress(DatabaseError):
                 lease.release(epoch)
+        if not self._stopping.is_set():
+            # Local pods live in this process, and the new leader will take them for lost.
+            self._loop.submit(self._cluster.close()).result()
+            self._cluster = connect()
 
     def _tick(self, leader: Leader) -> str:
         """Returns what keeps it from scheduling. Nothing is lost with a failed transaction."""

@@ -4,7 +4,10 @@ Admission may add to a pod's size (default requests, overhead, sidecars) and to 
 """
 
 import time
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
+from contextlib import suppress
+from functools import partial
 from hashlib import blake2b
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -12,12 +15,15 @@ from uuid import UUID
 import orjson
 
 from batchyard.cluster.interface import Cluster, ClusterError, Object
+from batchyard.cluster.resource_quotas import quota_shortage
 from batchyard.control.inbox import Inbox
 from batchyard.control.io_loop import IoLoop
 from batchyard.control.pacing import Pacer
 from batchyard.jobs.pod_manifest import pod_manifest
 from batchyard.jobs.state import JobState
 from batchyard_scheduler.model.pod_size import pod_request
+from batchyard_scheduler.model.quantity import QuantityError
+from batchyard_scheduler.model.resources import Resources, sum_of
 
 _CONSTRAINTS = ("nodeSelector", "tolerations", "affinity")
 _KEEP_SECONDS = 30.0
@@ -48,10 +54,11 @@ class Sizer:
         """By task. None if the cluster had to be asked: `collect` names the job once it has answered."""
         answers = self._answers.setdefault(job.id, {})
         by_task = {task["name"]: self._look_up(job, task, answers) for task in job.spec["tasks"]}
-        if None in by_task.values():
+        room = self._look_up_room(job, answers) if job.setbacks and job.pods else {}
+        if room is None or None in by_task.values():
             return None
         self.forget(job.id)
-        return next((each for each in by_task.values() if isinstance(each, ClusterError)), by_task)
+        return next((each for each in (*by_task.values(), room) if isinstance(each, ClusterError)), by_task)
 
     def forget(self, job: UUID) -> None:
         self._answers.pop(job, None)
@@ -86,13 +93,33 @@ class Sizer:
             answers.setdefault(key, self._known[key][1])
         if key in answers:
             return answers[key]
+        pod = partial(pod_manifest, self._installation, job, task["name"], index=0, attempt=0, node=None)
+        self._await_answer(key, job, lambda: self._ask(pod()))
+        return None
+
+    def _look_up_room(self, job: JobState, answers: dict[bytes, Measurement]) -> Measurement | None:
+        """A dry run tries one pod. A gang that was taken back must not half start again and again."""
+        if job.id.bytes not in answers:
+            last = [pod.request for pod in job.pods.values() if pod.placement == job.placements]
+            lacking = max(0, job.spec["minAvailable"] - len(job.members()))
+            gang = sum_of((request, 1) for request in last[:lacking])
+            self._await_answer(job.id.bytes, job, lambda: self._ask_for_room(job.namespace, gang))
+        return answers.get(job.id.bytes)
+
+    def _await_answer(
+        self, key: bytes, job: JobState, ask: Callable[[], Coroutine[Any, Any, Measurement]]
+    ) -> None:
         if key not in self._pending:
-            pod = pod_manifest(self._installation, job, task["name"], index=0, attempt=0, node=None)
-            future = self._loop.submit(self._ask(pod))
+            future = self._loop.submit(ask())
             future.add_done_callback(lambda _: self._inbox.alarm.set())
             self._pending[key] = _Pending(future, set(), time.monotonic())
         self._pending[key].jobs.add(job.id)
-        return None
+
+    async def _ask_for_room(self, namespace: str, gang: Resources) -> Measurement:
+        with suppress(ClusterError, QuantityError):  # then creating the pods is the only way to find out
+            if shortage := quota_shortage(await self._cluster.resource_quotas(namespace), gang):
+                return ClusterError(403, shortage)
+        return {}
 
     async def _ask(self, pod: Object) -> Measurement:
         try:

@@ -5,8 +5,9 @@ from uuid import UUID
 
 from batchyard.cluster.interface import KINDS, ClusterError, Kind, PodRef
 from batchyard.cluster.observed import ObservedPod
-from batchyard.control.inbox import Listed, News, NodeSeen, NotCreated, SightLost
+from batchyard.control.inbox import BudgetSeen, Identified, Listed, News, NodeSeen, NotDone, SightLost
 from batchyard_scheduler.cache import Cache
+from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Pod
 
 Reports = Mapping[PodRef, ClusterError | None]
@@ -16,7 +17,9 @@ class ClusterView:
     def __init__(self, cache: Cache) -> None:
         self.changed: set[UUID] = set()  # jobs with news that is not yet stored
         self.listings = 0  # of pods
+        self.cluster_id = ""
         self._cache = cache
+        self._budgets: dict[tuple[str, str], DisruptionBudget] = {}
         self._blind: dict[Kind, str] = dict.fromkeys(KINDS, "the cluster has not been listed yet")
         self._nodes: set[str] = set()
         self._pods: dict[PodRef, ObservedPod] = {}
@@ -48,13 +51,20 @@ class ClusterView:
                     self._cache.set_node(node)
                 case NodeSeen(node):
                     self._drop_node(node.name)
-                case NotCreated(job, pod, error):
+                case BudgetSeen(budget, deleted):
+                    self._budgets[budget.namespace, budget.name] = budget
+                    if deleted:
+                        del self._budgets[budget.namespace, budget.name]
+                case Identified(cluster):
+                    self.cluster_id = cluster
+                case NotDone(job, pod, error):
                     self._reports.setdefault(job, {})[pod] = error
                     self.changed.add(job)
                 case SightLost(kind, cause):
                     self._lose_sight(kind, cause)
                 case Listed(kind):
                     self._drop_unconfirmed(kind)
+        self._cache.set_budgets(self._budgets.values())
 
     def stored(self, job: UUID, strays: Iterable[ObservedPod]) -> None:
         """The job's news is stored. A stray has its labels but is none of its pods, yet takes space."""
@@ -103,15 +113,17 @@ class ClusterView:
         self._blind[kind] = cause
         if kind == "nodes":
             self._unconfirmed_nodes = set(self._nodes)
-        else:
+        elif kind == "pods":
             self._unconfirmed_pods = set(self._pods)
+        else:
+            self._budgets.clear()
 
     def _drop_unconfirmed(self, kind: Kind) -> None:
         self._blind.pop(kind, None)
         if kind == "nodes":
             while self._unconfirmed_nodes:
                 self._drop_node(self._unconfirmed_nodes.pop())
-        else:
+        elif kind == "pods":
             self.listings += 1
             for ref in list(self._unconfirmed_pods):
                 self._vanish(self._pods[ref])

@@ -1,19 +1,24 @@
 """The two kinds of Celery worker."""
 
+import logging
+import time
 import warnings
 from typing import Any
 
 from celery import bootsteps, signals
 from celery.exceptions import SecurityWarning
+from django.db import OperationalError, connection
 
 from batchyard.celery import app
 from batchyard.control.inbox import WAKE
 from batchyard.control.service import SchedulerService
 from batchyard.control.wakeups import scheduler_queue
 
+logger = logging.getLogger(__name__)
+
 
 def run_scheduler() -> None:
-    service = SchedulerService(WAKE)
+    service = _service_once_the_database_answers()
 
     class Scheduling(bootsteps.StartStopStep):
         # A worker step starts once, even while the broker is down. A consumer step would wait for it.
@@ -27,6 +32,17 @@ def run_scheduler() -> None:
         _work(f"scheduler-{service.holder}", scheduler_queue(service.holder))
     finally:
         service.stop()
+
+
+def _service_once_the_database_answers() -> SchedulerService:
+    while True:
+        try:
+            connection.ensure_connection()
+        except OperationalError as error:
+            logger.warning("waiting for the database: %s", str(error).strip())
+            time.sleep(2)
+        else:
+            return SchedulerService(WAKE)
 
 
 def run_worker() -> None:

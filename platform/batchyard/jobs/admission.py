@@ -21,7 +21,7 @@ def admit_job(manifest: Field) -> dict[str, Any]:
     manifest.only("apiVersion", "kind", "metadata", "spec", "status")
     metadata = manifest["metadata"]
     name = dns_label(metadata["name"])
-    spec = read_job_spec(manifest["spec"].required())
+    spec = read_job_spec(manifest["spec"].required(), metadata)
     for task in spec["tasks"]:
         host = f"{name}-{task['name']}-{max(task['replicas'] - 1, 0)}"
         if len(host) > MAX_LABEL:
@@ -35,11 +35,19 @@ def admit_job(manifest: Field) -> dict[str, Any]:
     }
 
 
-def read_job_spec(spec: Field) -> dict[str, Any]:
+def read_job_spec(spec: Field, metadata: Field) -> dict[str, Any]:
     spec.only(
-        "queue", "minAvailable", "priorityClassName", "schedulerName", "tasks", *_JOB_FIELDS_NOT_ACTED_ON
+        "queue",
+        "minAvailable",
+        "priorityClassName",
+        "schedulerName",
+        "tasks",
+        "preemptible",
+        "movable",
+        "activeDeadlineSeconds",
+        *_JOB_FIELDS_NOT_ACTED_ON,
     )
-    _warn_of(spec, _JOB_FIELDS_NOT_ACTED_ON)
+    spec.warn_of(_JOB_FIELDS_NOT_ACTED_ON)
     if spec["schedulerName"].text("batchyard") not in ("batchyard", "volcano"):
         spec["schedulerName"].warn("has no effect: Batchyard places every job that it is given")
     written = spec["tasks"].required().items()
@@ -53,12 +61,21 @@ def read_job_spec(spec: Field) -> dict[str, Any]:
     }
     if spec["priorityClassName"].text():
         result["priorityClassName"] = dns_subdomain(spec["priorityClassName"])
+    if spec["activeDeadlineSeconds"]:
+        result["activeDeadlineSeconds"] = spec["activeDeadlineSeconds"].integer(low=1)
+    is_marked = any(
+        map(_is_marked_unpreemptible, [metadata, *(task["template"]["metadata"] for task in written)])
+    )
+    result["preemptible"] = spec["preemptible"].boolean(not is_marked)
+    result["movable"] = spec["movable"].boolean()
+    if result["movable"] and not result["preemptible"]:
+        spec["movable"].fail("cannot be true for a job that is not preemptible: a move evicts its pods")
     return result
 
 
 def _read_task(task: Field, position: int) -> dict[str, Any]:
     task.only("name", "replicas", "minAvailable", "template", *_TASK_FIELDS_NOT_ACTED_ON)
-    _warn_of(task, _TASK_FIELDS_NOT_ACTED_ON)
+    task.warn_of(_TASK_FIELDS_NOT_ACTED_ON)
     replicas = task["replicas"].integer(default=1)
     minimum = task["minAvailable"].integer(default=replicas)
     if minimum > replicas:
@@ -85,7 +102,13 @@ def _job_minimum(spec: Field, tasks: list[dict[str, Any]]) -> int:
     return minimum
 
 
-def _warn_of(field: Field, keys: tuple[str, ...]) -> None:
-    for key in keys:
-        if field[key].value:
-            field[key].warn("has no effect: Batchyard does not act on this field")
+def _is_marked_unpreemptible(metadata: Field) -> bool:
+    """As Volcano and KAI mark it."""
+    return any(
+        metadata[group][key].text().lower() == value
+        for group in ("labels", "annotations")
+        for key, value in (
+            ("volcano.sh/preemptable", "false"),
+            ("kai.scheduler/preemptibility", "non-preemptible"),
+        )
+    )

@@ -24,8 +24,11 @@ from batchyard.jobs.serializers import (
     JobSummarySerializer,
     LogQuerySerializer,
     PodSerializer,
+    WhySerializer,
 )
 from batchyard.jobs.state import Phase
+from batchyard.jobs.waiting import explain
+from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.kinds import admit, warnings_of
 
 _IDEMPOTENCY_KEY = OpenApiParameter(
@@ -63,7 +66,7 @@ class JobViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Job]):
     def create(self, request: Request) -> Response:
         """Submits a job. The answer also has `warnings`."""
         read_query(request)
-        admitted = admit(one_manifest(request), ["Job"])
+        admitted = admit(one_manifest(request), ["Job"], hooks_for(caller(request)))
         job_id, replayed = services.submit_job(
             caller(request), admitted, request.headers.get("Idempotency-Key")
         )
@@ -85,6 +88,12 @@ class JobViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Job]):
         job_id = self.get_object().id
         services.cancel_job(caller(request), job_id)
         return Response(self._describe(job_id))
+
+    @extend_schema(responses=WhySerializer)
+    @action(detail=True)
+    def why(self, request: Request, id: str) -> Response:
+        """Why the job waits, its place in line, when it may start, and its latest evictions."""
+        return Response(WhySerializer(explain(self.get_object())).data)
 
     @extend_schema(responses=EventSerializer(many=True), filters=False)
     @action(detail=True, pagination_class=PagesOldestFirst)

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from itertools import count
 from uuid import UUID
 
+from batchyard.jobs.evictions import settle_evictions, some_of, some_pods
 from batchyard.jobs.state import (
     FINAL_PHASES,
     LIVE_PHASES,
@@ -30,13 +31,15 @@ def step(job: JobState, now: datetime) -> JobState:
     if job.not_before and job.not_before <= now:
         job.not_before = None
     if job.phase in LIVE_PHASES:
+        settle_evictions(job, now)
         _settle_fates(job, now)
     if job.phase in LIVE_PHASES:
         _judge(job, now)
     if job.phase not in LIVE_PHASES:
         _wind_down(job, now)
+    _trim_nominations(job)
     _summarise(job)
-    job.due_at = job.not_before
+    job.due_at = min(filter(None, (job.not_before, _time_is_up_at(job))), default=None)
     return job
 
 
@@ -57,7 +60,7 @@ def place(
         job.pods[pod.id] = pod
         nodes.append(node)
     pods = "1 pod" if len(nodes) == 1 else f"{len(nodes)} pods"
-    job.events.append(Event(now, "Placed", f"{pods} on {_some_of(sorted(set(nodes)))}"))
+    job.events.append(Event(now, "Placed", f"{pods} on {some_of(sorted(set(nodes)))}"))
     return job
 
 
@@ -87,20 +90,18 @@ def _settle_fates(job: JobState, now: datetime) -> None:
     refused = {pod.placement: pod for pod in reversed(unsettled) if pod.fate != Fate.LOST}
     if refused:
         mates = (pod for pod in job.pods.values() if pod.placement in refused)
-        _dismiss(job, [pod for pod in mates if pod.fate or not pod.has_ended], Dismissal.TAKEN_BACK)
+        _dismiss(job, [pod for pod in mates if pod.fate or not pod.has_ended], Dismissal.TAKEN_BACK, now)
         culprit = min(refused.values(), key=lambda pod: pod.fate != Fate.INVALID)
         message = f"pod {culprit.label} was refused on {culprit.node}: {culprit.message}"
         job.events.append(Event(now, "TakenBack", message))
         _take_refusal(job, Fate(culprit.fate), message, now)
     if lost := [pod for pod in unsettled if pod.fate == Fate.LOST]:
-        _dismiss(job, lost, Dismissal.REPLACED)
-        job.events.append(
-            Event(now, "PodLost", f"{_some_of([pod.label for pod in lost])}: {lost[0].message}")
-        )
+        _dismiss(job, lost, Dismissal.REPLACED, now)
+        job.events.append(Event(now, "PodLost", f"{some_pods(lost)}: {lost[0].message}"))
 
 
 def _take_refusal(job: JobState, fate: Fate, message: str, now: datetime) -> None:
-    if fate == Fate.INVALID:
+    if fate == Fate.INVALID and not job.started_at:  # if it has run, it is the cluster that has changed
         job.message = message
         _enter(job, Phase.FAILED, message, now)
         return
@@ -115,25 +116,45 @@ def _take_refusal(job: JobState, fate: Fate, message: str, now: datetime) -> Non
 def _judge(job: JobState, now: datetime) -> None:
     members = job.members()
     started = [pod for pod in members if pod.phase not in (PodPhase.BINDING, PodPhase.PENDING)]
-    minimum = job.spec["minAvailable"]
-    if len(started) >= minimum and job.phase != Phase.RUNNING:
-        job.started_at = job.started_at or min(pod.started_at or now for pod in started)
+    has_started = job.is_enough(Counter(pod.task for pod in started))
+    starts = [pod.started_at for pod in started if pod.started_at]
+    if has_started and job.phase != Phase.RUNNING and starts:
+        job.started_at = job.started_at or min(starts)
         _enter(job, Phase.RUNNING, f"{len(started)} of {job.replicas} pods have started", now)
-    elif len(started) < minimum and job.phase != Phase.PENDING:
-        _enter(job, Phase.PENDING, f"only {len(started)} of the {minimum} pods that it needs are left", now)
+    elif not has_started and job.phase != Phase.PENDING:
+        _enter(job, Phase.PENDING, f"{len(started)} of its pods are left, which is below its minimum", now)
+    _keep_time(job, has_started, now)
     if len(started) == job.replicas:
         job.setbacks = 0
-        if all(pod.has_ended for pod in members):
-            _conclude(job, members, now)
+    if all(pod.has_ended for pod in members) and (len(members) == job.replicas or not job.can_succeed):
+        _conclude(job, members, now)
+    elif (deadline := _time_is_up_at(job)) and now >= deadline:
+        job.message = f"it reached its time limit of {job.spec['activeDeadlineSeconds']} s"
+        _enter(job, Phase.FAILED, job.message, now)
+
+
+def _keep_time(job: JobState, has_started: bool, now: datetime) -> None:
+    is_whole = job.is_enough(Counter(pod.task for pod in job.pods.values() if pod.is_staying))
+    if not is_whole:
+        job.waiting_since = job.waiting_since or now
+    elif has_started:
+        job.waiting_since = None
+    if is_whole:
+        job.running_since = job.running_since or now
+    elif all(pod.has_ended for pod in job.members()):
+        job.running_since = None  # its next run gets the whole time limit again
+
+
+def _time_is_up_at(job: JobState) -> datetime | None:
+    limit = job.spec.get("activeDeadlineSeconds")
+    if not (limit and job.running_since and job.phase in LIVE_PHASES):
+        return None
+    return job.running_since + timedelta(seconds=limit)
 
 
 def _conclude(job: JobState, members: list[PodState], now: datetime) -> None:
     succeeded = Counter(pod.task for pod in members if pod.phase == PodPhase.SUCCEEDED)
-    minimum, tasks = job.spec["minAvailable"], job.spec["tasks"]
-    enough = succeeded.total() >= minimum
-    if minimum >= sum(task["minAvailable"] for task in tasks):
-        enough &= all(succeeded[task["name"]] >= task["minAvailable"] for task in tasks)
-    if enough:
+    if enough := job.is_enough(succeeded):
         job.exit_code, job.message = 0, f"{succeeded.total()} of {len(members)} pods succeeded"
     else:
         failed = [pod for pod in members if pod.phase == PodPhase.FAILED]
@@ -142,19 +163,28 @@ def _conclude(job: JobState, members: list[PodState], now: datetime) -> None:
     _enter(job, Phase.COMPLETED if enough else Phase.FAILED, job.message, now)
 
 
+def _trim_nominations(job: JobState) -> None:
+    if job.nominations:
+        vacant = job.vacancies() if job.wants_pods else Counter()
+        if not Counter(task for task, _ in job.nominations) <= vacant:
+            job.nominations = []
+    if not job.nominations:
+        job.permit_until = None
+
+
 def _wind_down(job: JobState, now: datetime) -> None:
     """Pods that have ended stay, for their logs, until the job is deleted."""
     job.not_before = None
     unwanted = (pod for pod in job.pods.values() if job.deleted_at or not pod.has_ended)
-    _dismiss(job, unwanted, Dismissal.STOPPED)
+    _dismiss(job, unwanted, Dismissal.STOPPED, now)
     if job.phase == Phase.TERMINATING and not any(pod.holds_space for pod in job.pods.values()):
         _enter(job, Phase.TERMINATED, job.message, now)
 
 
-def _dismiss(job: JobState, pods: Iterable[PodState], dismissal: Dismissal) -> None:
+def _dismiss(job: JobState, pods: Iterable[PodState], dismissal: Dismissal, now: datetime) -> None:
     for pod in list(pods):
         if not job.pods[pod.id].dismissal:
-            job.change_pod(pod, dismissal=dismissal)
+            job.change_pod(pod, dismissal=dismissal, dismissed_at=now)
 
 
 def _enter(job: JobState, phase: Phase, message: str, now: datetime) -> None:
@@ -174,14 +204,23 @@ def _summarise(job: JobState) -> None:
         "succeeded": phases[PodPhase.SUCCEEDED],
         "failed": phases[PodPhase.FAILED],
     }
-    if job.not_before:
-        return
-    job.reason_code = job.reason = ""
-    if job.phase == Phase.PENDING and len(members) >= job.spec["minAvailable"]:
-        job.reason_code, job.reason = "Starting", "its pods are placed and starting"
-        if stuck := next((pod for pod in members if pod.message and pod.phase == PodPhase.PENDING), None):
-            job.reason = f"pod {stuck.label} is placed, but has not started: {stuck.message}"
+    if not job.not_before:
+        job.reason_code, job.reason = _hindrance(job, members)
 
 
-def _some_of(names: list[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def _hindrance(job: JobState, members: list[PodState]) -> tuple[str, str]:
+    """What the job's own pods keep it waiting for."""
+    if job.phase == Phase.TERMINATING:
+        left = [pod for pod in job.pods.values() if pod.holds_space]
+        return (
+            "Stopping",
+            f"it waits for {some_pods(left)} to stop, on {some_of(sorted({pod.node for pod in left}))}",
+        )
+    troubled = next((pod for pod in members if pod.message and not pod.has_ended), None)
+    if job.phase == Phase.RUNNING and troubled:
+        return "PodNotRunning", f"pod {troubled.label} is not running: {troubled.message}"
+    if job.phase == Phase.PENDING and job.is_enough(Counter(pod.task for pod in members)):
+        if troubled:
+            return "Starting", f"pod {troubled.label} is placed, but has not started: {troubled.message}"
+        return "Starting", "its pods are placed and starting"
+    return "", ""

@@ -36,6 +36,7 @@ class Job(models.Model):
     annotations = models.JSONField()
     spec = models.JSONField()
     priority = models.IntegerField()
+    may_evict = models.BooleanField()
     submitted_at = models.DateTimeField()
     digest = models.CharField(max_length=64)  # of the admitted manifest
     idempotency_key = models.CharField(max_length=255, null=True)
@@ -52,6 +53,10 @@ class Job(models.Model):
     setbacks = models.IntegerField()
     measured = models.JSONField(null=True)
     counts = models.JSONField()
+    nominations = models.JSONField()
+    permit_until = models.DateTimeField(null=True)
+    waiting_since = models.DateTimeField(null=True)
+    running_since = models.DateTimeField(null=True)
     not_before = models.DateTimeField(null=True)
     due_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
@@ -82,6 +87,18 @@ class Job(models.Model):
         ]
 
 
+class Eviction(models.Model):
+    """One decision to evict pods of a job. It has those pods that the cluster did not refuse."""
+
+    id = models.UUIDField(primary_key=True)
+    job = models.ForeignKey(Job, on_delete=models.CASCADE)
+    at = models.DateTimeField()
+    cause = models.CharField(max_length=16)
+    for_job = models.UUIDField(null=True)
+    for_name = models.CharField(max_length=63)
+    message = models.TextField()
+
+
 class Pod(models.Model):
     id = models.UUIDField(primary_key=True)
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="pods")
@@ -103,9 +120,16 @@ class Pod(models.Model):
     fate = models.CharField(max_length=16)
     dismissal = models.CharField(max_length=16)
     gone = models.BooleanField()
+    eviction = models.ForeignKey(Eviction, models.DO_NOTHING, null=True, db_constraint=False, db_index=False)
+    protected_until = models.DateTimeField(null=True)
+    dismissed_at = models.DateTimeField(null=True)
+    stuck_since = models.DateTimeField(null=True)
 
     class Meta:
-        indexes = [models.Index(fields=["job"], condition=Q(gone=False), name="pod_in_cluster")]
+        indexes = [
+            models.Index(fields=["job"], condition=Q(gone=False), name="pod_in_cluster"),
+            models.Index(fields=["eviction"], condition=Q(eviction__isnull=False), name="pod_by_eviction"),
+        ]
 
 
 class BindRequest(models.Model):

@@ -13,22 +13,29 @@ def pod_name(job_name: str, job_id: UUID, task: str, index: int, attempt: int) -
     return f"{job_name}-{task}-{index}-{job_id.hex[-10:]}-{attempt}"
 
 
-def pod_manifest(
-    installation: str, job: JobState, task: str, index: int, attempt: int, node: str | None
-) -> dict[str, Any]:
-    template = next(each["template"] for each in job.spec["tasks"] if each["name"] == task)
-    metadata = template.get("metadata", {})
-    labels = {
-        INSTALLATION_LABEL: installation,
+def task_labels(job: JobState, task: dict[str, Any]) -> dict[str, str]:
+    """Those that all the task's pods have."""
+    own = {
         JOB_ID_LABEL: str(job.id),
         "batchyard.io/job": job.name,
         "batchyard.io/queue": job.queue,
-        "batchyard.io/task": task,
+        "batchyard.io/task": task["name"],
+    }
+    return {**task["template"].get("metadata", {}).get("labels", {}), **own}
+
+
+def pod_manifest(
+    installation: str, job: JobState, task: str, index: int, attempt: int, node: str | None
+) -> dict[str, Any]:
+    template = job.task(task)["template"]
+    own = {
+        INSTALLATION_LABEL: installation,
         "batchyard.io/index": str(index),
         "batchyard.io/attempt": str(attempt),
     }
     spec = {"hostname": f"{job.name}-{task}-{index}", "subdomain": job.name} | template["spec"]
     spec["schedulerName"] = SCHEDULER_NAME
+    spec.pop("preemptionPolicy", None)  # ours to honour; the API server takes it only from a class
     if node:
         spec["nodeName"] = node
     if "affinity" in spec:
@@ -39,8 +46,8 @@ def pod_manifest(
         "metadata": {
             "name": pod_name(job.name, job.id, task, index, attempt),
             "namespace": job.namespace,
-            "labels": metadata.get("labels", {}) | labels,
-            "annotations": metadata.get("annotations", {}),
+            "labels": task_labels(job, job.task(task)) | own,
+            "annotations": template.get("metadata", {}).get("annotations", {}),
             "finalizers": [FINALIZER],
         },
         "spec": spec,

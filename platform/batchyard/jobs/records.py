@@ -7,19 +7,24 @@ from typing import Any
 from uuid import UUID
 
 from batchyard.bulk import chunks, insert_rows, update_rows
-from batchyard.jobs.models import BindRequest, Job, JobEvent, Pod
-from batchyard.jobs.state import Event, JobState, PodState
+from batchyard.jobs.models import BindRequest, Eviction, Job, JobEvent, Pod
+from batchyard.jobs.state import Event, EvictionState, JobState, PodState
 
-_COLUMNS = tuple(each.name for each in fields(JobState) if each.name not in ("pods", "events"))
+_COLUMNS = tuple(
+    each.name for each in fields(JobState) if each.name not in ("user", "pods", "events", "new_evictions")
+)
 _values = attrgetter(*_COLUMNS)
 
 
 def load(ids: Iterable[UUID], lock: bool = True) -> dict[UUID, JobState]:
     """Locks in id order, so that two writers cannot deadlock. Ids without a job are left out."""
-    rows = Job.objects.select_for_update(no_key=True) if lock else Job.objects.all()
+    rows = Job.objects.select_for_update(no_key=True, of=["self"]) if lock else Job.objects.all()
     jobs: dict[UUID, JobState] = {}
     for chunk in chunks(sorted(ids), 900):
-        found = [JobState(*row) for row in rows.filter(id__in=chunk).order_by("id").values_list(*_COLUMNS)]
+        found = [
+            JobState(*row)
+            for row in rows.filter(id__in=chunk).order_by("id").values_list(*_COLUMNS, "owner__username")
+        ]
         jobs |= {job.id: job for job in found}
         if placed := [job.id for job in found if job.placements]:
             pods = Pod.objects.filter(job_id__in=placed).order_by("id")
@@ -40,6 +45,9 @@ def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
     changes = list(changes)
     update_rows(Job, ((new.id, _difference(_COLUMNS, _values(old), _values(new))) for old, new in changes))
     _insert_events(new for _, new in changes)
+
+    evictions = [(new.id, *each) for _, new in changes for each in new.new_evictions]
+    insert_rows(Eviction, ("job_id", *EvictionState._fields), evictions)
 
     added: list[tuple[UUID, PodState]] = []
     changed: list[tuple[PodState, PodState]] = []

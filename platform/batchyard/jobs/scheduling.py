@@ -2,30 +2,20 @@
 
 from collections import Counter
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
-from batchyard.jobs.state import JobState
+from batchyard.jobs import state
+from batchyard.jobs.pod_manifest import task_labels
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.shape import PodShape
 
+_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
+_CRITICAL_PRIORITY = 2_000_000_000
 
-def for_scheduler(job: JobState) -> tuple[Job, list[Pod]]:
-    ended = Counter(pod.task for pod in job.members() if pod.has_ended)
-    tasks = tuple(
-        Task(task["name"], _shape(job, task), task["replicas"], task["minAvailable"], ended[task["name"]])
-        for task in job.spec["tasks"]
-    )
-    seen = Job(
-        id=str(job.id),
-        name=job.name,
-        queue=job.queue,
-        tasks=tasks,
-        min_available=job.spec["minAvailable"],
-        user=str(job.owner_id),
-        priority=job.priority,
-        submitted_at=job.submitted_at.timestamp(),
-        placeable=job.wants_pods and job.measured is not None,
-    )
+
+def for_scheduler(job: state.JobState) -> tuple[Job, list[Pod]]:
+    seen = _job(job)
     pods = [
         Pod(
             pod.id.hex,
@@ -33,18 +23,77 @@ def for_scheduler(job: JobState) -> tuple[Job, list[Pod]]:
             pod.request,
             seen.id,
             pod.task,
-            PodState.ACTIVE if pod.is_member else PodState.TERMINATING,
+            _state(pod),
+            pod.index,
+            _seconds(pod.protected_until) or 0.0,
+            _seconds(pod.stuck_since) or 0.0,
         )
         for pod in job.pods.values()
         if pod.holds_space
     ]
+    pods += [
+        Pod(f"{job.id.hex}-{number}", node, seen.task(task).shape.request, seen.id, task, PodState.NOMINATED)
+        for number, (task, node) in enumerate(job.nominations)
+    ]
     return seen, pods
 
 
-def _shape(job: JobState, task: dict[str, Any]) -> PodShape:
+def _job(job: state.JobState) -> Job:
+    ended = Counter(pod.task for pod in job.members() if pod.has_ended)
+    templates = [task["template"]["spec"] for task in job.spec["tasks"]]
+    classes = [each.get("priorityClassName") for each in (job.spec, *templates)]
+    return Job(
+        id=str(job.id),
+        name=job.name,
+        queue=job.queue,
+        tasks=tuple(
+            Task(
+                task["name"],
+                _shape(job, task),
+                task["replicas"],
+                task["minAvailable"],
+                finished=ended[task["name"]],
+                labels=task_labels(job, task),
+            )
+            for task in job.spec["tasks"]
+        ),
+        min_available=job.spec["minAvailable"],
+        user=job.user,
+        priority=job.priority,
+        submitted_at=job.submitted_at.timestamp(),
+        placeable=job.wants_pods and job.measured is not None,
+        namespace=job.namespace,
+        labels=job.labels,
+        time_limit=job.spec.get("activeDeadlineSeconds"),
+        preemptible=job.spec.get("preemptible", True),
+        critical=job.namespace == "kube-system"
+        or job.priority >= _CRITICAL_PRIORITY
+        or any(each in _CRITICAL_CLASSES for each in classes),
+        may_evict=job.may_evict and all(each.get("preemptionPolicy") != "Never" for each in templates),
+        movable=job.spec.get("movable", False),
+        refused_by=tuple(pod.node for pod in job.pods.values() if pod.fate == state.Fate.REFUSED and pod.uid),
+        waiting_since=_seconds(job.waiting_since),
+        running_since=_seconds(job.running_since),
+        permit_until=_seconds(job.permit_until),
+    )
+
+
+def _state(pod: state.PodState) -> PodState:
+    if pod.stuck_since:
+        return PodState.STUCK
+    if pod.is_staying:
+        return PodState.ACTIVE
+    return PodState.EVICTED if pod.eviction or pod.started_at else PodState.TERMINATING
+
+
+def _shape(job: state.JobState, task: dict[str, Any]) -> PodShape:
     spec = task["template"]["spec"]
     if measured := (job.measured or {}).get(task["name"]):
         return replace(
             PodShape.from_spec(spec | measured["spec"]), request=dict(sorted(measured["request"].items()))
         )
     return PodShape.from_spec(spec)
+
+
+def _seconds(time: datetime | None) -> float | None:
+    return time.timestamp() if time else None

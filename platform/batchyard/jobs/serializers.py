@@ -66,6 +66,9 @@ class PodSerializer(serializers.Serializer[Pod]):
     fate = serializers.CharField(help_text="What the cluster did to it: Refused, Invalid or Lost.")
     dismissal = serializers.CharField(help_text="Why Batchyard let go of it.")
     gone = serializers.BooleanField(help_text="Whether the cluster no longer has it.")
+    stuckSince = serializers.DateTimeField(
+        source="stuck_since", allow_null=True, help_text="If it far outlasted its grace period."
+    )
     placedAt = serializers.DateTimeField(source="placed_at")
     startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
     finishedAt = serializers.DateTimeField(source="finished_at", allow_null=True)
@@ -81,6 +84,33 @@ class EventSerializer(serializers.Serializer[JobEvent]):
     at = serializers.DateTimeField()
     type = serializers.CharField()
     message = serializers.CharField()
+
+
+class EvictionSerializer(serializers.Serializer[dict[str, Any]]):
+    at = serializers.DateTimeField()
+    cause = serializers.CharField(help_text="Reclaimed, Preempted, Moved or StaleGang.")
+    forJob = serializers.DictField(
+        child=serializers.CharField(), allow_null=True, help_text="Its id and name."
+    )
+    message = serializers.CharField()
+    pods = serializers.IntegerField()
+    outcome = serializers.CharField(help_text="Asked, Done or Refused.")
+
+
+class WhySerializer(serializers.Serializer[dict[str, Any]]):
+    name = serializers.CharField()
+    queue = serializers.CharField()
+    phase = serializers.ChoiceField(JOB_PHASES)
+    message = serializers.CharField()
+    reason = serializers.CharField()
+    reasonCode = serializers.CharField()
+    position = serializers.IntegerField(
+        allow_null=True, help_text="From 1, among the jobs of its queue that wait only for room."
+    )
+    ahead = serializers.ListField(child=serializers.CharField(), help_text="The first five before it.")
+    estimatedStart = serializers.DateTimeField(allow_null=True, help_text="Where time limits allow one.")
+    note = serializers.CharField(help_text="Why there is no position, where that needs saying.")
+    evictions = EvictionSerializer(many=True, help_text="Newest first.")
 
 
 class LogQuerySerializer(serializers.Serializer[None]):

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
 from uuid import UUID
 
 import orjson
@@ -20,9 +19,9 @@ from batchyard.ids import new_id
 from batchyard.jobs import lifecycle, records
 from batchyard.jobs.models import Job
 from batchyard.jobs.state import AT_ONCE, FINAL_PHASES, Event, JobState, Phase
-from batchyard.manifests.field import nearest
 from batchyard.manifests.kinds import Admitted, Applied
-from batchyard.queues.models import PriorityClass, Queue
+from batchyard.queues.limits import check_waiting_limits
+from batchyard.queues.policy import current_policy, lock_policy
 
 MAX_KEY_LENGTH = 255
 
@@ -44,21 +43,31 @@ def submit_job(user: User, admitted: Admitted, idempotency_key: str | None = Non
 
 def apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
     """A job that this user has already submitted just so, and that has not finished, is left alone."""
+    try:
+        return _apply_jobs(user, batch)
+    except IntegrityError:  # another request has just taken one of the names, perhaps for the same job
+        try:
+            return _apply_jobs(user, batch)
+        except IntegrityError:
+            raise Conflict("another request has just taken the name of one of these jobs") from None
+
+
+def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
     unfinished = {
         (job.namespace, job.name): job
         for names in chunks((each.name for each in batch), 900)
         for job in Job.objects.unfinished()
         .filter(name__in=names)
-        .only("namespace", "name", "digest", "owner")
+        .only("namespace", "name", "digest", "owner", "phase")
     }
     existing = [unfinished.get((each.manifest["metadata"]["namespace"], each.name)) for each in batch]
     for each, job in zip(batch, existing, strict=True):
+        if job and job.phase == Phase.TERMINATING:
+            message = f"job {each.name} is still terminating; apply this again when it has ended"
+            raise Conflict(each.origin["metadata"]["name"].problem(message))
         if job and (job.owner_id, job.digest) != (user.pk, _digest(each)):
             raise _name_in_use(each)
-    try:
-        created = iter(_create(user, [each for each, job in zip(batch, existing, strict=True) if not job]))
-    except IntegrityError:
-        raise Conflict("another request has just taken the name of one of these jobs") from None
+    created = iter(_create(user, [each for each, job in zip(batch, existing, strict=True) if not job]))
     return [
         Applied("Job", each.name, "unchanged" if job else "created", str(job.id if job else next(created)))
         for each, job in zip(batch, existing, strict=True)
@@ -95,45 +104,33 @@ def _change(user: User, job_id: UUID, command: Callable[[JobState, datetime], Jo
         wake_scheduler_on_commit()
 
 
+@transaction.atomic
 def _create(user: User, batch: list[Admitted], idempotency_key: str | None = None) -> list[UUID]:
-    _check_queues(batch)
-    now, jobs = timezone.now(), []
-    for each, priority in zip(batch, _priorities(batch), strict=True):
-        metadata, spec = each.manifest["metadata"], each.manifest["spec"]
-        job = JobState(
-            new_id(), each.name, metadata["namespace"], spec["queue"], user.pk, spec, priority, now
-        )
+    lock_policy(to_edit=False)
+    policy, now, jobs = current_policy(), timezone.now(), []
+    for each in batch:
+        policy.check_queue_of(each)
         if settings.CLUSTER == "local":
             warn_of_ignored_fields(each.origin["spec"])
+        metadata, spec = each.manifest["metadata"], each.manifest["spec"]
+        priority, may_evict = policy.rank_of(each)
+        job = JobState(
+            new_id(), each.name, metadata["namespace"], spec["queue"], user.pk, spec, priority, now, may_evict
+        )
+        job.labels = metadata.get("labels", {})
         job.events.append(Event(now, "Submitted", f"by {user.username} to queue {job.queue}"))
         job = lifecycle.step(job, now)
         job.due_at = AT_ONCE
-        more: dict[str, Any] = {key: metadata.get(key, {}) for key in ("labels", "annotations")}
-        jobs.append((job, more | {"digest": _digest(each), "idempotency_key": idempotency_key}))
-    with transaction.atomic():
-        records.insert(jobs)
-        wake_scheduler_on_commit()
+        more = {
+            "annotations": metadata.get("annotations", {}),
+            "digest": _digest(each),
+            "idempotency_key": idempotency_key,
+        }
+        jobs.append((job, more))
+    check_waiting_limits(policy.tree, user, [job.queue for job, _ in jobs])
+    records.insert(jobs)
+    wake_scheduler_on_commit()
     return [job.id for job, _ in jobs]
-
-
-def _check_queues(batch: list[Admitted]) -> None:
-    wanted = {each.manifest["spec"]["queue"]: each for each in reversed(batch)}
-    names = Queue.objects.values_list("name", flat=True)
-    for name in sorted(wanted.keys() - set(names.filter(name__in=wanted))):
-        wanted[name].origin["spec"]["queue"].fail(f"there is no queue {name}{nearest(name, list(names))}")
-
-
-def _priorities(batch: list[Admitted]) -> list[int]:
-    classes = dict(PriorityClass.objects.values_list("name", "manifest"))
-    default = next((each["value"] for each in classes.values() if each["globalDefault"]), 0)
-    priorities = []
-    for each in batch:
-        name = each.manifest["spec"].get("priorityClassName")
-        if name and name not in classes:
-            field = each.origin["spec"]["priorityClassName"]
-            field.fail(f"there is no PriorityClass {name}{nearest(name, classes)}")
-        priorities.append(classes[name]["value"] if name else default)
-    return priorities
 
 
 def _submitted_with(user: User, key: str, admitted: Admitted) -> UUID | None:

@@ -1,5 +1,6 @@
 """A job and its pods as plain values: what the lifecycle works on, and `records` loads and saves."""
 
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -49,6 +50,7 @@ class Dismissal(StrEnum):
 
     TAKEN_BACK = "TakenBack"
     REPLACED = "Replaced"
+    EVICTED = "Evicted"
     STOPPED = "Stopped"
 
 
@@ -74,6 +76,10 @@ class PodState(NamedTuple):
     fate: str = ""
     dismissal: str = ""
     gone: bool = False  # the cluster has no such object, and is not to get one
+    eviction: UUID | None = None  # asked for; it is under way once the pod is dismissed
+    protected_until: datetime | None = None  # the cluster has refused to evict it
+    dismissed_at: datetime | None = None
+    stuck_since: datetime | None = None  # it should have stopped by then
 
     @property
     def has_ended(self) -> bool:
@@ -87,6 +93,10 @@ class PodState(NamedTuple):
     def is_member(self) -> bool:
         """Whether it stands for its replica, running or ended."""
         return not self.fate and not self.dismissal
+
+    @property
+    def is_staying(self) -> bool:
+        return self.is_member and not self.eviction
 
     @property
     def awaits_creation(self) -> bool:
@@ -103,6 +113,15 @@ class Event(NamedTuple):
     message: str
 
 
+class EvictionState(NamedTuple):
+    id: UUID
+    at: datetime
+    cause: str
+    for_job: UUID | None
+    for_name: str
+    message: str
+
+
 @dataclass(slots=True)
 class JobState:
     # What was submitted.
@@ -114,6 +133,8 @@ class JobState:
     spec: dict[str, Any]
     priority: int
     submitted_at: datetime
+    may_evict: bool = True
+    labels: dict[str, str] = field(default_factory=dict)
     # What has become of it.
     phase: str = Phase.PENDING
     reason_code: str = ""
@@ -127,16 +148,25 @@ class JobState:
     setbacks: int = 0  # placements that failed in a row
     measured: dict[str, Any] | None = None  # by task: what the cluster makes of its template
     counts: dict[str, int] = field(default_factory=dict)
+    nominations: list[list[str]] = field(default_factory=list)  # a task and a node for each pod
+    permit_until: datetime | None = None
+    waiting_since: datetime | None = None  # since when it has been below its minimum
+    running_since: datetime | None = None  # when its present run was placed
     not_before: datetime | None = None
     due_at: datetime | None = AT_ONCE  # when the scheduler must next look at it
     started_at: datetime | None = None
     finished_at: datetime | None = None
     deleted_at: datetime | None = None
+    # What other tables hold.
+    user: str = ""
     pods: dict[UUID, PodState] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)  # those not yet saved
+    new_evictions: list[EvictionState] = field(default_factory=list)
 
     def copy(self) -> "JobState":
-        return replace(self, pods=dict(self.pods), events=list(self.events))
+        return replace(
+            self, pods=dict(self.pods), events=list(self.events), new_evictions=list(self.new_evictions)
+        )
 
     def change_pod(self, pod: PodState, **changes: Any) -> None:
         self.pods[pod.id] = self.pods[pod.id]._replace(**changes)
@@ -148,6 +178,32 @@ class JobState:
     def replicas(self) -> int:
         return sum(task["replicas"] for task in self.spec["tasks"])
 
+    def task(self, name: str) -> dict[str, Any]:
+        tasks: list[dict[str, Any]] = self.spec["tasks"]
+        return next(task for task in tasks if task["name"] == name)
+
+    def is_enough(self, by_task: Counter[str]) -> bool:
+        """Whether so many pods meet the job's minimum, and its tasks' where those apply."""
+        minimum, tasks = int(self.spec["minAvailable"]), self.spec["tasks"]
+        if minimum < sum(task["minAvailable"] for task in tasks):
+            return by_task.total() >= minimum
+        return by_task.total() >= minimum and all(
+            by_task[task["name"]] >= task["minAvailable"] for task in tasks
+        )
+
+    def vacancies(self) -> Counter[str]:
+        replicas = Counter({task["name"]: task["replicas"] for task in self.spec["tasks"]})
+        return replicas - Counter(pod.task for pod in self.pods.values() if pod.is_staying)
+
+    @property
+    def can_succeed(self) -> bool:
+        failed = Counter(pod.task for pod in self.members() if pod.phase == PodPhase.FAILED)
+        return self.is_enough(
+            Counter({task["name"]: task["replicas"] for task in self.spec["tasks"]}) - failed
+        )
+
     @property
     def wants_pods(self) -> bool:
-        return self.phase in LIVE_PHASES and not self.not_before and len(self.members()) < self.replicas
+        return (
+            self.phase in LIVE_PHASES and not self.not_before and bool(self.vacancies()) and self.can_succeed
+        )

@@ -1,12 +1,20 @@
 from pkgutil import resolve_name
 
+from django.conf import settings
 from django.db import transaction
 
 from batchyard.accounts.models import User
+from batchyard.configuration import load_configuration
 from batchyard.errors import Problem
 from batchyard.manifests.field import Field
+from batchyard.manifests.hooks import Hooks
 from batchyard.manifests.kinds import Applied, admit_all, warnings_of
 from batchyard.settings import MANIFEST_KINDS
+
+
+def hooks_for(user: User) -> Hooks | None:
+    hooks = load_configuration(settings.CONFIG_FILE).admission
+    return Hooks(hooks, user.username) if hooks else None
 
 
 def apply_manifests(
@@ -14,7 +22,7 @@ def apply_manifests(
 ) -> tuple[list[Applied], list[Problem]]:
     """All or nothing. Kinds are stored in an order that lets a job precede its queue in the file."""
     stores = {name: kind.store for name, kind in MANIFEST_KINDS.items() if kind.store}
-    admitted = admit_all(origins, stores)
+    admitted = admit_all(origins, stores, hooks_for(user))
     results: dict[int, Applied] = {}
     with transaction.atomic():
         for name, store in stores.items():

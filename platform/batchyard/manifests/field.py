@@ -89,6 +89,11 @@ class Field:
     def warn(self, message: str) -> None:
         self.document.warnings.append(self.problem(message))
 
+    def warn_of(self, keys: Collection[str]) -> None:
+        for key in keys:
+            if self[key].value:
+                self[key].warn("has no effect: Batchyard does not act on this field")
+
     def _as(self, kind: type, description: str, default: Any) -> Any:
         if self.value is None:
             return default

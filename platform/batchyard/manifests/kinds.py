@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from batchyard.errors import MAX_PROBLEMS, Invalid, Problem
 from batchyard.manifests.field import Field, nearest, show
+from batchyard.manifests.hooks import Hooks
 from batchyard.settings import MANIFEST_KINDS
 
 API_VERSION = "batchyard.io/v1"
@@ -31,10 +32,18 @@ class Applied(NamedTuple):
     id: str | None = None
 
 
-def admit(origin: Field, kinds: Iterable[str] = MANIFEST_KINDS) -> Admitted:
+def admit(origin: Field, kinds: Iterable[str] = MANIFEST_KINDS, hooks: Hooks | None = None) -> Admitted:
+    admitted = _admit(origin, kinds := list(kinds))
+    if hooks:
+        admitted = _admit(hooks.with_defaults(origin), kinds)
+        hooks.validate(origin, admitted.manifest)
+    return admitted
+
+
+def _admit(origin: Field, kinds: list[str]) -> Admitted:
     if not isinstance(origin.value, dict):
         origin.fail(f"a manifest is a mapping with apiVersion, kind and metadata, not {show(origin.value)}")
-    kinds, name = list(kinds), origin["kind"].required().text()
+    name = origin["kind"].required().text()
     if name not in kinds:
         origin["kind"].fail(f"must be {' or '.join(kinds)}, not {show(name)}{nearest(name, kinds)}")
     kind = MANIFEST_KINDS[name]
@@ -42,13 +51,15 @@ def admit(origin: Field, kinds: Iterable[str] = MANIFEST_KINDS) -> Admitted:
     return Admitted(resolve_name(kind.admit)(origin), origin)
 
 
-def admit_all(origins: Iterable[Field], kinds: Iterable[str] = MANIFEST_KINDS) -> list[Admitted]:
+def admit_all(
+    origins: Iterable[Field], kinds: Iterable[str] = MANIFEST_KINDS, hooks: Hooks | None = None
+) -> list[Admitted]:
     """Refuses with the first fault of every faulty manifest."""
     admitted: dict[tuple[str, str | None, str], Admitted] = {}
     problems: list[Problem] = []
     for origin in origins:
         try:
-            each = admit(origin, kinds)
+            each = admit(origin, kinds, hooks)
             key = each.kind, each.manifest["metadata"].get("namespace"), each.name
             if admitted.setdefault(key, each) is not each:
                 origin["metadata"]["name"].fail(f"{each.kind} {each.name} is given twice")
@@ -63,4 +74,4 @@ def admit_all(origins: Iterable[Field], kinds: Iterable[str] = MANIFEST_KINDS) -
 
 def warnings_of(admitted: Iterable[Admitted]) -> list[Problem]:
     documents = {id(each.origin.document): each.origin.document for each in admitted}
-    return [warning for document in documents.values() for warning in document.warnings]
+    return list(dict.fromkeys(warning for document in documents.values() for warning in document.warnings))

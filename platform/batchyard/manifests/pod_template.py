@@ -1,5 +1,6 @@
 """What a pod template must be, beyond its schema. The cluster has the last word, in a dry run."""
 
+import re
 from typing import Any
 
 from batchyard.manifests.field import Field, nearest, show
@@ -8,6 +9,11 @@ from batchyard.manifests.metadata import dns_label, read_labels_and_annotations
 from batchyard.manifests.pod_placement import check_placement
 from batchyard_scheduler.model.quantity import parse_amount
 
+_LABEL_PATH = re.compile(r"metadata\.(labels|annotations)\['.+'\]")
+_FIELD_PATHS = (
+    "metadata.name", "metadata.namespace", "metadata.uid", "spec.nodeName", "spec.serviceAccountName",
+    "status.hostIP", "status.hostIPs", "status.podIP", "status.podIPs",
+)  # fmt: skip
 _REFUSED = {
     "schedulingGates": "cannot be used: a pod is created with its node already chosen",
     "resourceClaims": "cannot be used: Batchyard does not allocate devices through DRA claims",
@@ -27,6 +33,7 @@ def read_pod_template(field: Field) -> dict[str, Any]:
     spec["terminationGracePeriodSeconds"].integer()
     if spec["activeDeadlineSeconds"]:
         spec["activeDeadlineSeconds"].integer(low=1)
+    spec["preemptionPolicy"].choice(("PreemptLowerPriority", "Never"))
     restart_policy = spec["restartPolicy"].choice(("Never", "OnFailure"), "Never")
     result = {"spec": spec.value | {"restartPolicy": restart_policy}}
     if metadata := read_labels_and_annotations(template["metadata"]):
@@ -67,6 +74,8 @@ def _check_variable(variable: Field) -> None:
     name = variable["name"].required().text()
     if "=" in name or not (name.isascii() and name.isprintable()):
         variable["name"].fail(f"{show(name)} is not a variable name: use printable ASCII without '='")
+    if (path := variable["valueFrom"]["fieldRef"]["fieldPath"]) and not _LABEL_PATH.fullmatch(path.text()):
+        path.required().choice(_FIELD_PATHS)
     if variable["value"].text() and variable["valueFrom"]:
         variable.fail("has both value and valueFrom")
 

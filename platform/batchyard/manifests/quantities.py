@@ -13,16 +13,16 @@ _PLAIN_RESOURCES = ("cpu", "memory", "ephemeral-storage", "storage", "pods")
 
 def read_quantities(field: Field) -> dict[str, str]:
     """Amounts by resource name, each in one spelling however it was written."""
-    quantities = {}
     for name, entry in field.entries():
-        check_qualified_name(entry, name)
-        if "/" not in name and name not in _PLAIN_RESOURCES and not name.startswith("hugepages-"):
-            hint = (
-                "; did you mean nvidia.com/gpu?" if "gpu" in name.lower() else nearest(name, _PLAIN_RESOURCES)
-            )
-            entry.fail(f"is not a resource that Kubernetes knows{hint}")
-        quantities[name] = read_quantity(entry, name)
-    return quantities
+        check_resource_name(entry, name)
+    return {name: read_quantity(entry, name) for name, entry in field.entries()}
+
+
+def check_resource_name(field: Field, name: str) -> None:
+    check_qualified_name(field, name)
+    if "/" not in name and name not in _PLAIN_RESOURCES and not name.startswith("hugepages-"):
+        hint = "; did you mean nvidia.com/gpu?" if "gpu" in name.lower() else nearest(name, _PLAIN_RESOURCES)
+        field.fail(f"is not a resource that Kubernetes knows{hint}")
 
 
 def read_quantity(field: Field, resource: str) -> str:

@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from batchyard.errors import Invalid, Problem, TooLarge
+from batchyard.errors import Invalid, Problem
 from batchyard.manifests.field import Document, Field
 from batchyard.manifests.json_values import load_json
-from batchyard.manifests.limits import MAX_BYTES, TOO_LARGE
+from batchyard.manifests.limits import MAX_BYTES, too_large
 from batchyard.manifests.yaml_values import Lines, load_yaml
 
 _MARKS = (
@@ -21,18 +21,22 @@ _MARKS = (
 )
 
 
-def read_manifests(content: bytes, source: str = "") -> list[Field]:
-    """Takes YAML or JSON: several documents, a list of them, or a `kind: List`."""
-    if len(content) > MAX_BYTES:
-        raise TooLarge(Problem(TOO_LARGE, source or "the request"))
-    manifests = [
-        manifest
-        for value, lines in _documents(_decode(content, source), source)
-        for manifest in _unwrap(Field(value, (), Document(source, lines)))
-    ]
+def read_manifests(content: bytes, source: str = "", scale: int = 1) -> list[Field]:
+    manifests = read_documents(content, source, scale)
     if not manifests:
         raise Invalid(Problem("holds no manifest", source or "the request"))
     return manifests
+
+
+def read_documents(content: bytes, source: str, scale: int = 1) -> list[Field]:
+    """YAML or JSON: several documents, a list, or a `kind: List`. `scale` multiplies the size limits."""
+    if len(content) > MAX_BYTES * scale:
+        raise too_large(source, scale)
+    return [
+        manifest
+        for value, lines in _documents(_decode(content, source), source, scale)
+        for manifest in _unwrap(Field(value, (), Document(source, lines)))
+    ]
 
 
 def _decode(content: bytes, source: str) -> str:
@@ -49,14 +53,14 @@ def _decode(content: bytes, source: str) -> str:
     return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
 
 
-def _documents(text: str, source: str) -> list[tuple[Any, Callable[[], Lines]]]:
+def _documents(text: str, source: str, scale: int) -> list[tuple[Any, Callable[[], Lines]]]:
     if not text.lstrip().startswith(("{", "[")):
-        return _yaml_documents(text, source)
+        return _yaml_documents(text, source, scale)
     try:
         values = load_json(text, source)
     except json.JSONDecodeError as error:
         try:
-            return _yaml_documents(text, source)
+            return _yaml_documents(text, source, scale)
         except Invalid:
             if not text.lstrip("{[ \t\r\n").startswith('"'):
                 raise
@@ -65,11 +69,11 @@ def _documents(text: str, source: str) -> list[tuple[Any, Callable[[], Lines]]]:
     return [(value, lines) for value in values]
 
 
-def _yaml_documents(text: str, source: str) -> list[tuple[Any, Callable[[], Lines]]]:
+def _yaml_documents(text: str, source: str, scale: int) -> list[tuple[Any, Callable[[], Lines]]]:
     def constant(lines: Lines) -> Callable[[], Lines]:
         return lambda: lines
 
-    return [(value, constant(lines)) for value, lines in load_yaml(text, source)]
+    return [(value, constant(lines)) for value, lines in load_yaml(text, source, scale)]
 
 
 def _json_lines(text: str, source: str) -> Lines:

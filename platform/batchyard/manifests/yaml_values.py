@@ -38,10 +38,10 @@ class _Anchor(NamedTuple):
     height: int
 
 
-def load_yaml(text: str, source: str) -> Iterator[tuple[Any, Lines]]:
+def load_yaml(text: str, source: str, scale: int = 1) -> Iterator[tuple[Any, Lines]]:
     """Each document, with the line of every value in it."""
     try:
-        yield from _Builder(yaml.parse(text, Loader=_LOADER), source).documents()
+        yield from _Builder(yaml.parse(text, Loader=_LOADER), source, scale).documents()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         line = mark.line + 1 if mark else None
@@ -61,7 +61,8 @@ def describe_path(path: Path) -> str:
 
 
 class _Builder:
-    def __init__(self, events: Iterator[Any], source: str) -> None:
+    def __init__(self, events: Iterator[Any], source: str, scale: int) -> None:
+        self._most_values, self._most_characters = MAX_VALUES * scale, MAX_EXPANDED_BYTES * scale
         self._events = events
         self._source = source
         self._anchors: dict[str, _Anchor] = {}
@@ -155,8 +156,8 @@ class _Builder:
         self._deepest = max(self._deepest, len(path) + height)
         if self._deepest > MAX_DEPTH:
             self._fail(event, path[:4], TOO_DEEP)
-        if self._values > MAX_VALUES or self._characters > MAX_EXPANDED_BYTES:
-            limits = f"{MAX_VALUES:,} values or {MAX_EXPANDED_BYTES // 2**20} MiB"
+        if self._values > self._most_values or self._characters > self._most_characters:
+            limits = f"{self._most_values:,} values or {self._most_characters // 2**20} MiB"
             self._fail(event, path[:4], f"grows beyond the limit of {limits} once its aliases are expanded")
 
     def _fail(self, event: Any, path: Path, message: str) -> NoReturn:

@@ -1,32 +1,35 @@
+"""What a queue or a priority class must be in itself. `tree_rules` checks queues against each other."""
+
 from typing import Any
 
+from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import INT32_MAX, Field
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.metadata import MAX_LABEL, dns_subdomain, read_metadata
-from batchyard.manifests.quantities import read_quantities
+from batchyard.manifests.quantities import check_resource_name, read_quantities
 
 DEFAULT_QUEUE = "default"
-_NOT_ACTED_ON = (
-    "weight", "guarantee", "deserved", "reclaimable", "priority", "parent", "affinity", "dequeueStrategy",
-    "type", "extendClusters",
-)  # fmt: skip
+JOB_LIMITS = ("maxRunningJobs", "maxRunningJobsPerUser", "maxWaitingJobs", "maxWaitingJobsPerUser")
+_RUNTIMES = ("minRuntime", "preemptMinRuntime", "reclaimMinRuntime")
+_NOT_ACTED_ON = ("affinity", "dequeueStrategy", "type", "extendClusters")
+_MAX_WEIGHT = 65535
 
 
 def queue_name(field: Field, default: str = "") -> str:
     return dns_subdomain(field, default, MAX_LABEL)  # it becomes a label's value
 
 
+def plain_queue(name: str) -> dict[str, Any]:
+    return admit_queue(Field({"metadata": {"name": name}}))
+
+
 def admit_queue(manifest: Field) -> dict[str, Any]:
     manifest.only("apiVersion", "kind", "metadata", "spec", "status")
-    spec = manifest["spec"].only("capability", *_NOT_ACTED_ON)
-    for key in _NOT_ACTED_ON:
-        if spec[key]:
-            spec[key].warn("has no effect: Batchyard does not act on this field")
     return {
         "apiVersion": API_VERSION,
         "kind": "Queue",
         "metadata": read_metadata(manifest["metadata"], queue_name(manifest["metadata"]["name"])),
-        "spec": {"capability": read_quantities(spec["capability"])},
+        "spec": _read_spec(manifest["spec"]),
     }
 
 
@@ -34,13 +37,58 @@ def admit_priority_class(manifest: Field) -> dict[str, Any]:
     manifest.only(
         "apiVersion", "kind", "metadata", "value", "globalDefault", "description", "preemptionPolicy"
     )
-    if manifest["preemptionPolicy"]:
-        manifest["preemptionPolicy"].warn("has no effect: Batchyard does not act on this field")
     return {
         "apiVersion": API_VERSION,
         "kind": "PriorityClass",
         "metadata": read_metadata(manifest["metadata"], dns_subdomain(manifest["metadata"]["name"])),
         "value": manifest["value"].required().integer(low=-INT32_MAX - 1),
         "globalDefault": manifest["globalDefault"].boolean(),
+        "preemptionPolicy": preemption_policy(manifest["preemptionPolicy"]),
         "description": manifest["description"].text(),
     }
+
+
+def preemption_policy(field: Field) -> str:
+    return field.choice(("PreemptLowerPriority", "Never"), "PreemptLowerPriority")
+
+
+def _read_spec(spec: Field) -> dict[str, Any]:
+    quotas = ("capability", "guarantee", "deserved")
+    spec.only(
+        *quotas,
+        "parent",
+        "weight",
+        "priority",
+        "reclaimable",
+        "state",
+        *JOB_LIMITS,
+        *_RUNTIMES,
+        *_NOT_ACTED_ON,
+    )
+    spec.warn_of(_NOT_ACTED_ON)
+    guarantee = spec["guarantee"]
+    if "resource" in dict(guarantee.entries()):  # Volcano's form
+        guarantee = guarantee.only("resource")["resource"]
+    result = {
+        "capability": read_quantities(spec["capability"]),
+        "guarantee": read_quantities(guarantee),
+        "deserved": read_quantities(spec["deserved"]),
+        "weight": _read_weight(spec["weight"]),
+        "priority": spec["priority"].integer(low=-INT32_MAX),
+        "reclaimable": spec["reclaimable"].boolean(True),
+        "state": "Open"
+        if spec["state"].choice(("Open", "Closing", "Closed"), "Open") == "Open"
+        else "Closed",
+    }
+    if spec["parent"].text():
+        result["parent"] = queue_name(spec["parent"])
+    result |= {key: spec[key].integer() for key in JOB_LIMITS if spec[key]}
+    return result | {key: read_seconds(spec[key]) for key in _RUNTIMES if spec[key]}
+
+
+def _read_weight(field: Field) -> int | dict[str, int]:
+    if not isinstance(field.value, dict):
+        return field.integer(1, high=_MAX_WEIGHT)
+    for name, entry in field.entries():
+        check_resource_name(entry, name)
+    return {name: entry.integer(1, high=_MAX_WEIGHT) for name, entry in field.entries()}

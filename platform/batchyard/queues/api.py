@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, ClassVar
 
 from drf_spectacular.utils import extend_schema, extend_schema_view
@@ -12,23 +13,37 @@ from batchyard.api.bodies import MANIFEST_BODY, one_manifest
 from batchyard.api.lists import PagesByName
 from batchyard.api.refusals import NamedInErrors, with_warnings
 from batchyard.errors import Conflict
+from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, Applied, admit, warnings_of
 from batchyard.queues import services
 from batchyard.queues.models import PriorityClass, Queue
+from batchyard.queues.status import statuses
 
 
 class QueueSerializer(serializers.Serializer[Queue]):
     name = serializers.CharField()
     spec = serializers.DictField(source="manifest.spec")
-    status = serializers.DictField(help_text="The scheduler's figures, at most a cycle old.")
+    status = serializers.SerializerMethodField(
+        help_text="Its state, and the scheduler's figures and warnings."
+    )
     createdAt = serializers.DateTimeField(source="created_at")
+
+    def get_status(self, queue: Queue) -> dict[str, Any]:
+        return self._statuses[queue.name]
+
+    @cached_property
+    def _statuses(self) -> dict[str, dict[str, Any]]:
+        """For a whole page at once."""
+        queues: Any = self.parent.instance if self.parent else [self.instance]
+        return statuses([each.name for each in queues])
 
 
 class PriorityClassSerializer(serializers.Serializer[PriorityClass]):
     name = serializers.CharField()
     value = serializers.IntegerField(source="manifest.value")
     globalDefault = serializers.BooleanField(source="manifest.globalDefault")
+    preemptionPolicy = serializers.CharField(source="manifest.preemptionPolicy")
     description = serializers.CharField(source="manifest.description")
     createdAt = serializers.DateTimeField(source="created_at")
 
@@ -50,10 +65,11 @@ class DeclaredViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Any]):
     def create(self, request: Request) -> Response:
         """Creates one from its manifest. For admins."""
         with services.editing_policy(caller(request)):
-            admitted = admit(one_manifest(request), [self.kind])
+            admitted = admit(one_manifest(request), [self.kind], hooks_for(caller(self.request)))
             if self.get_queryset().filter(name=admitted.name).exists():
                 raise Conflict(f"{self.kind} {admitted.name} exists already")
-            return self._store(admitted, status.HTTP_201_CREATED)
+            self.store(caller(request), [admitted])
+        return self._describe(admitted, status.HTTP_201_CREATED)
 
     def update(self, request: Request, name: str) -> Response:
         """Replaces the manifest. For admins."""
@@ -71,13 +87,15 @@ class DeclaredViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Any]):
 
     def _replace(self, name: str, rewrite: Callable[[Any], Field]) -> Response:
         with services.editing_policy(caller(self.request)):
-            admitted = admit(rewrite(self.get_object().manifest), [self.kind])
+            admitted = admit(
+                rewrite(self.get_object().manifest), [self.kind], hooks_for(caller(self.request))
+            )
             if admitted.name != name:
                 admitted.origin["metadata"]["name"].fail(f"must be {name}: a name cannot change")
-            return self._store(admitted, status.HTTP_200_OK)
+            self.store(caller(self.request), [admitted])
+        return self._describe(admitted, status.HTTP_200_OK)
 
-    def _store(self, admitted: Admitted, code: int) -> Response:
-        self.store(caller(self.request), [admitted])
+    def _describe(self, admitted: Admitted, code: int) -> Response:
         stored = self.get_serializer(self.get_queryset().get(name=admitted.name)).data
         return Response(with_warnings(stored, warnings_of([admitted])), code)
 

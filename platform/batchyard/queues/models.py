@@ -1,3 +1,5 @@
+from uuid import uuid4
+
 from django.db import models
 
 
@@ -13,14 +15,21 @@ class Declared(models.Model):
 
 
 class Queue(Declared):
-    status = models.JSONField(default=dict)  # the scheduler's figures
+    pass
 
 
 class PriorityClass(Declared):
     pass
 
 
-class Policy(models.Model):
-    """One row. Edits to queues take turns on it, and the scheduler polls it to learn of them."""
+class Revision(models.Model):
+    """One row. Every edit of queues or priority classes gives it a new value, which readers poll."""
 
-    revision = models.BigIntegerField(default=0)
+    value = models.UUIDField(default=uuid4)
+
+
+class Figures(models.Model):
+    """The scheduler's figures for a queue, or under the empty name for the cluster. No edit locks them."""
+
+    queue = models.CharField(primary_key=True, max_length=253)
+    status = models.JSONField()

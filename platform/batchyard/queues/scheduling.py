@@ -1,10 +1,66 @@
-"""A stored queue as the scheduler sees it."""
+"""Stored queues and priority classes as the scheduler sees them."""
 
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
-from batchyard_scheduler.model.queue import Queue
+from batchyard.manifests.field import nearest
+from batchyard.manifests.kinds import Admitted
+from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
 from batchyard_scheduler.model.resources import parse_resources
 
+Manifest = Mapping[str, Any]
 
-def for_scheduler(manifest: dict[str, Any]) -> Queue:
-    return Queue(manifest["metadata"]["name"], parse_resources(manifest["spec"]["capability"]))
+
+class Rank(NamedTuple):
+    priority: int = 0
+    may_evict: bool = True
+
+
+class Policy:
+    def __init__(self, queues: Iterable[Manifest], priority_classes: Iterable[Manifest] = ()) -> None:
+        """Queues come oldest first."""
+        specs = {each["metadata"]["name"]: each["spec"] for each in queues}
+        self.tree = QueueTree(_queue(name, spec, "root" in specs) for name, spec in specs.items())
+        self._classes = {each["metadata"]["name"]: each for each in priority_classes}
+
+    def rank_of(self, job: Admitted) -> Rank:
+        name = job.manifest["spec"].get("priorityClassName")
+        if name and name not in self._classes:
+            message = f"there is no PriorityClass {name}{nearest(name, self._classes)}"
+            job.origin["spec"]["priorityClassName"].fail(message)
+        default = next((each for each in self._classes.values() if each["globalDefault"]), None)
+        chosen = self._classes[name] if name else default
+        return Rank(chosen["value"], chosen["preemptionPolicy"] != "Never") if chosen else Rank()
+
+    def check_queue_of(self, job: Admitted, must_be_open: bool = True) -> None:
+        name = job.manifest["spec"]["queue"]
+        code, message = self.tree.refusal(name) or ("", "")
+        if code == "QueueMissing":
+            message += nearest(name, [queue.name for queue in self.tree.top_down])
+        if code and (must_be_open or code != "QueueClosed"):
+            job.origin["spec"]["queue"].fail(message)
+
+
+def _queue(name: str, spec: Manifest, has_root: bool) -> Queue:
+    def amounts(key: str) -> dict[str, int]:
+        return dict(sorted(parse_resources(spec[key]).items()))
+
+    weight, parent = spec["weight"], spec.get("parent", ROOT)
+    return Queue(
+        name,
+        amounts("capability"),
+        {resource: amount for resource, amount in amounts("guarantee").items() if amount},
+        amounts("deserved"),
+        parent=ROOT if parent == "root" and not has_root else parent,  # Volcano's name for the top
+        weight=1 if isinstance(weight, dict) else weight,
+        weights=weight if isinstance(weight, dict) else {},
+        priority=spec["priority"],
+        reclaimable=spec["reclaimable"],
+        closed=spec["state"] != "Open",
+        max_running_jobs=spec.get("maxRunningJobs"),
+        max_running_jobs_per_user=spec.get("maxRunningJobsPerUser"),
+        max_waiting_jobs=spec.get("maxWaitingJobs"),
+        max_waiting_jobs_per_user=spec.get("maxWaitingJobsPerUser"),
+        preempt_min_runtime=spec.get("preemptMinRuntime", spec.get("minRuntime")),
+        reclaim_min_runtime=spec.get("reclaimMinRuntime", spec.get("minRuntime")),
+    )

@@ -1,6 +1,9 @@
 """What `batchyard up --demo` starts with."""
 
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from batchyard.cli.client import Client
@@ -13,13 +16,26 @@ _JOBS = Path(__file__).with_name("jobs.yaml")
 _SHOWN = "hello-gang"
 
 
-def run_demo(client: Client) -> None:
+@contextmanager
+def running_demo(client: Client) -> Iterator[None]:
+    """The jobs are cancelled at the end, since they need nodes that the next start may not have."""
+    results = client.call("POST", "apply/", _JOBS.read_bytes())["results"]
+    jobs = {each["name"]: each["id"] for each in results if each["kind"] == "Job"}
+    print(f"\nThe nodes are virtual, and so are their GPUs. Submitted {', '.join(jobs)}.")
+    threading.Thread(target=_show, args=[client, jobs[_SHOWN]], daemon=True).start()
+    yield
+    for job_id in reversed(jobs.values()):
+        with suppress(Refusal):
+            client.call("POST", f"jobs/{job_id}/cancel/")
+    for job_id in jobs.values():
+        with suppress(Refusal):
+            await_end(client, job_id, seconds=2, quietly=True)
+
+
+def _show(client: Client, job_id: str) -> None:
     try:
-        results = client.call("POST", "apply/", _JOBS.read_bytes())["results"]
-        jobs = {each["name"]: each["id"] for each in results if each["kind"] == "Job"}
-        print(f"\nThe nodes are virtual, and so are their GPUs. Submitted {', '.join(jobs)}.")
-        await_end(client, jobs[_SHOWN], 600)
-        print(b"".join(client.stream("GET", f"jobs/{jobs[_SHOWN]}/logs/")).decode(errors="replace"))
+        await_end(client, job_id, seconds=600)
+        print(b"".join(client.stream("GET", f"jobs/{job_id}/logs/")).decode(errors="replace"))
         print(f"Next, in another terminal: {sys.argv[0]} get jobs", flush=True)
     except Refusal as refusal:
         warn(f"the demo stopped: {refusal}")

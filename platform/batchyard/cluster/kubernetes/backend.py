@@ -33,6 +33,19 @@ class KubernetesCluster:
     async def delete_pod(self, pod: PodRef, uid: str) -> None:
         await self._connection.call("DELETE", _path(pod), {"preconditions": {"uid": uid}})
 
+    async def evict_pod(self, pod: PodRef, uid: str) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": pod._asdict(),
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        }
+        await self._connection.call("POST", f"{_path(pod)}/eviction", eviction)
+
+    async def resource_quotas(self, namespace: str) -> list[Object]:
+        listing = await self._connection.call("GET", f"/api/v1/namespaces/{namespace}/resourcequotas")
+        return list(orjson.loads(listing)["items"] or ())
+
     async def release_pod(self, pod: PodRef, uid: str) -> None:
         patch = {"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]}}
         await self._connection.call(

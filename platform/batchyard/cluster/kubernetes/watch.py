@@ -12,6 +12,11 @@ from batchyard.cluster.kubernetes.connection import Connection
 
 logger = logging.getLogger(__name__)
 
+_PATHS = {
+    "nodes": "/api/v1/nodes",
+    "pods": "/api/v1/pods",
+    "poddisruptionbudgets": "/apis/policy/v1/poddisruptionbudgets",
+}
 _PAGE = "2000"
 _WATCH_SECONDS = 50
 # The server ends each watch in time, so a longer silence is a dead connection.
@@ -25,6 +30,8 @@ async def follow(connection: Connection, kind: Kind, observer: Observer) -> None
         observer.lose_sight(kind, cause)
         await asyncio.sleep(min(0.1 * (2**failures - 1), 5))
         try:
+            if kind == "pods":
+                await _identify(connection, observer)
             version = await _list(connection, kind, observer)
             observer.listed(kind)
             while True:
@@ -34,15 +41,31 @@ async def follow(connection: Connection, kind: Kind, observer: Observer) -> None
             cause, failures = f"the cluster's {kind} cannot be watched: {error}", min(failures + 1, 10)
             if not isinstance(error, ClusterError):
                 logger.exception("%s", cause)
+            elif kind == "poddisruptionbudgets" and error.status == 403:
+                logger.warning("%s; only the Eviction API will enforce them", cause)
+                observer.listed(kind)
+                await asyncio.sleep(600)
+                failures = 0
             elif error.retry_after:
                 observer.lose_sight(kind, cause)
                 await asyncio.sleep(error.retry_after)
 
 
+async def _identify(connection: Connection, observer: Observer) -> None:
+    """By custom, a cluster is known by the id of its kube-system namespace."""
+    try:
+        observer.identify(
+            orjson.loads(await connection.call("GET", "/api/v1/namespaces/kube-system"))["metadata"]["uid"]
+        )
+    except ClusterError as error:
+        if error.status not in (403, 404):
+            raise
+
+
 async def _list(connection: Connection, kind: Kind, observer: Observer) -> str:
     query = {"limit": _PAGE}
     while True:
-        async with connection.open("GET", f"/api/v1/{kind}", query=query, limit=_LIST_TIMEOUT) as response:
+        async with connection.open("GET", _PATHS[kind], query=query, limit=_LIST_TIMEOUT) as response:
             page = orjson.loads(await response.read())
         for item in page.get("items") or ():
             observer.see(kind, item)
@@ -59,7 +82,7 @@ async def _watch(connection: Connection, kind: Kind, version: str, observer: Obs
         "allowWatchBookmarks": "true",
         "timeoutSeconds": str(_WATCH_SECONDS),
     }
-    async with connection.open("GET", f"/api/v1/{kind}", query=query, limit=_WATCH_TIMEOUT) as response:
+    async with connection.open("GET", _PATHS[kind], query=query, limit=_WATCH_TIMEOUT) as response:
         async for line in _lines(response):
             event = orjson.loads(line)
             item = event["object"]

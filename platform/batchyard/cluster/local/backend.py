@@ -29,10 +29,14 @@ class LocalCluster:
         self._janitor = Janitor()
 
     async def watch(self, observer: Observer) -> None:
+        known = {
+            "nodes": [each.manifest for each in self._nodes],
+            "pods": [each.manifest for each in self._pods.values()],
+        }
         for kind in KINDS:
             observer.lose_sight(kind, "the local back end is starting")
-            for each in self._nodes if kind == "nodes" else self._pods.values():
-                observer.see(kind, each.manifest)
+            for manifest in known.get(kind, ()):
+                observer.see(kind, manifest)
             observer.listed(kind)
         self._observers.append(observer)
         try:
@@ -72,6 +76,12 @@ class LocalCluster:
             }
             found.stop(grace)
             self._changed(found)
+
+    async def evict_pod(self, pod: PodRef, uid: str) -> None:
+        await self.delete_pod(pod, uid)
+
+    async def resource_quotas(self, namespace: str) -> list[Object]:
+        return []
 
     async def release_pod(self, pod: PodRef, uid: str) -> None:
         found = self._find(pod)

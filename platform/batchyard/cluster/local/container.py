@@ -88,12 +88,16 @@ class Container:
         }
 
     async def _spawn(self) -> asyncio.subprocess.Process:
-        scratch = self._folder / "work"
-        scratch.mkdir(parents=True, exist_ok=True)
+        scratch, wanted = self._folder / "work", Path(self.spec.get("workingDir", ""))
+        if not (wanted.is_absolute() and wanted.is_dir()):
+            # A container runtime would make the folder. Here it is made inside the pod's own.
+            wanted = scratch / os.path.normpath(Path("/", wanted)).lstrip("/")
+        for folder in (scratch, wanted):
+            folder.mkdir(parents=True, exist_ok=True)
         with (self._folder / f"{self.spec['name']}.log").open("ab") as log:
             return await asyncio.create_subprocess_exec(
                 *self._command,
-                cwd=os.path.normpath(scratch / self.spec.get("workingDir", "")),
+                cwd=wanted,
                 env=self._environment,
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=log,

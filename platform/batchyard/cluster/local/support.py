@@ -25,7 +25,7 @@ def warn_of_ignored_fields(job_spec: Field) -> None:
 def check_runnable(pod: Object) -> None:
     for container in pod["spec"].get("initContainers", []) + pod["spec"]["containers"]:
         name = container["name"]
-        if not container.get("command") and not container.get("args"):
+        if not container.get("command"):
             raise ClusterError(
                 422, f"container {name} needs a command: the local back end does not use images"
             )

@@ -1,0 +1,156 @@
+"""Commands that run the scheduler on something other than the live cluster, and those that feed them."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from batchyard.cli.client import Client
+from batchyard.cli.output import (
+    Format,
+    FormatOption,
+    amounts,
+    duration,
+    print_data,
+    print_table,
+    printable,
+    warn,
+)
+from batchyard.manifests.files import file_content
+
+app = typer.Typer()
+
+ConfigOption = Annotated[str | None, typer.Option("--config", help="The scheduler's configuration file.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Trace each decision.")]
+_JOBS_SHOWN = 50
+
+
+@app.command()
+def simulate(
+    file: Annotated[str, typer.Argument(help="Nodes, queues, priority classes and jobs, or a snapshot.")],
+    until: Annotated[float | None, typer.Option(min=0, max=1e10, help="Stop after so many seconds.")] = None,
+    output: FormatOption = Format.TABLE,
+    config: ConfigOption = None,
+    verbose: Verbose = False,
+) -> None:
+    """Run the real scheduler on virtual time, without a server."""
+    from batchyard.scenarios import load_scenario
+    from batchyard_scheduler.simulation.report import report
+
+    if until != until:
+        raise typer.BadParameter("must be a number", param_hint="--until")
+    _trace(verbose)
+    simulation, warnings = load_scenario(file, config)
+    simulation.run(None if until is None else simulation.now + until)
+    result = report(simulation)
+    for warning in (*warnings, *result["warnings"]):
+        warn(warning)
+    if output is Format.TABLE:
+        _print_report(result)
+    else:
+        print_data(result, output)
+
+
+@app.command()
+def snapshot() -> None:
+    """Print what the live scheduler sees and decides, as JSON for `replay` and `simulate`. For admins."""
+    sys.stdout.buffer.writelines(Client.from_environment().stream("GET", "snapshot/"))
+
+
+@app.command()
+def replay(file: str, config: ConfigOption = None, verbose: Verbose = False) -> None:
+    """Run a snapshot's cycle again. Exits 1 if the decisions or the reasons differ from the recorded ones."""
+    from batchyard.scenarios import load_recording
+    from batchyard_scheduler.simulation import recording
+
+    _trace(verbose)
+    recorded = load_recording(file, config)
+    names, outcome = {job.id: job.name for job in recorded.jobs}, recording.replay(recorded)
+    for decision in outcome.decisions:
+        for eviction in decision.evictions:
+            print(printable(f"job {names[eviction.job]} loses {len(eviction.pods)} pods: {eviction.message}"))
+        if decision.placements:
+            nodes = ", ".join(each.node for each in decision.placements)
+            print(printable(f"job {names[decision.job]} starts on {nodes}"))
+    for job, reason in outcome.reasons.items():
+        print(printable(f"job {names[job]} waits: {reason}"))
+    is_same = outcome == recorded.outcome
+    verdict = "as recorded" if is_same else "NOT as recorded"
+    print(f"{len(outcome.decisions)} decisions and {len(outcome.reasons)} reasons: {verdict}")
+    raise typer.Exit(not is_same)
+
+
+@app.command()
+def preview(
+    file: Annotated[str, typer.Option("--file", "-f", help="Queue manifests.")],
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Show what applying these queues would start and evict, without saving them. For admins."""
+    content, source = file_content(file)
+    answer = Client.from_environment().call("POST", "preview/", content, source=source)
+    if output is not Format.TABLE:
+        print_data(answer, output)
+        return
+    for warning in answer["warnings"]:
+        warn(warning)
+    shares = answer["fairShares"].items()
+    print_table(
+        ("QUEUE", "FAIR SHARE NOW", "AFTER"), ((name, *map(amounts, each.values())) for name, each in shares)
+    )
+    rows = [
+        (verb, each["name"], each["queue"], each["pods"], each.get("message"))
+        for verb in ("start", "evict")
+        for each in answer[verb]
+    ]
+    print()
+    if rows:
+        print_table(("WOULD", "JOB", "QUEUE", "PODS", "WHY"), rows)
+    else:
+        print("It would start nothing and evict nothing.")
+
+
+def _trace(verbose: bool) -> None:
+    if verbose:
+        import logging
+
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("batchyard_scheduler").setLevel(logging.DEBUG)
+
+
+def _print_report(result: dict[str, Any]) -> None:
+    def seconds(value: float | None) -> str:
+        return "-" if value is None else f"{value:g}s"
+
+    jobs = list(result["jobs"].items())
+    print(f"After {seconds(result['time'])}:\n")
+    print_table(
+        ("JOB", "QUEUE", "PHASE", "STARTED AT", "PODS", "EVICTIONS", "REASON"),
+        (
+            (
+                name,
+                job["queue"],
+                job["phase"],
+                seconds(job["startedAt"]),
+                len(job["nodes"]),
+                job["evictions"],
+                job["reason"],
+            )
+            for name, job in jobs[:_JOBS_SHOWN]
+        ),
+    )
+    print(f"and {len(jobs) - _JOBS_SHOWN} more; -o json lists all\n" if len(jobs) > _JOBS_SHOWN else "")
+    print_table(
+        ("QUEUE", "STARTED", "MEAN WAIT", "LONGEST", "EVICTIONS", "UTILISATION", "USED", "FAIR SHARE"),
+        (
+            (
+                name,
+                f"{queue['started']}/{queue['jobs']}",
+                *("-" if queue[key] is None else duration(queue[key]) for key in ("meanWait", "longestWait")),
+                queue["evictions"],
+                amounts({resource: f"{part:.0%}" for resource, part in queue["utilisation"].items()}),
+                amounts(queue["used"]),
+                amounts(queue["fairShare"]),
+            )
+            for name, queue in result["queues"].items()
+        ),
+    )

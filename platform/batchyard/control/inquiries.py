@@ -1,0 +1,58 @@
+"""Questions that only the leader can answer, since only it sees the cluster. They travel as rows."""
+
+import json
+import time
+from dataclasses import replace
+from datetime import timedelta
+from uuid import UUID
+
+from django.conf import settings
+from django.utils import timezone
+
+from batchyard.accounts.models import User
+from batchyard.accounts.services import require_admin
+from batchyard.configuration import load_configuration
+from batchyard.control.models import Inquiry
+from batchyard.control.status import scheduler_status
+from batchyard.control.wakeups import wake_scheduler_on_commit
+from batchyard.errors import Unavailable
+from batchyard_scheduler.forecast import Forecast
+from batchyard_scheduler.simulation.codec import decode
+from batchyard_scheduler.simulation.recording import Recording
+
+
+def ask_for_forecast(job: UUID) -> Forecast:
+    forecast: Forecast = decode(Forecast, json.loads(_ask(job, seconds=5)))
+    return forecast
+
+
+def ask_for_snapshot(user: User) -> str:
+    """A `Recording`, as JSON. Plugins' options are left out, since they may hold secrets."""
+    require_admin(user, "see the whole cluster")
+    return _ask(None, seconds=60)
+
+
+def ask_for_recording(user: User) -> Recording:
+    recording: Recording = decode(Recording, json.loads(ask_for_snapshot(user)))
+    plugins = load_configuration(settings.CONFIG_FILE).scheduler.plugins
+    return replace(recording, config=replace(recording.config, plugins=plugins))
+
+
+def drop_abandoned_inquiries() -> None:
+    Inquiry.objects.filter(asked_at__lt=timezone.now() - timedelta(minutes=10)).delete()
+
+
+def _ask(job: UUID | None, seconds: float) -> str:
+    if problem := scheduler_status().problem:
+        raise Unavailable(f"the scheduler cannot be asked: {problem}")
+    asked = Inquiry.objects.filter(pk=Inquiry.objects.create(job=job).pk)
+    wake_scheduler_on_commit()
+    began = time.monotonic()
+    try:
+        while not (answer := asked.values_list("answer", flat=True).first()):
+            if (waited := time.monotonic() - began) > seconds:
+                raise Unavailable(f"the scheduler did not answer within {seconds:g} s")
+            time.sleep(0.01 + waited / 10)
+        return answer
+    finally:
+        asked.delete()

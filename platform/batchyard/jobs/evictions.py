@@ -1,0 +1,77 @@
+"""The part of the lifecycle that deals with evictions, nominations and pods that are slow to go."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from batchyard.jobs.state import Dismissal, Event, EvictionState, Fate, JobState, PodPhase, PodState
+from batchyard_scheduler.model.decisions import Eviction, Placement
+
+REFUSAL_SECONDS = 60  # for which a pod that the cluster would not evict is left alone
+
+
+def request_eviction(
+    job: JobState, eviction: Eviction, claimant: JobState, now: datetime, new_id: Callable[[], UUID]
+) -> JobState:
+    """The pods stay members until the cluster agrees."""
+    job, keys = job.copy(), set(eviction.pods)
+    if pods := [pod for pod in job.members() if pod.id.hex in keys and not pod.has_ended]:
+        for_job, for_name = (None, "") if claimant.id == job.id else (claimant.id, claimant.name)
+        record = EvictionState(new_id(), now, eviction.cause, for_job, for_name, eviction.message)
+        job.new_evictions.append(record)
+        job.events.append(Event(now, eviction.cause, f"{some_pods(pods)}: {eviction.message}"))
+        for pod in pods:
+            job.change_pod(pod, eviction=record.id)
+    return job
+
+
+def nominate(job: JobState, places: Iterable[Placement], permit_until: datetime | None) -> JobState:
+    job = job.copy()
+    job.nominations, job.permit_until = [[each.task, each.node] for each in places], permit_until
+    return job
+
+
+def settle_evictions(job: JobState, now: datetime) -> None:
+    """A pod that fails while it is being evicted, because its mates have gone say, is not the job's fault."""
+    counted = {pod.eviction for pod in job.pods.values() if pod.dismissal == Dismissal.EVICTED}
+    refused = []
+    for pod in [each for each in job.pods.values() if each.eviction and not each.dismissal]:
+        if pod.fate == Fate.LOST or pod.phase in (PodPhase.BINDING, PodPhase.FAILED):
+            job.change_pod(pod, fate="", dismissal=Dismissal.EVICTED, dismissed_at=now)
+            job.evictions += pod.eviction not in counted
+            counted.add(pod.eviction)
+        elif pod.phase == PodPhase.SUCCEEDED:
+            job.change_pod(pod, eviction=None)
+        elif pod.protected_until and pod.protected_until > now:
+            job.change_pod(pod, eviction=None)
+            refused.append(pod)
+    if refused:
+        job.events.append(Event(now, "EvictionRefused", f"the cluster refused to evict {some_pods(refused)}"))
+
+
+def flag_stuck_pods(job: JobState, now: datetime, patience: float) -> JobState:
+    """`patience` is how long a pod may outlast its grace period. Then nobody waits for it any more."""
+    job, overdue = job.copy(), []
+    for pod in list(job.pods.values()):
+        if pod.dismissed_at and pod.holds_space and not pod.stuck_since:
+            grace = min(
+                job.task(pod.task)["template"]["spec"].get("terminationGracePeriodSeconds", 30), 10**8
+            )
+            due = pod.dismissed_at + timedelta(seconds=grace + patience)
+            if now >= due:
+                job.change_pod(pod, stuck_since=due)
+                overdue.append(pod)
+            else:
+                job.due_at = min(due, job.due_at or due)
+    if overdue:
+        message = f"{some_pods(overdue)} should have stopped by now; look at node {overdue[0].node}"
+        job.events.append(Event(now, "PodStuck", message))
+    return job
+
+
+def some_pods(pods: list[PodState]) -> str:
+    return f"pod{'s' * (len(pods) > 1)} {some_of([pod.label for pod in pods])}"
+
+
+def some_of(names: list[str], most: int = 8) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

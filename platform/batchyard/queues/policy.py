@@ -1,0 +1,41 @@
+"""The queues and priority classes in force, read again only when they have changed."""
+
+from functools import lru_cache
+from uuid import UUID
+
+from django.db import connection
+
+from batchyard.queues.models import Figures, PriorityClass, Queue, Revision
+from batchyard.queues.scheduling import Policy
+from batchyard_scheduler.model.queue import ROOT
+from batchyard_scheduler.model.resources import Resources, parse_resources
+
+_LOCK = 0x6279_7175  # any number that other users of the database are unlikely to pick
+
+
+def current_policy() -> Policy:
+    return _policy_at(Revision.objects.values_list("value", flat=True).get())
+
+
+def read_policy() -> Policy:
+    return Policy(
+        *(model.objects.order_by("id").values_list("manifest", flat=True) for model in (Queue, PriorityClass))
+    )
+
+
+def lock_policy(to_edit: bool) -> None:
+    """Until the transaction ends. Submissions share the lock. On SQLite, a transaction is such a lock."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT pg_advisory_xact_lock{'' if to_edit else '_shared'}(%s)", [_LOCK])
+
+
+def cluster_total() -> Resources | None:
+    """As a scheduler last saw it, if one has."""
+    figures = Figures.objects.filter(queue=ROOT).first()
+    return parse_resources(figures.status["fairShare"]) if figures else None
+
+
+@lru_cache(maxsize=1)
+def _policy_at(revision: UUID) -> Policy:
+    return read_policy()
