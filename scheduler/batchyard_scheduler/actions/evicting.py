@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import takewhile
+from functools import partial
 
 from batchyard_scheduler.actions.nominations import waiting_for_space
 from batchyard_scheduler.cache import Cache
@@ -13,6 +13,7 @@ from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.scenario import solve
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.turns import turns
+from batchyard_scheduler.framework.victims import Candidates
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
@@ -24,7 +25,7 @@ _OBJECTION = "; no eviction is possible: "
 
 def consolidate(session: Session, cache: Cache) -> Iterator[None]:
     """Moves jobs that allow it, when there is enough free space but it is scattered."""
-    movable = [job for jobs in session.running_by_queue.values() for job in jobs if job.movable]
+    queues = [queue for queue, jobs in session.running_by_queue.items() if any(job.movable for job in jobs)]
 
     def press(claim: Claim) -> bool:
         nodes, free = session.snapshot.nodes, session.snapshot.free_later
@@ -32,17 +33,17 @@ def consolidate(session: Session, cache: Cache) -> Iterator[None]:
             return False
         if quota_refusal(session, claim.job, claim.request, later=True):  # a move frees no quota
             return False
-        others = [job for job in movable if job.id != claim.job.id]
-        return solve(claim, others, lambda _: f"moved to make room for job {claim.job.name}")
+        candidates = Candidates(claim, queues, lambda job: job.movable)
+        return solve(claim, candidates, lambda _: f"moved to make room for job {claim.job.name}")
 
-    return _for_blocked_jobs(session, cache, Cause.MOVED, press) if movable else iter(())
+    return _for_blocked_jobs(session, cache, Cause.MOVED, press) if queues else iter(())
 
 
 def reclaim(session: Session, cache: Cache) -> Iterator[None]:
     """Takes back what other queues have borrowed."""
 
     def press(claim: Claim) -> bool:
-        others = [jobs for queue, jobs in session.running_by_queue.items() if queue != claim.job.queue]
+        others = [queue for queue in session.running_by_queue if queue != claim.job.queue]
         if not others:
             return False
         claim.note(Reason("FairShare", "", Change.SHARES))
@@ -50,8 +51,14 @@ def reclaim(session: Session, cache: Cache) -> Iterator[None]:
         claim.bid = make_bid(session.standing(claim.job.queue), claim.request, claim.scarce, dominant)
         if claim.bid is None:
             return False
+        sides = {queue: session.snapshot.queues.below_fork(queue, claim.job.queue)[-1:] for queue in others}
+        borrowers = [
+            queue
+            for queue, side in sides.items()
+            if side and session.standing(side[0].name).has_borrowed(claim.request)
+        ]
         for claim.from_borrowers_only in (True, False):
-            if solve(claim, (job for jobs in others for job in jobs), lambda job: _why_reclaimed(claim, job)):
+            if solve(claim, Candidates(claim, borrowers, lambda job: True), partial(_why_reclaimed, claim)):
                 return True
         return False
 
@@ -63,9 +70,10 @@ def preempt(session: Session, cache: Cache) -> Iterator[None]:
 
     def press(claim: Claim) -> bool:
         job = claim.job
-        lower = takewhile(
-            lambda each: each.priority < job.priority, session.running_by_queue.get(job.queue, ())
-        )
+        running = session.running_by_queue.get(job.queue)
+        if not running or running[0].priority >= job.priority:
+            return False
+        lower = Candidates(claim, [job.queue], lambda each: each.priority < job.priority)
         message = f"preempted for job {job.name}, whose priority is {job.priority} against "
         return solve(claim, lower, lambda victim: message + str(victim.priority))
 

@@ -6,7 +6,8 @@ can do without, and then plays the result through once more, from the start, for
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from batchyard_scheduler.framework.attempt import Attempt
@@ -16,16 +17,18 @@ from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.framework.victims import Candidates
 from batchyard_scheduler.model.decisions import Cause, Eviction
-from batchyard_scheduler.model.job import Job, Task
+from batchyard_scheduler.model.job import Job, Pod, Task
+from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.queue import ROOT
 
 _MOST_FAILED_NODES = 200  # that one search tries in vain before it gives up
+_FEWEST_NODES = 32  # that are compared at a time
+_SEARCH_WORK = 25  # what a search counts for in a cycle's budget
 
 
-def solve(claim: Claim, jobs: Iterable[Job], explain: Callable[[Job], str]) -> bool:
-    """Commits evictions from among `jobs`, and the claimant's nomination, or else changes nothing."""
-    candidates = Candidates(claim, jobs)
-    if not candidates.jobs:
+def solve(claim: Claim, candidates: Candidates, explain: Callable[[Job], str]) -> bool:
+    """Commits evictions and the claimant's nomination, or else changes nothing."""
+    if not any(candidates.pods(lambda job, pod: True)):
         return False
     scenario, statement = _Scenario(claim, candidates), claim.statement
     victims = [] if scenario.fits() else scenario.search()  # pods that are on their way out may be enough
@@ -36,11 +39,13 @@ def solve(claim: Claim, jobs: Iterable[Job], explain: Callable[[Job], str]) -> b
     for victim in victims:
         pods.setdefault(victim.job.id, []).extend(pod.key for pod in victim.pods)
     evictions = tuple(
-        Eviction(job, tuple(keys), claim.cause, explain(candidates.jobs[job])) for job, keys in pods.items()
+        Eviction(job, tuple(keys), claim.cause, explain(claim.session.snapshot.jobs[job]))
+        for job, keys in pods.items()
     )
     if all(map(candidates.evict, victims)) and scenario.place(victims):
         if (objection := claim.session.plugins.first(Plugin.approve, claim)) is None:
             statement.commit(evictions)
+            claim.session.budget -= _SEARCH_WORK
             return True
         claim.note(objection)
     statement.discard()
@@ -82,7 +87,7 @@ class _Scenario:
             return True
         counts = Counter((victim.job.id, pod.task) for victim in victims for pod in victim.pods)
         for (job_id, task), count in counts.items():
-            job = self._candidates.jobs[job_id]
+            job = self._claim.session.snapshot.jobs[job_id]
             if self._statement.attempt(job.task(task), later=True, job=job).place(count) < count:
                 return False
         return True
@@ -94,16 +99,15 @@ class _Scenario:
             return True
         with self._claim.session.emptied.statement(self._claim.job) as empty:
             possible = empty.attempt(task).feasible()
-        columns = (attempt.nodes.columns.get(node) for node in self._candidates.nodes())
-        heap: list[tuple[Any, int]] = [
-            (plan[0], column)
-            for column in columns
-            if column is not None
-            and possible[column]
-            and (plan := self._candidates.plan(attempt, column, set()))
-        ]
-        heapq.heapify(heap)
-        while missing and heap and self._failures < _MOST_FAILED_NODES:
+        columns = self._columns_with_victims(possible)
+        heap: list[tuple[Any, int]] = []
+        while missing and self._failures < _MOST_FAILED_NODES:
+            if not heap:
+                if not (window := list(islice(columns, max(_FEWEST_NODES, 2 * missing)))):
+                    break
+                plans = ((self._candidates.plan(attempt, column, set()), column) for column in window)
+                heap = sorted((plan[0], column) for plan, column in plans if plan)
+                continue
             cost, column = heapq.heappop(heap)
             plan = self._candidates.plan(attempt, column, set())
             if plan and plan[0] > cost:  # victims elsewhere have used up its spare pods
@@ -112,6 +116,12 @@ class _Scenario:
                 missing -= placed
                 heapq.heappush(heap, (cost, column))
         return not missing
+
+    def _columns_with_victims(self, possible: Mask) -> Iterator[int]:
+        columns, left = self._claim.session.snapshot.nodes.columns, possible.copy()
+        for pod in self._candidates.pods(lambda job, pod: pod.node in columns and left[columns[pod.node]]):
+            left[columns[pod.node]] = False
+            yield columns[pod.node]
 
     def _clear(self, attempt: Attempt, column: int, missing: int) -> int:
         """Evicts on one node until a pod fits there. Returns how many could then be placed anywhere."""
@@ -139,21 +149,18 @@ class _Scenario:
     def _free_quota(self) -> bool:
         session, job, request = self._claim.session, self._claim.job, request_of(self._counts)
         reason = quota_refusal(session, job, request, later=True)
-        if reason is None:
-            return True
-        pods = [pod for pod, _ in self._candidates.all_in_order()]
-        while reason and reason.eviction_helps:
-            queue, resource = reason.short_of or (ROOT, None)
-            helpful = (
-                position
-                for position, pod in enumerate(pods)
-                if (resource is None or resource in pod.request)
-                and session.snapshot.queues.is_within(self._candidates.jobs[pod.job or ""].queue, queue)
-            )
-            if (position := next(helpful, None)) is None:
-                return False
-            self._candidates.take(pods.pop(position))
-            reason = quota_refusal(session, job, request, later=True)
+
+        def relieves(victim: Job, pod: Pod) -> bool:
+            queue, resource = (reason and reason.short_of) or (ROOT, None)
+            return session.snapshot.queues.is_within(victim.queue, queue) and resource in (None, *pod.request)
+
+        pods = self._candidates.pods(relieves)
+        while reason and reason.eviction_helps and (pod := next(pods, None)):
+            self._candidates.take(pod)
+            after = quota_refusal(session, job, request, later=True)
+            if after and after.short_of != reason.short_of:
+                pods = self._candidates.pods(relieves)
+            reason = after
         return reason is None
 
     def _without_needless(self) -> list[Victim]:

@@ -61,11 +61,19 @@ class Session:
 
     @cached_property
     def running_by_queue(self) -> dict[str, list[Job]]:
-        """As of the first time that it is asked for, and lowest priority first."""
+        """As of the first time that it is asked for. The lowest and the newest come first."""
         jobs: dict[str, list[Job]] = {}
-        for job in sorted(self.snapshot.running_jobs(), key=lambda job: (job.priority, job.id)):
+        for job in sorted(self.snapshot.running_jobs(), key=lambda job: (*job.expendability, job.id)):
             jobs.setdefault(job.queue, []).append(job)
         return jobs
+
+    @cached_property
+    def elastic_by_queue(self) -> dict[str, list[Job]]:
+        """Those of them that have spare pods."""
+        return {
+            queue: [job for job in jobs if self.snapshot.holding(job.id).spare(job) > 0]
+            for queue, jobs in self.running_by_queue.items()
+        }
 
     def standing(self, queue: str) -> Standing:
         return Standing(self.shares.get(queue, _NO_SHARE), self.snapshot.ledger.allocated(queue))

@@ -1,7 +1,7 @@
 """Which pods a claim would rather evict, and taking them out under the plugins' eyes."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from batchyard_scheduler.framework.attempt import Attempt
@@ -16,30 +16,41 @@ from batchyard_scheduler.model.resources import Resources, add_to, dominant_shar
 class Candidates:
     """The jobs that a claim may take from. Spare pods go first, then the lowest and newest gangs."""
 
-    def __init__(self, claim: Claim, jobs: Iterable[Job]) -> None:
+    def __init__(self, claim: Claim, queues: Iterable[str], is_eligible: Callable[[Job], bool]) -> None:
         self._claim = claim
         self._session = session = claim.session
         self._snapshot = session.snapshot
-        self.jobs = {job.id: job for job in jobs if self._is_open(job)}
-        queues = {job.queue for job in self.jobs.values()}
+        self._is_eligible = is_eligible
+        self._open: dict[str, bool] = {}
         self._saturation = {queue: session.standing(queue).saturation(claim.contested) for queue in queues}
 
-    def nodes(self) -> set[str]:
-        return {pod.node for job in self.jobs for pod in self._snapshot.holding(job).pods.values()}
+    def pods(self, is_useful: Callable[[Job, Pod], bool]) -> Iterator[Pod]:
+        """The likeliest victims first. Jobs are looked at only as far as the caller reads."""
+        queues = sorted(self._saturation, key=lambda queue: (-self._saturation[queue], queue))
+        for spares_only, by_queue in (
+            (True, self._session.elastic_by_queue),
+            (False, self._session.running_by_queue),
+        ):
+            for job in (
+                job for queue in queues for job in filter(self._is_eligible, by_queue.get(queue, ()))
+            ):
+                for pod in self._active(job):
+                    if (
+                        is_useful(job, pod)
+                        and (not spares_only or self._is_spare(job, pod))
+                        and self._has(job)
+                    ):
+                        yield pod
 
     def rank(self, job: Job, is_gang: bool) -> tuple[Any, ...]:
         """The lower, the sooner it is evicted."""
-        return (
-            is_gang,
-            -self._saturation[job.queue],
-            job.priority,
-            -(job.running_since or 0),
-            -job.submitted_at,
-        )
+        return is_gang, -self._saturation[job.queue], *job.expendability
 
     def in_order(self, pods: Iterable[Pod]) -> list[tuple[Pod, bool]]:
         """Those of the pods that can be had, each with whether its whole gang would go."""
-        ours = [pod for pod in pods if pod.job in self.jobs and pod.state is PodState.ACTIVE]
+        ours = [
+            pod for pod in pods if pod.job and pod.state is PodState.ACTIVE and self._has(self._job_of(pod))
+        ]
         ours.sort(key=lambda pod: (pod.job, -pod.replica, pod.task))
         taken: Counter[tuple[str, str | None]] = Counter()
         ordered = []
@@ -52,9 +63,6 @@ class Candidates:
             taken.update({(job.id, None): is_spare, (job.id, pod.task): is_spare})
             ordered.append((pod, not is_spare))
         return sorted(ordered, key=lambda each: self.rank(self._job_of(each[0]), each[1]))
-
-    def all_in_order(self) -> list[tuple[Pod, bool]]:
-        return self.in_order(pod for job in self.jobs for pod in self._snapshot.holding(job).pods.values())
 
     def plan(self, attempt: Attempt, column: int, barred: set[str]) -> tuple[Any, list[Pod]] | None:
         """The cost and the pods of making room on a node for one more pod, going by resources alone."""
@@ -102,6 +110,12 @@ class Candidates:
             self._claim.statement.evict(victim)
         return allowed
 
+    def _has(self, job: Job) -> bool:
+        if job.id not in self._open:
+            is_other = job.queue in self._saturation and job.id != self._claim.job.id
+            self._open[job.id] = is_other and self._is_eligible(job) and self._is_open(job)
+        return self._open[job.id]
+
     def _is_open(self, job: Job) -> bool:
         holding = self._snapshot.holding(job.id)
         if not holding.active or holding.nominated:
@@ -131,4 +145,4 @@ class Candidates:
         return sorted(pods, key=lambda pod: (-pod.replica, pod.task))
 
     def _job_of(self, pod: Pod) -> Job:
-        return self.jobs[pod.job or ""]
+        return self._snapshot.jobs[pod.job or ""]

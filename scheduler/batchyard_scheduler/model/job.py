@@ -49,6 +49,11 @@ class Job:
     def short_since(self) -> float:
         return self.submitted_at if self.waiting_since is None else self.waiting_since
 
+    @property
+    def expendability(self) -> tuple[float, ...]:
+        """Sorts the lowest priority first, and then the one that has least work to lose."""
+        return self.priority, -(self.running_since or 0), -self.submitted_at
+
     def task(self, name: str) -> Task:
         return next(task for task in self.tasks if task.name == name)
 
