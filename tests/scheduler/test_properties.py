@@ -22,6 +22,7 @@ from batchyard_scheduler.simulation.recording import Recording, outcome_of, reco
 from tests.scheduler.world import World, job, node, size, task
 
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 48)))
+HARD_SEEDS = (100, 378, 410, 424, 459, 577)  # these come close to a loop or a broken promise
 
 
 def random_node(chance, name):
@@ -193,7 +194,7 @@ def no_swallowed_faults(caplog):
     assert [each.message for each in caplog.get_records("call") if each.levelno >= logging.ERROR] == []
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *HARD_SEEDS}))
 def test_every_decision_is_sound_and_the_cluster_settles(seed):
     history = History(seed)
     history.run(until=4000)

@@ -68,7 +68,10 @@ class Reservation:
     def hold(self) -> Hold:
         self._is_planning = True
         try:
-            return self._by_time_limits() or self._by_nearness()
+            starts_by, *arrays = self._by_time_limits() or self._by_nearness()
+            # Only what is free is held, or a job that evicts would have to evict for the gang too.
+            free = self._session.snapshot.free_later.clip(0)
+            return Hold(starts_by, *(np.minimum(each, free) for each in arrays))
         finally:
             self._is_planning = False
 
