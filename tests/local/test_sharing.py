@@ -29,12 +29,13 @@ def test_field_case_27_the_reason_names_the_parent_and_its_numbers(control, api)
     control.on_local_nodes(node("n1", gpu=64))
     api.apply(
         queue("org", capability={GPU: 8}),
-        queue("a", parent="org", reclaimable=False),
+        queue("a", parent="org"),
         queue("b", parent="org"),
     )
     running(api, job("sibling", FOREVER, queue="a", gpu=6))
     job_id = api.submit(job(queue="b", gpu=4))
     assert api.waits(job_id, "QueueCapability").startswith(f"queue org allows 8 {GPU}: 6 in use, 4 asked")
+    control.idle()
     assert why(api, job_id)["reason"] == api.job(job_id)["reason"]
 
 

@@ -59,7 +59,7 @@ def test_a_misfit_counts_the_nodes_by_cause():
     world = World([*nodes, node("down", gpu=1, ready=False)], [job("a", gpu=1)])
     world.settle()
     assert world.reason("a").startswith(
-        "0 of 6 nodes fit: 3 lack free nvidia.com/gpu, 2 are tainted, 1 is not ready"
+        "0 of 6 nodes fit: 3 have no nvidia.com/gpu, 2 are tainted, 1 is not ready"
     )
 
 

@@ -22,7 +22,17 @@ from batchyard_scheduler.simulation.recording import Recording, outcome_of, reco
 from tests.scheduler.world import World, job, node, size, task
 
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 48)))
-HARD_SEEDS = (100, 378, 410, 424, 459, 577)  # these come close to a loop or a broken promise
+HARD_SEEDS = (
+    100,
+    378,
+    410,
+    424,
+    459,
+    577,
+    1058,
+    1203,
+    1216,
+)  # these come close to a loop or a broken promise
 
 
 def random_node(chance, name):

@@ -53,6 +53,46 @@ def test_a_gang_beyond_its_queues_share_takes_nothing():
     world = borrowed(jobs("a", 8, gpu=1, queue="a"))
     world.submit(job("greedy", replicas=5, gpu=1, queue="b"))
     assert (len(world.settle(until=600)), world.evicted()) == (8, {})
+    assert world.reason("greedy").endswith(f"queue b would hold 5 {GPU}, and its fair share is 4")
+
+
+def test_queues_that_are_short_of_different_resources_do_not_take_turns():
+    world = World(
+        [node(gpu=8)],
+        jobs("a", 4, gpu=2, memory="128Gi", queue="a"),
+        [Queue("a"), Queue("d", deserved=size(gpu=8))],
+    )
+    world.submit(*jobs("d", 8, gpu=1, memory="128Gi", queue="d"), at=10, stop_seconds=5)
+    world.settle(until=1000)
+    assert (world.pods_by_queue(), sum(world.evicted().values())) == ({"d": 4}, 4)
+
+
+def test_work_within_deserved_is_not_taken_for_the_cpus_that_go_with_it():
+    queues = [Queue("urgent", priority=1), Queue("d", deserved=size(gpu=8))]
+    work = [
+        job("wide", replicas=8, minimum=1, gpu=1, cpu=16, queue="urgent"),
+        job("gang", replicas=4, gpu=1, cpu=4, queue="urgent"),
+    ]
+    world = World([node(gpu=8)], queues=queues)
+    world.submit(*work, stop_seconds=5)
+    world.submit(job("entitled", gpu=4, cpu=32, queue="d"), at=10, stop_seconds=5)
+    assert ("entitled" in world.settle(until=1000), "entitled" in world.evicted()) == (True, False)
+
+
+def test_a_small_job_goes_before_a_large_gang_that_is_only_a_little_newer():
+    world = borrowed([job("small", gpu=1, queue="a")], cluster=[node(gpu=16)])
+    world.submit(job("gang", replicas=15, gpu=1, queue="a"), at=5)
+    world.submit(job("owner", gpu=1, queue="b"), at=9)
+    world.settle(until=9)
+    assert world.evicted() == {"small": 1}
+
+
+def test_siblings_with_no_entitlement_split_their_parents_ceiling():
+    queues = [Queue("org", size(gpu=8)), Queue("a", parent="org"), Queue("b", parent="org")]
+    world = borrowed(jobs("a", 8, gpu=1, queue="a"), queues, nodes(3, gpu=8))
+    world.submit(*jobs("b", 8, gpu=1, queue="b"))
+    world.settle()
+    assert world.pods_by_queue() == {"a": 4, "b": 4}
 
 
 def test_a_queue_that_is_not_reclaimable_keeps_what_it_borrowed():

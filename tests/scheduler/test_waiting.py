@@ -93,6 +93,18 @@ def test_a_gang_larger_than_its_queues_share_reserves_nothing():
     assert len(world.settle(until=2900)) == 16
 
 
+def test_a_queue_at_its_share_holds_nothing_against_another_queues_due():
+    queues = [Queue(name, deserved=size(gpu=8)) for name in "ab"]
+    world = World(
+        nodes(2, gpu=8),
+        [*(job(name, gpu=8, queue="a") for name in ("a1", "a2")), job("b", gpu=1, queue="b")],
+        queues,
+    )
+    world.submit(*jobs("late", 7, gpu=1, queue="b"), at=100)
+    world.settle(until=100)
+    assert (world.pods_by_queue(), world.evicted()) == ({"a": 1, "b": 8}, {})
+
+
 def test_a_reservation_does_not_turn_fair_order_into_first_come():
     world = World([node(gpu=2)], jobs("alice", 6, gpu=1, user="alice"))
     world.submit(job("bob", gpu=1, user="bob"), at=100)

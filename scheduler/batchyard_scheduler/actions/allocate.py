@@ -62,6 +62,8 @@ def _take_turn(session: Session, turn: Turn) -> None:
             reason = _if_hopeless(session, turn, need, reason) or _reserving(
                 session, job, need, reason, is_holder
             )
+        if reason.eviction_helps and not job.may_evict:
+            reason = reason.adding("; its preemptionPolicy is Never")
         session.refuse(job, reason)
 
 
@@ -94,7 +96,7 @@ def _reserving(session: Session, job: Job, need: Need, reason: Reason, is_holder
     # The holder's share is checked after this action, when it is known which new jobs count as demand.
     if not is_holder and not reservation.is_within_share():
         return reason.or_when(Change.SHARES)
-    if session.reservation and not session.reservation.is_outranked_by(job):
+    if session.reservation and not session.reservation.gives_way_to(job):
         return reason
     session.reservation, reservation.turn_has_come = reservation, True
     return reason.or_when(Change.SHARES).adding("; space is held for it as it frees")

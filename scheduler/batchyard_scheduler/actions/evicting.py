@@ -16,7 +16,7 @@ from batchyard_scheduler.framework.turns import turns
 from batchyard_scheduler.framework.victims import Candidates
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import Job
-from batchyard_scheduler.model.quantity import describe_amount, format_amount
+from batchyard_scheduler.model.quantity import describe_amount, format_amount, round_amount
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import dominant_resource
 
@@ -50,6 +50,7 @@ def reclaim(session: Session, cache: Cache) -> Iterator[None]:
         dominant = dominant_resource(claim.request, session.total)
         claim.bid = make_bid(session.standing(claim.job.queue), claim.request, claim.scarce, dominant)
         if claim.bid is None:
+            claim.note(Reason("FairShare", _why_no_bid(claim, dominant), Change.SHARES))
             return False
         sides = {queue: session.snapshot.queues.below_fork(queue, claim.job.queue)[-1:] for queue in others}
         borrowers = [
@@ -118,6 +119,17 @@ def _with(reason: Reason, claim: Claim) -> Reason:
     return replace(reason, message=reason.message + _OBJECTION + claim.objection.message)
 
 
+def _why_no_bid(claim: Claim, dominant: str) -> str:
+    share, allocated = claim.session.standing(claim.job.queue)
+    beyond = share.beyond_fair(allocated, claim.request)
+    name = next(each for each in (dominant, *claim.scarce, *beyond) if each in beyond)
+    would_hold = describe_amount(name, allocated.get(name, 0) + claim.request[name])
+    return (
+        f"with it, queue {claim.job.queue} would hold {would_hold}, "
+        f"and its fair share is {format_amount(name, round_amount(name, share.fair.get(name, 0)))}"
+    )
+
+
 def _why_reclaimed(claim: Claim, victim: Job) -> str:
     session = claim.session
     side = session.snapshot.queues.below_fork(victim.queue, claim.job.queue)[-1].name
@@ -129,5 +141,5 @@ def _why_reclaimed(claim: Claim, victim: Job) -> str:
     return (
         f"reclaimed for job {claim.job.name} of queue {claim.job.queue}: queue {side} held "
         f"{describe_amount(name, theirs.allocated.get(name, 0))}, and "
-        f"{'its fair share is' if borrowed else 'deserves'} {format_amount(name, due)}"
+        f"{'its fair share is' if borrowed else 'deserves'} {format_amount(name, round_amount(name, due))}"
     )

@@ -1,6 +1,7 @@
 """When one queue may take from another. Sides are the two ancestors just below where their paths part."""
 
 from collections.abc import Collection
+from enum import IntEnum
 from typing import NamedTuple
 
 from batchyard_scheduler.fairness.shares import Share
@@ -30,13 +31,35 @@ class Standing(NamedTuple):
         return max(ratios, default=0.0)
 
 
+class Footing(IntEnum):
+    """How good a leaf's claim to some pods is."""
+
+    BORROWED = 0
+    FAIR = 1  # within its fair share of what they need most
+    ENTITLED = 2  # within `deserved`, in the resources which that names
+
+
+def footing(leaf: Standing, request: Resources, dominant: str, is_held: bool = False) -> Footing:
+    if leaf.share.entitles(leaf.allocated, request, times=0 if is_held else 1):
+        return Footing.ENTITLED
+    beyond = leaf.share.beyond_fair(leaf.allocated, {dominant: 0 if is_held else request[dominant]})
+    return Footing.BORROWED if beyond else Footing.FAIR
+
+
 class Bid(NamedTuple):
     """A request that its leaf may reclaim for."""
 
     request: Resources
+    footing: Footing
     beyond: Collection[str]  # the resources in which it takes the leaf past its fair share
     at_stake: Collection[str]  # those in which a victim's queue must be past its own
-    protected: Collection[str] = ()  # those in which a victim's queue must keep what it deserves
+
+    def outranks(self, victim: Footing) -> bool:
+        """No bid takes from a better footing, and one that passes its share only from a weaker one.
+
+        Otherwise two queues that are short of different resources would take turns evicting each other.
+        """
+        return self.footing > victim if self.beyond else self.footing >= victim
 
 
 def make_bid(leaf: Standing, request: Resources, scarce: Collection[str], dominant: str) -> Bid | None:
@@ -46,20 +69,16 @@ def make_bid(leaf: Standing, request: Resources, scarce: Collection[str], domina
     of. A queue is therefore not denied GPUs for what merely goes with them: for resources that its
     `deserved` does not name, or that are neither scarce nor what the job needs most.
     """
-    beyond = leaf.share.beyond_fair(leaf.allocated, request)
+    beyond, own = leaf.share.beyond_fair(leaf.allocated, request), footing(leaf, request, dominant)
     if not beyond:
-        return Bid(request, (), list(request))
-    if leaf.share.entitles(leaf.allocated, request):
-        return Bid(request, beyond, leaf.share.named(request), protected=beyond)
-    return Bid(request, beyond, scarce) if scarce and not {dominant, *scarce} & set(beyond) else None
+        return Bid(request, own, (), list(request))
+    if own is Footing.ENTITLED:
+        return Bid(request, own, beyond, leaf.share.named(request))
+    return Bid(request, own, beyond, scarce) if own and scarce and not set(scarce) & set(beyond) else None
 
 
 def may_take(bid: Bid, claimant: Standing, victim: Standing, unit: Resources) -> bool:
     """Whether `unit` may be taken from the victim's side, which still holds it."""
-    # Two queues that are entitled to different resources must not take turns evicting each other.
-    for name in bid.protected:
-        if name in unit and victim.allocated[name] - unit[name] < victim.share.deserved.get(name, 0):
-            return False
     if victim.above_allowance([name for name in bid.at_stake if name in unit]):
         return True
     return (

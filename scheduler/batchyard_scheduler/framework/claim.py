@@ -6,6 +6,7 @@ from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Statement, Victim
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import Resources, sum_of
 
@@ -23,17 +24,18 @@ class Claim:
     from_borrowers_only: bool = False
     objection: Reason | None = None  # the first protection that it ran into
     scarce: list[str] = field(init=False)  # the resources of which too little is unallocated
+    is_only_capped: bool = field(init=False)  # the cluster has enough, but an ancestor's ceiling does not
     _held_before: Resources = field(init=False)
 
     def __post_init__(self) -> None:
         self._held_before = dict(self.session.snapshot.holding(self.job.id).allocated)
         above = [queue.parent for queue in self.session.snapshot.queues.path(self.job.queue)]
-        standings = [self.session.standing(name) for name in above]
-        self.scarce = [
-            name
-            for name, amount in self.request.items()
-            if any(used.get(name, 0) + amount > share.ceiling.get(name, 0) for share, used in standings)
-        ]
+        self.scarce = [name for name in self.request if any(self._lacks(queue, name) for queue in above)]
+        self.is_only_capped = bool(self.scarce) and not any(self._lacks(ROOT, name) for name in self.request)
+
+    def _lacks(self, queue: str, resource: str) -> bool:
+        share, allocated = self.session.standing(queue)
+        return allocated.get(resource, 0) + self.request[resource] > share.ceiling.get(resource, 0)
 
     @property
     def contested(self) -> list[str]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from batchyard_scheduler.fairness.reclaim import Footing, footing
 from batchyard_scheduler.framework.deadlines import Deadlines
 from batchyard_scheduler.framework.placing import least_request, smallest_choice
 from batchyard_scheduler.framework.plugin import Need
@@ -36,7 +37,7 @@ class Reservation:
     def binds(self, job: Job) -> bool:
         """Whether the job must keep off what is held."""
         session = self._session
-        if job.id == self.job.id or self._is_planning or self.is_outranked_by(job):
+        if job.id == self.job.id or self._is_planning or self.gives_way_to(job):
             return False
         # A job that is ahead in line and no smaller is not one of those that starve it.
         if not self.turn_has_come and self._size(self._request_of(job)) >= self._size(self.request):
@@ -54,15 +55,15 @@ class Reservation:
         dominant = dominant_resource(self.request, self._session.total)
         return share.entitles({}, self.request) or dominant not in share.beyond_fair({}, self.request)
 
-    def is_outranked_by(self, job: Job) -> bool:
-        return job.queue == self.job.queue and job.priority > self.job.priority
+    def gives_way_to(self, job: Job) -> bool:
+        """To a higher priority, and to another queue's due while its own queue is above its share."""
+        if job.queue == self.job.queue:
+            return job.priority > self.job.priority
+        return not self._is_due(self.job) and self._is_due(job)
 
     def withheld_from(self, job: Job) -> Amounts:
         """Another queue keeps the use of its own share, on nodes other than the planned ones."""
-        share, allocated = self._session.standing(job.queue)
-        request = self._request_of(job)
-        is_due = share.entitles(allocated, request) or not share.beyond_fair(allocated, request)
-        return self.hold.planned if is_due and job.queue != self.job.queue else self.hold.wide
+        return self.hold.planned if job.queue != self.job.queue and self._is_due(job) else self.hold.wide
 
     @cached_property
     def hold(self) -> Hold:
@@ -110,6 +111,13 @@ class Reservation:
                 pods[nearest[:width]] = most[nearest[:width]]
             wide += pods * size
         return Hold(None, planned, np.maximum(wide, planned))
+
+    def _is_due(self, job: Job) -> bool:
+        request = self.request if job.id == self.job.id else self._request_of(job)
+        dominant = dominant_resource(request, self._session.total)
+        return (
+            bool(request) and footing(self._session.standing(job.queue), request, dominant) > Footing.BORROWED
+        )
 
     def _request_of(self, job: Job) -> Resources:
         need = self._session.next_need(job)

@@ -12,6 +12,8 @@ from batchyard_scheduler.model.job import Job, Pod, PodState
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import Resources, add_to, dominant_share, sum_of
 
+_Choice = tuple[Pod, bool]  # a pod, and whether its whole gang would go with it
+
 
 class Candidates:
     """The jobs that a claim may take from. Spare pods go first, then the lowest and newest gangs."""
@@ -46,7 +48,7 @@ class Candidates:
         """The lower, the sooner it is evicted."""
         return is_gang, -self._saturation[job.queue], *job.expendability
 
-    def in_order(self, pods: Iterable[Pod]) -> list[tuple[Pod, bool]]:
+    def in_order(self, pods: Iterable[Pod]) -> list[_Choice]:
         """Those of the pods that can be had, each with whether its whole gang would go."""
         ours = [
             pod for pod in pods if pod.job and pod.state is PodState.ACTIVE and self._has(self._job_of(pod))
@@ -62,7 +64,7 @@ class Candidates:
             )
             taken.update({(job.id, None): is_spare, (job.id, pod.task): is_spare})
             ordered.append((pod, not is_spare))
-        return sorted(ordered, key=lambda each: self.rank(self._job_of(each[0]), each[1]))
+        return sorted(ordered, key=self._rank_of)
 
     def plan(self, attempt: Attempt, column: int, barred: set[str]) -> tuple[Any, list[Pod]] | None:
         """The cost and the pods of making room on a node for one more pod, going by resources alone."""
@@ -70,23 +72,21 @@ class Candidates:
         lacking = {name: amount - free[rows[name]] for name, amount in attempt.shape.request.items()}
         there = self._snapshot.pods_on(attempt.nodes.nodes[column].name)
         ordered = self.in_order(pod for pod in there if pod.job not in barred)
-        chosen: list[tuple[Pod, bool]] = []
-        for pod, is_gang in ordered:
-            if any(lacking.get(name, 0) > 0 for name in pod.request):
-                chosen.append((pod, is_gang))
-                add_to(lacking, pod.request, -1)
-        if not ordered or any(amount > 0 for amount in lacking.values()):
+        if not ordered:
             return None
-        for pod, is_gang in chosen[::-1]:  # a later and larger pod may have made an earlier one needless
-            if all(lacking.get(name, 0) + pod.request.get(name, 0) <= 0 for name in attempt.shape.request):
-                chosen.remove((pod, is_gang))
-                add_to(lacking, pod.request)
-        lost = {pod.job if is_gang else pod.key: self._loss(pod, is_gang) for pod, is_gang in chosen}
-        worst = max(self.rank(self._job_of(pod), is_gang) for pod, is_gang in chosen or ordered[:1])
-        harm = dominant_share(sum_of((each, 1) for each in lost.values()), self._session.total)
+        if all(amount <= 0 for amount in lacking.values()):  # a filter is in the way, not a lack of room
+            return self._cost(ordered[:1]), []
+        # Among victims of one rank, the newest may be a large gang where a small job would do.
+        by_size = sorted(ordered, key=lambda each: (self._rank_of(each)[:3], self._harm([each])))
+        alone = next(([each] for each in by_size if _cover(lacking, [each])), None)
+        if not (
+            choices := [each for each in (_cover(lacking, ordered), _cover(lacking, by_size), alone) if each]
+        ):
+            return None
+        chosen = min(choices, key=self._cost)
         # Small ones first: the last victim alone may take its queue below its share.
-        chosen.sort(key=lambda each: (each[1], dominant_share(self._loss(*each), self._session.total)))
-        return (*worst[:3], harm, len(lost), *worst[3:]), [pod for pod, _ in chosen]
+        chosen.sort(key=lambda each: (each[1], self._harm([each])))
+        return self._cost(chosen), [pod for pod, _ in chosen]
 
     def take(self, pod: Pod) -> bool:
         """Evicts a spare pod, or else all of its job. If a plugin objects, nothing has changed."""
@@ -134,8 +134,21 @@ class Candidates:
             self._claim.note(objection)
         return objection is None
 
-    def _loss(self, pod: Pod, is_gang: bool) -> Resources:
-        return self._snapshot.holding(pod.job or "").allocated if is_gang else pod.request
+    def _cost(self, chosen: list[_Choice]) -> tuple[Any, ...]:
+        worst = max(map(self._rank_of, chosen))
+        return *worst[:3], self._harm(chosen), len({pod.job for pod, _ in chosen}), *worst[3:]
+
+    def _harm(self, chosen: list[_Choice]) -> float:
+        lost = {
+            pod.job if is_gang else pod.key: self._snapshot.holding(pod.job or "").allocated
+            if is_gang
+            else pod.request
+            for pod, is_gang in chosen
+        }
+        return dominant_share(sum_of((each, 1) for each in lost.values()), self._session.total)
+
+    def _rank_of(self, choice: _Choice) -> tuple[Any, ...]:
+        return self.rank(self._job_of(choice[0]), choice[1])
 
     def _is_spare(self, job: Job, pod: Pod) -> bool:
         return self._snapshot.holding(job.id).spare(job, job.task(pod.task)) > 0
@@ -146,3 +159,19 @@ class Candidates:
 
     def _job_of(self, pod: Pod) -> Job:
         return self._snapshot.jobs[pod.job or ""]
+
+
+def _cover(lacking: Resources, ordered: list[_Choice]) -> list[_Choice] | None:
+    """The first of these that free what is lacking, without any that a later one makes needless."""
+    left, chosen = dict(lacking), []
+    for choice in ordered:
+        if any(left.get(name, 0) > 0 for name in choice[0].request):
+            chosen.append(choice)
+            add_to(left, choice[0].request, -1)
+    if any(amount > 0 for amount in left.values()):
+        return None
+    for choice in chosen[::-1]:
+        if all(left.get(name, 0) + choice[0].request.get(name, 0) <= 0 for name in lacking):
+            chosen.remove(choice)
+            add_to(left, choice[0].request)
+    return chosen

@@ -1,6 +1,6 @@
 from typing import Any
 
-from batchyard_scheduler.fairness.reclaim import Standing, is_left_worse_off, may_take
+from batchyard_scheduler.fairness.reclaim import Footing, Standing, footing, is_left_worse_off, may_take
 from batchyard_scheduler.framework.claim import Claim
 from batchyard_scheduler.framework.placing import least_request
 from batchyard_scheduler.framework.plugin import BuiltIn
@@ -41,6 +41,18 @@ class FairShare(BuiltIn):
             claim.bid, claim.standing_before(ours[-1].name), session.standing(theirs[-1].name), unit
         ):
             return _WITHIN_ITS_SHARE
+        dominant = dominant_resource(unit, session.total)
+        if not claim.bid.outranks(footing(session.standing(victim.job.queue), unit, dominant, is_held=True)):
+            return _WITHIN_ITS_SHARE
+        if claim.is_only_capped and claim.bid.footing is not Footing.ENTITLED:
+            # With nodes to spare and nothing promised, only what a sibling has beyond its share is taken.
+            share, allocated = session.standing(theirs[-1].name)
+            if any(
+                allocated[name] - unit[name] < share.fair.get(name, 0)
+                for name in claim.scarce
+                if name in unit
+            ):
+                return _WITHIN_ITS_SHARE
         if claim.from_borrowers_only and not all(
             session.standing(each.name).above_allowance(claim.contested) for each in theirs
         ):

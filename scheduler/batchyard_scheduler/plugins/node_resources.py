@@ -35,6 +35,11 @@ class NodeResources(BuiltIn):
     def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
         # Devices first: a node without GPUs is usually short of CPUs too, which is beside the point.
         for name in sorted(attempt.shape.request, key=lambda name: "/" not in name):
+            row = attempt.nodes.rows.get(name)
+            has_none = refused if row is None else refused & (attempt.nodes.allocatable[row] == 0)
+            if name != PODS:
+                yield int(has_none.sum()), f"have no {describe_resource(name)}"
+                refused = refused & ~has_none
             enough = attempt.has_enough(attempt.free, [name])
             phrase = "are at their pod limit" if name == PODS else f"lack free {describe_resource(name)}"
             yield int((refused & ~enough).sum()), phrase
