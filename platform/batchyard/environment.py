@@ -1,7 +1,10 @@
 """Reading settings from the environment, so that a bad one is named at start."""
 
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 
 class SettingError(Exception):
@@ -40,3 +43,10 @@ def url(name: str, schemes: tuple[str, ...]) -> str:
     if text and text.partition("://")[0] not in schemes:
         raise SettingError(f"{name} must start with {' or '.join(f'{each}://' for each in schemes)}")
     return text
+
+
+def json_object(name: str) -> dict[str, Any]:
+    with suppress(ValueError):
+        if isinstance(value := json.loads(os.environ.get(name) or "{}"), dict):
+            return value
+    raise SettingError(f"{name} must be a JSON object")

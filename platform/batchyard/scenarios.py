@@ -13,7 +13,7 @@ from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import Field
 from batchyard.manifests.files import read_file
 from batchyard.manifests.kinds import Admitted, admit_all, warnings_of
-from batchyard.queues.admission import DEFAULT_QUEUE, plain_queue
+from batchyard.queues.admission import DEFAULT_QUEUE, implied_parents, plain_queue
 from batchyard.queues.scheduling import Policy
 from batchyard.queues.tree_rules import check_tree
 from batchyard_scheduler.model.node import Node
@@ -36,7 +36,8 @@ def load_scenario(file: str, config_file: str | None) -> tuple[Simulation, list[
         for kind in ("Queue", "PriorityClass", "Node", "Job")
     }
     warnings = warnings_of(admitted)
-    queues = [plain_queue(DEFAULT_QUEUE), *(each.manifest for each in kinds["Queue"])]
+    given = [each.manifest for each in kinds["Queue"]]
+    queues = [plain_queue(DEFAULT_QUEUE), *implied_parents(given), *given]
     policy = Policy(queues, (each.manifest for each in kinds["PriorityClass"]))
     check_tree(policy.tree, kinds["Queue"], total=None)
     simulation = Simulation(Scheduler(load_configuration(config_file).scheduler))
@@ -96,6 +97,7 @@ def _run(admitted: Admitted, number: int, policy: Policy) -> Run:
         labels=metadata.get("labels", {}),
         user=notes["batchyard.io/user"].text(),
         measured={},
+        unblocked=[task["name"] for task in spec["tasks"]],
     )
     return Run(
         for_scheduler(stored)[0],

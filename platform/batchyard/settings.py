@@ -18,6 +18,8 @@ LEASE_SECONDS = environment.number("BATCHYARD_LEASE_SECONDS", 10, 1, 3600)
 BIND_CONCURRENCY = int(environment.number("BATCHYARD_BIND_CONCURRENCY", 32, 1, 1024))
 BIND_TIMEOUT_SECONDS = environment.number("BATCHYARD_BIND_TIMEOUT_SECONDS", 60, 1, 3600)
 WEB_WORKERS = int(environment.number("BATCHYARD_WEB_WORKERS", 2, 1, 256))
+LOG_CAP_BYTES = int(environment.number("BATCHYARD_LOG_CAP_MIB", 10, 0.001, 10_000) * 2**20)
+LOG_RETENTION_DAYS = environment.number("BATCHYARD_LOG_RETENTION_DAYS", 30, 0, 36_500)
 LOG_LEVEL = environment.choice("BATCHYARD_LOG_LEVEL", ("info", "debug", "warning", "error")).upper()
 
 
@@ -35,7 +37,7 @@ MANIFEST_KINDS = {
         "batchyard.queues.services:apply_priority_classes",
     ),
     "Queue": ManifestKind(
-        ("batchyard.io/v1", "scheduling.volcano.sh/v1beta1"),
+        ("batchyard.io/v1", "scheduling.volcano.sh/v1beta1", "scheduling.run.ai/v2"),
         "batchyard.queues.admission:admit_queue",
         "batchyard.queues.services:apply_queues",
     ),
@@ -90,7 +92,10 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_IMPORTS = ["batchyard.control.tasks"]
-PERIODIC_TASKS = {"batchyard.purge": 60.0}  # seconds between runs; the lease holder sends them
+PERIODIC_TASKS = {
+    "batchyard.purge": 60.0,
+    "batchyard.expire-logs": 3600.0,
+}  # seconds between runs; the lease holder sends them
 
 # Django
 
@@ -143,6 +148,12 @@ LOGIN_REDIRECT_URL = "home"
 # Cookies ignore ports, and other programs on a laptop use Django's default names.
 SESSION_COOKIE_NAME = "batchyard_session"
 CSRF_COOKIE_NAME = "batchyard_csrf"
+_LOG_FOLDER = {"location": STATE / "logs", "allow_overwrite": True, "directory_permissions_mode": 0o700}
+STORAGES = {
+    "logs": environment.json_object("BATCHYARD_LOG_STORAGE")
+    or {"BACKEND": "django.core.files.storage.FileSystemStorage", "OPTIONS": _LOG_FOLDER},
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+}
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True
 TIME_ZONE = "UTC"

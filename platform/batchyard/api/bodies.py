@@ -1,5 +1,7 @@
 """What goes in and out of a request."""
 
+import select
+import socket
 from collections.abc import Collection, Iterable
 from typing import IO, Any
 
@@ -12,8 +14,9 @@ from rest_framework.serializers import Serializer
 
 from batchyard.errors import Invalid, Problem, Refusal
 from batchyard.manifests.field import Field, nearest
+from batchyard.manifests.files import FILES_TYPE, read_bundle
 from batchyard.manifests.limits import MAX_BYTES, too_large
-from batchyard.manifests.reader import read_manifests
+from batchyard.manifests.reader import read_documents, read_manifests
 
 _MANIFEST = {"type": "object", "description": "A manifest with apiVersion, kind and metadata."}
 MANIFEST_BODY = {"application/json": _MANIFEST, "application/yaml": _MANIFEST}
@@ -57,15 +60,41 @@ class Negotiation(DefaultContentNegotiation):
 
 def manifests_in(request: Request, source: str = "") -> list[Field]:
     media_type = request.content_type.partition(";")[0].strip().lower()
+    if media_type == FILES_TYPE:
+        return read_bundle(_body(request, source))
     if media_type not in _MEDIA_TYPES and not media_type.endswith("+json"):
         raise UnsupportedBody("send the manifest with Content-Type: application/json or application/yaml")
+    return read_manifests(_body(request, source), source)
+
+
+def _body(request: Request, source: str = "") -> bytes:
     length = request.META.get("CONTENT_LENGTH")
     if length and str(length).isdigit() and int(length) > MAX_BYTES:
         raise too_large(source)
     # Django reads nothing of a chunked body, though the server has made it safe to read to its end.
     is_chunked = not length and request.META.get("wsgi.input_terminated")
     stream = request.META["wsgi.input"] if is_chunked else request._request
-    return read_manifests(stream.read(MAX_BYTES + 1), source)
+    return bytes(stream.read(MAX_BYTES + 1))
+
+
+def arguments_in(request: Request) -> Field:
+    """The body may be empty."""
+    first, *others = read_documents(_body(request), "") or [Field(None)]
+    if others or first.path:
+        raise Invalid("the body must be one object")
+    return first
+
+
+def is_connected(request: Request) -> bool:
+    """A client that has left cannot be told by writing, when there is nothing to write."""
+    if (connection := request.META.get("gunicorn.socket")) is None:
+        return True
+    poller = select.poll()
+    poller.register(connection, select.POLLIN)
+    try:
+        return not poller.poll(0) or bool(connection.recv(1, socket.MSG_PEEK))
+    except OSError:
+        return False
 
 
 def one_manifest(request: Request) -> Field:

@@ -40,6 +40,8 @@ class PagesByName(Pages):
 
 class StrictFilters(DjangoFilterBackend):  # type: ignore[misc]
     def filter_queryset(self, request: Request, queryset: QuerySet[Any], view: Any) -> Any:
-        filters = self.get_filterset_class(view, queryset).base_filters if view.action == "list" else ()
-        refuse_unknown_parameters(request, ["cursor", "limit", *filters])
+        filters = self.get_filterset_class(view, queryset).base_filters if not view.detail else ()
+        refuse_unknown_parameters(
+            request, [*(["dryRun"] if view.action == "bulk" else ["cursor", "limit"]), *filters]
+        )
         return super().filter_queryset(request, queryset, view) if request.query_params else queryset

@@ -32,6 +32,8 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
     elif isinstance(error, exceptions.ValidationError) and isinstance(error.detail, dict):
         details: dict[str, Any] = error.detail  # type: ignore[assignment]
         error = Invalid(*(Problem(str(each[0]), field=name) for name, each in details.items()))
+    elif isinstance(error, exceptions.ValidationError):
+        error = Invalid(str(error.detail[0]))  # type: ignore[index]
     if isinstance(error, Refusal):
         return Response(error_body(error), error.status)
     if response := exception_handler(error, context):

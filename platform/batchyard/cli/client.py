@@ -21,7 +21,7 @@ class Client:
     def __init__(self, url: str, token: str) -> None:
         self._url = url.rstrip("/")
         self._headers = {"Authorization": f"Bearer {token}"}
-        self._pool = urllib3.PoolManager(retries=False, timeout=urllib3.Timeout(connect=10, read=300))
+        self._pool = urllib3.PoolManager(retries=False)
 
     @classmethod
     def from_environment(cls) -> "Client":
@@ -51,11 +51,14 @@ class Client:
             raise Unavailable(f"{self._url} does not answer as Batchyard does") from None
 
     def stream(self, method: str, path: str, body: bytes | None = None, **query: Any) -> Iterator[bytes]:
+        headers = self._headers | {"Content-Type": query.pop("content_type", "application/yaml")}
         parameters = urlencode({key: value for key, value in query.items() if value is not None}, doseq=True)
-        headers = self._headers | ({"Content-Type": "application/yaml"} if body is not None else {})
+        timeout = urllib3.Timeout(connect=10, read=None if query.get("follow") else 300)
         try:
             url = f"{self._url}/api/v1/{path}?{parameters}"
-            response = self._pool.request(method, url, body=body, headers=headers, preload_content=False)
+            response = self._pool.request(
+                method, url, body=body, headers=headers, preload_content=False, timeout=timeout
+            )
             if response.status >= 300:
                 raise self._refusal(response.status, response.read())
             yield from iter(lambda: response.read1(64 * 1024), b"")

@@ -3,6 +3,7 @@
 import math
 import sys
 import time
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -18,11 +19,19 @@ from batchyard.cli.output import (
     seconds_until,
     warn,
 )
-from batchyard.errors import Unavailable
+from batchyard.errors import Refusal, Unavailable
 
 app = typer.Typer()
 
-Name = Annotated[str, typer.Argument(help="The job's name or id.")]
+
+def complete_job(incomplete: str) -> list[str]:
+    with suppress(Refusal):
+        jobs = Client.from_environment().call("GET", "jobs/", limit=500)["results"]
+        return sorted({job["name"] for job in jobs if job["name"].startswith(incomplete)})
+    return []
+
+
+Name = Annotated[str, typer.Argument(help="The job's name or id.", autocompletion=complete_job)]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Only jobs of this namespace.")]
 TIMED_OUT = 124  # as timeout(1) has it
 _OUTAGE_SECONDS = 60
@@ -37,20 +46,32 @@ def logs(
     attempt: Annotated[int | None, typer.Option(help="This attempt, not the latest.")] = None,
     container: Annotated[str | None, typer.Option("--container", "-c", help="Only this container.")] = None,
     tail: Annotated[int | None, typer.Option(help="Only the last so many lines of each log.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job stops.")] = False,
 ) -> None:
     """Print what a job's containers have written."""
     client = Client.from_environment()
-    path = f"jobs/{client.job_id(name, namespace)}/"
-    choice: dict[str, Any] = {
+    job_id = client.job_id(name, namespace)
+    choice = {
         "task": task,
         "index": index,
         "attempt": attempt,
         "container": container,
         "tail": tail,
+        "follow": follow,
     }
-    written = sum(sys.stdout.buffer.write(chunk) for chunk in client.stream("GET", f"{path}logs/", **choice))
-    if not written and (job := client.call("GET", path))["phase"] != "Completed":
+    if (
+        not print_logs(client, job_id, **choice)
+        and (job := client.call("GET", f"jobs/{job_id}/"))["phase"] != "Completed"
+    ):
         warn(f"there is no output; {state_of(job)}")
+
+
+def print_logs(client: Client, job_id: str, **choice: Any) -> int:
+    written = 0
+    for chunk in client.stream("GET", f"jobs/{job_id}/logs/", **choice):
+        written += sys.stdout.buffer.write(chunk)
+        sys.stdout.buffer.flush()
+    return written
 
 
 @app.command()
@@ -59,22 +80,15 @@ def wait(
     namespace: Namespace = None,
     timeout: Annotated[float | None, typer.Option(min=0, help="Give up after so many seconds.")] = None,
 ) -> None:
-    """Wait for a job to end. Exits 0 if it Completed, 124 on a timeout, and 1 otherwise."""
+    """Wait for a job to end or be suspended. Exits 0 if it Completed, 124 on a timeout, and 1 otherwise."""
     client = Client.from_environment()
     job_id = client.job_id(name, namespace)
     client.warn_unless_scheduling()
     job = await_end(client, job_id, math.inf if timeout is None else timeout)
-    if not job["finishedAt"]:
+    if not _has_stopped(job):
         print(f"error: job {job['name']} has not ended after {timeout:g} s", file=sys.stderr)
         raise typer.Exit(TIMED_OUT)
     raise typer.Exit(job["phase"] != "Completed")
-
-
-@app.command()
-def cancel(name: Name, namespace: Namespace = None) -> None:
-    """Stop a job. Its containers get SIGTERM, and SIGKILL after their grace period."""
-    client = Client.from_environment()
-    print(state_of(client.call("POST", f"jobs/{client.job_id(name, namespace)}/cancel/")))
 
 
 @app.command()
@@ -105,7 +119,9 @@ def why(name: Name, namespace: Namespace = None, output: FormatOption = Format.T
 
 
 def state_of(job: Any) -> str:
-    detail = job["reason"] or job["message"]
+    pods = job.get("pods", {}) if job["phase"] == "Running" else {}
+    progress = ", ".join(f"{count} {state}" for state, count in pods.items() if count and state != "total")
+    detail = job["reason"] or job["message"] or (progress and f"of {pods['total']} pods, {progress}")
     return printable(f"job {job['name']} is {job['phase']}" + (f": {detail}" if detail else ""))
 
 
@@ -117,7 +133,7 @@ def await_end(client: Client, job_id: str, seconds: float, quietly: bool = False
         if state_of(job) != shown and not quietly:
             print(shown := state_of(job), flush=True)
         waited = time.monotonic() - began
-        if job["finishedAt"] or waited >= seconds:
+        if _has_stopped(job) or waited >= seconds:
             return job
         time.sleep(min(0.1 + waited / 20, 2, seconds - waited))
         try:
@@ -125,3 +141,7 @@ def await_end(client: Client, job_id: str, seconds: float, quietly: bool = False
         except Unavailable:
             if time.monotonic() - answered > _OUTAGE_SECONDS:
                 raise
+
+
+def _has_stopped(job: Any) -> bool:
+    return bool(job["finishedAt"]) or job["phase"] == "Aborted"

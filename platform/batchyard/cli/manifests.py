@@ -6,24 +6,28 @@ import typer
 
 from batchyard.cli.client import Client
 from batchyard.cli.output import Format, print_data, warn
-from batchyard.manifests.files import file_content, read_file
+from batchyard.manifests.files import FILES_TYPE, files_in, read_file, write_bundle
 
 app = typer.Typer()
 
 
 @app.command()
 def apply(
-    files: Annotated[list[str], typer.Option("--file", "-f", help="YAML or JSON; - is standard input.")],
+    files: Annotated[
+        list[str],
+        typer.Option("--file", "-f", help="YAML or JSON, a folder of them, or - for standard input."),
+    ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything and store nothing.")] = False,
 ) -> None:
     """Submit jobs, and create or change queues and priority classes: all or nothing."""
-    if len(files) > 1:
-        raise typer.BadParameter("give one file", param_hint="--file")
-    content, source = file_content(files[0])
-    client = Client.from_environment()
-    answer = client.call(
-        "POST", "apply/", content, dryRun=dry_run, source=source.encode(errors="replace")[-1000:]
-    )
+    found, client = files_in(files), Client.from_environment()
+    if len(found) == 1:
+        content, source = found[0]
+        answer = client.call(
+            "POST", "apply/", content, dryRun=dry_run, source=source.encode(errors="replace")[-1000:]
+        )
+    else:
+        answer = client.call("POST", "apply/", write_bundle(found), dryRun=dry_run, content_type=FILES_TYPE)
     for warning in answer["warnings"]:
         warn(warning)
     for each in answer["results"]:
@@ -32,7 +36,9 @@ def apply(
 
 
 @app.command()
-def validate(file: Annotated[str, typer.Argument(help="YAML or JSON; - is standard input.")]) -> None:
+def validate(
+    file: Annotated[str, typer.Argument(help="YAML or JSON, a folder of them, or - for standard input.")],
+) -> None:
     """Check manifests without a server, and print them as JSON with their defaults filled."""
     from batchyard.manifests.kinds import admit_all, warnings_of
     from batchyard.queues.admission import plain_queue

@@ -41,10 +41,16 @@ def set_up_django() -> None:
     prepare_state_folder()
     os.environ["DJANGO_SETTINGS_MODULE"] = "batchyard.settings"
     django.setup()
+    from django.core.files.storage import storages
+
     from batchyard.configuration import load_configuration
     from batchyard.settings import CONFIG_FILE
 
     load_configuration(CONFIG_FILE)
+    try:
+        storages["logs"]
+    except Exception as error:  # a storage class may raise anything at a bad option
+        raise SettingError(f"BATCHYARD_LOG_STORAGE cannot be used: {error!r}") from None
 
 
 def run_django_command(arguments: list[str]) -> None:

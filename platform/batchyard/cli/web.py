@@ -6,6 +6,7 @@ from django.conf import settings
 from django.urls import get_resolver
 from gunicorn.app.base import BaseApplication
 
+from batchyard.logs.following import MOST_FOLLOWERS
 from batchyard.manifests.kubernetes_schema import load_pod_schema
 
 
@@ -25,7 +26,7 @@ def run_web_server(bind: str) -> None:
                 "bind": bind,
                 "workers": settings.WEB_WORKERS,
                 "worker_class": "gthread",
-                "threads": 4,
+                "threads": MOST_FOLLOWERS + 8,
                 "keepalive": 30,
                 "graceful_timeout": 3,
                 "loglevel": "warning",

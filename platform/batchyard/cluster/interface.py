@@ -1,11 +1,11 @@
 """Both back ends speak Kubernetes' objects, as plain dictionaries, and its status codes."""
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Literal, NamedTuple, Protocol
 
 Object = dict[str, Any]
-Kind = Literal["nodes", "pods", "poddisruptionbudgets"]
-KINDS: tuple[Kind, ...] = ("nodes", "pods", "poddisruptionbudgets")
+Kind = Literal["nodes", "pods", "poddisruptionbudgets", "events"]
+KINDS: tuple[Kind, ...] = ("nodes", "pods", "poddisruptionbudgets", "events")
 
 
 class PodRef(NamedTuple):
@@ -67,11 +67,22 @@ class Cluster(Protocol):
     async def release_pod(self, pod: PodRef, uid: str) -> None:
         """Takes our finalizer off."""
 
+    def follow_log(self, pod: PodRef, container: str) -> AsyncIterator[bytes]:
+        """From its start until the container ends. The first piece comes at once, and may be empty."""
+
+    async def find_object(self, kind: str, namespace: str, name: str) -> Object | None: ...
+
+    async def write_object(self, method: Literal["POST", "PATCH"], manifest: Object) -> None: ...
+
+    async def delete_object(self, manifest: Object, uid: str) -> None: ...
+
     async def close(self) -> None: ...
 
 
 class LogSource(Protocol):
-    def read(self, pod: PodRef, container: str, tail: int | None) -> Iterator[bytes]:
+    def read(
+        self, pod: PodRef, container: str, tail: int | None, follow_while: Callable[[], bool] | None = None
+    ) -> Iterator[bytes]:
         """Empty for a container that has not started, and a 404 for a pod that is no more."""
 
     def forget(self, pod: PodRef) -> None:

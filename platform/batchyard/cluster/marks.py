@@ -1,6 +1,16 @@
 """What tells our objects from others'. Nothing without our installation's id is ever deleted."""
 
+import re
+
 INSTALLATION_LABEL = "batchyard.io/installation"
 JOB_ID_LABEL = "batchyard.io/job-id"
+JOB_LABEL = "batchyard.io/job"
+SSH_KEYS_ANNOTATION = "batchyard.io/ssh-keys"  # on a Secret that gets a new key pair when it is created
 FINALIZER = "batchyard.io/outcome"  # keeps a pod in sight until its outcome is stored
 SCHEDULER_NAME = "batchyard"
+PORT_PLACEHOLDER = re.compile(r"@batchyard-port:([-a-z0-9]+)@")
+
+
+def port_placeholder(key: str) -> str:
+    """The local back end puts a free port in its place: the same for all the pods of a job."""
+    return f"@batchyard-port:{key}@"

@@ -25,6 +25,7 @@ class Report(NamedTuple):
     restarts: int = 0
     started_at: datetime | None = None
     finished_at: datetime | None = None
+    ready: bool = False
 
 
 class ObservedPod(NamedTuple):
@@ -85,6 +86,9 @@ def _report(spec: Object, status: Object) -> Report:
     report = report._replace(started_at=min(starts, default=None))
     if phase == "Running" and not starts and any(each.get("lastState") for each in main):
         report = report._replace(phase="Pending")  # every try at starting its command has failed
+    report = report._replace(
+        ready=report.phase == "Running" and all(each.get("ready", True) for each in main)
+    )
     if phase in ENDED:
         sidecars = {each["name"] for each in spec.get("initContainers") or () if each.get("restartPolicy")}
         return _with_outcome(report, status, [each for each in every if each["name"] not in sidecars])
@@ -92,7 +96,7 @@ def _report(spec: Object, status: Object) -> Report:
         waiting = (container.get("state") or {}).get("waiting") or {}
         if waiting.get("reason") not in (None, *_ORDINARY_WAITS):
             message = _sentence(f"container {container['name']}", waiting["reason"], waiting.get("message"))
-            return report._replace(reason=waiting["reason"], message=message)
+            return report._replace(reason=waiting["reason"], message=message, ready=False)
     return report
 
 

@@ -6,27 +6,24 @@ import math
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from functools import partial
-from typing import NamedTuple, TypeVar
-from uuid import UUID
+from typing import TypeVar
 
 from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, ClusterError, Object, PodRef
 from batchyard.cluster.observed import owning_job
 from batchyard.control.effects import Effect, Verb
+from batchyard.control.furnisher import Furnisher
 from batchyard.control.inbox import Inbox, NotDone
 from batchyard.control.io_loop import IoLoop
+from batchyard.control.log_keeper import LogKeeper
+from batchyard.control.orders import Order
 from batchyard.control.pacing import Pacer
+from batchyard.jobs.state import Companions
 from batchyard_scheduler.framework.plugin import Binding, BuiltIn, Plugin, Plugins
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-
-
-class Order(NamedTuple):
-    job: UUID
-    effect: Effect
-    manifest: Object | None = None
 
 
 class Binder:
@@ -39,6 +36,8 @@ class Binder:
         self._inbox = inbox
         self._installation = installation
         self._pacer = Pacer(settings.BIND_CONCURRENCY)
+        self._furnisher = Furnisher(cluster, self._pacer, inbox)
+        self._logs = LogKeeper(cluster)
         self._tasks: set[asyncio.Task[None]] = set()
         self._latest: dict[PodRef, tuple[Effect, asyncio.Task[None]]] = {}
 
@@ -48,6 +47,8 @@ class Binder:
 
     def close(self) -> None:
         self._loop.call(lambda: [task.cancel() for task in self._tasks])
+        self._loop.call(self._furnisher.close)
+        self._loop.call(self._logs.close)
 
     def _start(self, orders: list[Order]) -> None:
         for order in orders:
@@ -63,8 +64,14 @@ class Binder:
         try:
             if earlier:
                 await earlier
+            if order.logs:
+                await self._logs.keep(pod, order.logs, order.has_ended)
             if verb is Verb.CREATE:
                 await self._create(order)
+            elif verb is Verb.FURNISH:
+                await self._furnisher.furnish(order.job, order.digest, order.companions)
+            elif verb is Verb.CLEAR:
+                await self._furnisher.clear(order.job, order.companions, Companions(uid))
             elif verb is Verb.EVICT:
                 await self._evict(order)
             elif verb is Verb.RELEASE:
@@ -94,6 +101,10 @@ class Binder:
             partial(self._pacer.persist, create, settings.BIND_TIMEOUT_SECONDS),
         )
         try:
+            if order.companions and (
+                refusal := await self._furnisher.furnish(order.job, order.digest, order.companions)
+            ):
+                raise refusal
             for plugin, pre_bind in self._plugins.at(Plugin.pre_bind):
                 await asyncio.wait_for(pre_bind(plugin, binding), settings.BIND_TIMEOUT_SECONDS)
             for plugin, bind in self._plugins.at(Plugin.bind):
@@ -136,6 +147,7 @@ class Binder:
             await self._pacer.persist(evict, settings.BIND_TIMEOUT_SECONDS)
         except ClusterError as error:
             if error.status != 404:
+                self._logs.abandon(pod)
                 self._inbox.post(NotDone(order.job, pod, error))
 
     async def _uid_if_there(self, order: Order) -> str:

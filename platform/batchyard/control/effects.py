@@ -7,7 +7,7 @@ from typing import NamedTuple
 from batchyard.cluster.interface import PodRef
 from batchyard.cluster.observed import ObservedPod
 from batchyard.control.facts import ref_of
-from batchyard.jobs.state import JobState, PodState
+from batchyard.jobs.state import Companions, JobState, PodState
 
 
 class Verb(Enum):
@@ -15,6 +15,8 @@ class Verb(Enum):
     DELETE = auto()
     EVICT = auto()
     RELEASE = auto()
+    FURNISH = auto()  # these two are for the job's companion objects
+    CLEAR = auto()
 
 
 class Effect(NamedTuple):
@@ -32,7 +34,9 @@ def is_stray(observed: ObservedPod, rows: Mapping[PodRef, PodState]) -> bool:
     return row is None or row.gone or row.uid != observed.uid
 
 
-def effects_for(rows: Mapping[PodRef, PodState], seen: Mapping[PodRef, ObservedPod]) -> Iterator[Effect]:
+def effects_for(
+    rows: Mapping[PodRef, PodState], seen: Mapping[PodRef, ObservedPod], is_expired: bool
+) -> Iterator[Effect]:
     for ref, row in rows.items():
         if row.awaits_creation:
             yield Effect(Verb.CREATE, ref)
@@ -43,9 +47,17 @@ def effects_for(rows: Mapping[PodRef, PodState], seen: Mapping[PodRef, ObservedP
             continue
         known = rows.get(ref)
         # A pod of which the database knows nothing is left to run: the database may be the one at fault.
-        if known and (known.dismissal or is_stray(observed, rows)) and not observed.terminating:
+        if known and (known.dismissal or is_expired or is_stray(observed, rows)) and not observed.terminating:
             yield Effect(Verb.DELETE, ref, observed.uid)
         elif known and known.eviction and not observed.terminating:
             yield Effect(Verb.EVICT, ref, observed.uid)
         elif observed.has_finalizer and (observed.terminating or (known and known.has_ended)):
             yield Effect(Verb.RELEASE, ref, observed.uid)
+
+
+def companions_to_keep(job: JobState) -> Companions:
+    """They stay for as long as a pod may use them, and claims until the job expires."""
+    if not job.finished_at or any(pod.holds_space for pod in job.pods.values()):
+        return Companions(job.companions)
+    has_claims = any("volumeClaim" in each for each in job.spec["volumes"])
+    return Companions.CLAIMS if job.companions and has_claims and not job.is_expired else Companions.NONE

@@ -9,7 +9,7 @@ from batchyard.cluster.observed import ObservedPod
 from batchyard.control.view import Reports
 from batchyard.jobs.evictions import REFUSAL_SECONDS
 from batchyard.jobs.pod_manifest import pod_name
-from batchyard.jobs.state import Fate, JobState, PodState
+from batchyard.jobs.state import OWN_STOP, Fate, JobState, PodState
 
 
 def ref_of(job: JobState, pod: PodState) -> PodRef:
@@ -21,7 +21,7 @@ def fate_of(error: ClusterError) -> Fate:
 
 
 def with_facts(
-    job: JobState, seen: Mapping[PodRef, ObservedPod], reports: Reports, now: datetime
+    job: JobState, seen: Mapping[PodRef, ObservedPod], reports: Reports, now: datetime, is_local: bool
 ) -> JobState:
     """`seen` must be complete: a pod that was there and is not in it has gone."""
     job = job.copy()
@@ -34,7 +34,10 @@ def with_facts(
             if pod.eviction and reports.get(ref):
                 job.change_pod(pod, protected_until=now + timedelta(seconds=REFUSAL_SECONDS))
         elif pod.uid:
-            job.change_pod(pod, gone=True, **_lost(pod, "it is no longer in the cluster"))
+            lost = _lost(pod, "the scheduler stopped" if is_local else "it is no longer in the cluster")
+            job.change_pod(pod, gone=True, finished_at=pod.finished_at or now, **lost)
+            if lost and is_local:
+                job.change_pod(pod, reason=OWN_STOP)
         elif ref in reports:
             job.change_pod(pod, **_from_report(pod, reports[ref]))
     return job
@@ -46,6 +49,8 @@ def _from_object(pod: PodState, observed: ObservedPod, now: datetime) -> dict[st
         return facts
     report = observed.report
     facts |= report._asdict() | {"request": observed.request}
+    if report.restarts > pod.restarts:
+        facts["restarted_at"] = now
     has_run = report.phase in ("Running", "Succeeded")
     facts["started_at"] = pod.started_at or report.started_at or (now if has_run else None)
     if report.phase in ("Succeeded", "Failed"):
@@ -54,9 +59,9 @@ def _from_object(pod: PodState, observed: ObservedPod, now: datetime) -> dict[st
         facts["message"] = pod.message
     elif pod.is_member and observed.rejected:
         facts["fate"] = Fate.REFUSED
-    elif observed.interruption or (observed.deleted and "finished_at" not in facts):
+    elif observed.interruption or (observed.deleted and not facts["finished_at"]):
         facts |= _lost(pod, observed.interruption or "it was deleted from outside")
-    return facts
+    return facts | ({"finished_at": facts["finished_at"] or now} if observed.deleted else {})
 
 
 def _lost(pod: PodState, cause: str) -> dict[str, Any]:

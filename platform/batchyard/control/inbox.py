@@ -8,6 +8,7 @@ from uuid import UUID
 
 from batchyard.cluster.interface import ClusterError, Kind, Object, PodRef
 from batchyard.cluster.observed import ObservedPod, observe_pod
+from batchyard.jobs.state import Companions
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.node import Node
 
@@ -33,6 +34,17 @@ class BudgetSeen(NamedTuple):
     deleted: bool
 
 
+class MountFailed(NamedTuple):
+    pod: PodRef
+    uid: str
+    message: str
+
+
+class Cleared(NamedTuple):
+    job: UUID
+    left: Companions
+
+
 class Identified(NamedTuple):
     cluster: str
 
@@ -45,7 +57,7 @@ class NotDone(NamedTuple):
     error: ClusterError | None
 
 
-News = SightLost | Listed | Identified | NodeSeen | BudgetSeen | ObservedPod | NotDone
+News = SightLost | Listed | Identified | NodeSeen | BudgetSeen | MountFailed | Cleared | ObservedPod | NotDone
 
 
 class Inbox:
@@ -78,6 +90,13 @@ class Inbox:
             return
         if kind == "poddisruptionbudgets":
             self.post(BudgetSeen(DisruptionBudget.from_manifest(item), deleted))
+            return
+        if kind == "events":
+            about = item.get("involvedObject") or {}
+            pod_ref = PodRef(about.get("namespace", ""), about.get("name", ""))
+            self.post(
+                MountFailed(pod_ref, about.get("uid", ""), item.get("message", "")[:2000]), urgent=False
+            )
             return
         pod = observe_pod(item, self._installation, deleted)
         # That a pod exists as placed changes no decision. Such news can share a later transaction.

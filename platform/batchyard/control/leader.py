@@ -28,6 +28,7 @@ from batchyard.control.verdicts import drop_unused_verdicts, store_verdicts
 from batchyard.control.view import ClusterView
 from batchyard.control.wakeups import send_soon
 from batchyard.jobs.models import BindRequest, Job, Pod
+from batchyard.jobs.pod_manifest import Target
 from batchyard_scheduler.forecast import forecast
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.scheduler import Scheduler
@@ -44,13 +45,12 @@ class Leader:
     ) -> None:
         self._epoch = epoch
         self._scheduler = Scheduler(load_configuration(settings.CONFIG_FILE).scheduler)
+        target = Target(installation, is_local=settings.CLUSTER == "local")
         self._inbox = Inbox(installation, alarm)
         self._view = ClusterView(self._scheduler.cache)
-        self._sizer = Sizer(cluster, loop, self._inbox, installation)
+        self._sizer = Sizer(cluster, loop, self._inbox, target)
         self._binder = Binder(cluster, loop, self._inbox, installation, self._scheduler.plugins)
-        self._reconciler = Reconciler(
-            epoch, installation, self._scheduler, self._view, self._sizer, self._binder
-        )
+        self._reconciler = Reconciler(epoch, target, self._scheduler, self._view, self._sizer, self._binder)
         self._queues = QueueSync(epoch, self._scheduler)
         self._listings = 0
         self._cluster_id = self._wrong_cluster = ""
@@ -92,6 +92,7 @@ class Leader:
     def _find_work(self) -> None:
         if not self._listings:
             self._view.changed.update(Job.objects.unfinished().values_list("id", flat=True))
+            self._view.changed.update(Job.objects.exclude(companions="").values_list("id", flat=True))
             self._view.changed.update(
                 Pod.objects.filter(gone=False).values_list("job_id", flat=True).distinct()
             )

@@ -1,6 +1,7 @@
 """Brings jobs up to date: store the facts and what follows from them, then tell the cache, then act."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from uuid import UUID
@@ -10,14 +11,15 @@ from django.utils import timezone
 from batchyard.bulk import chunks
 from batchyard.cluster.interface import ClusterError
 from batchyard.control import lease
-from batchyard.control.binder import Binder, Order
-from batchyard.control.effects import Effect, Verb, effects_for, is_stray, rows_by_ref
+from batchyard.control.binder import Binder
+from batchyard.control.effects import is_stray, rows_by_ref
 from batchyard.control.facts import fate_of, with_facts
+from batchyard.control.orders import Order, OrderBook
 from batchyard.control.sizer import Sizer
 from batchyard.control.view import ClusterView
 from batchyard.ids import new_id
 from batchyard.jobs import evictions, lifecycle, records
-from batchyard.jobs.pod_manifest import pod_manifest
+from batchyard.jobs.pod_manifest import Target
 from batchyard.jobs.scheduling import for_scheduler
 from batchyard.jobs.state import JobState
 from batchyard_scheduler.framework.plugin import Plugin
@@ -35,20 +37,20 @@ class Reconciler:
     def __init__(
         self,
         epoch: int,
-        installation: str,
+        target: Target,
         scheduler: Scheduler,
         view: ClusterView,
         sizer: Sizer,
         binder: Binder,
     ) -> None:
         self._epoch = epoch
-        self._installation = installation
+        self._is_local = target.is_local
         self._scheduler = scheduler
         self._cache = scheduler.cache
         self._view = view
         self._sizer = sizer
         self._binder = binder
-        self._ordered: dict[UUID, set[Effect]] = {}
+        self._book = OrderBook(target)
 
     def catch_up(self) -> None:
         for ids in chunks(sorted(self._view.changed), _JOBS_PER_TRANSACTION):
@@ -63,8 +65,7 @@ class Reconciler:
 
     def order_again(self) -> None:
         """After a gap in the watch, an effect whose result we await may have come and gone unseen."""
-        self._view.changed.update(self._ordered)
-        self._ordered.clear()
+        self._view.changed.update(self._book.forget_all())
 
     def _reconcile(self, ids: list[UUID], decisions: Sequence[Decision]) -> None:
         with lease.fenced(self._epoch):
@@ -105,7 +106,10 @@ class Reconciler:
         )
 
     def _take_in_facts(self, before: JobState, now: datetime) -> JobState:
-        job = with_facts(before, self._view.pods_of(before.id), self._view.reports_on(before.id), now)
+        job = with_facts(
+            before, self._view.pods_of(before.id), self._view.reports_on(before.id), now, self._is_local
+        )
+        job.companions = self._view.cleared.get(job.id, job.companions)
         job = self._step(job, now)
         if before.measured not in (None, job.measured):
             self._sizer.distrust(job)
@@ -120,7 +124,7 @@ class Reconciler:
 
     def _carry_out(self, decision: Decision, jobs: dict[UUID, JobState], now: datetime) -> None:
         claimant = jobs.get(UUID(decision.job))
-        if claimant is None or ((decision.placements or decision.nominations) and not claimant.wants_pods):
+        if claimant is None or _is_outdated(decision, claimant):
             self._cache.waiting.notice(Change.FREED)  # others were refused the space that it was to have
             if job := self._cache.state.jobs.get(decision.job):
                 self._scheduler.plugins.tell(Plugin.unreserve, job)
@@ -145,22 +149,17 @@ class Reconciler:
 
     def _orders(self, key: UUID, job: JobState | None) -> list[Order]:
         rows, seen = rows_by_ref(job), self._view.pods_of(key)
-        wanted, ordered = list(effects_for(rows, seen)), self._ordered.pop(key, set())
-        if wanted:
-            self._ordered[key] = set(wanted)
+        orders = self._book.new_orders(key, job, rows, seen)
         self._view.stored(key, [pod for pod in seen.values() if is_stray(pod, rows)])
-        orders = []
-        for effect in wanted:
-            if effect in ordered:
-                continue
-            manifest = None
-            if job and effect.verb is Verb.CREATE:
-                pod = rows[effect.pod]
-                manifest = pod_manifest(self._installation, job, pod.task, pod.index, pod.attempt, pod.node)
-            orders.append(Order(key, effect, manifest))
         return orders
 
 
 def _has_lost_its_place(before: JobState, after: JobState) -> bool:
     """Its gang was taken back, or it was stopped while it waited for a permit."""
     return after.setbacks > before.setbacks or bool(before.permit_until and after.finished_at)
+
+
+def _is_outdated(decision: Decision, job: JobState) -> bool:
+    """A user may have stopped the job, or scaled it down, since the snapshot."""
+    fits = Counter(each.task for each in decision.placements) <= job.vacancies()
+    return bool(decision.placements or decision.nominations) and not (job.wants_pods and fits)

@@ -19,7 +19,7 @@ from batchyard.cluster.resource_quotas import quota_shortage
 from batchyard.control.inbox import Inbox
 from batchyard.control.io_loop import IoLoop
 from batchyard.control.pacing import Pacer
-from batchyard.jobs.pod_manifest import pod_manifest
+from batchyard.jobs.pod_manifest import Target, pod_manifest
 from batchyard.jobs.state import JobState
 from batchyard_scheduler.model.pod_size import pod_request
 from batchyard_scheduler.model.quantity import QuantityError
@@ -40,11 +40,11 @@ class _Pending(NamedTuple):
 
 
 class Sizer:
-    def __init__(self, cluster: Cluster, loop: IoLoop, inbox: Inbox, installation: str) -> None:
+    def __init__(self, cluster: Cluster, loop: IoLoop, inbox: Inbox, target: Target) -> None:
         self._cluster = cluster
         self._loop = loop
         self._inbox = inbox
-        self._installation = installation
+        self._target = target
         self._pacer = Pacer(8)
         self._known: dict[bytes, tuple[float, Measurement]] = {}
         self._pending: dict[bytes, _Pending] = {}
@@ -54,7 +54,9 @@ class Sizer:
         """By task. None if the cluster had to be asked: `collect` names the job once it has answered."""
         answers = self._answers.setdefault(job.id, {})
         by_task = {task["name"]: self._look_up(job, task, answers) for task in job.spec["tasks"]}
-        room = self._look_up_room(job, answers) if job.setbacks and job.pods else {}
+        claims = [each["volumeClaimName"] for each in job.spec["volumes"] if "volumeClaimName" in each]
+        claims = [] if self._target.is_local else claims
+        room = self._look_up_room(job, claims, answers) if claims or (job.setbacks and job.pods) else {}
         if room is None or None in by_task.values():
             return None
         self.forget(job.id)
@@ -93,17 +95,19 @@ class Sizer:
             answers.setdefault(key, self._known[key][1])
         if key in answers:
             return answers[key]
-        pod = partial(pod_manifest, self._installation, job, task["name"], index=0, attempt=0, node=None)
+        pod = partial(pod_manifest, self._target, job, task["name"], index=0, attempt=0, node=None)
         self._await_answer(key, job, lambda: self._ask(pod()))
         return None
 
-    def _look_up_room(self, job: JobState, answers: dict[bytes, Measurement]) -> Measurement | None:
+    def _look_up_room(
+        self, job: JobState, claims: list[str], answers: dict[bytes, Measurement]
+    ) -> Measurement | None:
         """A dry run tries one pod. A gang that was taken back must not half start again and again."""
         if job.id.bytes not in answers:
             last = [pod.request for pod in job.pods.values() if pod.placement == job.placements]
             lacking = max(0, job.spec["minAvailable"] - len(job.members()))
             gang = sum_of((request, 1) for request in last[:lacking])
-            self._await_answer(job.id.bytes, job, lambda: self._ask_for_room(job.namespace, gang))
+            self._await_answer(job.id.bytes, job, lambda: self._ask_for_room(job.namespace, gang, claims))
         return answers.get(job.id.bytes)
 
     def _await_answer(
@@ -115,8 +119,11 @@ class Sizer:
             self._pending[key] = _Pending(future, set(), time.monotonic())
         self._pending[key].jobs.add(job.id)
 
-    async def _ask_for_room(self, namespace: str, gang: Resources) -> Measurement:
+    async def _ask_for_room(self, namespace: str, gang: Resources, claims: list[str]) -> Measurement:
         with suppress(ClusterError, QuantityError):  # then creating the pods is the only way to find out
+            for name in claims:
+                if await self._cluster.find_object("PersistentVolumeClaim", namespace, name) is None:
+                    return ClusterError(404, f"there is no PersistentVolumeClaim {name}")
             if shortage := quota_shortage(await self._cluster.resource_quotas(namespace), gang):
                 return ClusterError(403, shortage)
         return {}
@@ -135,5 +142,8 @@ class Sizer:
 
 
 def _key(job: JobState, task: Object) -> bytes:
-    content = orjson.dumps((job.namespace, job.queue, task["template"]), option=orjson.OPT_SORT_KEYS)
+    additions = (job.id.hex, task["name"]) if job.spec["plugins"] or job.spec["volumes"] else None
+    content = orjson.dumps(
+        (job.namespace, job.queue, task["template"], additions), option=orjson.OPT_SORT_KEYS
+    )
     return blake2b(content, digest_size=16).digest()

@@ -2,7 +2,7 @@ from celery import shared_task
 
 from batchyard.control.inbox import WAKE
 from batchyard.control.wakeups import WAKE_TASK
-from batchyard.jobs.purge import purge_deleted_jobs
+from batchyard.jobs.purge import expire_logs, purge_deleted_jobs
 
 
 @shared_task(name=WAKE_TASK)
@@ -13,3 +13,8 @@ def wake() -> None:
 @shared_task(name="batchyard.purge")
 def purge() -> None:
     purge_deleted_jobs()
+
+
+@shared_task(name="batchyard.expire-logs")
+def expire() -> None:
+    expire_logs()

@@ -5,7 +5,18 @@ from uuid import UUID
 
 from batchyard.cluster.interface import KINDS, ClusterError, Kind, PodRef
 from batchyard.cluster.observed import ObservedPod
-from batchyard.control.inbox import BudgetSeen, Identified, Listed, News, NodeSeen, NotDone, SightLost
+from batchyard.control.inbox import (
+    BudgetSeen,
+    Cleared,
+    Identified,
+    Listed,
+    MountFailed,
+    News,
+    NodeSeen,
+    NotDone,
+    SightLost,
+)
+from batchyard.jobs.state import Companions
 from batchyard_scheduler.cache import Cache
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Pod
@@ -18,9 +29,13 @@ class ClusterView:
         self.changed: set[UUID] = set()  # jobs with news that is not yet stored
         self.listings = 0  # of pods
         self.cluster_id = ""
+        self.cleared: dict[UUID, Companions] = {}
         self._cache = cache
+        self._mount_failures: list[MountFailed] = []
         self._budgets: dict[tuple[str, str], DisruptionBudget] = {}
-        self._blind: dict[Kind, str] = dict.fromkeys(KINDS, "the cluster has not been listed yet")
+        self._blind: dict[Kind, str] = {
+            kind: "the cluster has not been listed yet" for kind in KINDS if kind != "events"
+        }
         self._nodes: set[str] = set()
         self._pods: dict[PodRef, ObservedPod] = {}
         self._ours: dict[UUID, dict[PodRef, ObservedPod]] = {}
@@ -55,6 +70,11 @@ class ClusterView:
                     self._budgets[budget.namespace, budget.name] = budget
                     if deleted:
                         del self._budgets[budget.namespace, budget.name]
+                case MountFailed():
+                    self._mount_failures.append(each)
+                case Cleared(job, left):
+                    self.cleared[job] = left
+                    self.changed.add(job)
                 case Identified(cluster):
                     self.cluster_id = cluster
                 case NotDone(job, pod, error):
@@ -64,12 +84,15 @@ class ClusterView:
                     self._lose_sight(kind, cause)
                 case Listed(kind):
                     self._drop_unconfirmed(kind)
+        while self._mount_failures and "pods" not in self._blind:
+            self._note_mount_failure(self._mount_failures.pop())
         self._cache.set_budgets(self._budgets.values())
 
     def stored(self, job: UUID, strays: Iterable[ObservedPod]) -> None:
         """The job's news is stored. A stray has its labels but is none of its pods, yet takes space."""
         self.changed.discard(job)
         self._reports.pop(job, None)
+        self.cleared.pop(job, None)
         for pod in strays:
             self._count_as_other(pod)
         if remaining := {ref: pod for ref, pod in self.pods_of(job).items() if not pod.deleted}:
@@ -96,6 +119,20 @@ class ClusterView:
             self._ours.setdefault(pod.job, {})[pod.ref] = pod
             self.changed.add(pod.job)
 
+    def _note_mount_failure(self, failure: MountFailed) -> None:
+        """It stands until the pod's status next changes."""
+        pod = self._pods.get(failure.pod)
+        if (
+            pod
+            and pod.job
+            and pod.uid == failure.uid
+            and pod.report.phase == "Pending"
+            and not pod.report.reason
+        ):
+            self._see_pod(
+                pod._replace(report=pod.report._replace(reason="FailedMount", message=failure.message))
+            )
+
     def _vanish(self, pod: ObservedPod) -> None:
         self._see_pod(pod._replace(deleted=True))
 
@@ -110,12 +147,13 @@ class ClusterView:
         self._cache.remove_node(name)
 
     def _lose_sight(self, kind: Kind, cause: str) -> None:
-        self._blind[kind] = cause
+        if kind != "events":  # they only explain
+            self._blind[kind] = cause
         if kind == "nodes":
             self._unconfirmed_nodes = set(self._nodes)
         elif kind == "pods":
             self._unconfirmed_pods = set(self._pods)
-        else:
+        elif kind == "poddisruptionbudgets":
             self._budgets.clear()
 
     def _drop_unconfirmed(self, kind: Kind) -> None:

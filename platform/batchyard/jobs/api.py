@@ -1,24 +1,34 @@
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 import django_filters
+from django import forms
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
-from drf_spectacular.utils import OpenApiParameter, extend_schema
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
 from rest_framework import status, viewsets
 from rest_framework.decorators import action
+from rest_framework.fields import BooleanField
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 
 from batchyard.accounts.authentication import caller
-from batchyard.api.bodies import MANIFEST_BODY, one_manifest, read_query
+from batchyard.api.bodies import (
+    MANIFEST_BODY,
+    arguments_in,
+    is_connected,
+    manifests_in,
+    read_query,
+)
 from batchyard.api.lists import PagesOldestFirst
 from batchyard.api.refusals import NamedInErrors, with_warnings
-from batchyard.jobs import services
-from batchyard.jobs.logs import LogChoice, read_logs
+from batchyard.errors import Invalid, TooLarge
+from batchyard.jobs import actions, services
 from batchyard.jobs.models import Job
 from batchyard.jobs.serializers import (
+    BulkResultSerializer,
     EventSerializer,
     JobSerializer,
     JobSummarySerializer,
@@ -28,17 +38,42 @@ from batchyard.jobs.serializers import (
 )
 from batchyard.jobs.state import Phase
 from batchyard.jobs.waiting import explain
+from batchyard.logs.following import follow_logs
+from batchyard.logs.reading import LogChoice, read_logs
 from batchyard.manifests.apply import hooks_for
-from batchyard.manifests.kinds import admit, warnings_of
+from batchyard.manifests.kinds import admit_all, warnings_of
 
 _IDEMPOTENCY_KEY = OpenApiParameter(
     "Idempotency-Key",
     location=OpenApiParameter.HEADER,
     description="Sending the same manifest with the same key again returns the first job.",
 )
+_COMMAND_NAMES = ["cancel", "suspend", "resume", "restart", "priority", "scale", "clone"]
+_COMMANDS = f"(?P<command>{'|'.join(_COMMAND_NAMES)})"
+_COMMAND = OpenApiParameter("command", location=OpenApiParameter.PATH, enum=_COMMAND_NAMES)
+_DRY_RUN = OpenApiParameter("dryRun", bool)
+_ARGUMENTS = {
+    "application/json": {
+        "type": "object",
+        "description": "priority: priorityClassName. scale: replicas, task. clone: name, queue.",
+    }
+}
+
+
+class IdsField(forms.Field):
+    widget = forms.SelectMultiple
+
+    def to_python(self, value: Any) -> list[Any]:
+        return [forms.UUIDField().clean(each) for each in value or ()]
+
+
+@extend_schema_field(UUID)
+class IdsFilter(django_filters.Filter):  # type: ignore[misc]
+    field_class = IdsField
 
 
 class JobFilter(django_filters.FilterSet):  # type: ignore[misc]
+    id = IdsFilter(lookup_expr="in", help_text="May be repeated.")
     name = django_filters.CharFilter()
     namespace = django_filters.CharFilter()
     queue = django_filters.CharFilter()
@@ -64,30 +99,50 @@ class JobViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Job]):
 
     @extend_schema(request=MANIFEST_BODY, parameters=[_IDEMPOTENCY_KEY])
     def create(self, request: Request) -> Response:
-        """Submits a job. The answer also has `warnings`."""
+        """Submits a job, or a list of up to 1,000, answered as `results`. It also gives `warnings`."""
         read_query(request)
-        admitted = admit(one_manifest(request), ["Job"], hooks_for(caller(request)))
-        job_id, replayed = services.submit_job(
-            caller(request), admitted, request.headers.get("Idempotency-Key")
-        )
-        headers = {"Location": f"{request.path}{job_id}/"} | (
-            {"Idempotent-Replayed": "true"} if replayed else {}
-        )
-        body = with_warnings(self._describe(job_id), warnings_of([admitted]))
-        return Response(body, status.HTTP_201_CREATED, headers=headers)
+        user, origins = caller(request), manifests_in(request)
+        if len(origins) > actions.MAX_BULK:
+            raise TooLarge(f"one request takes at most {actions.MAX_BULK:,} jobs, not {len(origins):,}")
+        batch = admit_all(origins, ["Job"], hooks_for(user))
+        ids, replayed = services.submit_jobs(user, batch, request.headers.get("Idempotency-Key"))
+        headers = {"Idempotent-Replayed": "true"} if replayed else {}
+        if len(origins) == 1 and not origins[0].path:
+            body, headers["Location"] = self._describe(ids[0]), f"{request.path}{ids[0]}/"
+        else:
+            jobs: Any = Job.objects.filter(id__in=ids).select_related("owner", "verdict").order_by("id")
+            body = {"results": JobSummarySerializer(jobs, many=True).data}
+        return Response(with_warnings(body, warnings_of(batch)), status.HTTP_201_CREATED, headers=headers)
 
     def destroy(self, request: Request, id: str) -> Response:
         """Cancels the job if need be, and removes it with its pods, logs and events."""
-        services.delete_job(caller(request), self.get_object().id)
+        actions.delete_job(caller(request), self.get_object().id)
         return Response(status=status.HTTP_204_NO_CONTENT)
 
-    @extend_schema(request=None)
-    @action(["post"], detail=True)
-    def cancel(self, request: Request, id: str) -> Response:
-        """Stops the job's pods. It is Terminating until they have gone, and then Terminated."""
+    @extend_schema(request=_ARGUMENTS, parameters=[_COMMAND], operation_id="jobs_command")
+    @action(["post"], detail=True, url_path=_COMMANDS)
+    def command(self, request: Request, id: str, command: str) -> Response:
+        """Carries out a command, and answers with the job: for `clone`, with the new one."""
         job_id = self.get_object().id
-        services.cancel_job(caller(request), job_id)
-        return Response(self._describe(job_id))
+        shown = actions.read_action(command, arguments_in(request))(caller(request), job_id)
+        return Response(
+            self._describe(shown), status.HTTP_200_OK if shown == job_id else status.HTTP_201_CREATED
+        )
+
+    @extend_schema(
+        request=_ARGUMENTS, parameters=[_COMMAND, _DRY_RUN], responses=BulkResultSerializer, filters=True
+    )
+    @action(["post"], detail=False, url_path=f"bulk/{_COMMANDS}")
+    def bulk(self, request: Request, command: str) -> Response:
+        """Carries out a command on each of up to 1,000 jobs that match. It needs a filter."""
+        jobs = self.filter_queryset(self.get_queryset())
+        if not any(request.query_params.get(key, "").strip() for key in JobFilter.base_filters):
+            raise Invalid(f"choose the jobs with one of the filters {', '.join(JobFilter.base_filters)}")
+        dry_run = BooleanField().to_internal_value(request.query_params.get("dryRun", "false") or "true")
+        chosen = actions.read_action(command, arguments_in(request))
+        return Response(
+            BulkResultSerializer({"results": actions.act_on_all(caller(request), jobs, chosen, dry_run)}).data
+        )
 
     @extend_schema(responses=WhySerializer)
     @action(detail=True)
@@ -111,10 +166,13 @@ class JobViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Job]):
     @action(detail=True, filter_backends=[])
     def logs(self, request: Request, id: str) -> StreamingHttpResponse:
         """The output of the job's containers. Where there are several, each line names its own."""
-        choice = LogChoice(**read_query(request, LogQuerySerializer))
-        return StreamingHttpResponse(
-            read_logs(self.get_object(), choice), content_type="text/plain; charset=utf-8"
+        query, job = read_query(request, LogQuerySerializer), self.get_object()
+        follow, choice = query.pop("follow", False), LogChoice(**query)
+        chunks = (
+            follow_logs(job, choice, partial(is_connected, request)) if follow else read_logs(job, choice)
         )
+        headers = {"X-Accel-Buffering": "no"}  # asks a proxy to pass each piece on
+        return StreamingHttpResponse(chunks, content_type="text/plain; charset=utf-8", headers=headers)
 
     def _describe(self, job_id: UUID) -> Any:
         return JobSerializer(Job.objects.select_related("owner", "verdict").get(id=job_id)).data

@@ -1,10 +1,13 @@
 """The columns that change are described in `state`, and written only through `records`."""
 
+from typing import Any
+
 from django.db import models
 from django.db.models import Q
 
 from batchyard.accounts.models import User
 from batchyard.jobs.state import Phase, PodPhase
+from batchyard.manifests.kinds import API_VERSION
 
 _UNFINISHED = Q(finished_at__isnull=True, deleted_at__isnull=True)
 
@@ -39,7 +42,7 @@ class Job(models.Model):
     may_evict = models.BooleanField()
     submitted_at = models.DateTimeField()
     digest = models.CharField(max_length=64)  # of the admitted manifest
-    idempotency_key = models.CharField(max_length=255, null=True)
+    idempotency_key = models.CharField(max_length=260, null=True)
 
     phase = models.CharField(max_length=16, choices=[(each.value, each.value) for each in Phase])
     reason_code = models.CharField(max_length=64)
@@ -48,6 +51,11 @@ class Job(models.Model):
     message = models.TextField()
     exit_code = models.IntegerField(null=True)
     retries = models.IntegerField()
+    retries_used = models.JSONField()
+    unblocked = models.JSONField()
+    companions = models.CharField(max_length=8)
+    is_expired = models.BooleanField()
+    logs_expired = models.BooleanField(db_default=False)
     evictions = models.IntegerField()
     placements = models.IntegerField()
     setbacks = models.IntegerField()
@@ -84,7 +92,17 @@ class Job(models.Model):
             models.Index(fields=["due_at", "id"], condition=Q(due_at__isnull=False), name="job_due"),
             models.Index(fields=["verdict"], condition=Q(verdict__isnull=False), name="job_by_verdict"),
             models.Index(fields=["deleted_at"], condition=Q(deleted_at__isnull=False), name="job_deleted"),
+            models.Index(
+                fields=["finished_at"],
+                condition=Q(finished_at__isnull=False, logs_expired=False),
+                name="job_with_logs",
+            ),
         ]
+
+    def manifest(self) -> dict[str, Any]:
+        metadata = {"name": self.name, "namespace": self.namespace}
+        metadata |= {key: value for key in ("labels", "annotations") if (value := getattr(self, key))}
+        return {"apiVersion": API_VERSION, "kind": "Job", "metadata": metadata, "spec": self.spec}
 
 
 class Eviction(models.Model):
@@ -124,6 +142,10 @@ class Pod(models.Model):
     protected_until = models.DateTimeField(null=True)
     dismissed_at = models.DateTimeField(null=True)
     stuck_since = models.DateTimeField(null=True)
+    ready = models.BooleanField()
+    restarted_at = models.DateTimeField(null=True)
+    held = models.BooleanField()
+    answered = models.BooleanField()
 
     class Meta:
         indexes = [

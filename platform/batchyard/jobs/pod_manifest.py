@@ -1,11 +1,20 @@
-"""The pod that the cluster is given for one attempt at one replica."""
+"""What the cluster is given: a pod for each attempt at each replica, and the objects that go with them."""
 
-from typing import Any
+from copy import deepcopy
+from typing import Any, NamedTuple
 from uuid import UUID
 
-from batchyard.cluster.marks import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL, SCHEDULER_NAME
+from batchyard.cluster.interface import Object
+from batchyard.cluster.marks import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL, JOB_LABEL, SCHEDULER_NAME
+from batchyard.jobs.plugins import active_plugins
+from batchyard.jobs.plugins.base import PodDraft, Site
 from batchyard.jobs.state import JobState
 from batchyard.manifests.pod_placement import METRIC_PREFIX, PREFERRED
+
+
+class Target(NamedTuple):
+    installation: str
+    is_local: bool
 
 
 def pod_name(job_name: str, job_id: UUID, task: str, index: int, attempt: int) -> str:
@@ -17,41 +26,100 @@ def task_labels(job: JobState, task: dict[str, Any]) -> dict[str, str]:
     """Those that all the task's pods have."""
     own = {
         JOB_ID_LABEL: str(job.id),
-        "batchyard.io/job": job.name,
+        JOB_LABEL: job.name,
         "batchyard.io/queue": job.queue,
         "batchyard.io/task": task["name"],
     }
-    return {**task["template"].get("metadata", {}).get("labels", {}), **own}
+    return {
+        **task["template"].get("metadata", {}).get("labels", {}),
+        **_volcanos_marks(job, task["name"]),
+        **own,
+    }
 
 
 def pod_manifest(
-    installation: str, job: JobState, task: str, index: int, attempt: int, node: str | None
-) -> dict[str, Any]:
+    target: Target, job: JobState, task: str, index: int, attempt: int, node: str | None
+) -> Object:
     template = job.task(task)["template"]
-    own = {
-        INSTALLATION_LABEL: installation,
+    labels = {
+        INSTALLATION_LABEL: target.installation,
         "batchyard.io/index": str(index),
         "batchyard.io/attempt": str(attempt),
     }
+    annotations = dict(template.get("metadata", {}).get("annotations", {}))
+    if marks := _volcanos_marks(job, task):
+        labels["volcano.sh/task-index"] = str(index)
+        annotations |= marks | {
+            "volcano.sh/task-index": str(index),
+            "volcano.sh/job-retry-count": str(job.retries),
+        }
     spec = {"hostname": f"{job.name}-{task}-{index}", "subdomain": job.name} | template["spec"]
     spec["schedulerName"] = SCHEDULER_NAME
     spec.pop("preemptionPolicy", None)  # ours to honour; the API server takes it only from a class
+    if spec.get("hostNetwork"):
+        spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     if node:
         spec["nodeName"] = node
     if "affinity" in spec:
         spec["affinity"] = _without_metrics(spec["affinity"])
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {
-            "name": pod_name(job.name, job.id, task, index, attempt),
-            "namespace": job.namespace,
-            "labels": task_labels(job, job.task(task)) | own,
-            "annotations": template.get("metadata", {}).get("annotations", {}),
-            "finalizers": [FINALIZER],
-        },
-        "spec": spec,
+    if job.spec["plugins"] or job.spec["volumes"]:
+        spec = deepcopy(spec)
+        _equip(PodDraft(Site(job, target.is_local), task, index, spec, annotations))
+    metadata = {
+        "name": pod_name(job.name, job.id, task, index, attempt),
+        "namespace": job.namespace,
+        "labels": task_labels(job, job.task(task)) | labels,
+        "annotations": annotations,
+        "finalizers": [FINALIZER],
     }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def companion_manifests(target: Target, job: JobState) -> list[Object]:
+    if target.is_local:
+        return []
+    site = Site(job, is_local=False)
+    objects = [
+        each for plugin, flags in active_plugins(job.spec["plugins"]) for each in plugin.objects(site, flags)
+    ]
+    objects += [
+        {
+            "kind": "PersistentVolumeClaim",
+            "metadata": {"name": _claim_name(job, number)},
+            "spec": each["volumeClaim"],
+        }
+        for number, each in enumerate(job.spec["volumes"])
+        if "volumeClaim" in each
+    ]
+    labels = {INSTALLATION_LABEL: target.installation, JOB_ID_LABEL: str(job.id), JOB_LABEL: job.name}
+    for each in objects:
+        each["metadata"] |= {"namespace": job.namespace, "labels": labels}
+    return objects
+
+
+def _equip(pod: PodDraft) -> None:
+    job = pod.site.job
+    claims: dict[str, str] = {}
+    for number, volume in enumerate(job.spec["volumes"]):
+        claims.setdefault(volume.get("volumeClaimName") or _claim_name(job, number), volume["mountPath"])
+    for number, (claim, path) in enumerate(claims.items()):
+        pod.mount(
+            {"name": f"batchyard-claim-{number}", "persistentVolumeClaim": {"claimName": claim}}, path, False
+        )
+    for plugin, flags in active_plugins(job.spec["plugins"]):
+        plugin.change_pod(pod, flags)
+
+
+def _claim_name(job: JobState, number: int) -> str:
+    return f"{job.name}-pvc-{job.id.hex[-10:]}{number:02x}"
+
+
+def _volcanos_marks(job: JobState, task: str) -> dict[str, str]:
+    """Images, Services and dashboards that were made for Volcano look for these."""
+    if not (job.spec["plugins"] or job.spec.get("schedulerName")):
+        return {}
+    marks = {"job-name": job.name, "job-namespace": job.namespace, "queue-name": job.queue, "task-spec": task}
+    return {f"volcano.sh/{key}": value for key, value in marks.items()}
 
 
 def _without_metrics(affinity: dict[str, Any]) -> dict[str, Any]:

@@ -1,19 +1,38 @@
+from datetime import timedelta
+from uuid import UUID
+
+from django.conf import settings
 from django.db.models import Exists, OuterRef
+from django.utils import timezone
 
 from batchyard.cluster import log_source
 from batchyard.cluster.interface import PodRef
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.pod_manifest import pod_name
+from batchyard.logs.archive import drop_kept
 
 
 def purge_deleted_jobs() -> None:
-    """Removes the deleted jobs that the scheduler has done with and whose pods have all gone."""
+    """Removes the deleted jobs that the scheduler has done with and that have nothing left in the cluster."""
     in_cluster = Exists(Pod.objects.filter(job=OuterRef("id"), gone=False))
-    done = Job.objects.filter(~in_cluster, deleted_at__isnull=False, due_at__isnull=True)
+    done = Job.objects.filter(~in_cluster, deleted_at__isnull=False, due_at__isnull=True, companions="")
     while ids := list(done.values_list("id", flat=True)[:200]):
-        pods = Pod.objects.filter(job_id__in=ids)
-        for namespace, *parts in pods.values_list(
-            "job__namespace", "job__name", "job_id", "task", "index", "attempt"
-        ):
-            log_source().forget(PodRef(namespace, pod_name(*parts)))  # type: ignore[arg-type]
+        _drop_logs(ids)
         Job.objects.filter(id__in=ids).delete()
+
+
+def expire_logs() -> None:
+    cutoff = timezone.now() - timedelta(days=settings.LOG_RETENTION_DAYS)
+    old = Job.objects.filter(finished_at__lt=cutoff, logs_expired=False)
+    while ids := list(old.values_list("id", flat=True)[:200]):
+        _drop_logs(ids)
+        Job.objects.filter(id__in=ids).update(logs_expired=True)
+
+
+def _drop_logs(jobs: list[UUID]) -> None:
+    pods = Pod.objects.filter(job_id__in=jobs)
+    columns = ("job__namespace", "job__name", "job_id", "task", "index", "attempt")
+    for namespace, *parts in pods.values_list(*columns):
+        pod = PodRef(namespace, pod_name(*parts))
+        drop_kept(pod)
+        log_source().forget(pod)

@@ -58,7 +58,9 @@ def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
             elif before != pod:
                 changed.append((before, pod))
     insert_rows(Pod, ("job_id", *PodState._fields), [(job_id, *pod) for job_id, pod in added])
-    insert_rows(BindRequest, ("pod_id",), [(pod.id,) for _, pod in added if pod.awaits_creation])
+    released = [pod for before, pod in changed if not before.awaits_creation]
+    to_bind = [pod for pod in (*(pod for _, pod in added), *released) if pod.awaits_creation]
+    insert_rows(BindRequest, ("pod_id",), [(pod.id,) for pod in to_bind])
     update_rows(Pod, ((pod.id, _difference(PodState._fields, before, pod)) for before, pod in changed))
     settled = (pod.id for before, pod in changed if before.awaits_creation and not pod.awaits_creation)
     for chunk in chunks(settled, 900):

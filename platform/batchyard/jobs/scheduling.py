@@ -6,6 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from batchyard.jobs import state
+from batchyard.jobs.dependencies import blocked_tasks
 from batchyard.jobs.pod_manifest import task_labels
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.shape import PodShape
@@ -41,6 +42,9 @@ def for_scheduler(job: state.JobState) -> tuple[Job, list[Pod]]:
 def _job(job: state.JobState) -> Job:
     ended = Counter(pod.task for pod in job.members() if pod.has_ended)
     templates = [task["template"]["spec"] for task in job.spec["tasks"]]
+    # A task that waits for others is placed with its gang if it is part of the minimum, and else later.
+    hidden = set() if job.task_minimums_apply else blocked_tasks(job)
+    visible = [task for task in job.spec["tasks"] if task["name"] not in hidden]
     classes = [each.get("priorityClassName") for each in (job.spec, *templates)]
     return Job(
         id=str(job.id),
@@ -50,14 +54,14 @@ def _job(job: state.JobState) -> Job:
             Task(
                 task["name"],
                 _shape(job, task),
-                task["replicas"],
+                task["replicas"] if task["name"] not in hidden else 0,
                 task["minAvailable"],
                 finished=ended[task["name"]],
                 labels=task_labels(job, task),
             )
             for task in job.spec["tasks"]
         ),
-        min_available=job.spec["minAvailable"],
+        min_available=max(1, min(job.spec["minAvailable"], sum(task["replicas"] for task in visible))),
         user=job.user,
         priority=job.priority,
         submitted_at=job.submitted_at.timestamp(),

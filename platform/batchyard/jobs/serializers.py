@@ -7,7 +7,6 @@ from batchyard.jobs.pod_manifest import pod_name
 from batchyard.jobs.state import Phase, PodPhase
 from batchyard.jobs.waiting import why_waiting
 from batchyard.manifests.field import INT32_MAX
-from batchyard.manifests.kinds import API_VERSION
 from batchyard_scheduler.model.resources import format_resources
 
 JOB_PHASES = [each.value for each in Phase]
@@ -46,9 +45,7 @@ class JobSerializer(JobSummarySerializer):
     manifest = serializers.SerializerMethodField(help_text="As admitted, with its defaults filled.")
 
     def get_manifest(self, job: Job) -> dict[str, Any]:
-        metadata = {"name": job.name, "namespace": job.namespace}
-        metadata |= {key: value for key in ("labels", "annotations") if (value := getattr(job, key))}
-        return {"apiVersion": API_VERSION, "kind": "Job", "metadata": metadata, "spec": job.spec}
+        return job.manifest()
 
 
 class PodSerializer(serializers.Serializer[Pod]):
@@ -120,6 +117,20 @@ class LogQuerySerializer(serializers.Serializer[None]):
         required=False, min_value=1, max_value=INT32_MAX, help_text="By default, each replica's latest."
     )
     container = serializers.CharField(required=False, max_length=63)
+    follow = serializers.BooleanField(
+        required=False, help_text="Go on until the job stops, through restarts."
+    )
     tail = serializers.IntegerField(
         required=False, min_value=0, max_value=INT32_MAX, help_text="Only the last so many lines of each log."
     )
+
+
+class OutcomeSerializer(serializers.Serializer[Any]):
+    id = serializers.UUIDField()
+    name = serializers.CharField()
+    phase = serializers.ChoiceField(JOB_PHASES)
+    error = serializers.CharField(help_text="Why the command did not apply to this job, if it did not.")
+
+
+class BulkResultSerializer(serializers.Serializer[Any]):
+    results = OutcomeSerializer(many=True)

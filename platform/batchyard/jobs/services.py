@@ -1,8 +1,8 @@
-"""One function per thing that a user can do with jobs."""
+"""Submitting jobs. `actions` has the commands on those that exist."""
 
 import hashlib
-from collections.abc import Callable
-from datetime import datetime
+from collections.abc import Sequence
+from itertools import zip_longest
 from uuid import UUID
 
 import orjson
@@ -14,11 +14,11 @@ from batchyard.accounts.models import User
 from batchyard.bulk import chunks
 from batchyard.cluster.local.support import warn_of_ignored_fields
 from batchyard.control.wakeups import wake_scheduler_on_commit
-from batchyard.errors import Conflict, Invalid, Missing
+from batchyard.errors import Conflict, Invalid
 from batchyard.ids import new_id
 from batchyard.jobs import lifecycle, records
 from batchyard.jobs.models import Job
-from batchyard.jobs.state import AT_ONCE, FINAL_PHASES, Event, JobState, Phase
+from batchyard.jobs.state import AT_ONCE, Event, JobState, Phase
 from batchyard.manifests.kinds import Admitted, Applied
 from batchyard.queues.limits import check_waiting_limits
 from batchyard.queues.policy import current_policy, lock_policy
@@ -26,19 +26,25 @@ from batchyard.queues.policy import current_policy, lock_policy
 MAX_KEY_LENGTH = 255
 
 
-def submit_job(user: User, admitted: Admitted, idempotency_key: str | None = None) -> tuple[UUID, bool]:
-    """The job's id, and whether an earlier submission with this key had created it."""
+def submit_jobs(
+    user: User, batch: list[Admitted], idempotency_key: str | None = None
+) -> tuple[list[UUID], bool]:
+    """All or nothing. Gives the ids, and whether an earlier submission with this key had made them."""
+    keys: list[str] = []
     if idempotency_key is not None:
         if not (0 < len(idempotency_key) <= MAX_KEY_LENGTH and idempotency_key.isprintable()):
             raise Invalid(f"Idempotency-Key must be 1 to {MAX_KEY_LENGTH} printable characters")
-        if earlier := _submitted_with(user, idempotency_key, admitted):
+        # No key holds a line break, so these cannot be another request's.
+        keys = [idempotency_key, *(f"{idempotency_key}\n{number}" for number in range(1, len(batch)))]
+        if earlier := _submitted_with(user, keys, batch):
             return earlier, True
     try:
-        return _create(user, [admitted], idempotency_key)[0], False
+        return _create(user, batch, keys), False
     except IntegrityError:
-        if idempotency_key and (earlier := _submitted_with(user, idempotency_key, admitted)):
+        if keys and (earlier := _submitted_with(user, keys, batch)):
             return earlier, True
-        raise _name_in_use(admitted) from None
+        in_use = (each for each, job in zip(batch, _unfinished(batch), strict=True) if job)
+        raise _name_in_use(next(in_use, batch[0])) from None
 
 
 def apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
@@ -52,17 +58,20 @@ def apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
             raise Conflict("another request has just taken the name of one of these jobs") from None
 
 
-def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
-    unfinished = {
+def _unfinished(batch: list[Admitted]) -> list[Job | None]:
+    jobs = Job.objects.unfinished().only("namespace", "name", "digest", "owner", "phase")
+    found = {
         (job.namespace, job.name): job
         for names in chunks((each.name for each in batch), 900)
-        for job in Job.objects.unfinished()
-        .filter(name__in=names)
-        .only("namespace", "name", "digest", "owner", "phase")
+        for job in jobs.filter(name__in=names)
     }
-    existing = [unfinished.get((each.manifest["metadata"]["namespace"], each.name)) for each in batch]
+    return [found.get((each.manifest["metadata"]["namespace"], each.name)) for each in batch]
+
+
+def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
+    existing = _unfinished(batch)
     for each, job in zip(batch, existing, strict=True):
-        if job and job.phase == Phase.TERMINATING:
+        if job and job.phase in (Phase.TERMINATING, Phase.COMPLETING):
             message = f"job {each.name} is still terminating; apply this again when it has ended"
             raise Conflict(each.origin["metadata"]["name"].problem(message))
         if job and (job.owner_id, job.digest) != (user.pk, _digest(each)):
@@ -74,41 +83,11 @@ def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
     ]
 
 
-def cancel_job(user: User, job_id: UUID) -> None:
-    def cancel(job: JobState, now: datetime) -> JobState:
-        if job.phase in FINAL_PHASES and job.phase != Phase.TERMINATED:
-            raise Conflict(f"job {job.name} has already ended: it is {job.phase}")
-        return lifecycle.cancel(job, user.username, now)
-
-    _change(user, job_id, cancel)
-
-
-def delete_job(user: User, job_id: UUID) -> None:
-    """Hides the job and frees its name at once. Its rows go when its pods have."""
-    with transaction.atomic():
-        _change(user, job_id, lambda job, now: lifecycle.delete(job, user.username, now))
-        Job.objects.filter(id=job_id).update(idempotency_key=None)
-
-
-def _change(user: User, job_id: UUID, command: Callable[[JobState, datetime], JobState]) -> None:
-    with transaction.atomic():
-        job = records.load(Job.objects.visible_to(user).filter(id=job_id).values_list("id", flat=True)).get(
-            job_id
-        )
-        if job is None:
-            raise Missing(f"there is no job {job_id}")
-        now = timezone.now()
-        changed = lifecycle.step(command(job, now), now)
-        changed.due_at = AT_ONCE
-        records.save([(job, changed)])
-        wake_scheduler_on_commit()
-
-
 @transaction.atomic
-def _create(user: User, batch: list[Admitted], idempotency_key: str | None = None) -> list[UUID]:
+def _create(user: User, batch: list[Admitted], keys: Sequence[str] = ()) -> list[UUID]:
     lock_policy(to_edit=False)
     policy, now, jobs = current_policy(), timezone.now(), []
-    for each in batch:
+    for each, idempotency_key in zip_longest(batch, keys):
         policy.check_queue_of(each)
         if settings.CLUSTER == "local":
             warn_of_ignored_fields(each.origin["spec"])
@@ -133,11 +112,13 @@ def _create(user: User, batch: list[Admitted], idempotency_key: str | None = Non
     return [job.id for job, _ in jobs]
 
 
-def _submitted_with(user: User, key: str, admitted: Admitted) -> UUID | None:
-    earlier = Job.objects.filter(owner=user, idempotency_key=key).only("digest").first()
-    if earlier and earlier.digest != _digest(admitted):
-        raise Conflict(f"this Idempotency-Key was used for a different manifest, that of job {earlier.id}")
-    return earlier.id if earlier else None
+def _submitted_with(user: User, keys: list[str], batch: list[Admitted]) -> list[UUID]:
+    beyond = f"{keys[0]}\n{len(keys)}"
+    earlier = Job.objects.filter(owner=user, idempotency_key__in=[*keys, beyond]).order_by("id")
+    found = list(earlier.values_list("id", "digest"))
+    if found and [digest for _, digest in found] != list(map(_digest, batch)):
+        raise Conflict(f"this Idempotency-Key was used for a different manifest, that of job {found[0][0]}")
+    return [key for key, _ in found]
 
 
 def _name_in_use(admitted: Admitted) -> Conflict:

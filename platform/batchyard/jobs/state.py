@@ -27,6 +27,22 @@ class Phase(StrEnum):
 
 FINAL_PHASES = (Phase.COMPLETED, Phase.FAILED, Phase.TERMINATED)
 LIVE_PHASES = (Phase.PENDING, Phase.RUNNING)
+# Each leads to the other once the job's pods have stopped.
+STOPPING_PHASES = {
+    Phase.COMPLETING: Phase.COMPLETED,
+    Phase.ABORTING: Phase.ABORTED,
+    Phase.TERMINATING: Phase.TERMINATED,
+}
+# The reason of a local pod that ended with the scheduler, which is no fault of its job.
+OWN_STOP = "SchedulerStopped"
+
+
+class Companions(StrEnum):
+    """Which of the objects that go with a job's pods may be in the cluster."""
+
+    NONE = ""
+    CLAIMS = "Claims"
+    ALL = "All"
 
 
 class PodPhase(StrEnum):
@@ -51,6 +67,8 @@ class Dismissal(StrEnum):
     TAKEN_BACK = "TakenBack"
     REPLACED = "Replaced"
     EVICTED = "Evicted"
+    RESTARTED = "Restarted"
+    SCALED_DOWN = "ScaledDown"
     STOPPED = "Stopped"
 
 
@@ -80,10 +98,23 @@ class PodState(NamedTuple):
     protected_until: datetime | None = None  # the cluster has refused to evict it
     dismissed_at: datetime | None = None
     stuck_since: datetime | None = None  # it should have stopped by then
+    ready: bool = False
+    restarted_at: datetime | None = None
+    held: bool = False  # it has a place, but its task depends on others that are not ready
+    answered: bool = False  # the job's policies have had their say on it
 
     @property
     def has_ended(self) -> bool:
         return self.phase in (PodPhase.SUCCEEDED, PodPhase.FAILED)
+
+    @property
+    def has_started(self) -> bool:
+        return self.phase not in (PodPhase.BINDING, PodPhase.PENDING)
+
+    @property
+    def is_stopping(self) -> bool:
+        """Whether it is on its way out, and still worth waiting for."""
+        return bool(self.dismissal) and self.holds_space and not self.stuck_since
 
     @property
     def holds_space(self) -> bool:
@@ -100,7 +131,7 @@ class PodState(NamedTuple):
 
     @property
     def awaits_creation(self) -> bool:
-        return self.phase == PodPhase.BINDING and self.is_member
+        return self.phase == PodPhase.BINDING and self.is_member and not self.held
 
     @property
     def label(self) -> str:
@@ -143,6 +174,10 @@ class JobState:
     message: str = ""  # how it ended
     exit_code: int | None = None
     retries: int = 0
+    retries_used: dict[str, int] = field(default_factory=dict)  # by the maxRetry that they count against
+    unblocked: list[str] = field(default_factory=list)  # tasks whose dependencies have been ready in this run
+    companions: str = Companions.NONE
+    is_expired: bool = False  # nothing of it is to stay in the cluster
     evictions: int = 0
     placements: int = 0
     setbacks: int = 0  # placements that failed in a row
@@ -182,14 +217,19 @@ class JobState:
         tasks: list[dict[str, Any]] = self.spec["tasks"]
         return next(task for task in tasks if task["name"] == name)
 
+    @property
+    def task_minimums_apply(self) -> bool:
+        return bool(self.spec["minAvailable"] >= sum(task["minAvailable"] for task in self.spec["tasks"]))
+
     def is_enough(self, by_task: Counter[str]) -> bool:
         """Whether so many pods meet the job's minimum, and its tasks' where those apply."""
-        minimum, tasks = int(self.spec["minAvailable"]), self.spec["tasks"]
-        if minimum < sum(task["minAvailable"] for task in tasks):
-            return by_task.total() >= minimum
-        return by_task.total() >= minimum and all(
-            by_task[task["name"]] >= task["minAvailable"] for task in tasks
-        )
+        tasks = self.spec["tasks"] if self.task_minimums_apply else ()
+        has_total = by_task.total() >= int(self.spec["minAvailable"])
+        return has_total and all(by_task[task["name"]] >= task["minAvailable"] for task in tasks)
+
+    def is_success(self, succeeded: Counter[str]) -> bool:
+        wanted: int | None = self.spec.get("minSuccess")
+        return succeeded.total() >= wanted if wanted else self.is_enough(succeeded)
 
     def vacancies(self) -> Counter[str]:
         replicas = Counter({task["name"]: task["replicas"] for task in self.spec["tasks"]})
@@ -198,7 +238,7 @@ class JobState:
     @property
     def can_succeed(self) -> bool:
         failed = Counter(pod.task for pod in self.members() if pod.phase == PodPhase.FAILED)
-        return self.is_enough(
+        return self.is_success(
             Counter({task["name"]: task["replicas"] for task in self.spec["tasks"]}) - failed
         )
 

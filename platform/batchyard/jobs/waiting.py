@@ -22,7 +22,7 @@ def why_waiting(job: Job) -> Reason:
         return Reason(job.reason_code, job.reason)
     if job.phase == Phase.PENDING:
         return Reason(job.verdict.code, job.verdict.message) if job.verdict else _UNSEEN
-    unplaced = job.counts["total"] * 2 - sum(job.counts.values())
+    unplaced = job.counts["total"] - sum(count for state, count in job.counts.items() if state != "total")
     if job.phase == Phase.RUNNING and job.verdict and unplaced:
         return Reason(
             job.verdict.code, f"{unplaced} of its {job.counts['total']} pods wait: {job.verdict.message}"

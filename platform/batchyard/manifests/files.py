@@ -1,14 +1,67 @@
+import json
 import sys
+from base64 import b64decode, b64encode
+from collections.abc import Sequence
 from pathlib import Path
 
 from batchyard.errors import Invalid, Problem
 from batchyard.manifests.field import Field
 from batchyard.manifests.limits import MAX_BYTES, too_large
-from batchyard.manifests.reader import read_manifests
+from batchyard.manifests.reader import read_documents, read_manifests
+
+FILES_TYPE = "application/vnd.batchyard.files+json"
+_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def read_file(path: str, scale: int = 1) -> list[Field]:
-    return read_manifests(*file_content(path, scale), scale)
+    return read_files(files_in([path], scale), scale)
+
+
+def read_files(files: Sequence[tuple[bytes, str]], scale: int = 1) -> list[Field]:
+    """Among several files, one with nothing in it is passed over."""
+    if len(files) == 1:
+        return read_manifests(*files[0], scale)
+    manifests = [each for content, source in files for each in read_documents(content, source, scale)]
+    if not manifests:
+        raise Invalid("none of the files holds a manifest")
+    return manifests
+
+
+def files_in(paths: Sequence[str], scale: int = 1) -> list[tuple[bytes, str]]:
+    """A folder stands for the YAML and JSON files directly in it, in name order."""
+    names = []
+    for path in paths:
+        if path == "-" or not Path(path).is_dir():
+            names.append(path)
+        elif found := sorted(
+            str(each) for each in Path(path).glob("[!.]*") if each.suffix.lower() in _SUFFIXES
+        ):
+            names += found
+        else:
+            raise Invalid(Problem(f"holds no file that ends in {' or '.join(_SUFFIXES)}", path))
+    files, size = [], 0
+    for name in names:
+        files.append(file_content(name, scale))
+        if (size := size + len(files[-1][0])) > MAX_BYTES * scale:
+            raise too_large(", ".join(paths), scale)
+    return files
+
+
+def write_bundle(files: Sequence[tuple[bytes, str]]) -> bytes:
+    """Several files as one body, each with its own name and encoding."""
+    return json.dumps(
+        [{"name": name, "base64": b64encode(content).decode()} for content, name in files]
+    ).encode()
+
+
+def read_bundle(body: bytes) -> list[Field]:
+    try:
+        entries = read_manifests(body)
+        return read_files(
+            [(b64decode(each["base64"].text(), validate=True), each["name"].text()) for each in entries]
+        )
+    except ValueError:
+        raise Invalid("a file's content is not base64") from None
 
 
 def file_content(path: str, scale: int = 1) -> tuple[bytes, str]:

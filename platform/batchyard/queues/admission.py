@@ -1,5 +1,6 @@
 """What a queue or a priority class must be in itself. `tree_rules` checks queues against each other."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from batchyard.manifests.durations import read_seconds
@@ -7,6 +8,7 @@ from batchyard.manifests.field import INT32_MAX, Field
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.metadata import MAX_LABEL, dns_subdomain, read_metadata
 from batchyard.manifests.quantities import check_resource_name, read_quantities
+from batchyard.queues.foreign import from_kai, hierarchy_of
 
 DEFAULT_QUEUE = "default"
 JOB_LIMITS = ("maxRunningJobs", "maxRunningJobsPerUser", "maxWaitingJobs", "maxWaitingJobsPerUser")
@@ -25,12 +27,34 @@ def plain_queue(name: str) -> dict[str, Any]:
 
 def admit_queue(manifest: Field) -> dict[str, Any]:
     manifest.only("apiVersion", "kind", "metadata", "spec", "status")
+    metadata, is_kais = manifest["metadata"], manifest["apiVersion"].text().startswith("scheduling.run.ai/")
+    spec = _read_spec(from_kai(manifest["spec"]) if is_kais else manifest["spec"])
+    if levels := hierarchy_of(metadata):
+        for name, _ in levels[:-1]:
+            queue_name(metadata["annotations"]["volcano.sh/hierarchy"].holding(name))
+        spec["weight"] = levels[-1][1]
+        spec |= {"parent": levels[-2][0]} if len(levels) > 1 else {}
+    name = queue_name(metadata["name"])
     return {
         "apiVersion": API_VERSION,
         "kind": "Queue",
-        "metadata": read_metadata(manifest["metadata"], queue_name(manifest["metadata"]["name"])),
-        "spec": _read_spec(manifest["spec"]),
+        "metadata": read_metadata(metadata, name),
+        "spec": spec,
     }
+
+
+def implied_parents(queues: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The inner queues that Volcano's hierarchy annotations name, and that are not among these."""
+    queues, parents = list(queues), {}
+    for queue in queues:
+        above: dict[str, str] = {}
+        for name, weight in hierarchy_of(Field(queue["metadata"]))[:-1]:
+            parents[name] = admit_queue(
+                Field({"metadata": {"name": name}, "spec": {"weight": weight} | above})
+            )
+            above = {"parent": name}
+    given = {queue["metadata"]["name"] for queue in queues}
+    return [manifest for name, manifest in parents.items() if name not in given]
 
 
 def admit_priority_class(manifest: Field) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from batchyard.manifests.field import nearest
+from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
 from batchyard_scheduler.model.resources import parse_resources
@@ -24,10 +24,13 @@ class Policy:
         self._classes = {each["metadata"]["name"]: each for each in priority_classes}
 
     def rank_of(self, job: Admitted) -> Rank:
-        name = job.manifest["spec"].get("priorityClassName")
-        if name and name not in self._classes:
-            message = f"there is no PriorityClass {name}{nearest(name, self._classes)}"
-            job.origin["spec"]["priorityClassName"].fail(message)
+        return self.rank(
+            job.origin["spec"]["priorityClassName"].holding(job.manifest["spec"].get("priorityClassName"))
+        )
+
+    def rank(self, class_name: Field) -> Rank:
+        if (name := class_name.text()) and name not in self._classes:
+            class_name.fail(f"there is no PriorityClass {name}{nearest(name, self._classes)}")
         default = next((each for each in self._classes.values() if each["globalDefault"]), None)
         chosen = self._classes[name] if name else default
         return Rank(chosen["value"], chosen["preemptionPolicy"] != "Never") if chosen else Rank()

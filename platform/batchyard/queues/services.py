@@ -10,7 +10,7 @@ from batchyard.control.wakeups import wake_scheduler_on_commit
 from batchyard.errors import Conflict
 from batchyard.jobs.models import Job
 from batchyard.manifests.kinds import Admitted, Applied
-from batchyard.queues.admission import DEFAULT_QUEUE, plain_queue
+from batchyard.queues.admission import DEFAULT_QUEUE, implied_parents, plain_queue
 from batchyard.queues.models import PriorityClass, Queue, Revision
 from batchyard.queues.policy import cluster_total, lock_policy, read_policy
 from batchyard.queues.tree_rules import check_tree
@@ -33,6 +33,8 @@ def editing_policy(user: User) -> Iterator[None]:
 
 def apply_queues(user: User, batch: list[Admitted]) -> list[Applied]:
     with editing_policy(user):
+        for manifest in implied_parents(each.manifest for each in batch):
+            Queue.objects.get_or_create(name=manifest["metadata"]["name"], defaults={"manifest": manifest})
         applied = [_store(Queue, each) for each in batch]
         tree = read_policy().tree
         check_tree(tree, batch, cluster_total())

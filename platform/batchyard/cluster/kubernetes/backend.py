@@ -1,8 +1,11 @@
 import asyncio
+from collections.abc import AsyncIterator
+from typing import Literal
 
+import aiohttp
 import orjson
 
-from batchyard.cluster.interface import KINDS, Object, Observer, PodRef
+from batchyard.cluster.interface import KINDS, ClusterError, Object, Observer, PodRef
 from batchyard.cluster.kubernetes.connection import Connection
 from batchyard.cluster.kubernetes.watch import follow
 from batchyard.cluster.marks import FINALIZER
@@ -52,6 +55,40 @@ class KubernetesCluster:
             "PATCH", _path(pod), patch, content_type="application/strategic-merge-patch+json"
         )
 
+    async def follow_log(self, pod: PodRef, container: str) -> AsyncIterator[bytes]:
+        query, limit = (
+            {"container": container, "follow": "true"},
+            aiohttp.ClientTimeout(sock_connect=5, sock_read=3600),
+        )
+        async with self._connection.open("GET", f"{_path(pod)}/log", query=query, limit=limit) as response:
+            yield b""
+            async for chunk in response.content.iter_any():
+                yield chunk
+
+    async def find_object(self, kind: str, namespace: str, name: str) -> Object | None:
+        try:
+            return dict(
+                orjson.loads(await self._connection.call("GET", f"{_collection(kind, namespace)}/{name}"))
+            )
+        except ClusterError as error:
+            if error.status != 404:
+                raise
+        return None
+
+    async def write_object(self, method: Literal["POST", "PATCH"], manifest: Object) -> None:
+        path = _collection(manifest["kind"], manifest["metadata"]["namespace"])
+        if method == "POST":
+            await self._connection.call(method, path, manifest)
+        else:
+            path = f"{path}/{manifest['metadata']['name']}"
+            await self._connection.call(method, path, manifest, content_type="application/merge-patch+json")
+
+    async def delete_object(self, manifest: Object, uid: str) -> None:
+        path = _collection(manifest["kind"], manifest["metadata"]["namespace"])
+        await self._connection.call(
+            "DELETE", f"{path}/{manifest['metadata']['name']}", {"preconditions": {"uid": uid}}
+        )
+
     async def close(self) -> None:
         await self._connection.close()
 
@@ -62,3 +99,9 @@ def _pods(namespace: str) -> str:
 
 def _path(pod: PodRef) -> str:
     return f"{_pods(pod.namespace)}/{pod.name}"
+
+
+def _collection(kind: str, namespace: str) -> str:
+    if kind == "NetworkPolicy":
+        return f"/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies"
+    return f"/api/v1/namespaces/{namespace}/{kind.lower()}s"

@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 _PATHS = {
     "nodes": "/api/v1/nodes",
     "pods": "/api/v1/pods",
+    # A volume that cannot be mounted, for a missing Secret say, shows nowhere in its pod's status.
+    "events": "/api/v1/events?fieldSelector=reason%3DFailedMount",
     "poddisruptionbudgets": "/apis/policy/v1/poddisruptionbudgets",
 }
 _PAGE = "2000"
@@ -41,8 +43,8 @@ async def follow(connection: Connection, kind: Kind, observer: Observer) -> None
             cause, failures = f"the cluster's {kind} cannot be watched: {error}", min(failures + 1, 10)
             if not isinstance(error, ClusterError):
                 logger.exception("%s", cause)
-            elif kind == "poddisruptionbudgets" and error.status == 403:
-                logger.warning("%s; only the Eviction API will enforce them", cause)
+            elif kind in ("poddisruptionbudgets", "events") and error.status == 403:
+                logger.warning("%s; going on without them", cause)
                 observer.listed(kind)
                 await asyncio.sleep(600)
                 failures = 0

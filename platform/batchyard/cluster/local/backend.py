@@ -1,7 +1,13 @@
 import asyncio
+import json
+import re
+import socket
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Literal
 from uuid import uuid4
 
 from batchyard.cluster.interface import KINDS, ClusterError, Object, Observer, PodRef
@@ -11,6 +17,7 @@ from batchyard.cluster.local.logs import pod_folder
 from batchyard.cluster.local.nodes import GPU, LocalNode
 from batchyard.cluster.local.pod import LocalPod
 from batchyard.cluster.local.support import check_runnable
+from batchyard.cluster.marks import JOB_ID_LABEL, PORT_PLACEHOLDER
 from batchyard_scheduler.model.pod_size import pod_request
 
 _CLOSING_GRACE_SECONDS = 5
@@ -26,6 +33,7 @@ class LocalCluster:
         self._has_gpus = any(node.gpus for node in nodes)
         self._pods: dict[PodRef, LocalPod] = {}
         self._observers: list[Observer] = []
+        self._ports: dict[tuple[str, str], int] = {}
         self._janitor = Janitor()
 
     async def watch(self, observer: Observer) -> None:
@@ -45,7 +53,7 @@ class LocalCluster:
             self._observers.remove(observer)
 
     async def create_pod(self, pod: Object) -> None:
-        pod = deepcopy(await self.dry_run_pod(pod))
+        pod = self._with_ports(await self.dry_run_pod(pod))
         ref = _ref(pod)
         if ref in self._pods:
             raise ClusterError(409, f"pod {ref.name} already exists")
@@ -88,11 +96,42 @@ class LocalCluster:
         found.manifest["metadata"]["finalizers"] = []
         self._changed(found)
 
+    async def follow_log(self, pod: PodRef, container: str) -> AsyncIterator[bytes]:
+        found, path = self._find(pod), pod_folder(self._folder, pod) / f"{container}.log"
+        yield b""
+        await asyncio.shield(found.task)
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            while chunk := await asyncio.to_thread(file.read, 2**20):
+                yield chunk
+
+    async def find_object(self, kind: str, namespace: str, name: str) -> Object | None:
+        return None
+
+    async def write_object(self, method: Literal["POST", "PATCH"], manifest: Object) -> None:
+        raise ClusterError(422, f"the local back end has no {manifest['kind']}")
+
+    async def delete_object(self, manifest: Object, uid: str) -> None:
+        raise ClusterError(404, f"the local back end has no {manifest['kind']}")
+
     async def close(self) -> None:
         for pod in self._pods.values():
             pod.stop(min(pod.grace_seconds, _CLOSING_GRACE_SECONDS))
         await asyncio.gather(*(pod.task for pod in self._pods.values()), return_exceptions=True)
         self._janitor.close()
+
+    def _with_ports(self, pod: Object) -> Object:
+        """A copy, with a free port in the place of each placeholder."""
+        job = pod["metadata"]["labels"][JOB_ID_LABEL]
+
+        def port_for(match: re.Match[str]) -> str:
+            while (job, match[1]) not in self._ports:
+                with socket.create_server(("127.0.0.1", 0)) as probe:
+                    # It may have been promised to a process that has not bound it yet.
+                    if (port := probe.getsockname()[1]) not in list(self._ports.values())[-2000:]:
+                        self._ports[job, match[1]] = port
+            return str(self._ports[job, match[1]])
+
+        return dict(json.loads(PORT_PLACEHOLDER.sub(port_for, json.dumps(pod))))
 
     def _find(self, pod: PodRef) -> LocalPod:
         if pod not in self._pods:

@@ -11,6 +11,9 @@ _IGNORED = ("volumeMounts", "livenessProbe", "readinessProbe", "startupProbe", "
 
 
 def warn_of_ignored_fields(job_spec: Field) -> None:
+    with_files = [entry for name, entry in job_spec["plugins"].entries() if name in ("ssh", "mpi")]
+    for field in job_spec["volumes"].items() + with_files:
+        field.warn("mounts no files on the local back end, which runs plain processes")
     for task in job_spec["tasks"].items():
         pod = task["template"]["spec"]
         containers = pod["initContainers"].items() + pod["containers"].items()

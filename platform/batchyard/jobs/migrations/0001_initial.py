@@ -48,6 +48,10 @@ class Migration(migrations.Migration):
                 ("protected_until", models.DateTimeField(null=True)),
                 ("dismissed_at", models.DateTimeField(null=True)),
                 ("stuck_since", models.DateTimeField(null=True)),
+                ("ready", models.BooleanField()),
+                ("restarted_at", models.DateTimeField(null=True)),
+                ("held", models.BooleanField()),
+                ("answered", models.BooleanField()),
             ],
         ),
         migrations.CreateModel(
@@ -75,7 +79,7 @@ class Migration(migrations.Migration):
                 ("may_evict", models.BooleanField()),
                 ("submitted_at", models.DateTimeField()),
                 ("digest", models.CharField(max_length=64)),
-                ("idempotency_key", models.CharField(max_length=255, null=True)),
+                ("idempotency_key", models.CharField(max_length=260, null=True)),
                 (
                     "phase",
                     models.CharField(
@@ -99,6 +103,11 @@ class Migration(migrations.Migration):
                 ("message", models.TextField()),
                 ("exit_code", models.IntegerField(null=True)),
                 ("retries", models.IntegerField()),
+                ("retries_used", models.JSONField()),
+                ("unblocked", models.JSONField()),
+                ("companions", models.CharField(max_length=8)),
+                ("is_expired", models.BooleanField()),
+                ("logs_expired", models.BooleanField(db_default=False)),
                 ("evictions", models.IntegerField()),
                 ("placements", models.IntegerField()),
                 ("setbacks", models.IntegerField()),
@@ -241,6 +250,14 @@ class Migration(migrations.Migration):
             model_name="job",
             index=models.Index(
                 condition=models.Q(("deleted_at__isnull", False)), fields=["deleted_at"], name="job_deleted"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="job",
+            index=models.Index(
+                condition=models.Q(("finished_at__isnull", False), ("logs_expired", False)),
+                fields=["finished_at"],
+                name="job_with_logs",
             ),
         ),
         migrations.AddConstraint(

@@ -1,6 +1,4 @@
-"""A job's logs, read from its pods."""
-
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from batchyard.cluster import log_source
@@ -8,6 +6,7 @@ from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.errors import Missing, Unavailable
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.pod_manifest import pod_name
+from batchyard.logs.archive import is_kept, read_kept
 from batchyard.manifests.field import nearest
 
 
@@ -19,10 +18,16 @@ class LogChoice(NamedTuple):
     tail: int | None = None
 
 
+class Log(NamedTuple):
+    pod: Pod
+    ref: PodRef
+    container: str
+    label: str
+
+
 def read_logs(job: Job, choice: LogChoice) -> Iterator[bytes]:
     """Where there are several logs, each line starts with the name of its own."""
-    logs = _chosen(job, choice)
-    chunks = _read(job, logs, choice.tail)
+    chunks = _read_all(chosen_logs(job, choice), choice.tail)
     try:
         first = next(chunks, b"")  # while an error can still become the answer's status
     except ClusterError as error:
@@ -30,7 +35,12 @@ def read_logs(job: Job, choice: LogChoice) -> Iterator[bytes]:
     return _rest(first, chunks)
 
 
-def _chosen(job: Job, choice: LogChoice) -> list[tuple[Pod, str, str]]:
+def chosen_logs(
+    job: Job, choice: LogChoice, must_exist: bool = True, followed: Iterable[tuple[object, str]] = ()
+) -> list[Log]:
+    """With `followed`, also every attempt since the earliest of those."""
+    if job.logs_expired:
+        raise Missing(f"the logs of job {job.name} are past their retention, and have been deleted")
     specs = {task["name"]: task["template"]["spec"] for task in job.spec["tasks"]}
     if choice.task is not None and choice.task not in specs:
         raise Missing(f"job {job.name} has no task {choice.task}{nearest(choice.task, specs)}")
@@ -43,32 +53,51 @@ def _chosen(job: Job, choice: LogChoice) -> list[tuple[Pod, str, str]]:
     if choice.container is not None and choice.container not in known:
         raise Missing(f"job {job.name} has no container {choice.container}{nearest(choice.container, known)}")
     numbers = {key: value for key in ("index", "attempt") if (value := getattr(choice, key)) is not None}
-    pods = job.pods.filter(task__in=containers, **numbers).order_by("attempt")
-    latest = {(list(specs).index(pod.task), pod.index): pod for pod in pods}
-    if numbers and not latest:
+    pods = list(job.pods.filter(task__in=containers, **numbers).order_by("id"))
+    if numbers and must_exist and not pods:
         raise Missing(
             f"job {job.name} has no pod with {' and '.join(f'{k} {v}' for k, v in numbers.items())}"
         )
+    # An attempt that never reached the cluster has no log, so it does not hide the one before it.
+    latest = {(pod.task, pod.index): pod for pod in sorted(pods, key=lambda pod: bool(pod.uid))}
+    ids = {key for key, _ in followed}
+    since = next((number for number, pod in enumerate(pods) if pod.id in ids), len(pods))
     return [
-        (pod, name, f"{pod.task}-{pod.index}" + (f"/{name}" if len(containers[pod.task]) > 1 else ""))
-        for _, pod in sorted(latest.items())
+        Log(
+            pod,
+            PodRef(job.namespace, pod_name(job.name, job.id, pod.task, pod.index, pod.attempt)),
+            name,
+            f"{pod.task}-{pod.index}" + (f"/{name}" if len(containers[pod.task]) > 1 else ""),
+        )
+        for pod in sorted(
+            {*latest.values(), *pods[since:]}, key=lambda pod: (list(specs).index(pod.task), pod.index)
+        )
         for name in containers[pod.task]
         if choice.container in (None, name)
     ]
 
 
-def _read(job: Job, logs: list[tuple[Pod, str, str]], tail: int | None) -> Iterator[bytes]:
-    source = log_source()
-    for pod, container, label in logs:
-        name = pod_name(job.name, job.id, pod.task, pod.index, pod.attempt)
-        chunks = source.read(PodRef(job.namespace, name), container, tail)
+def read_log(log: Log, tail: int | None, follow_while: Callable[[], bool] | None = None) -> Iterator[bytes]:
+    if not is_kept(log.ref, log.container):
         try:
-            yield from _prefixed(chunks, f"[{label}] ".encode()) if len(logs) > 1 else chunks
+            yield from log_source().read(log.ref, log.container, tail, follow_while)
+            return
+        except ClusterError as error:
+            if error.status != 404 or not is_kept(log.ref, log.container):  # it may have just been
+                raise
+    yield from read_kept(log.ref, log.container, tail)
+
+
+def _read_all(logs: list[Log], tail: int | None) -> Iterator[bytes]:
+    for log in logs:
+        chunks = read_log(log, tail)
+        try:
+            yield from _prefixed(chunks, f"[{log.label}] ".encode()) if len(logs) > 1 else chunks
         except ClusterError as error:
             if error.status != 404:
                 raise
-            if pod.uid:
-                yield f"[{label}] (the pod has been deleted, and its log with it)\n".encode()
+            if log.pod.started_at:
+                yield f"[{log.label}] (the pod has gone, and its log could not be kept)\n".encode()
 
 
 def _prefixed(chunks: Iterator[bytes], prefix: bytes) -> Iterator[bytes]:

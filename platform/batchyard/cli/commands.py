@@ -1,0 +1,115 @@
+"""Commands that change jobs: those named, or all that match a filter."""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from batchyard.cli.client import Client
+from batchyard.cli.jobs import Namespace, complete_job, state_of
+from batchyard.cli.output import printable
+
+app = typer.Typer()
+
+Names = Annotated[list[str] | None, typer.Argument(help="Names or ids.", autocompletion=complete_job)]
+Queue = Annotated[str | None, typer.Option("--queue", "-q", help="All jobs of this queue.")]
+Phases = Annotated[list[str] | None, typer.Option("--phase", help="All jobs in this phase; may be repeated.")]
+Owner = Annotated[str | None, typer.Option(help="All jobs of this user.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen.")]
+_UNFINISHED = ["Pending", "Running", "Restarting", "Aborting", "Aborted"]
+
+
+def _add_plain_command(command: str, summary: str) -> None:
+    @app.command(command, help=summary)
+    def run(
+        names: Names = None,
+        namespace: Namespace = None,
+        queue: Queue = None,
+        phase: Phases = None,
+        owner: Owner = None,
+        dry_run: DryRun = False,
+    ) -> None:
+        _send(command, {}, names, dry_run, namespace=namespace, queue=queue, phase=phase, owner=owner)
+
+
+_add_plain_command(
+    "cancel", "Stop jobs for good. Containers get SIGTERM, and SIGKILL after their grace period."
+)
+_add_plain_command("suspend", "Stop jobs so that they can be resumed.")
+_add_plain_command("resume", "Queue suspended jobs again. Pods that have succeeded do not run again.")
+_add_plain_command("restart", "Stop every pod of jobs and queue them again, using no retry.")
+
+
+@app.command()
+def priority(
+    priority_class: Annotated[str, typer.Option("--class", help="The new PriorityClass.")],
+    names: Names = None,
+    namespace: Namespace = None,
+    queue: Queue = None,
+    phase: Phases = None,
+    owner: Owner = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Give jobs another priority."""
+    arguments = {"priorityClassName": priority_class}
+    _send("priority", arguments, names, dry_run, namespace=namespace, queue=queue, phase=phase, owner=owner)
+
+
+@app.command()
+def scale(
+    replicas: Annotated[int, typer.Option(min=0)],
+    names: Names = None,
+    task: Annotated[str | None, typer.Option(help="Needed if a job has several.")] = None,
+    namespace: Namespace = None,
+    queue: Queue = None,
+    phase: Phases = None,
+    owner: Owner = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Change the replicas of a task, down to its minimum."""
+    arguments = {"replicas": replicas, "task": task}
+    _send("scale", arguments, names, dry_run, namespace=namespace, queue=queue, phase=phase, owner=owner)
+
+
+@app.command()
+def clone(
+    names: Names = None,
+    name: Annotated[
+        str | None, typer.Option("--name", help="By default the same, or numbered if in use.")
+    ] = None,
+    to_queue: Annotated[str | None, typer.Option(help="By default the same.")] = None,
+    namespace: Namespace = None,
+    queue: Queue = None,
+    phase: Phases = None,
+    owner: Owner = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Submit jobs again, as new ones."""
+    arguments = {"name": name, "queue": to_queue}
+    _send("clone", arguments, names, dry_run, namespace=namespace, queue=queue, phase=phase, owner=owner)
+
+
+def _send(
+    command: str, arguments: dict[str, Any], names: list[str] | None, dry_run: bool, **filters: Any
+) -> None:
+    client, body = Client.from_environment(), json.dumps(arguments).encode()
+    if names:
+        filters["id"] = [client.job_id(name, filters["namespace"]) for name in names]
+    elif not any(filters.values()):
+        raise typer.BadParameter(
+            "name some jobs, or choose them with --queue, --phase, --owner or --namespace"
+        )
+    elif command != "clone":
+        filters["phase"] = filters["phase"] or _UNFINISHED
+    results = client.call("POST", f"jobs/bulk/{command}/", body, dryRun=dry_run, **filters)["results"]
+    for each in results:
+        if each["error"]:
+            print(f"error: {printable(each['error'])}", file=sys.stderr)
+        elif dry_run or len(results) > 1:
+            print(f"job {each['name']} {'would be' if dry_run else 'is'} {each['phase']}")
+        else:
+            print(state_of(client.call("GET", f"jobs/{each['id']}/")))
+    if not results:
+        print("no job matches")
+    raise typer.Exit(any(each["error"] for each in results))

@@ -1,0 +1,66 @@
+from typing import Annotated, Any
+
+import typer
+
+from batchyard.cli.client import Client
+from batchyard.cli.jobs import Namespace, complete_job
+from batchyard.cli.output import Format, FormatOption, age, amounts, print_data, print_table, printable
+
+app = typer.Typer()
+
+_ROWS = 50
+
+
+@app.command()
+def describe(
+    name: Annotated[list[str], typer.Argument(metavar="[job] NAME", autocompletion=complete_job)],
+    namespace: Namespace = None,
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Show a job with its pods, by attempt, and its history."""
+    if name[:-1] not in ([], ["job"], ["jobs"]):
+        raise typer.BadParameter("give one job's name or id")
+    client = Client.from_environment()
+    path = f"jobs/{client.job_id(name[-1], namespace)}/"
+    job = client.call("GET", path)
+    pods, events = (list(client.each(f"{path}{part}/", limit=1000)) for part in ("pods", "events"))
+    if output is not Format.TABLE:
+        print_data({"job": job, "pods": pods, "events": events}, output)
+        return
+    facts = {
+        "Name": f"{job['name']} ({job['id']})",
+        "Namespace": job["namespace"],
+        "Queue": f"{job['queue']}, at priority {job['priority']}",
+        "Submitted": f"{age(job['submittedAt'])} ago by {job['owner']}",
+        "Phase": job["phase"],
+        "Why": job["reason"] or job["message"],
+        "Pods": ", ".join(f"{count} {state}" for state, count in job["pods"].items() if count),
+        "Setbacks": f"{job['retries']} retries, {job['evictions']} evictions",
+    }
+    print("\n".join(f"{key + ':':<11}{printable(value)}" for key, value in facts.items() if value))
+    _print_last(
+        ("POD", "ATTEMPT", "NODE", "STATE", "EXIT", "REQUESTS", "DETAIL"), [_pod_row(pod) for pod in pods]
+    )
+    _print_last(
+        ("AGO", "EVENT", "DETAIL"), [(age(each["at"]), each["type"], each["message"]) for each in events]
+    )
+
+
+def _pod_row(pod: Any) -> tuple[object, ...]:
+    state = pod["phase"] if not pod["dismissal"] else f"{pod['fate'] or pod['dismissal']}"
+    label = f"{pod['task']}-{pod['index']}"
+    return (
+        label,
+        pod["attempt"],
+        pod["node"],
+        state,
+        pod["exitCode"],
+        amounts(pod["requests"]),
+        pod["message"],
+    )
+
+
+def _print_last(headings: tuple[str, ...], rows: list[tuple[object, ...]]) -> None:
+    if rows:
+        print(f"\nThe last {_ROWS} of {len(rows)}; -o json has all:" if len(rows) > _ROWS else "")
+        print_table(headings, rows[-_ROWS:])

@@ -1,0 +1,97 @@
+import json
+import math
+import re
+import secrets
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from batchyard.cli.client import Client
+from batchyard.cli.jobs import await_end, print_logs, state_of
+from batchyard.cli.output import Format, print_data, warn
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    image: Annotated[str, typer.Option(help="The container's image.")],
+    command: Annotated[
+        list[str] | None, typer.Argument(help="After --. By default, the image's own.")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="By default, run- and some random letters.")] = None,
+    gpus: Annotated[int, typer.Option(min=0, help="For each pod.")] = 0,
+    cpu: Annotated[str | None, typer.Option(help="For each pod, such as 4 or 500m.")] = None,
+    memory: Annotated[str | None, typer.Option(help="For each pod, such as 16Gi.")] = None,
+    replicas: Annotated[int, typer.Option(min=1, help="Pods that start together.")] = 1,
+    queue: Annotated[str | None, typer.Option("--queue", "-q")] = None,
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n")] = None,
+    priority_class: str | None = None,
+    env: Annotated[list[str] | None, typer.Option("--env", "-e", help="NAME=VALUE; may be repeated.")] = None,
+    retries: Annotated[int, typer.Option(min=0, help="Restart so often if a pod fails.")] = 0,
+    time_limit: Annotated[int | None, typer.Option(min=1, help="In seconds.")] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Print its logs, and exit as `wait` does.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the manifest and submit nothing.")
+    ] = False,
+) -> None:
+    """Submit a job without writing a manifest."""
+    if malformed := [each for each in env or () if "=" not in each]:
+        raise typer.BadParameter(f"{malformed[0]} is not NAME=VALUE", param_hint="--env")
+    container = {
+        "name": "main",
+        "image": image,
+        "command": [_literal(each) for each in command or ()],
+        "env": [
+            {"name": key, "value": _literal(value)}
+            for key, _, value in (each.partition("=") for each in env or ())
+        ],
+        "resources": {"limits": {"cpu": cpu, "memory": memory, "nvidia.com/gpu": gpus or None}},
+    }
+    spec: dict[str, Any] = {
+        "queue": queue,
+        "priorityClassName": priority_class,
+        "activeDeadlineSeconds": time_limit,
+        "plugins": {"env": []} if replicas > 1 else None,
+        "policies": [{"event": "PodFailed", "action": "RestartJob", "maxRetry": retries}]
+        if retries
+        else None,
+        "tasks": [
+            {"name": "worker", "replicas": replicas, "template": {"spec": {"containers": [container]}}}
+        ],
+    }
+    metadata = {"name": name or f"run-{secrets.token_hex(3)}", "namespace": namespace}
+    manifest = _without_blanks(
+        {"apiVersion": "batchyard.io/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+    )
+    if dry_run:
+        print_data(manifest, Format.YAML)
+        return
+    client = Client.from_environment()
+    job = client.call("POST", "jobs/", json.dumps(manifest).encode())
+    for warning in job["warnings"]:
+        warn(warning)
+    print(f"job/{job['name']} created", file=sys.stderr if follow else sys.stdout, flush=True)
+    client.warn_unless_scheduling()
+    if follow:
+        print_logs(client, job["id"], follow=True)
+        job = await_end(client, job["id"], math.inf, quietly=True)
+        print(state_of(job), file=sys.stderr)
+        raise typer.Exit(job["phase"] != "Completed")
+
+
+def _literal(text: str) -> str:
+    """Kubernetes would read `$$` and `$(NAME)`, which the user's shell has already had its turn at."""
+    return re.sub(r"\$(?=[$(])|(?<=\$)\$", "$$", text)
+
+
+def _without_blanks(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_blanks(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    cleaned = {key: each if key == "plugins" else _without_blanks(each) for key, each in value.items()}
+    return {key: each for key, each in cleaned.items() if each not in (None, [], {})}

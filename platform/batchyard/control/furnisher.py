@@ -1,0 +1,66 @@
+"""Makes and removes jobs' companion objects, on the I/O thread."""
+
+import asyncio
+import logging
+import math
+from functools import partial
+from uuid import UUID
+
+from django.conf import settings
+
+from batchyard.cluster.interface import Cluster, ClusterError, Object
+from batchyard.control import companions
+from batchyard.control.inbox import Cleared, Inbox
+from batchyard.control.pacing import Pacer
+from batchyard.jobs.state import Companions
+
+logger = logging.getLogger(__name__)
+
+
+class Furnisher:
+    def __init__(self, cluster: Cluster, pacer: Pacer, inbox: Inbox) -> None:
+        self._cluster = cluster
+        self._pacer = pacer
+        self._inbox = inbox
+        self._latest: dict[UUID, tuple[str, asyncio.Task[ClusterError | None]]] = {}
+
+    async def furnish(self, job: UUID, digest: str, objects: list[Object]) -> ClusterError | None:
+        """All the pods of a gang wait for one piece of work."""
+        known, task = self._latest.get(job, ("", None))
+        if task is None or known != digest or (task.done() and task.result()):
+            task = asyncio.create_task(self._ensure(objects, after=task))
+            self._latest[job] = digest, task
+        return await asyncio.shield(task)
+
+    async def clear(self, job: UUID, objects: list[Object], left: Companions) -> None:
+        if latest := self._latest.pop(job, None):
+            await latest[1]
+        for each in objects:
+            await self._pacer.persist(
+                partial(companions.remove, self._cluster, each), math.inf, _is_worth_telling
+            )
+        self._inbox.post(Cleared(job, left), urgent=False)
+
+    def close(self) -> None:
+        for _, task in self._latest.values():
+            task.cancel()
+
+    async def _ensure(
+        self, objects: list[Object], after: asyncio.Task[ClusterError | None] | None
+    ) -> ClusterError | None:
+        if after:
+            await after
+        try:
+            for each in objects:
+                await self._pacer.persist(
+                    partial(companions.ensure, self._cluster, each), settings.BIND_TIMEOUT_SECONDS
+                )
+        except ClusterError as error:
+            return error
+        return None
+
+
+def _is_worth_telling(error: ClusterError) -> bool:
+    if not error.is_transient:
+        logger.warning("the cluster refused a clean-up, which will be tried again: %s", error)
+    return True

@@ -1,0 +1,82 @@
+"""Effects, with all that the binder needs to carry them out."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+from uuid import UUID
+
+from batchyard.cluster.interface import Object, PodRef
+from batchyard.cluster.observed import ObservedPod
+from batchyard.control.companions import digest_of
+from batchyard.control.effects import Effect, Verb, companions_to_keep, effects_for
+from batchyard.jobs.pod_manifest import Target, companion_manifests, pod_manifest
+from batchyard.jobs.state import Companions, JobState, PodState
+
+
+class Order(NamedTuple):
+    job: UUID
+    effect: Effect
+    manifest: Object | None = None
+    companions: list[Object] = []
+    digest: str = ""  # of the companions
+    logs: tuple[str, ...] = ()  # the containers whose logs are to be kept first
+    has_ended: bool = False
+
+
+class OrderBook:
+    """Gives each order once, for as long as it is called for."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._given: dict[UUID, set[Effect]] = {}
+
+    def forget_all(self) -> list[UUID]:
+        jobs, self._given = list(self._given), {}
+        return jobs
+
+    def new_orders(
+        self,
+        key: UUID,
+        job: JobState | None,
+        rows: Mapping[PodRef, PodState],
+        seen: Mapping[PodRef, ObservedPod],
+    ) -> list[Order]:
+        orders = [self._for_companions(job)] if job and job.companions else []
+        needs = (orders[0].companions, orders[0].digest) if orders and orders[0].digest else ([], "")
+        effects = list(effects_for(rows, seen, bool(job and job.is_expired)))
+        given = self._given.pop(key, set())
+        if wanted := {*effects, *(each.effect for each in orders)}:
+            self._given[key] = wanted
+        orders = [
+            each
+            for each in orders
+            if each.effect not in given and (each.companions or each.effect.verb is Verb.CLEAR)
+        ]
+        return orders + [
+            self._for_pod(Order(key, each, None, *needs), job, rows.get(each.pod))
+            for each in effects
+            if each not in given
+        ]
+
+    def _for_companions(self, job: JobState) -> Order:
+        ref, left = PodRef(job.namespace, str(job.id)), companions_to_keep(job)
+        objects = companion_manifests(self._target, job)
+        if left == job.companions:
+            wanted = [] if job.finished_at else objects
+            return Order(job.id, Effect(Verb.FURNISH, ref, digest := digest_of(wanted)), None, wanted, digest)
+        unwanted = [
+            each for each in objects if left == Companions.NONE or each["kind"] != "PersistentVolumeClaim"
+        ]
+        return Order(job.id, Effect(Verb.CLEAR, ref, left), None, unwanted)
+
+    def _for_pod(self, order: Order, job: JobState | None, pod: PodState | None) -> Order:
+        if job is None or pod is None:
+            return order
+        if order.effect.verb is Verb.CREATE:
+            return order._replace(
+                manifest=pod_manifest(self._target, job, pod.task, pod.index, pod.attempt, pod.node)
+            )
+        if job.deleted_at or not pod.uid:
+            return order
+        spec = job.task(pod.task)["template"]["spec"]
+        names = tuple(each["name"] for each in spec.get("initContainers", []) + spec["containers"])
+        return order._replace(logs=names, has_ended=pod.has_ended)

@@ -1,0 +1,104 @@
+"""Commands on stored jobs, one job at a time or by the many."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from batchyard.accounts.models import User
+from batchyard.control.wakeups import wake_scheduler_on_commit
+from batchyard.errors import Invalid, Missing, Refusal
+from batchyard.jobs import commands, lifecycle, records
+from batchyard.jobs.models import Job
+from batchyard.jobs.services import submit_jobs
+from batchyard.jobs.state import AT_ONCE, JobState
+from batchyard.manifests.apply import hooks_for
+from batchyard.manifests.field import Field
+from batchyard.manifests.kinds import admit
+from batchyard.queues.policy import current_policy
+
+MAX_BULK = 1000
+Action = Callable[[User, UUID], UUID]  # returns the job to show: itself, or its clone
+
+
+class Outcome(NamedTuple):
+    id: UUID
+    name: str
+    phase: str
+    error: str = ""
+
+
+def read_action(command: str, arguments: Field) -> Action:
+    if command == "scale":
+        arguments.only("replicas", "task")
+        replicas, task = arguments["replicas"].required().integer(), arguments["task"].text() or None
+        return partial(_change, partial(commands.scale, replicas=replicas, task=task))
+    if command == "priority":
+        name = arguments.only("priorityClassName")["priorityClassName"].required()
+        priority, may_evict = current_policy().rank(name)
+        return partial(
+            _change, partial(commands.reprioritise, name=name.text(), priority=priority, may_evict=may_evict)
+        )
+    if command == "clone":
+        return partial(_clone, arguments.only("name", "queue")["name"].text(), arguments["queue"].text())
+    arguments.only()
+    return partial(_change, getattr(commands, command))
+
+
+def act_on_all(user: User, jobs: QuerySet[Job], action: Action, dry_run: bool) -> list[Outcome]:
+    """Each job on its own: one that the command does not suit is reported, and the rest go on."""
+    chosen = list(jobs.order_by("id").values_list("id", "name", "phase")[: MAX_BULK + 1])
+    if len(chosen) > MAX_BULK:
+        raise Invalid(f"more than {MAX_BULK:,} jobs match; narrow the filter")
+    return [_try(user, Outcome(*each), action, dry_run) for each in chosen]
+
+
+def delete_job(user: User, job_id: UUID) -> None:
+    """Hides the job and frees its name at once. Its rows go when its pods have."""
+    with transaction.atomic():
+        _change(commands.delete, user, job_id)
+        Job.objects.filter(id=job_id).update(idempotency_key=None)
+
+
+def _try(user: User, job: Outcome, action: Action, dry_run: bool) -> Outcome:
+    try:
+        with transaction.atomic():
+            outcome = Outcome(*Job.objects.values_list("id", "name", "phase").get(id=action(user, job.id)))
+            transaction.set_rollback(dry_run)
+        return outcome
+    except Refusal as refusal:
+        return job._replace(error=str(refusal))
+
+
+@transaction.atomic
+def _change(command: Callable[[JobState, str, datetime], JobState], user: User, job_id: UUID) -> UUID:
+    visible: Iterable[UUID] = Job.objects.visible_to(user).filter(id=job_id).values_list("id", flat=True)
+    if (job := records.load(visible).get(job_id)) is None:
+        raise Missing(f"there is no job {job_id}")
+    now = timezone.now()
+    changed = lifecycle.step(command(job, user.username, now), now)
+    changed.due_at = AT_ONCE
+    records.save([(job, changed)])
+    wake_scheduler_on_commit()
+    return job_id
+
+
+def _clone(name: str, queue: str, user: User, job_id: UUID) -> UUID:
+    """It is admitted like any new job. It keeps the name if that is free, and else gets a number."""
+    job = Job.objects.visible_to(user).filter(id=job_id).first()
+    if job is None:
+        raise Missing(f"there is no job {job_id}")
+    manifest: dict[str, Any] = job.manifest()
+    taken = Job.objects.unfinished().filter(namespace=job.namespace)
+    names = (job.name if number == 1 else f"{job.name}-{number}" for number in count(1))
+    manifest["metadata"]["name"] = name or next(
+        each for each in names if not taken.filter(name=each).exists()
+    )
+    manifest["spec"] = manifest["spec"] | {"queue": queue or job.queue}
+    return submit_jobs(user, [admit(Field(manifest), ["Job"], hooks_for(user))])[0][0]

@@ -1,0 +1,159 @@
+"""A job's policies. An event is a condition that holds of its pods, so none can be missed."""
+
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from batchyard.jobs.state import Dismissal, Fate, JobState, Phase, PodPhase, PodState
+from batchyard.jobs.transitions import answer, dismiss, restart, stop
+
+MAX_BACKOFF_SECONDS = 300
+DEFAULT_RESTARTS = 3
+_SCHEDULERS_CHANCE = timedelta(seconds=5)  # to make a gang whole, before it counts as Unknown
+_STOPS = {"AbortJob": Phase.ABORTING, "TerminateJob": Phase.TERMINATING, "CompleteJob": Phase.COMPLETING}
+
+
+class Condition(NamedTuple):
+    event: str
+    since: datetime
+    cause: str
+    task: str = ""
+    pods: tuple[PodState, ...] = ()
+    exit_code: int | None = None
+
+
+class Match(NamedTuple):
+    due: datetime
+    condition: Condition
+    policy: dict[str, Any]
+    place: str  # where the policy stands in the manifest
+
+
+def apply_policies(job: JobState, now: datetime) -> datetime | None:
+    """Acts on what is due. Returns when the next match will be, if one waits for its timeout."""
+    if not (job.spec["policies"] or any(task["policies"] for task in job.spec["tasks"])):
+        return None
+    _restart_whole_if_evicted(job, now)
+    matches = [match for each in _conditions(job, now) if (match := _match(job, each))]
+    matches = [each for each in matches if each.policy["action"] != "ResumeJob"]  # it is going on already
+    if due := [each for each in matches if each.due <= now]:
+        # A pod's mates may fail because it has gone, so a loss comes before the failures seen with it.
+        _act(job, min(due, key=lambda each: (each.condition.event != "PodEvicted", each.due)), now)
+        return None
+    return min((each.due for each in matches), default=None)
+
+
+def _conditions(job: JobState, now: datetime) -> Iterator[Condition]:
+    members = job.members()
+    running = {(pod.task, pod.index) for pod in members if pod.has_started}
+    for pod in list(job.pods.values()):
+        if pod.answered:
+            continue
+        if pod.fate == Fate.LOST and (pod.task, pod.index) in running:
+            answer(job, [pod])
+        elif pod.fate == Fate.LOST:
+            since = pod.dismissed_at or now
+            yield Condition("PodEvicted", since, f"pod {pod.label} was lost: {pod.message}", pod.task, (pod,))
+        elif pod.is_staying and pod.phase == PodPhase.FAILED:
+            cause = f"pod {pod.label} failed: {pod.message}"
+            yield Condition(
+                "PodFailed", min(pod.finished_at or now, now), cause, pod.task, (pod,), pod.exit_code
+            )
+        elif pod.is_staying and not pod.has_started and not pod.held:
+            yield Condition("PodPending", pod.placed_at, f"pod {pod.label} has not started", pod.task, (pod,))
+    for task in job.spec["tasks"]:
+        yield from _task_conditions(task, [pod for pod in members if pod.task == task["name"]], now)
+    is_stopping = any(pod.is_stopping for pod in job.pods.values())
+    is_broken = any(pod.holds_space for pod in members) and not job.is_enough(
+        Counter(pod.task for pod in members)
+    )
+    if is_broken and job.waiting_since and job.started_at and not is_stopping:
+        ends = (pod.finished_at for pod in job.pods.values() if pod.dismissal and pod.finished_at)
+        since = max([job.waiting_since, *ends]) + _SCHEDULERS_CHANCE
+        yield Condition("Unknown", since, "some of its pods run, but its gang cannot be made whole")
+
+
+def _task_conditions(task: dict[str, Any], pods: list[PodState], now: datetime) -> Iterator[Condition]:
+    if all(pod.answered for pod in pods):
+        return
+    name, phases = task["name"], Counter(pod.phase for pod in pods)
+    ended_at = min(max((pod.finished_at for pod in pods if pod.finished_at), default=now), now)
+    if phases[PodPhase.SUCCEEDED] == task["replicas"]:
+        yield Condition("TaskCompleted", ended_at, f"task {name} has completed", name, tuple(pods))
+    crashing = [pod for pod in pods if pod.restarts and not pod.has_ended]
+    restarts = sum(pod.restarts for pod in crashing)
+    if restarts >= max(1, task.get("failAfterRestarts", task.get("maxRetry", DEFAULT_RESTARTS))):
+        since = max(pod.restarted_at or now for pod in crashing)
+        yield Condition("TaskFailed", since, f"task {name} has restarted {restarts} times", name, tuple(pods))
+    elif phases[PodPhase.FAILED] > task["replicas"] - task["minAvailable"]:
+        first = next(pod for pod in pods if pod.phase == PodPhase.FAILED)
+        cause = f"task {name} failed with pod {first.label}: {first.message}"
+        yield Condition("TaskFailed", ended_at, cause, name, tuple(pods), first.exit_code)
+
+
+def _match(job: JobState, condition: Condition) -> Match | None:
+    """The task's policies and then the job's; the first that matches decides."""
+    own = job.task(condition.task)["policies"] if condition.task else []
+    for owner, policies in ((condition.task, own), ("", job.spec["policies"])):
+        for number, policy in enumerate(policies):
+            if _applies(job, policy, condition):
+                timeout = policy.get("timeout", 0)
+                due = condition.since + timedelta(seconds=timeout)
+                return Match(due, condition, policy, f"{owner}#{number}")
+    return None
+
+
+def _applies(job: JobState, policy: dict[str, Any], condition: Condition) -> bool:
+    if "exitCode" in policy:
+        return condition.event == "PodFailed" and condition.exit_code == policy["exitCode"]
+    if condition.event == "PodPending" and "timeout" not in policy:
+        return False
+    if condition.event in policy["events"]:
+        return True
+    # `*` means trouble to whoever pairs it with a restart: work that has succeeded is not run again.
+    return "*" in policy["events"] and not (
+        condition.event == "TaskCompleted" and "Restart" in policy["action"]
+    )
+
+
+def _act(job: JobState, match: Match, now: datetime) -> None:
+    condition, action = match.condition, match.policy["action"]
+    if action in _STOPS:
+        answer(job, condition.pods)
+        code = 0 if action == "CompleteJob" else condition.exit_code
+        stop(job, _STOPS[action], f"{condition.cause}, and its policy is {action}", now, code)
+        return
+    budget, limit = _budget(job, match)
+    used = job.retries_used.get(budget, 0)
+    if used >= limit:
+        stop(job, Phase.FAILED, f"{condition.cause}; no retry is left of {limit}", now, condition.exit_code)
+        return
+    job.retries, job.retries_used = job.retries + 1, job.retries_used | {budget: used + 1}
+    pods = list(job.pods.values())
+    if action != "RestartJob" and condition.task:
+        is_of_one_pod = action == "RestartPod" and condition.event.startswith("Pod")
+        pods = list(condition.pods) if is_of_one_pod else [pod for pod in pods if pod.task == condition.task]
+    delay = min(2 ** min(used, 16), MAX_BACKOFF_SECONDS)
+    restart(job, pods, f"{condition.cause}; retry {used + 1} of {limit} after {delay} s", now, delay)
+
+
+def _budget(job: JobState, match: Match) -> tuple[str, int]:
+    """The nearest maxRetry counts: the policy's, the task's or the job's. Each has its own count."""
+    task = match.condition.task
+    if "maxRetry" in match.policy:
+        return match.place, match.policy["maxRetry"]
+    if task and "maxRetry" in job.task(task):
+        return task, job.task(task)["maxRetry"]
+    return "", job.spec["maxRetry"]
+
+
+def _restart_whole_if_evicted(job: JobState, now: datetime) -> None:
+    """A job that restarts whole when it loses a pod does so for our evictions too, at no cost."""
+    evicted = [pod for pod in job.pods.values() if pod.dismissal == Dismissal.EVICTED and not pod.answered]
+    if not evicted or any(pod.eviction for pod in job.members()):
+        return
+    answer(job, evicted)
+    match = _match(job, Condition("PodEvicted", now, "", evicted[0].task))
+    if match and match.policy["action"] == "RestartJob" and all(pod.has_ended for pod in job.members()):
+        dismiss(job, job.members(), Dismissal.RESTARTED, now)
