@@ -8,6 +8,7 @@ pytest_plugins = ["tests.support.api", "tests.support.control", "tests.support.k
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test whose service is missing")
     parser.addoption("--openb", metavar="FOLDER", help="Alibaba's cluster-trace-gpu-v2023")
+    parser.addoption("--foreign", metavar="FOLDER", help="example manifests in volcano/ and kai/")
     parser.addoption("--install", action="store_true", help="also install the package afresh")
 
 
@@ -18,6 +19,7 @@ def missing_parts(config):
         "kubelet": (has_kubelet, "real containers: tests/bin/with-cluster --kubelet"),
         "postgres": ("BATCHYARD_DATABASE_URL" in os.environ, "PostgreSQL and Redis: tests/bin/with-services"),
         "openb": (config.getoption("--openb"), "Alibaba's trace: --openb FOLDER"),
+        "foreign": (config.getoption("--foreign"), "Volcano's and KAI's examples: --foreign FOLDER"),
         "install": (config.getoption("--install"), "a package index: --install"),
     }
     return {marker: what for marker, (present, what) in needs.items() if not present}

@@ -14,9 +14,13 @@ from tests.support.manifests import job, priority_class, queue
 OPEN_ROUTES = {"/healthz", "/readyz", "/login/"}
 
 
+def example(part):
+    return "cancel" if part[1] == "command" else str(uuid4())
+
+
 def every_route(patterns=None, prefix="/"):
     for each in patterns or get_resolver().url_patterns:
-        path = prefix + re.sub(r"\(\?P<\w+>[^)]*\)", str(uuid4()), str(each.pattern)).strip("^$")
+        path = prefix + re.sub(r"\(\?P<(\w+)>[^)]*\)", example, str(each.pattern)).strip("^$")
         yield from every_route(each.url_patterns, path) if hasattr(each, "url_patterns") else [path]
 
 

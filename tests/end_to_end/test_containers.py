@@ -1,5 +1,8 @@
 """`batchyard up --kubeconfig` with a real kubelet."""
 
+import subprocess
+import threading
+
 import pytest
 
 from tests.support.kube import NODES, path_of
@@ -42,10 +45,64 @@ def test_a_deleted_pod_is_replaced_and_a_cancel_removes_the_rest(kube, api):
     eventually(lambda: not kube.pods())
 
 
-def test_a_mistyped_image_is_not_shown_as_running(api):
-    job_id = api.submit(job(image="localhost/busybxo:1", imagePullPolicy="Never"))
-    stuck = eventually(lambda: api.job(job_id), lambda job: "busybxo" in job["reason"])
-    assert (stuck["phase"], api.logs(job_id)) == ("Pending", "")
+def test_field_case_28_what_keeps_pods_from_starting_is_shown_and_then_fails_the_job(kube, api):
+    secret = {"pod": {"volumes": [{"name": "v", "secret": {"secretName": "absent"}}]}}
+    troubles = {
+        "busybxo": {"image": "localhost/busybxo:1", "imagePullPolicy": "Never", "replicas": 2, "gpu": 2},
+        'secret "unset" not found': {"envFrom": [{"secretRef": {"name": "unset"}}]},
+        'secret "absent" not found': secret | {"volumeMounts": [{"name": "v", "mountPath": "/v"}]},
+    }
+    ids = [
+        api.submit(job(f"j{n}", spec={"startTimeoutSeconds": 12}, **each))
+        for n, each in enumerate(troubles.values())
+    ]
+    for job_id, cause in zip(ids, troubles, strict=True):
+        stuck = eventually(lambda key=job_id: api.job(key), lambda job, cause=cause: cause in job["reason"])
+        assert (stuck["phase"], api.logs(job_id)) == ("Pending", "")
+    for job_id, cause in zip(ids, troubles, strict=True):
+        assert cause in api.reaches(job_id, "Failed")["message"]
+    api.reaches(api.submit(job("next", gpu=4)), "Completed")
+
+
+def test_a_job_that_always_fails_runs_three_times_and_keeps_all_three_logs(kube, api):
+    attempt = [
+        {"name": "N", "valueFrom": {"fieldRef": {"fieldPath": "metadata.labels['batchyard.io/attempt']"}}}
+    ]
+    spec = {
+        "maxRetry": 2,
+        "ttlSecondsAfterFinished": 0,
+        "policies": [{"event": "PodFailed", "action": "RestartJob"}],
+    }
+    job_id = api.submit(job(script="echo run $N; exit 5", env=attempt, spec=spec))
+    assert api.reaches(job_id, "Failed").items() >= {"retries": 2, "exitCode": 5}.items()
+    eventually(lambda: not kube.pods())
+    assert [api.logs(job_id, f"attempt={n}") for n in (1, 2, 3)] == ["run 1\n", "run 2\n", "run 3\n"]
+
+
+def test_field_case_23_a_pod_deleted_with_kubectl_brings_one_restart(kube, api, server):
+    spec = {
+        "policies": [{"event": "PodEvicted", "action": "RestartJob"}],
+        "plugins": {"svc": [], "ssh": [], "env": []},
+    }
+    script = (
+        "trap 'echo last words; exit 1' TERM; echo $VC_TASK_INDEX $VC_WORKER_NUM; head -1 /root/.ssh/id_rsa; "
+    )
+    job_id = api.submit(
+        job(
+            script=script + "tail -1 /etc/volcano/worker.host; echo ' up'; sleep 999 & wait",
+            replicas=4,
+            spec=spec,
+        )
+    )
+    eventually(lambda: api.logs(job_id).count(" up") == 4, seconds=60)
+    subprocess.run(["kubectl", "delete", "pod", api.pods(job_id)[0]["name"]], check=True)
+    eventually(lambda: [pod["phase"] for pod in api.pods(job_id)][4:] == ["Running"] * 4, seconds=60)
+    assert api.reaches(job_id, "Running")["retries"] == 1
+    for index in (0, 3):
+        lines = [f"{index} 4", "-----BEGIN RSA PRIVATE KEY-----", "job-worker-3.job up", "last words"]
+        assert api.logs(job_id, f"attempt=1&index={index}").splitlines() == lines
+    threading.Timer(5, api.cancel, [job_id]).start()
+    assert server.run("logs", "job", "-f").stdout.count("last words") == 4
 
 
 def test_a_queue_takes_back_its_gpus_and_the_victim_completes_later_with_no_retry_used(kube, api, server):

@@ -1,48 +1,12 @@
-from datetime import UTC, datetime, timedelta
-
 import pytest
 
 from batchyard.ids import new_id
-from batchyard.jobs import lifecycle
+from batchyard.jobs import commands
 from batchyard.jobs.evictions import request_eviction
-from batchyard.jobs.state import Fate, JobState
-from batchyard.manifests.field import Field
-from batchyard.manifests.kinds import admit
-from batchyard_scheduler.model.decisions import Cause, Eviction, Placement
+from batchyard.jobs.state import Fate
+from batchyard_scheduler.model.decisions import Cause, Eviction
+from tests.jobs.stepping import NOW, place, placed, seeing, step
 from tests.support import manifests
-
-NOW = datetime(2030, 1, 1, tzinfo=UTC)
-
-
-def placed(**fields):
-    spec = admit(Field(manifests.job(**fields))).manifest["spec"]
-    job = JobState(new_id(), "job", "default", "default", 1, spec, 0, NOW)
-    return place(job, *(task["name"] for task in spec["tasks"] for _ in range(task["replicas"])))
-
-
-def place(job, *tasks):
-    return step(lifecycle.place(job, [Placement(task, "n1", {}) for task in tasks], NOW, new_id))
-
-
-def step(job, seconds=0):
-    """Every step also shows that it leaves its input alone, and that a second one changes nothing."""
-    before, now = job.copy(), NOW + timedelta(seconds=seconds)
-    after = lifecycle.step(job, now)
-    assert job == before
-    assert lifecycle.step(after, now) == after
-    return after
-
-
-def seeing(job, *facts):
-    """One fact for each pod: a phase, an exit code, or columns."""
-    job = job.copy()
-    for pod, fact in zip(job.pods.values(), facts, strict=True):
-        if isinstance(fact, int):
-            fact = {"phase": "Failed" if fact else "Succeeded", "exit_code": fact, "message": f"code {fact}"}
-        job.change_pod(pod, **({"phase": fact} if isinstance(fact, str) else fact))
-        if job.pods[pod.id].phase in ("Running", "Succeeded", "Failed"):
-            job.change_pod(pod, started_at=NOW)
-    return step(job)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +69,7 @@ def test_a_lost_pod_is_replaced_and_a_finished_one_is_not():
 
 
 def test_a_cancelled_job_is_terminating_until_its_pods_have_stopped():
-    job = step(lifecycle.cancel(seeing(placed(replicas=2), 0, "Running"), "alice", NOW))
+    job = step(commands.cancel(seeing(placed(replicas=2), 0, "Running"), "alice", NOW))
     assert (job.phase, [pod.dismissal for pod in job.pods.values()]) == ("Terminating", ["", "Stopped"])
     assert seeing(job, {}, 143).phase == "Terminated"
 

@@ -162,7 +162,8 @@ def test_nothing_outlives_its_container_even_in_a_session_of_its_own(api):
 
 def test_a_stop_ends_the_processes_and_the_next_start_runs_the_job_again(api, control):
     done = api.submit(job("done", "echo kept"))
-    job_id = api.submit(job(script="echo $$$$ up; sleep 99"))
+    restarts = {"policies": [{"event": "PodEvicted", "action": "RestartJob"}]}
+    job_id = api.submit(job(script="echo $$$$ up; sleep 99", spec=restarts))
     pid = api.prints(job_id, "up").split()[0]
     api.reaches(done, "Completed")
     api.reaches(job_id, "Running")

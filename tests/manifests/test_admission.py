@@ -68,6 +68,22 @@ REFUSALS = [
         job(resources={"requests": {"cpu": 2}, "limits": {"cpu": 1}}),
         "requests.cpu: 2 is above the limit of 1",
     ),
+    (job(spec={"policies": [{"action": "AbortJob"}]}), "needs either an event or an exitCode"),
+    (job(spec={"policies": [{"exitCode": 0, "action": "AbortJob"}]}), "exitCode: must be between 1 and"),
+    (
+        job(spec={"policies": [{"event": "PodFailed", "action": "Retry"}]}),
+        "action: must be one of RestartJob",
+    ),
+    (job(spec={"policies": [{"event": "PodFailed", "action": "AbortJob"}] * 2}), "duplicate event PodFailed"),
+    (job(spec={"policies": [{"events": ["*", "PodFailed"], "action": "AbortJob"}]}), "the event * cannot"),
+    (job(spec={"minSuccess": 2}), "minSuccess: is 2, more than the replicas"),
+    (job(spec={"plugins": {"pytroch": []}}), "is not a job plugin; did you mean pytorch?"),
+    (job(spec={"plugins": {"mpi": []}}), "needs a task named master"),
+    (job(spec={"plugins": {"pytorch": ["--prot=1"]}}), "is not a flag of this plugin; did you mean port?"),
+    (job(spec={"plugins": {"pytorch": ["--port=1; id"]}}), "must be a whole number"),
+    (job(spec={"volumes": [{"mountPath": "/a"}]}), "needs either volumeClaimName or volumeClaim"),
+    (job(fields={"dependsOn": {"name": ["worker"]}}), "dependsOn: makes a cycle: worker -> worker"),
+    (job(fields={"dependsOn": {"name": ["wroker"]}}), "there is no task wroker; did you mean worker?"),
     (queue("q", capability={"cpu": -1}), "spec.capability.cpu: -1 is negative"),
     (priority_class("high", None), "value: is required"),
 ]
@@ -105,7 +121,26 @@ def places_in(value):
 def test_any_value_in_any_place_is_admitted_or_refused_but_never_crashes():
     pod = required(operator="Gt", values=["1"]) | {"tolerations": [{"key": "a"}], "volumes": [{"name": "v"}]}
     rich = job(pod=pod, cpu=1, gpu=1, env=[{"name": "A", "value": "b"}], ports=[{"containerPort": 1}])
-    samples = [rich, queue("q", capability={"cpu": 1}), priority_class("p", 1), node("n", taints=[])]
+    claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": 1}}}
+    more = {
+        "plugins": {"mpi": ["--master", "a"], "svc": ["--inject-hosts-env"]},
+        "volumes": [{"mountPath": "/v", "volumeClaim": claim}],
+    }
+    policies = {"policies": [{"events": ["PodFailed"], "action": "RestartJob", "timeout": "1m"}]}
+    tasks = [task(name="a"), task(fields={"dependsOn": {"name": ["a"]}} | policies)]
+    kai = queue("k", resources={"gpu": {"quota": 1, "limit": -1}}) | {"apiVersion": "scheduling.run.ai/v2"}
+    kai["metadata"]["annotations"] = {
+        "volcano.sh/hierarchy": "root/a/b",
+        "volcano.sh/hierarchy-weights": "1/2/3",
+    }
+    samples = [
+        job(tasks=tasks, spec=more),
+        kai,
+        rich,
+        queue("q", capability={"cpu": 1}),
+        priority_class("p", 1),
+        node("n", taints=[]),
+    ]
     odd_values = [None, "", "x", -1, 0, 1.5, 10**30, True, [], [None], [[]], {}, {"": None}]
     generator, outcomes = random.Random(2), set()
     for _ in range(3000):

@@ -74,6 +74,9 @@ class Api:
         assert answer.status == 200, answer.content
         return answer.content.decode()
 
+    def command(self, job_id, command, status=200, **arguments):
+        return self.ok("POST", f"jobs/{job_id}/{command}/", arguments, status)
+
     def cancel(self, job_id):
         return self.ok("POST", f"jobs/{job_id}/cancel/")
 

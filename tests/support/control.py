@@ -56,6 +56,9 @@ class Control:
 @pytest.fixture
 def control(transactional_db, settings, tmp_path, monkeypatch):
     settings.STATE, settings.CYCLE_SECONDS = tmp_path, 0.04
+    settings.STORAGES = settings.STORAGES | {
+        "logs": settings.STORAGES["logs"] | {"OPTIONS": {"location": tmp_path / "logs"}}
+    }
     control, tick = Control(settings, tmp_path), Leader.tick
 
     def counted_tick(leader):

@@ -17,6 +17,13 @@ from tests.support.waiting import eventually
 
 PODS = "/api/v1/namespaces/default/pods"
 NODES = "/api/v1/nodes"
+COMPANIONS = {
+    **{
+        kind: f"/api/v1/namespaces/default/{kind}"
+        for kind in ("services", "configmaps", "secrets", "persistentvolumeclaims")
+    },
+    "networkpolicies": "/apis/networking.k8s.io/v1/namespaces/default/networkpolicies",
+}
 
 
 class Kube:
@@ -45,6 +52,13 @@ class Kube:
     def pods(self, job_id=None):
         query = f"?labelSelector=batchyard.io/job-id%3D{job_id}" if job_id else ""
         return self.call("GET", f"/api/v1/pods{query}")["items"]
+
+    def ours(self, path):
+        """Objects by name, without those that only a controller would have to finish deleting."""
+        found = self.call("GET", f"{path}?labelSelector=batchyard.io/installation")["items"]
+        return {
+            each["metadata"]["name"]: each for each in found if "deletionTimestamp" not in each["metadata"]
+        }
 
     def live_pods(self, job_id=None):
         return [pod for pod in self.pods(job_id) if "deletionTimestamp" not in pod["metadata"]]
@@ -77,6 +91,7 @@ class Kube:
 
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(remove, self.pods()))
+            self._made += [f"{path}/{name}" for path in COMPANIONS.values() for name in self.ours(path)]
             list(pool.map(lambda path: self.call("DELETE", path, allow=[404]), self._made))
         eventually(lambda: not self.pods())
 
