@@ -14,13 +14,9 @@ from tests.support.manifests import job, priority_class, queue
 OPEN_ROUTES = {"/healthz", "/readyz", "/login/"}
 
 
-def example(part):
-    return "cancel" if part[1] == "command" else str(uuid4())
-
-
 def every_route(patterns=None, prefix="/"):
     for each in patterns or get_resolver().url_patterns:
-        path = prefix + re.sub(r"\(\?P<(\w+)>[^)]*\)", example, str(each.pattern)).strip("^$")
+        path = prefix + re.sub(r"\(\?P<(\w+)>[^)]*\)", str(uuid4()), str(each.pattern)).strip("^$")
         yield from every_route(each.url_patterns, path) if hasattr(each, "url_patterns") else [path]
 
 
@@ -100,9 +96,12 @@ def test_a_login_needs_a_csrf_token_to_write():
 
 def test_the_schema_is_valid_and_describes_the_routes(api):
     call_command("spectacular", validate=True, fail_on_warn=True, stdout=io.StringIO())
-    assert {"/api/v1/jobs/", "/api/v1/jobs/{id}/logs/", "/api/v1/apply/"} <= api.get("schema/")[
-        "paths"
-    ].keys()
+    assert {
+        "/api/v1/jobs/",
+        "/api/v1/jobs/{id}/logs/",
+        "/api/v1/apply/",
+        "/api/v1/jobs/{id}/cancel/",
+    } <= api.get("schema/")["paths"].keys()
 
 
 @pytest.mark.django_db

@@ -54,7 +54,7 @@ def test_jobs_arrive_end_overrun_and_start_over(server):
     assert result["queues"]["default"].items() >= {"started": 2, "longestWait": 175}.items()
     assert result["queues"]["default"]["utilisation"][GPU] == 1
     table = server.run("simulate", file, "--verbose")
-    assert f"{GPU}=100%" in table.stdout
+    assert "gpu=100%" in table.stdout
     assert "job high is nominated to n1" in table.stderr
     config = server.file("config.yaml", {"actions": ["allocate"]})
     assert simulate(server, file, "--config", config)["jobs"]["high"]["startedAt"] == 100

@@ -42,6 +42,6 @@ class StrictFilters(DjangoFilterBackend):  # type: ignore[misc]
     def filter_queryset(self, request: Request, queryset: QuerySet[Any], view: Any) -> Any:
         filters = self.get_filterset_class(view, queryset).base_filters if not view.detail else ()
         refuse_unknown_parameters(
-            request, [*(["dryRun"] if view.action == "bulk" else ["cursor", "limit"]), *filters]
+            request, [*(["dryRun"] if view.action.startswith("bulk") else ["cursor", "limit"]), *filters]
         )
         return super().filter_queryset(request, queryset, view) if request.query_params else queryset

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -40,13 +41,16 @@ def print_data(data: Any, form: Format) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Cells wrap in a terminal. In a pipe, a row is a line."""
-    table = Table(box=None, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, no_wrap=heading == headings[0], overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
-    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    """In a terminal, cells wrap between words. In a pipe, a row is a line."""
+    cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
+    table, least = Table(box=None, pad_edge=False), 0
+    for column in zip(headings, *cells, strict=True):
+        longest_word = min(40, max(len(word) for cell in column for word in cell.split()))
+        table.add_column(column[0], min_width=longest_word, overflow="fold")
+        least += longest_word + 2
+    for row in cells:
+        table.add_row(*map(Text, row))
+    console = Console(width=max(least, shutil.get_terminal_size().columns) if sys.stdout.isatty() else 10_000)
     with console.capture() as captured:
         console.print(table)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()))
@@ -72,4 +76,4 @@ def amounts(quantities: dict[str, str] | None, always: bool = False) -> str:
     shown = dict(quantities or {})
     if len(shown) > 1 and not always:
         shown.pop("pods", None)
-    return ", ".join(f"{name}={amount}" for name, amount in shown.items()) or "-"
+    return ", ".join(f"{name.removeprefix('nvidia.com/')}={amount}" for name, amount in shown.items()) or "-"

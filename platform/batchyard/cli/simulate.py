@@ -1,9 +1,13 @@
 """Commands that run the scheduler on something other than the live cluster, and those that feed them."""
 
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Annotated, Any
 
 import typer
+from rich.console import Console
+from rich.live import Live
 
 from batchyard.cli.client import Client
 from batchyard.cli.output import (
@@ -41,7 +45,8 @@ def simulate(
         raise typer.BadParameter("must be a number", param_hint="--until")
     _trace(verbose)
     simulation, warnings = load_scenario(file, config)
-    simulation.run(None if until is None else simulation.now + until)
+    with _showing_progress(lambda: simulation.now - simulation.began_at, is_wanted=not verbose):
+        simulation.run(None if until is None else simulation.now + until)
     result = report(simulation)
     for warning in (*warnings, *result["warnings"]):
         warn(warning)
@@ -107,6 +112,17 @@ def preview(
         print_table(("WOULD", "JOB", "QUEUE", "PODS", "WHY"), rows)
     else:
         print("It would start nothing and evict nothing.")
+
+
+@contextmanager
+def _showing_progress(seconds: Callable[[], float], is_wanted: bool) -> Iterator[None]:
+    console = Console(stderr=True, quiet=not is_wanted)
+    with (
+        Live(console=console, transient=True, get_renderable=lambda: f"simulated {seconds():,.0f} s")
+        if console.is_terminal
+        else nullcontext()
+    ):
+        yield
 
 
 def _trace(verbose: bool) -> None:

@@ -9,7 +9,6 @@ from django.http import StreamingHttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
 from rest_framework import status, viewsets
 from rest_framework.decorators import action
-from rest_framework.fields import BooleanField
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
@@ -17,18 +16,17 @@ from rest_framework.serializers import BaseSerializer
 from batchyard.accounts.authentication import caller
 from batchyard.api.bodies import (
     MANIFEST_BODY,
-    arguments_in,
     is_connected,
     manifests_in,
     read_query,
 )
 from batchyard.api.lists import PagesOldestFirst
 from batchyard.api.refusals import NamedInErrors, with_warnings
-from batchyard.errors import Invalid, TooLarge
+from batchyard.errors import TooLarge
 from batchyard.jobs import actions, services
+from batchyard.jobs.command_routes import CommandRoutes
 from batchyard.jobs.models import Job
 from batchyard.jobs.serializers import (
-    BulkResultSerializer,
     EventSerializer,
     JobSerializer,
     JobSummarySerializer,
@@ -48,16 +46,6 @@ _IDEMPOTENCY_KEY = OpenApiParameter(
     location=OpenApiParameter.HEADER,
     description="Sending the same manifest with the same key again returns the first job.",
 )
-_COMMAND_NAMES = ["cancel", "suspend", "resume", "restart", "priority", "scale", "clone"]
-_COMMANDS = f"(?P<command>{'|'.join(_COMMAND_NAMES)})"
-_COMMAND = OpenApiParameter("command", location=OpenApiParameter.PATH, enum=_COMMAND_NAMES)
-_DRY_RUN = OpenApiParameter("dryRun", bool)
-_ARGUMENTS = {
-    "application/json": {
-        "type": "object",
-        "description": "priority: priorityClassName. scale: replicas, task. clone: name, queue.",
-    }
-}
 
 
 class IdsField(forms.Field):
@@ -83,7 +71,7 @@ class JobFilter(django_filters.FilterSet):  # type: ignore[misc]
     )
 
 
-class JobViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Job]):
+class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job]):
     """Admins see every job, and others their own. Lists are newest first."""
 
     queryset = Job.objects.none()
@@ -108,7 +96,7 @@ class JobViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Job]):
         ids, replayed = services.submit_jobs(user, batch, request.headers.get("Idempotency-Key"))
         headers = {"Idempotent-Replayed": "true"} if replayed else {}
         if len(origins) == 1 and not origins[0].path:
-            body, headers["Location"] = self._describe(ids[0]), f"{request.path}{ids[0]}/"
+            body, headers["Location"] = self.describe(ids[0]), f"{request.path}{ids[0]}/"
         else:
             jobs: Any = Job.objects.filter(id__in=ids).select_related("owner", "verdict").order_by("id")
             body = {"results": JobSummarySerializer(jobs, many=True).data}
@@ -118,31 +106,6 @@ class JobViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Job]):
         """Cancels the job if need be, and removes it with its pods, logs and events."""
         actions.delete_job(caller(request), self.get_object().id)
         return Response(status=status.HTTP_204_NO_CONTENT)
-
-    @extend_schema(request=_ARGUMENTS, parameters=[_COMMAND], operation_id="jobs_command")
-    @action(["post"], detail=True, url_path=_COMMANDS)
-    def command(self, request: Request, id: str, command: str) -> Response:
-        """Carries out a command, and answers with the job: for `clone`, with the new one."""
-        job_id = self.get_object().id
-        shown = actions.read_action(command, arguments_in(request))(caller(request), job_id)
-        return Response(
-            self._describe(shown), status.HTTP_200_OK if shown == job_id else status.HTTP_201_CREATED
-        )
-
-    @extend_schema(
-        request=_ARGUMENTS, parameters=[_COMMAND, _DRY_RUN], responses=BulkResultSerializer, filters=True
-    )
-    @action(["post"], detail=False, url_path=f"bulk/{_COMMANDS}")
-    def bulk(self, request: Request, command: str) -> Response:
-        """Carries out a command on each of up to 1,000 jobs that match. It needs a filter."""
-        jobs = self.filter_queryset(self.get_queryset())
-        if not any(request.query_params.get(key, "").strip() for key in JobFilter.base_filters):
-            raise Invalid(f"choose the jobs with one of the filters {', '.join(JobFilter.base_filters)}")
-        dry_run = BooleanField().to_internal_value(request.query_params.get("dryRun", "false") or "true")
-        chosen = actions.read_action(command, arguments_in(request))
-        return Response(
-            BulkResultSerializer({"results": actions.act_on_all(caller(request), jobs, chosen, dry_run)}).data
-        )
 
     @extend_schema(responses=WhySerializer)
     @action(detail=True)
@@ -174,7 +137,7 @@ class JobViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Job]):
         headers = {"X-Accel-Buffering": "no"}  # asks a proxy to pass each piece on
         return StreamingHttpResponse(chunks, content_type="text/plain; charset=utf-8", headers=headers)
 
-    def _describe(self, job_id: UUID) -> Any:
+    def describe(self, job_id: UUID) -> Any:
         return JobSerializer(Job.objects.select_related("owner", "verdict").get(id=job_id)).data
 
     def _page(self, rows: QuerySet[Any], serializer: type[BaseSerializer[Any]]) -> Response:

@@ -71,23 +71,29 @@ def preempt(session: Session, cache: Cache) -> Iterator[None]:
 
     def press(claim: Claim) -> bool:
         job = claim.job
-        running = session.running_by_queue.get(job.queue)
-        if not running or running[0].priority >= job.priority:
-            return False
         lower = Candidates(claim, [job.queue], lambda each: each.priority < job.priority)
         message = f"preempted for job {job.name}, whose priority is {job.priority} against "
         return solve(claim, lower, lambda victim: message + str(victim.priority))
 
-    return _for_blocked_jobs(session, cache, Cause.PREEMPTED, press)
+    def has_lower(job: Job) -> bool:
+        return any(each.priority < job.priority for each in session.running_by_queue.get(job.queue, ())[:1])
+
+    return _for_blocked_jobs(session, cache, Cause.PREEMPTED, press, has_lower)
 
 
 def _for_blocked_jobs(
-    session: Session, cache: Cache, cause: Cause, press: Callable[[Claim], bool]
+    session: Session,
+    cache: Cache,
+    cause: Cause,
+    press: Callable[[Claim], bool],
+    is_worth_trying: Callable[[Job], bool] = lambda job: True,
 ) -> Iterator[None]:
     refusals = {
         lane: (job_id, reason)
         for job_id, reason in session.refusals.items()
-        if reason.eviction_helps and (lane := cache.waiting.lane_of(job_id))
+        if reason.eviction_helps
+        and (lane := cache.waiting.lane_of(job_id))
+        and is_worth_trying(lane.jobs[job_id])
     }
     for turn in turns(session, refusals):
         job = turn.job

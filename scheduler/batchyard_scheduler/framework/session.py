@@ -49,6 +49,7 @@ class Session:
         self.replanning: set[str] = set()  # jobs that may trade their nominations for others
         self.evicted: list[Pod] = []
         self.serials = count()
+        self._first_needs: dict[str, Need] = {}  # of jobs that hold nothing, which are asked about often
 
     @property
     def total(self) -> Resources:
@@ -133,9 +134,15 @@ class Session:
 
     def next_need(self, job: Job) -> Need | None:
         """A job gets its minimum in one turn, and after that one pod a turn."""
-        if not any(map(self.snapshot.holding(job.id).vacant, job.tasks)):
+        holding = self.snapshot.holding(job.id)
+        if not holding.pods and (known := self._first_needs.get(job.id)):
+            return known
+        if not any(map(holding.vacant, job.tasks)):
             return None
-        return self.plugins.first(Plugin.minimum, self, job) or ONE_MORE_POD
+        need = self.plugins.first(Plugin.minimum, self, job) or ONE_MORE_POD
+        if not holding.pods:
+            self._first_needs[job.id] = need
+        return need
 
     @cached_property
     def _ordering_plugins(self) -> list[Plugin]:

@@ -1,4 +1,5 @@
 # One gang that ends in seconds, one that keeps running, and one that has to wait for it.
+# The last two keep to the A100 nodes, which leaves a node free for trying things.
 apiVersion: batchyard.io/v1
 kind: Job
 metadata: {name: hello-gang}
@@ -8,6 +9,7 @@ spec:
       replicas: 4
       template:
         spec:
+          nodeSelector: {gpu.type: l4}
           containers:
             - name: main
               image: busybox
@@ -26,6 +28,7 @@ spec:
       replicas: 2
       template:
         spec:
+          nodeSelector: {gpu.type: a100}
           containers:
             - name: main
               image: busybox
@@ -42,6 +45,7 @@ spec:
       replicas: 2
       template:
         spec:
+          nodeSelector: {gpu.type: a100}
           containers:
             - name: main
               image: busybox

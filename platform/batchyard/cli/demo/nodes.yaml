@@ -3,7 +3,7 @@ apiVersion: v1
 kind: Node
 metadata:
   name: virtual-1
-  labels: {gpu.type: a100}
+  labels: {gpu.type: l4}
 status:
   allocatable: {cpu: "64", memory: 512Gi, nvidia.com/gpu: "8"}
 ---
@@ -19,6 +19,6 @@ apiVersion: v1
 kind: Node
 metadata:
   name: virtual-3
-  labels: {gpu.type: h100}
+  labels: {gpu.type: a100}
 status:
   allocatable: {cpu: "64", memory: 512Gi, nvidia.com/gpu: "8"}
