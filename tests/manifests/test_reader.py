@@ -72,6 +72,8 @@ REFUSALS = {
     "too large": (b"#" * (4 * 2**20 + 1), "job.yaml: is larger than the limit of 4 MiB"),
     "Latin-1": (CLEAN.encode("latin-1"), "job.yaml:5: is not UTF-8 text (byte 0xe9)"),
     "a tab": (b"a:\n\tb: 1\n", "indent with spaces"),
+    "a no-break space": ("a:\u00a01\nb: 2\n".encode(), "there is a no-break space"),
+    "a Markdown fence": (b"```yaml\na: 1\n```", "there is a Markdown fence"),
     "cut-off JSON": (b'{"kind":\n "Job", ', "job.yaml:2: is not valid JSON"),
     "a key twice": (b"a:\n  b: 1\n  b: 2\n", "job.yaml:3: a.b: is given twice, first on line 2"),
     "a JSON key twice": (b'{"a": {"b": 1, "b": 2}}', "a.b: is given twice"),

@@ -70,7 +70,7 @@ for _command, (_summary, _arguments) in _COMMANDS.items():
         _for_many(_command),
         detail=False,
         request=_body,
-        description=f"`{_command}` for each of up to {actions.MAX_BULK:,} jobs that match. It needs a filter.",
+        description=f"`{_command}` for each of up to {actions.MAX_BULK:,} jobs that match a filter.",
         parameters=[OpenApiParameter("dryRun", bool)],
         responses=BulkResultSerializer,
         filters=True,

@@ -26,6 +26,11 @@ _WORDS = {
     for word in words
     for spelling in (word, word.title(), word.upper())
 }
+_HINTS = {
+    "\t": "there is a tab; indent with spaces",
+    "\u00a0": "there is a no-break space; use a plain one",
+    "```": "there is a Markdown fence; remove it",
+}
 _INTEGER = re.compile(r"[-+]?(?:0x[0-9a-fA-F]{1,16}|0o[0-7]{1,22}|0b[01]{1,64}|0|[1-9][0-9]{0,39})")
 _OCTAL = re.compile(r"[-+]?0[0-7]{1,22}")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]{1,40}|[0-9]{1,40}(?:\.[0-9]{0,40})?)(?:[eE][-+]?[0-9]{1,3})?")
@@ -48,8 +53,8 @@ def load_yaml(text: str, source: str, scale: int = 1) -> Iterator[tuple[Any, Lin
         if "nesting depth" in str(error.problem):  # the scanner looks ahead, and may notice before we do
             raise Invalid(Problem(TOO_DEEP, source, line)) from None
         cause = " ".join(filter(None, (error.problem, error.context)))
-        if mark and "\t" in "".join(text.splitlines()[mark.line : mark.line + 1]):
-            cause += " (the line holds a tab; indent with spaces)"
+        nearby = "".join(text.splitlines()[max(0, mark.line - 1) : mark.line + 1]) if mark else ""
+        cause += next((f" ({hint})" for sign, hint in _HINTS.items() if sign in nearby), "")
         raise Invalid(Problem(f"is not valid YAML: {cause}", source, line)) from None
     except yaml.YAMLError as error:
         raise Invalid(Problem(f"is not valid YAML: {str(error).splitlines()[0]}", source)) from None
