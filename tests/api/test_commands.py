@@ -36,6 +36,10 @@ def test_each_command_on_a_waiting_job(api):
     assert api.command(job_id, "clone", 201)["name"] == "job"
 
 
+def test_a_clones_numbered_name_fits(api):
+    assert api.command(api.submit(job("a" * 54)), "clone", 201)["name"] == "a" * 52 + "-2"
+
+
 @pytest.mark.parametrize(
     ("command", "arguments", "cause"),
     [

@@ -123,3 +123,10 @@ def test_a_queue_takes_back_its_gpus_and_the_victim_completes_later_with_no_retr
     assert api.logs(victim) == "saved in the grace period\n"
     assert api.pods(owner)[0]["placedAt"] >= api.pods(victim)[0]["finishedAt"].replace("Z", ".0")
     assert api.get(f"jobs/{victim}/why/")["evictions"][0]["message"].startswith("reclaimed for job owner")
+
+
+def test_following_goes_on_when_a_container_restarts_in_place(api):
+    script = "if [ -e /v/ran ]; then echo second; else touch /v/ran; echo first; sleep 2; exit 1; fi; sleep 2"
+    pod = {"restartPolicy": "OnFailure", "volumes": [{"name": "v", "emptyDir": {}}]}
+    job_id = api.submit(job(script=script, pod=pod, volumeMounts=[{"name": "v", "mountPath": "/v"}]))
+    assert api.logs(job_id, "follow=true") == "first\nsecond\n"

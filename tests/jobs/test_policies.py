@@ -99,6 +99,48 @@ def test_the_nearest_max_retry_counts_and_retries_back_off(job, runs):
     )
 
 
+def test_pods_that_fail_together_or_during_the_backoff_share_one_retry():
+    job = seeing(placed(replicas=5, spec={"policies": [on("PodFailed", "RestartPod")]}), 1, 1, 1, RUNS, RUNS)
+    job = step(seeing(job, {}, {}, {}, 1, {}), seconds=1)
+    assert (job.phase, job.retries, job.vacancies()) == ("Pending", 1, {"worker": 4})
+
+
+def test_in_a_tie_stopping_beats_restarting():
+    job = gang(on("PodFailed", "RestartJob"), on("TaskCompleted", "CompleteJob"))
+    assert seeing(job, 0, 1, 1).phase == "Completed"
+
+
+def test_a_time_limit_holds_while_one_pod_is_being_restarted():
+    job = seeing(gang(on("PodFailed", "RestartPod"), activeDeadlineSeconds=9), RUNS, RUNS, RUNS)
+    job.retries_used = {"": 2}
+    job = seeing(job, {}, 1, {}, seconds=8)
+    assert (job.phase, (job.due_at - NOW).seconds, step(job, 9).phase) == ("Restarting", 9, "Failed")
+
+
+def test_a_policy_that_waits_for_its_timeout_is_not_forestalled():
+    job = seeing(
+        gang(on("PodFailed", "RestartJob", timeout=3), task_fields={"dependsOn": {"name": ["chief"]}}),
+        1,
+        {},
+        {},
+    )
+    assert (job.phase, step(job, 3).phase) == ("Pending", "Restarting")
+    job = placed(spec={"policies": [on("PodPending", "RestartJob", timeout="10m")]})
+    job = seeing(job, {"phase": "Pending", "reason": "ErrImagePull"})
+    assert (step(job, 599).phase, step(job, 600).phase) == ("Pending", "Restarting")
+
+
+def test_after_a_resume_a_task_waits_for_its_dependency_again():
+    tasks = [
+        task(name="prep"),
+        task(name="server"),
+        task(name="client", fields={"dependsOn": {"name": ["server"]}}),
+    ]
+    job = seeing(seeing(placed(tasks=tasks), 0, {"phase": RUNS, "ready": True}, {}), {}, {}, RUNS)
+    job = step(commands.resume(all_gone(step(commands.suspend(job, "alice", NOW))), "alice", NOW))
+    assert [pod.task for pod in place(job, "server", "client").members() if pod.held] == ["client"]
+
+
 def test_a_restart_waits_for_the_old_pods_and_their_ends_raise_nothing():
     job = seeing(gang(on("*", "RestartJob")), RUNS, LOST, RUNS)
     assert seeing(job, 143, {}, {}, seconds=60).phase == "Restarting"
@@ -166,6 +208,8 @@ def test_a_dependent_task_beyond_the_minimum_takes_no_place_before_its_time():
 def test_a_slow_start_has_no_deadline_but_a_troubled_one_has():
     assert seeing(placed(), "Pending", seconds=9999).phase == "Pending"
     job = seeing(placed(), {"phase": "Pending", "reason": "ErrImagePull", "message": "no such image"})
+    late = seeing(seeing(placed(), "Pending"), {"reason": "ErrImagePull"}, seconds=400)
+    assert step(late, 699).phase == "Pending"
     assert step(job, 300).message == "pod worker-0 did not start within 300 s: no such image"
 
 

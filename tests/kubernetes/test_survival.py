@@ -143,7 +143,7 @@ def test_objects_go_when_the_job_ends_and_claims_when_it_expires(kube, api):
     assert (api.job(job_id)["phase"], api.pods(job_id)[0]["phase"]) == ("Completed", "Succeeded")
 
 
-def test_a_job_is_deleted_and_its_name_resubmitted_at_once(kube, api):
+def test_a_job_is_deleted_and_its_name_resubmitted_at_once(kube, control, api):
     manifest = job(spec={"plugins": {"svc": [], "ssh": []}})
     old = api.submit(manifest)
     kube.run(*kube.await_pods(old, 1))
@@ -151,6 +151,9 @@ def test_a_job_is_deleted_and_its_name_resubmitted_at_once(kube, api):
     new = api.submit(manifest)
     kube.await_pods(new, 1)
     kube.await_pods(old, 0)
+    control.restart()
+    eventually(lambda: api.get("status/")["scheduling"])
+    control.idle(20)
     kube.confirm_deletion(*kube.pods(old))
     eventually(lambda: purge_deleted_jobs() or Job.objects.count() == 1)
     assert [each["metadata"]["labels"]["batchyard.io/job-id"] for each in objects(kube).values()] == [new] * 4

@@ -34,6 +34,8 @@ async def ensure(cluster: Cluster, wanted: Object) -> None:
             403, f"a {manifest['kind']} named {manifest['metadata']['name']} exists, and is not its own"
         )
     if found and not _has_labels(found, manifest, (JOB_ID_LABEL,)):
+        if found["metadata"]["labels"].get(JOB_ID_LABEL, "") > manifest["metadata"]["labels"][JOB_ID_LABEL]:
+            raise ClusterError(403, f"{manifest['kind']} {manifest['metadata']['name']} is a newer job's")
         await _delete(cluster, manifest, found)
         found = None
     if found is None:

@@ -61,7 +61,7 @@ class OrderBook:
         ref, left = PodRef(job.namespace, str(job.id)), companions_to_keep(job)
         objects = companion_manifests(self._target, job)
         if left == job.companions:
-            wanted = [] if job.finished_at else objects
+            wanted = [] if job.finished_at or job.deleted_at else objects  # its name may be another's by now
             return Order(job.id, Effect(Verb.FURNISH, ref, digest := digest_of(wanted)), None, wanted, digest)
         unwanted = [
             each for each in objects if left == Companions.NONE or each["kind"] != "PersistentVolumeClaim"

@@ -21,6 +21,7 @@ from batchyard.jobs.state import AT_ONCE, JobState
 from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit
+from batchyard.manifests.metadata import MAX_LABEL
 from batchyard.queues.policy import current_policy
 
 MAX_BULK = 1000
@@ -96,9 +97,15 @@ def _clone(name: str, queue: str, user: User, job_id: UUID) -> UUID:
         raise Missing(f"there is no job {job_id}")
     manifest: dict[str, Any] = job.manifest()
     taken = Job.objects.unfinished().filter(namespace=job.namespace)
-    names = (job.name if number == 1 else f"{job.name}-{number}" for number in count(1))
+    names = (job.name if number == 1 else _numbered(job, number) for number in count(1))
     manifest["metadata"]["name"] = name or next(
         each for each in names if not taken.filter(name=each).exists()
     )
     manifest["spec"] = manifest["spec"] | {"queue": queue or job.queue}
     return submit_jobs(user, [admit(Field(manifest), ["Job"], hooks_for(user))])[0][0]
+
+
+def _numbered(job: Job, number: int) -> str:
+    """Shortened if its pods' host names would otherwise be too long."""
+    longest = max(len(f"-{number}-{task['name']}-{task['replicas']}") for task in job.spec["tasks"])
+    return f"{job.name[: max(1, MAX_LABEL - longest)]}-{number}"

@@ -5,10 +5,17 @@ from datetime import datetime
 from batchyard.errors import Conflict, Invalid
 from batchyard.jobs import transitions
 from batchyard.jobs.admission import MAX_PODS, host_name_problem
-from batchyard.jobs.state import FINAL_PHASES, LIVE_PHASES, Dismissal, Event, JobState, Phase, PodPhase
+from batchyard.jobs.state import (
+    ACTIVE_PHASES,
+    FINAL_PHASES,
+    Dismissal,
+    Event,
+    JobState,
+    Phase,
+    PodPhase,
+)
 from batchyard.manifests.field import nearest
 
-_ACTIVE = (*LIVE_PHASES, Phase.RESTARTING)
 _SUSPENDED = (Phase.ABORTING, Phase.ABORTED)
 
 
@@ -21,7 +28,7 @@ def cancel(job: JobState, by: str, now: datetime) -> JobState:
 
 
 def delete(job: JobState, by: str, now: datetime) -> JobState:
-    job = cancel(job, by, now).copy() if job.phase in (*_ACTIVE, *_SUSPENDED) else job.copy()
+    job = cancel(job, by, now).copy() if job.phase in (*ACTIVE_PHASES, *_SUSPENDED) else job.copy()
     job.deleted_at = now
     return job
 
@@ -36,7 +43,7 @@ def suspend(job: JobState, by: str, now: datetime) -> JobState:
 
 def resume(job: JobState, by: str, now: datetime) -> JobState:
     """Pods that have succeeded do not run again."""
-    if job.phase in _ACTIVE:
+    if job.phase in ACTIVE_PHASES:
         return job
     job = _changeable(job, "resumed")
     again = [pod for pod in job.pods.values() if not (pod.is_member and pod.phase == PodPhase.SUCCEEDED)]

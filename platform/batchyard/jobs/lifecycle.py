@@ -13,6 +13,7 @@ from batchyard.jobs.dependencies import blocked_tasks, release_tasks
 from batchyard.jobs.evictions import settle_evictions, some_of, some_pods
 from batchyard.jobs.policies import apply_policies
 from batchyard.jobs.state import (
+    ACTIVE_PHASES,
     LIVE_PHASES,
     OWN_STOP,
     STOPPING_PHASES,
@@ -36,8 +37,8 @@ def step(job: JobState, now: datetime) -> JobState:
     job = job.copy()
     if job.not_before and job.not_before <= now:
         job.not_before = None
-    timers = _go_on(job, now) if job.phase in (*LIVE_PHASES, Phase.RESTARTING) else []
-    if job.phase not in (*LIVE_PHASES, Phase.RESTARTING):
+    timers = _go_on(job, now) if job.phase in ACTIVE_PHASES else []
+    if job.phase not in ACTIVE_PHASES:
         timers = [_wind_down(job, now)]
     _trim_nominations(job)
     summarise(job)
@@ -81,17 +82,20 @@ def _go_on(job: JobState, now: datetime) -> list[datetime | None]:
     _settle_fates(job, now)
     if job.phase == Phase.RESTARTING:
         _end_restart(job, now)
-    for rule in (_follow_pods, _complete_early):
-        if job.phase in LIVE_PHASES:
-            rule(job, now)
-    timers = [
-        rule(job, now) if job.phase in LIVE_PHASES else None
-        for rule in (apply_policies, _check_start, _check_time_limit)
-    ]
-    if job.phase in LIVE_PHASES and timers[0] is None:  # a policy that waits for its timeout may yet act
+    if job.phase in LIVE_PHASES:
+        _follow_pods(job, now)
+    # These also hold during a restart, in which other pods may run on.
+    if job.phase in ACTIVE_PHASES:
+        _complete_early(job, now)
+    policy_due = apply_policies(job, now) if job.phase in ACTIVE_PHASES else None
+    timers = [policy_due, _check_time_limit(job, now) if job.phase in ACTIVE_PHASES else None]
+    may_fail = policy_due is None  # a policy that waits for its timeout may yet mend it
+    if job.phase in LIVE_PHASES:
+        timers.append(_check_start(job, now, may_fail))
+    if job.phase in LIVE_PHASES and may_fail:
         _conclude(job, now)
     if job.phase in LIVE_PHASES:
-        release_tasks(job, now)
+        release_tasks(job, now, may_fail)
     return timers
 
 
@@ -158,14 +162,19 @@ def _complete_early(job: JobState, now: datetime) -> None:
             stop(job, Phase.COMPLETING, f"{succeeded} pods succeeded, and minSuccess is {wanted}", now, 0)
 
 
-def _check_start(job: JobState, now: datetime) -> datetime | None:
+def _check_start(job: JobState, now: datetime, may_fail: bool) -> datetime | None:
     """A pod that is only slow to start, pulling a large image say, has no reason and no deadline."""
-    troubled = [pod for pod in job.members() if pod.phase == PodPhase.PENDING and pod.reason]
-    if not troubled:
+    for pod in job.members():
+        is_troubled = pod.phase == PodPhase.PENDING and bool(pod.reason)
+        if is_troubled != bool(pod.troubled_since):
+            job.change_pod(pod, troubled_since=now if is_troubled else None)
+    troubled = [(pod.troubled_since, pod.id) for pod in job.members() if pod.troubled_since]
+    if not troubled or not may_fail:
         return None
-    pod, seconds = min(troubled, key=lambda pod: pod.placed_at), job.spec["startTimeoutSeconds"]
-    if now < (deadline := pod.placed_at + timedelta(seconds=seconds)):
+    (since, key), seconds = min(troubled), job.spec["startTimeoutSeconds"]
+    if now < (deadline := since + timedelta(seconds=seconds)):
         return deadline
+    pod = job.pods[key]
     if job.phase == Phase.RUNNING and any(
         each.task == pod.task and each.started_at for each in job.members()
     ):

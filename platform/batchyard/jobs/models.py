@@ -144,6 +144,7 @@ class Pod(models.Model):
     stuck_since = models.DateTimeField(null=True)
     ready = models.BooleanField()
     restarted_at = models.DateTimeField(null=True)
+    troubled_since = models.DateTimeField(null=True)
     held = models.BooleanField()
     answered = models.BooleanField()
 

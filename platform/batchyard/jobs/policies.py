@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from batchyard.jobs.state import Dismissal, Fate, JobState, Phase, PodPhase, PodState
+from batchyard.jobs.state import ACTIVE_PHASES, Dismissal, Fate, JobState, Phase, PodPhase, PodState
 from batchyard.jobs.transitions import answer, dismiss, restart, stop
 
 MAX_BACKOFF_SECONDS = 300
@@ -35,13 +35,21 @@ def apply_policies(job: JobState, now: datetime) -> datetime | None:
     if not (job.spec["policies"] or any(task["policies"] for task in job.spec["tasks"])):
         return None
     _restart_whole_if_evicted(job, now)
-    matches = [match for each in _conditions(job, now) if (match := _match(job, each))]
-    matches = [each for each in matches if each.policy["action"] != "ResumeJob"]  # it is going on already
-    if due := [each for each in matches if each.due <= now]:
-        # A pod's mates may fail because it has gone, so a loss comes before the failures seen with it.
-        _act(job, min(due, key=lambda each: (each.condition.event != "PodEvicted", each.due)), now)
-        return None
-    return min((each.due for each in matches), default=None)
+    while job.phase in ACTIVE_PHASES:  # each action answers the pods that called for it
+        matches = [match for each in _conditions(job, now) if (match := _match(job, each))]
+        matches = [each for each in matches if each.policy["action"] != "ResumeJob"]  # it is going on already
+        if not (due := [each for each in matches if each.due <= now]):
+            return min((each.due for each in matches), default=None)
+        first = min(due, key=_precedence)
+        # What fails together, on a lost node say, is one setback.
+        setback = first.place, _budget(job, first)
+        _act(job, first, [each for each in due if (each.place, _budget(job, each)) == setback], now)
+    return None
+
+
+def _precedence(match: Match) -> tuple[object, ...]:
+    """A pod's mates may fail because it has gone, so a loss comes first. In a tie, stopping wins."""
+    return match.condition.event != "PodEvicted", match.due, match.policy["action"] not in _STOPS, match.place
 
 
 def _conditions(job: JobState, now: datetime) -> Iterator[Condition]:
@@ -68,7 +76,13 @@ def _conditions(job: JobState, now: datetime) -> Iterator[Condition]:
     is_broken = any(pod.holds_space for pod in members) and not job.is_enough(
         Counter(pod.task for pod in members)
     )
-    if is_broken and job.waiting_since and job.started_at and not is_stopping:
+    if (
+        is_broken
+        and job.waiting_since
+        and job.started_at
+        and not is_stopping
+        and job.phase != Phase.RESTARTING
+    ):
         ends = (pod.finished_at for pod in job.pods.values() if pod.dismissal and pod.finished_at)
         since = max([job.waiting_since, *ends]) + _SCHEDULERS_CHANCE
         yield Condition("Unknown", since, "some of its pods run, but its gang cannot be made whole")
@@ -117,7 +131,7 @@ def _applies(job: JobState, policy: dict[str, Any], condition: Condition) -> boo
     )
 
 
-def _act(job: JobState, match: Match, now: datetime) -> None:
+def _act(job: JobState, match: Match, alike: list[Match], now: datetime) -> None:
     condition, action = match.condition, match.policy["action"]
     if action in _STOPS:
         answer(job, condition.pods)
@@ -126,16 +140,24 @@ def _act(job: JobState, match: Match, now: datetime) -> None:
         return
     budget, limit = _budget(job, match)
     used = job.retries_used.get(budget, 0)
-    if used >= limit:
+    pods = {pod.id: pod for each in alike for pod in _pods_to_restart(job, each)}.values()
+    if job.phase == Phase.RESTARTING and job.not_before and used:  # nothing has run again yet, so it joins in
+        dismiss(job, pods, Dismissal.RESTARTED, now)
+        answer(job, pods)
+    elif used >= limit:
         stop(job, Phase.FAILED, f"{condition.cause}; no retry is left of {limit}", now, condition.exit_code)
-        return
-    job.retries, job.retries_used = job.retries + 1, job.retries_used | {budget: used + 1}
-    pods = list(job.pods.values())
-    if action != "RestartJob" and condition.task:
-        is_of_one_pod = action == "RestartPod" and condition.event.startswith("Pod")
-        pods = list(condition.pods) if is_of_one_pod else [pod for pod in pods if pod.task == condition.task]
-    delay = min(2 ** min(used, 16), MAX_BACKOFF_SECONDS)
-    restart(job, pods, f"{condition.cause}; retry {used + 1} of {limit} after {delay} s", now, delay)
+    else:
+        job.retries, job.retries_used = job.retries + 1, job.retries_used | {budget: used + 1}
+        delay = min(2 ** min(used, 16), MAX_BACKOFF_SECONDS)
+        restart(job, pods, f"{condition.cause}; retry {used + 1} of {limit} after {delay} s", now, delay)
+
+
+def _pods_to_restart(job: JobState, match: Match) -> list[PodState]:
+    condition, action = match.condition, match.policy["action"]
+    if action == "RestartPod" and condition.event.startswith("Pod"):
+        return list(condition.pods)
+    is_whole = action == "RestartJob" or not condition.task
+    return [pod for pod in job.pods.values() if is_whole or pod.task == condition.task]
 
 
 def _budget(job: JobState, match: Match) -> tuple[str, int]:

@@ -27,6 +27,7 @@ class Phase(StrEnum):
 
 FINAL_PHASES = (Phase.COMPLETED, Phase.FAILED, Phase.TERMINATED)
 LIVE_PHASES = (Phase.PENDING, Phase.RUNNING)
+ACTIVE_PHASES = (*LIVE_PHASES, Phase.RESTARTING)
 # Each leads to the other once the job's pods have stopped.
 STOPPING_PHASES = {
     Phase.COMPLETING: Phase.COMPLETED,
@@ -100,6 +101,7 @@ class PodState(NamedTuple):
     stuck_since: datetime | None = None  # it should have stopped by then
     ready: bool = False
     restarted_at: datetime | None = None
+    troubled_since: datetime | None = None  # since when something has kept it from starting
     held: bool = False  # it has a place, but its task depends on others that are not ready
     answered: bool = False  # the job's policies have had their say on it
 

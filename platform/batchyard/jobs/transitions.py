@@ -41,6 +41,4 @@ def restart(job: JobState, pods: Iterable[PodState], message: str, now: datetime
     job.reason_code, job.reason = "Restarting", message
     if all(pod.has_ended for pod in job.members()):
         job.running_since = None
-    if not job.members():
-        job.unblocked = []
     enter(job, Phase.RESTARTING, message, now)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from batchyard.cluster.interface import ClusterError
-from batchyard.errors import TooMany
+from batchyard.errors import Missing, TooMany
 from batchyard.jobs.models import Job
 from batchyard.jobs.state import FINAL_PHASES, Phase, PodPhase
 from batchyard.logs.reading import Log, LogChoice, chosen_logs, read_log
@@ -22,6 +22,8 @@ _followers = threading.BoundedSemaphore(MOST_FOLLOWERS)
 def follow_logs(job: Job, choice: LogChoice, is_wanted: Callable[[], bool]) -> Iterator[bytes]:
     chosen_logs(job, choice._replace(index=None, attempt=None))  # refuses a bad name while it still can
     tasks = [task for task in job.spec["tasks"] if choice.task in (None, task["name"])]
+    if choice.index is not None and all(choice.index >= task["replicas"] for task in tasks):
+        raise Missing(f"job {job.name} has no pod with index {choice.index}")
     count = sum(
         (task["replicas"] if choice.index is None else 1) * (1 if choice.container else _containers(task))
         for task in tasks
@@ -47,6 +49,7 @@ class _Follower:
         self._output: queue.Queue[bytes] = queue.Queue(64)
         self._threads: dict[tuple[object, str], threading.Thread] = {}
         self._over: set[object] = set()  # pods that will write no more
+        self._restarts: dict[object, int] = {}
         self._closed = False
 
     def run(self, is_wanted: Callable[[], bool]) -> Iterator[bytes]:
@@ -71,6 +74,7 @@ class _Follower:
         """Starts on new pods, and says whether there will be no more."""
         phase = Job.objects.filter(id=self._job.id).values_list("phase", flat=True).first()
         for log in chosen_logs(self._job, self._choice, must_exist=False, followed=self._threads):
+            self._restarts[log.pod.id] = log.pod.restarts
             if log.pod.gone or log.pod.phase in (PodPhase.SUCCEEDED, PodPhase.FAILED):
                 self._over.add(log.pod.id)
             if log.pod.uid and (log.pod.id, log.container) not in self._threads:
@@ -83,9 +87,9 @@ class _Follower:
         def goes_on() -> bool:
             return not self._closed and log.pod.id not in self._over
 
-        prefix, rest, has_written = f"[{log.label}] ".encode() * self._is_labelled, b"", False
+        prefix, rest = f"[{log.label}] ".encode() * self._is_labelled, b""
         while not self._closed:
-            is_last_try = not goes_on()
+            is_last_try, restarts, has_written = not goes_on(), self._restarts[log.pod.id], False
             with suppress(ClusterError):
                 for chunk in read_log(log, self._choice.tail, goes_on):
                     has_written = True
@@ -94,11 +98,22 @@ class _Follower:
                         lines, rest = [*lines, rest], b""
                     if not self._send(b"".join(prefix + line + b"\n" for line in lines) if prefix else chunk):
                         return
-            if has_written or is_last_try:  # else its container has not started yet
+            if is_last_try or (has_written and not self._runs_again(log, restarts, goes_on)):
                 break
             time.sleep(_POLL_SECONDS)
         if prefix and rest:
             self._send(prefix + rest + b"\n")
+
+    def _runs_again(self, log: Log, restarts: int, goes_on: Callable[[], bool]) -> bool:
+        """A cluster ends a log with each run. Restarts are counted by pod, so this suits a lone container."""
+        spec = next(
+            task["template"]["spec"] for task in self._job.spec["tasks"] if task["name"] == log.pod.task
+        )
+        if not goes_on() or [each["name"] for each in spec["containers"]] != [log.container]:
+            return False
+        while goes_on() and self._restarts[log.pod.id] == restarts:
+            time.sleep(_POLL_SECONDS)
+        return self._restarts[log.pod.id] != restarts
 
     def _send(self, chunk: bytes) -> bool:
         while not self._closed:

@@ -10,6 +10,7 @@ from batchyard.manifests.hooks import Hooks
 from batchyard.settings import MANIFEST_KINDS
 
 API_VERSION = "batchyard.io/v1"
+_KINDS_NOT_READ = ("CronJob", "JobFlow", "JobTemplate", "PodGroup", "Pod")  # these are no typing errors
 
 
 class Admitted(NamedTuple):
@@ -45,7 +46,8 @@ def _admit(origin: Field, kinds: list[str]) -> Admitted:
         origin.fail(f"a manifest is a mapping with apiVersion, kind and metadata, not {show(origin.value)}")
     name = origin["kind"].required().text()
     if name not in kinds:
-        origin["kind"].fail(f"must be {' or '.join(kinds)}, not {show(name)}{nearest(name, kinds)}")
+        hint = "" if name in _KINDS_NOT_READ else nearest(name, kinds)
+        origin["kind"].fail(f"must be {' or '.join(kinds)}, not {show(name)}{hint}")
     kind = MANIFEST_KINDS[name]
     origin["apiVersion"].required().choice(kind.api_versions)
     return Admitted(resolve_name(kind.admit)(origin), origin)

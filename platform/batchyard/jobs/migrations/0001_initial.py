@@ -50,6 +50,7 @@ class Migration(migrations.Migration):
                 ("stuck_since", models.DateTimeField(null=True)),
                 ("ready", models.BooleanField()),
                 ("restarted_at", models.DateTimeField(null=True)),
+                ("troubled_since", models.DateTimeField(null=True)),
                 ("held", models.BooleanField()),
                 ("answered", models.BooleanField()),
             ],
