@@ -4,7 +4,6 @@ from contextlib import closing
 import pytest
 from django.db import connections
 
-from tests.support.api import api_for
 from tests.support.manifests import GPU, job, queue
 
 
@@ -103,9 +102,7 @@ def together(*calls):
         return list(pool.map(call, calls))
 
 
-@pytest.mark.django_db(transaction=True)
-def test_racing_requests_leave_no_job_without_a_queue_and_pass_no_limit():
-    api = api_for("admin", admin=True)
+def test_racing_requests_leave_no_job_without_a_queue_and_pass_no_limit(control, api):
     for name in "abcdef":
         api.apply(queue(name))
         submit, delete = (
