@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from uuid import UUID
 
+from batchyard.cluster.pod_spec import grace_seconds
 from batchyard.configuration import load_configuration
 from batchyard.errors import Invalid, Problem
 from batchyard.jobs.scheduling import for_scheduler
@@ -103,7 +104,5 @@ def _run(admitted: Admitted, number: int, policy: Policy) -> Run:
         for_scheduler(stored)[0],
         duration=read_seconds(notes["batchyard.io/duration"], math.inf),
         stop_seconds=read_seconds(notes["batchyard.io/stop-time"]),
-        grace_seconds=max(
-            task["template"]["spec"].get("terminationGracePeriodSeconds", 30) for task in spec["tasks"]
-        ),
+        grace_seconds=max(grace_seconds(task["template"]["spec"]) for task in spec["tasks"]),
     )

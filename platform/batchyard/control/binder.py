@@ -18,7 +18,7 @@ from batchyard.control.inbox import Inbox, NotDone
 from batchyard.control.io_loop import IoLoop
 from batchyard.control.log_keeper import LogKeeper
 from batchyard.control.orders import Order
-from batchyard.control.pacing import Pacer
+from batchyard.control.pacing import Pacer, keep_trying
 from batchyard.jobs.state import Companions
 from batchyard_scheduler.framework.plugin import Binding, BuiltIn, Plugin, Plugins
 
@@ -163,9 +163,7 @@ class Binder:
         def worth_retrying(error: ClusterError) -> bool:
             if error.status == 404 or (error.status in (409, 422) and "uid" in str(error).lower()):
                 return False
-            if not error.is_transient:
-                logger.warning("the cluster refused a clean-up, which will be tried again: %s", error)
-            return True
+            return keep_trying(error)
 
         try:
             return await self._pacer.persist(call, math.inf, worth_retrying)

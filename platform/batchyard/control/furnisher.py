@@ -1,7 +1,6 @@
 """Makes and removes jobs' companion objects, on the I/O thread."""
 
 import asyncio
-import logging
 import math
 from functools import partial
 from uuid import UUID
@@ -11,10 +10,8 @@ from django.conf import settings
 from batchyard.cluster.interface import Cluster, ClusterError, Object
 from batchyard.control import companions
 from batchyard.control.inbox import Cleared, Inbox
-from batchyard.control.pacing import Pacer
+from batchyard.control.pacing import Pacer, keep_trying
 from batchyard.jobs.state import Companions
-
-logger = logging.getLogger(__name__)
 
 
 class Furnisher:
@@ -36,9 +33,7 @@ class Furnisher:
         if latest := self._latest.pop(job, None):
             await latest[1]
         for each in objects:
-            await self._pacer.persist(
-                partial(companions.remove, self._cluster, each), math.inf, _is_worth_telling
-            )
+            await self._pacer.persist(partial(companions.remove, self._cluster, each), math.inf, keep_trying)
         self._inbox.post(Cleared(job, left), urgent=False)
 
     def close(self) -> None:
@@ -58,9 +53,3 @@ class Furnisher:
         except ClusterError as error:
             return error
         return None
-
-
-def _is_worth_telling(error: ClusterError) -> bool:
-    if not error.is_transient:
-        logger.warning("the cluster refused a clean-up, which will be tried again: %s", error)
-    return True

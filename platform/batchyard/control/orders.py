@@ -6,6 +6,7 @@ from uuid import UUID
 
 from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.observed import ObservedPod
+from batchyard.cluster.pod_spec import all_containers
 from batchyard.control.companions import digest_of
 from batchyard.control.effects import Effect, Verb, companions_to_keep, effects_for
 from batchyard.jobs.pod_manifest import Target, companion_manifests, pod_manifest
@@ -78,5 +79,5 @@ class OrderBook:
         if job.deleted_at or not pod.uid:
             return order
         spec = job.task(pod.task)["template"]["spec"]
-        names = tuple(each["name"] for each in spec.get("initContainers", []) + spec["containers"])
+        names = tuple(each["name"] for each in all_containers(spec))
         return order._replace(logs=names, has_ended=pod.has_ended)

@@ -1,6 +1,7 @@
 """How hard the cluster is pressed: so many calls at a time, and none while it has asked for a pause."""
 
 import asyncio
+import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -8,6 +9,7 @@ from typing import TypeVar
 
 from batchyard.cluster.interface import ClusterError
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _FIRST_DELAY = 0.1
@@ -46,3 +48,10 @@ class Pacer:
         if error.retry_after or error.status == 429:
             pause = min(error.retry_after or delay, _LONGEST_PAUSE)
             self._paused_until = max(self._paused_until, time.monotonic() + pause)
+
+
+def keep_trying(error: ClusterError) -> bool:
+    """For clean-ups, which are never given up."""
+    if not error.is_transient:
+        logger.warning("the cluster refused a clean-up, which will be tried again: %s", error)
+    return True

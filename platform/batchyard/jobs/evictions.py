@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from uuid import UUID
 
+from batchyard.cluster.pod_spec import grace_seconds
 from batchyard.jobs.state import Dismissal, Event, EvictionState, Fate, JobState, PodPhase, PodState
 from batchyard_scheduler.model.decisions import Eviction, Placement
 
@@ -54,9 +55,7 @@ def flag_stuck_pods(job: JobState, now: datetime, patience: float) -> JobState:
     job, overdue = job.copy(), []
     for pod in list(job.pods.values()):
         if pod.dismissed_at and pod.holds_space and not pod.stuck_since:
-            grace = min(
-                job.task(pod.task)["template"]["spec"].get("terminationGracePeriodSeconds", 30), 10**8
-            )
+            grace = min(grace_seconds(job.task(pod.task)["template"]["spec"]), 10**8)
             due = pod.dismissed_at + timedelta(seconds=grace + patience)
             if now >= due:
                 job.change_pod(pod, stuck_since=due)

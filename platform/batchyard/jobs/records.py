@@ -16,9 +16,9 @@ _COLUMNS = tuple(
 _values = attrgetter(*_COLUMNS)
 
 
-def load(ids: Iterable[UUID], lock: bool = True) -> dict[UUID, JobState]:
+def load(ids: Iterable[UUID]) -> dict[UUID, JobState]:
     """Locks in id order, so that two writers cannot deadlock. Ids without a job are left out."""
-    rows = Job.objects.select_for_update(no_key=True, of=["self"]) if lock else Job.objects.all()
+    rows = Job.objects.select_for_update(no_key=True, of=["self"])
     jobs: dict[UUID, JobState] = {}
     for chunk in chunks(sorted(ids), 900):
         found = [

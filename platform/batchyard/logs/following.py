@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from batchyard.cluster.interface import ClusterError
+from batchyard.cluster.pod_spec import all_containers
 from batchyard.errors import Missing, TooMany
 from batchyard.jobs.models import Job
 from batchyard.jobs.state import FINAL_PHASES, Phase, PodPhase
@@ -25,7 +26,8 @@ def follow_logs(job: Job, choice: LogChoice, is_wanted: Callable[[], bool]) -> I
     if choice.index is not None and all(choice.index >= task["replicas"] for task in tasks):
         raise Missing(f"job {job.name} has no pod with index {choice.index}")
     count = sum(
-        (task["replicas"] if choice.index is None else 1) * (1 if choice.container else _containers(task))
+        (task["replicas"] if choice.index is None else 1)
+        * (1 if choice.container else len(all_containers(task["template"]["spec"])))
         for task in tasks
     )
     if count > MOST_LOGS:
@@ -35,10 +37,6 @@ def follow_logs(job: Job, choice: LogChoice, is_wanted: Callable[[], bool]) -> I
     chunks = _Follower(job, choice, is_labelled=count > 1).run(is_wanted)
     next(chunks)
     return chunks
-
-
-def _containers(task: dict[str, dict[str, dict[str, list[object]]]]) -> int:
-    return sum(len(task["template"]["spec"].get(key, ())) for key in ("initContainers", "containers"))
 
 
 class _Follower:

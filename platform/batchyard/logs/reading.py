@@ -3,6 +3,7 @@ from typing import NamedTuple
 
 from batchyard.cluster import log_source
 from batchyard.cluster.interface import ClusterError, PodRef
+from batchyard.cluster.pod_spec import all_containers
 from batchyard.errors import Missing, Unavailable
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.pod_manifest import pod_name
@@ -45,7 +46,7 @@ def chosen_logs(
     if choice.task is not None and choice.task not in specs:
         raise Missing(f"job {job.name} has no task {choice.task}{nearest(choice.task, specs)}")
     containers = {
-        task: [each["name"] for each in spec.get("initContainers", []) + spec["containers"]]
+        task: [each["name"] for each in all_containers(spec)]
         for task, spec in specs.items()
         if choice.task in (None, task)
     }

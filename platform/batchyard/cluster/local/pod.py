@@ -3,6 +3,7 @@ import signal
 from collections.abc import Callable
 from pathlib import Path
 
+from batchyard.cluster import pod_spec
 from batchyard.cluster.interface import Object
 from batchyard.cluster.local.container import Container, timestamp
 from batchyard.cluster.local.janitor import Janitor
@@ -48,7 +49,7 @@ class LocalPod:
 
     @property
     def grace_seconds(self) -> int:
-        return int(self._spec.get("terminationGracePeriodSeconds", 30))
+        return pod_spec.grace_seconds(self._spec)
 
     @property
     def has_ended(self) -> bool:

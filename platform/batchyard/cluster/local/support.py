@@ -1,6 +1,7 @@
 """What the local back end cannot do, said before a job runs."""
 
 from batchyard.cluster.interface import ClusterError, Object
+from batchyard.cluster.pod_spec import all_containers
 from batchyard.manifests.field import Field
 
 NOTICE = (
@@ -26,7 +27,7 @@ def warn_of_ignored_fields(job_spec: Field) -> None:
 
 
 def check_runnable(pod: Object) -> None:
-    for container in pod["spec"].get("initContainers", []) + pod["spec"]["containers"]:
+    for container in all_containers(pod["spec"]):
         name = container["name"]
         if not container.get("command"):
             raise ClusterError(

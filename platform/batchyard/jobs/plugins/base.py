@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from batchyard.cluster.interface import Object
 from batchyard.cluster.marks import port_placeholder
+from batchyard.cluster.pod_spec import all_containers
 from batchyard.jobs.state import JobState
 
 Flags = dict[str, Any]
@@ -52,7 +53,7 @@ class PodDraft(NamedTuple):
     annotations: dict[str, str]
 
     def containers(self, with_init: bool = False) -> list[Object]:
-        return [*(self.spec.get("initContainers", ()) if with_init else ()), *self.spec["containers"]]
+        return all_containers(self.spec) if with_init else list(self.spec["containers"])
 
     def set_variables(self, variables: Mapping[str, str], with_init: bool = False) -> None:
         for container in self.containers(with_init):
