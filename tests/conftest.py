@@ -2,7 +2,13 @@ import os
 
 import pytest
 
-pytest_plugins = ["tests.support.api", "tests.support.control", "tests.support.kube", "tests.support.server"]
+pytest_plugins = [
+    "tests.support.api",
+    "tests.support.control",
+    "tests.support.flows",
+    "tests.support.kube",
+    "tests.support.server",
+]
 
 
 def pytest_addoption(parser):

@@ -1,1 +1,1 @@
-"""The layer between the pages and the platform, reserved for workflows."""
+"""Job templates, flows of jobs, and schedules."""

@@ -46,6 +46,21 @@ MANIFEST_KINDS = {
         "batchyard.jobs.admission:admit_job",
         "batchyard.jobs.services:apply_jobs",
     ),
+    "JobTemplate": ManifestKind(
+        ("batchyard.io/v1", "flow.volcano.sh/v1alpha1"),
+        "batchyard_jobflow.job_templates.admission:admit_template",
+        "batchyard_jobflow.job_templates.services:apply_templates",
+    ),
+    "JobFlow": ManifestKind(
+        ("batchyard.io/v1", "flow.volcano.sh/v1alpha1"),
+        "batchyard_jobflow.flows.admission:admit_flow",
+        "batchyard_jobflow.flows.services:apply_flows",
+    ),
+    "CronJob": ManifestKind(
+        ("batchyard.io/v1", "batch.volcano.sh/v1alpha1"),
+        "batchyard_jobflow.schedules.admission:admit_schedule",
+        "batchyard_jobflow.schedules.services:apply_schedules",
+    ),
     "Node": ManifestKind(("v1",), "batchyard.manifests.nodes:admit_node"),
 }
 
@@ -91,8 +106,10 @@ CELERY_TASK_DEFAULT_QUEUE = "batchyard"
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
-CELERY_IMPORTS = ["batchyard.control.tasks"]
+CELERY_IMPORTS = ["batchyard.control.tasks", "batchyard_jobflow.tasks"]
+NOTICE_TASK = "batchyard.advance"  # tells flows and schedules of their jobs
 PERIODIC_TASKS = {
+    NOTICE_TASK: 1.0,
     "batchyard.purge": 60.0,
     "batchyard.expire-logs": 3600.0,
 }  # seconds between runs; the lease holder sends them
@@ -187,6 +204,8 @@ SPECTACULAR_SETTINGS = {
     "ENUM_NAME_OVERRIDES": {
         "JobPhase": "batchyard.jobs.serializers.JOB_PHASES",
         "PodPhase": "batchyard.jobs.serializers.POD_PHASES",
+        "FlowPhase": "batchyard_jobflow.serializers.FLOW_PHASES",
+        "StepPhase": "batchyard_jobflow.serializers.STEP_PHASES",
     },
 }
 

@@ -57,7 +57,7 @@ class Api:
         return self.ok("POST", "jobs/", manifest, 201, headers)["id"]
 
     def apply(self, *manifests):
-        """The ids of the jobs among them."""
+        """The ids of those that have one."""
         return [each["id"] for each in self.ok("POST", "apply/", list(manifests))["results"] if each["id"]]
 
     def job(self, job_id):
@@ -86,6 +86,12 @@ class Api:
         )
         assert job["phase"] == phase, job["message"]
         return job
+
+    def flow(self, flow_id):
+        return self.get(f"flows/{flow_id}/")
+
+    def flow_ends(self, flow_id, seconds=90):
+        return eventually(lambda: self.flow(flow_id), lambda flow: flow["finishedAt"], seconds)
 
     def waits(self, job_id, code):
         """Its reason, once that has this code."""

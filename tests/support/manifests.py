@@ -60,3 +60,30 @@ def node(name, cpu=64, memory="512Gi", gpu=None, pods=110, labels=None, ready=Tr
             "conditions": [{"type": "Ready", "status": str(ready)}],
         },
     }
+
+
+def manifest(kind, name, spec, namespace=None):
+    metadata = {"name": name, "namespace": namespace}
+    return {"apiVersion": "batchyard.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def template(name="stage", script="true", parameters=(), **fields):
+    return manifest(
+        "JobTemplate", name, job(script=script, **fields)["spec"] | {"parameters": list(parameters)}
+    )
+
+
+def step(name, *after, script="true", **fields):
+    work = {} if "template" in fields else {"job": job(script=script)["spec"]}
+    return {"name": name, "dependsOn": list(after)} | work | fields
+
+
+def flow(*steps, name="flow", abort_after=None, **spec):
+    if abort_after is not None:
+        spec["policies"] = [{"event": "TaskFailed", "action": "AbortJobFlow", "maxRetry": abort_after}]
+    return manifest("JobFlow", name, {"steps": list(steps)} | spec)
+
+
+def cronjob(schedule, name="cron", **spec):
+    work = {} if "flowTemplate" in spec else {"jobTemplate": {"spec": job()["spec"]}}
+    return manifest("CronJob", name, {"schedule": schedule} | work | spec)

@@ -15,6 +15,9 @@ from batchyard.environment import state_folder
 from batchyard.errors import Invalid, Missing, Problem, Refusal, Unavailable
 
 CLIENT_FILE = "client.json"
+_KINDS = {"job": "jobs", "flow": "flows", "template": "templates", "cronjob": "cronjobs"}
+_KINDS |= {"jobflow": "flows", "jobtemplate": "templates"}
+ROUTES = {kind + ending: route for kind, route in _KINDS.items() for ending in ("", "s")}
 
 
 class Client:
@@ -75,20 +78,39 @@ class Client:
             query["cursor"] = parse_qs(urlsplit(page["next"]).query)["cursor"][0]
 
     def job_id(self, name: str, namespace: str | None = None) -> str:
-        """A name means the unfinished job that has it, or else the newest."""
-        with suppress(ValueError):
-            if str(UUID(name)) == name.lower():
-                return name
-        jobs = self.call("GET", "jobs/", name=name, namespace=namespace)["results"] if name.strip() else []
-        if not jobs:
-            raise Missing(f"there is no job {name}")
-        unfinished = [job for job in jobs if not job["finishedAt"]]
+        return self.id_of("jobs", name, namespace)
+
+    def id_of(self, route: str, name: str, namespace: str | None = None) -> str:
+        """A name means the unfinished one that has it, or else the newest."""
+        if _is_id(name):
+            return name
+        found = (
+            self.call("GET", f"{route}/", name=name, namespace=namespace)["results"] if name.strip() else []
+        )
+        if not found:
+            raise Missing(f"there is no {route[:-1]} {name}")
+        unfinished = [each for each in found if not each.get("finishedAt")]
         if len(unfinished) > 1:
-            namespaces = ", ".join(sorted(job["namespace"] for job in unfinished))
+            namespaces = ", ".join(sorted(each["namespace"] for each in unfinished))
             raise Invalid(
-                f"there is a job {name} in each of the namespaces {namespaces}; choose with --namespace"
+                f"there is a {route[:-1]} {name} in each of the namespaces {namespaces}; "
+                "choose with --namespace"
             )
-        return str((unfinished or jobs)[0]["id"])
+        return str((unfinished or found)[0]["id"])
+
+    def locate(self, name: str, namespace: str | None = None) -> tuple[str, str]:
+        """The route and id of `KIND/NAME`. A bare name is a job's, or failing that a flow's."""
+        kind, slash, rest = name.partition("/")
+        if slash and kind.lower() not in ROUTES:
+            raise Invalid(f"{kind} is not one of job, flow, template and cronjob")
+        if slash:
+            return ROUTES[kind.lower()], self.id_of(ROUTES[kind.lower()], rest, namespace)
+        if _is_id(name):
+            return "jobs" if self.call("GET", "jobs/", id=name)["results"] else "flows", name
+        for route in ("jobs", "flows"):
+            with suppress(Missing):
+                return route, self.id_of(route, name, namespace)
+        raise Missing(f"there is no job {name}, nor a flow")
 
     def warn_unless_scheduling(self) -> None:
         if problem := self.call("GET", "status/")["problem"]:
@@ -100,3 +122,9 @@ class Client:
             return kind(*(Problem(**each) for each in json.loads(content)["errors"]))
         except (ValueError, KeyError, TypeError):
             return kind(f"{self._url} answered with status {status}")
+
+
+def _is_id(name: str) -> bool:
+    with suppress(ValueError):
+        return str(UUID(name)) == name.lower()
+    return False

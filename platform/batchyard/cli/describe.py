@@ -3,6 +3,7 @@ from typing import Annotated, Any
 import typer
 
 from batchyard.cli.client import Client
+from batchyard.cli.flows import draw_flow
 from batchyard.cli.jobs import Namespace, complete_job
 from batchyard.cli.output import Format, FormatOption, age, amounts, print_data, print_table, printable
 
@@ -13,16 +14,25 @@ _ROWS = 50
 
 @app.command()
 def describe(
-    name: Annotated[list[str], typer.Argument(metavar="[job] NAME", autocompletion=complete_job)],
+    name: Annotated[list[str], typer.Argument(metavar="[KIND] NAME", autocompletion=complete_job)],
     namespace: Namespace = None,
     output: FormatOption = Format.TABLE,
 ) -> None:
-    """Show a job with its pods, by attempt, and its history."""
-    if name[:-1] not in ([], ["job"], ["jobs"]):
-        raise typer.BadParameter("give one job's name or id")
+    """Show a job with its pods and history, a flow with its steps, a template or a cronjob."""
+    if len(name) > 2:
+        raise typer.BadParameter("give one name or id")
     client = Client.from_environment()
-    path = f"jobs/{client.job_id(name[-1], namespace)}/"
-    job = client.call("GET", path)
+    route, key = client.locate("/".join(name), namespace)
+    found = client.call("GET", path := f"{route}/{key}/")
+    if route == "jobs":
+        _describe_job(client, path, found, output)
+    elif route == "flows" and output is Format.TABLE:
+        draw_flow(found)
+    else:
+        print_data(found, Format.YAML if output is Format.TABLE else output)
+
+
+def _describe_job(client: Client, path: str, job: Any, output: Format) -> None:
     pods, events = (list(client.each(f"{path}{part}/", limit=1000)) for part in ("pods", "events"))
     if output is not Format.TABLE:
         print_data({"job": job, "pods": pods, "events": events}, output)

@@ -7,9 +7,19 @@ from urllib.parse import quote
 
 import typer
 
-from batchyard.cli.client import Client
+from batchyard.cli.client import ROUTES, Client
 from batchyard.cli.jobs import Namespace
-from batchyard.cli.output import Format, FormatOption, age, amounts, print_data, print_table, warn
+from batchyard.cli.output import (
+    Format,
+    FormatOption,
+    age,
+    amounts,
+    duration,
+    print_data,
+    print_table,
+    seconds_until,
+    warn,
+)
 
 app = typer.Typer()
 
@@ -55,28 +65,55 @@ _CLASSES = Listing(
     ("NAME", "VALUE", "DEFAULT", "DESCRIPTION"),
     lambda each: (each["name"], each["value"], "yes" if each["globalDefault"] else "", each["description"]),
 )
-_LISTINGS = {
+
+
+def _flow_row(flow: Any) -> Sequence[object]:
+    done = f"{flow['stepCounts']['Completed']}/{sum(flow['stepCounts'].values())}"
+    return flow["name"], flow["phase"], done, age(flow["createdAt"]), flow["message"]
+
+
+def _template_row(template: Any) -> Sequence[object]:
+    parameters = (
+        each["name"] + (f"={each['default']}" if "default" in each else "") for each in template["parameters"]
+    )
+    return template["name"], template["namespace"], template["owner"], ", ".join(parameters)
+
+
+def _schedule_row(each: Any) -> Sequence[object]:
+    last, following = each["lastScheduleTime"], each["nextScheduleTime"]
+    return (
+        each["name"],
+        each["schedule"],
+        each["timeZone"],
+        f"{age(last)} ago" if last else "-",
+        f"in {duration(seconds_until(following))}" if following else "suspended",
+        each["message"],
+    )
+
+
+_BY_ID = {
     "jobs": _JOBS,
-    "job": _JOBS,
-    "queues": _QUEUES,
-    "queue": _QUEUES,
-    "priorityclasses": _CLASSES,
-    "priorityclass": _CLASSES,
+    "flows": Listing("flows/", ("NAME", "PHASE", "DONE", "AGE", "DETAIL"), _flow_row),
+    "templates": Listing("templates/", ("NAME", "NAMESPACE", "OWNER", "PARAMETERS"), _template_row),
+    "cronjobs": Listing("cronjobs/", ("NAME", "SCHEDULE", "ZONE", "LAST", "NEXT", "DETAIL"), _schedule_row),
 }
-Kind = Annotated[str, typer.Argument(help="jobs, queues or priorityclasses.")]
+_LISTINGS = {kind: _BY_ID[route] for kind, route in ROUTES.items()}
+_LISTINGS |= {"queues": _QUEUES, "queue": _QUEUES, "priorityclasses": _CLASSES, "priorityclass": _CLASSES}
+_KINDS = "jobs, flows, templates, cronjobs, queues or priorityclasses"
+Kind = Annotated[str, typer.Argument(help=f"{_KINDS}.")]
 
 
 @app.command()
 def get(
     kind: Kind,
-    name: Annotated[str | None, typer.Argument(help="One of them, by name; a job also by id.")] = None,
+    name: Annotated[str | None, typer.Argument(help="One of them, by name or id.")] = None,
     output: FormatOption = Format.TABLE,
     namespace: Namespace = None,
-    queue: Annotated[str | None, typer.Option(help="Only jobs of this queue.")] = None,
-    phase: Annotated[list[str] | None, typer.Option(help="Only jobs in this phase; may be repeated.")] = None,
+    queue: Annotated[str | None, typer.Option(help="Only of this queue.")] = None,
+    phase: Annotated[list[str] | None, typer.Option(help="Only in this phase; may be repeated.")] = None,
     limit: Annotated[int, typer.Option(min=0, help="At most so many; 0 for all.")] = 200,
 ) -> None:
-    """List jobs, newest first, or queues or priority classes."""
+    """List things of one kind. Jobs and flows come newest first."""
     client, listing = Client.from_environment(), _listing(kind)
     if name is not None:
         data = client.call("GET", _path(client, listing, name, namespace))
@@ -94,7 +131,7 @@ def get(
 
 @app.command()
 def delete(kind: Kind, name: str, namespace: Namespace = None) -> None:
-    """Delete a job with its pods, logs and history, or a queue or a priority class."""
+    """Delete one thing. A job's pods, logs and history go with it, and so do a flow's jobs."""
     client = Client.from_environment()
     client.call("DELETE", _path(client, _listing(kind), name, namespace))
     print(f"{name} deleted")
@@ -102,9 +139,10 @@ def delete(kind: Kind, name: str, namespace: Namespace = None) -> None:
 
 def _listing(kind: str) -> Listing:
     if kind.lower() not in _LISTINGS:
-        raise typer.BadParameter("must be jobs, queues or priorityclasses", param_hint="KIND")
+        raise typer.BadParameter(f"must be {_KINDS}", param_hint="KIND")
     return _LISTINGS[kind.lower()]
 
 
 def _path(client: Client, listing: Listing, name: str, namespace: str | None) -> str:
-    return f"{listing.path}{client.job_id(name, namespace) if listing is _JOBS else quote(name, safe='')}/"
+    route = listing.path[:-1]
+    return f"{route}/{client.id_of(route, name, namespace) if route in _BY_ID else quote(name, safe='')}/"

@@ -19,7 +19,7 @@ from batchyard.cli.output import (
     seconds_until,
     warn,
 )
-from batchyard.errors import Refusal, Unavailable
+from batchyard.errors import Missing, Refusal, Unavailable
 
 app = typer.Typer()
 
@@ -32,7 +32,7 @@ def complete_job(incomplete: str) -> list[str]:
 
 
 Name = Annotated[str, typer.Argument(help="The job's name or id.", autocompletion=complete_job)]
-Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Only jobs of this namespace.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Only of this namespace.")]
 TIMED_OUT = 124  # as timeout(1) has it
 _OUTAGE_SECONDS = 60
 
@@ -45,12 +45,13 @@ def logs(
     index: Annotated[int | None, typer.Option(help="Only this replica.")] = None,
     attempt: Annotated[int | None, typer.Option(help="This attempt, not the latest.")] = None,
     container: Annotated[str | None, typer.Option("--container", "-c", help="Only this container.")] = None,
+    step: Annotated[str | None, typer.Option(help="Only this step of a flow.")] = None,
     tail: Annotated[int | None, typer.Option(help="Only the last so many lines of each log.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job stops.")] = False,
 ) -> None:
-    """Print what a job's containers have written."""
+    """Print what a job's containers have written, or those of a flow's steps."""
     client = Client.from_environment()
-    job_id = client.job_id(name, namespace)
+    route, job_id = _job_or_flow(client, name, namespace)
     choice = {
         "task": task,
         "index": index,
@@ -59,11 +60,43 @@ def logs(
         "tail": tail,
         "follow": follow,
     }
-    if (
+    if route == "flows":
+        _print_flow_logs(client, job_id, step, choice)
+    elif step:
+        raise typer.BadParameter(f"{name} is a job, so it has no steps", param_hint="--step")
+    elif (
         not print_logs(client, job_id, **choice)
         and (job := client.call("GET", f"jobs/{job_id}/"))["phase"] != "Completed"
     ):
         warn(f"there is no output; {state_of(job)}")
+
+
+def _print_flow_logs(client: Client, flow_id: str, only: str | None, choice: dict[str, Any]) -> None:
+    """Job after job, in the order of the steps."""
+    shown: set[str] = set()
+    while True:
+        flow = client.call("GET", f"flows/{flow_id}/")
+        if only and only not in flow["steps"]:
+            raise Missing(f"flow {flow['name']} has no step {only}")
+        steps = [step for name, step in flow["steps"].items() if only in (None, name)]
+        jobs = [job for step in steps for item in step["items"] for job in item["jobs"]]
+        for job in (each for each in jobs if each["id"] not in shown):
+            shown.add(job["id"])
+            print(f"== {job['name']}", flush=True)
+            try:
+                print_logs(client, job["id"], **choice)
+            except Refusal as refusal:
+                warn(refusal)
+        if not choice["follow"] or all(step["finishedAt"] for step in steps):
+            return
+        time.sleep(0.5)
+
+
+def _job_or_flow(client: Client, name: str, namespace: str | None) -> tuple[str, str]:
+    route, key = client.locate(name, namespace)
+    if route not in ("jobs", "flows"):
+        raise typer.BadParameter("give a job or a flow")
+    return route, key
 
 
 def print_logs(client: Client, job_id: str, **choice: Any) -> int:
@@ -80,13 +113,13 @@ def wait(
     namespace: Namespace = None,
     timeout: Annotated[float | None, typer.Option(min=0, help="Give up after so many seconds.")] = None,
 ) -> None:
-    """Wait for a job to end or be suspended. Exits 0 if it Completed, 124 on a timeout, and 1 otherwise."""
+    """Wait for a job or a flow to stop. Exits 0 if it Completed, 124 on a timeout, and 1 otherwise."""
     client = Client.from_environment()
-    job_id = client.job_id(name, namespace)
+    route, job_id = _job_or_flow(client, name, namespace)
     client.warn_unless_scheduling()
-    job = await_end(client, job_id, math.inf if timeout is None else timeout)
+    job = await_end(client, job_id, math.inf if timeout is None else timeout, route=route)
     if not _has_stopped(job):
-        print(f"error: job {job['name']} has not ended after {timeout:g} s", file=sys.stderr)
+        print(f"error: {route[:-1]} {job['name']} has not ended after {timeout:g} s", file=sys.stderr)
         raise typer.Exit(TIMED_OUT)
     raise typer.Exit(job["phase"] != "Completed")
 
@@ -95,11 +128,18 @@ def wait(
 def why(name: Name, namespace: Namespace = None, output: FormatOption = Format.TABLE) -> None:
     """Say why a job waits, where it stands in line, and why it was evicted."""
     client = Client.from_environment()
-    answer = client.call("GET", f"jobs/{client.job_id(name, namespace)}/why/")
+    route, key = _job_or_flow(client, name, namespace)
+    answer = client.call("GET", f"jobs/{key}/why/" if route == "jobs" else f"flows/{key}/")
     if output is not Format.TABLE:
         print_data(answer, output)
         return
     lines = [state_of(answer)]
+    if route == "flows":
+        lines += [
+            f"step {step}: {each['message']}" for step, each in answer["steps"].items() if each["message"]
+        ]
+        print("\n".join(map(printable, lines)))
+        return
     if position := answer["position"]:
         more = (
             f" and {position - 1 - len(answer['ahead'])} more" if position - 1 > len(answer["ahead"]) else ""
@@ -119,16 +159,19 @@ def why(name: Name, namespace: Namespace = None, output: FormatOption = Format.T
 
 
 def state_of(job: Any) -> str:
+    if counts := job.get("stepCounts"):
+        steps = ", ".join(f"{count} {phase.lower()}" for phase, count in counts.items() if count)
+        return printable(f"flow {job['name']} is {job['phase']}: {job['message'] or f'steps: {steps}'}")
     pods = job.get("pods", {}) if job["phase"] == "Running" else {}
     progress = ", ".join(f"{count} {state}" for state, count in pods.items() if count and state != "total")
     detail = job["reason"] or job["message"] or (progress and f"of {pods['total']} pods, {progress}")
     return printable(f"job {job['name']} is {job['phase']}" + (f": {detail}" if detail else ""))
 
 
-def await_end(client: Client, job_id: str, seconds: float, quietly: bool = False) -> Any:
+def await_end(client: Client, job_id: str, seconds: float, quietly: bool = False, route: str = "jobs") -> Any:
     """Prints each change, and rides out a restart of the server."""
     began = answered = time.monotonic()
-    job, shown = client.call("GET", f"jobs/{job_id}/"), ""
+    job, shown = client.call("GET", f"{route}/{job_id}/"), ""
     while True:
         if state_of(job) != shown and not quietly:
             print(shown := state_of(job), flush=True)
@@ -137,7 +180,7 @@ def await_end(client: Client, job_id: str, seconds: float, quietly: bool = False
             return job
         time.sleep(min(0.1 + waited / 20, 2, seconds - waited))
         try:
-            job, answered = client.call("GET", f"jobs/{job_id}/"), time.monotonic()
+            job, answered = client.call("GET", f"{route}/{job_id}/"), time.monotonic()
         except Unavailable:
             if time.monotonic() - answered > _OUTAGE_SECONDS:
                 raise

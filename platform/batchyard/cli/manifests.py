@@ -19,7 +19,7 @@ def apply(
     ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything and store nothing.")] = False,
 ) -> None:
-    """Submit jobs, and create or change queues and priority classes: all or nothing."""
+    """Submit jobs and flows, and create or change the other kinds: all or nothing."""
     found, client = files_in(files), Client.from_environment()
     if len(found) == 1:
         content, source = found[0]

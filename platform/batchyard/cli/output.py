@@ -45,7 +45,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
     table, least = Table(box=None, pad_edge=False), 0
     for column in zip(headings, *cells, strict=True):
-        longest_word = min(40, max(len(word) for cell in column for word in cell.split()))
+        longest_word = min(40, max(len(word) for cell in column for word in cell.split(" ")))
         table.add_column(column[0], min_width=longest_word, overflow="fold")
         least += longest_word + 2
     for row in cells:

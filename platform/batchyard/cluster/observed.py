@@ -26,6 +26,7 @@ class Report(NamedTuple):
     started_at: datetime | None = None
     finished_at: datetime | None = None
     ready: bool = False
+    output: str = ""
 
 
 class ObservedPod(NamedTuple):
@@ -108,7 +109,8 @@ def _with_outcome(report: Report, status: Object, containers: list[Object]) -> R
         finished_at=max(filter(None, (_time(e.get("finishedAt")) for _, e in ends)), default=None)
     )
     if report.phase == "Succeeded":
-        return report._replace(exit_code=0)
+        output = next((end["message"] for _, end in reversed(ends) if end.get("message")), "")
+        return report._replace(exit_code=0, output=output.replace("\0", ""))
     reason, message = status.get("reason", ""), _sentence(status.get("reason"), status.get("message"))
     if failures := [(name, end) for name, end in ends if end.get("exitCode")]:
         name, end = min(failures, key=lambda failure: failure[1].get("finishedAt") or "~")

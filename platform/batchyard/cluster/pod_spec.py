@@ -10,3 +10,7 @@ def all_containers(spec: Object) -> list[Object]:
 
 def grace_seconds(spec: Object) -> int:
     return int(spec.get("terminationGracePeriodSeconds", 30))
+
+
+def termination_path(container: Object) -> str:
+    return str(container.get("terminationMessagePath") or "/dev/termination-log")

@@ -23,7 +23,11 @@ def scheduler_queue(holder: str) -> str:
 
 
 def wake_scheduler_on_commit() -> None:
-    transaction.on_commit(lambda: send_soon(WAKE_TASK))
+    send_on_commit(WAKE_TASK)
+
+
+def send_on_commit(task: str) -> None:
+    transaction.on_commit(lambda: send_soon(task))
 
 
 def send_soon(task: str) -> None:

@@ -1,6 +1,7 @@
 """Commands on stored jobs, one job at a time or by the many."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import count
@@ -12,8 +13,9 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from batchyard.accounts.models import User
+from batchyard.bulk import chunks
 from batchyard.control.wakeups import wake_scheduler_on_commit
-from batchyard.errors import Invalid, Missing, Refusal
+from batchyard.errors import Conflict, Invalid, Missing, Refusal
 from batchyard.jobs import commands, lifecycle, records
 from batchyard.jobs.models import Job
 from batchyard.jobs.services import submit_jobs
@@ -25,6 +27,7 @@ from batchyard.manifests.metadata import MAX_LABEL
 from batchyard.queues.policy import current_policy
 
 MAX_BULK = 1000
+Command = Callable[[JobState, str, datetime], JobState]
 Action = Callable[[User, UUID], UUID]  # returns the job to show: itself, or its clone
 
 
@@ -67,6 +70,25 @@ def delete_job(user: User, job_id: UUID) -> None:
         Job.objects.filter(id=job_id).update(idempotency_key=None)
 
 
+@transaction.atomic
+def change_all(changes: Mapping[UUID, Command], by: str) -> None:
+    """For a parent, whose right to its children is given. A job that a command does not suit is left."""
+    for ids in chunks(sorted(changes), MAX_BULK):
+        pairs = []
+        for job in records.load(ids).values():
+            with suppress(Conflict):
+                pairs.append((job, _after(changes[job.id], job, by)))
+        records.save(pairs)
+        wake_scheduler_on_commit()
+
+
+def _after(command: Command, job: JobState, by: str) -> JobState:
+    now = timezone.now()
+    changed = lifecycle.step(command(job, by, now), now)
+    changed.due_at = AT_ONCE
+    return changed
+
+
 def _try(user: User, job: Outcome, action: Action, dry_run: bool) -> Outcome:
     try:
         with transaction.atomic():
@@ -78,14 +100,11 @@ def _try(user: User, job: Outcome, action: Action, dry_run: bool) -> Outcome:
 
 
 @transaction.atomic
-def _change(command: Callable[[JobState, str, datetime], JobState], user: User, job_id: UUID) -> UUID:
+def _change(command: Command, user: User, job_id: UUID) -> UUID:
     visible: Iterable[UUID] = Job.objects.visible_to(user).filter(id=job_id).values_list("id", flat=True)
     if (job := records.load(visible).get(job_id)) is None:
         raise Missing(f"there is no job {job_id}")
-    now = timezone.now()
-    changed = lifecycle.step(command(job, user.username, now), now)
-    changed.due_at = AT_ONCE
-    records.save([(job, changed)])
+    records.save([(job, _after(command, job, user.username))])
     wake_scheduler_on_commit()
     return job_id
 

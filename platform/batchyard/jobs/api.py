@@ -41,10 +41,10 @@ from batchyard.logs.reading import LogChoice, read_logs
 from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.kinds import admit_all, warnings_of
 
-_IDEMPOTENCY_KEY = OpenApiParameter(
+IDEMPOTENCY_KEY = OpenApiParameter(
     "Idempotency-Key",
     location=OpenApiParameter.HEADER,
-    description="Sending the same manifest with the same key again returns the first job.",
+    description="Sending the same manifest with the same key again returns the first answer.",
 )
 
 
@@ -65,6 +65,7 @@ class JobFilter(django_filters.FilterSet):  # type: ignore[misc]
     name = django_filters.CharFilter()
     namespace = django_filters.CharFilter()
     queue = django_filters.CharFilter()
+    parent = django_filters.CharFilter()
     owner = django_filters.CharFilter("owner__username")
     phase = django_filters.MultipleChoiceFilter(
         choices=[(each.value, each.value) for each in Phase], distinct=False
@@ -85,7 +86,7 @@ class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job
     def get_serializer_class(self) -> type[BaseSerializer[Job]]:
         return JobSummarySerializer if self.action == "list" else JobSerializer
 
-    @extend_schema(request=MANIFEST_BODY, parameters=[_IDEMPOTENCY_KEY])
+    @extend_schema(request=MANIFEST_BODY, parameters=[IDEMPOTENCY_KEY])
     def create(self, request: Request) -> Response:
         """Submits a job, or a list of up to 1,000, answered as `results`. It also gives `warnings`."""
         read_query(request)

@@ -33,6 +33,13 @@ def delete(job: JobState, by: str, now: datetime) -> JobState:
     return job
 
 
+def clean_up(job: JobState, by: str, now: datetime) -> JobState:
+    """Stops the job if need be, and removes what it has in the cluster. Its history and logs stay."""
+    job = (job if job.finished_at else cancel(job, by, now)).copy()
+    job.is_expired = True
+    return job
+
+
 def suspend(job: JobState, by: str, now: datetime) -> JobState:
     if job.phase in _SUSPENDED:
         return job

@@ -43,6 +43,7 @@ class Job(models.Model):
     submitted_at = models.DateTimeField()
     digest = models.CharField(max_length=64)  # of the admitted manifest
     idempotency_key = models.CharField(max_length=260, null=True)
+    parent = models.CharField(max_length=64, db_default="")
 
     phase = models.CharField(max_length=16, choices=[(each.value, each.value) for each in Phase])
     reason_code = models.CharField(max_length=64)
@@ -90,6 +91,7 @@ class Job(models.Model):
                 for each in ("name", "phase", "queue", "owner")
             ),
             models.Index(fields=["due_at", "id"], condition=Q(due_at__isnull=False), name="job_due"),
+            models.Index(fields=["parent", "id"], name="job_by_parent"),
             models.Index(fields=["verdict"], condition=Q(verdict__isnull=False), name="job_by_verdict"),
             models.Index(fields=["deleted_at"], condition=Q(deleted_at__isnull=False), name="job_deleted"),
             models.Index(
@@ -147,6 +149,7 @@ class Pod(models.Model):
     troubled_since = models.DateTimeField(null=True)
     held = models.BooleanField()
     answered = models.BooleanField()
+    output = models.TextField(db_default="")
 
     class Meta:
         indexes = [
@@ -166,3 +169,10 @@ class JobEvent(models.Model):
     at = models.DateTimeField()
     type = models.CharField(max_length=32)
     message = models.TextField()
+
+
+class Notice(models.Model):
+    """A child has changed. It is stored with the change, and deleted when the parent has taken it in."""
+
+    parent = models.CharField(max_length=64, db_index=True)
+    child = models.UUIDField()

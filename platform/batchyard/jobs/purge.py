@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from batchyard.cluster import log_source
 from batchyard.cluster.interface import PodRef
-from batchyard.jobs.models import Job, Pod
+from batchyard.jobs.models import Job, Notice, Pod
 from batchyard.jobs.pod_manifest import pod_name
 from batchyard.logs.archive import drop_kept
 
@@ -16,6 +16,7 @@ def purge_deleted_jobs() -> None:
     """Removes the deleted jobs that the scheduler has done with and that have nothing left in the cluster."""
     in_cluster = Exists(Pod.objects.filter(job=OuterRef("id"), gone=False))
     done = Job.objects.filter(~in_cluster, deleted_at__isnull=False, due_at__isnull=True, companions="")
+    done = done.exclude(id__in=Notice.objects.values("child"))  # its parent has yet to learn how it ended
     while ids := list(done.values_list("id", flat=True)[:200]):
         _drop_logs(ids)
         Job.objects.filter(id__in=ids).delete()

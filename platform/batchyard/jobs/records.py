@@ -8,6 +8,7 @@ from uuid import UUID
 
 from batchyard.bulk import chunks, insert_rows, update_rows
 from batchyard.jobs.models import BindRequest, Eviction, Job, JobEvent, Pod
+from batchyard.jobs.notices import notify
 from batchyard.jobs.state import Event, EvictionState, JobState, PodState
 
 _COLUMNS = tuple(
@@ -46,6 +47,7 @@ def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
     update_rows(Job, ((new.id, _difference(_COLUMNS, _values(old), _values(new))) for old, new in changes))
     _insert_events(new for _, new in changes)
 
+    notify([(new.parent, new.id) for old, new in changes if new.parent and new.phase != old.phase])
     evictions = [(new.id, *each) for _, new in changes for each in new.new_evictions]
     insert_rows(Eviction, ("job_id", *EvictionState._fields), evictions)
 

@@ -19,6 +19,7 @@ class JobSummarySerializer(serializers.Serializer[Job]):
     namespace = serializers.CharField()
     queue = serializers.CharField()
     owner = serializers.CharField(source="owner.username")
+    parent = serializers.CharField(help_text="`flow/ID` or `cronjob/ID`, if one of those submitted it.")  # type: ignore[assignment]
     priority = serializers.IntegerField()
     phase = serializers.ChoiceField(JOB_PHASES)
     reason = serializers.SerializerMethodField(help_text="Why it waits; empty when it does not.")

@@ -1,11 +1,9 @@
 """Submitting jobs. `actions` has the commands on those that exist."""
 
-import hashlib
 from collections.abc import Sequence
 from itertools import zip_longest
 from uuid import UUID
 
-import orjson
 from django.conf import settings
 from django.db import IntegrityError, transaction
 from django.utils import timezone
@@ -22,29 +20,34 @@ from batchyard.jobs.state import AT_ONCE, Event, JobState, Phase
 from batchyard.manifests.kinds import Admitted, Applied
 from batchyard.queues.limits import check_waiting_limits
 from batchyard.queues.policy import current_policy, lock_policy
+from batchyard.queues.scheduling import Policy, Rank
 
 MAX_KEY_LENGTH = 255
 
 
 def submit_jobs(
-    user: User, batch: list[Admitted], idempotency_key: str | None = None
+    user: User, batch: list[Admitted], idempotency_key: str | None = None, parent: str = ""
 ) -> tuple[list[UUID], bool]:
     """All or nothing. Gives the ids, and whether an earlier submission with this key had made them."""
     keys: list[str] = []
     if idempotency_key is not None:
-        if not (0 < len(idempotency_key) <= MAX_KEY_LENGTH and idempotency_key.isprintable()):
-            raise Invalid(f"Idempotency-Key must be 1 to {MAX_KEY_LENGTH} printable characters")
+        check_idempotency_key(idempotency_key)
         # No key holds a line break, so these cannot be another request's.
         keys = [idempotency_key, *(f"{idempotency_key}\n{number}" for number in range(1, len(batch)))]
         if earlier := _submitted_with(user, keys, batch):
             return earlier, True
     try:
-        return _create(user, batch, keys), False
+        return _create(user, batch, keys, parent), False
     except IntegrityError:
         if keys and (earlier := _submitted_with(user, keys, batch)):
             return earlier, True
         in_use = (each for each, job in zip(batch, _unfinished(batch), strict=True) if job)
         raise _name_in_use(next(in_use, batch[0])) from None
+
+
+def check_idempotency_key(key: str) -> None:
+    if not (0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()):
+        raise Invalid(f"Idempotency-Key must be 1 to {MAX_KEY_LENGTH} printable characters")
 
 
 def apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
@@ -56,6 +59,14 @@ def apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
             return _apply_jobs(user, batch)
         except IntegrityError:
             raise Conflict("another request has just taken the name of one of these jobs") from None
+
+
+def check_job(user: User, job: Admitted, policy: Policy) -> Rank:
+    """Whether this user may submit it now. Every road by which a job comes leads through here."""
+    policy.check_queue_of(job)
+    if settings.CLUSTER == "local":
+        warn_of_ignored_fields(job.origin["spec"])
+    return policy.rank_of(job)
 
 
 def _unfinished(batch: list[Admitted]) -> list[Job | None]:
@@ -74,7 +85,7 @@ def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
         if job and job.phase in (Phase.TERMINATING, Phase.COMPLETING):
             message = f"job {each.name} is still terminating; apply this again when it has ended"
             raise Conflict(each.origin["metadata"]["name"].problem(message))
-        if job and (job.owner_id, job.digest) != (user.pk, _digest(each)):
+        if job and (job.owner_id, job.digest) != (user.pk, each.digest):
             raise _name_in_use(each)
     created = iter(_create(user, [each for each, job in zip(batch, existing, strict=True) if not job]))
     return [
@@ -84,25 +95,22 @@ def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
 
 
 @transaction.atomic
-def _create(user: User, batch: list[Admitted], keys: Sequence[str] = ()) -> list[UUID]:
+def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent: str = "") -> list[UUID]:
     lock_policy(to_edit=False)
     policy, now, jobs = current_policy(), timezone.now(), []
     for each, idempotency_key in zip_longest(batch, keys):
-        policy.check_queue_of(each)
-        if settings.CLUSTER == "local":
-            warn_of_ignored_fields(each.origin["spec"])
         metadata, spec = each.manifest["metadata"], each.manifest["spec"]
-        priority, may_evict = policy.rank_of(each)
+        priority, may_evict = check_job(user, each, policy)
         job = JobState(
             new_id(), each.name, metadata["namespace"], spec["queue"], user.pk, spec, priority, now, may_evict
         )
-        job.labels = metadata.get("labels", {})
+        job.labels, job.parent = metadata.get("labels", {}), parent
         job.events.append(Event(now, "Submitted", f"by {user.username} to queue {job.queue}"))
         job = lifecycle.step(job, now)
         job.due_at = AT_ONCE
         more = {
             "annotations": metadata.get("annotations", {}),
-            "digest": _digest(each),
+            "digest": each.digest,
             "idempotency_key": idempotency_key,
         }
         jobs.append((job, more))
@@ -116,7 +124,7 @@ def _submitted_with(user: User, keys: list[str], batch: list[Admitted]) -> list[
     beyond = f"{keys[0]}\n{len(keys)}"
     earlier = Job.objects.filter(owner=user, idempotency_key__in=[*keys, beyond]).order_by("id")
     found = list(earlier.values_list("id", "digest"))
-    if found and [digest for _, digest in found] != list(map(_digest, batch)):
+    if found and [digest for _, digest in found] != [each.digest for each in batch]:
         raise Conflict(f"this Idempotency-Key was used for a different manifest, that of job {found[0][0]}")
     return [key for key, _ in found]
 
@@ -127,7 +135,3 @@ def _name_in_use(admitted: Admitted) -> Conflict:
         f"an unfinished job in namespace {namespace} is named {admitted.name}; cancel it or use another name"
     )
     return Conflict(admitted.origin["metadata"]["name"].problem(message))
-
-
-def _digest(admitted: Admitted) -> str:
-    return hashlib.sha256(orjson.dumps(admitted.manifest, option=orjson.OPT_SORT_KEYS)).hexdigest()

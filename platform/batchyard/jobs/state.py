@@ -104,6 +104,7 @@ class PodState(NamedTuple):
     troubled_since: datetime | None = None  # since when something has kept it from starting
     held: bool = False  # it has a place, but its task depends on others that are not ready
     answered: bool = False  # the job's policies have had their say on it
+    output: str = ""  # its termination message, if it succeeded
 
     @property
     def has_ended(self) -> bool:
@@ -168,6 +169,7 @@ class JobState:
     submitted_at: datetime
     may_evict: bool = True
     labels: dict[str, str] = field(default_factory=dict)
+    parent: str = ""  # what submitted it and follows it, such as `flow/ID`
     # What has become of it.
     phase: str = Phase.PENDING
     reason_code: str = ""

@@ -1,6 +1,6 @@
 import re
 
-from batchyard.manifests.field import INT32_MAX, Field, show
+from batchyard.manifests.field import INT32_MAX, Field, Filled, show
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
@@ -11,7 +11,7 @@ def read_seconds(field: Field, default: float = 0) -> float:
     """A number of seconds, or text such as `90s` or `1h30m`."""
     if not field:
         return default
-    text = str(field.value).strip() if type(field.value) in (str, int, float) else ""
+    text = str(field.value).strip() if type(field.value) in (str, Filled, int, float) else ""
     if re.fullmatch(_NUMBER, text):
         seconds = float(text)
     elif re.fullmatch(f"(?:{_PART}){{1,5}}", text):

@@ -1,5 +1,6 @@
 """A place in a manifest. Whatever is read through it can say where it went wrong."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -16,6 +17,17 @@ class Document:
     source: str = ""
     lines: Callable[[], Lines] = dict
     warnings: list[Problem] = field(default_factory=list)
+
+
+class Filled(str):
+    """Text that a parameter has filled in. Where a number or a truth value is wanted, it is read as one."""
+
+    def read_as(self, kind: type) -> object:
+        if kind is int and re.fullmatch(r"-?[0-9]{1,19}", self):
+            return int(self)
+        if kind is bool and self in ("true", "false"):
+            return self == "true"
+        return str(self)
 
 
 class Field:
@@ -97,10 +109,11 @@ class Field:
     def _as(self, kind: type, description: str, default: Any) -> Any:
         if self.value is None:
             return default
-        if type(self.value) is not kind:
-            hint = "; put it in quotes" if kind is str and not isinstance(self.value, dict | list) else ""
-            self.fail(f"must be {description}, not {show(self.value)}{hint}")
-        return self.value
+        value = self.value.read_as(kind) if isinstance(self.value, Filled) else self.value
+        if type(value) is not kind:
+            hint = "; put it in quotes" if kind is str and not isinstance(value, dict | list) else ""
+            self.fail(f"must be {description}, not {show(value)}{hint}")
+        return value
 
 
 def nearest(name: str, known: Collection[str]) -> str:

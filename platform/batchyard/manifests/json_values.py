@@ -7,7 +7,7 @@ from typing import Any
 
 from batchyard.errors import Invalid, Problem
 from batchyard.manifests.limits import MAX_DEPTH, TOO_DEEP
-from batchyard.manifests.yaml_values import Path, describe_path
+from batchyard.manifests.yaml_values import Path, describe_path, storable
 
 _SPACE = re.compile(r"\s*")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
@@ -57,4 +57,8 @@ def _checked(value: Any, path: Path, source: str) -> Any:
         return [_checked(item, (*path, index), source) for index, item in enumerate(value)]
     elif isinstance(value, float) and not math.isfinite(value):
         raise refusal("is not a finite number")
+    elif isinstance(value, int):
+        if abs(value) >= 10**300:
+            raise refusal("is a number with too many digits")
+        return storable(value)
     return value

@@ -1,8 +1,11 @@
 """Admission: each manifest goes to the reader of its kind, which fills defaults or refuses it."""
 
+import hashlib
 from collections.abc import Iterable
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
+
+import orjson
 
 from batchyard.errors import MAX_PROBLEMS, Invalid, Problem
 from batchyard.manifests.field import Field, nearest, show
@@ -10,7 +13,7 @@ from batchyard.manifests.hooks import Hooks
 from batchyard.settings import MANIFEST_KINDS
 
 API_VERSION = "batchyard.io/v1"
-_KINDS_NOT_READ = ("CronJob", "JobFlow", "JobTemplate", "PodGroup", "Pod")  # these are no typing errors
+_KINDS_NOT_READ = ("PodGroup", "Pod")  # these are no typing errors
 
 
 class Admitted(NamedTuple):
@@ -24,6 +27,10 @@ class Admitted(NamedTuple):
     @property
     def name(self) -> str:
         return str(self.manifest["metadata"]["name"])
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(orjson.dumps(self.manifest, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
 class Applied(NamedTuple):

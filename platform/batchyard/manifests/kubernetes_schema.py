@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Any, NamedTuple
 
-from batchyard.manifests.field import Field
+from batchyard.manifests.field import Field, Filled
 from batchyard.manifests.quantities import read_quantities, read_quantity
 
 _INT64_MAX = 2**63 - 1
@@ -28,7 +28,8 @@ def conform(field: Field, type_name: str) -> Any:
     if type_name == "bool":
         return field.boolean()
     if type_name == "object" and field.path[-1] == "port":
-        return field.value if isinstance(field.value, str) else field.integer(low=1, high=65535)
+        port = field.value.read_as(int) if isinstance(field.value, Filled) else field.value
+        return port if isinstance(port, str) else field.integer(low=1, high=65535)
     if type_name in ("object", "datetime"):
         return field.value
     if match := _CONTAINER_TYPE.fullmatch(type_name):

@@ -1,4 +1,4 @@
-from batchyard.manifests.field import Field, nearest, show
+from batchyard.manifests.field import Field, Filled, nearest, show
 from batchyard.manifests.metadata import check_qualified_name
 from batchyard_scheduler.model.quantity import (
     QuantityError,
@@ -26,7 +26,7 @@ def check_resource_name(field: Field, name: str) -> None:
 
 
 def read_quantity(field: Field, resource: str) -> str:
-    if type(field.required().value) not in (str, int, float):
+    if type(field.required().value) not in (str, Filled, int, float):
         field.fail(f"must be a quantity, not {show(field.value)}")
     text = str(field.value).strip()
     try:

@@ -60,6 +60,11 @@ def load_yaml(text: str, source: str, scale: int = 1) -> Iterator[tuple[Any, Lin
         raise Invalid(Problem(f"is not valid YAML: {str(error).splitlines()[0]}", source)) from None
 
 
+def storable(number: int) -> int | float:
+    """Beyond 64 bits a number is a float, as it is to Kubernetes."""
+    return number if abs(number) < 2**63 else float(number)
+
+
 def describe_path(path: Path) -> str:
     parts = (f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in path)
     return "".join(parts).removeprefix(".")
@@ -145,9 +150,9 @@ class _Builder:
             return text
         digits = text.replace("_", "")
         if _OCTAL.fullmatch(digits):
-            return int(digits, 8)
+            return storable(int(digits, 8))
         if _INTEGER.fullmatch(digits):
-            return int(digits, 0)
+            return storable(int(digits, 0))
         return float(digits) if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)) else text
 
     def _text(self, event: Any, path: Path) -> str:

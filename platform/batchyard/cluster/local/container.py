@@ -8,6 +8,7 @@ from pathlib import Path
 
 from batchyard.cluster.interface import Object
 from batchyard.cluster.local.janitor import MARK, Janitor, kill_marked, signal_group
+from batchyard.cluster.local.termination import TerminationMessage
 from batchyard.cluster.local.variables import environment_for, expand, inherited_environment
 
 _START_ERROR = 128  # containerd's exit code for a command that cannot be started
@@ -37,6 +38,8 @@ class Container:
         self._janitor = janitor
         self._on_change = on_change
         self._mark = f"{janitor.mark}{pod['metadata']['uid']}/{spec['name']}/"
+        self._message = TerminationMessage(spec, folder)
+        spec = self._message.redirected
         variables = environment_for(pod, spec) | dict(devices)
         self._command = [expand(each, variables) for each in spec.get("command", []) + spec.get("args", [])]
         self._environment = inherited_environment(pod) | variables | {MARK: self._mark}
@@ -85,7 +88,7 @@ class Container:
             "reason": "Error" if code else "Completed",
             "startedAt": started_at,
             "finishedAt": finished_at,
-        }
+        } | self._message.take()
 
     async def _spawn(self) -> asyncio.subprocess.Process:
         scratch, wanted = self._folder / "work", Path(self.spec.get("workingDir", ""))

@@ -1,0 +1,201 @@
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import django_filters
+from django.db import transaction
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema, extend_schema_view
+from rest_framework import status, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.serializers import BaseSerializer
+
+from batchyard.accounts.authentication import caller
+from batchyard.accounts.models import User
+from batchyard.api.bodies import MANIFEST_BODY, arguments_in, one_manifest, read_query
+from batchyard.api.refusals import NamedInErrors, with_warnings
+from batchyard.errors import Conflict
+from batchyard.jobs.api import IDEMPOTENCY_KEY
+from batchyard.jobs.models import Job
+from batchyard.jobs.serializers import JobSerializer
+from batchyard.manifests.apply import hooks_for
+from batchyard.manifests.kinds import Admitted, Applied, admit, warnings_of
+from batchyard_jobflow import serializers
+from batchyard_jobflow.flows import actions
+from batchyard_jobflow.flows.services import start_flow
+from batchyard_jobflow.job_templates import services as templates
+from batchyard_jobflow.models import Flow, JobTemplate, Schedule
+from batchyard_jobflow.schedules import services as schedules
+
+_TEXT, _MAPPING = {"type": "string"}, {"type": "object"}
+
+
+def _body(**properties: Any) -> dict[str, Any]:
+    return {"application/json": {"type": "object", "properties": properties}}
+
+
+class OwnedFilter(django_filters.FilterSet):  # type: ignore[misc]
+    name = django_filters.CharFilter()
+    namespace = django_filters.CharFilter()
+    queue = django_filters.CharFilter()
+    owner = django_filters.CharFilter("owner__username")
+
+
+class FlowFilter(OwnedFilter):
+    parent = django_filters.CharFilter()
+    phase = django_filters.MultipleChoiceFilter(
+        choices=[(each, each) for each in serializers.FLOW_PHASES], distinct=False
+    )
+
+
+class OwnedViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Any]):
+    kind: ClassVar[str]
+    summary_class: ClassVar[type[BaseSerializer[Any]]]
+    remove: Callable[[User, Any], None]
+    lookup_field = "id"
+    filterset_class = OwnedFilter
+
+    def get_queryset(self) -> QuerySet[Any]:
+        rows: Any = super().get_queryset()
+        return rows.visible_to(caller(self.request)).select_related("owner")  # type: ignore[no-any-return]
+
+    def get_serializer_class(self) -> type[BaseSerializer[Any]]:
+        return self.summary_class if self.action == "list" else super().get_serializer_class()
+
+    def destroy(self, request: Request, id: str) -> Response:
+        """Deletes it. A flow's jobs go with it; what a schedule or a template has started stays."""
+        self.remove(caller(request), self.get_object())
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
+    def _admit(self) -> Admitted:
+        read_query(self.request)
+        return admit(one_manifest(self.request), [self.kind], hooks_for(caller(self.request)))
+
+    def _show(self, row: Any, code: int = status.HTTP_200_OK, *admitted: Admitted) -> Response:
+        body = self.get_serializer(row).data
+        return Response(with_warnings(body, warnings_of(admitted)) if admitted else body, code)
+
+
+@extend_schema_view(create=extend_schema(request=MANIFEST_BODY), update=extend_schema(request=MANIFEST_BODY))
+class EditableViewSet(OwnedViewSet):
+    store: Callable[[User, list[Admitted]], list[Applied]]
+
+    @transaction.atomic
+    def create(self, request: Request) -> Response:
+        """Creates one from its manifest."""
+        [applied] = self.store(caller(request), [admitted := self._admit()])
+        if applied.action != "created":
+            raise Conflict(f"{self.kind} {admitted.name} exists already")
+        return self._show(self.get_queryset().get(id=applied.id), status.HTTP_201_CREATED, admitted)
+
+    def update(self, request: Request, id: str) -> Response:
+        """Replaces the manifest."""
+        row, admitted = self.get_object(), self._admit()
+        for key in ("name", "namespace"):
+            if admitted.manifest["metadata"][key] != getattr(row, key):
+                admitted.origin["metadata"][key].fail(f"must be {getattr(row, key)}: it cannot change")
+        self.store(caller(request), [admitted])
+        return self._show(self.get_object(), status.HTTP_200_OK, admitted)
+
+
+class TemplateViewSet(EditableViewSet):
+    kind = "JobTemplate"
+    queryset = JobTemplate.objects.all()
+    serializer_class = summary_class = serializers.TemplateSerializer
+    store = staticmethod(templates.apply_templates)
+    remove = staticmethod(templates.delete_template)
+
+    @extend_schema(
+        request=_body(name=_TEXT, queue=_TEXT, parameters=_MAPPING), responses={201: JobSerializer}
+    )
+    @action(["post"], detail=True)
+    def submit(self, request: Request, id: str) -> Response:
+        """Submits a job from the template."""
+        job_id = templates.submit_template(caller(request), self.get_object(), arguments_in(request))
+        return Response(JobSerializer(Job.objects.get(id=job_id)).data, status.HTTP_201_CREATED)
+
+
+class ScheduleViewSet(EditableViewSet):
+    kind = "CronJob"
+    queryset = Schedule.objects.all()
+    serializer_class = serializers.ScheduleSerializer
+    summary_class = serializers.ScheduleSummarySerializer
+    store = staticmethod(schedules.apply_schedules)
+    remove = staticmethod(schedules.delete_schedule)
+
+    @extend_schema(request=None)
+    @action(["post"], detail=True)
+    def suspend(self, request: Request, id: str) -> Response:
+        """Starts no more runs. Those under way go on."""
+        return self._show(schedules.suspend_schedule(caller(request), self.get_object(), True))
+
+    @extend_schema(request=None)
+    @action(["post"], detail=True)
+    def resume(self, request: Request, id: str) -> Response:
+        """Goes on, with the latest missed time if its deadline allows."""
+        return self._show(schedules.suspend_schedule(caller(request), self.get_object(), False))
+
+    @extend_schema(request=None, responses={201: serializers.TriggeredSerializer})
+    @action(["post"], detail=True)
+    def trigger(self, request: Request, id: str) -> Response:
+        """Starts a run now."""
+        started = schedules.trigger_schedule(caller(request), self.get_object())
+        return Response(serializers.TriggeredSerializer(started).data, status.HTTP_201_CREATED)
+
+
+class FlowViewSet(OwnedViewSet):
+    kind = "JobFlow"
+    queryset = Flow.objects.all()
+    serializer_class = serializers.FlowSerializer
+    summary_class = serializers.FlowSummarySerializer
+    filterset_class = FlowFilter
+    remove = staticmethod(actions.delete_flow)
+
+    @extend_schema(request=MANIFEST_BODY, parameters=[IDEMPOTENCY_KEY])
+    def create(self, request: Request) -> Response:
+        """Starts a flow."""
+        admitted = self._admit()
+        flow, replayed = start_flow(caller(request), admitted, request.headers.get("Idempotency-Key"))
+        response = self._show(flow, status.HTTP_201_CREATED, admitted)
+        response["Location"] = f"{request.path}{flow.id}/"
+        if replayed:
+            response["Idempotent-Replayed"] = "true"
+        return response
+
+    @extend_schema(request=None)
+    @action(["post"], detail=True)
+    def suspend(self, request: Request, id: str) -> Response:
+        """Starts no more jobs. Those under way go on."""
+        return self._command()
+
+    @extend_schema(request=None)
+    @action(["post"], detail=True)
+    def resume(self, request: Request, id: str) -> Response:
+        """Goes on after a suspension."""
+        return self._command()
+
+    @extend_schema(request=None)
+    @action(["post"], detail=True)
+    def abort(self, request: Request, id: str) -> Response:
+        """Stops its steps and runs the `always` ones. A second abort stops those too."""
+        return self._command()
+
+    @extend_schema(request=None)
+    @action(["post"], detail=True)
+    def retry(self, request: Request, id: str) -> Response:
+        """Runs what did not complete, and what comes after it."""
+        return self._command()
+
+    @extend_schema(
+        request=_body(name=_TEXT, parameters=_MAPPING), responses={201: serializers.FlowSerializer}
+    )
+    @action(["post"], detail=True)
+    def clone(self, request: Request, id: str) -> Response:
+        """Starts it again as a new flow, with other parameters if they are given."""
+        flow = actions.clone_flow(caller(request), self.get_object(), arguments_in(request))
+        return self._show(flow, status.HTTP_201_CREATED)
+
+    def _command(self) -> Response:
+        arguments_in(self.request).only()
+        return self._show(actions.command_flow(caller(self.request), self.get_object(), self.action))

@@ -1,0 +1,39 @@
+"""What templates and schedules share: a name in a namespace, an owner, and a manifest that can change."""
+
+from typing import TypeVar
+
+from django.db import transaction
+
+from batchyard.accounts.models import User
+from batchyard.errors import Conflict, Forbidden
+from batchyard.ids import new_id
+from batchyard.manifests.kinds import Admitted, Applied
+from batchyard_jobflow.models import JobTemplate, Owned, Schedule
+
+T = TypeVar("T", JobTemplate, Schedule)
+
+
+@transaction.atomic
+def store(model: type[T], user: User, admitted: Admitted, queue: str) -> tuple[T, Applied]:
+    """A schedule passes to whoever changes it, so that nobody's work runs with another's rights."""
+    content = {"manifest": admitted.manifest, "queue": queue, "owner": user}
+    row, created = model.objects.select_for_update().get_or_create(
+        namespace=admitted.manifest["metadata"]["namespace"],
+        name=admitted.name,
+        defaults=content | {"id": new_id()},
+    )
+    action = "created" if created else "unchanged" if row.manifest == admitted.manifest else "configured"
+    if not row.may_be_changed_by(user):
+        message = f"another user has a {admitted.kind} {admitted.name} in this namespace; use another name"
+        raise Conflict(admitted.origin["metadata"]["name"].problem(message))
+    if action == "configured":
+        row.manifest, row.queue = admitted.manifest, queue
+        if model is Schedule:
+            row.owner = user
+        row.save()
+    return row, Applied(admitted.kind, admitted.name, action, str(row.id))
+
+
+def check_may_change(user: User, row: Owned) -> None:
+    if not row.may_be_changed_by(user):
+        raise Forbidden(f"{row._meta.verbose_name} {row.name} is {row.owner.username}'s")

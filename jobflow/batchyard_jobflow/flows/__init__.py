@@ -1,0 +1,1 @@
+"""Graphs of steps, each of which runs jobs."""

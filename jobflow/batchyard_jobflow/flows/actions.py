@@ -1,0 +1,126 @@
+"""What a user can tell a flow to do. A command that is done already changes nothing."""
+
+from collections import Counter
+from collections.abc import Callable
+from itertools import count
+
+from django.conf import settings
+from django.db import IntegrityError, transaction
+
+from batchyard.accounts.models import User
+from batchyard.bulk import chunks
+from batchyard.control.wakeups import send_on_commit
+from batchyard.errors import Conflict
+from batchyard.jobs import commands
+from batchyard.jobs.actions import change_all
+from batchyard.jobs.models import Job
+from batchyard.jobs.notices import notify
+from batchyard.manifests.apply import hooks_for
+from batchyard.manifests.field import Field
+from batchyard.manifests.kinds import admit
+from batchyard.manifests.metadata import MAX_LABEL
+from batchyard_jobflow.declared import check_may_change
+from batchyard_jobflow.flows.engine import Engine, advancing
+from batchyard_jobflow.flows.services import start_flow
+from batchyard_jobflow.job_templates.parameters import values_for
+from batchyard_jobflow.models import Flow, FlowPhase, Halt, Item, Step, StepPhase
+
+
+def command_flow(user: User, flow: Flow, command: str) -> Flow:
+    check_may_change(user, flow)
+    with advancing(flow.id) as engine:
+        COMMANDS[command](engine, user.username)
+        send_on_commit(settings.NOTICE_TASK)
+    return engine.flow
+
+
+def clone_flow(user: User, flow: Flow, arguments: Field) -> Flow:
+    """A new run, with today's templates. It keeps the name if that is free, and else gets a number."""
+    manifest = flow.manifest
+    declared = manifest["spec"]["parameters"]
+    values = values_for(declared, arguments.only("name", "parameters")["parameters"])
+    manifest["spec"]["parameters"] = [each | {"default": values[each["name"]]} for each in declared]
+    taken = Flow.objects.filter(namespace=flow.namespace, finished_at=None)
+    names = (flow.name if n == 1 else f"{flow.name[: MAX_LABEL - 8]}-{n}" for n in count(1))
+    free = (name for name in names if not taken.filter(name=name).exists())
+    manifest["metadata"]["name"] = arguments["name"].text() or next(free)
+    return start_flow(user, admit(Field(manifest), ["JobFlow"], hooks_for(user)))[0]
+
+
+def delete_flow(user: User, flow: Flow) -> None:
+    check_may_change(user, flow)
+    remove_flow(flow, user.username)
+
+
+@transaction.atomic
+def remove_flow(flow: Flow, by: str) -> None:
+    """With its jobs. No further step runs, not even an `always` one."""
+    locked = Flow.objects.select_for_update().filter(id=flow.id)
+    if locked.exists():
+        jobs = Job.objects.filter(parent=flow.as_parent, deleted_at=None).values_list("id", flat=True)
+        change_all(dict.fromkeys(jobs, commands.delete), by)
+        notify([(flow.parent, flow.id)] if flow.parent else [])
+        locked.delete()
+
+
+def _abort(engine: Engine, by: str) -> None:
+    """The second time, it stops the `always` steps too."""
+    if engine.flow.phase != FlowPhase.ABORTED:
+        flow = _unfinished(engine.flow, "aborted")
+        engine.halt(Halt.ALL if flow.halt else Halt.MOST, f"aborted by {by}")
+
+
+def _suspend(engine: Engine, by: str) -> None:
+    _unfinished(engine.flow, "suspended").phase = FlowPhase.SUSPENDED
+
+
+def _resume(engine: Engine, by: str) -> None:
+    if _unfinished(engine.flow, "resumed").phase == FlowPhase.SUSPENDED:
+        engine.flow.phase = FlowPhase.PENDING
+
+
+def _retry(engine: Engine, by: str) -> None:
+    flow = engine.flow
+    if flow.phase not in (FlowPhase.FAILED, FlowPhase.ABORTED):
+        raise Conflict(f"flow {flow.name} is {flow.phase}; only a Failed or Aborted flow can be retried")
+    phases = Counter(step.phase for step in _reset_steps(flow))
+    flow.counts = {phase.value: phases[phase] for phase in StepPhase}
+    flow.phase, flow.halt, flow.message, flow.finished_at = FlowPhase.PENDING, Halt.NONE, "", None
+    try:
+        with transaction.atomic():
+            flow.save()
+    except IntegrityError:
+        raise Conflict(f"a later flow named {flow.name} has not finished; wait for it or abort it") from None
+
+
+def _reset_steps(flow: Flow) -> list[Step]:
+    """Those that did not complete run again, and so does whatever comes after them."""
+    steps = {step.name: step for step in flow.steps.order_by("id")}
+    again: dict[str, Step] = {}
+    for step in steps.values():
+        before = [steps[name] for name in step.definition["dependsOn"]]
+        awaited = sum(each.name in again for each in before)
+        if awaited or not (step.phase == StepPhase.COMPLETED or step.is_untaken):
+            again[step.name] = step
+            step.phase, step.awaited, step.is_untaken = StepPhase.PENDING, awaited, False
+            step.message, step.culprit, step.outputs = "", "", {}
+            step.started_at = step.finished_at = None
+            step.unmet = next((each.name for each in before if each.is_untaken), "")
+            step.save()
+    for stale in chunks((step.id for step in again.values() if step.awaited), 900):
+        Item.objects.filter(step__in=stale).delete()
+    return list(steps.values())
+
+
+def _unfinished(flow: Flow, verb: str) -> Flow:
+    if flow.finished_at:
+        raise Conflict(f"flow {flow.name} is {flow.phase}, so it cannot be {verb}")
+    return flow
+
+
+COMMANDS: dict[str, Callable[[Engine, str], None]] = {
+    "suspend": _suspend,
+    "resume": _resume,
+    "abort": _abort,
+    "retry": _retry,
+}

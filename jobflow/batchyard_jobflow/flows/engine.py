@@ -1,0 +1,219 @@
+"""Takes a flow as far as it can go. A job is submitted in the transaction that records it, so once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from batchyard.errors import Invalid, Missing, Refusal, TooMany, Unavailable
+from batchyard.jobs import commands
+from batchyard.jobs.actions import Command, change_all
+from batchyard.jobs.models import Job, Notice
+from batchyard.jobs.notices import notify
+from batchyard.jobs.state import AT_ONCE, FINAL_PHASES, Phase
+from batchyard_jobflow.flows import steps
+from batchyard_jobflow.flows.launching import Launcher
+from batchyard_jobflow.flows.outputs import outputs_of
+from batchyard_jobflow.models import OPEN_PHASES, Flow, FlowPhase, Halt, Item, Step, StepPhase
+
+MAX_BACKOFF_SECONDS = 600
+
+_MOVES_PER_TRANSACTION = 60  # so that a huge flow holds up neither other flows nor, on SQLite, other writers
+_WAIT_FOR_ROOM = timedelta(seconds=5)
+
+
+@contextmanager
+def advancing(flow_id: UUID) -> Iterator["Engine"]:
+    """Locks the flow, lets the caller change it, and then does what follows."""
+    with transaction.atomic():
+        flows = Flow.objects.select_for_update(no_key=True, of=["self"]).select_related("owner")
+        if (flow := flows.filter(id=flow_id).first()) is None:
+            raise Missing(f"there is no flow {flow_id}")
+        yield (engine := Engine(flow, timezone.now()))
+        engine.advance()
+
+
+class Engine:
+    def __init__(self, flow: Flow, now: datetime) -> None:
+        self.flow = flow
+        self._now = now
+        self._launcher = Launcher(flow)
+        self._moves = _MOVES_PER_TRANSACTION
+        self._orders: dict[UUID, Command] = {}  # given together, since jobs are locked in the order of ids
+
+    def advance(self) -> None:
+        flow = self.flow
+        self._each(Notice.objects.filter(parent=flow.as_parent).order_by("id"), self._take_notice)
+        if not flow.finished_at:
+            self._each(flow.items.filter(deadline__lte=self._now), self._time_out)
+            while flow.phase != FlowPhase.SUSPENDED and (
+                self._each(flow.steps.filter(awaited=0).order_by("id"), self._decide)
+                or self._each(
+                    flow.items.filter(start_at__lte=self._now).order_by("start_at", "id"), self._start
+                )
+            ):
+                pass
+            self._sum_up()
+        flow.due_at = self._next_due()
+        flow.save()
+        change_all(self._orders, f"flow {flow.name}")
+
+    def halt(self, extent: Halt, message: str) -> None:
+        flow = self.flow
+        flow.message = flow.message if flow.halt else message
+        flow.halt = extent
+        if flow.phase == FlowPhase.SUSPENDED:
+            flow.phase = FlowPhase.PENDING
+        for step in flow.steps.filter(open_items__gt=0):
+            if not steps.is_halted(flow, step):
+                continue
+            items = step.items.filter(phase__in=OPEN_PHASES)
+            for job in items.exclude(job=None).values_list("job", flat=True):
+                self._cancel(job)
+            ended = {"phase": StepPhase.ABORTED, "message": "the flow was aborted", "finished_at": self._now}
+            self._count_down(step, items.filter(job=None).update(is_held=False, start_at=None, **ended))
+
+    def _each(self, rows: QuerySet[Any], move: Callable[[Any], None]) -> bool:
+        """Reads one row at a time, since a move may change the others. Says whether there was any."""
+        before = self._moves
+        while self._moves and (row := next(iter(rows[:1]), None)):
+            self._moves -= 1
+            move(row)
+        return self._moves < before
+
+    def _take_notice(self, notice: Notice) -> None:
+        notice.delete()
+        if (item := Item.objects.filter(job=notice.child).select_related("step").first()) is None:
+            return
+        job = Job.objects.only("name", "phase", "message", "started_at", "deleted_at").get(id=notice.child)
+        if job.started_at and item.phase == StepPhase.PENDING:
+            item.phase, item.started_at = StepPhase.RUNNING, job.started_at
+            item.save(update_fields=["phase", "started_at"])
+            steps.note_start(self.flow, item.step, job.started_at)
+        if job.phase == Phase.COMPLETED:
+            item.outputs = outputs_of(job.id)
+            self._end_item(item, StepPhase.COMPLETED, "")
+        elif job.phase in (*FINAL_PHASES, Phase.ABORTED):
+            if job.phase == Phase.ABORTED:
+                self._cancel(job.id)  # or it could be resumed behind the flow's back
+            self._take_failure(item, job)
+
+    def _take_failure(self, item: Item, job: Job) -> None:
+        definition = item.step.definition
+        cause = f"job {job.name} {'was deleted' if job.deleted_at else f'is {job.phase}: {job.message}'}"
+        if item.has_timed_out:
+            cause = f"job {job.name} did not end within the step's timeout of {definition['timeout']:g} s"
+        is_its_own_fault = item.has_timed_out or job.phase == Phase.FAILED
+        if steps.is_halted(self.flow, item.step):
+            ending = (
+                (StepPhase.FAILED, cause) if is_its_own_fault else (StepPhase.ABORTED, "the flow was aborted")
+            )
+            self._end_item(item, *ending)
+        elif is_its_own_fault and item.retries < definition["maxRetry"]:
+            backoff = definition["backoff"]
+            delay = min(backoff * 2 ** min(item.retries, 30), max(backoff, MAX_BACKOFF_SECONDS))
+            item.retries += 1
+            item.message = f"{cause}; retry {item.retries} of {definition['maxRetry']} after {delay:g} s"
+            item.job, item.deadline, item.has_timed_out = None, None, False
+            item.start_at = self._now + timedelta(seconds=delay)
+            item.save()
+        else:
+            self._end_item(item, StepPhase.FAILED, cause)
+
+    def _time_out(self, item: Item) -> None:
+        item.deadline, item.has_timed_out = None, True
+        item.save()
+        self._cancel(item.job)
+
+    def _decide(self, step: Step) -> None:
+        if reason := steps.reason_to_skip(self.flow, step):
+            steps.end_step(self.flow, step, StepPhase.SKIPPED, reason, self._now)
+            return
+        try:
+            steps.open_step(self.flow, step, self._launcher.items_of(step), self._now)
+        except Invalid as fault:
+            steps.end_step(self.flow, step, StepPhase.FAILED, str(fault), self._now)
+            self._note_failure(step, str(fault))
+
+    def _start(self, item: Item) -> None:
+        try:
+            item.job, name = self._launcher.launch(item.step, item)
+        except (TooMany, Unavailable) as refusal:
+            item.message, item.start_at = (
+                f"its job cannot be submitted yet: {refusal}",
+                self._now + _WAIT_FOR_ROOM,
+            )
+        except Refusal as refusal:
+            self._end_item(item, StepPhase.FAILED, f"its job was refused: {refusal}")
+            return
+        else:
+            item.jobs.append({"id": str(item.job), "name": name})
+            item.start_at, item.message = None, item.message if item.retries else ""
+            if timeout := item.step.definition.get("timeout"):
+                item.deadline = self._now + timedelta(seconds=timeout)
+        item.save()
+
+    def _end_item(self, item: Item, phase: StepPhase, message: str) -> None:
+        item.phase, item.message, item.finished_at = phase, message, self._now
+        item.job = item.start_at = item.deadline = None
+        item.save()
+        step = item.step
+        if "forEach" in step.definition:
+            following = step.items.filter(is_held=True).order_by("index").values_list("id", flat=True).first()
+            Item.objects.filter(id=following or 0).update(is_held=False, start_at=self._now)
+        self._count_down(step, 1)
+        if phase == StepPhase.FAILED:
+            self._note_failure(step, steps.about(step, item))
+
+    def _count_down(self, step: Step, ended: int) -> None:
+        step.open_items -= ended
+        if step.open_items:
+            step.save(update_fields=["open_items"])
+        else:
+            steps.conclude_step(self.flow, step, self._now)
+
+    def _note_failure(self, step: Step, cause: str) -> None:
+        flow = self.flow
+        flow.message = flow.message or f"step {step.name} failed: {cause}"
+        if flow.aborts_on_failure and not flow.halt:
+            self.halt(Halt.MOST, flow.message)
+
+    def _cancel(self, job: UUID | None) -> None:
+        if job:
+            self._orders[job] = commands.cancel
+
+    def _sum_up(self) -> None:
+        flow = self.flow
+        if any(flow.counts[phase] for phase in OPEN_PHASES):
+            if flow.phase == FlowPhase.PENDING and flow.started_at:
+                flow.phase = FlowPhase.RUNNING
+            return
+        has_failed = flow.counts[StepPhase.FAILED]
+        flow.phase = (
+            FlowPhase.ABORTED if flow.halt else FlowPhase.FAILED if has_failed else FlowPhase.COMPLETED
+        )
+        flow.finished_at = self._now
+        notify([(flow.parent, flow.id)] if flow.parent else [])
+        if flow.halt or (flow.deletes_jobs and not has_failed):
+            jobs = Job.objects.filter(parent=flow.as_parent).values_list("id", flat=True)
+            self._orders = dict.fromkeys(jobs, commands.clean_up if flow.halt else commands.delete)
+
+    def _next_due(self) -> datetime | None:
+        if self.flow.finished_at:
+            return None
+        if not self._moves:
+            return AT_ONCE
+        timers = ("deadline",) if self.flow.phase == FlowPhase.SUSPENDED else ("deadline", "start_at")
+        times = (
+            self.flow.items.filter(**{f"{each}__isnull": False})
+            .order_by(each)
+            .values_list(each, flat=True)
+            .first()
+            for each in timers
+        )
+        return min(filter(None, times), default=None)

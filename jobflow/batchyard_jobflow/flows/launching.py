@@ -1,0 +1,77 @@
+"""Submits the job for one attempt at a step's item, as the flow's owner."""
+
+import secrets
+from typing import Any
+from uuid import UUID
+
+from batchyard.errors import Conflict, Forbidden
+from batchyard.jobs.services import submit_jobs
+from batchyard.manifests.field import Field, nearest
+from batchyard_jobflow.flows.step_jobs import items_of, part_of_item, step_job
+from batchyard_jobflow.job_templates.rendering import fitting_name
+from batchyard_jobflow.job_templates.services import named_job
+from batchyard_jobflow.models import Flow, Item, Step, StepPhase
+
+
+class Launcher:
+    """For one transaction. What a step may refer to has ended, so it is read once."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._papers: dict[str, Any] = {}
+        self._steps: dict[str, Step] = {}
+
+    def items_of(self, step: Step) -> list[Any]:
+        return items_of(Field(step.definition), self._look_up) if "forEach" in step.definition else [None]
+
+    def launch(self, step: Step, item: Item) -> tuple[UUID, str]:
+        flow, definition = self._flow, step.definition
+        if not flow.owner.is_active:
+            raise Forbidden(f"the account of {flow.owner.username} is disabled")
+
+        def lookup(name: str, place: Field) -> Any:
+            if name.partition(".")[0] == "item":
+                return part_of_item(item.value, name, place)
+            return item.index if name == "index" else self._look_up(name, place)
+
+        template = self._paper(f"template/{definition['template']}") if "template" in definition else None
+        draft = step_job(Field(definition), template, lookup, flow.namespace, self._paper("queue"))
+
+        def submit(suffix: str) -> tuple[UUID, str]:
+            name = fitting_name(f"{flow.name}-{step.name}", suffix, draft)
+            job = named_job(flow.owner, draft, name)
+            return submit_jobs(flow.owner, [job], parent=flow.as_parent)[0][0], name
+
+        index = f"-{item.index}" if "forEach" in definition else ""
+        try:
+            return submit(index)
+        except Conflict:  # the name is another job's, which is nothing to this flow
+            return submit(f"{index}-{secrets.token_hex(3)}")
+
+    def _look_up(self, name: str, place: Field) -> Any:
+        match name.split(".", 3):
+            case ["flow", fact]:
+                return str(getattr(self._flow, fact))
+            case ["steps", other, "outputs", key]:
+                return self._output(self._step(other), key, place)
+            case ["steps", other, fact]:
+                return getattr(self._step(other), fact)
+        return self._paper(name)
+
+    def _output(self, step: Step, key: str, place: Field) -> Any:
+        if key in step.outputs:
+            return step.outputs[key]
+        if step.phase == StepPhase.COMPLETED and not step.items.exists():
+            return []
+        cause = "wrote no" if step.phase == StepPhase.COMPLETED else f"is {step.phase}, so it has no"
+        return place.fail(f"step {step.name} {cause} output {key}{nearest(key, step.outputs)}")
+
+    def _step(self, name: str) -> Step:
+        if name not in self._steps:
+            self._steps[name] = self._flow.steps.defer("definition", "dependents").get(name=name)
+        return self._steps[name]
+
+    def _paper(self, key: str) -> Any:
+        if key not in self._papers:
+            self._papers[key] = self._flow.papers.values_list("content", flat=True).get(key=key)
+        return self._papers[key]

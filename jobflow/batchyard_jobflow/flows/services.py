@@ -1,0 +1,120 @@
+"""Starting flows. `actions` has the commands on those that exist."""
+
+from typing import Any
+
+from django.conf import settings
+from django.db import IntegrityError, transaction
+
+from batchyard.accounts.models import User
+from batchyard.bulk import chunks
+from batchyard.control.wakeups import send_on_commit
+from batchyard.errors import Conflict
+from batchyard.ids import new_id
+from batchyard.jobs.services import check_idempotency_key, check_job
+from batchyard.jobs.state import AT_ONCE
+from batchyard.manifests.field import Field, nearest
+from batchyard.manifests.kinds import Admitted, Applied
+from batchyard.queues.policy import current_policy
+from batchyard_jobflow.flows.admission import written_steps
+from batchyard_jobflow.flows.graph import running_order
+from batchyard_jobflow.flows.step_jobs import Manifest, sample_jobs
+from batchyard_jobflow.models import Flow, JobTemplate, Paper, Step, StepPhase
+
+
+def start_flow(
+    user: User, admitted: Admitted, idempotency_key: str | None = None, parent: str = ""
+) -> tuple[Flow, bool]:
+    """Gives the flow, and whether an earlier request with this key had made it."""
+    if idempotency_key is not None:
+        check_idempotency_key(idempotency_key)
+    if earlier := _started_with(user, idempotency_key, admitted):
+        return earlier, True
+    try:
+        return _create(user, admitted, idempotency_key, parent), False
+    except IntegrityError:
+        if earlier := _started_with(user, idempotency_key, admitted):
+            return earlier, True
+        message = f"an unfinished flow is named {admitted.name}; abort it or use another name"
+        raise Conflict(admitted.origin["metadata"]["name"].problem(message)) from None
+
+
+def apply_flows(user: User, batch: list[Admitted]) -> list[Applied]:
+    """A flow that this user has already started just so, and that has not finished, is left alone."""
+    applied = []
+    for each in batch:
+        same = Flow.objects.filter(name=each.name, finished_at=None, owner=user, digest=each.digest).first()
+        flow = same or start_flow(user, each)[0]
+        applied.append(Applied("JobFlow", each.name, "unchanged" if same else "created", str(flow.id)))
+    return applied
+
+
+def check_flow(user: User, written: Field, spec: Manifest, metadata: Manifest) -> tuple[Manifest, str]:
+    """Refuses what would be refused if its steps started now. Gives its templates, and its queue."""
+    usable = JobTemplate.objects.visible_to(user).filter(namespace=metadata["namespace"])
+    templates = {
+        name: manifest
+        for names in chunks({step["template"] for step in spec["steps"] if "template" in step}, 900)
+        for name, manifest in usable.filter(name__in=names).values_list("name", "manifest")
+    }
+    places = written_steps(written)
+    for place, step in zip(places, spec["steps"], strict=True):
+        if (name := step.get("template")) and name not in templates:
+            hint = nearest(name, list(usable.values_list("name", flat=True)[:1000]))
+            (place["template"] or place["name"]).fail(
+                f"step {step['name']} needs the JobTemplate {name}, "
+                f"but namespace {metadata['namespace']} has none{hint}"
+            )
+    policy, queues = current_policy(), set()
+    for job in sample_jobs(places, spec, metadata, templates):
+        if job:
+            check_job(user, job, policy)
+        queues.add(job.manifest["spec"]["queue"] if job else "")
+    common = (each.name for each in policy.tree.path(min(queues))) if all(queues) else ()
+    return templates, next((top for top in common if all(policy.tree.is_within(q, top) for q in queues)), "")
+
+
+def _started_with(user: User, key: str | None, admitted: Admitted) -> Flow | None:
+    flow = Flow.objects.filter(owner=user, idempotency_key=key).first() if key else None
+    if flow and flow.digest != admitted.digest:
+        raise Conflict(f"this Idempotency-Key was used for a different manifest, that of flow {flow.id}")
+    return flow
+
+
+def _create(user: User, admitted: Admitted, idempotency_key: str | None, parent: str) -> Flow:
+    metadata, spec = admitted.manifest["metadata"], admitted.manifest["spec"]
+    templates, queue = check_flow(user, admitted.origin["spec"], spec, metadata)
+    papers: dict[str, Any] = {"manifest": admitted.manifest, "queue": spec.get("queue", "")}
+    papers |= {f"params.{each['name']}": each["default"] for each in spec["parameters"]}
+    papers |= {f"template/{name}": manifest for name, manifest in templates.items()}
+    with transaction.atomic():
+        flow: Flow = Flow.objects.create(
+            id=new_id(),
+            name=admitted.name,
+            namespace=metadata["namespace"],
+            owner=user,
+            queue=queue,
+            parent=parent,
+            digest=admitted.digest,
+            idempotency_key=idempotency_key,
+            aborts_on_failure=bool(spec["policies"]),
+            deletes_jobs=spec["jobRetainPolicy"] == "delete",
+            counts={phase.value: 0 for phase in StepPhase} | {StepPhase.PENDING.value: len(spec["steps"])},
+            due_at=AT_ONCE,
+        )
+        Paper.objects.bulk_create([Paper(flow=flow, key=key, content=each) for key, each in papers.items()])
+        Step.objects.bulk_create(_steps(flow, spec["steps"]), batch_size=500)
+        send_on_commit(settings.NOTICE_TASK)
+    return flow
+
+
+def _steps(flow: Flow, definitions: list[Manifest]) -> list[Step]:
+    steps = {
+        each["name"]: Step(
+            flow=flow, name=each["name"], definition=each, dependents=[], awaited=len(each["dependsOn"])
+        )
+        for each in definitions
+    }
+    for each in definitions:
+        for other in each["dependsOn"]:
+            steps[other].dependents.append(each["name"])
+    return [steps[name] for name in running_order(definitions)]

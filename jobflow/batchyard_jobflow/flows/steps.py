@@ -1,0 +1,94 @@
+"""Moves steps through their phases. The cost of each move does not depend on the size of the flow."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db.models import F
+
+from batchyard.bulk import chunks
+from batchyard_jobflow.models import Flow, Halt, Item, Step, StepPhase
+
+
+def is_halted(flow: Flow, step: Step) -> bool:
+    return flow.halt == Halt.ALL or (flow.halt == Halt.MOST and step.definition["when"] != "always")
+
+
+def reason_to_skip(flow: Flow, step: Step) -> str:
+    """For a step whose dependencies have all ended."""
+    when = step.definition["when"]
+    if when == "success" and step.culprit:
+        return f"step {step.culprit} did not complete"
+    if is_halted(flow, step):
+        return "the flow was aborted"
+    if when == "success" and step.unmet:
+        return f"step {step.unmet} was skipped"
+    return "no step before it failed" if when == "failure" and not step.culprit else ""
+
+
+def open_step(flow: Flow, step: Step, values: list[Any], now: datetime) -> None:
+    """Items that completed before the flow was retried stay as they are."""
+    done = set(step.items.filter(phase=StepPhase.COMPLETED).values_list("index", flat=True))
+    earlier = step.items.exclude(phase=StepPhase.COMPLETED)
+    if jobs := dict(earlier.values_list("index", "jobs")):
+        earlier.delete()
+    items = [
+        Item(flow=flow, step=step, index=index, value=value, jobs=jobs.get(index, []), is_held=True)
+        for index, value in enumerate(values)
+        if index not in done
+    ]
+    for item in items[: step.definition.get("parallelism", 1)]:
+        item.is_held, item.start_at = False, now
+    Item.objects.bulk_create(items, batch_size=500)
+    step.awaited, step.open_items = None, len(items)
+    step.save(update_fields=["awaited", "open_items"])
+    if not items:
+        conclude_step(flow, step, now)
+
+
+def note_start(flow: Flow, step: Step, at: datetime) -> None:
+    flow.started_at = flow.started_at or at
+    if step.phase == StepPhase.PENDING:
+        _enter(flow, step, StepPhase.RUNNING)
+        step.started_at = at
+        step.save(update_fields=["phase", "started_at"])
+
+
+def conclude_step(flow: Flow, step: Step, now: datetime) -> None:
+    """All its items have ended."""
+    items = list(step.items.order_by("index").only("step", "index", "phase", "message", "outputs"))
+    if worst := next(
+        (item for phase in (StepPhase.FAILED, StepPhase.ABORTED) for item in items if item.phase == phase),
+        None,
+    ):
+        end_step(flow, step, StepPhase(worst.phase), about(step, worst), now)
+        return
+    if "forEach" in step.definition:
+        keys = dict.fromkeys(key for item in items for key in item.outputs)
+        step.outputs = {key: [item.outputs.get(key) for item in items] for key in keys}
+    else:
+        step.outputs = items[0].outputs
+    end_step(flow, step, StepPhase.COMPLETED, "", now)
+
+
+def about(step: Step, item: Item) -> str:
+    return f"item {item.index}: {item.message}" if "forEach" in step.definition else item.message
+
+
+def end_step(flow: Flow, step: Step, phase: StepPhase, message: str, now: datetime) -> None:
+    _enter(flow, step, phase)
+    step.message, step.finished_at, step.awaited = message, now, None
+    step.is_untaken = phase == StepPhase.SKIPPED and not step.culprit and not flow.halt
+    step.save()
+    news: dict[str, Any] = {"awaited": F("awaited") - 1}
+    if phase != StepPhase.COMPLETED:
+        news["unmet"] = step.name
+        if culprit := step.culprit if phase == StepPhase.SKIPPED else step.name:
+            news["culprit"] = culprit
+    for names in chunks(step.dependents, 900):
+        flow.steps.filter(name__in=names).update(**news)
+
+
+def _enter(flow: Flow, step: Step, phase: StepPhase) -> None:
+    flow.counts[step.phase] -= 1
+    flow.counts[phase.value] += 1
+    step.phase = phase.value

@@ -1,0 +1,1 @@
+"""Reusable jobs, and how values are put into them."""

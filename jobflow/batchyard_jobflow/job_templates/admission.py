@@ -1,0 +1,48 @@
+"""A template is kept as it was written: its defaults depend on the values that it is given."""
+
+from typing import Any
+
+from batchyard.manifests.field import Field
+from batchyard.manifests.kinds import API_VERSION, Admitted
+from batchyard.manifests.metadata import MAX_LABEL, dns_label, read_metadata
+from batchyard_jobflow.job_templates.parameters import Unknown, read_parameters, stand_in
+from batchyard_jobflow.job_templates.rendering import bound_spec, despite_unknowns, draft_job, render
+
+
+def admit_template(manifest: Field) -> dict[str, Any]:
+    metadata, spec = read_head(manifest), manifest["spec"].required()
+    parameters = read_parameters(spec["parameters"])
+    admitted = {
+        "apiVersion": manifest["apiVersion"].text(),  # Volcano's jobs have defaults of their own
+        "kind": "JobTemplate",
+        "metadata": metadata,
+        "spec": spec.value | {"parameters": parameters},
+    }
+    sample_job(admitted, spec)
+    return admitted
+
+
+def read_head(manifest: Field, longest: int = MAX_LABEL) -> dict[str, Any]:
+    """The metadata of a template, a flow or a schedule."""
+    metadata = manifest.only("apiVersion", "kind", "metadata", "spec", "status")["metadata"]
+    if len(name := dns_label(metadata["name"])) > longest:
+        metadata["name"].fail(f"has {len(name)} characters; the limit is {longest}")
+    return read_metadata(metadata, name) | {"namespace": dns_label(metadata["namespace"], "default")}
+
+
+def is_volcanos(manifest: dict[str, Any]) -> bool:
+    return bool(manifest["apiVersion"] != API_VERSION)
+
+
+def sample_job(template: dict[str, Any], spec: Field) -> Admitted | None:
+    """With the defaults. None if it takes real values to tell whether it is valid."""
+
+    def draft(unknown: Unknown) -> Admitted:
+        values = {
+            each["name"]: each.get("default", each.get("choices", [stand_in(each, unknown)])[0])
+            for each in template["spec"]["parameters"]
+        }
+        rendered = spec.holding(render(bound_spec(spec, values)))
+        return draft_job(rendered, template["metadata"], is_volcanos(template))
+
+    return despite_unknowns(draft)

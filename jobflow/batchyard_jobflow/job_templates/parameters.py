@@ -1,0 +1,103 @@
+"""Typed parameters: their declarations, and the values given for them."""
+
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+from batchyard.errors import Invalid
+from batchyard.manifests.field import Field, nearest, show
+from batchyard.manifests.json_values import load_json
+from batchyard.manifests.pod_template import check_unique_names
+from batchyard_jobflow.job_templates.references import as_text
+
+Parameter = dict[str, Any]
+
+_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
+    "string": ((str,), "text"),
+    "integer": ((int,), "a whole number"),
+    "number": ((int, float), "a number"),
+    "boolean": ((bool,), "true or false"),
+    "list": ((list,), "a list"),
+}
+_NAME = re.compile(r"[A-Za-z_][\w-]{0,62}", re.ASCII)
+
+
+class Unknown(str):
+    """Stands for a value that is not known until a job starts, so that the rest can be checked now."""
+
+
+def read_parameters(field: Field) -> list[Parameter]:
+    parameters = [_read_parameter(entry) for entry in field.items()]
+    check_unique_names([entry["name"] for entry in field.items()], "parameter")
+    return parameters
+
+
+def values_for(parameters: list[Parameter], given: Field) -> dict[str, Any]:
+    given.only(*(each["name"] for each in parameters))
+    values = {}
+    for each in parameters:
+        if field := given[each["name"]]:
+            values[each["name"]] = _typed(each, field)
+        elif "default" in each:
+            values[each["name"]] = each["default"]
+        else:
+            field.fail("is required: the parameter has no default")
+    return values
+
+
+def stand_in(parameter: Parameter, unknown: Unknown) -> Any:
+    by_type = {"integer": int(unknown), "number": int(unknown), "boolean": unknown == "1", "list": [unknown]}
+    return by_type.get(parameter["type"], unknown)
+
+
+def parameter_value(values: Mapping[str, Any], name: str, place: Field) -> Any:
+    kind, _, key = name.partition(".")
+    if kind != "params" or key not in values:
+        refuse_reference(name, place, [f"params.{each}" for each in values])
+    return values[key]
+
+
+def refuse_reference(name: str, place: Field, known: Collection[str]) -> None:
+    place.fail(f"refers to {name}, which is not known here{nearest(name, known)}")
+
+
+def read_json(text: str) -> Any:
+    """None unless the text is one JSON value that can be stored."""
+    with suppress(Invalid, ValueError):
+        [value] = load_json(text, "")
+        return value
+    return None
+
+
+def _read_parameter(entry: Field) -> Parameter:
+    entry.only("name", "type", "default", "description", "choices")
+    if not _NAME.fullmatch(name := entry["name"].required().text()):
+        entry["name"].fail(f"{show(name)} is not a valid name: use up to 63 letters, digits, '_' and '-'")
+    implied = next((key for key, (kinds, _) in _TYPES.items() if type(entry["default"].value) in kinds), None)
+    parameter: Parameter = {"name": name, "type": entry["type"].choice(_TYPES, implied or "string")}
+    if entry["description"].text():
+        parameter["description"] = entry["description"].text()
+    if entry["choices"]:
+        parameter["choices"] = [_typed(parameter, each) for each in entry["choices"].required().items()]
+    if entry["default"]:
+        parameter["default"] = _typed(parameter, entry["default"])
+    return parameter
+
+
+def _typed(parameter: Parameter, field: Field) -> Any:
+    """Forms, command lines and outputs give only text, so text is read as the type that is wanted."""
+    value, (kinds, description) = field.value, _TYPES[parameter["type"]]
+    if isinstance(value, Unknown):
+        return parameter["choices"][0] if "choices" in parameter else stand_in(parameter, value)
+    if parameter["type"] == "string":
+        value = as_text(value)
+    elif isinstance(value, str):
+        value = read_json(value)
+    if parameter["type"] == "integer" and isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if type(value) not in kinds or (type(value) is int and abs(value) >= 2**63):
+        field.fail(f"must be {description}, not {show(field.value)}")
+    if "choices" in parameter and value not in parameter["choices"]:
+        field.fail(f"must be one of {', '.join(map(as_text, parameter['choices']))}, not {show(value)}")
+    return value

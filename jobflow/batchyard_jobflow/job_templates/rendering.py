@@ -1,0 +1,93 @@
+"""From a job's spec with its references bound, to one that admission can read."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from batchyard.errors import Invalid
+from batchyard.jobs.admission import read_job_spec
+from batchyard.manifests.field import Field, Filled
+from batchyard.manifests.kinds import API_VERSION, Admitted
+from batchyard.manifests.metadata import MAX_LABEL
+from batchyard_jobflow.job_templates.commands import with_values_as_data
+from batchyard_jobflow.job_templates.parameters import Unknown, parameter_value
+from batchyard_jobflow.job_templates.references import Composed, bind
+
+T = TypeVar("T")
+
+
+def bound_spec(spec: Field, values: dict[str, Any]) -> Any:
+    """Of a template."""
+    job = spec.holding({key: each.value for key, each in spec.entries() if key != "parameters"})
+    return bind(job, lambda name, place: parameter_value(values, name, place))
+
+
+def render(bound: Any, key: str = "") -> Any:
+    if isinstance(bound, Composed):
+        return Filled(bound.text)
+    if isinstance(bound, list):
+        return [render(each, key) for each in bound]
+    if not isinstance(bound, dict):
+        return bound
+    if key in ("containers", "initContainers"):
+        bound = with_values_as_data(bound)
+    return {name: render(each, name) for name, each in bound.items()}
+
+
+def patched(spec: Any, patch: Any) -> Any:
+    """Mappings merge, a null removes, and lists of named things merge by name."""
+    if isinstance(spec, dict) and isinstance(patch, dict):
+        merged = spec | {key: patched(spec.get(key), each) for key, each in patch.items()}
+        return {key: each for key, each in merged.items() if key not in patch or each is not None}
+    if patch and _are_named(spec) and _are_named(patch):
+        changes = {each["name"]: each for each in patch}
+        kept = [patched(each, changes.pop(each["name"], {})) for each in spec]
+        return kept + list(changes.values())
+    return patch
+
+
+def draft_job(spec: Field, metadata: dict[str, Any], is_volcanos: bool) -> Admitted:
+    """A job that has no name yet. Its faults are laid at `spec`, wherever in a manifest that stands."""
+    manifest = {
+        "apiVersion": API_VERSION,
+        "kind": "Job",
+        "metadata": metadata,
+        "spec": read_job_spec(spec.required(), Field(metadata), is_volcanos),
+    }
+    return Admitted(manifest, _Around(spec))
+
+
+def fitting_name(stem: str, suffix: str, draft: Admitted) -> str:
+    """Shortened where its pods' host names would be too long."""
+    tasks = draft.manifest["spec"]["tasks"]
+    room = MAX_LABEL - len(suffix) - max(len(f"-{task['name']}-{task['replicas']}") for task in tasks)
+    return stem[: max(1, room)].rstrip("-") + suffix
+
+
+def despite_unknowns(check: Callable[[Unknown], T]) -> T | None:
+    """A fault that is the same for two stand-ins does not come from them. Others wait for the start."""
+    faults = []
+    for unknown in (Unknown("1"), Unknown("2")):
+        try:
+            return check(unknown)
+        except Invalid as fault:
+            faults.append(fault)
+    if faults[0].problems == faults[1].problems:
+        raise faults[0]
+    return None
+
+
+def _are_named(items: Any) -> bool:
+    return isinstance(items, list) and all(
+        isinstance(each, dict) and isinstance(each.get("name"), str) for each in items
+    )
+
+
+class _Around(Field):
+    """The job manifest around a spec that is written inside another kind."""
+
+    def __init__(self, spec: Field) -> None:
+        super().__init__({"spec": spec.value}, spec.path[:-1], spec.document)
+        self._spec = spec
+
+    def __getitem__(self, key: str) -> Field:
+        return self._spec if key == "spec" else super().__getitem__(key)

@@ -1,0 +1,52 @@
+import secrets
+from typing import Any
+from uuid import UUID
+
+from batchyard.accounts.models import User
+from batchyard.jobs.services import submit_jobs
+from batchyard.manifests.apply import hooks_for
+from batchyard.manifests.field import Field
+from batchyard.manifests.kinds import Admitted, Applied, admit
+from batchyard.queues.admission import DEFAULT_QUEUE
+from batchyard_jobflow.declared import check_may_change, store
+from batchyard_jobflow.job_templates.admission import is_volcanos, sample_job
+from batchyard_jobflow.job_templates.parameters import values_for
+from batchyard_jobflow.job_templates.rendering import bound_spec, draft_job, fitting_name, render
+from batchyard_jobflow.models import JobTemplate
+
+
+def apply_templates(user: User, batch: list[Admitted]) -> list[Applied]:
+    return [store(JobTemplate, user, each, _queue_of(each))[1] for each in batch]
+
+
+def delete_template(user: User, template: JobTemplate) -> None:
+    """Flows that have started keep their copies."""
+    check_may_change(user, template)
+    template.delete()
+
+
+def job_from(user: User, template: JobTemplate, arguments: Field) -> Admitted:
+    arguments.only("name", "queue", "parameters")
+    manifest = template.manifest
+    values = values_for(manifest["spec"]["parameters"], arguments["parameters"])
+    spec = render(bound_spec(Field(manifest)["spec"], values))
+    if queue := arguments["queue"].text():
+        spec["queue"] = queue
+    draft = draft_job(Field(spec, ("spec",)), manifest["metadata"], is_volcanos(manifest))
+    name = arguments["name"].text() or fitting_name(template.name, f"-{secrets.token_hex(3)}", draft)
+    return named_job(user, draft, name)
+
+
+def submit_template(user: User, template: JobTemplate, arguments: Field) -> UUID:
+    return submit_jobs(user, [job_from(user, template, arguments)])[0][0]
+
+
+def named_job(user: User, draft: Admitted, name: str) -> Admitted:
+    """It is admitted like any job that this user sends, a site's hooks included."""
+    manifest: dict[str, Any] = draft.manifest | {"metadata": draft.manifest["metadata"] | {"name": name}}
+    return admit(Field(manifest), ["Job"], hooks_for(user))
+
+
+def _queue_of(template: Admitted) -> str:
+    sample = sample_job(template.manifest, template.origin["spec"])
+    return str(sample.manifest["spec"]["queue"]) if sample else DEFAULT_QUEUE

@@ -1,0 +1,187 @@
+from enum import StrEnum
+from typing import Any, Self
+
+from django.db import models
+from django.db.models import Q
+
+from batchyard.accounts.models import User
+
+
+class FlowPhase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUSPENDED = "Suspended"
+    COMPLETED = "Completed"
+    FAILED = "Failed"
+    ABORTED = "Aborted"
+
+
+class StepPhase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    COMPLETED = "Completed"
+    FAILED = "Failed"
+    ABORTED = "Aborted"
+    SKIPPED = "Skipped"
+
+
+OPEN_PHASES = (StepPhase.PENDING, StepPhase.RUNNING)
+
+
+class Halt(StrEnum):
+    """Which steps of a flow may no longer run."""
+
+    NONE = ""
+    MOST = "Most"  # all but the `always` steps
+    ALL = "All"
+
+
+class OwnedQuerySet(models.QuerySet[Any]):
+    def visible_to(self, user: User) -> Self:
+        if user.is_superuser or self.model is JobTemplate:
+            return self.all()
+        return self.filter(owner=user)
+
+
+class Owned(models.Model):
+    id = models.UUIDField(primary_key=True)
+    name = models.CharField(max_length=63)
+    namespace = models.CharField(max_length=63)
+    owner = models.ForeignKey(User, on_delete=models.PROTECT)
+    queue = models.CharField(max_length=63, db_index=True)  # the nearest that holds all its jobs, if one does
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    objects = OwnedQuerySet.as_manager()
+
+    class Meta:
+        abstract = True
+
+    def may_be_changed_by(self, user: User) -> bool:
+        return user.is_superuser or self.owner_id == user.pk
+
+
+class JobTemplate(Owned):
+    manifest = models.JSONField()
+
+    class Meta:
+        verbose_name = "template"
+        constraints = [models.UniqueConstraint(fields=["name", "namespace"], name="template_name")]
+
+
+class Schedule(Owned):
+    manifest = models.JSONField()
+    message = models.TextField(default="")  # what became of its latest time, if not a start
+    handled_until = models.DateTimeField(auto_now_add=True)  # no time up to this one starts anything more
+    last_scheduled_at = models.DateTimeField(null=True)
+    last_succeeded_at = models.DateTimeField(null=True)
+    due_at = models.DateTimeField(null=True, db_index=True)
+
+    class Meta:
+        verbose_name = "cronjob"
+        constraints = [models.UniqueConstraint(fields=["name", "namespace"], name="schedule_name")]
+
+    @property
+    def as_parent(self) -> str:
+        return f"cronjob/{self.id}"
+
+    @property
+    def is_suspended(self) -> bool:
+        return bool(self.manifest["spec"]["suspend"])
+
+
+class Flow(Owned):
+    """One run. Whoever changes it, its steps or their items holds the lock on this row."""
+
+    parent = models.CharField(max_length=64, default="", db_index=True)
+    digest = models.CharField(max_length=64)
+    idempotency_key = models.CharField(max_length=255, null=True)
+    aborts_on_failure = models.BooleanField()
+    deletes_jobs = models.BooleanField()
+
+    phase = models.CharField(max_length=16, default=FlowPhase.PENDING.value)
+    message = models.TextField(default="")
+    halt = models.CharField(max_length=8, default="")
+    counts = models.JSONField()  # of steps, by phase
+    due_at = models.DateTimeField(null=True, db_index=True)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["name", "namespace"], condition=Q(finished_at__isnull=True), name="flow_name_in_use"
+            ),
+            models.UniqueConstraint(fields=["owner", "idempotency_key"], name="flow_key"),
+        ]
+        indexes = [models.Index(fields=[each, "id"], name=f"flow_by_{each}") for each in ("name", "phase")]
+
+    @property
+    def as_parent(self) -> str:
+        return f"flow/{self.id}"
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        return dict(self.papers.get(key="manifest").content)
+
+
+class Paper(models.Model):
+    """A flow's `manifest`, `queue`, `params.NAME` or `template/NAME`: apart, so that a step reads little."""
+
+    flow = models.ForeignKey(Flow, on_delete=models.CASCADE, related_name="papers", db_index=False)
+    key = models.CharField(max_length=80)
+    content = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["flow", "key"], name="paper_key")]
+
+
+class Progress(models.Model):
+    flow = models.ForeignKey(Flow, on_delete=models.CASCADE, related_name="%(class)ss", db_index=False)
+    phase = models.CharField(max_length=16, default=StepPhase.PENDING.value)
+    message = models.TextField(default="")
+    outputs = models.JSONField(default=dict)
+    started_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    class Meta:
+        abstract = True
+
+
+class Step(Progress):
+    """Ids follow an order in which the steps can run."""
+
+    name = models.CharField(max_length=63)
+    definition = models.JSONField()
+    dependents = models.JSONField()
+    awaited = models.IntegerField(null=True)  # dependencies that have not ended; null once it is decided
+    unmet = models.CharField(max_length=63, default="")  # a dependency that did not complete
+    culprit = models.CharField(max_length=63, default="")  # a step before it that failed
+    is_untaken = models.BooleanField(default=False)  # skipped as a branch, with nothing gone wrong
+    open_items = models.IntegerField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["flow", "name"], name="step_name")]
+        indexes = [models.Index(fields=["flow", "awaited", "id"], name="step_ready")]
+
+
+class Item(Progress):
+    """One job's worth of a step, through all its attempts. A step without `forEach` has one."""
+
+    step = models.ForeignKey(Step, on_delete=models.CASCADE, related_name="items", db_index=False)
+    index = models.IntegerField()
+    value = models.JSONField(null=True)
+    is_held = models.BooleanField(default=False)  # by the step's parallelism
+    job = models.UUIDField(null=True, unique=True)  # of the attempt that is under way
+    jobs = models.JSONField(default=list)  # the id and name of each attempt
+    retries = models.IntegerField(default=0)
+    has_timed_out = models.BooleanField(default=False)
+    start_at = models.DateTimeField(null=True)
+    deadline = models.DateTimeField(null=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["step", "index"], name="item_index")]
+        indexes = [
+            models.Index(fields=["flow", "start_at"], name="item_to_start"),
+            models.Index(fields=["flow", "deadline"], name="item_deadline"),
+            models.Index(fields=["step", "is_held", "index"], name="item_held"),
+        ]

@@ -1,0 +1,1 @@
+"""CronJobs: jobs and flows that start by the clock."""

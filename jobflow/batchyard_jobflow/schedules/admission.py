@@ -1,0 +1,59 @@
+from functools import cache
+from typing import Any
+from zoneinfo import available_timezones
+
+from batchyard.jobs.admission import host_name_problem
+from batchyard.manifests.field import Field, nearest, show
+from batchyard.manifests.kinds import API_VERSION
+from batchyard.manifests.metadata import read_labels_and_annotations, read_metadata
+from batchyard_jobflow.flows.admission import read_flow_spec
+from batchyard_jobflow.job_templates.admission import read_head
+from batchyard_jobflow.job_templates.rendering import draft_job
+from batchyard_jobflow.schedules.timetable import Timetable
+
+_LONGEST_NAME = 52
+_LIMITS = {"successfulJobsHistoryLimit": 3, "failedJobsHistoryLimit": 1}
+_FIELDS = (
+    "schedule", "timeZone", "concurrencyPolicy", "suspend", "startingDeadlineSeconds", "jobTemplate",
+    "flowTemplate",
+)  # fmt: skip
+
+
+def admit_schedule(manifest: Field) -> dict[str, Any]:
+    metadata, spec = read_head(manifest, _LONGEST_NAME), manifest["spec"].required().only(*_FIELDS, *_LIMITS)
+    zone = spec["timeZone"].text("UTC")
+    if zone not in _zones():
+        spec["timeZone"].fail(f"{show(zone)} is not an IANA time zone{nearest(zone, _zones())}")
+    Timetable(spec["schedule"], zone)
+    result = {
+        "schedule": spec["schedule"].text(),
+        "timeZone": zone,
+        "concurrencyPolicy": spec["concurrencyPolicy"].choice(("Allow", "Forbid", "Replace"), "Allow"),
+        "suspend": spec["suspend"].boolean(),
+        **{key: spec[key].integer(default) for key, default in _LIMITS.items()},
+    }
+    if spec["startingDeadlineSeconds"]:
+        result["startingDeadlineSeconds"] = spec["startingDeadlineSeconds"].integer(low=1)
+    result |= _read_work(manifest, metadata)
+    return {"apiVersion": API_VERSION, "kind": "CronJob", "metadata": metadata, "spec": result}
+
+
+def _read_work(manifest: Field, metadata: dict[str, Any]) -> dict[str, Any]:
+    job, flow = manifest["spec"]["jobTemplate"], manifest["spec"]["flowTemplate"]
+    if bool(job) == bool(flow):
+        manifest["spec"].fail("needs either a jobTemplate or a flowTemplate, and not both")
+    work = (job or flow).only("metadata", "spec")
+    read_metadata(work["metadata"], "")
+    marks = read_labels_and_annotations(work["metadata"])
+    if flow:
+        return {"flowTemplate": {"metadata": marks, "spec": read_flow_spec(work["spec"], metadata)}}
+    spec = draft_job(work["spec"], marks, manifest["apiVersion"].text() != API_VERSION).manifest["spec"]
+    for task in spec["tasks"]:
+        if host_name_problem("x-00000000", task["name"], task["replicas"]):
+            work["spec"]["tasks"].fail(f"the name {task['name']} leaves no room for the job's in a host name")
+    return {"jobTemplate": {"metadata": marks, "spec": spec}}
+
+
+@cache
+def _zones() -> set[str]:
+    return available_timezones() - {"localtime", "Factory"}

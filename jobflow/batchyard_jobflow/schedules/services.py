@@ -1,0 +1,69 @@
+import secrets
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from batchyard.accounts.models import User
+from batchyard.control.wakeups import send_on_commit
+from batchyard.jobs.services import check_job
+from batchyard.jobs.state import AT_ONCE
+from batchyard.manifests.kinds import Admitted, Applied
+from batchyard.queues.policy import current_policy
+from batchyard_jobflow.declared import check_may_change, store
+from batchyard_jobflow.flows.services import check_flow
+from batchyard_jobflow.job_templates.rendering import draft_job
+from batchyard_jobflow.models import Schedule
+from batchyard_jobflow.schedules.firing import Started, locked, start_run
+
+
+@transaction.atomic
+def apply_schedules(user: User, batch: list[Admitted]) -> list[Applied]:
+    results = []
+    for each in batch:
+        schedule, applied = store(Schedule, user, each, _check(user, each))
+        if applied.action != "unchanged":
+            schedule.handled_until = timezone.now()  # a new timetable owes nothing for the past
+            _save(schedule)
+        results.append(applied)
+    return results
+
+
+@transaction.atomic
+def suspend_schedule(user: User, schedule: Schedule, suspend: bool) -> Schedule:
+    check_may_change(user, schedule := locked(schedule.id))
+    schedule.manifest["spec"]["suspend"] = suspend
+    _save(schedule)
+    return schedule
+
+
+@transaction.atomic
+def trigger_schedule(user: User, schedule: Schedule) -> Started:
+    """Starts a run now, whatever its timetable and its concurrency policy."""
+    check_may_change(user, schedule := locked(schedule.id))
+    return start_run(schedule, f"-{secrets.token_hex(3)}", timezone.now())
+
+
+def delete_schedule(user: User, schedule: Schedule) -> None:
+    """What it has started stays."""
+    check_may_change(user, schedule)
+    schedule.delete()
+
+
+def _check(user: User, admitted: Admitted) -> str:
+    metadata, spec, written = (
+        admitted.manifest["metadata"],
+        admitted.manifest["spec"],
+        admitted.origin["spec"],
+    )
+    if "flowTemplate" in spec:
+        return check_flow(user, written["flowTemplate"]["spec"], spec["flowTemplate"]["spec"], metadata)[1]
+    job = spec["jobTemplate"]["spec"]
+    check_job(user, draft_job(written["jobTemplate"]["spec"].holding(job), metadata, False), current_policy())
+    return str(job["queue"])
+
+
+def _save(schedule: Schedule) -> None:
+    schedule.due_at = AT_ONCE
+    schedule.save()
+    send_on_commit(settings.NOTICE_TASK)

@@ -1,0 +1,93 @@
+from datetime import datetime
+from typing import Any
+
+from django.utils import timezone
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from batchyard_jobflow.flows.report import describe_steps
+from batchyard_jobflow.models import Flow, FlowPhase, Schedule, StepPhase
+from batchyard_jobflow.schedules.firing import active_runs, timetable_of
+
+FLOW_PHASES = [each.value for each in FlowPhase]
+STEP_PHASES = [each.value for each in StepPhase]
+
+
+class OwnedSerializer(serializers.Serializer[Any]):
+    id = serializers.UUIDField()
+    name = serializers.CharField()
+    namespace = serializers.CharField()
+    owner = serializers.CharField(source="owner.username")
+    queue = serializers.CharField(help_text="The nearest queue that holds all its jobs, if one does.")
+    createdAt = serializers.DateTimeField(source="created_at")
+
+
+class TemplateSerializer(OwnedSerializer):
+    parameters = serializers.ListField(source="manifest.spec.parameters", child=serializers.DictField())
+    manifest = serializers.DictField()
+
+
+class ItemSerializer(serializers.Serializer[Any]):
+    value = serializers.JSONField(allow_null=True)
+    phase = serializers.ChoiceField(STEP_PHASES)
+    message = serializers.CharField()
+    jobs = serializers.ListField(child=serializers.DictField(), help_text="The id and name of each attempt.")
+
+
+class StepSerializer(serializers.Serializer[Any]):
+    phase = serializers.ChoiceField(STEP_PHASES)
+    message = serializers.CharField(help_text="Why it waits, failed or was skipped.")
+    dependsOn = serializers.ListField(child=serializers.CharField())
+    when = serializers.CharField()
+    fansOut = serializers.BooleanField()
+    outputs = serializers.DictField()
+    retries = serializers.IntegerField()
+    items = ItemSerializer(many=True, help_text="One, unless it fans out; none before it starts.")
+    startedAt = serializers.DateTimeField(allow_null=True)
+    finishedAt = serializers.DateTimeField(allow_null=True)
+
+
+class FlowSummarySerializer(OwnedSerializer):
+    phase = serializers.ChoiceField(FLOW_PHASES)
+    message = serializers.CharField(help_text="The first step to fail, or who aborted it.")
+    parent = serializers.CharField(help_text="`cronjob/ID`, if one started it.")  # type: ignore[assignment]
+    stepCounts = serializers.DictField(source="counts", child=serializers.IntegerField())
+    startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
+    finishedAt = serializers.DateTimeField(source="finished_at", allow_null=True)
+
+
+class FlowSerializer(FlowSummarySerializer):
+    steps = serializers.SerializerMethodField(help_text="By name, in an order in which they can run.")
+    manifest = serializers.DictField()
+
+    @extend_schema_field(serializers.DictField(child=StepSerializer()))
+    def get_steps(self, flow: Flow) -> dict[str, Any]:
+        steps: Any = describe_steps(flow)
+        return dict(zip(steps, StepSerializer(list(steps.values()), many=True).data, strict=True))
+
+
+class ScheduleSummarySerializer(OwnedSerializer):
+    schedule = serializers.CharField(source="manifest.spec.schedule")
+    timeZone = serializers.CharField(source="manifest.spec.timeZone")
+    suspend = serializers.BooleanField(source="is_suspended")
+    message = serializers.CharField(help_text="What became of its latest time, if not a plain start.")
+    nextScheduleTime = serializers.SerializerMethodField("get_next_time")
+    lastScheduleTime = serializers.DateTimeField(source="last_scheduled_at", allow_null=True)
+    lastSuccessfulTime = serializers.DateTimeField(source="last_succeeded_at", allow_null=True)
+
+    def get_next_time(self, schedule: Schedule) -> datetime | None:
+        return None if schedule.is_suspended else next(timetable_of(schedule).after(timezone.now()), None)
+
+
+class ScheduleSerializer(ScheduleSummarySerializer):
+    active = serializers.SerializerMethodField(help_text="The id and name of each run under way.")
+    manifest = serializers.DictField()
+
+    def get_active(self, schedule: Schedule) -> list[dict[str, str]]:
+        return [{"id": str(each.id), "name": each.name} for each in active_runs(schedule)]
+
+
+class TriggeredSerializer(serializers.Serializer[Any]):
+    kind = serializers.CharField(help_text="Job or JobFlow.")
+    id = serializers.UUIDField()
+    name = serializers.CharField()

@@ -1,0 +1,128 @@
+"""Commands on templates, flows and schedules."""
+
+import json
+import math
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+from batchyard.cli.client import Client
+from batchyard.cli.jobs import Namespace, await_end, print_logs, state_of
+from batchyard.cli.output import age, duration, print_table, printable
+
+app = typer.Typer()
+flow_app = typer.Typer(no_args_is_help=True, help="Steer a flow.")
+cron_app = typer.Typer(no_args_is_help=True, help="Steer a schedule.")
+app.add_typer(flow_app, name="flow")
+app.add_typer(cron_app, name="cronjob")
+
+Name = Annotated[str, typer.Argument(help="Its name or id.")]
+NewName = Annotated[str | None, typer.Option("--name", help="For what is started.")]
+Parameters = Annotated[list[str] | None, typer.Option("--param", "-p", help="NAME=VALUE; may be repeated.")]
+
+_MARKS = {"Pending": "○", "Running": "◐", "Completed": "●", "Failed": "✗", "Aborted": "■", "Skipped": "-"}
+_DEEPEST_INDENT = 12
+
+
+@app.command()
+def submit(
+    template: Name,
+    param: Parameters = None,
+    name: NewName = None,
+    queue: Annotated[str | None, typer.Option("--queue", "-q", help="In place of the template's.")] = None,
+    namespace: Namespace = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print its logs until it ends.")] = False,
+) -> None:
+    """Submit a job from a template."""
+    job = _post("templates", template, namespace, "submit", name=name, queue=queue, parameters=_values(param))
+    print(f"job/{job['name']} created", flush=True)
+    if follow:
+        client = Client.from_environment()
+        print_logs(client, job["id"], follow=True)
+        raise typer.Exit(await_end(client, job["id"], math.inf)["phase"] != "Completed")
+
+
+def _add_flow_command(command: str, summary: str) -> None:
+    @flow_app.command(command, help=summary)
+    def run(flow: Name, namespace: Namespace = None) -> None:
+        print(state_of(_post("flows", flow, namespace, command)))
+
+
+_add_flow_command("suspend", "Start no more of its jobs. Those under way go on.")
+_add_flow_command("resume", "Go on after a suspension.")
+_add_flow_command("abort", "Stop its steps and run the `always` ones. A second abort stops those too.")
+_add_flow_command("retry", "Run what did not complete, and what comes after it.")
+
+
+@flow_app.command()
+def clone(flow: Name, param: Parameters = None, name: NewName = None, namespace: Namespace = None) -> None:
+    """Start it again as a new flow, with other parameters if they are given."""
+    started = _post("flows", flow, namespace, "clone", name=name, parameters=_values(param))
+    print(f"jobflow/{started['name']} created")
+
+
+@cron_app.command()
+def suspend(cronjob: Name, namespace: Namespace = None) -> None:
+    """Start no more runs."""
+    print(f"cronjob {_post('cronjobs', cronjob, namespace, 'suspend')['name']} is suspended")
+
+
+@cron_app.command()
+def resume(cronjob: Name, namespace: Namespace = None) -> None:
+    """Go on, with the latest missed time if its deadline allows."""
+    print(f"cronjob {_post('cronjobs', cronjob, namespace, 'resume')['name']} is resumed")
+
+
+@cron_app.command()
+def trigger(cronjob: Name, namespace: Namespace = None) -> None:
+    """Start a run now."""
+    started = _post("cronjobs", cronjob, namespace, "trigger")
+    print(f"{started['kind'].lower()}/{started['name']} created")
+
+
+def draw_flow(flow: Any) -> None:
+    print(f"{state_of(flow)}\nSubmitted {age(flow['createdAt'])} ago by {flow['owner']} ({flow['id']})")
+    for each in flow["manifest"]["spec"]["parameters"]:
+        print(printable(f"  {each['name']} = {json.dumps(each['default'])[:200]}"))
+    print()
+    print_table(("STEP", "PHASE", "AFTER", "TOOK", "JOB", "DETAIL"), _step_rows(flow["steps"]))
+
+
+def _step_rows(steps: dict[str, Any]) -> Iterator[tuple[object, ...]]:
+    depths: dict[str, int] = {}
+    for name, step in steps.items():
+        depth = depths[name] = max((depths[each] + 1 for each in step["dependsOn"]), default=0)
+        branch = "\u00a0" * 2 * (min(depth, _DEEPEST_INDENT) - 1) + "└─" if depth else ""
+        after = ", ".join(step["dependsOn"]) + ("" if step["when"] == "success" else f" ({step['when']})")
+        jobs = [each["name"] for item in step["items"] for each in item["jobs"][-1:]]
+        done = sum(item["phase"] == "Completed" for item in step["items"])
+        outputs = ", ".join(f"{key}={json.dumps(value)[:60]}" for key, value in step["outputs"].items())
+        yield (
+            f"{branch}{_MARKS[step['phase']]}\u00a0{name}",
+            step["phase"],
+            after.strip(),
+            _took(step),
+            f"{done} of {len(step['items'])} done" if step["fansOut"] and step["items"] else "".join(jobs),
+            step["message"] or outputs,
+        )
+
+
+def _took(step: Any) -> str:
+    if not (step["startedAt"] and step["finishedAt"]):
+        return age(step["startedAt"]) if step["startedAt"] else ""
+    began, ended = (datetime.fromisoformat(step[key]) for key in ("startedAt", "finishedAt"))
+    return duration((ended - began).total_seconds())
+
+
+def _values(given: list[str] | None) -> dict[str, str]:
+    if malformed := [each for each in given or () if "=" not in each]:
+        raise typer.BadParameter(f"{malformed[0]} is not NAME=VALUE", param_hint="--param")
+    return {key: value for key, _, value in (each.partition("=") for each in given or ())}
+
+
+def _post(route: str, which: str, namespace: str | None, command: str, **arguments: Any) -> Any:
+    client = Client.from_environment()
+    path = f"{route}/{client.id_of(route, which, namespace)}/{command}/"
+    return client.call("POST", path, json.dumps(arguments).encode())

@@ -1,0 +1,167 @@
+import pytest
+
+from batchyard.accounts.models import User
+from batchyard.jobs.models import Job
+from batchyard.jobs.purge import purge_deleted_jobs
+from tests.support.flows import end_job
+from tests.support.manifests import flow, job, queue, step, template
+
+
+def test_a_step_starts_when_all_its_dependencies_have_ended(desk):
+    desk.start(flow(step("d", "b", "c"), step("b", "a"), step("c", "a"), step("a")))
+    assert (desk.running, desk.flow["phase"], list(desk.phases)) == (["a"], "Pending", list("abcd"))
+    assert (desk.finish("a").running, desk.flow["phase"]) == (["b", "c"], "Running")
+    assert (desk.finish("b").running, desk.flow["steps"]["d"]["message"]) == (["c"], "it waits for c")
+    assert desk.finish("c").finish("d").flow["phase"] == "Completed"
+
+
+@pytest.mark.parametrize("policy", [None, 0])
+@pytest.mark.parametrize("way", ["fail", "cancel", "suspend", "delete"])
+def test_field_case_25_the_flow_ends_however_a_step_does(desk, way, policy):
+    job_id = desk.start(flow(step("a"), step("b", "a"), abort_after=policy)).job("a").id
+    if way == "fail":
+        end_job(job_id, code=1)
+    elif way == "delete":
+        desk.api.ok("DELETE", f"jobs/{job_id}/", status=204)
+        Job.objects.update(due_at=None)
+        purge_deleted_jobs()
+    else:
+        desk.api.command(job_id, way)
+    ended = desk.settle().flow
+    assert ended["phase"] == ("Failed" if policy is None else "Aborted")
+    assert ended["message"].startswith("step a failed: job flow-a ")
+    assert (desk.phases, desk.running) == ({"a": "Failed", "b": "Skipped"}, [])
+
+
+@pytest.mark.parametrize(("code", "skipped"), [(0, {"alarm", "after-alarm"}), (1, {"b", "c"})])
+def test_conditions(desk, code, skipped):
+    handlers = step("alarm", "b", when="failure"), step("after-alarm", "alarm")
+    desk.start(flow(step("a"), step("b", "a"), step("c", "b"), *handlers, step("tidy", "c", when="always")))
+    desk.finish("a", code=code)
+    while desk.running:
+        desk.finish(*desk.running)
+    assert {name for name, phase in desk.phases.items() if phase == "Skipped"} == skipped
+    assert (desk.phases["tidy"], desk.flow["phase"]) == ("Completed", "Failed" if code else "Completed")
+
+
+def test_without_a_policy_other_branches_finish(desk):
+    desk.start(flow(step("a"), step("x"), step("y", "x"))).finish("a", code=1)
+    assert desk.finish("x").finish("y").flow["phase"] == "Failed"
+    assert desk.phases == {"a": "Failed", "x": "Completed", "y": "Completed"}
+
+
+def test_the_abort_policy_retries_then_stops_skips_and_cleans_up(desk):
+    steps = step("a"), step("x"), step("y", "x"), step("tidy", "a", "y", when="always")
+    desk.start(flow(*steps, abort_after=2))
+    for backoff in (1, 2):
+        assert desk.finish("a", code=1).wait(backoff - 0.1).running == ["x"]
+        assert desk.wait(0.1).running == ["a", "x"]
+    assert desk.finish("a", code=1).running == ["tidy"]
+    assert desk.finish("tidy").flow["phase"] == "Aborted"
+    assert desk.phases == {"a": "Failed", "x": "Aborted", "y": "Skipped", "tidy": "Completed"}
+    assert list(Job.objects.values_list("is_expired", flat=True)) == [True] * 5
+
+
+def test_a_timeout_stops_the_job_and_uses_a_retry(desk):
+    desk.start(flow(step("a", timeout="1m", maxRetry=1, backoff=10)))
+    assert desk.wait(59).running == ["a"]
+    assert desk.wait(1).running == []
+    assert "the step's timeout of 60 s" in desk.wait(10).wait(60).flow["message"]
+    assert Job.objects.count() == 2
+
+
+def test_fan_out_keeps_to_its_limit_and_gathers_outputs_in_order(desk):
+    shards = step(
+        "s", "plan", script="echo ${{ item.n }}", forEach="${{ steps.plan.outputs.all }}", parallelism=2
+    )
+    reader = job(env=[{"name": "ALL", "value": "${{ steps.s.outputs.score }}"}])["spec"]
+    desk.start(flow(step("plan"), shards, step("sum", "s", job=reader)))
+    assert desk.finish("plan", output='{"all": [{"n": 7}, {"n": 8}, {"n": 9}]}').running == ["s-0", "s-1"]
+    assert desk.finish("s-1", output="score=b").running == ["s-0", "s-2"]
+    assert desk.container("s-2")["command"][-1] == "echo 9"
+    desk.finish("s-2", output="score=c").finish("s-0", output="\ufeffscore=a\r\n")
+    assert desk.container("sum")["env"] == [{"name": "ALL", "value": '["a", "b", "c"]'}]
+
+
+def test_fan_out_over_nothing_completes(desk):
+    desk.start(flow(step("a", forEach=[]), step("b", "a", forEach="${{ steps.a.outputs.x }}")))
+    assert (desk.flow["phase"], Job.objects.count()) == ("Completed", 0)
+
+
+def test_a_missing_output_fails_the_step_that_needs_it(desk):
+    desk.start(flow(step("a"), step("b", "a", script="${{ steps.a.outputs.scor }}")))
+    assert (
+        "step a wrote no output scor; did you mean score?"
+        in desk.finish("a", output="score=1").flow["message"]
+    )
+
+
+def test_a_retry_runs_no_finished_work_again(desk):
+    fan = step("b", "a", forEach=[0, 1], script="${{ steps.a.outputs.result }}")
+    desk.start(flow(step("a"), fan, step("c", "b"), step("x"), step("tidy", "c", when="always")))
+    desk.finish("a", "x", output="kept").finish("b-0").finish("b-1", code=1).finish("tidy")
+    assert (desk.command("retry")["phase"], desk.running) == ("Running", ["b-1"])
+    assert desk.container("b-1")["env"][0]["value"] == "kept"
+    assert desk.finish("b-1").finish("c").finish("tidy").flow["phase"] == "Completed"
+    assert [len(item["jobs"]) for item in desk.flow["steps"]["b"]["items"]] == [1, 2]
+    desk.command("retry", 409)
+
+
+def test_a_suspended_flow_starts_nothing(desk):
+    assert desk.start(flow(step("a"), step("b", "a"))).command("suspend")["phase"] == "Suspended"
+    assert (desk.finish("a").running, desk.phases["a"]) == ([], "Completed")
+    assert (desk.command("resume")["phase"], desk.running) == ("Running", ["b"])
+
+
+def test_a_second_abort_stops_the_always_steps(desk):
+    desk.start(flow(step("a"), step("tidy", "a", when="always"))).command("abort")
+    assert desk.running == ["tidy"]
+    desk.command("abort")
+    assert (desk.flow["phase"], desk.flow["message"], desk.running) == ("Aborted", "aborted by admin", [])
+
+
+def test_a_run_keeps_its_templates_and_a_clone_takes_todays(desk):
+    steps = step("a"), step("b", "a", template="stage")
+    desk.start(template(script="old"), flow(*steps, parameters=[{"name": "n", "default": 1}]))
+    desk.api.apply(template(script="new"))
+    assert desk.finish("a").container("b")["command"][-1] == "old"
+    clone = desk.command("clone", 201, parameters={"n": "2"})
+    assert clone["manifest"]["spec"]["parameters"][0]["default"] == 2
+    assert desk.finish("flow-2-a").container("flow-2-b")["command"][-1] == "new"
+
+
+def test_a_run_takes_no_other_job_for_its_own(desk):
+    stranger = desk.api.submit(job("flow-a"))
+    desk.start(flow(step("a"), step("b", "a")))
+    end_job(stranger)
+    [own] = desk.settle().running
+    assert desk.finish(own).running == ["b"]
+
+
+def test_steps_run_as_the_owner_for_as_long_as_the_owner_may(desk, alice, bob):
+    desk.api = alice
+    assert desk.start(flow(step("a"), step("b", "a"))).job("a").owner.username == "alice"
+    assert bob.send("POST", f"flows/{desk.id}/abort/").status == 404
+    User.objects.filter(username="alice").update(is_active=False)
+    desk.finish("a")
+    User.objects.update(is_active=True)
+    assert "the account of alice is disabled" in desk.flow["message"]
+
+
+def test_a_step_waits_for_room_in_a_full_queue(desk):
+    desk.start(queue("small", maxWaitingJobs=1), flow(step("a"), step("b"), queue="small"))
+    assert "limits waiting jobs to 1" in desk.flow["steps"]["b"]["message"]
+    assert desk.finish("a").wait(5).running == ["b"]
+
+
+@pytest.mark.parametrize(("code", "left"), [(0, 0), (1, 1)])
+def test_jobs_are_deleted_only_after_success(desk, code, left):
+    desk.start(flow(step("a"), jobRetainPolicy="delete")).finish("a", code=code)
+    assert len(desk.api.get(f"jobs/?parent=flow/{desk.id}")["results"]) == left
+
+
+def test_deleting_a_flow_deletes_its_jobs(desk):
+    desk.start(flow(step("a"), step("b", "a", when="always"))).api.ok(
+        "DELETE", f"flows/{desk.id}/", status=204
+    )
+    assert desk.settle().api.get("jobs/")["results"] == desk.api.get("flows/")["results"] == []

@@ -1,0 +1,76 @@
+import subprocess
+
+import pytest
+
+from batchyard.cluster.local.variables import environment_for, expand
+from tests.support.manifests import GPU, template
+
+HOSTILE = "a  b'\"; echo $(HOME) `id` $HOME $$ ${{ params.x }} * \\\n#"
+
+
+def submit(api, made, status=201, **parameters):
+    return api.ok("POST", f"templates/{api.apply(made)[0]}/submit/", {"parameters": parameters}, status)
+
+
+def output_of(job):
+    """With Kubernetes' own expansion of variables."""
+    [container] = job["manifest"]["spec"]["tasks"][0]["template"]["spec"]["containers"]
+    variables = environment_for({}, container)
+    command = [expand(each, variables) for each in container["command"] + container.get("args", [])]
+    return subprocess.run(command, env=variables, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["sh", "-c", "printf %s ${{ params.x }}"],
+        ["sh", "-c", 'printf %s "${{ params.x }}"'],
+        ["sh", "-c", "printf %s '${{ params.x }}'"],
+        ["sh", "-c", '# it\'s a comment\nprintf %s "$(printf %s ${{ params.x }})"'],
+        ["env", "/bin/bash", "-euo", "pipefail", "-c", "printf %s ${{ params.x }}"],
+        ["sh", "-c", 'printf %s "$1"', "sh", "${{ params.x }}"],
+        ["printf", "%s", "${{ params.x }}"],
+    ],
+)
+def test_a_value_stays_data(api, command):
+    assert output_of(submit(api, template(parameters=[{"name": "x"}], command=command), x=HOSTILE)) == HOSTILE
+
+
+def test_a_value_takes_the_type_of_its_field(api):
+    parameters = [{"name": "n", "default": 2}, {"name": "rest", "default": ["a b", 1.5]}]
+    n = "${{ params.n }}"
+    made = template(
+        parameters=parameters,
+        replicas=n,
+        gpu=n,
+        command=["printf", "%s,", n, "$${{"],
+        args="${{ params.rest }}",
+    )
+    job = submit(api, made, n="4")
+    [task] = job["manifest"]["spec"]["tasks"]
+    assert (task["replicas"], task["template"]["spec"]["containers"][0]["resources"]["limits"]) == (
+        4,
+        {GPU: "4"},
+    )
+    assert output_of(job) == "4,${{,a b,1.5,"
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({}, "parameters.size: is required"),
+        ({"size": "huge"}, "must be one of small, large"),
+        ({"size": "small", "szie": 1}, "did you mean size?"),
+    ],
+)
+def test_a_bad_argument_is_named(api, given, cause):
+    made = template(parameters=[{"name": "size", "choices": ["small", "large"]}])
+    assert cause in submit(api, made, 400, **given)["detail"]
+
+
+def test_a_template_is_its_owners_to_change(alice, bob):
+    [key] = alice.apply(template())
+    assert bob.send("POST", "apply/", template(script="mine")).status == 409
+    assert bob.send("DELETE", f"templates/{key}/").status in (403, 404)
+    assert alice.send("POST", "templates/", template(script="again")).status == 409
+    assert "better" in str(alice.ok("PUT", f"templates/{key}/", template(script="better"))["manifest"])
