@@ -7,7 +7,6 @@ import statistics
 import sys
 import time
 from datetime import datetime
-from itertools import pairwise
 from typing import Any
 
 from installation import Installation, running
@@ -29,11 +28,8 @@ def run_chain(server: Installation, size: int) -> None:
     assert flow["phase"] == "Completed", flow["message"]
     jobs = [step["items"][0]["jobs"][0]["id"] for step in flow["steps"].values()]
     pods = [server.call("GET", f"jobs/{job}/pods/")["results"][0] for job in jobs]
-    moment = datetime.fromisoformat
-    gaps = [
-        (moment(later["placedAt"]) - moment(first["finishedAt"])).total_seconds()
-        for first, later in pairwise(pods)
-    ]
+    ends, places = ([datetime.fromisoformat(pod[key]) for pod in pods] for key in ("finishedAt", "placedAt"))
+    gaps = [(placed - ended).total_seconds() for ended, placed in zip(ends, places[1:], strict=False)]
     median, slow = statistics.median(gaps), statistics.quantiles(gaps, n=20)[-1]
     print(
         f"{size:>5} steps: from an exit to the next placement {median * 1000:.0f} ms (p95 {slow * 1000:.0f}); "
