@@ -1,13 +1,10 @@
 import os
+import shutil
 
 import pytest
 
 pytest_plugins = [
-    "tests.support.api",
-    "tests.support.control",
-    "tests.support.flows",
-    "tests.support.kube",
-    "tests.support.server",
+    f"tests.support.{name}" for name in ("api", "browser", "control", "flows", "kube", "server", "teams")
 ]
 
 
@@ -26,6 +23,7 @@ def missing_parts(config):
         "postgres": ("BATCHYARD_DATABASE_URL" in os.environ, "PostgreSQL and Redis: tests/bin/with-services"),
         "openb": (config.getoption("--openb"), "Alibaba's trace: --openb FOLDER"),
         "foreign": (config.getoption("--foreign"), "Volcano's and KAI's examples: --foreign FOLDER"),
+        "browser": (shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium on the PATH"),
         "install": (config.getoption("--install"), "a package index: --install"),
     }
     return {marker: what for marker, (present, what) in needs.items() if not present}

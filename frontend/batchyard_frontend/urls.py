@@ -1,9 +1,14 @@
 from django.contrib.auth.views import LoginView, LogoutView
-from django.urls import path
+from django.urls import include, path
 from django.views.generic import RedirectView
 
 urlpatterns = [
-    path("", RedirectView.as_view(pattern_name="api-docs"), name="home"),
+    path("", RedirectView.as_view(pattern_name="jobs:list"), name="home"),
+    path("jobs/", include("batchyard_frontend.jobs.urls")),
+    path("submit/", include("batchyard_frontend.submit.urls")),
+    # flows
+    # queues
+    # reports
     path("login/", LoginView.as_view(), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
 ]

@@ -21,7 +21,7 @@ from batchyard.jobs.models import Job
 from batchyard.jobs.serializers import JobSerializer
 from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.kinds import Admitted, Applied, admit, warnings_of
-from batchyard_jobflow import serializers
+from batchyard_jobflow import declared, serializers
 from batchyard_jobflow.flows import actions
 from batchyard_jobflow.flows.services import start_flow
 from batchyard_jobflow.job_templates import services as templates
@@ -104,7 +104,7 @@ class TemplateViewSet(EditableViewSet):
     queryset = JobTemplate.objects.all()
     serializer_class = summary_class = serializers.TemplateSerializer
     store = staticmethod(templates.apply_templates)
-    remove = staticmethod(templates.delete_template)
+    remove = staticmethod(declared.remove)
 
     @extend_schema(
         request=_body(name=_TEXT, queue=_TEXT, parameters=_MAPPING), responses={201: JobSerializer}
@@ -122,7 +122,7 @@ class ScheduleViewSet(EditableViewSet):
     serializer_class = serializers.ScheduleSerializer
     summary_class = serializers.ScheduleSummarySerializer
     store = staticmethod(schedules.apply_schedules)
-    remove = staticmethod(schedules.delete_schedule)
+    remove = staticmethod(declared.remove)
 
     @extend_schema(request=None)
     @action(["post"], detail=True)

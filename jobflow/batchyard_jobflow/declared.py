@@ -4,7 +4,9 @@ from typing import TypeVar
 
 from django.db import transaction
 
+from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights
 from batchyard.errors import Conflict, Forbidden
 from batchyard.ids import new_id
 from batchyard.manifests.kinds import Admitted, Applied
@@ -16,6 +18,10 @@ T = TypeVar("T", JobTemplate, Schedule)
 @transaction.atomic
 def store(model: type[T], user: User, admitted: Admitted, queue: str) -> tuple[T, Applied]:
     """A schedule passes to whoever changes it, so that nobody's work runs with another's rights."""
+    if queue and not Rights(user).may_submit(queue):
+        raise Forbidden(
+            admitted.origin["spec"].problem(f"{user.username} is not a submitter of queue {queue}")
+        )
     content = {"manifest": admitted.manifest, "queue": queue, "owner": user}
     row, created = model.objects.select_for_update().get_or_create(
         namespace=admitted.manifest["metadata"]["namespace"],
@@ -26,6 +32,11 @@ def store(model: type[T], user: User, admitted: Admitted, queue: str) -> tuple[T
     if not row.may_be_changed_by(user):
         message = f"another user has a {admitted.kind} {admitted.name} in this namespace; use another name"
         raise Conflict(admitted.origin["metadata"]["name"].problem(message))
+    before = None if created else row.manifest
+    audit(
+        user.username,
+        Change("create" if created else "change", admitted.kind, row.name, queue, before, admitted.manifest),
+    )
     if action == "configured":
         row.manifest, row.queue = admitted.manifest, queue
         if model is Schedule:
@@ -37,3 +48,11 @@ def store(model: type[T], user: User, admitted: Admitted, queue: str) -> tuple[T
 def check_may_change(user: User, row: Owned) -> None:
     if not row.may_be_changed_by(user):
         raise Forbidden(f"{row._meta.verbose_name} {row.name} is {row.owner.username}'s")
+
+
+@transaction.atomic
+def remove(user: User, row: JobTemplate | Schedule) -> None:
+    """Flows keep their copies of a template, and what a schedule has started stays."""
+    check_may_change(user, row)
+    audit(user.username, Change("delete", row.manifest["kind"], row.name, row.queue, row.manifest))
+    row.delete()

@@ -5,6 +5,7 @@ from django.db import models
 from django.db.models import Q
 
 from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights
 
 
 class FlowPhase(StrEnum):
@@ -38,9 +39,10 @@ class Halt(StrEnum):
 
 class OwnedQuerySet(models.QuerySet[Any]):
     def visible_to(self, user: User) -> Self:
-        if user.is_superuser or self.model is JobTemplate:
-            return self.all()
-        return self.filter(owner=user)
+        rights = Rights(user)
+        if self.model is JobTemplate:  # what a site admin publishes is for all who can use its queue
+            return rights.work(self) | rights.in_queues(self.filter(owner__is_superuser=True), "queue")
+        return rights.work(self)
 
 
 class Owned(models.Model):
@@ -57,7 +59,7 @@ class Owned(models.Model):
         abstract = True
 
     def may_be_changed_by(self, user: User) -> bool:
-        return user.is_superuser or self.owner_id == user.pk
+        return Rights(user).may_steer(self)
 
 
 class JobTemplate(Owned):

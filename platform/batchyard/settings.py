@@ -4,6 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from batchyard import environment
+from batchyard.manifests.limits import MAX_BYTES
 
 STATE = environment.state_folder()
 
@@ -124,10 +125,13 @@ ALLOWED_HOSTS = environment.words("BATCHYARD_ALLOWED_HOSTS", "127.0.0.1 localhos
 INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
+    "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "rest_framework",
+    "django_ace",
     "django_filters",
+    "django_htmx",
     "drf_spectacular",
     "drf_spectacular_sidecar",
     "batchyard.accounts",
@@ -145,6 +149,8 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "batchyard_frontend.middleware.Pages",
 ]
 TEMPLATES = [
     {
@@ -154,10 +160,14 @@ TEMPLATES = [
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
-            ]
+                "django.contrib.messages.context_processors.messages",
+            ],
+            "builtins": ["batchyard_frontend.templatetags.batchyard"],
         },
     }
 ]
+MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
+DATA_UPLOAD_MAX_MEMORY_SIZE = 4 * MAX_BYTES  # a manifest grows when a browser encodes it
 ROOT_URLCONF = "batchyard.urls"
 AUTH_USER_MODEL = "accounts.User"
 LOGIN_URL = LOGOUT_REDIRECT_URL = "login"

@@ -1,7 +1,7 @@
 from django.contrib.auth.decorators import login_required
 from django.urls import include, path, re_path
 from drf_spectacular.renderers import OpenApiJsonRenderer2
-from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.routers import SimpleRouter
 
 from batchyard.api import views
@@ -26,7 +26,7 @@ urlpatterns = [
     path("healthz", views.alive),
     path("readyz", views.ready),
     path("api/v1/", include(api)),
-    path("api/v1/docs/", login_required(SpectacularSwaggerView.as_view()), name="api-docs"),
+    path("api/v1/docs/", login_required(SpectacularSwaggerSplitView.as_view()), name="api-docs"),
     re_path("^api/", views.no_such_route),
     path("", include("batchyard_frontend.urls")),
 ]

@@ -91,7 +91,7 @@ class Scheduler:
 
     def _run_session(self, now: float) -> Iterator[Batch]:
         session, waiting = self.open_session(now), self.cache.waiting
-        self._resume_reservation(session)
+        self.resume_reservation(session)
         self.plugins.tell(Plugin.open_session, session)
         try:
             for name in self.config.actions:
@@ -127,7 +127,7 @@ class Scheduler:
             if session.reservation and not session.reservation.is_within_share():
                 session.reservation = None
 
-    def _resume_reservation(self, session: Session) -> None:
+    def resume_reservation(self, session: Session) -> None:
         if self.reserved_for and (lane := self.cache.waiting.lane_of(self.reserved_for)):
             job = lane.jobs[self.reserved_for]
             with session.guarding(job):

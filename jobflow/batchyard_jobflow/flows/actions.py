@@ -7,6 +7,7 @@ from itertools import count
 from django.conf import settings
 from django.db import IntegrityError, transaction
 
+from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
 from batchyard.bulk import chunks
 from batchyard.control.wakeups import send_on_commit
@@ -29,7 +30,9 @@ from batchyard_jobflow.models import Flow, FlowPhase, Halt, Item, Step, StepPhas
 def command_flow(user: User, flow: Flow, command: str) -> Flow:
     check_may_change(user, flow)
     with advancing(flow.id) as engine:
+        before = _audited(engine.flow)
         COMMANDS[command](engine, user.username)
+        audit(user.username, Change(command, "JobFlow", flow.name, flow.queue, before, _audited(engine.flow)))
         send_on_commit(settings.NOTICE_TASK)
     return engine.flow
 
@@ -60,6 +63,7 @@ def remove_flow(flow: Flow, by: str) -> None:
         jobs = Job.objects.filter(parent=flow.as_parent, deleted_at=None).values_list("id", flat=True)
         change_all(dict.fromkeys(jobs, commands.delete), by)
         notify([(flow.parent, flow.id)] if flow.parent else [])
+        audit(by, Change("delete", "JobFlow", flow.name, flow.queue, _audited(flow)))
         locked.delete()
 
 
@@ -110,6 +114,10 @@ def _reset_steps(flow: Flow) -> list[Step]:
     for stale in chunks((step.id for step in again.values() if step.awaited), 900):
         Item.objects.filter(step__in=stale).delete()
     return list(steps.values())
+
+
+def _audited(flow: Flow) -> dict[str, str]:
+    return {"id": str(flow.id), "phase": str(flow.phase), "halt": str(flow.halt)}
 
 
 def _unfinished(flow: Flow, verb: str) -> Flow:

@@ -5,7 +5,9 @@ from typing import Any
 from django.conf import settings
 from django.db import IntegrityError, transaction
 
+from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights
 from batchyard.bulk import chunks
 from batchyard.control.wakeups import send_on_commit
 from batchyard.errors import Conflict
@@ -14,7 +16,6 @@ from batchyard.jobs.services import check_idempotency_key, check_job
 from batchyard.jobs.state import AT_ONCE
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted, Applied
-from batchyard.queues.policy import current_policy
 from batchyard_jobflow.flows.admission import written_steps
 from batchyard_jobflow.flows.graph import running_order
 from batchyard_jobflow.flows.step_jobs import Manifest, sample_jobs
@@ -64,10 +65,11 @@ def check_flow(user: User, written: Field, spec: Manifest, metadata: Manifest) -
                 f"step {step['name']} needs the JobTemplate {name}, "
                 f"but namespace {metadata['namespace']} has none{hint}"
             )
-    policy, queues = current_policy(), set()
+    rights, queues = Rights(user), set()
+    policy = rights.policy
     for job in sample_jobs(places, spec, metadata, templates):
         if job:
-            check_job(user, job, policy)
+            check_job(rights, job)
         queues.add(job.manifest["spec"]["queue"] if job else "")
     common = (each.name for each in policy.tree.path(min(queues))) if all(queues) else ()
     return templates, next((top for top in common if all(policy.tree.is_within(q, top) for q in queues)), "")
@@ -103,6 +105,8 @@ def _create(user: User, admitted: Admitted, idempotency_key: str | None, parent:
         )
         Paper.objects.bulk_create([Paper(flow=flow, key=key, content=each) for key, each in papers.items()])
         Step.objects.bulk_create(_steps(flow, spec["steps"]), batch_size=500)
+        after = {"id": str(flow.id), "parent": parent, "phase": flow.phase}
+        audit(user.username, Change("submit", "JobFlow", flow.name, queue, None, after))
         send_on_commit(settings.NOTICE_TASK)
     return flow
 

@@ -8,7 +8,7 @@ from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, Applied, admit
 from batchyard.queues.admission import DEFAULT_QUEUE
-from batchyard_jobflow.declared import check_may_change, store
+from batchyard_jobflow.declared import store
 from batchyard_jobflow.job_templates.admission import is_volcanos, sample_job
 from batchyard_jobflow.job_templates.parameters import values_for
 from batchyard_jobflow.job_templates.rendering import bound_spec, draft_job, fitting_name, render
@@ -17,12 +17,6 @@ from batchyard_jobflow.models import JobTemplate
 
 def apply_templates(user: User, batch: list[Admitted]) -> list[Applied]:
     return [store(JobTemplate, user, each, _queue_of(each))[1] for each in batch]
-
-
-def delete_template(user: User, template: JobTemplate) -> None:
-    """Flows that have started keep their copies."""
-    check_may_change(user, template)
-    template.delete()
 
 
 def job_from(user: User, template: JobTemplate, arguments: Field) -> Admitted:

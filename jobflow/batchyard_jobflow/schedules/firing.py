@@ -132,7 +132,9 @@ def _stop(schedule: Schedule, runs: list[Any]) -> None:
 def _prune(schedule: Schedule) -> None:
     spec, by = schedule.manifest["spec"], f"cronjob {schedule.name}"
     for runs in runs_of(schedule):
-        ended: QuerySet[Any] = runs.exclude(finished_at=None).order_by("-id").only("finished_at", "parent")
+        ended: QuerySet[Any] = (
+            runs.exclude(finished_at=None).order_by("-id").only("name", "queue", "finished_at", "parent")
+        )
         good, bad = list(ended.filter(phase="Completed")), list(ended.exclude(phase="Completed"))
         times = (schedule.last_succeeded_at, *(each.finished_at for each in good))
         schedule.last_succeeded_at = max(filter(None, times), default=None)

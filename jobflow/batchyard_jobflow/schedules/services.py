@@ -4,12 +4,13 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
+from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights
 from batchyard.control.wakeups import send_on_commit
 from batchyard.jobs.services import check_job
 from batchyard.jobs.state import AT_ONCE
 from batchyard.manifests.kinds import Admitted, Applied
-from batchyard.queues.policy import current_policy
 from batchyard_jobflow.declared import check_may_change, store
 from batchyard_jobflow.flows.services import check_flow
 from batchyard_jobflow.job_templates.rendering import draft_job
@@ -32,6 +33,11 @@ def apply_schedules(user: User, batch: list[Admitted]) -> list[Applied]:
 @transaction.atomic
 def suspend_schedule(user: User, schedule: Schedule, suspend: bool) -> Schedule:
     check_may_change(user, schedule := locked(schedule.id))
+    states = ({"suspend": each} for each in (schedule.is_suspended, suspend))
+    audit(
+        user.username,
+        Change("suspend" if suspend else "resume", "CronJob", schedule.name, schedule.queue, *states),
+    )
     schedule.manifest["spec"]["suspend"] = suspend
     _save(schedule)
     return schedule
@@ -41,13 +47,12 @@ def suspend_schedule(user: User, schedule: Schedule, suspend: bool) -> Schedule:
 def trigger_schedule(user: User, schedule: Schedule) -> Started:
     """Starts a run now, whatever its timetable and its concurrency policy."""
     check_may_change(user, schedule := locked(schedule.id))
-    return start_run(schedule, f"-{secrets.token_hex(3)}", timezone.now())
-
-
-def delete_schedule(user: User, schedule: Schedule) -> None:
-    """What it has started stays."""
-    check_may_change(user, schedule)
-    schedule.delete()
+    started = start_run(schedule, f"-{secrets.token_hex(3)}", timezone.now())
+    audit(
+        user.username,
+        Change("trigger", "CronJob", schedule.name, schedule.queue, None, {"run": started.name}),
+    )
+    return started
 
 
 def _check(user: User, admitted: Admitted) -> str:
@@ -59,7 +64,7 @@ def _check(user: User, admitted: Admitted) -> str:
     if "flowTemplate" in spec:
         return check_flow(user, written["flowTemplate"]["spec"], spec["flowTemplate"]["spec"], metadata)[1]
     job = spec["jobTemplate"]["spec"]
-    check_job(user, draft_job(written["jobTemplate"]["spec"].holding(job), metadata, False), current_policy())
+    check_job(Rights(user), draft_job(written["jobTemplate"]["spec"].holding(job), metadata, False))
     return str(job["queue"])
 
 

@@ -19,7 +19,7 @@ def user_with_token(secret: str) -> User | None:
 
 def require_admin(user: User, action: str) -> None:
     if not user.is_superuser:
-        raise Forbidden(f"only an admin may {action}")
+        raise Forbidden(f"only a site admin may {action}")
 
 
 def _digest(secret: str) -> str:

@@ -1,6 +1,5 @@
 import json
 import math
-import re
 import secrets
 import sys
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ import typer
 from batchyard.cli.client import Client
 from batchyard.cli.jobs import await_end, print_logs, state_of
 from batchyard.cli.output import Format, print_data, warn
+from batchyard.manifests.shorthand import literal, without_blanks
 
 app = typer.Typer()
 
@@ -44,9 +44,9 @@ def run(
     container = {
         "name": "main",
         "image": image,
-        "command": [_literal(each) for each in command or ()],
+        "command": [literal(each) for each in command or ()],
         "env": [
-            {"name": key, "value": _literal(value)}
+            {"name": key, "value": literal(value)}
             for key, _, value in (each.partition("=") for each in env or ())
         ],
         "resources": {"limits": {"cpu": cpu, "memory": memory, "nvidia.com/gpu": gpus or None}},
@@ -64,7 +64,7 @@ def run(
         ],
     }
     metadata = {"name": name or f"run-{secrets.token_hex(3)}", "namespace": namespace}
-    manifest = _without_blanks(
+    manifest = without_blanks(
         {"apiVersion": "batchyard.io/v1", "kind": "Job", "metadata": metadata, "spec": spec}
     )
     if dry_run:
@@ -81,17 +81,3 @@ def run(
         job = await_end(client, job["id"], math.inf, quietly=True)
         print(state_of(job), file=sys.stderr)
         raise typer.Exit(job["phase"] != "Completed")
-
-
-def _literal(text: str) -> str:
-    """Kubernetes would read `$$` and `$(NAME)`, which the user's shell has already had its turn at."""
-    return re.sub(r"\$(?=[$(])|(?<=\$)\$", "$$", text)
-
-
-def _without_blanks(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_without_blanks(each) for each in value]
-    if not isinstance(value, dict):
-        return value
-    cleaned = {key: each if key == "plugins" else _without_blanks(each) for key, each in value.items()}
-    return {key: each for key, each in cleaned.items() if each not in (None, [], {})}

@@ -17,13 +17,20 @@ from batchyard.control.status import scheduler_status
 from batchyard.control.wakeups import wake_scheduler_on_commit
 from batchyard.errors import Unavailable
 from batchyard_scheduler.forecast import Forecast
-from batchyard_scheduler.simulation.codec import decode
+from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.prospect import Prospect
+from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import Recording
 
 
 def ask_for_forecast(job: UUID) -> Forecast:
     forecast: Forecast = decode(Forecast, json.loads(_ask(job, seconds=5)))
     return forecast
+
+
+def ask_for_prospect(draft: Job) -> Prospect:
+    prospect: Prospect = decode(Prospect, json.loads(_ask(None, seconds=5, draft=encode(draft))))
+    return prospect
 
 
 def ask_for_snapshot(user: User) -> str:
@@ -42,10 +49,10 @@ def drop_abandoned_inquiries() -> None:
     Inquiry.objects.filter(asked_at__lt=timezone.now() - timedelta(minutes=10)).delete()
 
 
-def _ask(job: UUID | None, seconds: float) -> str:
+def _ask(job: UUID | None, seconds: float, draft: object = None) -> str:
     if problem := scheduler_status().problem:
         raise Unavailable(f"the scheduler cannot be asked: {problem}")
-    asked = Inquiry.objects.filter(pk=Inquiry.objects.create(job=job).pk)
+    asked = Inquiry.objects.filter(pk=Inquiry.objects.create(job=job, draft=draft).pk)
     wake_scheduler_on_commit()
     began = time.monotonic()
     try:

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from uuid import UUID
 
 from django.conf import settings
 from django.utils import timezone
@@ -31,8 +30,10 @@ from batchyard.jobs.models import BindRequest, Job, Pod
 from batchyard.jobs.pod_manifest import Target
 from batchyard_scheduler.forecast import forecast
 from batchyard_scheduler.model.decisions import Decision
+from batchyard_scheduler.model.job import Job as Draft
+from batchyard_scheduler.prospect import prospect
 from batchyard_scheduler.scheduler import Scheduler
-from batchyard_scheduler.simulation.codec import encode
+from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import outcome_of, record
 
 _DUE_PER_TICK = 5000
@@ -76,7 +77,7 @@ class Leader:
         if self.problem:
             return
         # Read first, so that whatever was stored before a question counts in its answer.
-        inquiries = dict(Inquiry.objects.filter(answer="").values_list("id", "job"))
+        inquiries = list(Inquiry.objects.filter(answer=""))
         self._find_work()
         self._queues.load_edits()
         self._reconciler.catch_up()
@@ -106,19 +107,21 @@ class Leader:
         if len(ids) == _DUE_PER_TICK:
             self._inbox.alarm.set()
 
-    def _cycle_and_answer(self, inquiries: dict[int, UUID | None]) -> None:
+    def _cycle_and_answer(self, inquiries: list[Inquiry]) -> None:
         scheduler, now, recording = self._scheduler, time.time(), None
-        if None in inquiries.values():
+        if any(not each.job and not each.draft for each in inquiries):
             scheduler.cache.waiting.start_afresh()
             recording = record(scheduler, now)
         decisions = self._run_cycle(now)
-        for key, job in inquiries.items():
-            answer = (
-                forecast(scheduler, str(job), now)
-                if job or recording is None
-                else replace(recording, outcome=outcome_of(scheduler, decisions))
-            )
-            Inquiry.objects.filter(id=key).update(answer=json.dumps(encode(answer)))
+        for each in inquiries:
+            answer: object
+            if each.draft:
+                answer = prospect(scheduler, decode(Draft, each.draft), now)
+            elif each.job or recording is None:
+                answer = forecast(scheduler, str(each.job), now)
+            else:
+                answer = replace(recording, outcome=outcome_of(scheduler, decisions))
+            Inquiry.objects.filter(id=each.id).update(answer=json.dumps(encode(answer)))
 
     def _run_cycle(self, now: float) -> list[Decision]:
         decisions: list[Decision] = []

@@ -22,8 +22,9 @@ class Lease(models.Model):
 
 
 class Inquiry(models.Model):
-    """A question for the leader: about a job's place in line or, with no job, for a snapshot."""
+    """A question for the leader: a job's place in line, a draft's prospect or, with neither, a snapshot."""
 
     job = models.UUIDField(null=True)
+    draft = models.JSONField(null=True)
     asked_at = models.DateTimeField(auto_now_add=True)
     answer = models.TextField(default="")

@@ -12,21 +12,25 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights
 from batchyard.bulk import chunks
 from batchyard.control.wakeups import wake_scheduler_on_commit
-from batchyard.errors import Conflict, Invalid, Missing, Refusal
+from batchyard.errors import Conflict, Forbidden, Invalid, Missing, Refusal
 from batchyard.jobs import commands, lifecycle, records
 from batchyard.jobs.models import Job
-from batchyard.jobs.services import submit_jobs
+from batchyard.jobs.permission import check_permitted
+from batchyard.jobs.services import audited, submit_jobs
 from batchyard.jobs.state import AT_ONCE, JobState
 from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.field import Field
-from batchyard.manifests.kinds import admit
+from batchyard.manifests.kinds import Admitted, admit
 from batchyard.manifests.metadata import MAX_LABEL
 from batchyard.queues.policy import current_policy
 
 MAX_BULK = 1000
+_STOPPING = (commands.cancel, commands.suspend, commands.delete)  # for these, owning the job is enough
 Command = Callable[[JobState, str, datetime], JobState]
 Action = Callable[[User, UUID], UUID]  # returns the job to show: itself, or its clone
 
@@ -52,7 +56,7 @@ def read_action(command: str, arguments: Field) -> Action:
     if command == "clone":
         return partial(_clone, arguments.only("name", "queue")["name"].text(), arguments["queue"].text())
     arguments.only()
-    return partial(_change, getattr(commands, command))
+    return delete_job if command == "delete" else partial(_change, getattr(commands, command))
 
 
 def act_on_all(user: User, jobs: QuerySet[Job], action: Action, dry_run: bool) -> list[Outcome]:
@@ -63,23 +67,35 @@ def act_on_all(user: User, jobs: QuerySet[Job], action: Action, dry_run: bool) -
     return [_try(user, Outcome(*each), action, dry_run) for each in chosen]
 
 
-def delete_job(user: User, job_id: UUID) -> None:
+def delete_job(user: User, job_id: UUID) -> UUID:
     """Hides the job and frees its name at once. Its rows go when its pods have."""
     with transaction.atomic():
         _change(commands.delete, user, job_id)
         Job.objects.filter(id=job_id).update(idempotency_key=None)
+    return job_id
 
 
 @transaction.atomic
 def change_all(changes: Mapping[UUID, Command], by: str) -> None:
     """For a parent, whose right to its children is given. A job that a command does not suit is left."""
     for ids in chunks(sorted(changes), MAX_BULK):
-        pairs = []
+        results = []
         for job in records.load(ids).values():
             with suppress(Conflict):
-                pairs.append((job, _after(changes[job.id], job, by)))
-        records.save(pairs)
-        wake_scheduler_on_commit()
+                results.append((changes[job.id], job, _after(changes[job.id], job, by)))
+        _save(results, by)
+
+
+def _save(results: list[tuple[Command, JobState, JobState]], by: str) -> None:
+    records.save((before, after) for _, before, after in results)
+    for command, before, after in results:
+        old, new = audited(before), audited(after)
+        if len(after.events) > len(before.events):
+            new["event"] = after.events[0].message
+        audit(
+            by, Change(getattr(command, "func", command).__name__, "Job", before.name, before.queue, old, new)
+        )
+    wake_scheduler_on_commit()
 
 
 def _after(command: Command, job: JobState, by: str) -> JobState:
@@ -104,8 +120,14 @@ def _change(command: Command, user: User, job_id: UUID) -> UUID:
     visible: Iterable[UUID] = Job.objects.visible_to(user).filter(id=job_id).values_list("id", flat=True)
     if (job := records.load(visible).get(job_id)) is None:
         raise Missing(f"there is no job {job_id}")
-    records.save([(job, _after(command, job, user.username))])
-    wake_scheduler_on_commit()
+    rights = Rights(user)
+    if not rights.may_steer(job):
+        raise Forbidden(f"job {job.name} is {job.user}'s; only they or an admin of its queue may change it")
+    changed = _after(command, job, user.username)
+    if command not in _STOPPING:
+        manifest = {"metadata": {"namespace": job.namespace}, "spec": changed.spec}
+        check_permitted(rights, Admitted(manifest, Field(manifest)), changed.priority)
+    _save([(command, job, changed)], user.username)
     return job_id
 
 
@@ -114,6 +136,10 @@ def _clone(name: str, queue: str, user: User, job_id: UUID) -> UUID:
     job = Job.objects.visible_to(user).filter(id=job_id).first()
     if job is None:
         raise Missing(f"there is no job {job_id}")
+    return submit_jobs(user, [admit(Field(clone_of(job, name, queue)), ["Job"], hooks_for(user))])[0][0]
+
+
+def clone_of(job: Job, name: str = "", queue: str = "") -> dict[str, Any]:
     manifest: dict[str, Any] = job.manifest()
     taken = Job.objects.unfinished().filter(namespace=job.namespace)
     names = (job.name if number == 1 else _numbered(job, number) for number in count(1))
@@ -121,7 +147,7 @@ def _clone(name: str, queue: str, user: User, job_id: UUID) -> UUID:
         each for each in names if not taken.filter(name=each).exists()
     )
     manifest["spec"] = manifest["spec"] | {"queue": queue or job.queue}
-    return submit_jobs(user, [admit(Field(manifest), ["Job"], hooks_for(user))])[0][0]
+    return manifest
 
 
 def _numbered(job: Job, number: int) -> str:

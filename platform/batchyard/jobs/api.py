@@ -18,6 +18,7 @@ from batchyard.api.bodies import (
     MANIFEST_BODY,
     is_connected,
     manifests_in,
+    one_manifest,
     read_query,
 )
 from batchyard.api.lists import PagesOldestFirst
@@ -26,12 +27,14 @@ from batchyard.errors import TooLarge
 from batchyard.jobs import actions, services
 from batchyard.jobs.command_routes import CommandRoutes
 from batchyard.jobs.models import Job
+from batchyard.jobs.prospects import prospect_of
 from batchyard.jobs.serializers import (
     EventSerializer,
     JobSerializer,
     JobSummarySerializer,
     LogQuerySerializer,
     PodSerializer,
+    ProspectSerializer,
     WhySerializer,
 )
 from batchyard.jobs.state import Phase
@@ -39,7 +42,7 @@ from batchyard.jobs.waiting import explain
 from batchyard.logs.following import follow_logs
 from batchyard.logs.reading import LogChoice, read_logs
 from batchyard.manifests.apply import hooks_for
-from batchyard.manifests.kinds import admit_all, warnings_of
+from batchyard.manifests.kinds import admit, admit_all, warnings_of
 
 IDEMPOTENCY_KEY = OpenApiParameter(
     "Idempotency-Key",
@@ -73,7 +76,7 @@ class JobFilter(django_filters.FilterSet):  # type: ignore[misc]
 
 
 class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job]):
-    """Admins see every job, and others their own. Lists are newest first."""
+    """Your own jobs, and those of the queues that you may view. Lists are newest first."""
 
     queryset = Job.objects.none()
     lookup_field = "id"
@@ -107,6 +110,14 @@ class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job
         """Cancels the job if need be, and removes it with its pods, logs and events."""
         actions.delete_job(caller(request), self.get_object().id)
         return Response(status=status.HTTP_204_NO_CONTENT)
+
+    @extend_schema(request=MANIFEST_BODY, responses=ProspectSerializer)
+    @action(["post"], detail=False)
+    def check(self, request: Request) -> Response:
+        """Whether the job would start now, wait or never fit. It submits nothing."""
+        read_query(request)
+        job = admit(one_manifest(request), ["Job"], hooks_for(caller(request)))
+        return Response(with_warnings(prospect_of(caller(request), job)._asdict(), warnings_of([job])))
 
     @extend_schema(responses=WhySerializer)
     @action(detail=True)

@@ -6,6 +6,7 @@ from django.db import models
 from django.db.models import Q
 
 from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights
 from batchyard.jobs.state import Phase, PodPhase
 from batchyard.manifests.kinds import API_VERSION
 
@@ -25,8 +26,7 @@ class JobQuerySet(models.QuerySet["Job"]):
         return self.filter(_UNFINISHED)
 
     def visible_to(self, user: User) -> "JobQuerySet":
-        jobs = self.filter(deleted_at__isnull=True)
-        return jobs if user.is_superuser else jobs.filter(owner=user)
+        return Rights(user).work(self.filter(deleted_at__isnull=True))
 
 
 class Job(models.Model):

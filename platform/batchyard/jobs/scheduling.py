@@ -11,8 +11,8 @@ from batchyard.jobs.pod_manifest import task_labels
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.shape import PodShape
 
-_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
-_CRITICAL_PRIORITY = 2_000_000_000
+CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
+CRITICAL_PRIORITY = 2_000_000_000
 
 
 def for_scheduler(job: state.JobState) -> tuple[Job, list[Pod]]:
@@ -71,8 +71,8 @@ def _job(job: state.JobState) -> Job:
         time_limit=job.spec.get("activeDeadlineSeconds"),
         preemptible=job.spec.get("preemptible", True),
         critical=job.namespace == "kube-system"
-        or job.priority >= _CRITICAL_PRIORITY
-        or any(each in _CRITICAL_CLASSES for each in classes),
+        or job.priority >= CRITICAL_PRIORITY
+        or any(each in CRITICAL_CLASSES for each in classes),
         may_evict=job.may_evict and all(each.get("preemptionPolicy") != "Never" for each in templates),
         movable=job.spec.get("movable", False),
         refused_by=tuple(pod.node for pod in job.pods.values() if pod.fate == state.Fate.REFUSED and pod.uid),

@@ -111,6 +111,12 @@ class WhySerializer(serializers.Serializer[dict[str, Any]]):
     evictions = EvictionSerializer(many=True, help_text="Newest first.")
 
 
+class ProspectSerializer(serializers.Serializer[Any]):
+    outcome = serializers.CharField(help_text="Starts, Waits or NeverFits.")
+    reason = serializers.CharField()
+    warnings = serializers.ListField(child=serializers.CharField())
+
+
 class LogQuerySerializer(serializers.Serializer[None]):
     task = serializers.CharField(required=False, max_length=63)
     index = serializers.IntegerField(required=False, min_value=0, max_value=INT32_MAX)

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from itertools import zip_longest
+from typing import Any
 from uuid import UUID
 
 from django.conf import settings
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
+from batchyard.accounts.audit import Change, audit_all
 from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights
 from batchyard.bulk import chunks
 from batchyard.cluster.local.support import warn_of_ignored_fields
 from batchyard.control.wakeups import wake_scheduler_on_commit
@@ -16,11 +19,12 @@ from batchyard.errors import Conflict, Invalid
 from batchyard.ids import new_id
 from batchyard.jobs import lifecycle, records
 from batchyard.jobs.models import Job
+from batchyard.jobs.permission import check_permitted
 from batchyard.jobs.state import AT_ONCE, Event, JobState, Phase
 from batchyard.manifests.kinds import Admitted, Applied
 from batchyard.queues.limits import check_waiting_limits
-from batchyard.queues.policy import current_policy, lock_policy
-from batchyard.queues.scheduling import Policy, Rank
+from batchyard.queues.policy import lock_policy
+from batchyard.queues.scheduling import Rank
 
 MAX_KEY_LENGTH = 255
 
@@ -45,6 +49,17 @@ def submit_jobs(
         raise _name_in_use(next(in_use, batch[0])) from None
 
 
+def audited(job: JobState) -> dict[str, Any]:
+    """What commands can change of a job."""
+    return {
+        "id": str(job.id),
+        "parent": job.parent,
+        "phase": "Deleted" if job.deleted_at else str(job.phase),
+        "priority": job.priority,
+        "replicas": {task["name"]: task["replicas"] for task in job.spec["tasks"]},
+    }
+
+
 def check_idempotency_key(key: str) -> None:
     if not (0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()):
         raise Invalid(f"Idempotency-Key must be 1 to {MAX_KEY_LENGTH} printable characters")
@@ -61,12 +76,14 @@ def apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
             raise Conflict("another request has just taken the name of one of these jobs") from None
 
 
-def check_job(user: User, job: Admitted, policy: Policy) -> Rank:
-    """Whether this user may submit it now. Every road by which a job comes leads through here."""
-    policy.check_queue_of(job)
+def check_job(rights: Rights, job: Admitted) -> Rank:
+    """Whether the user may submit it now. Every road by which a job comes leads through here."""
+    rights.policy.check_queue_of(job)
+    rank = rights.policy.rank_of(job)
+    check_permitted(rights, job, rank.priority)
     if settings.CLUSTER == "local":
         warn_of_ignored_fields(job.origin["spec"])
-    return policy.rank_of(job)
+    return rank
 
 
 def _unfinished(batch: list[Admitted]) -> list[Job | None]:
@@ -97,10 +114,10 @@ def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
 @transaction.atomic
 def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent: str = "") -> list[UUID]:
     lock_policy(to_edit=False)
-    policy, now, jobs = current_policy(), timezone.now(), []
+    rights, now, jobs = Rights(user), timezone.now(), []
     for each, idempotency_key in zip_longest(batch, keys):
         metadata, spec = each.manifest["metadata"], each.manifest["spec"]
-        priority, may_evict = check_job(user, each, policy)
+        priority, may_evict = check_job(rights, each)
         job = JobState(
             new_id(), each.name, metadata["namespace"], spec["queue"], user.pk, spec, priority, now, may_evict
         )
@@ -114,8 +131,11 @@ def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent:
             "idempotency_key": idempotency_key,
         }
         jobs.append((job, more))
-    check_waiting_limits(policy.tree, user, [job.queue for job, _ in jobs])
+    check_waiting_limits(rights.policy.tree, user, [job.queue for job, _ in jobs])
     records.insert(jobs)
+    audit_all(
+        user.username, (Change("submit", "Job", job.name, job.queue, None, audited(job)) for job, _ in jobs)
+    )
     wake_scheduler_on_commit()
     return [job.id for job, _ in jobs]
 

@@ -30,16 +30,16 @@ def read_manifests(content: bytes, source: str = "", scale: int = 1) -> list[Fie
 
 def read_documents(content: bytes, source: str, scale: int = 1) -> list[Field]:
     """YAML or JSON: several documents, a list, or a `kind: List`. `scale` multiplies the size limits."""
-    if len(content) > MAX_BYTES * scale:
-        raise too_large(source, scale)
     return [
         manifest
-        for value, lines in _documents(_decode(content, source), source, scale)
+        for value, lines in _documents(decode_text(content, source, scale), source, scale)
         for manifest in _unwrap(Field(value, (), Document(source, lines)))
     ]
 
 
-def _decode(content: bytes, source: str) -> str:
+def decode_text(content: bytes, source: str, scale: int = 1) -> str:
+    if len(content) > MAX_BYTES * scale:
+        raise too_large(source, scale)
     encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
     if encoding == "utf-8" and len(content) > 1 and content[:2].count(0) == 1:
         encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"

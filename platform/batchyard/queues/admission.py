@@ -9,6 +9,7 @@ from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.metadata import MAX_LABEL, dns_subdomain, read_metadata
 from batchyard.manifests.quantities import check_resource_name, read_quantities
 from batchyard.queues.foreign import from_kai, hierarchy_of
+from batchyard.queues.rules import read_access
 
 DEFAULT_QUEUE = "default"
 JOB_LIMITS = ("maxRunningJobs", "maxRunningJobsPerUser", "maxWaitingJobs", "maxWaitingJobsPerUser")
@@ -85,6 +86,7 @@ def _read_spec(spec: Field) -> dict[str, Any]:
         "priority",
         "reclaimable",
         "state",
+        "access",
         *JOB_LIMITS,
         *_RUNTIMES,
         *_NOT_ACTED_ON,
@@ -106,6 +108,8 @@ def _read_spec(spec: Field) -> dict[str, Any]:
     }
     if spec["parent"].text():
         result["parent"] = queue_name(spec["parent"])
+    if spec["access"]:
+        result["access"] = read_access(spec["access"])
     result |= {key: spec[key].integer() for key in JOB_LIMITS if spec[key]}
     return result | {key: read_seconds(spec[key]) for key in _RUNTIMES if spec[key]}
 

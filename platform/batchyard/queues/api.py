@@ -2,6 +2,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
+from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import serializers, status, viewsets
 from rest_framework.request import Request
@@ -9,6 +10,7 @@ from rest_framework.response import Response
 
 from batchyard.accounts.authentication import caller
 from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights
 from batchyard.api.bodies import MANIFEST_BODY, one_manifest
 from batchyard.api.lists import PagesByName
 from batchyard.api.refusals import NamedInErrors, with_warnings
@@ -66,7 +68,7 @@ class DeclaredViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Any]):
         """Creates one from its manifest. For admins."""
         with services.editing_policy(caller(request)):
             admitted = admit(one_manifest(request), [self.kind], hooks_for(caller(self.request)))
-            if self.get_queryset().filter(name=admitted.name).exists():
+            if self.get_queryset().model.objects.filter(name=admitted.name).exists():
                 raise Conflict(f"{self.kind} {admitted.name} exists already")
             self.store(caller(request), [admitted])
         return self._describe(admitted, status.HTTP_201_CREATED)
@@ -106,6 +108,9 @@ class QueueViewSet(DeclaredViewSet):
     serializer_class = QueueSerializer
     store = staticmethod(services.apply_queues)
     remove = staticmethod(services.delete_queue)
+
+    def get_queryset(self) -> QuerySet[Queue]:
+        return Rights(caller(self.request)).in_queues(Queue.objects.all(), "name")
 
 
 class PriorityClassViewSet(DeclaredViewSet):

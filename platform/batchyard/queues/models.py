@@ -1,6 +1,11 @@
 from uuid import uuid4
 
+from django.contrib.auth.models import Group
 from django.db import models
+
+from batchyard.accounts.models import User
+
+ROLES = ("viewer", "submitter", "admin")
 
 
 class Declared(models.Model):
@@ -20,6 +25,25 @@ class Queue(Declared):
 
 class PriorityClass(Declared):
     pass
+
+
+class Membership(models.Model):
+    """The role of a user or of a group, in a queue and all below it."""
+
+    queue = models.ForeignKey(Queue, on_delete=models.CASCADE, related_name="memberships")
+    user = models.ForeignKey(User, on_delete=models.CASCADE, null=True, related_name="memberships")
+    group = models.ForeignKey(Group, on_delete=models.CASCADE, null=True, related_name="memberships")
+    role = models.CharField(max_length=16)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["queue", each], name=f"one_role_for_a_{each}")
+            for each in ("user", "group")
+        ]
+
+    @property
+    def holder(self) -> str:
+        return f"user {self.user}" if self.user else f"group {self.group}"
 
 
 class Revision(models.Model):

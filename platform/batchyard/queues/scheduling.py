@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted
+from batchyard.queues.rules import Rules
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
 from batchyard_scheduler.model.resources import parse_resources
 
@@ -22,6 +23,17 @@ class Policy:
         specs = {each["metadata"]["name"]: each["spec"] for each in queues}
         self.tree = QueueTree(_queue(name, spec, "root" in specs) for name, spec in specs.items())
         self._classes = {each["metadata"]["name"]: each for each in priority_classes}
+        self._rules: dict[str, Rules] = {}
+        for queue in self.tree.top_down:
+            self._rules[queue.name] = self.rules(queue.parent).with_access(
+                specs[queue.name].get("access", {})
+            )
+
+    def rules(self, queue: str) -> Rules:
+        return self._rules.get(queue) or Rules()
+
+    def value_of(self, class_name: str) -> int | None:
+        return int(self._classes[class_name]["value"]) if class_name in self._classes else None
 
     def rank_of(self, job: Admitted) -> Rank:
         return self.rank(

@@ -1,16 +1,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from uuid import uuid4
 
 from django.db import transaction
 
+from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights, Role
 from batchyard.accounts.services import require_admin
 from batchyard.control.wakeups import wake_scheduler_on_commit
-from batchyard.errors import Conflict
+from batchyard.errors import Conflict, Forbidden
 from batchyard.jobs.models import Job
 from batchyard.manifests.kinds import Admitted, Applied
 from batchyard.queues.admission import DEFAULT_QUEUE, implied_parents, plain_queue
+from batchyard.queues.delegation import check_edits
 from batchyard.queues.models import PriorityClass, Queue, Revision
 from batchyard.queues.policy import cluster_total, lock_policy, read_policy
 from batchyard.queues.tree_rules import check_tree
@@ -18,26 +22,32 @@ from batchyard.queues.tree_rules import check_tree
 
 def ensure_default_queue() -> None:
     Revision.objects.get_or_create(pk=1)
-    Queue.objects.get_or_create(name=DEFAULT_QUEUE, defaults={"manifest": plain_queue(DEFAULT_QUEUE)})
+    manifest = plain_queue(DEFAULT_QUEUE)
+    manifest["spec"]["access"] = {"openToAll": True}
+    Queue.objects.get_or_create(name=DEFAULT_QUEUE, defaults={"manifest": manifest})
 
 
 @contextmanager
-def editing_policy(user: User) -> Iterator[None]:
-    require_admin(user, "change queues and priority classes")
+def editing_policy(user: User) -> Iterator[Rights]:
+    """Gives the user's rights as they are before the edit."""
+    if not Rights(user).queues(Role.ADMIN):
+        raise Forbidden("only an admin may change queues and priority classes")
     with transaction.atomic():
         lock_policy(to_edit=True)
-        yield
+        yield Rights(user, read_policy())
         Revision.objects.update(value=uuid4())
         wake_scheduler_on_commit()
 
 
 def apply_queues(user: User, batch: list[Admitted]) -> list[Applied]:
-    with editing_policy(user):
-        for manifest in implied_parents(each.manifest for each in batch):
-            Queue.objects.get_or_create(name=manifest["metadata"]["name"], defaults={"manifest": manifest})
-        applied = [_store(Queue, each) for each in batch]
+    with editing_policy(user) as rights:
+        implied = implied_parents(each.manifest for each in batch)
+        missing = [each for each in implied if each["metadata"]["name"] not in rights.policy.tree]
+        changes = [_store(Queue, each) for each in (*missing, *(each.manifest for each in batch))]
         tree = read_policy().tree
+        check_edits(rights, changes, tree)
         check_tree(tree, batch, cluster_total())
+        applied = _recorded(user, changes)[len(missing) :]
         parents = {tree[each.name].parent: each for each in batch if each.name in tree}
         if busy := Job.objects.unfinished().filter(queue__in=parents).values_list("queue", flat=True).first():
             message = f"queue {busy} has unfinished jobs, so it cannot become a parent; jobs go in leaves"
@@ -46,8 +56,9 @@ def apply_queues(user: User, batch: list[Admitted]) -> list[Applied]:
 
 
 def apply_priority_classes(user: User, batch: list[Admitted]) -> list[Applied]:
+    require_admin(user, "change priority classes")
     with editing_policy(user):
-        applied = [_store(PriorityClass, each) for each in batch]
+        applied = _recorded(user, [_store(PriorityClass, each.manifest) for each in batch])
         defaults = sorted(each.name for each in PriorityClass.objects.filter(manifest__globalDefault=True))
         if len(defaults) > 1:
             culprit = next(each for each in reversed(batch) if each.name in defaults)
@@ -58,25 +69,52 @@ def apply_priority_classes(user: User, batch: list[Admitted]) -> list[Applied]:
 
 
 def delete_queue(user: User, queue: Queue) -> None:
-    with editing_policy(user):
+    with editing_policy(user) as rights:
+        change = Change(
+            "delete", "Queue", queue.name, queue.manifest["spec"].get("parent", ""), queue.manifest
+        )
+        check_edits(rights, [change], rights.policy.tree)
         if queue.name == DEFAULT_QUEUE:
             raise Conflict("the queue default cannot be deleted")
         if below := read_policy().tree.children.get(queue.name):
             raise Conflict(f"queue {queue.name} has queues below it, such as {below[0].name}")
         if count := Job.objects.unfinished().filter(queue=queue.name).count():
             raise Conflict(f"queue {queue.name} has unfinished jobs ({count}); cancel them or let them end")
+        audit(user.username, change)
         queue.delete()
 
 
 def delete_priority_class(user: User, priority_class: PriorityClass) -> None:
     """Jobs keep the priority that they were submitted with."""
+    require_admin(user, "change priority classes")
     with editing_policy(user):
+        audit(
+            user.username, Change("delete", "PriorityClass", priority_class.name, "", priority_class.manifest)
+        )
         priority_class.delete()
 
 
-def _store(model: type[Queue | PriorityClass], admitted: Admitted) -> Applied:
-    row, created = model.objects.get_or_create(name=admitted.name, defaults={"manifest": admitted.manifest})
-    if created or row.manifest == admitted.manifest:
-        return Applied(admitted.kind, admitted.name, "created" if created else "unchanged")
-    model.objects.filter(pk=row.pk).update(manifest=admitted.manifest)
-    return Applied(admitted.kind, admitted.name, "configured")
+def _store(model: type[Queue | PriorityClass], manifest: dict[str, Any]) -> Change:
+    name = manifest["metadata"]["name"]
+    row = model.objects.filter(name=name).first() or model(name=name)
+    before = row.manifest if row.pk else None
+    # Volcano's and KAI's files have no `access`, and applying one again must not lock its users out.
+    if model is Queue and before and "access" in before["spec"] and "access" not in manifest["spec"]:
+        manifest = manifest | {"spec": manifest["spec"] | {"access": before["spec"]["access"]}}
+    if before != manifest:
+        row.manifest = manifest
+        row.save()
+    queue = name if model is Queue else ""
+    return Change("change" if before else "create", manifest["kind"], name, queue, before, manifest)
+
+
+def _recorded(user: User, changes: list[Change]) -> list[Applied]:
+    audit(user.username, *changes)
+    return [
+        Applied(
+            each.kind,
+            each.name,
+            "created" if not each.before else "unchanged" if each.before == each.after else "configured",
+        )
+        for each in changes
+    ]

@@ -1,0 +1,1 @@
+"""The list of jobs, and one job's page."""

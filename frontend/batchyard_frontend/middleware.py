@@ -1,0 +1,42 @@
+"""What holds for every page."""
+
+from collections.abc import Callable
+
+from django.db import InterfaceError, OperationalError
+from django.http import HttpRequest, HttpResponse
+from django.template.loader import render_to_string
+
+from batchyard.errors import Invalid, Refusal
+from batchyard_frontend.pages import error_page
+
+_POLICY = (
+    "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; frame-ancestors 'none'; "
+    "form-action 'self'"
+)
+_WITH_OWN_STYLES = ("submit-yaml", "api-docs")  # their libraries write style elements
+
+
+class Pages:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self._get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        response = self._get_response(request)
+        has_own_styles = request.resolver_match and request.resolver_match.url_name in _WITH_OWN_STYLES
+        styles = "; style-src 'self' 'unsafe-inline'" if has_own_styles else ""
+        response.headers.setdefault("Content-Security-Policy", _POLICY + styles)
+        response.headers.setdefault("Cache-Control", "no-store")
+        return response
+
+    def process_view(self, request: HttpRequest, *view: object) -> HttpResponse | None:
+        if request.path.startswith("/api/"):
+            return None
+        texts = (text for given in (request.GET, request.POST) for _, each in given.lists() for text in each)
+        if "\0" in request.path or any("\0" in text for text in texts):
+            return error_page(request, Invalid("the request holds a NUL character"))
+        return None
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if isinstance(error, OperationalError | InterfaceError):
+            return HttpResponse(render_to_string("500.html", {"is_database": True}), status=503)
+        return error_page(request, error) if isinstance(error, Refusal) else None

@@ -1,0 +1,1 @@
+"""The ways to submit: a form, YAML, and a template."""

@@ -1,0 +1,158 @@
+"""Each way takes three kinds of POST: a check, which answers with a piece of the page; a submission; and,
+for the form, a change to YAML."""
+
+from collections.abc import Callable
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.views.decorators.http import require_http_methods, require_safe
+
+from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights
+from batchyard.errors import Missing, Refusal, Unavailable
+from batchyard.jobs.actions import clone_of
+from batchyard.jobs.models import Job
+from batchyard.jobs.prospects import prospect_of
+from batchyard.jobs.services import submit_jobs
+from batchyard.manifests.apply import apply_manifests, hooks_for
+from batchyard.manifests.field import Field
+from batchyard.manifests.kinds import Admitted, admit, warnings_of
+from batchyard.manifests.limits import MAX_BYTES
+from batchyard.manifests.reader import decode_text, read_manifests
+from batchyard_frontend.forms import PlainForm
+from batchyard_frontend.pages import one_of, page_of, show_refusal, user_of
+from batchyard_frontend.submit.job_form import JobForm
+from batchyard_frontend.submit.template_form import TemplateForm
+from batchyard_frontend.templatetags.batchyard import as_yaml
+from batchyard_jobflow.job_templates.services import job_from
+from batchyard_jobflow.models import JobTemplate, Schedule
+
+_get_or_post = require_http_methods(["GET", "POST"])
+
+_PAGES = {"Job": "/jobs/{}/", "JobFlow": "/flows/{}/", "CronJob": "/flows/schedules/{}/"}
+_EDITABLE: dict[str, Any] = {"template": JobTemplate, "schedule": Schedule}
+
+
+class YamlForm(PlainForm):
+    manifests = forms.CharField(strip=False, widget=forms.Textarea({"rows": 24, "spellcheck": "false"}))
+
+
+@_get_or_post
+def from_form(request: HttpRequest) -> HttpResponse:
+    user = user_of(request)
+    form = JobForm(Rights(user), request.POST or None, initial={"queue": request.GET.get("queue")})
+    if "as_yaml" in request.POST and form.is_valid():
+        request.session["draft"] = as_yaml(form.manifest)
+        return redirect(f"{reverse('submit-yaml')}?draft")
+    return _one_job(request, form, lambda: admit(Field(form.manifest), ["Job"], hooks_for(user)), "form", {})
+
+
+@require_safe
+def choose_template(request: HttpRequest) -> HttpResponse:
+    rows = JobTemplate.objects.visible_to(user_of(request)).select_related("owner").order_by("name", "id")
+    return render(
+        request, "batchyard/submit/templates.html", {"page": page_of(request, rows), "way": "template"}
+    )
+
+
+@_get_or_post
+def from_template(request: HttpRequest, template_id: UUID) -> HttpResponse:
+    user = user_of(request)
+    template = one_of(JobTemplate.objects.visible_to(user), id=template_id)
+    form = TemplateForm(Rights(user), template, request.POST or None)
+    return _one_job(
+        request,
+        form,
+        lambda: job_from(user, template, Field(form.arguments())),
+        "template",
+        {"template": template},
+    )
+
+
+@_get_or_post
+def from_yaml(request: HttpRequest) -> HttpResponse:
+    user, context = user_of(request), {"way": "yaml"}
+    if request.method == "GET" or "load" in request.POST:
+        return render(request, "batchyard/submit/yaml.html", context | _editor(request))
+    form, is_check = YamlForm(request.POST), "check" in request.POST
+    try:
+        origins = read_manifests(request.POST.get("manifests", "").encode())
+        applied, warnings = apply_manifests(user, origins, dry_run=is_check)
+        if is_check:
+            jobs = [each for each in origins if each["kind"].value == "Job"]
+            job = admit(jobs[0], ["Job"], hooks_for(user)) if len(jobs) == len(origins) == 1 else None
+            found = {"applied": applied, "warnings": warnings} | (_prospect(user, job) if job else {})
+            return render(request, "batchyard/submit/prospect.html", found)
+    except Refusal as refusal:
+        if is_check:
+            return render(request, "batchyard/submit/prospect.html", {"problems": refusal.problems})
+        refused = {"form": form, "problems": refusal.problems}
+        return render(request, "batchyard/submit/yaml.html", context | refused)
+    for warning in warnings[:10]:
+        messages.warning(request, str(warning))
+    told = ", ".join(f"{each.kind} {each.name} {each.action}" for each in applied[:10])
+    messages.success(request, told + (f", and {len(applied) - 10} more." if len(applied) > 10 else "."))
+    shown = [each for each in applied if each.kind in _PAGES]
+    if len(shown) == 1:
+        return redirect(_PAGES[shown[0].kind].format(shown[0].id))
+    return redirect("jobs:list" if shown else "submit-templates" if applied[-1].id else "/queues/")
+
+
+def _one_job(
+    request: HttpRequest,
+    form: JobForm | TemplateForm,
+    job: Callable[[], Admitted],
+    way: str,
+    context: dict[str, Any],
+) -> HttpResponse:
+    user, is_check = user_of(request), "check" in request.POST
+    try:
+        if form.is_valid():
+            admitted = job()
+            if is_check:
+                found = _prospect(user, admitted) | {"warnings": warnings_of([admitted])}
+                return render(request, "batchyard/submit/prospect.html", found)
+            [job_id], _ = submit_jobs(user, [admitted])
+            for warning in warnings_of([admitted]):
+                messages.warning(request, str(warning))
+            return redirect("jobs:job", job_id)
+    except Refusal as refusal:
+        show_refusal(form, refusal, form.field_for)
+    if is_check:
+        return render(request, "batchyard/submit/prospect.html", {"unready": form})
+    return render(request, f"batchyard/submit/{way}.html", context | {"form": form, "way": way})
+
+
+def _prospect(user: User, job: Admitted) -> dict[str, Any]:
+    try:
+        return {"prospect": prospect_of(user, job)}
+    except Unavailable as refusal:
+        return {"unknown": str(refusal)}
+
+
+def _editor(request: HttpRequest) -> dict[str, Any]:
+    try:
+        return {"form": YamlForm(initial={"manifests": _first_text(request)})}
+    except Missing:
+        raise
+    except Refusal as refusal:
+        return {"form": YamlForm(initial=request.POST.dict()), "problems": refusal.problems}
+
+
+def _first_text(request: HttpRequest) -> str:
+    user = user_of(request)
+    if file := request.FILES.get("file"):
+        return decode_text(file.read(MAX_BYTES + 1), file.name or "")
+    if "draft" in request.GET:
+        return str(request.session.get("draft", ""))
+    if "clone" in request.GET:
+        return as_yaml(clone_of(one_of(Job.objects.visible_to(user), id=request.GET["clone"])))
+    for key, model in _EDITABLE.items():
+        if key in request.GET:
+            return as_yaml(one_of(model.objects.visible_to(user), id=request.GET[key]).manifest)
+    return request.POST.get("manifests", "")

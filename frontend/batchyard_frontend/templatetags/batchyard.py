@@ -1,0 +1,87 @@
+"""Wording and small pieces of markup. Every template has these without loading them."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import yaml
+from django import template
+from django.utils import timezone
+from django.utils.html import format_html
+
+from batchyard.control.status import scheduler_status
+
+register = template.Library()
+
+_TONES = {
+    "good": ("Completed", "Completing", "Succeeded", "Open", "Ready"),
+    "busy": ("Running",),
+    "wait": ("Pending", "Restarting", "Binding", "Suspended", "Closing"),
+    "bad": ("Failed", "NotReady"),
+}
+_RESOURCE_NAMES = {"nvidia.com/gpu": "GPU", "cpu": "CPU"}
+
+
+@register.filter
+def tone(phase: str) -> str:
+    return next((name for name, phases in _TONES.items() if phase in phases), "quiet")
+
+
+@register.filter
+def badge(phase: str) -> str:
+    return format_html('<span class="badge {}">{}</span>', tone(phase), phase)
+
+
+@register.filter
+def span(seconds: float) -> str:
+    whole = max(0, int(seconds))
+    for large, size, small, part in (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1)):
+        if whole >= size:
+            return f"{whole // size}{large} {whole % size // part}{small}"
+    return f"{whole}s"
+
+
+@register.filter
+def ago(moment: datetime | None) -> str:
+    if not moment:
+        return ""
+    seconds = (timezone.now() - moment).total_seconds()
+    rough = span(abs(seconds)).split()[0]
+    words = f"{rough} ago" if seconds > -1 else f"in {rough}"
+    exact = moment.isoformat(timespec="seconds")
+    return format_html('<time datetime="{}" title="{}">{}</time>', exact, exact.replace("T", " "), words)
+
+
+@register.filter
+def until(start: datetime | None, end: datetime | None) -> str:
+    """How long it took, or has taken so far."""
+    return span(((end or timezone.now()) - start).total_seconds()) if start else ""
+
+
+@register.filter
+def resource(name: str) -> str:
+    return _RESOURCE_NAMES.get(name, name)
+
+
+@register.filter
+def amounts(quantities: Mapping[str, str] | None) -> str:
+    shown = sorted((quantities or {}).items(), key=lambda each: ("/" not in each[0], each[0]))
+    return ", ".join(f"{amount} {resource(name)}" for name, amount in shown if name != "pods")
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+@register.filter
+def as_yaml(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+
+
+@register.simple_tag
+def scheduling_problem() -> str:
+    return scheduler_status().problem

@@ -1,0 +1,29 @@
+"""The record of every change. An entry is stored in the transaction of its change."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from django.utils import timezone
+
+from batchyard.accounts.models import AuditEntry
+from batchyard.bulk import insert_rows
+
+
+class Change(NamedTuple):
+    action: str  # create, change, delete, or a command
+    kind: str
+    name: str
+    queue: str = ""  # whose admins may read the entry
+    before: Any = None
+    after: Any = None
+
+
+def audit(who: str, *changes: Change) -> None:
+    audit_all(who, changes)
+
+
+def audit_all(who: str, changes: Iterable[Change]) -> None:
+    """A change that changes nothing is left out."""
+    now = timezone.now()
+    rows = [(now, who, *each) for each in changes if each.before != each.after]
+    insert_rows(AuditEntry, ("at", "who", *Change._fields), rows)

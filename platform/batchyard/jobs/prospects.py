@@ -1,0 +1,24 @@
+"""Before a job is submitted: would it start now, wait, or never fit?"""
+
+from django.utils import timezone
+
+from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights
+from batchyard.control.inquiries import ask_for_prospect
+from batchyard.ids import new_id
+from batchyard.jobs.scheduling import for_scheduler
+from batchyard.jobs.services import check_job
+from batchyard.jobs.state import JobState
+from batchyard.manifests.kinds import Admitted
+from batchyard_scheduler.prospect import Prospect
+
+
+def prospect_of(user: User, job: Admitted) -> Prospect:
+    """By its templates as written: what the cluster's admission adds to a pod is learnt after submission."""
+    rank, metadata, spec = check_job(Rights(user), job), job.manifest["metadata"], job.manifest["spec"]
+    state = JobState(
+        new_id(), job.name, metadata["namespace"], spec["queue"], user.pk, spec, rank.priority, timezone.now()
+    )
+    state.may_evict, state.user, state.labels = rank.may_evict, user.username, metadata.get("labels", {})
+    state.measured = {}
+    return ask_for_prospect(for_scheduler(state)[0])

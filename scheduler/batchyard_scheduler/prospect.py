@@ -1,0 +1,43 @@
+"""What would become of a job that has not been submitted."""
+
+from typing import NamedTuple
+
+from batchyard_scheduler.framework.placing import place_need
+from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.reason import Reason
+from batchyard_scheduler.scheduler import Scheduler
+
+
+class Prospect(NamedTuple):
+    outcome: str  # Starts, Waits or NeverFits
+    reason: str = ""
+
+
+def prospect(scheduler: Scheduler, job: Job, now: float) -> Prospect:
+    """After a cycle, so that the jobs that wait have had their turn. It changes nothing."""
+    scheduler.cache.state.jobs[job.id] = job
+    try:
+        session = scheduler.open_session(now)
+        scheduler.resume_reservation(session)
+        with session.guarding(job):
+            return _try(session, job)
+        return Prospect("Waits", session.faults[job.id].message)
+    finally:
+        del scheduler.cache.state.jobs[job.id]
+
+
+def _try(session: Session, job: Job) -> Prospect:
+    if not (reason := session.plugins.first(Plugin.pre_enqueue, session, job) or _misfit(session, job)):
+        return Prospect("Starts")
+    if lasting := _misfit(session.emptied, job):
+        return Prospect("NeverFits", lasting.message)
+    may_evict = reason.eviction_helps and job.may_evict
+    return Prospect("Waits", reason.message + "; it may get its place by eviction" * may_evict)
+
+
+def _misfit(session: Session, job: Job) -> Reason | None:
+    need = session.next_need(job)
+    with session.statement(job) as statement:
+        return place_need(statement, need) if need else None
