@@ -30,6 +30,11 @@ def output_of(job):
         ["env", "/bin/bash", "-euo", "pipefail", "-c", "printf %s ${{ params.x }}"],
         ["sh", "-c", 'printf %s "$1"', "sh", "${{ params.x }}"],
         ["printf", "%s", "${{ params.x }}"],
+        ["bash", "-Eeuo", "pipefail", "-c", "printf %s ${{ params.x }}"],
+        ["bash", "-Eec", "printf %s ${{ params.x }}"],
+        ["bash", "-c", "-e", "--", "printf %s ${{ params.x }}"],
+        ["sh", "-c", 'printf %s "`printf %s ${{ params.x }}`"'],
+        ["sh", "-c", ": $(((1 + 2) * 3)) \"((\" '(('; printf %s ${{ params.x }}"],
     ],
 )
 def test_a_value_stays_data(api, command):
@@ -74,3 +79,51 @@ def test_a_template_is_its_owners_to_change(alice, bob):
     assert bob.send("DELETE", f"templates/{key}/").status in (403, 404)
     assert alice.send("POST", "templates/", template(script="again")).status == 409
     assert "better" in str(alice.ok("PUT", f"templates/{key}/", template(script="better"))["manifest"])
+
+
+X = [{"name": "x"}]
+
+
+def test_a_value_stays_data_beside_empty_args(api):
+    made = template(parameters=X, script="printf %s ${{ params.x }}", args=None)
+    assert output_of(submit(api, made, x=HOSTILE)) == HOSTILE
+
+
+def test_a_value_stays_data_in_probes_and_hooks(api):
+    handler = {"exec": {"command": ["sh", "-c", "printf %s ${{ params.x }}"]}}
+    made = template(parameters=X, readinessProbe=handler, lifecycle={"preStop": handler})
+    [container] = submit(api, made, x=HOSTILE)["manifest"]["spec"]["tasks"][0]["template"]["spec"][
+        "containers"
+    ]
+    for each in (container["readinessProbe"], container["lifecycle"]["preStop"]):
+        printed = subprocess.check_output(
+            each["exec"]["command"], env=environment_for({}, container), text=True
+        )
+        assert printed == HOSTILE
+
+
+def test_arithmetic_takes_whole_numbers_only(api):
+    made = template(parameters=X, script='printf %s "$(( (${{ params.x }} + 1) * 2 ))"')
+    assert output_of(submit(api, made, x="20")) == "42"
+    assert "must be a whole number" in submit(api, made, 400, x="a[$(id)]")["detail"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["perl", "-e", "1;", "-e", "print '${{ params.x }}'"],
+        ["perl", "-t", "-e", "print '${{ params.x }}'"],
+        ["ruby", "-r", "json", "-e", "puts '${{ params.x }}'"],
+        ["node", "--eval=console.log('${{ params.x }}')"],
+        ["node", "--title=${{ params.x }}", "-e", "console.log('${{ params.x }}')"],
+        ["python3", "-cprint('${{ params.x }}')"],
+    ],
+)
+def test_a_value_in_a_program_is_refused(api, command):
+    answer = api.send("POST", "apply/", template(parameters=X, command=command))
+    assert "would run a value as code" in answer.refusal[1]
+
+
+def test_a_list_inside_a_command_is_refused(api):
+    answer = api.send("POST", "apply/", template(parameters=X, command=["echo", ["${{ params.x }}"]]))
+    assert "command[1]: must be text" in answer.refusal[1]

@@ -1,48 +1,91 @@
 """Values in a container's command line and environment, where nothing may take them for code."""
 
 import re
-from itertools import count
+from collections.abc import Iterator
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
-from batchyard_jobflow.job_templates.references import Composed, Value, as_text
+from batchyard.manifests.field import show
+from batchyard_jobflow.job_templates.references import Composed, Value
 
-_SHELL = re.compile(r"(ba|da|a|z|k)?sh"), re.compile(r"-[a-z]*c[a-z]*")
-_INTERPRETERS = (
-    (re.compile(r"python[\d.]*"), re.compile(r"-[A-Za-z]*c")),
-    (re.compile(r"node|perl|ruby|Rscript|julia"), re.compile(r"-[a-z]*[eEp]|--eval")),
+
+class _Interpreter(NamedTuple):
+    """Patterns for its name and its options."""
+
+    name: str
+    runs_text: str
+    takes_a_value: str  # such as `-o pipefail`
+    takes_more_text: bool = False  # as in `-e one -e two`
+
+
+_SHELL = _Interpreter(
+    r"(r?ba|da|a|z|m?k)?sh", r"-[A-Za-z]*c[A-Za-z]*", r"[-+][A-Za-z]*[oO]|--rcfile|--init-file"
 )
-_TAKE_A_VALUE = re.compile(r"[-+][a-z]*[oO]|-[WX]")  # such as `-o pipefail`
+_INTERPRETERS = (
+    _Interpreter(r"(i?python|pypy)[\d.]*", r"-[bBdEiIOPqRsSuvx]*c", r"-[bBdEiIOPqRsSuvx]*[WX]"),
+    _Interpreter(
+        r"node(js)?|perl|ruby|Rscript|julia",
+        r"-[a-z]*[eEp]|--eval|--print",
+        r"-[rIt]|--require|--import",
+        True,
+    ),
+    _Interpreter(r"php[\d.]*", r"-r", r"-[cd]"),
+)
 _HERE_DOCUMENT = re.compile(r"(?<!<)<<(?!<)")
+_ARITHMETIC = "(("
+_QUOTED = {"": '"${%s}"', "`": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}
+_PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
+_HOOKS = ("postStart", "preStop")
 
 
 def with_values_as_data(container: dict[str, Any]) -> dict[str, Any]:
-    lines = {key: _spliced(container[key]) for key in ("command", "args") if key in container}
+    lines = {key: _spliced(container[key]) for key in ("command", "args") if container.get(key) is not None}
     env = container.get("env") or []
     if not all(isinstance(each, list) for each in (*lines.values(), env)):
         return container  # admission says what is wrong with it
-    words = [word for key in ("command", "args") for word in lines.get(key, ())]
-    shell, program = _program_among(words, *_SHELL), [_program_among(words, *each) for each in _INTERPRETERS]
     added: list[dict[str, str]] = []
-
-    def written(position: int, word: Any) -> Any:
-        if not isinstance(word, Composed):
-            return word
-        if position == shell:
-            return _script(word, added)
-        if position in program and not all(isinstance(part, str) or _is_inert(part) for part in word.parts):
-            word.place.fail("would run a value as code; put it in `env` or a further argument, and read it")
-        return _escaped(word)
-
-    positions = count()
-    changed = {key: [written(next(positions), word) for word in line] for key, line in lines.items()}
+    words = iter(_command_line([word for line in lines.values() for word in line], added))
+    container = container | {key: [next(words) for _ in line] for key, line in lines.items()}
+    container = _with_handlers(container, _PROBES, added, is_expanded=True)
+    if isinstance(hooks := container.get("lifecycle"), dict):
+        container["lifecycle"] = _with_handlers(hooks, _HOOKS, added, is_expanded=False)
     variables = [
         each | {"value": _escaped(each["value"])}
         if isinstance(each, dict) and isinstance(each.get("value"), Composed)
         else each
         for each in env
     ]
-    return container | changed | ({"env": variables + added} if variables or added else {})
+    return container | ({"env": variables + added} if variables or added else {})
+
+
+def _with_handlers(
+    holder: dict[str, Any], keys: tuple[str, ...], variables: list[dict[str, str]], is_expanded: bool
+) -> dict[str, Any]:
+    """A probe or a hook runs its command with the container's variables."""
+    holder = dict(holder)
+    for key in keys:
+        match holder.get(key):
+            case {"exec": {"command": command} as action} if isinstance(words := _spliced(command), list):
+                line = _command_line(words, variables, is_expanded)
+                holder[key] = holder[key] | {"exec": action | {"command": line}}
+    return holder
+
+
+def _command_line(words: list[Any], variables: list[dict[str, str]], is_expanded: bool = True) -> list[Any]:
+    """`is_expanded` says whether Kubernetes looks for `$(NAME)` in it."""
+    scripts = set(_programs_among(words, _SHELL))
+    programs = {position for each in _INTERPRETERS for position in _programs_among(words, each)}
+
+    def written(position: int, word: Any) -> Any:
+        if not isinstance(word, Composed):
+            return word
+        if position in scripts:
+            return _script(word, variables)
+        if position in programs and not all(isinstance(part, str) or _is_inert(part) for part in word.parts):
+            word.place.fail("would run a value as code; put it in `env` or a further argument, and read it")
+        return _escaped(word) if is_expanded else word.text
+
+    return [written(position, word) for position, word in enumerate(words)]
 
 
 def _spliced(line: Any) -> Any:
@@ -54,21 +97,29 @@ def _spliced(line: Any) -> Any:
     return [line]
 
 
-def _program_among(words: list[Any], names: re.Pattern[str], flag: re.Pattern[str]) -> int | None:
-    """The position of the text that an interpreter is given to run."""
-    texts = [each.text if isinstance(each, Composed) else as_text(each) for each in words]
-    is_named = is_flagged = False
-    for position, text in enumerate(texts):
-        is_option = text.startswith(("-", "+")) and not isinstance(words[position], Composed)
-        if not is_named:
-            is_named = bool(names.fullmatch(PurePosixPath(text).name))
-        elif is_option or _TAKE_A_VALUE.fullmatch(texts[position - 1]):
-            is_flagged |= bool(flag.fullmatch(text))
-        elif is_flagged:
-            return position
+def _programs_among(words: list[Any], interpreter: _Interpreter) -> Iterator[int]:
+    """The positions of the texts that it is given to run."""
+    is_named = is_flagged = is_options_value = False
+    for position, word in enumerate(words):
+        text = start = word if isinstance(word, str) else ""
+        if isinstance(word, Composed):
+            text, start = word.text, word.parts[0] if isinstance(word.parts[0], str) else ""
+        is_skipped, is_options_value = is_options_value and not start.startswith("-"), False
+        if is_skipped:
+            continue
+        if is_flagged and not (
+            interpreter is _SHELL and re.fullmatch(r"[-+][-\w]*", start) and start == text
+        ):
+            yield position
+            is_named, is_flagged = interpreter.takes_more_text, False
+        elif is_named and start.startswith(("-", "+")):
+            is_options_value = bool(re.fullmatch(interpreter.takes_a_value, text))
+            if re.fullmatch(interpreter.runs_text, text):
+                is_flagged = True
+            elif interpreter is not _SHELL and re.match(interpreter.runs_text, start):
+                yield position  # as in `--eval=TEXT`
         else:
-            is_named = False
-    return None
+            is_named = bool(re.fullmatch(interpreter.name, PurePosixPath(text).name))
 
 
 def _script(script: Composed, variables: list[dict[str, str]]) -> str:
@@ -80,26 +131,37 @@ def _script(script: Composed, variables: list[dict[str, str]]) -> str:
             continue
         if _HERE_DOCUMENT.search(text):
             script.place.fail("has a value after `<<`, where its quoting cannot be told; put it in `env`")
+        if (
+            context := _context(text)
+        ) == _ARITHMETIC:  # here it does read it, and some shells allow no quotes
+            if not re.fullmatch(r"-?[0-9]+", part.text):
+                script.place.fail(f"has {show(part.text)} inside `((`, where a value must be a whole number")
+            text += part.text
+            continue
         name = f"BATCHYARD_VALUE_{len(variables)}"
         variables.append({"name": name, "value": part.text.replace("$", "$$")})
-        text += {"": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}[_open_quote(text)] % name
+        text += _QUOTED[context] % name
     return text
 
 
-def _open_quote(script: str) -> str:
-    """The quote that is open at the end of this much of a script."""
-    nesting = [""]  # quoting starts afresh inside `$(`
-    tokens = re.compile(r"""\\.|\$\(|(?<!\S)#.*|['"()]""")
+def _context(script: str) -> str:
+    """The innermost quote or arithmetic that is open at the end of this much of a script."""
+    nesting = [""]  # quoting starts afresh inside `$(` and backticks
+    tokens = re.compile(r"""\\.|\$?\(\(?|(?<!\S)#.*|['"`)]""")
     position = 0
     while match := tokens.search(script, position):
-        token, quote, position = match[0], nesting[-1], match.end()
-        if quote and (token[0] == "#" or (quote == "'" and token != "'")):
+        token, inner, position = match[0], nesting[-1], match.end()
+        if token == inner and token != _ARITHMETIC:
+            nesting.pop()
+        elif inner == "'" or (inner == '"' and token[0] in "#'()"):
             position = match.start() + 1
-        elif token in ("'", '"') and quote in ("", token):
-            nesting[-1] = "" if quote else token
-        elif token == "$(" or (token == "(" and not quote):
-            nesting.append("")
-        elif token == ")" and not quote and len(nesting) > 1:
+        elif token in ("'", '"', "`"):
+            nesting.append(token)
+        elif token in ("$((", "(("):
+            nesting += [_ARITHMETIC] * 2
+        elif token in ("$(", "("):
+            nesting.append(inner if (token, inner) == ("(", _ARITHMETIC) else "")
+        elif token == ")" and inner != "`" and len(nesting) > 1:
             nesting.pop()
     return nesting[-1]
 
