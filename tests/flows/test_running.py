@@ -165,3 +165,9 @@ def test_deleting_a_flow_deletes_its_jobs(desk):
         "DELETE", f"flows/{desk.id}/", status=204
     )
     assert desk.settle().api.get("jobs/")["results"] == desk.api.get("flows/")["results"] == []
+
+
+def test_an_output_can_name_a_later_steps_queue(desk):
+    later = step("b", "a", job=job(queue="${{ steps.a.outputs.queue }}")["spec"])
+    desk.start(queue("big"), flow(step("a"), later)).finish("a", output="queue=big")
+    assert desk.job("b").queue == "big"

@@ -1,7 +1,7 @@
 """From a job's spec with its references bound, to one that admission can read."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from batchyard.errors import Invalid
 from batchyard.jobs.admission import read_job_spec
@@ -11,8 +11,6 @@ from batchyard.manifests.metadata import MAX_LABEL
 from batchyard_jobflow.job_templates.commands import with_values_as_data
 from batchyard_jobflow.job_templates.parameters import Unknown, parameter_value
 from batchyard_jobflow.job_templates.references import Composed, bind
-
-T = TypeVar("T")
 
 
 def bound_spec(spec: Field, values: dict[str, Any]) -> Any:
@@ -63,17 +61,21 @@ def fitting_name(stem: str, suffix: str, draft: Admitted) -> str:
     return stem[: max(1, room)].rstrip("-") + suffix
 
 
-def despite_unknowns(check: Callable[[Unknown], T]) -> T | None:
-    """A fault that is the same for two stand-ins does not come from them. Others wait for the start."""
-    faults = []
+def despite_unknowns(draft: Callable[[Unknown], Admitted]) -> Admitted | None:
+    """A fault that is the same for two stand-ins does not come from them. Others wait for the start.
+
+    So does a job whose queue or priority class comes from them, since those are looked up by name.
+    """
+    jobs, faults = [], []
     for unknown in (Unknown("1"), Unknown("2")):
         try:
-            return check(unknown)
+            jobs.append(draft(unknown))
         except Invalid as fault:
             faults.append(fault)
-    if faults[0].problems == faults[1].problems:
+    if not jobs and faults[0].problems == faults[1].problems:
         raise faults[0]
-    return None
+    names = {(job.manifest["spec"]["queue"], job.manifest["spec"].get("priorityClassName")) for job in jobs}
+    return jobs[0] if len(names) == 1 else None
 
 
 def _are_named(items: Any) -> bool:
