@@ -171,3 +171,8 @@ def test_an_output_can_name_a_later_steps_queue(desk):
     later = step("b", "a", job=job(queue="${{ steps.a.outputs.queue }}")["spec"])
     desk.start(queue("big"), flow(step("a"), later)).finish("a", output="queue=big")
     assert desk.job("b").queue == "big"
+
+
+def test_a_flow_with_a_fraction_of_a_second_can_be_cloned(desk):
+    clone = desk.start(flow(step("a", backoff="700ms"))).command("clone", 201)
+    assert clone["manifest"]["spec"]["steps"][0]["backoff"] == 0.7

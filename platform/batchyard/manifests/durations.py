@@ -12,6 +12,8 @@ def read_seconds(field: Field, default: float = 0) -> float:
     if not field:
         return default
     text = str(field.value).strip() if type(field.value) in (str, Filled, int, float) else ""
+    if type(field.value) is float:
+        text = f"{field.value:.9f}"  # as it is stored, 700ms has more digits than anyone may write
     if re.fullmatch(_NUMBER, text):
         seconds = float(text)
     elif re.fullmatch(f"(?:{_PART}){{1,5}}", text):
