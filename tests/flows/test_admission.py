@@ -35,6 +35,10 @@ REFUSED = {
     "a parameter with no value": (flow(step("a"), parameters=[COUNT]), "default: is required"),
     "a template's own fault": (template("t", parameters=[COUNT], cpu="lots"), "limits.cpu"),
     "a default of another type": (template("t", parameters=[COUNT | {"default": "x"}]), "a whole number"),
+    "a version without quotes": (
+        template("t", parameters=[{"name": "python", "choices": [3.9, 3.10]}]),
+        "choices[0]: must be text, not the number 3.9; put it in quotes",
+    ),
     "a value run as code": (
         template("t", parameters=[{"name": "x"}], command=["python3", "-c", "print('${{ params.x }}')"]),
         "would run a value as code",

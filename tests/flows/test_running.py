@@ -176,3 +176,9 @@ def test_an_output_can_name_a_later_steps_queue(desk):
 def test_a_flow_with_a_fraction_of_a_second_can_be_cloned(desk):
     clone = desk.start(flow(step("a", backoff="700ms"))).command("clone", 201)
     assert clone["manifest"]["spec"]["steps"][0]["backoff"] == 0.7
+
+
+def test_a_fraction_from_a_reference_serves_as_text(desk):
+    made = template(parameters=[{"name": "x"}], command=["echo", "${{ params.x }}"])
+    desk.start(made, flow(step("a", template="stage", forEach=[0.5], parameters={"x": "${{ item }}"})))
+    assert desk.container("a-0")["command"] == ["echo", "0.5"]

@@ -127,3 +127,17 @@ def test_a_value_in_a_program_is_refused(api, command):
 def test_a_list_inside_a_command_is_refused(api):
     answer = api.send("POST", "apply/", template(parameters=X, command=["echo", ["${{ params.x }}"]]))
     assert "command[1]: must be text" in answer.refusal[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "read"),
+    [
+        ("number", ".5", "0.5"),
+        ("number", "1e-3", "0.001"),
+        ("integer", "007", "7"),
+        ("boolean", "True", "true"),
+    ],
+)
+def test_text_is_read_as_people_type_it(api, kind, text, read):
+    made = template(parameters=[{"name": "x", "type": kind}], script="printf %s ${{ params.x }}")
+    assert output_of(submit(api, made, x=text)) == read

@@ -10,7 +10,7 @@ from batchyard.manifests.field import Field, nearest, show
 from batchyard.manifests.kinds import Admitted
 from batchyard_jobflow.job_templates.admission import is_volcanos
 from batchyard_jobflow.job_templates.parameters import Unknown, read_json, values_for
-from batchyard_jobflow.job_templates.references import Lookup, bind, references_in, resolve
+from batchyard_jobflow.job_templates.references import Lookup, as_text, bind, references_in, resolve
 from batchyard_jobflow.job_templates.rendering import bound_spec, despite_unknowns, draft_job, patched, render
 
 MAX_ITEMS = 5000
@@ -23,7 +23,7 @@ def step_job(step: Field, template: Manifest | None, lookup: Lookup, namespace: 
     if template is None:
         place, metadata, bound = step["job"], {}, bind(step["job"], lookup)
     else:
-        given = step["parameters"].holding(resolve(step["parameters"], lookup))
+        given = _arguments(step["parameters"], lookup)
         values = values_for(template["spec"]["parameters"], given)
         patch = step["patch"]["jobSpec"]
         place, metadata = patch if patch else step["template"], template["metadata"]
@@ -87,3 +87,12 @@ def sample_jobs(
             )
             raise Invalid(*named) from None
     return list(samples.values())
+
+
+def _arguments(written: Field, lookup: Lookup) -> Field:
+    """A fraction that comes by reference has lost no digits to YAML, so it may serve as text too."""
+    values = resolve(written, lookup) or {}
+    for name, field in written.entries():
+        if isinstance(field.value, str) and isinstance(values[name], float):
+            values[name] = as_text(values[name])
+    return written.holding(values)

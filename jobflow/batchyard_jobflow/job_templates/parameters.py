@@ -1,5 +1,6 @@
 """Typed parameters: their declarations, and the values given for them."""
 
+import math
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -91,9 +92,11 @@ def _typed(parameter: Parameter, field: Field) -> Any:
     if isinstance(value, Unknown):
         return parameter["choices"][0] if "choices" in parameter else stand_in(parameter, value)
     if parameter["type"] == "string":
+        if isinstance(value, float):  # 3.10 has become 3.1 by now
+            field.fail(f"must be text, not the number {show(value)}; put it in quotes")
         value = as_text(value)
     elif isinstance(value, str):
-        value = read_json(value)
+        value = _from_text(value.strip())
     if parameter["type"] == "integer" and isinstance(value, float) and value.is_integer():
         value = int(value)
     if type(value) not in kinds or (type(value) is int and abs(value) >= 2**63):
@@ -101,3 +104,12 @@ def _typed(parameter: Parameter, field: Field) -> Any:
     if "choices" in parameter and value not in parameter["choices"]:
         field.fail(f"must be one of {', '.join(map(as_text, parameter['choices']))}, not {show(value)}")
     return value
+
+
+def _from_text(text: str) -> Any:
+    """JSON, or a number or a truth value as people and programs write them: `.5`, `007`, `True`."""
+    if re.fullmatch(r"[-+]?[0-9]{1,19}", text):
+        return int(text)
+    if re.fullmatch(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", text):
+        return number if math.isfinite(number := float(text)) else None
+    return read_json(text.lower() if text.lower() in ("true", "false") else text)
