@@ -182,3 +182,8 @@ def test_a_fraction_from_a_reference_serves_as_text(desk):
     made = template(parameters=[{"name": "x"}], command=["echo", "${{ params.x }}"])
     desk.start(made, flow(step("a", template="stage", forEach=[0.5], parameters={"x": "${{ item }}"})))
     assert desk.container("a-0")["command"] == ["echo", "0.5"]
+
+
+def test_an_output_that_is_not_a_number_spoils_no_other(desk):
+    desk.start(flow(step("a"))).finish("a", output='{"loss": NaN, "epoch": 3}')
+    assert desk.flow["steps"]["a"]["outputs"] == {"loss": "NaN", "epoch": 3}

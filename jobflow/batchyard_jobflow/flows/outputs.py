@@ -1,6 +1,8 @@
 """What a step's job has written to its termination message."""
 
+import json
 import re
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
@@ -22,7 +24,9 @@ def outputs_of(job: UUID) -> dict[str, Any]:
 
 def read_outputs(message: str) -> dict[str, Any]:
     message = message.removeprefix("\ufeff").strip()
-    if isinstance(value := read_json(message), dict):
-        return value
+    with suppress(ValueError, RecursionError):
+        # Python writes a loss that has diverged as NaN, which JSON lacks. It is kept as text.
+        if isinstance(value := read_json(json.dumps(json.loads(message, parse_constant=str))), dict):
+            return value
     lines = [_ASSIGNMENT.fullmatch(line.strip()) for line in message.split("\n") if line.strip()]
     return {line[1]: line[2] for line in lines if line} if all(lines) else {"result": message}
