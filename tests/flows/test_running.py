@@ -3,6 +3,7 @@ import pytest
 from batchyard.accounts.models import User
 from batchyard.jobs.models import Job
 from batchyard.jobs.purge import purge_deleted_jobs
+from batchyard_jobflow.tasks import advance_due
 from tests.support.flows import end_job
 from tests.support.manifests import flow, job, queue, step, template
 
@@ -187,3 +188,29 @@ def test_a_fraction_from_a_reference_serves_as_text(desk):
 def test_an_output_that_is_not_a_number_spoils_no_other(desk):
     desk.start(flow(step("a"))).finish("a", output='{"loss": NaN, "epoch": 3}')
     assert desk.flow["steps"]["a"]["outputs"] == {"loss": "NaN", "epoch": 3}
+
+
+def test_a_wide_flow_starts_jobs_in_its_first_turn(desk):
+    desk.api.apply(flow(*(step(f"s{number}") for number in range(100))))
+    advance_due()
+    assert desk.running
+
+
+def test_items_wait_for_a_full_queue_together(desk, django_assert_max_num_queries):
+    desk.start(queue("small", maxWaitingJobs=1), flow(step("a", forEach=list(range(200))), queue="small"))
+    with django_assert_max_num_queries(60):
+        desk.wait(5)
+    assert desk.finish("a-0").wait(5).running == ["a-1"]
+
+
+def test_a_full_queue_holds_up_no_item_of_another(desk):
+    fan = step("a", forEach=["small", "small", "default"], job=job(queue="${{ item }}")["spec"])
+    assert desk.start(queue("small", maxWaitingJobs=1), flow(fan)).running == ["a-0", "a-2"]
+
+
+def test_outputs_with_many_keys_are_gathered_when_they_are_needed(desk):
+    reader = job(command=["echo", "${{ steps.a.outputs.last }}"])["spec"]
+    desk.start(flow(step("a", forEach=[0, 1]), step("b", "a", job=reader)))
+    desk.finish("a-0", output="\n".join(f"k{n}=1" for n in range(150))).finish("a-1", output="last=x")
+    assert len(desk.flow["steps"]["a"]["outputs"]) == 100
+    assert desk.container("b")["command"][-1] == '[null, "x"]'

@@ -24,6 +24,7 @@ from batchyard_jobflow.models import OPEN_PHASES, Flow, FlowPhase, Halt, Item, S
 MAX_BACKOFF_SECONDS = 600
 
 _MOVES_PER_TRANSACTION = 60  # so that a huge flow holds up neither other flows nor, on SQLite, other writers
+_MOVES_IN_A_ROW = 20  # so that a wide flow's first jobs start before its last steps have been looked at
 _WAIT_FOR_ROOM = timedelta(seconds=5)
 
 
@@ -51,11 +52,11 @@ class Engine:
         self._each(Notice.objects.filter(parent=flow.as_parent).order_by("id"), self._take_notice)
         if not flow.finished_at:
             self._each(flow.items.filter(deadline__lte=self._now), self._time_out)
+            ready = flow.steps.filter(awaited=0).order_by("id")
+            due = flow.items.filter(start_at__lte=self._now).order_by("start_at", "id")
             while flow.phase != FlowPhase.SUSPENDED and (
-                self._each(flow.steps.filter(awaited=0).order_by("id"), self._decide)
-                or self._each(
-                    flow.items.filter(start_at__lte=self._now).order_by("start_at", "id"), self._start
-                )
+                self._each(ready, self._decide, _MOVES_IN_A_ROW)
+                | self._each(due, self._start, _MOVES_IN_A_ROW)
             ):
                 pass
             self._sum_up()
@@ -78,10 +79,12 @@ class Engine:
             ended = {"phase": StepPhase.ABORTED, "message": "the flow was aborted", "finished_at": self._now}
             self._count_down(step, items.filter(job=None).update(is_held=False, start_at=None, **ended))
 
-    def _each(self, rows: QuerySet[Any], move: Callable[[Any], None]) -> bool:
+    def _each(
+        self, rows: QuerySet[Any], move: Callable[[Any], None], most: int = _MOVES_PER_TRANSACTION
+    ) -> bool:
         """Reads one row at a time, since a move may change the others. Says whether there was any."""
         before = self._moves
-        while self._moves and (row := next(iter(rows[:1]), None)):
+        while self._moves and before - self._moves < most and (row := next(iter(rows[:1]), None)):
             self._moves -= 1
             move(row)
         return self._moves < before
@@ -144,10 +147,11 @@ class Engine:
         try:
             item.job, name = self._launcher.launch(item.step, item)
         except (TooMany, Unavailable) as refusal:
-            item.message, item.start_at = (
-                f"its job cannot be submitted yet: {refusal}",
-                self._now + _WAIT_FOR_ROOM,
-            )
+            item.message = f"its job cannot be submitted yet: {refusal}"
+            item.start_at = self._now + _WAIT_FOR_ROOM
+            if self._launcher.has_one_queue(item.step):  # the step's other items would be told the same
+                due = item.step.items.filter(start_at__lte=self._now)
+                due.update(message=item.message, start_at=item.start_at)
         except Refusal as refusal:
             self._end_item(item, StepPhase.FAILED, f"its job was refused: {refusal}")
             return

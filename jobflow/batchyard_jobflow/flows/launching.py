@@ -24,6 +24,14 @@ class Launcher:
     def items_of(self, step: Step) -> list[Any]:
         return items_of(Field(step.definition), self._look_up) if "forEach" in step.definition else [None]
 
+    def has_one_queue(self, step: Step) -> bool:
+        """Whether all its items are sure to go to the same."""
+        definition = step.definition
+        specs = [definition.get("job"), definition.get("patch", {}).get("jobSpec")]
+        if "template" in definition:
+            specs.append(self._paper(f"template/{definition['template']}")["spec"])
+        return not any("${{" in str(spec.get("queue")) for spec in specs if spec)
+
     def launch(self, step: Step, item: Item) -> tuple[UUID, str]:
         flow, definition = self._flow, step.definition
         if not flow.owner.is_active:
@@ -61,8 +69,10 @@ class Launcher:
     def _output(self, step: Step, key: str, place: Field) -> Any:
         if key in step.outputs:
             return step.outputs[key]
-        if step.phase == StepPhase.COMPLETED and not step.items.exists():
-            return []
+        if step.phase == StepPhase.COMPLETED:
+            written = list(step.items.order_by("index").values_list("outputs", flat=True))
+            if not written or any(key in each for each in written):
+                return step.outputs.setdefault(key, [each.get(key) for each in written])
         cause = "wrote no" if step.phase == StepPhase.COMPLETED else f"is {step.phase}, so it has no"
         return place.fail(f"step {step.name} {cause} output {key}{nearest(key, step.outputs)}")
 

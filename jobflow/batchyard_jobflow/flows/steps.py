@@ -1,12 +1,15 @@
 """Moves steps through their phases. The cost of each move does not depend on the size of the flow."""
 
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from django.db.models import F
 
 from batchyard.bulk import chunks
 from batchyard_jobflow.models import Flow, Halt, Item, Step, StepPhase
+
+_KEYS_GATHERED = 100  # items may each have keys of their own; further ones are gathered when referred to
 
 
 def is_halted(flow: Flow, step: Step) -> bool:
@@ -64,7 +67,9 @@ def conclude_step(flow: Flow, step: Step, now: datetime) -> None:
         return
     if "forEach" in step.definition:
         keys = dict.fromkeys(key for item in items for key in item.outputs)
-        step.outputs = {key: [item.outputs.get(key) for item in items] for key in keys}
+        step.outputs = {
+            key: [item.outputs.get(key) for item in items] for key in islice(keys, _KEYS_GATHERED)
+        }
     else:
         step.outputs = items[0].outputs
     end_step(flow, step, StepPhase.COMPLETED, "", now)
