@@ -94,3 +94,9 @@ def test_a_refused_run_is_reported_and_replaces_nothing(desk):
     desk.api.apply(queue("default", state="Closed"))
     assert len(desk.wait(60).running) == 1
     assert "was refused" in status(desk)["message"]
+
+
+@pytest.mark.parametrize(("schedule", "times"), [("@hourly", ["01-04T14:00"]), ("1 * * * *", [])])
+def test_a_missed_time_outlives_a_change_unless_the_timetable_is_new(desk, schedule, times):
+    desk.start(cronjob("@hourly", suspend=True)).wait(7200).start(cronjob(schedule))
+    assert fired() == times

@@ -21,9 +21,11 @@ from batchyard_jobflow.schedules.firing import Started, locked, start_run
 def apply_schedules(user: User, batch: list[Admitted]) -> list[Applied]:
     results = []
     for each in batch:
+        earlier = _timetable_stored_for(each)
         schedule, applied = store(Schedule, user, each, _check(user, each))
         if applied.action != "unchanged":
-            schedule.handled_until = timezone.now()  # a new timetable owes nothing for the past
+            if earlier != (each.manifest["spec"]["schedule"], each.manifest["spec"]["timeZone"]):
+                schedule.handled_until = timezone.now()  # a new timetable owes nothing for the past
             _save(schedule)
         results.append(applied)
     return results
@@ -67,3 +69,9 @@ def _save(schedule: Schedule) -> None:
     schedule.due_at = AT_ONCE
     schedule.save()
     send_on_commit(settings.NOTICE_TASK)
+
+
+def _timetable_stored_for(admitted: Admitted) -> tuple[str, str] | None:
+    stored = Schedule.objects.filter(name=admitted.name, namespace=admitted.manifest["metadata"]["namespace"])
+    manifest = stored.values_list("manifest", flat=True).first()
+    return (manifest["spec"]["schedule"], manifest["spec"]["timeZone"]) if manifest else None
