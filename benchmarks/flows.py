@@ -32,7 +32,8 @@ def run_chain(server: Installation, size: int) -> None:
     gaps = [(placed - ended).total_seconds() for ended, placed in zip(ends, places[1:], strict=False)]
     median, slow = statistics.median(gaps), statistics.quantiles(gaps, n=20)[-1]
     print(
-        f"{size:>5} steps: from an exit to the next placement {median * 1000:.0f} ms (p95 {slow * 1000:.0f}); "
+        f"{size:>5} steps: from an exit to the next placement {median * 1000:.0f} ms "
+        f"(p95 {slow * 1000:.0f}); "
         f"{seconds / size * 1000:.0f} ms a step in all",
         flush=True,
     )
