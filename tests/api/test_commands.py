@@ -56,7 +56,7 @@ def test_bad_arguments_are_named(api, command, arguments, cause):
 
 
 def test_a_bulk_command_touches_only_the_callers_matching_jobs_and_reports_each(api, alice):
-    api.apply(queue("team"), job("admins", queue="team"))
+    api.apply(queue("team", access={"openToAll": True}), job("admins", queue="team"))
     ended, _, _ = alice.apply(job("ended", queue="team"), job("waiting", queue="team"), job("elsewhere"))
     alice.cancel(ended)
     expected = [

@@ -49,6 +49,7 @@ def test_a_bad_submission_stores_nothing(api, body, headers, status, cause):
 def test_a_name_is_unique_among_the_unfinished_jobs_of_a_namespace(api):
     first = api.submit(job())
     assert api.send("POST", "jobs/", job()).status == 409
+    api.allow(namespaces=["default", "other"])
     api.submit(job(namespace="other"))
     api.cancel(first)
     assert api.submit(job()) != first
@@ -73,6 +74,7 @@ def test_priority_comes_from_the_class_or_the_default_one(api):
 
 def test_lists_filter(api, alice):
     api.apply(queue("team"), job("a"), job("b", queue="team"))
+    api.allow(namespaces=["other"])
     api.cancel(alice.submit(job("c", namespace="other")))
     assert names(api) == ["c", "b", "a"]
     assert names(api, "name=a") == ["a"]

@@ -82,7 +82,10 @@ def test_a_closed_queue_is_closing_until_its_jobs_have_ended_and_takes_no_more(a
 
 
 def test_limits_on_waiting_jobs_hold_for_a_subtree_and_for_each_user(api, alice, bob):
-    api.apply(queue("org", maxWaitingJobs=3, maxWaitingJobsPerUser=2), queue("team", parent="org"))
+    api.apply(
+        queue("org", maxWaitingJobs=3, maxWaitingJobsPerUser=2, access={"openToAll": True}),
+        queue("team", parent="org"),
+    )
     first, _ = alice.apply(job("a1", queue="team"), job("a2", queue="team"))
     assert alice.send("POST", "jobs/", job("a3", queue="team")).refusal == (
         429,

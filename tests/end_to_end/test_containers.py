@@ -113,6 +113,7 @@ def test_a_queue_takes_back_its_gpus_and_the_victim_completes_later_with_no_retr
         "trap 'sleep 3; echo saved in the grace period > /work/saved; exit 143' TERM; "
         "echo up; sleep 999 & wait"
     )
+    api.allow(allow=["hostPath"])
     volume = {"volumes": [{"name": "work", "hostPath": {"path": str(server.folder)}}]}
     mount = [{"name": "work", "mountPath": "/work"}]
     victim = api.submit(job("victim", script, queue="borrower", gpu=4, pod=volume, volumeMounts=mount))

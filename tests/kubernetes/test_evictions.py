@@ -24,6 +24,7 @@ def lows(kube, proxy, control, api):
     control.configure(stuckPodAfter=0)
     control.on_cluster(proxy.config)
     api.apply(priority_class("high", 10))
+    api.allow(allow=["nodeName"])
     ids = {}
     for name in ("n2", "n1"):
         ids[name] = api.submit(

@@ -220,6 +220,7 @@ REFUSED = {
 def test_volcanos_and_kais_own_examples(kube, api, request):
     files = Path(request.config.getoption("--foreign")).glob("[kv]*/*.yaml")
     ran = 0
+    api.allow(allow=["hostPath"])
     for file in sorted(
         files, key=lambda file: ("kai" in file.parent.name, "queue" not in file.name, file.name)
     ):

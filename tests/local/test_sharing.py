@@ -74,6 +74,7 @@ def test_a_preempted_job_is_told_why_requeues_and_uses_no_retry(control, api):
 def test_what_keeps_a_job_from_being_preempted(control, api, low, high):
     control.on_local_nodes(node("n1", gpu=1))
     api.apply(priority_class("high", 10), priority_class("polite", 10, preemptionPolicy="Never"))
+    api.allow(namespaces=["*"])
     victim = running(api, job("low", FOREVER, gpu=1, **low))
     api.waits(api.submit(job("high", gpu=1, **{"spec": {"priorityClassName": "high"}} | high)), "NoNodeFits")
     control.idle()
@@ -83,6 +84,7 @@ def test_what_keeps_a_job_from_being_preempted(control, api, low, high):
 def test_a_movable_job_is_moved(control, api):
     control.on_local_nodes(node("n1", gpu=4), node("n2", gpu=4))
     movable = running(api, job("movable", FOREVER, gpu=2, spec={"movable": True}))
+    api.allow(allow=["nodeName"])
     running(api, job("fixed", FOREVER, gpu=2, pod={"nodeName": "n2"}))
     api.reaches(api.submit(job("whole", gpu=4)), "Completed")
     eventually(lambda: [pod["node"] for pod in api.pods(movable)] == ["n1", "n2"])

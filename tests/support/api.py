@@ -60,6 +60,10 @@ class Api:
         """The ids of those that have one."""
         return [each["id"] for each in self.ok("POST", "apply/", list(manifests))["results"] if each["id"]]
 
+    def allow(self, **access):
+        """In the queue `default`."""
+        self.ok("PATCH", "queues/default/", {"spec": {"access": access}})
+
     def job(self, job_id):
         return self.get(f"jobs/{job_id}/")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, TypeVar
 
 from django.db.models import Q, QuerySet
@@ -29,8 +30,12 @@ class Rights:
 
     def __init__(self, user: User, policy: Policy | None = None) -> None:
         self.user = user
-        self.policy = policy or current_policy()
+        self._policy = policy
         self._granted = {} if user.is_superuser else _granted_to(user)
+
+    @cached_property
+    def policy(self) -> Policy:
+        return self._policy or current_policy()
 
     def role(self, queue: str) -> Role:
         """It holds for all below the queue. At the top, which has no name, only site admins have a role."""

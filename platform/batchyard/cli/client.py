@@ -110,7 +110,9 @@ class Client:
         for route in ("jobs", "flows"):
             with suppress(Missing):
                 return route, self.id_of(route, name, namespace)
-        raise Missing(f"there is no job {name}, nor a flow")
+        raise Missing(
+            f"there is no job {name}, nor a flow; name another kind as template/NAME or cronjob/NAME"
+        )
 
     def warn_unless_scheduling(self) -> None:
         if problem := self.call("GET", "status/")["problem"]:
