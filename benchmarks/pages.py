@@ -32,7 +32,7 @@ TEAMS = [f"team-{number}" for number in range(20)]
 
 
 def fill(server: Installation, count: int) -> None:
-    """Finished jobs of the past month, each with its pod and its entry in the audit log, and 1,000 that wait."""
+    """Finished jobs of the past month, each with its pod and its audit entry, and 1,000 that wait."""
     from django.db import connection, transaction
     from django.utils import timezone
 

@@ -33,8 +33,8 @@ def _try(session: Session, job: Job) -> Prospect:
         return Prospect("Starts")
     if lasting := _misfit(session.emptied, job):
         return Prospect("NeverFits", lasting.message)
-    may_evict = reason.eviction_helps and job.may_evict
-    return Prospect("Waits", reason.message + "; it may get its place by eviction" * may_evict)
+    unless = " (unless its priority or its queue's share lets it evict)"
+    return Prospect("Waits", reason.message + unless * (reason.eviction_helps and job.may_evict))
 
 
 def _misfit(session: Session, job: Job) -> Reason | None:

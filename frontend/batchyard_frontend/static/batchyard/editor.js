@@ -6,7 +6,6 @@ const form = field.form;
 
 [field.hidden, field.required, holder.hidden] = [true, false, false];
 const editor = ace.edit(holder, {
-  mode: "ace/mode/yaml",
   value: field.value,
   tabSize: 2,
   useWorker: false,
@@ -16,6 +15,7 @@ const editor = ace.edit(holder, {
   textInputAriaLabel: "Manifests",
   placeholder: "apiVersion: batchyard.io/v1\nkind: Job\n…",
 });
+editor.session.setMode("ace/mode/yaml");
 editor.on("change", () => {
   field.value = editor.getValue();
   field.dispatchEvent(new Event("input", { bubbles: true }));
