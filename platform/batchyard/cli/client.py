@@ -99,7 +99,7 @@ class Client:
         return str((unfinished or found)[0]["id"])
 
     def locate(self, name: str, namespace: str | None = None) -> tuple[str, str]:
-        """The route and id of `KIND/NAME`. A bare name is a job's, or failing that a flow's."""
+        """The route and id of `KIND/NAME`. A bare name is a job's, or failing that another kind's."""
         kind, slash, rest = name.partition("/")
         if slash and kind.lower() not in ROUTES:
             raise Invalid(f"{kind} is not one of job, flow, template and cronjob")
@@ -107,12 +107,10 @@ class Client:
             return ROUTES[kind.lower()], self.id_of(ROUTES[kind.lower()], rest, namespace)
         if _is_id(name):
             return "jobs" if self.call("GET", "jobs/", id=name)["results"] else "flows", name
-        for route in ("jobs", "flows"):
+        for route in dict.fromkeys(ROUTES.values()):
             with suppress(Missing):
                 return route, self.id_of(route, name, namespace)
-        raise Missing(
-            f"there is no job {name}, nor a flow; name another kind as template/NAME or cronjob/NAME"
-        )
+        raise Missing(f"there is no job {name}")
 
     def warn_unless_scheduling(self) -> None:
         if problem := self.call("GET", "status/")["problem"]:
