@@ -1,14 +1,15 @@
 from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import include, path
-from django.views.generic import RedirectView
+
+from batchyard_frontend.reports.overview import overview
 
 urlpatterns = [
-    path("", RedirectView.as_view(pattern_name="jobs:list"), name="home"),
+    path("", overview, name="home"),
     path("jobs/", include("batchyard_frontend.jobs.urls")),
     path("submit/", include("batchyard_frontend.submit.urls")),
     # flows
     # queues
-    # reports
+    path("", include("batchyard_frontend.reports.urls")),
     path("login/", LoginView.as_view(), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
 ]

@@ -112,6 +112,8 @@ NOTICE_TASK = "batchyard.advance"  # tells flows and schedules of their jobs
 PERIODIC_TASKS = {
     NOTICE_TASK: 1.0,
     "batchyard.purge": 60.0,
+    "batchyard.roll-up-usage": 10.0,
+    "batchyard.sweep-usage": 3600.0,
     "batchyard.expire-logs": 3600.0,
 }  # seconds between runs; the lease holder sends them
 
@@ -138,6 +140,7 @@ INSTALLED_APPS = [
     "batchyard.queues",
     "batchyard.jobs",
     "batchyard.control",
+    "batchyard.reports",
     "batchyard_jobflow",
     "batchyard_frontend",
 ]

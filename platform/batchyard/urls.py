@@ -16,6 +16,7 @@ router.register("priorityclasses", PriorityClassViewSet)
 api = [
     *router.urls,
     path("", include("batchyard_jobflow.urls")),
+    path("", include("batchyard.reports.urls")),
     path("apply/", views.ApplyView.as_view()),
     path("preview/", views.PreviewView.as_view()),
     path("snapshot/", views.SnapshotView.as_view()),

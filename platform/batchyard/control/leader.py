@@ -28,6 +28,7 @@ from batchyard.control.view import ClusterView
 from batchyard.control.wakeups import send_soon
 from batchyard.jobs.models import BindRequest, Job, Pod
 from batchyard.jobs.pod_manifest import Target
+from batchyard.reports.node_sync import NodeSync
 from batchyard_scheduler.forecast import forecast
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.job import Job as Draft
@@ -57,6 +58,7 @@ class Leader:
         self._cluster_id = self._wrong_cluster = ""
         self._chores: list[tuple[float, Callable[[], None]]] = [
             (min(settings.CYCLE_SECONDS, 1) / 2, self._queues.store_figures),
+            (min(settings.CYCLE_SECONDS, 1), NodeSync(epoch, self._scheduler.cache).store),
             (60, self._queues.store_usage),
             (600, self._tidy),
             *((period, partial(send_soon, task)) for task, period in settings.PERIODIC_TASKS.items()),

@@ -3,6 +3,7 @@ from celery import shared_task
 from batchyard.control.inbox import WAKE
 from batchyard.control.wakeups import WAKE_TASK
 from batchyard.jobs.purge import expire_logs, purge_deleted_jobs
+from batchyard.reports import metering
 
 
 @shared_task(name=WAKE_TASK)
@@ -18,3 +19,13 @@ def purge() -> None:
 @shared_task(name="batchyard.expire-logs")
 def expire() -> None:
     expire_logs()
+
+
+@shared_task(name="batchyard.roll-up-usage")
+def roll_up_usage() -> None:
+    metering.roll_up()
+
+
+@shared_task(name="batchyard.sweep-usage")
+def sweep_usage() -> None:
+    metering.sweep()

@@ -1,0 +1,1 @@
+"""Overview, nodes and usage."""

@@ -1,0 +1,96 @@
+import math
+from datetime import timedelta
+from typing import Any
+from urllib.parse import urlencode
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from batchyard.accounts.rights import Rights
+from batchyard.errors import Invalid
+from batchyard.reports import nodes, usage
+from batchyard.reports.measures import MEASURES, Measure
+from batchyard.reports.models import DAY, HOUR
+from batchyard.reports.periods import Period, moment, read_period
+from batchyard_frontend.pages import page_of, user_of
+from batchyard_frontend.reports.chart import stacked
+from batchyard_frontend.reports.figures import choice, chosen_measure, number
+
+_MOST_COLUMNS = 100
+_GROUPINGS = dict(zip(usage.GROUPINGS, ("By queue and user", "By queue", "By user"), strict=True))
+_STEPS = {HOUR: "hour", DAY: "day"}
+_TITLES = ("GPU-hours", "CPU-hours", "GiB-hours")
+
+
+@require_safe
+def usage_page(request: HttpRequest) -> HttpResponse:
+    rights, measure = Rights(user_of(request)), chosen_measure(request, nodes.capacity())
+    query = {key: request.GET.get(key, "") for key in ("from", "to", "queue", "user")}
+    query["by"] = choice(request, "by", _GROUPINGS, usage.GROUPINGS[0])
+    context: dict[str, Any] = {
+        "query": query,
+        "queues": rights.known_queues(),
+        "groupings": _GROUPINGS,
+        "measure": measure,
+        "measures": MEASURES.values(),
+        "presets": _presets(request),
+    }
+    try:
+        period = read_period(query["from"], query["to"])
+    except Invalid as refusal:
+        context["mistake"] = refusal.problems[0]
+        return render(request, "batchyard/reports/usage.html", context, status=400)
+    context |= _report(request, rights, query, period, measure)
+    context["csv"] = urlencode({key: each for key, each in query.items() if each} | {"format": "csv"})
+    context["query"] = query | {"from": f"{moment(period.start):%F}", "to": f"{moment(period.end - 1):%F}"}
+    return render(request, "batchyard/reports/usage.html", context)
+
+
+def _report(
+    request: HttpRequest, rights: Rights, query: dict[str, str], period: Period, measure: Measure
+) -> dict[str, Any]:
+    buckets, until = usage.buckets_for(rights, query["queue"], query["user"]), usage.counted_until()
+    found, place = usage.report(buckets, period, query["by"]), list(MEASURES).index(measure.column)
+    length, key = period.end - period.start, usage.HOURS[place]
+    step = HOUR if length <= 3 * DAY else DAY * math.ceil(length / DAY / _MOST_COLUMNS)
+    series = usage.over_time(buckets, period, step, measure)
+    page = page_of(request, sorted(found.rows, key=lambda row: -row[key]), 100)
+    return {
+        "page": page,
+        "columns": found.columns,
+        "titles": _TITLES,
+        "rows": [
+            (
+                row,
+                [number(row[each]) for each in usage.HOURS],
+                f"{100 * row[key] / (found.total[key] or 1):.1f}%",
+            )
+            for row in page.rows
+        ],
+        "totals": [
+            (title, number(found.total[each])) for title, each in zip(_TITLES, usage.HOURS, strict=True)
+        ],
+        "chart": stacked(
+            {queue: [each / HOUR for each in sums] for queue, sums in series.items()}, period, step
+        ),
+        "caption": f"{_TITLES[place]} per {_STEPS.get(step, f'{step // DAY} days')}",
+        "until": until and moment(until),
+    }
+
+
+def _presets(request: HttpRequest) -> list[tuple[str, str]]:
+    today = timezone.now().date()
+    last_month = today.replace(day=1) - timedelta(days=1)
+    periods = {
+        "Today": (today, today),
+        "7 days": (today - timedelta(days=6), today),
+        "30 days": (today - timedelta(days=29), today),
+        "This month": (today.replace(day=1), today),
+        "Last month": (last_month.replace(day=1), last_month),
+    }
+    kept = {key: each for key, each in request.GET.dict().items() if key != "page"}
+    return [
+        (title, urlencode(kept | {"from": first, "to": last})) for title, (first, last) in periods.items()
+    ]

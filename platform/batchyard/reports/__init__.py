@@ -1,0 +1,1 @@
+"""What the nodes hold, what waits, and who has used how much."""

@@ -1,0 +1,139 @@
+"""Adds pods' time to the buckets.
+
+A meter changes in the transaction that charges for the change, under the clock's lock. So a crash or
+a second worker can neither lose a second nor count it twice.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from django.db import connection, transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from batchyard.bulk import chunks, insert_rows
+from batchyard.jobs.models import Pod
+from batchyard.reports.measures import MEASURES, measure
+from batchyard.reports.models import GRAINS, HOUR, MINUTE, SUMS, Bucket, Clock, Meter
+
+_MINUTES_KEPT_FOR = 7 * HOUR
+_PODS_PER_TRANSACTION = 500
+_PODS_PER_RUN = 20_000  # so that a long history does not keep the worker from other tasks
+_PAYER = ("queue", "owner_id", "username")
+_OPEN = Meter.objects.filter(state__lt=Meter.SETTLED)
+_ADD = (
+    "INSERT INTO {table} (grain, start, queue, owner_id, username, gpu, cpu, memory) VALUES {rows} "
+    "ON CONFLICT (grain, start, queue, owner_id) DO UPDATE SET gpu = {table}.gpu + excluded.gpu, "
+    "cpu = {table}.cpu + excluded.cpu, memory = {table}.memory + excluded.memory"
+)
+
+Payer = tuple[str, int, str]
+
+
+def roll_up() -> None:
+    """Counts the pods that are new or have changed, and running ones up to now."""
+    newest = Meter.objects.order_by("-pod_id").values_list("pod_id", flat=True).first()
+    has_ended = Q(pod__finished_at__isnull=False) | Q(pod__gone=True)
+    changed = _OPEN.filter(has_ended | Q(state=Meter.WAITING, pod__started_at__lte=timezone.now()))
+    new = _first(Pod.objects.filter(id__gt=newest) if newest else Pod.objects.all())
+    _count([*changed.values_list("pod_id", flat=True), *new])
+    with _ledger() as ledger:
+        Bucket.objects.filter(grain=MINUTE, start__lt=ledger.first_minute).delete()
+        if len(new) < _PODS_PER_RUN:
+            Clock.objects.update(complete_at=ledger.now)
+
+
+def sweep() -> None:
+    """Finds the pods that `roll_up` passed over, since a leader whose clock is behind gives older ids."""
+    _count(_first(Pod.objects.filter(meter__isnull=True)))
+
+
+def settle_job(job: UUID) -> None:
+    """The job is about to be deleted, and its pods with it."""
+    pods = Pod.objects.filter(Q(meter__isnull=True) | Q(meter__state__lt=Meter.SETTLED), job=job)
+    _count(list(pods.values_list("id", flat=True)), is_last_chance=True)
+
+
+def _first(pods: QuerySet[Pod]) -> list[UUID]:
+    return list(pods.order_by("id").values_list("id", flat=True)[:_PODS_PER_RUN])
+
+
+class _Ledger:
+    def __init__(self, now: int) -> None:
+        self.now = now
+        self.first_minute = (now - _MINUTES_KEPT_FOR) // MINUTE * MINUTE
+        self._sums: dict[tuple[int, int, str, int], list[int]] = defaultdict(lambda: [0] * len(MEASURES))
+        self._names: dict[int, str] = {}
+
+    def charge(self, payer: Payer, amounts: Sequence[int], since: int, until: int) -> None:
+        """Backwards in time it is a refund: a pod's end may be learnt long after it came."""
+        queue, owner, self._names[payer[1]] = payer
+        sign, (since, until) = 1 if since <= until else -1, sorted((since, until))
+        for grain in GRAINS if since < until else ():
+            first = max(since, self.first_minute) if grain == MINUTE else since
+            for start in range(first - first % grain, until, grain):
+                seconds = sign * (min(until, start + grain) - max(since, start))
+                sums = self._sums[grain, start, queue, owner]
+                for index, amount in enumerate(amounts):
+                    sums[index] += amount * seconds
+
+    def save(self) -> None:
+        rows = ((*key, self._names[key[-1]], *sums) for key, sums in self._sums.items() if any(sums))
+        with connection.cursor() as cursor:
+            for chunk in chunks(rows, 200):
+                places = ", ".join([f"({', '.join(['%s'] * len(chunk[0]))})"] * len(chunk))
+                values: list[Any] = [value for row in chunk for value in row]
+                cursor.execute(_ADD.format(table=Bucket._meta.db_table, rows=places), values)
+
+
+@contextmanager
+def _ledger() -> Iterator[_Ledger]:
+    """It has the lock, and has moved the clock on to now."""
+    with transaction.atomic():
+        clock, _ = Clock.objects.select_for_update().get_or_create(pk=1)
+        ledger = _Ledger(max(clock.at, _seconds(timezone.now())))
+        if ledger.now > clock.at:
+            running = _OPEN.filter(state=Meter.RUNNING).values_list(*_PAYER)
+            for queue, owner, username, *amounts in running.annotate(*SUMS):
+                ledger.charge((queue, owner, username), amounts, clock.at, ledger.now)
+            Clock.objects.update(at=ledger.now)
+        yield ledger
+        ledger.save()
+
+
+def _count(ids: list[UUID], is_last_chance: bool = False) -> None:
+    for chunk in chunks(ids, _PODS_PER_TRANSACTION):
+        # Read before the lock, to leave other writers a gap. A pod's times never change once they are set.
+        facts = ("id", "request", "started_at", "finished_at", "gone")
+        payers = ("job__queue", "job__owner_id", "job__owner__username")
+        pods = list(Pod.objects.filter(id__in=chunk).values_list(*facts, *payers))
+        with _ledger() as ledger:
+            present = Pod.objects.filter(id__in=chunk).values_list(
+                "id", "meter__state", *(f"meter__{each}" for each in MEASURES)
+            )
+            meters = {key: meter for key, *meter in present}
+            rows = []
+            for key, request, started_at, finished_at, gone, queue, owner, username in pods:
+                if key not in meters or meters[key][0] == Meter.SETTLED:
+                    continue
+                (state, *amounts), payer = meters[key], (queue, owner, username)
+                end = _seconds(finished_at) if finished_at else ledger.now
+                if state != Meter.RUNNING:
+                    state, amounts = Meter.WAITING, list(measure(request))
+                has_ended = finished_at or gone or is_last_chance
+                if started_at:
+                    start = _seconds(started_at)
+                    since = ledger.now if state == Meter.RUNNING else start
+                    ledger.charge(payer, amounts, since, max(start, end) if has_ended else max(since, end))
+                    state = Meter.RUNNING if start <= ledger.now else state
+                rows.append((key, Meter.SETTLED if has_ended else state, *payer, *amounts))
+            Meter.objects.filter(pod_id__in=[row[0] for row in rows]).delete()
+            insert_rows(Meter, ("pod_id", "state", *_PAYER, *MEASURES), rows)
+
+
+def _seconds(moment: datetime) -> int:
+    return int(moment.timestamp())

@@ -1,0 +1,84 @@
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+from batchyard.control import lease
+from batchyard.jobs.models import Job, Verdict
+from batchyard.reports.metering import roll_up
+from batchyard.reports.node_sync import NodeSync
+from batchyard.reports.periods import Period
+from batchyard_frontend.reports.chart import stacked
+from batchyard_scheduler.config import Config
+from batchyard_scheduler.model.node import Node
+from batchyard_scheduler.scheduler import Scheduler
+from tests.support.history import at, ran, set_time
+from tests.support.manifests import GPU, job
+from tests.support.teams import pages_of
+
+
+def add_work(api, name, queue="team"):
+    """One job that waits, and one that has failed and whose pod still runs."""
+    Verdict.objects.get_or_create(id="lane", code="NoNodeFits", message="<b>full</b>")
+    Job.objects.filter(id=api.submit(job(f"{name}-waits", queue=queue))).update(verdict="lane")
+    failed = api.submit(job(f"{name}-fails", queue=queue))
+    Job.objects.filter(id=failed).update(phase="Failed", finished_at=at(1), message="<b>oops</b>")
+    ran(failed, 0, None, gpu=4)
+    roll_up()
+
+
+def test_the_overview_groups_and_scopes_what_it_shows(team, monkeypatch):
+    set_time(monkeypatch, 2.25)
+    add_work(team.submitter, "first")
+    add_work(team.submitter, "second")
+    add_work(team.admin, "hidden", "other")
+    team.submitter.submit(job("fresh", queue="team"))
+    page = pages_of("viewer").get("/?period=24h")
+    assert [(each.code, each.queues, each.oldest.name) for _, each in page.context["waiting"]] == [
+        ("NoNodeFits", [("team", 2)], "first-waits"),
+        ("Queued", [("team", 1)], "fresh"),
+    ]
+    assert [each.name for each in page.context["failures"]] == ["second-fails", "first-fails"]
+    assert [each.values for each in page.context["chart"].columns[-4:]] == [["0"], ["8"], ["8"], ["8"]]
+    assert "hidden-" not in page.text and "<b>" not in page.text
+    assert 'id="row-team/submitter"' in pages_of("viewer").get("/usage/").text
+    for address in ("/", "/usage/"):
+        assert "team" not in pages_of("outsider").get(address).text
+
+
+def test_pages_make_a_fixed_number_of_queries(team, monkeypatch):
+    set_time(monkeypatch, 2)
+    cache, client, counts = Scheduler(Config()).cache, pages_of("viewer"), []
+    sync = NodeSync(lease.acquire("me"), cache)
+    for numbers in ([1], range(2, 6)):
+        for number in numbers:
+            add_work(team.submitter if number % 2 else team.lead, f"job-{number}")
+            cache.set_node(Node(f"gpu-{number}.example.com", {GPU: 8}))
+        sync.store()
+        with CaptureQueriesContext(connection) as queries:
+            for address in ("/", "/nodes/", "/nodes/gpu-1.example.com/", "/usage/"):
+                assert client.get(address).status_code == 200
+        counts.append(len(queries))
+    assert counts[0] == counts[1]
+
+
+def test_odd_input_gets_a_page(api):
+    add_work(api, "job", "default")
+    expected = {
+        "/?period=x&resource=y": 200,
+        "/nodes/?group=%22&use=x&page=99&state=y": 200,
+        "/nodes/?label=%22": 400,
+        "/nodes/nowhere/": 404,
+        "/usage/?from=1971-01-01&to=2999-12-31&by=x&page=9": 200,
+        "/usage/?from=2025-03-10T05:00&to=2025-04-10T07:00&resource=memory": 200,
+        "/usage/?from=x": 400,
+        "/usage/?from=2025-03-11&to=2025-03-10": 400,
+    }
+    client = pages_of("admin")
+    assert {address: client.get(address).status_code for address in expected} == expected
+
+
+def test_a_chart_sums_the_smallest_queues_and_reaches_its_highest_column():
+    chart = stacked({f"q{size}": [size, 0] for size in range(1, 9)}, Period(0, 120), 60)
+    assert [each.name for each in chart.series] == ["q4", "q5", "q6", "q7", "q8", "3 more queues"]
+    assert (chart.columns[0].values[-1], chart.columns[0].total) == ("6", "36")
+    assert chart.levels[-1] == ("0.00%", "40")
+    assert chart.series[-1].path == "M0.06 25.00h.88v-15.00h-.88z"
