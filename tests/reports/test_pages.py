@@ -44,6 +44,12 @@ def test_the_overview_groups_and_scopes_what_it_shows(team, monkeypatch):
         assert "team" not in pages_of("outsider").get(address).text
 
 
+def test_the_overview_says_when_it_groups_only_the_oldest_of_a_backlog(api, monkeypatch):
+    monkeypatch.setattr("batchyard.reports.attention.MOST_WAITING", 2)
+    api.apply(*(job(f"job-{number}") for number in range(3)))
+    assert "The oldest 2 jobs" in pages_of("admin").get("/").text
+
+
 def test_pages_make_a_fixed_number_of_queries(team, monkeypatch):
     set_time(monkeypatch, 2)
     cache, client, counts = Scheduler(Config()).cache, pages_of("viewer"), []

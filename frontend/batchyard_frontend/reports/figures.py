@@ -9,8 +9,14 @@ from batchyard.reports.measures import MEASURES, Measure, is_gpu
 from batchyard.reports.models import Capacity
 from batchyard_scheduler.model.quantity import is_bytes
 
-_TITLES = {"nvidia.com/gpu": "GPU", "cpu": "CPU", "memory": "Memory", "pods": "Pods"}
-_PARTS = {"used": "Batchyard", "others": "Other schedulers", "free": "Free", "out": "Unavailable"}
+_TITLES = {
+    "nvidia.com/gpu": "GPU",
+    "cpu": "CPU",
+    "memory": "Memory",
+    "pods": "Pods",
+    "ephemeral-storage": "Disk",
+}
+_PARTS = {"used": "Batchyard", "others": "Others", "free": "Free", "out": "Offline"}
 
 
 class Part(NamedTuple):

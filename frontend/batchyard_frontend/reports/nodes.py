@@ -14,8 +14,8 @@ from batchyard.reports import nodes
 from batchyard.reports.measures import MEASURES, Measure
 from batchyard.reports.models import NODE_STATES, Node
 from batchyard_frontend.pages import one_of, page_of, user_of
-from batchyard_frontend.reports.figures import choice, chosen_measure, gauges, number
-from batchyard_scheduler.model.resources import PODS, format_resources
+from batchyard_frontend.reports.figures import choice, chosen_measure, gauges, number, quantity
+from batchyard_scheduler.model.resources import PODS, Resources
 
 _USES = {"free": "With room", "idle": "Idle", "partial": "Partly used", "full": "Full"}
 _LEVELS = 8
@@ -77,11 +77,15 @@ def node(request: HttpRequest, name: str) -> HttpResponse:
         "node": found,
         "gauges": gauges(resources),
         "labels": sorted(found.labels.items()),
-        "tenants": [(each, format_resources(each.request)) for each in nodes.tenants(user_of(request), name)],
+        "tenants": [(each, _readable(each.request)) for each in nodes.tenants(user_of(request), name)],
         "other_pods": found.others.get(PODS, 0),
-        "others": format_resources(found.others),
+        "others": _readable(found.others),
     }
     return render(request, "batchyard/reports/node.html", context)
+
+
+def _readable(amounts: Resources) -> dict[str, str]:
+    return {name: quantity(name, amount) for name, amount in amounts.items()}
 
 
 def _amounts(row: Node) -> list[str]:

@@ -76,6 +76,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "caption": f"Average {measure.unit} held by running pods",
         "waiting": [(_REASONS.get(each.code, each.code), each) for each in waiting],
         "waiting_jobs": sum(each.jobs for each in waiting),
+        "most_waiting": attention.MOST_WAITING,
         "failures": attention.recent_failures(user, _FAILURES_SHOWN),
     }
     return render(request, "batchyard/reports/overview.html", context)

@@ -12,6 +12,8 @@ from batchyard.jobs.models import Job
 from batchyard.jobs.state import Phase
 from batchyard.jobs.waiting import why_waiting
 
+MOST_WAITING = 10_000  # grouping more would make a page slow
+
 _SHOWN = Job.objects.select_related("owner", "verdict").defer("spec", "labels", "annotations", "measured")
 
 
@@ -24,7 +26,11 @@ class Waiting(NamedTuple):
 
 
 def waiting_by_reason(user: User) -> list[Waiting]:
-    groups = _in_phase(user, Phase.PENDING).values_list("reason_code", "verdict__code", "queue")
+    """Of the oldest `MOST_WAITING`."""
+    pending = _in_phase(user, Phase.PENDING)
+    if beyond := list(pending.order_by("id").values_list("id", flat=True)[MOST_WAITING : MOST_WAITING + 1]):
+        pending = pending.filter(id__lt=beyond[0])
+    groups = pending.values_list("reason_code", "verdict__code", "queue")
     queues: dict[str, Counter[str]] = defaultdict(Counter)
     oldest: dict[str, UUID] = {}
     # As text, because PostgreSQL has no least UUID.
