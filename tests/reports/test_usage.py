@@ -111,7 +111,7 @@ def test_the_sweep_finds_a_pod_whose_id_is_out_of_order(api):
     assert gpu_hours(api) == 3
 
 
-@pytest.mark.django_db(transaction=True)
+@pytest.mark.usefixtures("control")  # for real commits that send no wake-up
 def test_racing_workers_and_a_purge_count_each_second_once(api, monkeypatch):
     kept, deleted = api.submit(job("kept")), api.submit(job("deleted"))
     set_time(monkeypatch, 2)
