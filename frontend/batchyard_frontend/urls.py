@@ -1,4 +1,3 @@
-from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import include, path
 from django.views.generic import RedirectView
 
@@ -9,6 +8,6 @@ urlpatterns = [
     # flows
     # queues
     # reports
-    path("login/", LoginView.as_view(), name="login"),
-    path("logout/", LogoutView.as_view(), name="logout"),
+    path("account/", include("batchyard_frontend.account.urls")),
+    path("", include("batchyard_frontend.account.login_urls")),
 ]

@@ -1,9 +1,11 @@
 """Django's and Celery's settings. Importing them changes nothing on disk. See docs/running.md."""
 
 import os
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 from batchyard import environment
+from batchyard.accounts import login_settings
 from batchyard.manifests.limits import MAX_BYTES
 
 STATE = environment.state_folder()
@@ -123,18 +125,19 @@ SECRET_KEY = os.environ.get("BATCHYARD_SECRET_KEY") or (
 )
 ALLOWED_HOSTS = environment.words("BATCHYARD_ALLOWED_HOSTS", "127.0.0.1 localhost")
 INSTALLED_APPS = [
+    "batchyard.accounts",  # first, so that its commands replace those of django.contrib.auth
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "axes",
     "rest_framework",
     "django_ace",
     "django_filters",
     "django_htmx",
     "drf_spectacular",
     "drf_spectacular_sidecar",
-    "batchyard.accounts",
     "batchyard.queues",
     "batchyard.jobs",
     "batchyard.control",
@@ -151,6 +154,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "batchyard_frontend.middleware.Pages",
+    "axes.middleware.AxesMiddleware",
 ]
 TEMPLATES = [
     {
@@ -185,6 +189,29 @@ STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True
 TIME_ZONE = "UTC"
 USE_I18N = False
+
+# Logging in. See docs/teams.md.
+
+OIDC = login_settings.provider()
+PROXIES = int(environment.number("BATCHYARD_PROXIES", 0, 0, 10))
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if PROXIES else None
+USE_X_FORWARDED_HOST = PROXIES > 0
+PUBLIC_URL, _public_host = login_settings.public_address()
+if PUBLIC_URL:
+    ALLOWED_HOSTS.append(_public_host)
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AXES_FAILURE_LIMIT = int(environment.number("BATCHYARD_LOGIN_ATTEMPTS", 5, 1, 1000))
+AXES_COOLOFF_TIME = timedelta(minutes=int(environment.number("BATCHYARD_LOGIN_LOCK_MINUTES", 15, 1, 10_080)))
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]  # by name alone, anybody could lock an admin out
+AXES_HANDLER = "batchyard.accounts.throttling.Handler"
+AXES_CLIENT_IP_CALLABLE = "batchyard.accounts.throttling.address_of"
+AXES_USERNAME_CALLABLE = "batchyard.accounts.throttling.name_of"
+AXES_LOCKOUT_CALLABLE = "batchyard_frontend.account.login.locked_out"
+AXES_SENSITIVE_PARAMETERS = ["username", "current", "again", "csrfmiddlewaretoken"]  # besides `password`
+AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_ENABLE_ADMIN = AXES_VERBOSE = False
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [

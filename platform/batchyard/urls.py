@@ -15,6 +15,7 @@ router.register("priorityclasses", PriorityClassViewSet)
 
 api = [
     *router.urls,
+    path("", include("batchyard.accounts.urls")),
     path("", include("batchyard_jobflow.urls")),
     path("apply/", views.ApplyView.as_view()),
     path("preview/", views.PreviewView.as_view()),

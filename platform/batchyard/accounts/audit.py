@@ -8,6 +8,10 @@ from django.utils import timezone
 from batchyard.accounts.models import AuditEntry
 from batchyard.bulk import insert_rows
 
+# These hold a space, so that no user can have the name.
+COMMAND_LINE = "command line"
+SIGN_ON = "single sign-on"
+
 
 class Change(NamedTuple):
     action: str  # create, change, delete, or a command

@@ -1,9 +1,14 @@
-from django.contrib.auth.models import AbstractUser
+from django.contrib.auth.models import AbstractUser, Group
 from django.db import models
+from django.utils import timezone
 
 
 class User(AbstractUser):
     """A site admin is a superuser."""
+
+    @property
+    def uses_sign_on(self) -> bool:
+        return hasattr(self, "identity")
 
 
 class Token(models.Model):
@@ -13,6 +18,25 @@ class Token(models.Model):
     name = models.CharField(max_length=100)
     digest = models.CharField(max_length=64, unique=True)
     created_at = models.DateTimeField(auto_now_add=True)
+    expires_at = models.DateTimeField(null=True)
+    last_used_at = models.DateTimeField(null=True)
+
+    @property
+    def is_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= timezone.now()
+
+
+class Identity(models.Model):
+    """Who a user is at a sign-on provider, and what it has given them: only that may it take away."""
+
+    user = models.OneToOneField(User, on_delete=models.CASCADE, related_name="identity")
+    issuer = models.CharField(max_length=500)
+    subject = models.CharField(max_length=255)
+    groups = models.ManyToManyField(Group, related_name="identities")
+    gave_admin = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="one_user_for_a_subject")]
 
 
 class AuditEntry(models.Model):

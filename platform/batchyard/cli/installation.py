@@ -8,8 +8,11 @@ from django.db import Error as DatabaseError
 from django.db import connection
 from django.utils.crypto import get_random_string
 
+from batchyard.accounts.audit import COMMAND_LINE
 from batchyard.accounts.models import User
-from batchyard.accounts.services import issue_token, user_with_token
+from batchyard.accounts.services import user_with_token
+from batchyard.accounts.tokens import issue_audited
+from batchyard.accounts.users import saving
 from batchyard.cli.startup import write_private
 from batchyard.control.installation import claim_back_end
 from batchyard.control.models import Lease
@@ -38,13 +41,12 @@ def _admin_token(file: Path) -> str:
     admin = User.objects.filter(is_superuser=True, is_active=True).order_by("id").first()
     if admin is None:
         password = get_random_string(20)
-        admin, _ = User.objects.update_or_create(
-            username=ADMIN, defaults={"is_superuser": True, "is_active": True}
-        )
-        admin.set_password(password)
-        admin.save()
+        admin = User.objects.filter(username=ADMIN).first() or User(username=ADMIN)
+        with saving(COMMAND_LINE, admin):
+            admin.is_superuser = admin.is_active = True
+            admin.set_password(password)
         print(f"Created the user {ADMIN} with the password {password} (it is not shown again)", flush=True)
     token = file.read_text() if file.exists() else ""
     if user_with_token(token) != admin:
-        write_private(file, token := issue_token(admin, "batchyard up"))
+        write_private(file, token := issue_audited(COMMAND_LINE, admin, "batchyard up").secret)
     return token

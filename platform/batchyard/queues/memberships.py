@@ -2,7 +2,7 @@
 
 from django.contrib.auth.models import Group
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
@@ -48,3 +48,9 @@ def revoke(user: User, membership: Membership) -> None:
     Rights(user).require_admin_of(queue, "take roles in it away")
     audit(user.username, Change("revoke", "Membership", membership.holder, queue, {"role": membership.role}))
     membership.delete()
+
+
+def held_by(user: User) -> QuerySet[Membership]:
+    """Their own and their groups'."""
+    rows = Membership.objects.filter(Q(user=user) | Q(group__in=user.groups.all()))
+    return rows.select_related("queue", "user", "group").order_by("queue__name", "id")

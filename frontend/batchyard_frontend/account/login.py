@@ -1,0 +1,69 @@
+"""Logging in, by password or by single sign-on."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django.conf import settings
+from django.contrib import auth
+from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.views import LoginView
+from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
+
+from batchyard.accounts import sign_on
+from batchyard.accounts.identities import user_with_claims
+from batchyard.accounts.login_settings import Provider
+from batchyard.errors import Refusal
+from batchyard_frontend.pages import View
+
+_NEXT = "after_sign_on"
+
+
+class Login(LoginView):
+    def get_context_data(self, **more: Any) -> dict[str, Any]:
+        return super().get_context_data(provider=settings.OIDC and settings.OIDC.name, **more)
+
+
+def locked_out(request: HttpRequest, *rest: object) -> HttpResponse:
+    seconds = int(settings.AXES_COOLOFF_TIME.total_seconds())
+    context = {"minutes": seconds // 60, "provider": settings.OIDC and settings.OIDC.name}
+    response = render(request, "registration/locked.html", context, status=429)
+    response["Retry-After"] = seconds
+    return response
+
+
+def _sign_on_step(step: Callable[[HttpRequest, Provider], HttpResponse]) -> View:
+    @login_not_required
+    def view(request: HttpRequest) -> HttpResponse:
+        if settings.OIDC is None:
+            return redirect("login")
+        if request.method != "GET":
+            return HttpResponseNotAllowed(["GET"])
+        try:
+            return step(request, settings.OIDC)
+        except Refusal as refusal:
+            context = {"problem": str(refusal), "next": request.session.get(_NEXT, "/")}
+            return render(request, "registration/sign_on_failed.html", context, status=refusal.status)
+
+    return view
+
+
+@_sign_on_step
+def begin_sign_on(request: HttpRequest, provider: Provider) -> HttpResponse:
+    """A link leads here: the content security policy would stop a form at the redirect to the provider."""
+    wanted = request.GET.get("next", "")
+    is_ours = url_has_allowed_host_and_scheme(wanted, {request.get_host()}, request.is_secure())
+    request.session[_NEXT] = wanted if is_ours and len(wanted) < 2000 else "/"
+    path = reverse("signed-on")
+    address = settings.PUBLIC_URL + path if settings.PUBLIC_URL else request.build_absolute_uri(path)
+    return sign_on.begin(provider, request, address)
+
+
+@_sign_on_step
+def finish_sign_on(request: HttpRequest, provider: Provider) -> HttpResponse:
+    user = user_with_claims(provider, sign_on.finish(provider, request))
+    wanted = request.session.pop(_NEXT, "/")
+    auth.login(request, user, "django.contrib.auth.backends.ModelBackend")
+    return HttpResponseRedirect(wanted)

@@ -1,0 +1,53 @@
+"""Who has which role in which queue."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+
+from batchyard.accounts.rights import Rights, Role
+from batchyard.errors import Forbidden
+from batchyard.manifests.field import Field
+from batchyard.queues import memberships
+from batchyard.queues.models import Membership
+from batchyard_frontend.account.forms import RoleForm
+from batchyard_frontend.account.frame import attempt, page_with_form, posted, show
+from batchyard_frontend.pages import back, command, one_of, page_of, user_of
+
+
+@page_with_form
+def role_list(request: HttpRequest) -> HttpResponse:
+    user = user_of(request)
+    rights = Rights(user)
+    queue, administered = request.GET.get("queue", ""), rights.queues(Role.ADMIN)
+    if request.method == "POST" and not administered:
+        raise Forbidden("only a queue's admins may give roles in it")
+
+    def grant(given: dict[str, Any]) -> Membership:
+        arguments = {"queue": given["queue"], "role": given["role"], given["kind"]: given["name"]}
+        return memberships.grant(user, Field(arguments))
+
+    form = RoleForm(posted(request), administered, queue)
+    if given := attempt(form, grant, lambda field: "name" if field in ("user", "group") else field):
+        messages.success(request, f"The {given.holder} is {given.role} in {given.queue.name}.")
+        return HttpResponseRedirect(request.get_full_path())
+    rows = memberships.memberships_for(user).order_by("queue__name", "id")
+    visible = rights.queues(Role.VIEWER)
+    if queue:  # with the roles that it inherits
+        path = rights.policy.tree.path(queue) if queue in visible else ()
+        rows = rows.filter(queue__name__in=[each.name for each in path])
+    if text := request.GET.get("q", "").strip()[:150]:
+        rows = rows.filter(Q(user__username__icontains=text) | Q(group__name__icontains=text))
+    return show(request, "roles", "roles", form=form, page=page_of(request, rows), queues=sorted(visible))
+
+
+@command
+def revoke_role(request: HttpRequest, membership_id: int) -> HttpResponse:
+    user = user_of(request)
+    membership = one_of(memberships.memberships_for(user), pk=membership_id)
+    memberships.revoke(user, membership)
+    messages.success(
+        request, f"The {membership.holder} is no longer {membership.role} in {membership.queue.name}."
+    )
+    return back(request)

@@ -1,0 +1,96 @@
+"""The settings for logging in that need more than a number. Django is not yet set up when they are read."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, urlsplit
+
+from batchyard import environment
+from batchyard.environment import SettingError
+
+GROUP_NAME = re.compile(r"\w([\w .:@+-]{0,148}[\w.:@+-])?")
+GROUP_NAME_RULE = "at most 150 letters, digits, spaces and . : @ + - _, starting with a letter or a digit"
+
+_PREFIX = "BATCHYARD_OIDC_"
+_KNOWN = (
+    *("ISSUER", "CLIENT_ID", "CLIENT_SECRET", "NAME", "SCOPES"),
+    *("USERNAME_CLAIM", "GROUPS_CLAIM", "GROUP_MAP", "ADMIN_GROUPS"),
+)
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+@dataclass(frozen=True)
+class Provider:
+    issuer: str
+    client_id: str
+    client_secret: str = field(repr=False)
+    name: str
+    scopes: list[str]
+    username_claim: str
+    groups_claim: str
+    group_map: dict[str, str]
+    admin_groups: set[str]
+
+
+def provider() -> Provider | None:
+    given = {
+        name.removeprefix(_PREFIX): text
+        for name, text in os.environ.items()
+        if name.startswith(_PREFIX) and text
+    }
+    if not given:
+        return None
+    if unknown := sorted(given.keys() - _KNOWN):
+        raise SettingError(
+            f"{_PREFIX}{unknown[0]} is not a setting; after {_PREFIX} comes {', '.join(_KNOWN)}"
+        )
+    for name in ("ISSUER", "CLIENT_ID"):
+        if name not in given:
+            raise SettingError(f"{_PREFIX}{name} must be set, since {_PREFIX}{min(given)} is")
+    issuer = _address(f"{_PREFIX}ISSUER")
+    if issuer.scheme != "https" and issuer.hostname not in _LOOPBACK:
+        raise SettingError(f"{_PREFIX}ISSUER must start with https://, unless it is on this machine")
+    if "/.well-known/" in issuer.path:
+        raise SettingError(f"{_PREFIX}ISSUER must be the issuer itself, without /.well-known/...")
+    scopes = environment.words(f"{_PREFIX}SCOPES", "openid profile email")
+    if "openid" not in scopes:
+        raise SettingError(f"{_PREFIX}SCOPES must hold openid")
+    group_map = environment.json_object(f"{_PREFIX}GROUP_MAP")
+    for theirs, ours in group_map.items():
+        if not (isinstance(ours, str) and GROUP_NAME.fullmatch(ours)):
+            raise SettingError(f"{_PREFIX}GROUP_MAP must map {theirs!r} to a group's name: {GROUP_NAME_RULE}")
+    return Provider(
+        issuer=given["ISSUER"],
+        client_id=given["CLIENT_ID"],
+        client_secret=given.get("CLIENT_SECRET", ""),
+        name=given.get("NAME", "single sign-on"),
+        scopes=scopes,
+        username_claim=given.get("USERNAME_CLAIM", "preferred_username"),
+        groups_claim=given.get("GROUPS_CLAIM", "groups"),
+        group_map=group_map,
+        admin_groups={each.strip() for each in given.get("ADMIN_GROUPS", "").split(",")} - {""},
+    )
+
+
+def public_address() -> tuple[str, str]:
+    """The origin as a browser sends it, and its host."""
+    name = "BATCHYARD_PUBLIC_URL"
+    if not os.environ.get(name):
+        return "", ""
+    parts = _address(name)
+    if parts.path.strip("/"):
+        raise SettingError(f"{name} must have no path: Batchyard needs a host name of its own")
+    host = f"[{parts.hostname}]" if ":" in str(parts.hostname) else str(parts.hostname)
+    port = "" if parts.port in (None, 443 if parts.scheme == "https" else 80) else f":{parts.port}"
+    return f"{parts.scheme}://{host}{port}", host
+
+
+def _address(name: str) -> SplitResult:
+    text = environment.url(name, ("https", "http"))
+    try:
+        parts = urlsplit(text)
+        if parts.hostname and parts.port != 0 and len(text) <= 500 and not re.search(r"[\s?#@]", text):
+            return parts
+    except ValueError:
+        pass
+    raise SettingError(f"{name} must be a URL with a host, and with no user, query or fragment")
