@@ -1,0 +1,234 @@
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+import urllib3
+from django.contrib.auth.models import Group
+from django.test import Client
+from playwright.sync_api import expect
+
+from batchyard.accounts import login_settings
+from batchyard.accounts.models import AuditEntry, User
+from batchyard.environment import SettingError
+from tests.support.provider import CLIENT_SECRET, OTHER_KEY, Provider
+
+DISCOVERY = "/.well-known/openid-configuration"
+
+
+@pytest.fixture
+def configure(monkeypatch, settings):
+    def configure(**values):
+        for name, value in values.items():
+            monkeypatch.setenv(name if name.startswith("BATCHYARD") else f"BATCHYARD_OIDC_{name}", value)
+        settings.OIDC = login_settings.provider()
+
+    return configure
+
+
+@pytest.fixture
+def bare_provider():
+    yield (provider := Provider())
+    provider.stop()
+
+
+@pytest.fixture
+def provider(db, bare_provider, configure):
+    configure(**bare_provider.environment, ADMIN_GROUPS="Site Admins, ops")
+    return bare_provider
+
+
+def way_back(browser, **query):
+    there = browser.get("/login/sso/", query)["Location"]
+    return urllib3.request("GET", there, redirect=False).headers["Location"]
+
+
+def sign_on(**query):
+    browser = Client()
+    return browser.get(way_back(browser, **query))
+
+
+def me(answer):
+    return answer.client.get("/api/v1/me/").json()
+
+
+@pytest.mark.parametrize("method", ["client_secret_basic", "client_secret_post"])
+def test_a_first_sign_on_makes_a_user_and_leads_to_the_page_that_was_wanted(provider, method):
+    provider.auth_method = method
+    answer = sign_on(next="/jobs/?phase=Failed")
+    assert answer["Location"] == "/jobs/?phase=Failed"
+    expected = {"username": "carol", "email": "carol@example.com", "signOn": True, "admin": False}
+    assert expected.items() <= me(answer).items()
+    assert not User.objects.get().has_usable_password()
+    assert list(AuditEntry.objects.values_list("who", "action")) == [("single sign-on", "create")]
+    assert sign_on(next="//elsewhere.example/")["Location"] == "/"
+
+
+def test_the_subject_says_who_it_is_and_never_the_name(provider):
+    local = User.objects.create_superuser("Carol", "carol@example.com", "x")
+    assert (me(first := sign_on())["username"], me(first)["admin"]) == ("carol-2", False)
+    provider.claims["preferred_username"] = "renamed"
+    assert me(sign_on())["username"] == "carol-2"
+    for subject, name, expected in (
+        ("2", "carol-2", "carol-2-2"),
+        ("3", "admin", "admin-2"),
+        ("4", "A <b>", "A__b_"),
+    ):
+        provider.claims |= {"sub": subject, "preferred_username": name}
+        assert me(sign_on())["username"] == expected
+    assert not User.objects.get(pk=local.pk).uses_sign_on
+
+
+@pytest.mark.parametrize(
+    "claims",
+    [
+        {"nonce": "another"},
+        {"nonce": None},
+        {"aud": "another"},
+        {"aud": "another", "azp": "batchyard"},
+        {"iss": "https://another.example"},
+        {"exp": 1000},
+        {"sub": None},
+        {"sub": "x" * 256},
+        {"preferred_username": None},
+        {"preferred_username": ["carol"]},
+    ],
+    ids=lambda claims: str(claims)[:40],
+)
+def test_a_token_with_a_wrong_claim_is_refused(provider, claims):
+    provider.claims |= claims
+    answer = sign_on()
+    assert (answer.status_code, User.objects.count()) == (403, 0)
+    assert "Sign-on did not work" in answer.text
+
+
+@pytest.mark.parametrize("key", [OTHER_KEY, None], ids=["another key", "unsigned"])
+def test_a_token_that_the_provider_has_not_signed_is_refused(provider, key):
+    provider.key = key
+    assert (sign_on().status_code, User.objects.count()) == (403, 0)
+
+
+def test_the_way_back_works_once_and_only_in_the_browser_that_began(provider):
+    address = way_back(browser := Client())
+    assert Client().get(address).status_code == 400
+    assert browser.get(address.replace("state=", "state=x")).status_code == 400
+    assert browser.get("/login/sso/done/").status_code == 400
+    refused = browser.get("/login/sso/done/?error=access_denied&error_description=ring+this+number")
+    assert (refused.status_code, "ring this" in refused.text, User.objects.count()) == (403, False, 0)
+    assert [browser.get(address).status_code for _ in range(2)] == [302, 400]
+
+
+@pytest.mark.parametrize(
+    ("path", "answer", "status"),
+    [
+        ("/token_endpoint", (503, b"down"), 503),
+        ("/token_endpoint", (200, b"<html>"), 403),
+        ("/token_endpoint", (400, {"error": "invalid_grant"}), 403),
+        ("/token_endpoint", (200, {"access_token": "at", "userinfo": {"sub": "1"}}), 403),
+        ("/token_endpoint", (200, {"access_token": "at", "id_token": "a.b"}), 403),
+        ("/token_endpoint", (200, []), 403),
+        ("/jwks_uri", (200, {"keys": []}), 403),
+        ("/jwks_uri", (404, {}), 503),
+        (DISCOVERY, (200, {"issuer": "https://another.example"}), 403),
+        (DISCOVERY, (200, []), 403),
+    ],
+)
+def test_a_broken_provider_gives_a_page_that_says_so(provider, path, answer, status, caplog):
+    address = way_back(browser := Client())
+    provider.answers[path] = answer
+    assert (browser.get(address).status_code, User.objects.count()) == (status, 0)
+    assert provider.issuer in caplog.text
+    assert CLIENT_SECRET not in caplog.text
+
+
+def test_passwords_still_work_while_the_provider_is_down(provider):
+    provider.answers[DISCOVERY] = (502, b"")
+    answer = Client().get("/login/sso/")
+    assert (answer.status_code, "cannot be reached" in answer.text) == (503, True)
+    User.objects.create_user("dave", password="secret")
+    assert Client().post("/login/", {"username": "dave", "password": "secret"}).status_code == 302
+
+
+def test_groups_follow_the_provider_but_those_given_by_hand_stay(provider, api, configure):
+    configure(GROUP_MAP='{"/ml": "ml", "/vision": "vision", "/speech": "speech"}')
+    provider.claims["groups"] = ["/ml", "/vision", "unmapped", 7]
+    assert me(sign_on())["groups"] == ["ml", "vision"]
+    api.ok("POST", "groups/", {"name": "speech"}, 201)
+    for name in ("speech", "vision"):
+        api.ok("POST", f"groups/{name}/members/", {"user": "carol"})
+    provider.claims["groups"] = "/speech"
+    assert me(sign_on())["groups"] == ["speech", "vision"]
+    provider.claims["groups"] = None
+    assert me(sign_on())["groups"] == ["speech", "vision"]
+    assert [each["who"] for each in api.get("audit/?action=remove member")["results"]] == ["single sign-on"]
+
+
+def test_without_a_map_only_groups_that_exist_count_and_they_may_come_from_userinfo(provider, configure):
+    configure(GROUPS_CLAIM="realm.roles")
+    Group.objects.create(name="ml")
+    provider.userinfo = {"realm": {"roles": ["ml", "canteen", "\0"]}}
+    assert me(sign_on())["groups"] == ["ml"]
+    provider.userinfo["sub"] = "somebody else"
+    assert sign_on().status_code == 403
+
+
+def test_the_provider_takes_back_only_the_site_admin_that_it_gave_and_never_the_last(provider):
+    def is_admin_with(*groups):
+        provider.claims["groups"] = groups
+        return me(sign_on())["admin"]
+
+    assert [is_admin_with("Site Admins"), is_admin_with()] == [True, True]
+    User.objects.create_superuser("root")
+    assert not is_admin_with()
+    User.objects.filter(username="carol").update(is_superuser=True)
+    assert [is_admin_with("ops"), is_admin_with()] == [True, True]
+
+
+def test_a_disabled_user_stays_out_and_none_gets_a_password(provider, api):
+    earlier = sign_on().client
+    assert api.send("PATCH", "users/carol/", {"password": "long enough by far"}).status == 400
+    api.ok("PATCH", "users/carol/", {"active": False})
+    answer = sign_on()
+    assert (answer.status_code, "disabled" in answer.text) == (403, True)
+    assert {each.get("/api/v1/me/").status_code for each in (earlier, answer.client)} == {401}
+
+
+def test_the_public_address_is_where_the_provider_sends_users_back_to(provider, settings):
+    settings.PUBLIC_URL = "https://yard.example"
+    query = dict(parse_qsl(urlsplit(Client().get("/login/sso/")["Location"]).query))
+    assert query["redirect_uri"] == "https://yard.example/login/sso/done/"
+    assert query["code_challenge_method"] == "S256"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("ISSUER", ""),
+        ("ISSUER", "id.example"),
+        ("ISSUER", "http://id.example"),
+        ("ISSUER", "https://id.example:port"),
+        ("ISSUER", f"https://id.example{DISCOVERY}"),
+        ("CLIENT_ID", ""),
+        ("SCOPES", "profile"),
+        ("GROUP_MAP", "ml=ml"),
+        ("GROUP_MAP", '{"ml": ["a"]}'),
+        ("ADMIN_GROUP", "ops"),
+    ],
+)
+def test_a_bad_setting_is_named(configure, name, value):
+    with pytest.raises(SettingError, match=f"^BATCHYARD_OIDC_{name} "):
+        configure(**{"ISSUER": "https://id.example", "CLIENT_ID": "x", name: value})
+
+
+@pytest.mark.browser
+def test_a_browser_signs_on_and_makes_a_token_that_works_until_it_is_revoked(visitor, bare_provider):
+    visitor.api = api = visitor.server.start(**bare_provider.environment)
+    page = visitor.page
+    visitor.go("/account/tokens/")
+    page.get_by_role("link", name="Log in with single sign-on").click()
+    page.get_by_label("Name", exact=True).fill("laptop")
+    page.get_by_role("button", name="Make token").click()
+    api.token = page.locator("#secret").inner_text()
+    assert api.get("me/")["username"] == "carol"
+    page.get_by_role("button", name="Revoke laptop").click()
+    page.get_by_role("button", name="Confirm").click()
+    expect(page.get_by_text("No tokens yet")).to_be_visible()
+    assert api.send("GET", "me/").status == 401
