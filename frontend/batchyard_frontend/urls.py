@@ -1,4 +1,3 @@
-from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import include, path
 
 from batchyard_frontend.reports.overview import overview
@@ -10,6 +9,6 @@ urlpatterns = [
     # flows
     # queues
     path("", include("batchyard_frontend.reports.urls")),
-    path("login/", LoginView.as_view(), name="login"),
-    path("logout/", LogoutView.as_view(), name="logout"),
+    path("account/", include("batchyard_frontend.account.urls")),
+    path("", include("batchyard_frontend.account.login_urls")),
 ]

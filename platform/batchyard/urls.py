@@ -15,6 +15,7 @@ router.register("priorityclasses", PriorityClassViewSet)
 
 api = [
     *router.urls,
+    path("", include("batchyard.accounts.urls")),
     path("", include("batchyard_jobflow.urls")),
     path("", include("batchyard.reports.urls")),
     path("apply/", views.ApplyView.as_view()),
