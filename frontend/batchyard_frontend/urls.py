@@ -6,8 +6,8 @@ urlpatterns = [
     path("", RedirectView.as_view(pattern_name="jobs:list"), name="home"),
     path("jobs/", include("batchyard_frontend.jobs.urls")),
     path("submit/", include("batchyard_frontend.submit.urls")),
-    # flows
-    # queues
+    path("flows/", include("batchyard_frontend.flows.urls")),
+    path("queues/", include("batchyard_frontend.queues.urls")),
     # reports
     path("login/", LoginView.as_view(), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),

@@ -21,7 +21,7 @@ class TemplateForm(PlainForm):
         super().__init__(*arguments)
         self.fields["queue"].choices = [("", "The template's"), *queue_choices(rights)]  # type: ignore[attr-defined]
         for parameter in template.manifest["spec"]["parameters"]:
-            self.add_field(_PREFIX + parameter["name"], _field(parameter))
+            self.add_field(_PREFIX + parameter["name"], parameter_field(parameter))
 
     @staticmethod
     def field_for(place: str) -> str:
@@ -36,7 +36,7 @@ class TemplateForm(PlainForm):
         return {"name": given["name"], "queue": given["queue"], "parameters": values}
 
 
-def _field(parameter: dict[str, Any]) -> forms.Field:
+def parameter_field(parameter: dict[str, Any]) -> forms.Field:
     hint = {"list": "A list, as JSON", "integer": "A whole number", "number": "A number"}.get(
         parameter["type"], ""
     )

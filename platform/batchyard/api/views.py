@@ -63,6 +63,10 @@ class PreviewSerializer(serializers.Serializer[None]):
     evict = serializers.ListField(
         child=serializers.DictField(), help_text="Jobs, with the pods that they lose."
     )
+    hidden = serializers.DictField(
+        child=serializers.IntegerField(),
+        help_text="How many further jobs `start` and are `evict`ed, which the caller may not view.",
+    )
     fairShares = serializers.DictField(help_text="By queue, before and after.")
     warnings = serializers.ListField(child=serializers.CharField())
 
@@ -70,7 +74,7 @@ class PreviewSerializer(serializers.Serializer[None]):
 class PreviewView(APIView):
     @extend_schema(request=MANIFEST_BODY, parameters=[PreviewQuerySerializer], responses=PreviewSerializer)
     def post(self, request: Request) -> Response:
-        """What applying these queues would start and evict. It saves nothing. For admins."""
+        """What applying these queues would start and evict. It saves nothing. For their admins."""
         source = read_query(request, PreviewQuerySerializer).get("source", "")
         return Response(preview_queues(caller(request), manifests_in(request, source)))
 

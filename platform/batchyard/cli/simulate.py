@@ -110,7 +110,9 @@ def preview(
     print()
     if rows:
         print_table(("WOULD", "JOB", "QUEUE", "PODS", "WHY"), rows)
-    else:
+    if any((hidden := answer["hidden"]).values()):
+        print(f"Of jobs that you may not view, it would start {hidden['start']} and evict {hidden['evict']}.")
+    elif not rows:
         print("It would start nothing and evict nothing.")
 
 

@@ -39,8 +39,9 @@ def ask_for_snapshot(user: User) -> str:
     return _ask(None, seconds=60)
 
 
-def ask_for_recording(user: User) -> Recording:
-    recording: Recording = decode(Recording, json.loads(ask_for_snapshot(user)))
+def ask_for_recording() -> Recording:
+    """It holds everybody's work: show a user only what they may view."""
+    recording: Recording = decode(Recording, json.loads(_ask(None, seconds=60)))
     plugins = load_configuration(settings.CONFIG_FILE).scheduler.plugins
     return replace(recording, config=replace(recording.config, plugins=plugins))
 

@@ -1,49 +1,77 @@
 """What a change to queues would start and evict, found by simulating the cluster with and without it."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 from django.db import transaction
 
 from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights, Role
 from batchyard.control.inquiries import ask_for_recording
 from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit_all, warnings_of
 from batchyard.queues.policy import read_policy
 from batchyard.queues.services import apply_queues
+from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import PodState
+from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.resources import format_resources
 from batchyard_scheduler.simulation.engine import Run, Simulation
 from batchyard_scheduler.simulation.recording import Recording, restore
 
 
 def preview_queues(user: User, origins: list[Field]) -> dict[str, Any]:
+    """For whoever may make the change. Jobs that they may not view are counted, and not named."""
     admitted = admit_all(origins, ["Queue"], hooks_for(user))
+    rights = Rights(user)
     with transaction.atomic():
         apply_queues(user, admitted)
-        queues = read_policy().tree.given
+        policy = read_policy()
+        known = set(Rights(user, policy).known_queues())  # new queues among them
         transaction.set_rollback(True)
-    recording = ask_for_recording(user)
+    recording, queues = ask_for_recording(), policy.tree.given
     before, after = _settled(recording), _settled(replace(recording, queues=queues))
     pairs = [(before.runs[key], run) for key, run in after.runs.items()]
+    starting = [(run, more) for was, run in pairs if (more := _running(run) - _running(was)) > 0]
+    evicted = [(run, more) for was, run in pairs if (more := _evicted(run) - _evicted(was)) > 0]
+    start = [_entry(run, pods) for run, pods in starting if _may_view(rights, run)]
+    evict = [
+        _entry(run, pods) | {"message": _why_evicted(rights, run)}
+        for run, pods in evicted
+        if _may_view(rights, run)
+    ]
     old, new = before.scheduler.shares(), after.scheduler.shares()
     return {
-        "start": [_entry(run, more) for was, run in pairs if (more := _running(run) - _running(was)) > 0],
-        "evict": [
-            _entry(run, more) | {"message": run.evictions[-1][1].message}
-            for was, run in pairs
-            if (more := _evicted(run) - _evicted(was)) > 0
-        ],
+        "start": start,
+        "evict": evict,
+        "hidden": {"start": len(starting) - len(start), "evict": len(evicted) - len(evict)},
         "fairShares": {
             queue.name: {
                 "before": format_resources(old[queue.name].fair if queue.name in old else {}),
                 "after": format_resources(new[queue.name].fair),
             }
             for queue in queues
+            if queue.name in known
         },
         "warnings": [str(each) for each in warnings_of(admitted)],
     }
+
+
+def _may_view(rights: Rights, run: Run) -> bool:
+    return run.job.user == rights.user.username or rights.role(run.job.queue) >= Role.VIEWER
+
+
+def _why_evicted(rights: Rights, run: Run) -> str:
+    """The scheduler's sentence names the claimant, so it is kept only where that is known to be in view."""
+    eviction = run.evictions[-1][1]
+    named = {
+        Cause.PREEMPTED: [run.job.queue],
+        Cause.RECLAIMED: re.findall(r"\bqueue ([a-z0-9.-]+)(?::| held)", eviction.message),
+    }.get(eviction.cause)
+    is_in_view = all(rights.role(queue) >= Role.VIEWER for queue in named or [ROOT])
+    return eviction.message if is_in_view else eviction.cause.value.lower()
 
 
 def _settled(recording: Recording) -> Simulation:

@@ -1,0 +1,1 @@
+"""Flows, templates and schedules."""

@@ -1,0 +1,42 @@
+from uuid import UUID
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_safe
+
+from batchyard.accounts.rights import Rights, Role
+from batchyard.manifests.field import Field
+from batchyard_frontend.flows.offers import offers
+from batchyard_frontend.pages import command, one_of, user_of
+from batchyard_jobflow import declared
+from batchyard_jobflow.job_templates.references import as_text
+from batchyard_jobflow.models import JobTemplate
+
+
+@require_safe
+def template_page(request: HttpRequest, template_id: UUID) -> HttpResponse:
+    rights = Rights(user := user_of(request))
+    template = one_of(JobTemplate.objects.visible_to(user).select_related("owner"), id=template_id)
+    context = {
+        "template": template,
+        "parameters": [
+            each
+            | {"default": as_text(each["default"]) if "default" in each else None}
+            | {"choices": [as_text(choice) for choice in each.get("choices", ())]}
+            for each in template.manifest["spec"]["parameters"]
+        ],
+        # It can be submitted to any queue, not only its own.
+        "may_submit": any(map(rights.may_submit, rights.queues(Role.NONE))),
+    }
+    return render(request, "batchyard/flows/template.html", context | offers(rights, template))
+
+
+@command
+def template_command(request: HttpRequest, template_id: UUID) -> HttpResponse:
+    user = user_of(request)
+    template = one_of(JobTemplate.objects.visible_to(user), id=template_id)
+    Field(request.POST.get("command"), ("command",)).required().choice(["delete"])
+    declared.remove(user, template)
+    messages.success(request, f"Template {template.name} is deleted.")
+    return redirect("flows:templates")

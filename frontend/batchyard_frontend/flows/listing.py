@@ -1,0 +1,57 @@
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
+
+from batchyard.accounts.rights import Rights
+from batchyard_frontend.flows.progress import Progress
+from batchyard_frontend.flows.schedules import next_times
+from batchyard_frontend.pages import page_of, user_of
+from batchyard_jobflow.models import Flow, FlowPhase, JobTemplate, Schedule
+
+_UNFINISHED = "Unfinished"
+
+
+@require_safe
+def flow_list(request: HttpRequest) -> HttpResponse:
+    flows = Flow.objects.visible_to(user_of(request)).order_by("-id")
+    if phase := request.GET.get("phase"):
+        flows = flows.filter(finished_at=None) if phase == _UNFINISHED else flows.filter(phase=phase)
+    if parent := request.GET.get("parent"):
+        flows = flows.filter(parent=parent)
+    context = _listed(request, flows) | {"phases": [_UNFINISHED, *FlowPhase]}
+    context["rows"] = [(flow, Progress(flow.counts)) for flow in context["page"].rows]
+    return render(request, "batchyard/flows/list.html", context)
+
+
+@require_safe
+def template_list(request: HttpRequest) -> HttpResponse:
+    templates = JobTemplate.objects.visible_to(user_of(request)).order_by("name", "id")
+    return render(request, "batchyard/flows/templates.html", _listed(request, templates))
+
+
+@require_safe
+def schedule_list(request: HttpRequest) -> HttpResponse:
+    context = _listed(request, Schedule.objects.visible_to(user_of(request)).order_by("name", "id"))
+    context["rows"] = [(schedule, next_times(schedule, 1)) for schedule in context["page"].rows]
+    return render(request, "batchyard/flows/schedules.html", context)
+
+
+def _listed(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
+    rights, query = Rights(user_of(request)), request.GET
+    if text := query.get("q", "").strip():
+        rows = rows.filter(name__contains=text.lower()[:100])
+    if queue := query.get("queue"):
+        tree = rights.policy.tree
+        rows = rows.filter(
+            queue__in=[queue, *(q.name for q in tree.top_down if tree.is_within(q.name, queue))]
+        )
+    if owner := query.get("owner"):
+        rows = rows.filter(owner__username=owner)
+    return {
+        "page": page_of(request, rows.select_related("owner")),
+        "queues": rights.known_queues(),
+        "is_filtered": any(query.get(key) for key in ("q", "phase", "queue", "owner", "parent")),
+    }

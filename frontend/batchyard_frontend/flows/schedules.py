@@ -1,0 +1,64 @@
+from datetime import datetime
+from itertools import islice
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from django.contrib import messages
+from django.db.models import Value
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_safe
+
+from batchyard.accounts.rights import Rights
+from batchyard.manifests.field import Field
+from batchyard_frontend.flows.offers import offers
+from batchyard_frontend.pages import back, command, one_of, page_of, user_of
+from batchyard_jobflow import declared
+from batchyard_jobflow.models import Schedule
+from batchyard_jobflow.schedules.firing import runs_of, timetable_of
+from batchyard_jobflow.schedules.services import suspend_schedule, trigger_schedule
+
+_COMMANDS = ("suspend", "resume", "trigger", "delete")
+_COLUMNS = ("id", "name", "phase", "message", "started_at", "finished_at")
+
+
+def next_times(schedule: Schedule, count: int) -> list[datetime]:
+    return [] if schedule.is_suspended else list(islice(timetable_of(schedule).after(timezone.now()), count))
+
+
+@require_safe
+def schedule_page(request: HttpRequest, schedule_id: UUID) -> HttpResponse:
+    rights = Rights(user := user_of(request))
+    schedule = one_of(Schedule.objects.visible_to(user).select_related("owner"), id=schedule_id)
+    spec = schedule.manifest["spec"]
+    runs: list[Any] = [rights.work(each) for each in runs_of(schedule)]
+    jobs = runs[0].values(*_COLUMNS, route=Value("jobs:job"))
+    flows = runs[1].values(*_COLUMNS, route=Value("flows:flow"))
+    context = {
+        "schedule": schedule,
+        "spec": spec,
+        "times": [
+            (each, f"{each.astimezone(ZoneInfo(spec['timeZone'])):%a %Y-%m-%d %H:%M %Z}")
+            for each in next_times(schedule, 5)
+        ],
+        "page": page_of(request, jobs.union(flows, all=True).order_by("-id"), 20),
+    }
+    return render(request, "batchyard/flows/schedule.html", context | offers(rights, schedule))
+
+
+@command
+def schedule_command(request: HttpRequest, schedule_id: UUID) -> HttpResponse:
+    user = user_of(request)
+    schedule = one_of(Schedule.objects.visible_to(user), id=schedule_id)
+    name = Field(request.POST.get("command"), ("command",)).required().choice(_COMMANDS)
+    if name == "delete":
+        declared.remove(user, schedule)
+        messages.success(request, f"Schedule {schedule.name} is deleted.")
+        return redirect("flows:schedules")
+    if name == "trigger":
+        messages.success(request, f"Run {trigger_schedule(user, schedule).name} is submitted.")
+    else:
+        suspend_schedule(user, schedule, name == "suspend")
+    return back(request)

@@ -1,0 +1,1 @@
+"""The tree of queues, one queue, and changing them."""

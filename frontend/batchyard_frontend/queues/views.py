@@ -1,0 +1,100 @@
+from collections.abc import Collection, Iterator
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
+
+from batchyard.accounts.rights import Rights, Role
+from batchyard.jobs.models import Job
+from batchyard.jobs.state import Phase
+from batchyard.jobs.waiting import why_waiting
+from batchyard.queues.admission import DEFAULT_QUEUE
+from batchyard.queues.memberships import memberships_for
+from batchyard.queues.models import Queue
+from batchyard.queues.rules import PRIVILEGES
+from batchyard.queues.status import statuses
+from batchyard_frontend.pages import one_of, page_of, user_of
+from batchyard_frontend.queues.bars import amounts_of, bars, resources_in
+from batchyard_frontend.queues.form import LIMITS, RUNTIMES
+from batchyard_frontend.templatetags.batchyard import span
+from batchyard_scheduler.model.queue import ROOT, QueueTree
+
+_DEEPEST_INDENT = 8
+_MEMBERS_SHOWN = 30
+
+
+def known_queue(rights: Rights, name: str) -> Queue:
+    return one_of(rights.in_queues(Queue.objects.all(), "name"), name=name)
+
+
+@require_safe
+def queue_tree(request: HttpRequest) -> HttpResponse:
+    rights = Rights(user_of(request))
+    tree = rights.policy.tree
+    page = page_of(request, list(_depth_first(tree, set(rights.known_queues()))), 200)
+    found = statuses([name for name, _ in page.rows])
+    resources = resources_in(tree, found) or ["cpu"]
+    resource = asked if (asked := request.GET.get("resource", "")) in resources else resources[0]
+    figures = bars(resource, [amounts_of(tree, name, found[name], resource) for name, _ in page.rows])
+    context = {
+        "page": page,
+        "resources": resources,
+        "resource": resource,
+        "rows": [
+            {"name": name, "indent": range(min(depth, _DEEPEST_INDENT)), "status": found[name], "bar": bar}
+            for (name, depth), bar in zip(page.rows, figures, strict=True)
+        ],
+        "may_create": bool(rights.queues(Role.ADMIN)),
+    }
+    return render(request, "batchyard/queues/tree.html", context)
+
+
+@require_safe
+def queue_page(request: HttpRequest, name: str) -> HttpResponse:
+    rights = Rights(user := user_of(request))
+    queue, tree, known = known_queue(rights, name), rights.policy.tree, set(rights.known_queues())
+    status, spec, line = statuses([name])[name], queue.manifest["spec"], [q.name for q in tree.path(name)]
+    within = [each.name for each in tree.top_down if tree.is_within(each.name, name)]
+    waiting = Job.objects.visible_to(user).filter(queue__in=within, phase=Phase.PENDING)
+    page = page_of(request, waiting.order_by("id").values_list("id", flat=True), 20)
+    jobs = Job.objects.filter(id__in=page.rows).select_related("owner", "verdict").defer("spec")
+    members = memberships_for(user).filter(queue__name__in=line).order_by("role", "id")
+    rules = rights.policy.rules(name)
+    context = {
+        "queue": queue,
+        "spec": spec,
+        "status": status,
+        "closed_by": tree.closed_by(name),
+        "above": [each for each in line[:0:-1] if each in known],
+        "below": [each.name for each in tree.children.get(name, ()) if each.name in known],
+        "figures": [
+            (resource, *bars(resource, [amounts_of(tree, name, status, resource)]))
+            for resource in resources_in(tree, {name: status})
+        ],
+        "weights": spec["weight"] if isinstance(spec["weight"], dict) else {},
+        "limits": [(label, spec[key]) for key, label in LIMITS.items() if key in spec]
+        + [(label, span(spec[key])) for key, label in RUNTIMES.items() if key in spec],
+        "rules": rules,
+        "privileges": [PRIVILEGES[each] for each in rules.allow],
+        "members": members[:_MEMBERS_SHOWN],
+        "more_members": max(0, members.count() - _MEMBERS_SHOWN),
+        "page": page,
+        "jobs": [(job, why_waiting(job).message) for job in jobs.order_by("id")],
+        "may_view": rights.role(name) >= Role.VIEWER,
+        "may_submit": rights.may_submit(name) and not tree.refusal(name),
+        "may_divide": rights.role(name) == Role.ADMIN,
+        "may_edit": rights.may_edit_queue(name),
+        "is_deletable": name != DEFAULT_QUEUE and name not in tree.children,
+    }
+    return render(request, "batchyard/queues/queue.html", context)
+
+
+def _depth_first(tree: QueueTree, known: Collection[str]) -> Iterator[tuple[str, int]]:
+    """A queue that the user does not know adds no depth."""
+    stack = [(ROOT, 0)]
+    while stack:
+        name, depth = stack.pop()
+        if name in known:
+            yield name, depth
+        below = sorted((each.name for each in tree.children.get(name, ())), reverse=True)
+        stack += [(each, depth + (name in known)) for each in below]
