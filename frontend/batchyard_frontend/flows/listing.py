@@ -21,7 +21,8 @@ def flow_list(request: HttpRequest) -> HttpResponse:
         flows = flows.filter(finished_at=None) if phase == _UNFINISHED else flows.filter(phase=phase)
     if parent := request.GET.get("parent"):
         flows = flows.filter(parent=parent)
-    context = _listed(request, flows) | {"phases": [_UNFINISHED, *FlowPhase]}
+    context = _listed(request, flows)
+    context["phases"] = [_UNFINISHED, *FlowPhase]
     context["rows"] = [(flow, Progress(flow.counts)) for flow in context["page"].rows]
     return render(request, "batchyard/flows/list.html", context)
 

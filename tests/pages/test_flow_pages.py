@@ -1,0 +1,194 @@
+import random
+import re
+from itertools import combinations
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from playwright.sync_api import expect
+
+from batchyard_frontend.flows.layout import HEIGHT, WIDTH, lay_out
+from batchyard_jobflow.models import Flow, JobTemplate, Schedule
+from tests.support.manifests import cronjob, flow, job, step, template
+from tests.support.teams import pages_of
+
+MARKUP = "<script>alert(1)</script>"
+
+
+def in_team(name="flow", steps=None):
+    """A template, a schedule and a flow."""
+    work = {"spec": job(queue="team")["spec"]}
+    return (
+        template(name, parameters=[{"name": "p", "default": MARKUP, "description": MARKUP}], queue="team"),
+        cronjob("30 2 * * *", name, jobTemplate=work, timeZone="Europe/Berlin"),
+        flow(*(steps or [step("a", template=name)]), name=name, queue="team"),
+    )
+
+
+def commands_on(page):
+    return set(re.findall(r'name="command" value="(\w+)"', page.text))
+
+
+def test_boxes_never_touch_and_edges_run_to_the_right():
+    chance = random.Random(1)
+    for _ in range(20):
+        sources = {f"s{n}": [f"s{m}" for m in range(n) if chance.random() < 0.12] for n in range(25)}
+        layout = lay_out(sources)
+        for (x, y), (other_x, other_y) in combinations(layout.corners.values(), 2):
+            assert abs(x - other_x) > WIDTH or abs(y - other_y) > HEIGHT
+        assert all(
+            0 < x < layout.width - WIDTH and 0 < y < layout.height - HEIGHT
+            for x, y in layout.corners.values()
+        )
+        assert all(layout.corners[a][0] < layout.corners[b][0] for a, b in layout.paths)
+        assert len(layout.paths) == sum(map(len, sources.values()))
+
+
+def test_needless_crossings_are_undone():
+    corners = lay_out({"a": [], "b": [], "c": [], "z": ["c"], "x": ["a"], "y": ["b"]}).corners
+    assert [corners[each][1] for each in "abc"] == [corners[each][1] for each in "xyz"]
+
+
+def test_the_graph_shows_conditions_and_fan_out_and_opens_on_the_failure(desk):
+    steps = step("a"), step("b", "a", forEach=[MARKUP, "y"]), step("c", "b", when="failure")
+    desk.start(flow(*steps)).finish("a", output=f"items={MARKUP}").finish("b-0").finish("b-1", code=1)
+    client = pages_of("admin")
+    page = client.get(f"/flows/{desk.id}/?step=nonsense")
+    assert page.context["step"].name == "b"
+    for text in ("Failed 1/2", "on failure", "edge failure", f"/jobs/{desk.job('b-1').id}/?tab=logs"):
+        assert text in page.text
+    assert len(client.get(f"/flows/{desk.id}/?step=b&phase=Failed").context["items"]) == 1
+    for query in ("step=a", "step=b", "tab=manifest"):
+        text = client.get(f"/flows/{desk.id}/?{query}").text
+        assert "&lt;script&gt;" in text
+        assert MARKUP not in text
+
+
+def test_a_large_flow_is_drawn_in_groups_and_in_part(api):
+    wide = [step(f"w{n}", "c249", template="stage") for n in range(60)]
+    chain = [step(f"c{n}", *[f"c{n - 1}"][:n], template="stage") for n in range(250)]
+    path, client = f"/flows/{api.apply(template(), flow(*chain, *wide))[-1]}/", pages_of("admin")
+    assert "200 steps nearest to c0, of 310" in client.get(path).text
+    boxes = client.get(f"{path}?step=w33").context["drawing"].boxes
+    assert (len(boxes), boxes[-1].label, boxes[-1].is_chosen) == (200, "w0 +59", True)
+    assert len(client.get(f"{path}?tab=steps&like=w0&page=2").context["steps"]) == 10
+    [(found, detail)] = client.get(f"{path}?tab=steps&q=W59&phase=Pending").context["steps"]
+    assert (found.name, detail) == ("w59", "it waits for c249")
+
+
+def test_commands_follow_the_phase(desk):
+    desk.start(flow(step("a"), step("b", "a")))
+    client, path = pages_of("admin"), f"/flows/{desk.id}/"
+    for command, offered in (
+        ("suspend", {"resume", "abort"}),
+        ("resume", {"suspend", "abort"}),
+        ("abort", {"retry"}),
+    ):
+        client.post(f"{path}command/", {"command": command})
+        desk.settle()
+        assert commands_on(client.get(path)) == offered | {"delete"}
+    refused = client.post(f"{path}command/", {"command": "suspend", "back": path}, follow=True)
+    assert "cannot be suspended" in refused.text
+    assert client.post(f"{path}command/", {"command": "delete"}).url == "/flows/"
+    assert not Flow.objects.exists()
+
+
+def test_a_clone_takes_parameters_and_shows_errors_beside_them(api):
+    parameters = [{"name": "n", "default": 1}, {"name": "text", "default": "a\nb"}]
+    path, client = f"/flows/{api.apply(flow(step('a'), parameters=parameters))[0]}/clone/", pages_of("admin")
+    assert "<textarea" in client.get(path).text
+    for field, value in (("parameters.n", "many"), ("name", "flow"), ("name", "No Name")):
+        assert list(client.post(path, {field: value}).context["form"].errors) == [field]
+    page = client.post(path, {"parameters.n": "7", "parameters.text": "a\r\nb"}, follow=True)
+    assert (page.context["flow"].name, page.context["parameters"]) == (
+        "flow-2",
+        [("n", "7"), ("text", "a\nb")],
+    )
+
+
+def test_work_is_shown_to_viewers_and_steered_by_its_owner_and_admins(team):
+    ids = team.submitter.apply(*in_team("secret-work"))
+    outsider, viewer, owner, lead = map(pages_of, ("outsider", "viewer", "submitter", "lead"))
+    for prefix, key in zip(("/flows/templates/", "/flows/schedules/", "/flows/"), ids, strict=True):
+        path = f"{prefix}{key}/"
+        assert "secret-work" in viewer.get(prefix).text
+        assert "secret-work" not in outsider.get(prefix).text
+        assert outsider.get(path).status_code == 404
+        assert not commands_on(page := viewer.get(path))
+        assert not any(text in page.text for text in (">Edit<", ">Clone<", MARKUP))
+        assert "delete" in commands_on(owner.get(path)) & commands_on(lead.get(path))
+        statuses = [
+            each.post(f"{path}command/", {"command": "delete"}).status_code
+            for each in (outsider, viewer, lead)
+        ]
+        assert statuses == [404, 403, 302]
+    assert not any(model.objects.exists() for model in (JobTemplate, Schedule, Flow))
+
+
+def test_a_viewer_cannot_clone(team):
+    path = f"/flows/{team.submitter.apply(*in_team())[-1]}/clone/"
+    statuses = [pages_of(name).post(path).status_code for name in ("outsider", "viewer", "lead")]
+    assert statuses == [404, 403, 302]
+
+
+def test_a_schedule_shows_its_times_and_runs_of_both_kinds(api):
+    [key], client = api.apply(cronjob("30 4 * * *", timeZone="Europe/Berlin")), pages_of("admin")
+    path = f"/flows/schedules/{key}/"
+    assert len(re.findall("04:30 CES?T", client.get(path).text)) == 5
+    client.post(f"{path}command/", {"command": "trigger"})
+    api.apply(cronjob("@daily", flowTemplate={"spec": flow(step("a"))["spec"]}))
+    for command in ("trigger", "suspend"):
+        client.post(f"{path}command/", {"command": command})
+    page = client.get(path)
+    assert [each["route"] for each in page.context["page"].rows] == ["flows:flow", "jobs:job"]
+    assert page.context["times"] == []
+    assert path in client.get(f"/flows/{page.context['page'].rows[0]['id']}/").text
+    client.post(f"{path}command/", {"command": "resume"})
+    assert not Schedule.objects.get().is_suspended
+
+
+def test_the_list_is_filtered_by_its_address(team):
+    team.submitter.apply(*in_team("theirs"))
+    team.admin.ok("POST", f"flows/{team.admin.apply(flow(step('a'), name='mine'))[0]}/suspend/")
+    expected = {"q=HEIR": ["theirs"], "queue=org": ["theirs"], "owner=admin": ["mine"], "page=2": []}
+    expected |= {"phase=Suspended": ["mine"], "phase=Unfinished&page=x": ["mine", "theirs"], "parent=x": []}
+    client = pages_of("admin")
+    for query, names in expected.items():
+        assert [each.name for each in client.get(f"/flows/?{query}").context["page"].rows] == names
+
+
+def test_the_number_of_queries_is_fixed(team, desk):
+    client, counts = pages_of("lead"), []
+    for names in ("a", "bcdef"):
+        steps = [step(name, forEach=list(names)) for name in names]
+        for name in names:
+            key = team.submitter.apply(*in_team(name, steps))[-1]
+        desk.settle()
+        client.get("/flows/")
+        with CaptureQueriesContext(connection) as queries:
+            for path in ("", "templates/", "schedules/", f"{key}/", f"{key}/?tab=steps"):
+                assert client.get(f"/flows/{path}").status_code == 200
+        counts.append(len(queries))
+    assert counts[0] == counts[1]
+
+
+@pytest.mark.browser
+def test_a_failed_flow_is_retried_from_its_graph(visitor, tmp_path):
+    page, api = visitor.arrive()
+    script = f"test -e {tmp_path}/mended || {{ echo no data; exit 3; }}"
+    [key] = api.apply(flow(step("fetch"), step("train", "fetch", script=script), step("publish", "train")))
+    assert api.flow_ends(key)["phase"] == "Failed"
+    visitor.go("/flows/")
+    page.get_by_role("link", name="flow", exact=True).click()
+    page.get_by_role("link", name="fetch: Completed").focus()
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("Enter")
+    page.wait_for_url("**?step=train")
+    page.get_by_role("link", name="Logs of flow-train").click()
+    expect(page.locator(".log")).to_contain_text("no data")
+    page.go_back()
+    (tmp_path / "mended").touch()
+    page.get_by_role("button", name="Retry from failure").click()
+    expect(page.get_by_role("link", name="publish: Completed")).to_be_visible()
+    expect(page.locator("#heading .badge")).to_have_text("Completed")
+    assert len(api.flow(key)["steps"]["fetch"]["items"][0]["jobs"]) == 1

@@ -1,0 +1,221 @@
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from playwright.sync_api import expect
+
+from batchyard.queues.models import Figures, Queue
+from tests.support.manifests import GPU, job, node, queue
+from tests.support.teams import give_role, pages_of
+from tests.support.waiting import eventually
+
+FOREVER = "trap 'exit 0' TERM; sleep 999 & wait"
+
+
+class Editor:
+    """Sends what a browser would: every field of the form as it was last shown, with some changed."""
+
+    def __init__(self, username, path):
+        self.client, self.path = pages_of(username), path
+        self.page = self.client.get(path)
+
+    def press(self, button, changes=()):
+        context = self.page.context
+        values = {field.name: field.value() for field in context["form"] if field.value() is not None}
+        values |= {"version": context["version"], "previewed": context.get("previewed", ""), button: ""}
+        self.page = self.client.post(self.path, values | dict(changes))
+        return self.page
+
+    def save(self, changes=()):
+        assert not self.press("preview", changes).context["form"].errors
+        assert self.press("save").status_code == 302
+
+
+def stored(name):
+    return Queue.objects.get(name=name).manifest
+
+
+def test_the_tree_shows_known_queues_with_the_figures_of_one_resource(team):
+    figures = {"guarantee": 1, "deserved": 2, "fairShare": 3, "used": 4, "demand": 5, "ceiling": 8}
+    status = {key: {GPU: str(amount), "memory": f"{amount}Gi"} for key, amount in figures.items()}
+    Figures.objects.create(queue="team", status=status)
+    rows = pages_of("viewer").get("/queues/?resource=nonsense").context["rows"]
+    assert [(row["name"], len(row["indent"])) for row in rows] == [("default", 0), ("org", 0), ("team", 1)]
+    assert (rows[2]["bar"]["used"], rows[1]["bar"]["deserved"].text) == (("4", "50.00%"), "8")
+    assert "use 4Gi" in pages_of("viewer").get("/queues/?resource=memory").text
+    assert pages_of("viewer").get("/queues/other/").status_code == 404
+
+
+def test_a_queue_shows_waiting_jobs_and_members_only_to_its_viewers(team):
+    team.admin.ok("PATCH", "queues/org/", {"spec": {"access": {"openToAll": True, "allow": ["hostPath"]}}})
+    team.submitter.submit(job("secret-work", queue="team"))
+    seen, unseen = (pages_of(name).get("/queues/team/").text for name in ("viewer", "outsider"))
+    assert all(text in seen and text not in unseen for text in ("secret-work", ">lead<"))
+    assert "hostPath volumes" in unseen
+    assert "/queues/team/edit/" not in seen
+
+
+@pytest.mark.parametrize("name", ["new", "a.b", "edit"])
+def test_a_queue_is_created_closed_opened_and_deleted(team, name):
+    Editor("lead", "/queues/_new/?parent=org").save(
+        {"name": name, "other": "x.io/y", "other-capability": "2"}
+    )
+    assert stored(name)["spec"].items() >= {"parent": "org", "capability": {"x.io/y": "2"}}.items()
+    lead = pages_of("lead")
+    for command, state in (("close", "Closed"), ("open", "Open")):
+        lead.post(f"/queues/{name}/command/", {"command": command})
+        assert lead.get(f"/queues/{name}/").context["status"]["state"] == state
+    assert lead.post(f"/queues/{name}/command/", {"command": "delete"}).url == "/queues/"
+    assert not Queue.objects.filter(name=name).exists()
+
+
+@pytest.mark.parametrize("username", ["admin", "lead"])
+def test_what_was_not_changed_survives_a_save(team, username):
+    access = {
+        "openToAll": False,
+        "namespaces": [],
+        "serviceAccounts": ["a", "b"],
+        "allow": [],
+        "maxPriority": 0,
+    }
+    spec = {
+        "weight": {GPU: 3},
+        "access": access,
+        "minRuntime": 0.7,
+        "reclaimable": False,
+        "maxRunningJobs": 0,
+    }
+    metadata = {"name": "team", "labels": {"a": "b"}, "annotations": {"c": "d"}}
+    team.admin.apply(queue("team", parent="org", **spec) | {"metadata": metadata})
+    before, editor = stored("team"), Editor(username, "/queues/team/edit/")
+    assert len(editor.press("preview", {"priority": 5}).context["form"].changes()) == 1
+    editor.press("save")
+    assert stored("team") == before | {"spec": before["spec"] | {"priority": 5}}
+
+
+def test_only_a_site_admin_is_offered_access_and_can_clear_it(team):
+    changes = {"access.allow": ["hostPath"], "access.namespaces": "a, b", "access.openToAll": "True"}
+    lead = Editor("lead", "/queues/team/edit/")
+    assert not {"reclaimable", "minRuntime", *changes} & set(lead.page.context["form"].fields)
+    lead.save(changes)
+    assert "access" not in stored("team")["spec"]
+    Editor("admin", "/queues/team/edit/").save(changes)
+    assert stored("team")["spec"]["access"] == {
+        "allow": ["hostPath"],
+        "namespaces": ["a", "b"],
+        "openToAll": True,
+    }
+    Editor("admin", "/queues/team/edit/").save(dict.fromkeys(changes, "") | {"access.allow": []})
+    assert stored("team")["spec"]["access"] == {}
+
+
+def test_a_move_overrules_volcanos_hierarchy(team):
+    marks = {"volcano.sh/hierarchy": "root/sci/dev", "volcano.sh/hierarchy-weights": "1/2/3"}
+    team.admin.apply(queue("dev") | {"metadata": {"name": "dev", "annotations": marks}})
+    Editor("admin", "/queues/dev/edit/").save({"parent": "other"})
+    assert stored("dev")["spec"].items() >= {"parent": "other", "weight": 3}.items()
+
+
+@pytest.mark.parametrize(
+    ("changes", "field", "words"),
+    [
+        ({"name": "team"}, "name", "exists already"),
+        ({"name": "<b>"}, "name", "lower-case"),
+        ({f"deserved.{GPU}": "1.5"}, f"deserved.{GPU}", "whole number"),
+        ({"guarantee.cpu": "4", "capability.cpu": "2"}, "guarantee.cpu", "above the capability"),
+        ({"other": "gpus", "other-deserved": "1"}, "other-deserved", "did you mean"),
+        ({"other-deserved": "1"}, "other", "Name the resource"),
+        ({"weight": "9" * 30}, "weight", "between"),
+        ({"minRuntime": "soon"}, "minRuntime", "length of time"),
+        ({"access.namespaces": "ok, NOT"}, "access.namespaces", "NOT"),
+    ],
+)
+def test_an_error_stands_beside_its_field_and_keeps_what_was_typed(team, changes, field, words):
+    page = Editor("admin", "/queues/_new/").press("preview", {"name": "fresh"} | changes)
+    form = page.context["form"]
+    assert words in form.errors[field][0]
+    assert all(form[name].value() == value for name, value in changes.items())
+    assert "<b>" not in page.text
+    assert 'name="save"' not in page.text
+
+
+def test_nothing_is_saved_unseen_or_over_anothers_edit(team):
+    editor = Editor("lead", "/queues/team/edit/")
+    assert "You can still save it" in editor.press("preview", {"weight": 2}).text
+    assert "not saved yet" in editor.press("save", {"weight": 3}).text
+    team.admin.ok("PATCH", "queues/team/", {"spec": {"priority": 7}})
+    page = editor.press("save")
+    assert "Somebody else has changed" in page.text
+    assert ("Priority", "7", "0") in page.context["form"].changes()
+    assert stored("team")["spec"]["weight"] == 1
+    editor.save({"priority": 7})
+    assert stored("team")["spec"].items() >= {"weight": 3, "priority": 7}.items()
+
+
+def test_changes_need_an_admin_of_the_queue_above(team):
+    for username, name, status in (
+        ("outsider", "team", 404),
+        ("submitter", "team", 403),
+        ("lead", "org", 403),
+    ):
+        client = pages_of(username)
+        assert client.get(f"/queues/{name}/edit/").status_code == status
+        assert client.post(f"/queues/{name}/command/", {"command": "close"}).status_code == status
+    assert pages_of("submitter").get("/queues/_new/").status_code == 403
+    page = Editor("lead", "/queues/team/edit/").press("preview", {f"guarantee.{GPU}": "3"})
+    assert "raises the guarantee of queue org" in page.text
+
+
+@pytest.mark.parametrize("path", ["/queues/", "/queues/org/"])
+def test_the_number_of_queries_is_fixed(team, path):
+    client, counts = pages_of("lead"), []
+    for names in ("a", "bcdefg"):
+        team.admin.apply(*(each for n in names for each in (queue(n, parent="org"), job(n, queue=n))))
+        client.get(path)
+        with CaptureQueriesContext(connection) as queries:
+            assert client.get(path).status_code == 200
+        counts.append(len(queries))
+    assert counts[0] == counts[1]
+
+
+def test_a_queue_admins_preview_names_only_what_they_may_view(control, api, alice):
+    control.on_local_nodes(node("n1", gpu=8))
+    api.apply(queue("org"), queue("team", parent="org", deserved={GPU: 8}), queue("secret"))
+    give_role("alice", "admin", "org")
+    api.reaches(api.submit(job("ours", FOREVER, queue="team", replicas=8, minimum=1, gpu=1)), "Running")
+    api.waits(api.submit(job("secret-job", FOREVER, queue="secret", replicas=4, gpu=1)), "NoNodeFits")
+    change = [queue("team", parent="org")]
+    assert [each["name"] for each in api.ok("POST", "preview/", change)["start"]] == ["secret-job"]
+    answer = alice.send("POST", "preview/", change)
+    assert answer.json["hidden"] == {"start": 1, "evict": 0}
+    assert [(each["name"], each["message"]) for each in answer.json["evict"]] == [("ours", "reclaimed")]
+    assert b"secret" not in answer.content
+    page = Editor("alice", "/queues/team/edit/").press("preview", {f"deserved.{GPU}": ""}).text
+    assert "1 job that you may not view" in page
+    assert "secret" not in page
+    give_role("alice", "viewer", "secret")
+    assert "for job secret-job" in alice.ok("POST", "preview/", change)["evict"][0]["message"]
+    assert alice.send("POST", "preview/", [queue("secret")]).status == 403
+    assert alice.send("GET", "snapshot/").status == 403
+
+
+@pytest.mark.browser
+def test_a_quota_change_is_previewed_and_then_happens(visitor):
+    page, api = visitor.arrive("--nodes", visitor.server.file("nodes.yaml", node("n1", gpu=8)))
+    api.apply(queue("vision", deserved={GPU: 8}), queue("speech", deserved={GPU: 4}))
+    borrower = api.submit(job("borrower", FOREVER, queue="vision", replicas=2, minimum=1, gpu=4))
+    eventually(lambda: api.job(borrower)["pods"]["running"] == 2)
+    waiter = api.submit(job("waiter", FOREVER, queue="speech", gpu=4))
+    api.waits(waiter, "NoNodeFits")
+    page.get_by_role("navigation", name="Main").get_by_role("link", name="Queues").click()
+    page.get_by_role("link", name="vision").click()
+    page.get_by_role("link", name="Edit").click()
+    page.get_by_label("Deserved of GPU").fill("4")
+    page.keyboard.press("Enter")
+    expect(page.locator("#would-start")).to_contain_text("waiter in speech, 1 pod")
+    expect(page.locator("#would-evict")).to_contain_text("borrower in vision, 1 pod")
+    assert api.job(borrower)["evictions"] == 0
+    page.get_by_role("button", name="Save").click()
+    expect(page.get_by_text("Queue vision is saved.")).to_be_visible()
+    api.reaches(waiter, "Running")
+    assert api.job(borrower)["evictions"] == 1
+    expect(page.locator("#figures tbody tr").first.locator("strong")).to_have_text("4")
