@@ -6,9 +6,9 @@ urlpatterns = [
     path("", overview, name="home"),
     path("jobs/", include("batchyard_frontend.jobs.urls")),
     path("submit/", include("batchyard_frontend.submit.urls")),
-    # flows
-    # queues
-    path("", include("batchyard_frontend.reports.urls")),
+    path("flows/", include("batchyard_frontend.flows.urls")),
+    path("queues/", include("batchyard_frontend.queues.urls")),
     path("account/", include("batchyard_frontend.account.urls")),
+    path("", include("batchyard_frontend.reports.urls")),
     path("", include("batchyard_frontend.account.login_urls")),
 ]
