@@ -82,7 +82,7 @@ class PreviewView(APIView):
 class SnapshotView(APIView):
     @extend_schema(responses=dict)
     def get(self, request: Request) -> HttpResponse:
-        """What the scheduler sees and decides in one cycle, for `batchyard replay`. For admins."""
+        """What the scheduler sees and decides in one cycle, for `batchyard replay`. For site admins."""
         read_query(request)
         return HttpResponse(ask_for_snapshot(caller(request)), content_type="application/json")
 

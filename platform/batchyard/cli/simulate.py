@@ -58,7 +58,7 @@ def simulate(
 
 @app.command()
 def snapshot() -> None:
-    """Print what the live scheduler sees and decides, as JSON for `replay` and `simulate`. For admins."""
+    """Print what the live scheduler sees and decides, as JSON for `replay` and `simulate`. For site admins."""
     sys.stdout.buffer.writelines(Client.from_environment().stream("GET", "snapshot/"))
 
 
@@ -90,7 +90,7 @@ def preview(
     file: Annotated[str, typer.Option("--file", "-f", help="Queue manifests.")],
     output: FormatOption = Format.TABLE,
 ) -> None:
-    """Show what applying these queues would start and evict, without saving them. For admins."""
+    """Show what applying these queues would start and evict, without saving them."""
     content, source = file_content(file)
     answer = Client.from_environment().call("POST", "preview/", content, source=source)
     if output is not Format.TABLE:

@@ -78,7 +78,7 @@ def apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
 
 def check_job(rights: Rights, job: Admitted) -> Rank:
     """Whether the user may submit it now. Every road by which a job comes leads through here."""
-    rights.policy.check_queue_of(job)
+    rights.policy.check_queue_of(job, is_known=rights.may_submit)
     rank = rights.policy.rank_of(job)
     check_permitted(rights, job, rank.priority)
     if settings.CLUSTER == "local":

@@ -1,6 +1,6 @@
 """Stored queues and priority classes as the scheduler sees them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from batchyard.manifests.field import Field, nearest
@@ -47,11 +47,13 @@ class Policy:
         chosen = self._classes[name] if name else default
         return Rank(chosen["value"], chosen["preemptionPolicy"] != "Never") if chosen else Rank()
 
-    def check_queue_of(self, job: Admitted, must_be_open: bool = True) -> None:
+    def check_queue_of(
+        self, job: Admitted, must_be_open: bool = True, is_known: Callable[[str], bool] = bool
+    ) -> None:
         name = job.manifest["spec"]["queue"]
         code, message = self.tree.refusal(name) or ("", "")
         if code == "QueueMissing":
-            message += nearest(name, [queue.name for queue in self.tree.top_down])
+            message += nearest(name, [queue.name for queue in self.tree.top_down if is_known(queue.name)])
         if code and (must_be_open or code != "QueueClosed"):
             job.origin["spec"]["queue"].fail(message)
 
