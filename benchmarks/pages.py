@@ -33,7 +33,7 @@ TEAMS = [f"team-{number}" for number in range(20)]
 
 def fill(server: Installation, count: int) -> None:
     """Finished jobs of the past month, each with its pod and its audit entry, and 1,000 that wait."""
-    from django.db import connection, transaction
+    from django.db import transaction
     from django.utils import timezone
 
     from batchyard.accounts.audit import Change, audit_all
@@ -79,6 +79,18 @@ def fill(server: Installation, count: int) -> None:
             records.insert([(job, {"annotations": {}, "digest": ""}) for job, _ in pairs])
             records.save(pairs)
             audit_all("admin", (Change("submit", "Job", job.name, job.queue, None, {}) for job, _ in pairs))
+
+
+def meter() -> None:
+    """Does what the worker and the database would have done over that month."""
+    from django.db import connection
+
+    from batchyard.jobs.models import Pod
+    from batchyard.reports import metering
+
+    for _ in range(Pod.objects.count() // 20_000 + 1):
+        metering.roll_up()
+    metering.sweep()
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE")
 
@@ -106,6 +118,7 @@ def main(count: int) -> None:
         os.environ.update(BATCHYARD_STATE=str(server.state), DJANGO_SETTINGS_MODULE="batchyard.settings")
         django.setup()
         fill(server, count)
+        meter()
         server.call("POST", "memberships/", {"queue": "team-3", "user": "user-3", "role": "admin"})
         for username in ("admin", "user-3"):
             time_pages(server, username)

@@ -10,6 +10,7 @@ from batchyard.errors import Invalid
 from batchyard.manifests.field import Field, nearest, show
 from batchyard.manifests.json_values import load_json
 from batchyard.manifests.pod_template import check_unique_names
+from batchyard.manifests.yaml_values import storable
 from batchyard_jobflow.job_templates.references import as_text
 
 Parameter = dict[str, Any]
@@ -99,7 +100,8 @@ def _typed(parameter: Parameter, field: Field) -> Any:
         value = _from_text(value.strip())
     if parameter["type"] == "integer" and isinstance(value, float) and value.is_integer():
         value = int(value)
-    if type(value) not in kinds or (type(value) is int and abs(value) >= 2**63):
+    value = storable(value) if type(value) is int else value
+    if type(value) not in kinds:
         field.fail(f"must be {description}, not {show(field.value)}")
     if "choices" in parameter and value not in parameter["choices"]:
         field.fail(f"must be one of {', '.join(map(as_text, parameter['choices']))}, not {show(value)}")

@@ -15,6 +15,7 @@ from rest_framework.serializers import Serializer
 from batchyard.errors import Invalid, Problem, Refusal
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.files import FILES_TYPE, read_bundle
+from batchyard.manifests.json_values import dump_json
 from batchyard.manifests.limits import MAX_BYTES, too_large
 from batchyard.manifests.reader import read_documents, read_manifests
 
@@ -46,7 +47,7 @@ class JsonRenderer(BaseRenderer):
     def render(
         self, data: Any, accepted_media_type: str | None = None, renderer_context: Any = None
     ) -> bytes:
-        return b"" if data is None else orjson.dumps(data, option=orjson.OPT_APPEND_NEWLINE)
+        return b"" if data is None else dump_json(data, option=orjson.OPT_APPEND_NEWLINE)
 
 
 class Negotiation(DefaultContentNegotiation):

@@ -58,7 +58,7 @@ def simulate(
 
 @app.command()
 def snapshot() -> None:
-    """Print what the live scheduler sees and decides, as JSON for `replay` and `simulate`. For site admins."""
+    """Print what the scheduler sees and decides, as JSON for `replay` and `simulate`. For site admins."""
     sys.stdout.buffer.writelines(Client.from_environment().stream("GET", "snapshot/"))
 
 

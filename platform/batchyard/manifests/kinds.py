@@ -10,6 +10,7 @@ import orjson
 from batchyard.errors import MAX_PROBLEMS, Invalid, Problem
 from batchyard.manifests.field import Field, nearest, show
 from batchyard.manifests.hooks import Hooks
+from batchyard.manifests.json_values import dump_json
 from batchyard.settings import MANIFEST_KINDS
 
 API_VERSION = "batchyard.io/v1"
@@ -30,7 +31,7 @@ class Admitted(NamedTuple):
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(orjson.dumps(self.manifest, option=orjson.OPT_SORT_KEYS)).hexdigest()
+        return hashlib.sha256(dump_json(self.manifest, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
 
 class Applied(NamedTuple):
