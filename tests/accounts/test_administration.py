@@ -243,4 +243,5 @@ def test_lists_make_a_fixed_number_of_queries(team):
             counts.append(len(queries))
         return counts
 
+    browser.get(paths[0])  # the first page of a session also fills it
     assert queries_with("a") == queries_with("b", "c", "d")
