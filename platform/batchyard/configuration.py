@@ -1,7 +1,7 @@
 """The scheduler's configuration file. See docs/scheduler.md."""
 
 from functools import cache
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import Field
@@ -9,6 +9,7 @@ from batchyard.manifests.files import file_content
 from batchyard.manifests.hooks import ENTRY_POINTS, AdmissionHook
 from batchyard.manifests.pod_template import check_unique_names
 from batchyard.manifests.reader import read_documents
+from batchyard.placement_settings import PLACEMENT_KEYS, read_placement
 from batchyard_scheduler import plugins
 from batchyard_scheduler.config import ACTIONS, Config, PluginChoice
 from batchyard_scheduler.framework.plugin import Plugin
@@ -37,8 +38,19 @@ def load_configuration(path: str | None) -> Configuration:
     if len(documents) > 1:
         documents[1].fail("the configuration must be one document")
     root, default = documents[0], Config()
-    root.only("actions", "plugins", "disabledPlugins", "admission", "usageWeight", "cycleBudget", *_TIMES)
-    times = {name: read_seconds(root[key], getattr(default, name)) for key, name in _TIMES.items()}
+    root.only(
+        "actions",
+        "plugins",
+        "disabledPlugins",
+        "admission",
+        "usageWeight",
+        "cycleBudget",
+        *_TIMES,
+        *PLACEMENT_KEYS,
+    )
+    times: dict[str, Any] = {
+        name: read_seconds(root[key], getattr(default, name)) for key, name in _TIMES.items()
+    }
     scheduler = Config(
         actions=_actions(root["actions"]) if root["actions"] else default.actions,
         plugins=tuple(choice for choice, _ in _load(root["plugins"], plugins.ENTRY_POINTS, Plugin)),
@@ -48,6 +60,7 @@ def load_configuration(path: str | None) -> Configuration:
         usage_weight=_usage_weight(root["usageWeight"], default.usage_weight),
         cycle_budget=root["cycleBudget"].integer(default.cycle_budget, low=1),
         **times,
+        **read_placement(root),
     )
     hooks = _load(root["admission"], ENTRY_POINTS, AdmissionHook)
     return Configuration(scheduler, tuple(hook for _, hook in hooks))

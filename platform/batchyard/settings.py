@@ -15,6 +15,9 @@ STATE = environment.state_folder()
 CLUSTER = environment.choice("BATCHYARD_CLUSTER", ("local", "kubernetes"))
 KUBECONFIG = os.environ.get("BATCHYARD_KUBECONFIG") or None
 CONFIG_FILE = os.environ.get("BATCHYARD_CONFIG") or None
+SCHEDULER_NAMES = environment.words(
+    "BATCHYARD_SCHEDULER_NAMES"
+)  # whose pods are ours to place, beyond batchyard's
 NODES_FILE = os.environ.get("BATCHYARD_NODES") or None
 CYCLE_SECONDS = environment.number("BATCHYARD_CYCLE_SECONDS", 1, 0.01, 3600)
 LEASE_SECONDS = environment.number("BATCHYARD_LEASE_SECONDS", 10, 1, 3600)

@@ -19,11 +19,11 @@ class Cache:
 
     def __init__(self, waiting: SchedulingQueue) -> None:
         self.waiting = waiting
-        self.other_pods: dict[str, Pod] = {}
         self.broken_gangs: dict[str, Job] = {}  # some pods run, but too few, and nothing is on its way
         self.version = 0  # goes up with every change
         self.capacity_version = 0  # goes up when what an empty cluster could hold may have changed
         self._state = Snapshot()
+        self.other_pods = self._state.census.others
         self._nodes: dict[str, Node] = {}
         self._nodes_changed = False
 
@@ -57,21 +57,29 @@ class Cache:
             self._state.budgets = given
             self.waiting.notice(Change.FREED)
 
+    def set_surrounding(self, table: str, name: str, value: object) -> None:
+        """An entry in one of the tables of `Surroundings`. None removes it."""
+        if self._state.surroundings.put(table, name, value):
+            self.waiting.notice(Change.SURROUNDINGS)
+
     def set_other_pod(self, pod: Pod) -> None:
         """A pod that belongs to no job of ours."""
         if (before := self.other_pods.get(pod.key)) != pod:
             self._replace(before, pod)
-            self.other_pods[pod.key] = pod
             self._note_capacity(Change.NODES if before else Change(0))
 
     def remove_other_pod(self, key: str) -> None:
-        if before := self.other_pods.pop(key, None):
+        if before := self.other_pods.get(key):
             self._replace(before, None)
             self._note_capacity(Change.NODES)
 
     def set_job(self, job: Job, pods: Iterable[Pod] = ()) -> None:
         """`pods` are all that hold or claim space. A job's queue, user and `preemptible` never change."""
-        self._state.jobs[job.id] = job
+        before, self._state.jobs[job.id] = self._state.jobs.get(job.id), job
+        if before and before.tasks != job.tasks:
+            self._state.census.forget(job.id)
+            for pod in self._state.holding(job.id).pods.values():
+                self._state.census.note(pod, job)
         self._set_pods(job.id, pods)
         holding = self._state.holding(job.id)
         self.waiting.update(job, holding)
@@ -84,8 +92,17 @@ class Cache:
         if job_id in self._state.jobs:
             self._set_pods(job_id, ())
             del self._state.jobs[job_id]
+            self._state.census.forget(job_id)
             self.broken_gangs.pop(job_id, None)
             self.waiting.remove(job_id)
+
+    def part_lanes(self) -> None:
+        """Jobs that some pod's anti-affinity could tell apart must not share a verdict."""
+        state = self._state
+        if self.waiting.tell_apart_by(state.census.repelled_keys):
+            for job in [job for lane in self.waiting.lanes.values() for job in lane.jobs.values()]:
+                self.waiting.update(job, state.holding(job.id))
+            self.waiting.start_afresh()
 
     def _set_pods(self, job_id: str, pods: Iterable[Pod]) -> None:
         self.version += 1
@@ -98,6 +115,7 @@ class Cache:
     def _replace(self, old: Pod | None, new: Pod | None) -> None:
         if old == new:
             return
+        self.waiting.notice(Change.NEIGHBOURS)
         if old:
             self._state.remove_pod(old)
             self.waiting.notice(Change.FREED)

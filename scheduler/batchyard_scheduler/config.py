@@ -2,6 +2,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from batchyard_scheduler.extenders.settings import ExtenderSettings
+from batchyard_scheduler.model.topology import DEFAULT_LEVELS, Level
+
 ACTIONS = ("allocate", "consolidate", "reclaim", "preempt", "stale-gangs")
 
 
@@ -22,3 +25,8 @@ class Config:
     usage_half_life_seconds: float = 0.0  # 0 leaves past usage out
     usage_weight: float = 1.0
     cycle_budget: int = 5000  # in work, not time: a pod placed or a lane first refused is one unit
+    scoring: str = "binpack"  # or spread
+    resource_weights: Mapping[str, int] = field(default_factory=dict)  # in scoring
+    tie_seed: int = 1  # 0 breaks ties by node name
+    topology_levels: tuple[Level, ...] = DEFAULT_LEVELS  # widest first
+    extenders: tuple[ExtenderSettings, ...] = ()

@@ -3,19 +3,44 @@ from collections.abc import Callable, Hashable, Iterator
 from hashlib import blake2b
 from typing import Any
 
-from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import sum_of
+from batchyard_scheduler.model.selectors import Term
 from batchyard_scheduler.snapshot import Holding
 
+# No two jobs share these, and rules use them to keep a job's own pods apart or together.
+PER_JOB_LABELS = frozenset({"batchyard.io/job", "batchyard.io/job-id", "volcano.sh/job-name"})
 
-def lane_key(job: Job, holding: Holding, alone: bool) -> Hashable:
+
+def lane_key(job: Job, holding: Holding, alone: bool, telling_labels: tuple[str, ...] = ()) -> Hashable:
     tasks = tuple(
-        (task.name, task.shape.fingerprint, task.replicas, task.min_available, holding.filled(task))
+        (
+            task.name,
+            task.shape.fingerprint,
+            task.replicas,
+            task.min_available,
+            holding.filled(task),
+            task.topology,
+            _labels_that_tell(task, telling_labels),
+        )
         for task in job.tasks
     )
-    terms = job.priority, job.min_available, job.time_limit, job.preemptible, job.may_evict
-    return job.queue, job.user, terms, tasks, job.id if alone or holding.pods else None
+    terms = job.priority, job.min_available, job.time_limit, job.preemptible, job.may_evict, job.topology
+    return job.queue, job.user, job.namespace, terms, tasks, job.id if alone or holding.pods else None
+
+
+def _labels_that_tell(task: Task, to_others: tuple[str, ...]) -> Hashable:
+    keys = list(to_others)
+    for term in task.shape.pod_terms:
+        keys += _keys_read(term.selector, term.same_keys + term.other_keys)
+    for spread in task.shape.spreads:
+        keys += _keys_read(spread.selector, spread.same_keys)
+    return tuple(map(task.labels.get, keys))
+
+
+def _keys_read(selector: Term | None, own_keys: tuple[str, ...]) -> list[str]:
+    return [each.key for each in selector or ()] + [key for key in own_keys if key not in PER_JOB_LABELS]
 
 
 class Lane:

@@ -26,6 +26,7 @@ def prospect(scheduler: Scheduler, job: Job, now: float) -> Prospect:
         return Prospect("Waits", session.faults[job.id].message)
     finally:
         del scheduler.cache.state.jobs[job.id]
+        scheduler.cache.state.census.forget(job.id)
 
 
 def _try(session: Session, job: Job) -> Prospect:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from itertools import count
 
-from batchyard_scheduler.lane import Lane, lane_key
+from batchyard_scheduler.lane import PER_JOB_LABELS, Lane, lane_key
 from batchyard_scheduler.model.decisions import Verdict
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason
@@ -25,6 +25,7 @@ class SchedulingQueue:
         self.active: dict[Hashable, Lane] = {}
         self.demand: dict[str, dict[str, int]] = {}  # by queue, of the jobs that only lack room
         self._share_lanes = share_lanes
+        self._telling_labels: tuple[str, ...] = ()
         self._parked: dict[Change, dict[Hashable, Lane]] = {}  # by what could help
         self._timers: list[tuple[float, int, Lane]] = []
         self._timer_of: dict[Hashable, float] = {}
@@ -47,7 +48,8 @@ class SchedulingQueue:
         if not job.placeable or not (holding.nominated or any(map(holding.vacant, job.tasks))):
             self.remove(job.id)
             return
-        key = lane_key(job, holding, alone=job.id in self._failures or not self._share_lanes)
+        alone = job.id in self._failures or not self._share_lanes
+        key = lane_key(job, holding, alone, self._telling_labels)
         if job.id in self._lane_of and self._lane_of[job.id].key != key:
             self._leave_lane(job.id)
         if key not in self.lanes:
@@ -57,6 +59,11 @@ class SchedulingQueue:
         lane.add(job)
         if lane.untold and key not in self.active:
             self._unreported[key] = lane
+
+    def tell_apart_by(self, labels: set[str]) -> bool:
+        """Whether any of them is new."""
+        before, self._telling_labels = self._telling_labels, tuple(sorted(labels - PER_JOB_LABELS))
+        return before != self._telling_labels
 
     def remove(self, job_id: str) -> None:
         self._failures.pop(job_id, None)

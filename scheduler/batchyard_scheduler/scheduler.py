@@ -40,6 +40,7 @@ class Scheduler:
             self.usage.advance(now, self.config.usage_half_life_seconds)
         if self.reserved_for and not waiting.lane_of(self.reserved_for):
             self._reserve_for(None)
+        self.cache.part_lanes()
         self.shares()
         waiting.wake(now)
         self.has_work_left = False

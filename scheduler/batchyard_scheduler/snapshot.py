@@ -5,12 +5,14 @@ from copy import copy
 
 import numpy as np
 
+from batchyard_scheduler.census import Census
 from batchyard_scheduler.ledger import Ledger
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.node_table import Amounts, NodeTable
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import Resources, add_to
+from batchyard_scheduler.model.surroundings import Surroundings
 
 _NOW, _LATER, _EMPTY = range(3)
 
@@ -64,6 +66,8 @@ class Snapshot:
         self.queues = QueueTree()
         self.ledger = Ledger(self.queues)
         self.budgets: tuple[DisruptionBudget, ...] = ()
+        self.surroundings = Surroundings()
+        self.census = Census()
         self.jobs: dict[str, Job] = {}
         self._free: Amounts = np.stack([self.nodes.allocatable] * 3)  # negative where a node has shrunk
         self._nominations = 0
@@ -111,6 +115,7 @@ class Snapshot:
         """The same cluster with none of our pods on it. Other schedulers' pods still take their space."""
         empty = Snapshot()
         empty.nodes, empty.jobs = self.nodes, self.jobs
+        empty.surroundings, empty.census = self.surroundings, self.census
         empty.set_queues(self.queues)
         empty._free = np.stack([self._free[_EMPTY]] * 3)
         return empty
@@ -125,7 +130,16 @@ class Snapshot:
     def pods_on(self, node: str) -> Iterable[Pod]:
         return self._pods_by_node.get(node, {}).values()
 
+    def pods_of(self, owners: Iterable[str]) -> Iterator[Pod]:
+        """The owners are the census's."""
+        for owner in owners:
+            if other := self.census.others.get(owner):
+                yield other
+            else:
+                yield from self.holding(owner).pods.values()
+
     def add_pod(self, pod: Pod) -> None:
+        self.census.note(pod, None if pod.job is None else self.jobs[pod.job])
         self._node_pods(pod.node)[pod.key] = pod
         if pod.job is not None:
             self._job_holding(pod.job).pods[pod.key] = pod
@@ -138,7 +152,9 @@ class Snapshot:
         if not node_pods:
             del self._pods_by_node[pod.node]
             self._own_nodes.remove(pod.node)
-        if pod.job is not None:
+        if pod.job is None:
+            self.census.forget(pod.key)
+        else:
             job_pods = self._holdings[pod.job].pods
             del job_pods[pod.key]
             if not job_pods:
@@ -148,6 +164,7 @@ class Snapshot:
     def set_nodes(self, table: NodeTable) -> None:
         old, taken = self.nodes, self.nodes.allocatable - self._free
         self.nodes, self._free = table, np.stack([table.allocatable] * 3)
+        self.surroundings.drop_memos()
         kept = table.columns.keys() & old.columns.keys() if table.rows == old.rows else set()
         if kept:
             new_columns, old_columns = np.array([(table.columns[name], old.columns[name]) for name in kept]).T

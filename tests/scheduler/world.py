@@ -50,6 +50,7 @@ def jobs(prefix, count, **fields):
 
 class World(Simulation):
     def __init__(self, nodes, jobs=(), queues=(), plugins=(), **config):
+        config = {"tie_seed": 0} | config  # by name, so that a case can say which node it expects
         super().__init__(Scheduler(Config(**config), [*plugins, *load_plugins(Config(**config))]))
         self.set_queues(*queues)
         for each in nodes:

@@ -4,8 +4,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Literal, NamedTuple, Protocol
 
 Object = dict[str, Any]
-Kind = Literal["nodes", "pods", "poddisruptionbudgets", "events"]
-KINDS: tuple[Kind, ...] = ("nodes", "pods", "poddisruptionbudgets", "events")
+Kind = str  # a key of `kinds.KINDS`
 
 
 class PodRef(NamedTuple):
@@ -39,8 +38,8 @@ class Observer(Protocol):
 
     def see(self, kind: Kind, item: Object, deleted: bool = False) -> None: ...
 
-    def listed(self, kind: Kind) -> None:
-        """Everything that exists has been seen since sight was last lost."""
+    def listed(self, kind: Kind, is_available: bool = True) -> None:
+        """Everything that exists has been seen since sight was last lost, or the kind cannot be had."""
 
 
 class Cluster(Protocol):
@@ -75,6 +74,11 @@ class Cluster(Protocol):
     async def write_object(self, method: Literal["POST", "PATCH"], manifest: Object) -> None: ...
 
     async def delete_object(self, manifest: Object, uid: str) -> None: ...
+
+    async def request(
+        self, method: str, path: str, body: Object | None = None, content_type: str = "application/json"
+    ) -> Object:
+        """Any other call of the Kubernetes API. The local back end answers 404."""
 
     async def close(self) -> None: ...
 

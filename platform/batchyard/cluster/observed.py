@@ -8,6 +8,7 @@ from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.marks import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
 from batchyard_scheduler.model.pod_size import pod_request
 from batchyard_scheduler.model.resources import Resources
+from batchyard_scheduler.model.traits import Traits
 
 ENDED = ("Succeeded", "Failed")
 _MESSAGE_LENGTH = 2000
@@ -41,6 +42,7 @@ class ObservedPod(NamedTuple):
     deleted: bool = False
     rejected: bool = False  # its kubelet turned it away
     interruption: str = ""  # what stopped it before it could end by itself
+    traits: Traits | None = None  # if it is not ours
 
     @property
     def holds_space(self) -> bool:
@@ -63,7 +65,8 @@ def observe_pod(pod: Object, installation: str, deleted: bool = False) -> Observ
     basics = ref, metadata["uid"], spec.get("nodeName", ""), pod_request(spec, status)
     job = owning_job(pod, installation)
     if job is None:
-        return ObservedPod(*basics, Report(status.get("phase", "Pending")), deleted=deleted)
+        report = Report(status.get("phase", "Pending"))
+        return ObservedPod(*basics, report, deleted=deleted, traits=Traits.from_manifest(pod))
     report = _report(spec, status)
     return ObservedPod(
         *basics,
@@ -131,6 +134,7 @@ def _was_rejected(status: Object) -> bool:
     return status.get("phase") == "Failed" and (
         reason.startswith("OutOf")
         or reason in ("NodeAffinity", "NodePorts", "NodeName", "TaintToleration", "UnexpectedAdmissionError")
+        or reason in ("TopologyAffinityError", "SMTAlignmentError")
         or message.startswith("Pod was rejected")
     )
 

@@ -19,6 +19,7 @@ from batchyard.control.io_loop import IoLoop
 from batchyard.control.log_keeper import LogKeeper
 from batchyard.control.orders import Order
 from batchyard.control.pacing import Pacer, keep_trying
+from batchyard.control.volume_binder import VolumeBinder
 from batchyard.jobs.state import Companions
 from batchyard_scheduler.framework.plugin import Binding, BuiltIn, Plugin, Plugins
 
@@ -30,7 +31,7 @@ class Binder:
     def __init__(
         self, cluster: Cluster, loop: IoLoop, inbox: Inbox, installation: str, plugins: Plugins
     ) -> None:
-        self._plugins = plugins
+        self._plugins = Plugins([VolumeBinder(cluster), *plugins.all])
         self._cluster = cluster
         self._loop = loop
         self._inbox = inbox

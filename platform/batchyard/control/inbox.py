@@ -7,6 +7,7 @@ from typing import NamedTuple
 from uuid import UUID
 
 from batchyard.cluster.interface import ClusterError, Kind, Object, PodRef
+from batchyard.cluster.kinds import KINDS
 from batchyard.cluster.observed import ObservedPod, observe_pod
 from batchyard.jobs.state import Companions
 from batchyard_scheduler.model.disruption import DisruptionBudget
@@ -22,6 +23,13 @@ class SightLost(NamedTuple):
 
 class Listed(NamedTuple):
     kind: Kind
+    is_available: bool = True
+
+
+class SurroundingSeen(NamedTuple):
+    kind: Kind
+    name: str
+    entry: object  # None if it is gone
 
 
 class NodeSeen(NamedTuple):
@@ -57,7 +65,18 @@ class NotDone(NamedTuple):
     error: ClusterError | None
 
 
-News = SightLost | Listed | Identified | NodeSeen | BudgetSeen | MountFailed | Cleared | ObservedPod | NotDone
+News = (
+    SightLost
+    | Listed
+    | Identified
+    | SurroundingSeen
+    | NodeSeen
+    | BudgetSeen
+    | MountFailed
+    | Cleared
+    | ObservedPod
+    | NotDone
+)
 
 
 class Inbox:
@@ -81,12 +100,15 @@ class Inbox:
     def identify(self, cluster: str) -> None:
         self.post(Identified(cluster))
 
-    def listed(self, kind: Kind) -> None:
-        self.post(Listed(kind))
+    def listed(self, kind: Kind, is_available: bool = True) -> None:
+        self.post(Listed(kind, is_available))
 
     def see(self, kind: Kind, item: Object, deleted: bool = False) -> None:
-        if kind == "nodes":
-            self.post(NodeSeen(Node.from_manifest(item), deleted))
+        if read := KINDS[kind].read:
+            name = "/".join(filter(None, map(item["metadata"].get, ("namespace", "name"))))
+            self.post(SurroundingSeen(kind, name, None if deleted else read(item)))
+            if kind == "nodes":
+                self.post(NodeSeen(Node.from_manifest(item), deleted))
             return
         if kind == "poddisruptionbudgets":
             self.post(BudgetSeen(DisruptionBudget.from_manifest(item), deleted))

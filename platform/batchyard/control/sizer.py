@@ -25,7 +25,7 @@ from batchyard_scheduler.model.pod_size import pod_request
 from batchyard_scheduler.model.quantity import QuantityError
 from batchyard_scheduler.model.resources import Resources, sum_of
 
-_CONSTRAINTS = ("nodeSelector", "tolerations", "affinity")
+_CONSTRAINTS = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
 _KEEP_SECONDS = 30.0
 _KEEP_REFUSAL_SECONDS = 0.5
 _TRY_SECONDS = 10.0
@@ -142,8 +142,8 @@ class Sizer:
 
 
 def _key(job: JobState, task: Object) -> bytes:
-    additions = (job.id.hex, task["name"]) if job.spec["plugins"] or job.spec["volumes"] else None
-    content = orjson.dumps(
-        (job.namespace, job.queue, task["template"], additions), option=orjson.OPT_SORT_KEYS
-    )
+    content = orjson.dumps((job.namespace, job.queue, task["template"]), option=orjson.OPT_SORT_KEYS)
+    # The server writes the pod's own labels into a selector that has matchLabelKeys.
+    if job.spec["plugins"] or job.spec["volumes"] or b"atchLabelKeys" in content:
+        content += job.id.bytes + task["name"].encode()
     return blake2b(content, digest_size=16).digest()

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from uuid import UUID
 
-from batchyard.cluster.interface import KINDS, ClusterError, Kind, PodRef
+from batchyard.cluster.interface import ClusterError, Kind, PodRef
+from batchyard.cluster.kinds import KINDS
 from batchyard.cluster.observed import ObservedPod
 from batchyard.control.inbox import (
     BudgetSeen,
@@ -15,6 +16,7 @@ from batchyard.control.inbox import (
     NodeSeen,
     NotDone,
     SightLost,
+    SurroundingSeen,
 )
 from batchyard.jobs.state import Companions
 from batchyard_scheduler.cache import Cache
@@ -42,6 +44,7 @@ class ClusterView:
         self._reports: dict[UUID, dict[PodRef, ClusterError | None]] = {}
         self._unconfirmed_nodes: set[str] = set()
         self._unconfirmed_pods: set[PodRef] = set()
+        self._unconfirmed: dict[Kind, set[str]] = {kind: set() for kind in KINDS}  # among the surroundings
 
     @property
     def problem(self) -> str:
@@ -66,6 +69,9 @@ class ClusterView:
                     self._cache.set_node(node)
                 case NodeSeen(node):
                     self._drop_node(node.name)
+                case SurroundingSeen(kind, name, entry):
+                    self._unconfirmed[kind].discard(name)
+                    self._cache.set_surrounding(KINDS[kind].table, name, entry)
                 case BudgetSeen(budget, deleted):
                     self._budgets[budget.namespace, budget.name] = budget
                     if deleted:
@@ -82,8 +88,8 @@ class ClusterView:
                     self.changed.add(job)
                 case SightLost(kind, cause):
                     self._lose_sight(kind, cause)
-                case Listed(kind):
-                    self._drop_unconfirmed(kind)
+                case Listed(kind, is_available):
+                    self._drop_unconfirmed(kind, is_available)
         while self._mount_failures and "pods" not in self._blind:
             self._note_mount_failure(self._mount_failures.pop())
         self._cache.set_budgets(self._budgets.values())
@@ -138,7 +144,7 @@ class ClusterView:
 
     def _count_as_other(self, pod: ObservedPod) -> None:
         if pod.holds_space:
-            self._cache.set_other_pod(Pod(pod.uid, pod.node, pod.request))
+            self._cache.set_other_pod(Pod(pod.uid, pod.node, pod.request, traits=pod.traits))
         else:
             self._cache.remove_other_pod(pod.uid)
 
@@ -149,6 +155,8 @@ class ClusterView:
     def _lose_sight(self, kind: Kind, cause: str) -> None:
         if kind != "events":  # they only explain
             self._blind[kind] = cause
+        if table := KINDS[kind].table:
+            self._unconfirmed[kind] = set(getattr(self._cache.state.surroundings, table))
         if kind == "nodes":
             self._unconfirmed_nodes = set(self._nodes)
         elif kind == "pods":
@@ -156,8 +164,12 @@ class ClusterView:
         elif kind == "poddisruptionbudgets":
             self._budgets.clear()
 
-    def _drop_unconfirmed(self, kind: Kind) -> None:
+    def _drop_unconfirmed(self, kind: Kind, is_available: bool) -> None:
         self._blind.pop(kind, None)
+        if table := KINDS[kind].table:
+            self._cache.set_surrounding("listed", table, is_available or None)
+            while self._unconfirmed[kind]:
+                self._cache.set_surrounding(table, self._unconfirmed[kind].pop(), None)
         if kind == "nodes":
             while self._unconfirmed_nodes:
                 self._drop_node(self._unconfirmed_nodes.pop())

@@ -5,25 +5,28 @@ from typing import Any
 
 from batchyard.jobs.plugins import read_plugins
 from batchyard.jobs.policy_admission import read_policies
+from batchyard.jobs.topology_admission import read_topology
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.kubernetes_schema import conform
 from batchyard.manifests.metadata import MAX_LABEL, dns_label, dns_subdomain, read_metadata
 from batchyard.manifests.pod_template import check_unique_names, read_pod_template
 from batchyard.queues.admission import DEFAULT_QUEUE, queue_name
+from batchyard_scheduler.model import numa
 
 MAX_PODS = 20_000
 
 _JOB_FIELDS = (
     "queue", "minAvailable", "minSuccess", "priorityClassName", "schedulerName", "tasks", "preemptible",
     "movable", "activeDeadlineSeconds", "startTimeoutSeconds", "ttlSecondsAfterFinished", "policies",
-    "maxRetry", "plugins", "volumes",
+    "maxRetry", "plugins", "volumes", "topology", "networkTopology",
 )  # fmt: skip
 _TASK_FIELDS = (
     "name", "replicas", "minAvailable", "template", "policies", "maxRetry", "failAfterRestarts", "dependsOn",
+    "topology", "topologyPolicy",
 )  # fmt: skip
-_JOB_FIELDS_NOT_ACTED_ON = ("networkTopology", "runningEstimate")
-_TASK_FIELDS_NOT_ACTED_ON = ("topologyPolicy", "partitionPolicy")
+_JOB_FIELDS_NOT_ACTED_ON = ("runningEstimate",)
+_TASK_FIELDS_NOT_ACTED_ON = ("partitionPolicy",)
 
 
 def admit_job(manifest: Field) -> dict[str, Any]:
@@ -79,6 +82,7 @@ def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> dict[str, 
     }
     if result["movable"] and not result["preemptible"]:
         spec["movable"].fail("cannot be true for a job that is not preemptible: a move evicts its pods")
+    result |= read_topology(spec, metadata)
     return result | _optional_fields(spec, sum(task["replicas"] for task in tasks), is_volcanos)
 
 
@@ -114,6 +118,9 @@ def _read_task(task: Field, position: int, is_volcanos: bool) -> dict[str, Any]:
         "policies": read_policies(task["policies"]),
         "template": read_pod_template(task["template"]),
     }
+    result |= read_topology(task, task["template"]["metadata"])
+    if task["topologyPolicy"].text() and task["topologyPolicy"].choice(numa.POLICIES) != "none":
+        result["topologyPolicy"] = task["topologyPolicy"].value
     if task["failAfterRestarts"]:
         result["failAfterRestarts"] = task["failAfterRestarts"].integer(low=1)
     if task["maxRetry"] and not is_volcanos:

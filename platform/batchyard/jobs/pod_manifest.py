@@ -6,10 +6,10 @@ from uuid import UUID
 
 from batchyard.cluster.interface import Object
 from batchyard.cluster.marks import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL, JOB_LABEL, SCHEDULER_NAME
+from batchyard.jobs.metric_terms import without_metrics
 from batchyard.jobs.plugins import active_plugins
 from batchyard.jobs.plugins.base import PodDraft, Site
 from batchyard.jobs.state import JobState
-from batchyard.manifests.pod_placement import METRIC_PREFIX, PREFERRED
 
 
 class Target(NamedTuple):
@@ -61,7 +61,7 @@ def pod_manifest(
     if node:
         spec["nodeName"] = node
     if "affinity" in spec:
-        spec["affinity"] = _without_metrics(spec["affinity"])
+        spec["affinity"] = without_metrics(spec["affinity"])
     if job.spec["plugins"] or job.spec["volumes"]:
         spec = deepcopy(spec)
         _equip(PodDraft(Site(job, target.is_local), task, index, spec, annotations))
@@ -97,15 +97,21 @@ def companion_manifests(target: Target, job: JobState) -> list[Object]:
     return objects
 
 
-def _equip(pod: PodDraft) -> None:
-    job = pod.site.job
+def claim_volumes(job: JobState) -> dict[str, Object]:
+    """The job's own `volumes` as a pod's, by mount path."""
     claims: dict[str, str] = {}
     for number, volume in enumerate(job.spec["volumes"]):
         claims.setdefault(volume.get("volumeClaimName") or _claim_name(job, number), volume["mountPath"])
-    for number, (claim, path) in enumerate(claims.items()):
-        pod.mount(
-            {"name": f"batchyard-claim-{number}", "persistentVolumeClaim": {"claimName": claim}}, path, False
-        )
+    return {
+        path: {"name": f"batchyard-claim-{number}", "persistentVolumeClaim": {"claimName": claim}}
+        for number, (claim, path) in enumerate(claims.items())
+    }
+
+
+def _equip(pod: PodDraft) -> None:
+    job = pod.site.job
+    for path, volume in claim_volumes(job).items():
+        pod.mount(volume, path, False)
     for plugin, flags in active_plugins(job.spec["plugins"]):
         plugin.change_pod(pod, flags)
 
@@ -120,18 +126,3 @@ def _volcanos_marks(job: JobState, task: str) -> dict[str, str]:
         return {}
     marks = {"job-name": job.name, "job-namespace": job.namespace, "queue-name": job.queue, "task-spec": task}
     return {f"volcano.sh/{key}": value for key, value in marks.items()}
-
-
-def _without_metrics(affinity: dict[str, Any]) -> dict[str, Any]:
-    """Nodes have no `metrics.*` labels, and the API server refuses values such as `60%`."""
-    node_affinity = affinity.get("nodeAffinity", {})
-    if PREFERRED not in node_affinity:
-        return affinity
-    kept = [
-        term
-        for term in node_affinity[PREFERRED]
-        if not any(
-            each["key"].startswith(METRIC_PREFIX) for each in term["preference"].get("matchExpressions", ())
-        )
-    ]
-    return affinity | {"nodeAffinity": node_affinity | {PREFERRED: kept}}

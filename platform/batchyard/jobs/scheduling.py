@@ -7,9 +7,11 @@ from typing import Any
 
 from batchyard.jobs import state
 from batchyard.jobs.dependencies import blocked_tasks
-from batchyard.jobs.pod_manifest import task_labels
+from batchyard.jobs.metric_terms import with_metrics_of
+from batchyard.jobs.pod_manifest import claim_volumes, task_labels
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.shape import PodShape
+from batchyard_scheduler.model.topology import Topology
 
 CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 CRITICAL_PRIORITY = 2_000_000_000
@@ -58,6 +60,7 @@ def _job(job: state.JobState) -> Job:
                 task["minAvailable"],
                 finished=ended[task["name"]],
                 labels=task_labels(job, task),
+                topology=_topology(task),
             )
             for task in job.spec["tasks"]
         ),
@@ -79,6 +82,7 @@ def _job(job: state.JobState) -> Job:
         waiting_since=_seconds(job.waiting_since),
         running_since=_seconds(job.running_since),
         permit_until=_seconds(job.permit_until),
+        topology=_topology(job.spec),
     )
 
 
@@ -92,11 +96,18 @@ def _state(pod: state.PodState) -> PodState:
 
 def _shape(job: state.JobState, task: dict[str, Any]) -> PodShape:
     spec = task["template"]["spec"]
+    if claims := claim_volumes(job):
+        spec = spec | {"volumes": [*spec.get("volumes", ()), *claims.values()]}
+    shape = PodShape.from_spec(spec)
     if measured := (job.measured or {}).get(task["name"]):
-        return replace(
-            PodShape.from_spec(spec | measured["spec"]), request=dict(sorted(measured["request"].items()))
-        )
-    return PodShape.from_spec(spec)
+        if measured["spec"]:
+            shape = with_metrics_of(shape, PodShape.from_spec(spec | measured["spec"]))
+        shape = replace(shape, request=dict(sorted(measured["request"].items())))
+    return replace(shape, numa_policy=task["topologyPolicy"]) if "topologyPolicy" in task else shape
+
+
+def _topology(spec: dict[str, Any]) -> Topology | None:
+    return Topology(**spec["topology"]) if "topology" in spec else None
 
 
 def _seconds(time: datetime | None) -> float | None:

@@ -73,7 +73,9 @@ def _awaits_permit(session: Session, job: Job) -> bool:
 
 def _if_hopeless(session: Session, turn: Turn, need: Need, reason: Reason) -> Reason | None:
     """A job that would not fit an empty cluster counts as no demand, evicts nobody and reserves nothing."""
-    if turn.lane.known_to_fit == session.capacity_version and turn.job.id not in session.just_placed:
+    particular = reason.helped_by & Change.PARTICULAR
+    is_known = turn.lane.known_to_fit == session.capacity_version and turn.job.id not in session.just_placed
+    if is_known and not particular:
         return None
     with session.emptied.statement(turn.job) as statement:
         lasting = place_need(statement, need)
@@ -81,7 +83,7 @@ def _if_hopeless(session: Session, turn: Turn, need: Need, reason: Reason) -> Re
         turn.lane.known_to_fit = session.capacity_version
         return None
     told = reason if reason.short_of and reason.short_of == lasting.short_of else lasting
-    helped_by = Change.NODES | Change.QUEUES
+    helped_by = Change.NODES | Change.QUEUES | particular | (lasting.helped_by & Change.PARTICULAR)
     told = replace(told, helped_by=helped_by, is_demand=False, eviction_helps=False)
     return told.adding(" (it would not fit even if no other job ran)") if session.snapshot.nodes else told
 

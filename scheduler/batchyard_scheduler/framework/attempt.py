@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.model.job import Job, Pod, Task
-from batchyard_scheduler.model.node_table import Amounts, Mask, Scores
-from batchyard_scheduler.model.reason import Reason
+from batchyard_scheduler.model.node_table import Amounts, Mask, NodeTable, Scores
+from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.traits import Traits
 
 if TYPE_CHECKING:
     from batchyard_scheduler.framework.statement import Statement
 
+Follower = Callable[[Pod, int], None]  # +1 for a pod that comes, and -1 for one that goes
+
+_TIE = 1e-6  # the most that the seeded choice adds to a score
 _SINGULAR = {"are": "is", "have": "has", "do": "does"}
 
 
@@ -33,7 +39,10 @@ class Attempt:
         # A pass fills the best node, then the next. A plugin whose answer that would outdate
         # (spreading, say) sets this, and is asked again for every pod.
         self.one_pod_per_pass = False
-        self._statement = statement
+        self.helped_by = Change(0)  # plugins add what could lift their refusals, beyond more room
+        self.candidates: Mask = self.nodes.schedulable  # while scoring, those that passed every filter
+        self.followers: list[Follower] = []
+        self.statement = statement
         self.refusal: Reason | None = self.session.plugins.first(Plugin.pre_filter, self)
 
     @property
@@ -46,6 +55,17 @@ class Attempt:
             return self.free
         usable: Amounts = np.minimum(self.free, self.session.snapshot.free_later - self.withheld)
         return usable
+
+    @cached_property
+    def traits(self) -> Traits:
+        return self.job.traits_of(self.task)
+
+    def follow(self, owners: Iterable[str], follower: Follower) -> None:
+        """Tells it of these owners' pods that the attempt sees, and from then on of anybody's changes."""
+        for pod in filter(self.sees, self.session.snapshot.pods_of(owners)):
+            follower(pod, +1)
+        self.followers.append(follower)
+        self.statement.is_followed = True
 
     def sees(self, pod: Pod) -> bool:
         return pod.holds_later or not self.later
@@ -69,7 +89,7 @@ class Attempt:
             for column in self._best_nodes():
                 room = min(self.room(column), count - placed, 1 if self.one_pod_per_pass else count)
                 for _ in range(room):
-                    self._statement.place(self.job, self.task, self.nodes.nodes[column].name, self.later)
+                    self.statement.place(self.job, self.task, self.nodes.nodes[column].name, self.later)
                 placed += room
                 if placed == count or (room and self.one_pod_per_pass):
                     break
@@ -85,7 +105,7 @@ class Attempt:
                 feasible = self.feasible()
             column = self.nodes.columns.get(node)
             if column is not None and feasible[column] and self.room(column):
-                self._statement.place(self.job, self.task, node, self.later)
+                self.statement.place(self.job, self.task, node, self.later)
             else:
                 refused.append(node)
         return refused
@@ -98,6 +118,18 @@ class Attempt:
             if answer is not None:
                 mask &= answer
         return mask
+
+    def scores(self, feasible: Mask) -> Scores:
+        self.candidates = feasible
+        self.session.plugins.first(Plugin.pre_score, self, feasible)
+        plugins, seed = self.session.plugins, self.session.config.tie_seed
+        scores = self.nodes.memo(("ties", seed), lambda: _tie_breakers(self.nodes, seed)).copy()
+        for (plugin, _), answer in zip(
+            plugins.at(Plugin.score), plugins.answers(Plugin.score, self), strict=True
+        ):
+            if answer is not None:
+                scores += answer * plugin.score_weight
+        return scores
 
     def usable_on(self, column: int) -> list[int]:
         snapshot = self.session.snapshot
@@ -136,16 +168,19 @@ class Attempt:
         candidates = int(np.count_nonzero(mask))
         if not candidates:
             return
-        self.session.plugins.first(Plugin.pre_score, self, mask)
-        scores: Scores = np.zeros(len(mask))
-        for answer in self.session.plugins.answers(Plugin.score, self):
-            if answer is not None:
-                scores += answer
-        scores = np.where(mask, np.nan_to_num(scores), -np.inf)  # no score lets a refused node in
+        scores = np.where(mask, np.nan_to_num(self.scores(mask)), -np.inf)  # no score lets a refused node in
         for _ in range(candidates):
             column = int(scores.argmax())
             scores[column] = -np.inf
             yield column
+
+
+def _tie_breakers(nodes: NodeTable, seed: int) -> Scores:
+    """By name, so that a node keeps its rank as others come and go."""
+    if not seed:
+        return np.zeros(len(nodes))
+    hashes = b"".join(blake2b(f"{seed} {name}".encode(), digest_size=4).digest() for name in nodes.columns)
+    return np.frombuffer(hashes, dtype="<u4").astype(np.float64) * (_TIE / 2**32)
 
 
 def _count_phrase(count: int, phrase: str) -> str:

@@ -119,5 +119,5 @@ def _misfit(attempt: Attempt, placed: int, need: Need) -> Reason:
         nodes = f"for task {attempt.task.name}, {nodes}"
     if placed:
         room = f"there is room for {placed} of the {need.total} pods that must start together"
-        return lack_of_room("GangDoesNotFit", f"{room}; then {nodes}")
-    return lack_of_room("NoNodeFits", nodes)
+        return lack_of_room("GangDoesNotFit", f"{room}; then {nodes}").or_when(attempt.helped_by)
+    return lack_of_room("NoNodeFits", nodes).or_when(attempt.helped_by)

@@ -67,6 +67,7 @@ class Plugin:
     # Set it if jobs of one queue, user, priority and shape always get the same answers from this
     # plugin. Only if every plugin does can such jobs share one verdict.
     judges_by_shape: ClassVar[bool] = False
+    score_weight: float = 1
 
     def open_session(self, session: Session) -> None:
         """Before a cycle that has something to do."""
@@ -123,7 +124,7 @@ class Plugin:
         """Before the scorers, with the nodes that passed every filter."""
 
     def score(self, attempt: Attempt) -> Scores | None:
-        """From 0 to 100 for each node; the plugins' scores are added up."""
+        """From 0 to 100 for each node; the plugins' scores are added up, each times its `score_weight`."""
         return None
 
     def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:

@@ -48,6 +48,7 @@ class Session:
         self.just_placed: set[str] = set()  # jobs with pods that are not stored yet
         self.replanning: set[str] = set()  # jobs that may trade their nominations for others
         self.evicted: list[Pod] = []
+        self.actual = snapshot  # in `emptied`, the cluster as it really is
         self.serials = count()
         self._first_needs: dict[str, Need] = {}  # of jobs that hold nothing, which are asked about often
 
@@ -55,10 +56,16 @@ class Session:
     def total(self) -> Resources:
         return self.shares[ROOT].fair
 
+    @property
+    def is_emptied(self) -> bool:
+        return self.actual is not self.snapshot
+
     @cached_property
     def emptied(self) -> Session:
         """For asking what could fit if no job of ours ran."""
-        return Session(self.snapshot.emptied(), self.plugins, self.config, self.shares, self.now)
+        emptied = Session(self.snapshot.emptied(), self.plugins, self.config, self.shares, self.now)
+        emptied.actual, emptied.serials = self.snapshot, self.serials
+        return emptied
 
     @cached_property
     def running_by_queue(self) -> dict[str, list[Job]]:

@@ -42,7 +42,7 @@ class Statement:
         self._changes: list[tuple[Pod | None, Pod | None]] = []
         self._floor = Checkpoint()
         self._attempts: dict[tuple[str, str, bool], Attempt] = {}
-        self._is_followed = bool(session.plugins.at(Plugin.add_pod) or session.plugins.at(Plugin.remove_pod))
+        self.is_followed = bool(session.plugins.at(Plugin.add_pod) or session.plugins.at(Plugin.remove_pod))
 
     def attempt(self, task: Task, later: bool = False, job: Job | None = None) -> Attempt:
         """One for each task, kept up to date for as long as the statement is open."""
@@ -150,12 +150,14 @@ class Statement:
             self.session.snapshot.add_pod(new)
 
     def _tell_attempts(self, old: Pod | None, new: Pod | None) -> None:
-        if not self._is_followed:
+        if not self.is_followed:
             return
         for attempt in self._attempts.values():
-            for point, pod in ((Plugin.remove_pod, old), (Plugin.add_pod, new)):
+            for point, pod, sign in ((Plugin.remove_pod, old, -1), (Plugin.add_pod, new, +1)):
                 if pod and attempt.sees(pod):
                     self.session.plugins.first(point, attempt, pod)
+                    for follower in attempt.followers:
+                        follower(pod, sign)
 
     def _trace(self, decision: Decision) -> None:
         jobs = self.session.snapshot.jobs

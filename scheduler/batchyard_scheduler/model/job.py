@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.model.shape import PodShape
+from batchyard_scheduler.model.topology import Topology
+from batchyard_scheduler.model.traits import Traits
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +17,7 @@ class Task:
     min_available: int
     finished: int = 0  # replicas that have ended: they count towards the gang and never run again
     labels: Mapping[str, str] = field(default_factory=dict)  # of its pods
+    topology: Topology | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +42,7 @@ class Job:
     waiting_since: float | None = None  # since when it has been below its minimum, if not since submission
     running_since: float | None = None  # when its present run was placed
     permit_until: float | None = None  # its nominations await a plugin's permit until then
+    topology: Topology | None = None
 
     @property
     def task_minimums_apply(self) -> bool:
@@ -56,6 +60,11 @@ class Job:
 
     def task(self, name: str) -> Task:
         return next(task for task in self.tasks if task.name == name)
+
+    def traits_of(self, task: Task) -> Traits:
+        shape = task.shape
+        terms = tuple(term.of_pod(self.namespace, task.labels) for term in shape.pod_terms)
+        return Traits(self.namespace, task.labels, terms, shape.ports, shape.volumes)
 
     def ends_by(self, now: float) -> float | None:
         """For a job that is not running, if it started now."""
@@ -84,6 +93,7 @@ class Pod(NamedTuple):
     replica: int = 0
     protected_until: float = 0.0  # the cluster has refused to evict it
     stuck_since: float = 0.0
+    traits: Traits | None = None  # a job's pod has its task's
 
     @property
     def holds_now(self) -> bool:

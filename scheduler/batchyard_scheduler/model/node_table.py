@@ -1,6 +1,6 @@
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,17 @@ T = TypeVar("T")
 
 _MEMO_ENTRIES = 4096
 _MOST_SLOTS = 2**31  # so that their sum cannot overflow
+
+
+class Domains(NamedTuple):
+    """The nodes grouped by label. Those that lack it are in a last group, which has no name."""
+
+    names: list[str]
+    codes: NDArray[np.intp]  # each node's group
+    labelled: Mask
+
+    def sums(self, by_node: NDArray[Any]) -> Scores:
+        return np.bincount(self.codes, by_node, len(self.names) + 1)[:-1].astype(np.float64)
 
 
 class NodeTable:
@@ -62,6 +73,18 @@ class NodeTable:
 
         values, codes = self.memo(("values", key), encode)
         return np.array([test(value) for value in values], dtype=np.bool_)[codes]
+
+    def domains(self, *labels: str) -> Domains:
+        """By the last label. Those before it tell apart racks of one name in two zones, say."""
+
+        def group() -> Domains:
+            paths = [tuple(map(node.labels.get, labels)) for node in self.nodes]
+            named = sorted({path for path in paths if path[-1] is not None}, key=str)
+            numbers = {path: number for number, path in enumerate(named)}
+            codes = np.array([numbers.get(path, len(named)) for path in paths], dtype=np.intp)
+            return Domains([str(path[-1]) for path in named], codes, codes < len(named))
+
+        return self.memo(("domains", labels), group)
 
     def slots(self, free: Amounts, request: Resources) -> Amounts:
         """How many such pods each column of `free` has room for."""

@@ -10,6 +10,10 @@ class Change(Flag):
     QUEUES = auto()
     SHARES = auto()
     ANY = NODES | FREED | QUEUES | SHARES
+    # These are frequent, and only jobs whose filters looked at such things wait for them.
+    NEIGHBOURS = auto()  # any pod comes or goes
+    SURROUNDINGS = auto()
+    PARTICULAR = NEIGHBOURS | SURROUNDINGS
 
 
 @dataclass(frozen=True, slots=True)

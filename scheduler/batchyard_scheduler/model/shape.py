@@ -1,38 +1,22 @@
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from batchyard_scheduler.model.neighbours import HostPort, PodTerm, Spread, host_ports, pod_terms, spreads
 from batchyard_scheduler.model.node import Taint
 from batchyard_scheduler.model.pod_size import pod_request
 from batchyard_scheduler.model.resources import Resources
-
-NODE_NAME_FIELD = "metadata.name"
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
-
-
-class Requirement(NamedTuple):
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
-    is_field: bool = False
-
-    def holds(self, value: str | None) -> bool:
-        match self.operator, self.values:
-            case "In", values:
-                return value in values
-            case "NotIn", values:
-                return value not in values
-            case "Exists", _:
-                return value is not None
-            case "DoesNotExist", _:
-                return value is None
-            case ("Gt" | "Lt") as operator, (bound,) if value and all(
-                map(_INTEGER.fullmatch, (value, bound))
-            ):
-                return int(value) > int(bound) if operator == "Gt" else int(value) < int(bound)
-        return False
+from batchyard_scheduler.model.selectors import (
+    NODE_NAME_FIELD,
+    PREFERRED,
+    REQUIRED,
+    Requirement,
+    Term,
+    equal_to,
+    node_term,
+)
+from batchyard_scheduler.model.volumes import PodVolume, pod_volumes
 
 
 class Toleration(NamedTuple):
@@ -49,44 +33,57 @@ class Toleration(NamedTuple):
         )
 
 
-Term = tuple[Requirement, ...]
+class Preference(NamedTuple):
+    weight: int
+    term: Term
 
 
 @dataclass(frozen=True)
 class PodShape:
-    """All of a pod that matters to placement. Pods of one shape fit the same nodes."""
+    """All of a pod's spec that matters to placement."""
 
     request: Resources
     selector: Term = ()
     required_affinity: tuple[Term, ...] | None = None  # a node must match one of the terms
     tolerations: tuple[Toleration, ...] = ()
+    preferred_affinity: tuple[Preference, ...] = ()
+    pod_terms: tuple[PodTerm, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+    ports: tuple[HostPort, ...] = ()
+    volumes: tuple[PodVolume, ...] = ()
+    numa_policy: str = "none"
+    unsupported: tuple[str, ...] = ()  # fields that ask for what Batchyard cannot see to
 
     @cached_property
     def fingerprint(self) -> str:
         return repr(self)
 
+    @cached_property
+    def attractions(self) -> tuple[PodTerm, ...]:
+        return tuple(term for term in self.pod_terms if not (term.repels or term.weight))
+
     @classmethod
     def from_spec(cls, spec: Mapping[str, Any]) -> "PodShape":
-        labels = sorted((spec.get("nodeSelector") or {}).items())
-        selector = [Requirement(key, "In", (value,)) for key, value in labels]
+        selector = equal_to(spec.get("nodeSelector"))
         if node_name := spec.get("nodeName"):
-            selector.append(Requirement(NODE_NAME_FIELD, "In", (node_name,), is_field=True))
+            selector += (Requirement(NODE_NAME_FIELD, "In", (node_name,), is_field=True),)
         node_affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
-        required = node_affinity.get("requiredDuringSchedulingIgnoredDuringExecution")
+        required = node_affinity.get(REQUIRED)
         return cls(
             request=pod_request(spec),
-            selector=tuple(selector),
-            required_affinity=tuple(map(_term, required["nodeSelectorTerms"])) if required else None,
+            selector=selector,
+            required_affinity=tuple(map(node_term, required["nodeSelectorTerms"])) if required else None,
             tolerations=tuple(
                 Toleration(**{name: entry[name] for name in Toleration._fields if entry.get(name)})
                 for entry in spec.get("tolerations") or ()
             ),
+            preferred_affinity=tuple(
+                Preference(each["weight"], node_term(each["preference"]))
+                for each in node_affinity.get(PREFERRED) or ()
+            ),
+            pod_terms=tuple(pod_terms(spec)),
+            spreads=tuple(spreads(spec)),
+            ports=tuple(host_ports(spec)),
+            volumes=pod_volumes(spec),
+            unsupported=("resourceClaims",) if spec.get("resourceClaims") else (),
         )
-
-
-def _term(term: Mapping[str, Any]) -> Term:
-    return tuple(
-        Requirement(entry["key"], entry["operator"], tuple(entry.get("values") or ()), group == "matchFields")
-        for group in ("matchExpressions", "matchFields")
-        for entry in term.get(group) or ()
-    )

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from batchyard_scheduler.config import Config, PluginChoice
 from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.plugins import volumes
 from batchyard_scheduler.plugins.backfill import Backfill
 from batchyard_scheduler.plugins.binpack import BinPack
 from batchyard_scheduler.plugins.direct_binder import DirectBinder
@@ -14,9 +15,12 @@ from batchyard_scheduler.plugins.gang import Gang
 from batchyard_scheduler.plugins.node_affinity import NodeAffinity, NodeSelector
 from batchyard_scheduler.plugins.node_resources import NodeResources
 from batchyard_scheduler.plugins.node_state import Cordon, PastRefusals, Readiness, Taints
+from batchyard_scheduler.plugins.numa import Numa
+from batchyard_scheduler.plugins.pools import GpuModels, NodePools
 from batchyard_scheduler.plugins.priority import Priority
 from batchyard_scheduler.plugins.protection import Conformance, DisruptionBudgets, MinimumRuntime
 from batchyard_scheduler.plugins.quotas import Capability, Guarantee, NonPreemptible, QueueGate
+from batchyard_scheduler.plugins.usage import Usage
 
 T = TypeVar("T")
 
@@ -32,7 +36,12 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     Taints,
     NodeSelector,
     NodeAffinity,
+    NodePools,
+    *volumes.PLUGINS,
     NodeResources,
+    Numa,
+    GpuModels,
+    Usage,
     Capability,
     Guarantee,
     NonPreemptible,

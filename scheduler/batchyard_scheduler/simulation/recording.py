@@ -14,6 +14,7 @@ from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Job, Pod
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.queue import Queue
+from batchyard_scheduler.model.surroundings import Surroundings
 from batchyard_scheduler.scheduler import Scheduler
 from batchyard_scheduler.simulation.engine import Simulation
 
@@ -39,6 +40,7 @@ class Recording:
     usage: UsageHistory
     reserved_for: str | None
     outcome: Outcome | None = None
+    surroundings: Surroundings = field(default_factory=Surroundings)
 
 
 def record(scheduler: Scheduler, now: float) -> Recording:
@@ -57,6 +59,7 @@ def record(scheduler: Scheduler, now: float) -> Recording:
         (*ours, *scheduler.cache.other_pods.values()),
         deepcopy(scheduler.usage),
         scheduler.reserved_for,
+        surroundings=state.surroundings.copy(),
     )
 
 
@@ -74,6 +77,7 @@ def restore(recording: Recording) -> Simulation:
     simulation, cache = Simulation(scheduler, recording.now), scheduler.cache
     cache.set_queues(recording.queues)
     cache.set_budgets(recording.budgets)
+    cache.state.surroundings = recording.surroundings.copy()
     for node in recording.nodes:
         cache.set_node(node)
     pods: dict[str | None, list[Pod]] = {}

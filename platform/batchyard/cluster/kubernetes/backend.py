@@ -5,7 +5,8 @@ from typing import Literal
 import aiohttp
 import orjson
 
-from batchyard.cluster.interface import KINDS, ClusterError, Object, Observer, PodRef
+from batchyard.cluster.interface import ClusterError, Object, Observer, PodRef
+from batchyard.cluster.kinds import KINDS
 from batchyard.cluster.kubernetes.connection import Connection
 from batchyard.cluster.kubernetes.watch import follow
 from batchyard.cluster.marks import FINALIZER
@@ -88,6 +89,11 @@ class KubernetesCluster:
         await self._connection.call(
             "DELETE", f"{path}/{manifest['metadata']['name']}", {"preconditions": {"uid": uid}}
         )
+
+    async def request(
+        self, method: str, path: str, body: Object | None = None, content_type: str = "application/json"
+    ) -> Object:
+        return dict(orjson.loads(await self._connection.call(method, path, body, content_type=content_type)))
 
     async def close(self) -> None:
         await self._connection.close()

@@ -3,23 +3,19 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 import aiohttp
 import orjson
 
 from batchyard.cluster.interface import ClusterError, Kind, Observer
+from batchyard.cluster.kinds import KINDS
 from batchyard.cluster.kubernetes.connection import Connection
 
 logger = logging.getLogger(__name__)
 
-_PATHS = {
-    "nodes": "/api/v1/nodes",
-    "pods": "/api/v1/pods",
-    # A volume that cannot be mounted, for a missing Secret say, shows nowhere in its pod's status.
-    "events": "/api/v1/events?fieldSelector=reason%3DFailedMount",
-    "poddisruptionbudgets": "/apis/policy/v1/poddisruptionbudgets",
-}
 _PAGE = "2000"
+_ABSENT_SECONDS = 30
 _WATCH_SECONDS = 50
 # The server ends each watch in time, so a longer silence is a dead connection.
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=_WATCH_SECONDS + 15)
@@ -43,14 +39,25 @@ async def follow(connection: Connection, kind: Kind, observer: Observer) -> None
             cause, failures = f"the cluster's {kind} cannot be watched: {error}", min(failures + 1, 10)
             if not isinstance(error, ClusterError):
                 logger.exception("%s", cause)
-            elif kind in ("poddisruptionbudgets", "events") and error.status == 403:
-                logger.warning("%s; going on without them", cause)
-                observer.listed(kind)
-                await asyncio.sleep(600)
+            elif KINDS[kind].is_optional and error.status in (403, 404):
+                if error.status == 403:
+                    logger.warning("%s; going on without them", cause)
+                await _await_access(connection, kind, observer)
                 failures = 0
             elif error.retry_after:
                 observer.lose_sight(kind, cause)
                 await asyncio.sleep(error.retry_after)
+
+
+async def _await_access(connection: Connection, kind: Kind, observer: Observer) -> None:
+    """Until its CRD is installed, or a role allows it."""
+    observer.lose_sight(kind, f"the cluster's {kind} cannot be read")
+    observer.listed(kind, is_available=False)
+    while True:
+        await asyncio.sleep(_ABSENT_SECONDS)
+        with suppress(ClusterError):
+            await connection.call("GET", KINDS[kind].path, query={"limit": "1"})
+            return
 
 
 async def _identify(connection: Connection, observer: Observer) -> None:
@@ -67,7 +74,7 @@ async def _identify(connection: Connection, observer: Observer) -> None:
 async def _list(connection: Connection, kind: Kind, observer: Observer) -> str:
     query = {"limit": _PAGE}
     while True:
-        async with connection.open("GET", _PATHS[kind], query=query, limit=_LIST_TIMEOUT) as response:
+        async with connection.open("GET", KINDS[kind].path, query=query, limit=_LIST_TIMEOUT) as response:
             page = orjson.loads(await response.read())
         for item in page.get("items") or ():
             observer.see(kind, item)
@@ -84,7 +91,7 @@ async def _watch(connection: Connection, kind: Kind, version: str, observer: Obs
         "allowWatchBookmarks": "true",
         "timeoutSeconds": str(_WATCH_SECONDS),
     }
-    async with connection.open("GET", _PATHS[kind], query=query, limit=_WATCH_TIMEOUT) as response:
+    async with connection.open("GET", KINDS[kind].path, query=query, limit=_WATCH_TIMEOUT) as response:
         async for line in _lines(response):
             event = orjson.loads(line)
             item = event["object"]

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Literal
 from uuid import uuid4
 
-from batchyard.cluster.interface import KINDS, ClusterError, Object, Observer, PodRef
+from batchyard.cluster.interface import ClusterError, Object, Observer, PodRef
+from batchyard.cluster.kinds import KINDS
 from batchyard.cluster.local.container import timestamp
 from batchyard.cluster.local.janitor import Janitor
 from batchyard.cluster.local.logs import pod_folder
@@ -45,7 +46,7 @@ class LocalCluster:
             observer.lose_sight(kind, "the local back end is starting")
             for manifest in known.get(kind, ()):
                 observer.see(kind, manifest)
-            observer.listed(kind)
+            observer.listed(kind, is_available=kind in known)
         self._observers.append(observer)
         try:
             await asyncio.Event().wait()
@@ -112,6 +113,11 @@ class LocalCluster:
 
     async def delete_object(self, manifest: Object, uid: str) -> None:
         raise ClusterError(404, f"the local back end has no {manifest['kind']}")
+
+    async def request(
+        self, method: str, path: str, body: Object | None = None, content_type: str = "application/json"
+    ) -> Object:
+        raise ClusterError(404, f"the local back end has no {path}")
 
     async def close(self) -> None:
         for pod in self._pods.values():

@@ -1,0 +1,1 @@
+"""Outside services that filter and score nodes, in kube-scheduler's wire format."""

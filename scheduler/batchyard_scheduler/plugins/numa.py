@@ -1,0 +1,5 @@
+from batchyard_scheduler.framework.plugin import BuiltIn
+
+
+class Numa(BuiltIn):
+    name = "numa"
