@@ -50,6 +50,9 @@ class Cluster(Protocol):
 
     async def create_pod(self, pod: Object) -> None: ...
 
+    async def bind_pod(self, pod: PodRef, uid: str, node: str) -> None:
+        """Gives a node to a pod that has none."""
+
     async def dry_run_pod(self, pod: Object) -> Object:
         """The pod as the cluster would store it."""
 

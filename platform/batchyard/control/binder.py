@@ -10,8 +10,9 @@ from typing import TypeVar
 
 from django.conf import settings
 
-from batchyard.cluster.interface import Cluster, ClusterError, Object, PodRef
+from batchyard.cluster.interface import Cluster, ClusterError, PodRef
 from batchyard.cluster.observed import owning_job
+from batchyard.control.delivery import Delivery
 from batchyard.control.effects import Effect, Verb
 from batchyard.control.furnisher import Furnisher
 from batchyard.control.inbox import Inbox, NotDone
@@ -94,12 +95,19 @@ class Binder:
         # The manifest shares its parts with the job's other pods, so a plugin must get a copy of its own.
         may_change = any(not isinstance(plugin, BuiltIn) for plugin in self._plugins.all)
         manifest = deepcopy(order.manifest) if may_change else order.manifest
-        create = partial(self._create_once, order, manifest)
+        delivery = Delivery(
+            self._cluster,
+            self._pacer,
+            order,
+            self._installation,
+            lambda: self._latest[pod][0] == order.effect,
+        )
         binding = Binding(
             str(order.job),
             manifest["spec"]["nodeName"],
             manifest,
-            partial(self._pacer.persist, create, settings.BIND_TIMEOUT_SECONDS),
+            partial(delivery.create, manifest),
+            pending=partial(delivery.pending, manifest),
         )
         try:
             if order.companions and (
@@ -111,6 +119,7 @@ class Binder:
             for plugin, bind in self._plugins.at(Plugin.bind):
                 if await bind(plugin, binding):
                     break
+            await delivery.confirm()
         except ClusterError as error:
             self._inbox.post(NotDone(order.job, pod, error))
             return
@@ -119,18 +128,6 @@ class Binder:
                 await asyncio.wait_for(post_bind(plugin, binding), settings.BIND_TIMEOUT_SECONDS)
             except Exception:
                 logger.exception("plugin %s failed in post_bind", plugin.name)
-
-    async def _create_once(self, order: Order, manifest: Object) -> None:
-        pod = order.effect.pod
-        if self._latest[pod][0] != order.effect:
-            raise ClusterError(410, "it was withdrawn while it waited")
-        try:
-            await self._cluster.create_pod(manifest)
-        except ClusterError as error:
-            if error.status != 409 or "already exists" not in str(error):
-                raise
-            if owning_job(await self._cluster.get_pod(pod), self._installation) != order.job:
-                raise ClusterError(403, f"the name {pod.name} is taken by a pod that is not ours") from None
 
     async def _evict(self, order: Order) -> None:
         _, pod, uid = order.effect

@@ -5,11 +5,13 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from batchyard.cluster.interface import ClusterError, PodRef
-from batchyard.cluster.observed import ObservedPod
+from batchyard.cluster.observed import ENDED, ObservedPod
 from batchyard.control.view import Reports
 from batchyard.jobs.evictions import REFUSAL_SECONDS
 from batchyard.jobs.pod_manifest import pod_name
-from batchyard.jobs.state import OWN_STOP, Fate, JobState, PodState
+from batchyard.jobs.state import OWN_STOP, Fate, JobState, PodPhase, PodState
+
+_DELETED_UNBOUND = ClusterError(410, "it was deleted before it was bound")
 
 
 def ref_of(job: JobState, pod: PodState) -> PodRef:
@@ -28,11 +30,16 @@ def with_facts(
     for pod in [each for each in job.pods.values() if not each.gone]:
         ref = ref_of(job, pod)
         observed = seen.get(ref)
-        if observed and pod.uid in ("", observed.uid):
+        if observed and pod.uid in ("", observed.uid) and not observed.node:
+            _learn_size(job, pod, observed)
+            job.change_pod(pod, **_while_unbound(pod, observed, reports.get(ref)))
+        elif observed and pod.uid in ("", observed.uid):
             job.change_pod(pod, **_from_object(pod, observed, now))
             _learn_size(job, pod, observed)
             if pod.eviction and reports.get(ref):
                 job.change_pod(pod, protected_until=now + timedelta(seconds=REFUSAL_SECONDS))
+        elif pod.uid and pod.phase == PodPhase.BINDING:
+            job.change_pod(pod, gone=True, **_from_report(pod, _DELETED_UNBOUND))
         elif pod.uid:
             lost = _lost(pod, "the scheduler stopped" if is_local else "it is no longer in the cluster")
             job.change_pod(pod, gone=True, finished_at=pod.finished_at or now, **lost)
@@ -43,12 +50,19 @@ def with_facts(
     return job
 
 
+def _while_unbound(pod: PodState, observed: ObservedPod, error: ClusterError | None) -> dict[str, Any]:
+    """It was made for someone else to bind. Until then it is as good as not created."""
+    if observed.terminating or observed.deleted or observed.report.phase in ENDED:
+        error = error or _DELETED_UNBOUND
+    return {"uid": observed.uid, "gone": observed.deleted} | (_from_report(pod, error) if error else {})
+
+
 def _from_object(pod: PodState, observed: ObservedPod, now: datetime) -> dict[str, Any]:
     facts: dict[str, Any] = {"uid": observed.uid, "gone": observed.deleted}
     if pod.has_ended:
         return facts
     report = observed.report
-    facts |= report._asdict() | {"request": observed.request}
+    facts |= report._asdict() | {"request": observed.request, "node": observed.node}
     if report.restarts > pod.restarts:
         facts["restarted_at"] = now
     has_run = report.phase in ("Running", "Succeeded")

@@ -25,6 +25,10 @@ class KubernetesCluster:
             "POST", _pods(pod["metadata"]["namespace"]), pod, {"fieldValidation": "Ignore"}
         )
 
+    async def bind_pod(self, pod: PodRef, uid: str, node: str) -> None:
+        binding = {"metadata": pod._asdict() | {"uid": uid}, "target": {"kind": "Node", "name": node}}
+        await self._connection.call("POST", f"{_path(pod)}/binding", binding)
+
     async def dry_run_pod(self, pod: Object) -> Object:
         query = {"dryRun": "All", "fieldValidation": "Strict"}
         return dict(

@@ -22,6 +22,7 @@ from batchyard.cluster.marks import JOB_ID_LABEL, PORT_PLACEHOLDER
 from batchyard_scheduler.model.pod_size import pod_request
 
 _CLOSING_GRACE_SECONDS = 5
+_NO_BINDING = "the local back end has no pods without a node, so nothing else can bind them"
 
 
 class LocalCluster:
@@ -54,6 +55,8 @@ class LocalCluster:
             self._observers.remove(observer)
 
     async def create_pod(self, pod: Object) -> None:
+        if not pod["spec"].get("nodeName"):
+            raise ClusterError(403, _NO_BINDING)
         pod = self._with_ports(await self.dry_run_pod(pod))
         ref = _ref(pod)
         if ref in self._pods:
@@ -67,6 +70,9 @@ class LocalCluster:
         self._pods[ref] = LocalPod(pod, pod_folder(self._folder, ref), gpus, self._janitor, self._changed)
         del free[:wanted]
         self._changed(self._pods[ref])
+
+    async def bind_pod(self, pod: PodRef, uid: str, node: str) -> None:
+        raise ClusterError(403, _NO_BINDING)
 
     async def dry_run_pod(self, pod: Object) -> Object:
         check_runnable(pod)
