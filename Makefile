@@ -9,9 +9,9 @@ export PATH := $(abspath $(BIN)):$(PATH)
 run: $(VENV)/.runtime
 	@exec $(BIN)/batchyard up --demo $(ARGS)
 
-# ARGS go to pytest.
+# ARGS go to pytest. The tests start many processes, which are slow without cached bytecode.
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

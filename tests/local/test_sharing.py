@@ -82,6 +82,7 @@ def test_what_keeps_a_job_from_being_preempted(control, api, low, high):
 
 
 def test_a_movable_job_is_moved(control, api):
+    control.configure(scoring={"seed": 0})
     control.on_local_nodes(node("n1", gpu=4), node("n2", gpu=4))
     movable = running(api, job("movable", FOREVER, gpu=2, spec={"movable": True}))
     api.allow(allow=["nodeName"])

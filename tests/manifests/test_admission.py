@@ -102,7 +102,6 @@ def test_a_refusal_names_the_field_and_the_cause(manifest, cause):
     [
         (job(memory="512m"), "did you mean 512Mi?"),
         (job(spec={"runningEstimate": "1h"}), "spec.runningEstimate: has no effect"),
-        (job(ports=[{"containerPort": 80, "hostPort": 80}]), "hostPort: is not considered"),
         (job(tasks=[task(replicas=4, minimum=2)], spec={"minAvailable": 1}), "so theirs do not apply"),
     ],
 )

@@ -16,6 +16,7 @@ from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.traits import Traits
 
 if TYPE_CHECKING:
+    from batchyard_scheduler.framework.gathering import Confine
     from batchyard_scheduler.framework.statement import Statement
 
 Follower = Callable[[Pod, int], None]  # +1 for a pod that comes, and -1 for one that goes
@@ -59,6 +60,10 @@ class Attempt:
     @cached_property
     def traits(self) -> Traits:
         return self.job.traits_of(self.task)
+
+    @property
+    def confines(self) -> list[Confine]:
+        return self.statement.confines_of(self.task) if self.job.id == self.statement.job.id else []
 
     def follow(self, owners: Iterable[str], follower: Follower) -> None:
         """Tells it of these owners' pods that the attempt sees, and from then on of anybody's changes."""

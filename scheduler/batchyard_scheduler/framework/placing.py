@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 
+from batchyard_scheduler.framework import gathering
 from batchyard_scheduler.framework.attempt import Attempt
 from batchyard_scheduler.framework.packing import pack
 from batchyard_scheduler.framework.plugin import Ask, Need, Plugin
@@ -17,6 +18,30 @@ def place_need(statement: Statement, need: Need, later: bool = False) -> Reason 
     session, job = statement.session, statement.job
     if reason := quota_refusal(session, job, least_request(session, job, need), later):
         return reason
+    return _place_gathered(statement, need, later, gathering.of_job(session, job))
+
+
+def _place_gathered(
+    statement: Statement, need: Need, later: bool, gatherings: list[gathering.Gathering]
+) -> Reason | None:
+    if not gatherings:
+        return _place_freely(statement, need, later)
+    first, *rest = gatherings
+    counts, reason = smallest_choice(statement.session, statement.job, need), None
+    for confine in gathering.tightest_first(statement, first, counts, later):
+        with statement.confined(confine):
+            if (refusal := _place_gathered(statement, need, later, rest)) is None:
+                return None
+        reason = reason if confine.name else refusal
+    if reason:
+        return reason
+    with statement.confined(gathering.roomiest(statement, first, counts, later)):
+        reason = _place_gathered(statement, need, later, rest)
+    return reason and gathering.no_domain(statement, first, reason)
+
+
+def _place_freely(statement: Statement, need: Need, later: bool) -> Reason | None:
+    session, job = statement.session, statement.job
     checkpoint, tasks = statement.checkpoint(), session.tasks_in_order(job)
     reason = _place_in_order(statement, need, tasks, later)
     if reason is None:
@@ -68,7 +93,8 @@ def request_of(counts: list[tuple[Task, int]]) -> dict[str, int]:
 
 def _fits_somewhere(session: Session, job: Job, task: Task) -> bool:
     with session.emptied.statement(job) as statement:
-        return bool(statement.attempt(task).feasible().any())
+        # The pods that it must be near may be its own gang's.
+        return bool(task.shape.attractions or statement.attempt(task).feasible().any())
 
 
 def _place_in_order(statement: Statement, need: Need, tasks: list[Task], later: bool) -> Reason | None:
@@ -76,7 +102,7 @@ def _place_in_order(statement: Statement, need: Need, tasks: list[Task], later: 
     for task in tasks:
         if count := need.by_task.get(task.name, 0):
             attempt = statement.attempt(task, later)
-            done = attempt.place(count)
+            done = gathering.place_task(attempt, count)
             placed += done
             if done < count:
                 return _misfit(attempt, placed, need)
@@ -88,7 +114,7 @@ def _place_in_order(statement: Statement, need: Need, tasks: list[Task], later: 
             continue
         admitted, refusal = _admitted(session, job, task, count, later)
         attempt = statement.attempt(task, later)
-        done = attempt.place(admitted)
+        done = gathering.place_task(attempt, admitted)
         placed += done
         if done < count:
             reason = _either(reason, _misfit(attempt, placed, need) if done < admitted else refusal)

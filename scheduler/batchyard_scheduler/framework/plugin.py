@@ -58,6 +58,8 @@ class Binding:
     node: str
     pod: dict[str, Any]  # the manifest that will be created
     create: Callable[[], Awaitable[None]]  # creates it on the node
+    # Makes sure that the pod exists without a node, for somebody else to bind, and returns it as stored.
+    pending: Callable[[], Awaitable[dict[str, Any]]] | None = None
 
 
 class Plugin:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchyard_scheduler.fairness.reclaim import Footing, footing
+from batchyard_scheduler.framework import gathering
 from batchyard_scheduler.framework.deadlines import Deadlines
 from batchyard_scheduler.framework.placing import least_request, smallest_choice
 from batchyard_scheduler.framework.plugin import Need
@@ -95,8 +96,11 @@ class Reservation:
         free, empty = session.snapshot.free_later, session.emptied.snapshot.free
         planned, wide = np.zeros_like(free), np.zeros_like(free)
         hours = min(20, int((session.now - self.job.short_since) // _DOUBLING_SECONDS))
-        for task, count in smallest_choice(session, self.job, self._need):
+        counts = smallest_choice(session, self.job, self._need)
+        confines = self._nearest_domains(counts)
+        for task, count in counts:
             with session.emptied.statement(self.job) as statement:
+                statement.confines += confines
                 possible = statement.attempt(task).feasible()
             size, left = nodes.vector(task.shape.request), free - planned
             most = np.minimum(nodes.slots(empty - planned, task.shape.request) * possible, count)
@@ -111,6 +115,24 @@ class Reservation:
                 pods[nearest[:width]] = most[nearest[:width]]
             wide += pods * size
         return Hold(None, planned, np.maximum(wide, planned))
+
+    def _nearest_domains(self, counts: gathering.Counts) -> list[gathering.Confine]:
+        """Space in several racks is of no use to pods that must share one."""
+        session, nodes = self._session, self._session.snapshot.nodes
+        wanted = [
+            *gathering.of_job(session, self.job),
+            *(gathering.of_task(session, task) for task, _ in counts),
+        ]
+        with session.statement(self.job) as now, session.emptied.statement(self.job) as empty:
+            for each in wanted:
+                if each and each.paths[-1]:
+                    domains, own = nodes.domains(*each.paths[-1]), each.own(counts)
+                    fits = gathering.room_in(empty, domains, own, later=False) >= 1
+                    order = (-gathering.room_in(now, domains, own, later=True)).argsort(kind="stable")
+                    for code in gathering.near_mates(now, each, domains, order[fits[order]])[:1]:
+                        now.confines.append(gathering.Confine(each.tasks, domains.codes == code))
+                        empty.confines = now.confines
+            return now.confines
 
     def _is_due(self, job: Job) -> bool:
         request = self.request if job.id == self.job.id else self._request_of(job)

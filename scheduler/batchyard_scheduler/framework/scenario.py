@@ -7,11 +7,14 @@ can do without, and then plays the result through once more, from the start, for
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
+from batchyard_scheduler.framework import gathering
 from batchyard_scheduler.framework.attempt import Attempt
 from batchyard_scheduler.framework.claim import Claim
+from batchyard_scheduler.framework.clearing import in_best_domain
 from batchyard_scheduler.framework.placing import place_need, quota_refusal, request_of, smallest_choice
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.statement import Victim
@@ -61,7 +64,7 @@ class _Scenario:
         self._failures = 0
 
     def search(self) -> list[Victim] | None:
-        if not all(self._make_room(task, count) for task, count in self._counts):
+        if not self._make_room_for_all(gathering.of_job(self._claim.session, self._claim.job)):
             return None
         victims = list(self._statement.victims)
         self._statement.discard()
@@ -92,6 +95,21 @@ class _Scenario:
                 return False
         return True
 
+    def _make_room_for_all(self, gatherings: list[gathering.Gathering]) -> bool:
+        if gatherings:
+            work = partial(self._make_room_for_all, gatherings[1:])
+            return in_best_domain(self._claim, self._candidates, gatherings[0], self._counts, work)
+        for task, count in self._counts:
+            work = partial(self._make_room, task, count)
+            wanted = gathering.of_task(self._claim.session, task)
+            if not (
+                in_best_domain(self._claim, self._candidates, wanted, self._counts, work)
+                if wanted
+                else work()
+            ):
+                return False
+        return True
+
     def _make_room(self, task: Task, count: int) -> bool:
         attempt = self._statement.attempt(task, later=True)
         missing = count - attempt.place(count)
@@ -99,6 +117,9 @@ class _Scenario:
             return True
         with self._claim.session.emptied.statement(self._claim.job) as empty:
             possible = empty.attempt(task).feasible()
+        for confine in attempt.confines:
+            possible &= confine.nodes
+            self._failures = 0
         columns = self._columns_with_victims(possible)
         heap: list[tuple[Any, int]] = []
         while missing and self._failures < _MOST_FAILED_NODES:
@@ -125,15 +146,21 @@ class _Scenario:
 
     def _clear(self, attempt: Attempt, column: int, missing: int) -> int:
         """Evicts on one node until a pod fits there. Returns how many could then be placed anywhere."""
+        wanted = _wanted_nearby(attempt, attempt.nodes.nodes[column].name)
+        placed = self._clear_sparing(wanted, attempt, column, missing) if wanted else 0
+        return placed or self._clear_sparing(set(), attempt, column, missing)
+
+    def _clear_sparing(self, barred: set[str], attempt: Attempt, column: int, missing: int) -> int:
         checkpoint, node = self._statement.checkpoint(), attempt.nodes.nodes[column].name
-        barred: set[str] = set()
         while plan := self._candidates.plan(attempt, column, barred):
             if protected := next((pod for pod in plan[1] if not self._candidates.take(pod)), None):
                 barred.add(protected.job or "")
                 self._statement.rollback(checkpoint)
                 continue
             # A filter may object to a neighbour, whatever its size.
-            for pod, _ in self._candidates.in_order(attempt.pods_on(node)):
+            for pod, _ in self._candidates.in_order(
+                each for each in attempt.pods_on(node) if each.job not in barred
+            ):
                 if attempt.feasible()[column]:
                     break
                 self._candidates.take(pod)
@@ -183,3 +210,14 @@ class _Scenario:
             else:
                 self._statement.rollback(checkpoint)
         return list(victims.values())
+
+
+def _wanted_nearby(attempt: Attempt, node: str) -> set[str]:
+    """The jobs on the node that the pod's required affinity may rest on."""
+    snapshot, terms = attempt.session.snapshot, [term for term in attempt.traits.terms if term.is_attraction]
+    return {
+        pod.job
+        for pod in (attempt.pods_on(node) if terms else ())
+        if pod.job
+        and all(snapshot.census.traits_of(pod).meets(term, snapshot.surroundings) for term in terms)
+    }

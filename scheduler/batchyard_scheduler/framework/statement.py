@@ -1,9 +1,12 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.gathering import Confine
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.model.decisions import Decision, Eviction, Placement
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
@@ -39,6 +42,7 @@ class Statement:
         self.session = session
         self.job = job
         self.victims: list[Victim] = []
+        self.confines: list[Confine] = []  # the domains that are being tried for its job
         self._changes: list[tuple[Pod | None, Pod | None]] = []
         self._floor = Checkpoint()
         self._attempts: dict[tuple[str, str, bool], Attempt] = {}
@@ -50,6 +54,17 @@ class Statement:
         if (job.id, task.name, later) not in self._attempts:
             self._attempts[job.id, task.name, later] = Attempt(self, job, task, later)
         return self._attempts[job.id, task.name, later]
+
+    @contextmanager
+    def confined(self, confine: Confine) -> Iterator[None]:
+        self.confines.append(confine)
+        try:
+            yield
+        finally:
+            self.confines.pop()
+
+    def confines_of(self, task: Task) -> list[Confine]:
+        return [each for each in self.confines if task.name in each.tasks]
 
     def place(self, job: Job, task: Task, node: str, later: bool = False) -> None:
         state = PodState.NOMINATED if later else PodState.ACTIVE

@@ -48,6 +48,11 @@ class Candidates:
         """The lower, the sooner it is evicted."""
         return is_gang, -self._saturation[job.queue], *job.expendability
 
+    def cost_of(self, victims: list[Victim]) -> tuple[Any, ...]:
+        """Equal for evictions that hurt alike, whichever jobs are the newer."""
+        worst = max((self.rank(each.job, each.is_gang)[:3] for each in victims), default=())
+        return worst, dominant_share(sum_of((each.request, 1) for each in victims), self._session.total)
+
     def in_order(self, pods: Iterable[Pod]) -> list[_Choice]:
         """Those of the pods that can be had, each with whether its whole gang would go."""
         ours = [

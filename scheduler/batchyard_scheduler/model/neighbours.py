@@ -21,6 +21,11 @@ class PodTerm(NamedTuple):
     same_keys: tuple[str, ...] = ()
     other_keys: tuple[str, ...] = ()
 
+    @property
+    def is_attraction(self) -> bool:
+        """Required affinity."""
+        return not (self.repels or self.weight)
+
     def of_pod(self, namespace: str, labels: Mapping[str, str]) -> "PodTerm":
         """With the parts filled in that depend on the pod that carries it."""
         selector = narrowed(self.selector, labels, self.same_keys, self.other_keys)

@@ -60,7 +60,7 @@ class PodShape:
 
     @cached_property
     def attractions(self) -> tuple[PodTerm, ...]:
-        return tuple(term for term in self.pod_terms if not (term.repels or term.weight))
+        return tuple(term for term in self.pod_terms if term.is_attraction)
 
     @classmethod
     def from_spec(cls, spec: Mapping[str, Any]) -> "PodShape":

@@ -2,7 +2,8 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from batchyard_scheduler.model.neighbours import HostPort, PodTerm, host_ports, pod_terms
-from batchyard_scheduler.model.selectors import anchor_of
+from batchyard_scheduler.model.selectors import anchor_of, selects
+from batchyard_scheduler.model.surroundings import Surroundings
 from batchyard_scheduler.model.volumes import PodVolume, pod_volumes
 
 
@@ -24,6 +25,12 @@ class Traits(NamedTuple):
         volumes = pod_volumes(spec, metadata.get("name", ""))
         return cls(
             namespace, labels, terms, tuple(host_ports(spec)), volumes, "deletionTimestamp" in metadata
+        )
+
+    def meets(self, term: PodTerm, surroundings: Surroundings) -> bool:
+        return selects(term.selector, self.labels) and (
+            self.namespace in term.namespaces
+            or selects(term.namespace_selector, surroundings.labels_of(self.namespace))
         )
 
     def tags(self) -> Iterator[Hashable]:

@@ -12,14 +12,20 @@ from batchyard_scheduler.plugins.direct_binder import DirectBinder
 from batchyard_scheduler.plugins.drf import DominantResourceFairness
 from batchyard_scheduler.plugins.fair_share import FairShare
 from batchyard_scheduler.plugins.gang import Gang
+from batchyard_scheduler.plugins.host_ports import HostPorts
 from batchyard_scheduler.plugins.node_affinity import NodeAffinity, NodeSelector
 from batchyard_scheduler.plugins.node_resources import NodeResources
 from batchyard_scheduler.plugins.node_state import Cordon, PastRefusals, Readiness, Taints
 from batchyard_scheduler.plugins.numa import Numa
+from batchyard_scheduler.plugins.pod_affinity import AffinityOrder, PodAffinity
 from batchyard_scheduler.plugins.pools import GpuModels, NodePools
 from batchyard_scheduler.plugins.priority import Priority
 from batchyard_scheduler.plugins.protection import Conformance, DisruptionBudgets, MinimumRuntime
 from batchyard_scheduler.plugins.quotas import Capability, Guarantee, NonPreemptible, QueueGate
+from batchyard_scheduler.plugins.spare_gpus import SpareGpus
+from batchyard_scheduler.plugins.spread import TopologySpread
+from batchyard_scheduler.plugins.topology import Topologies
+from batchyard_scheduler.plugins.unsupported import Unsupported
 from batchyard_scheduler.plugins.usage import Usage
 
 T = TypeVar("T")
@@ -27,7 +33,9 @@ T = TypeVar("T")
 ENTRY_POINTS = "batchyard.plugins"
 BUILT_IN: tuple[type[Plugin], ...] = (
     QueueGate,
+    Unsupported,
     Priority,
+    AffinityOrder,
     Gang,
     FairShare,
     DominantResourceFairness,
@@ -37,7 +45,11 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     NodeSelector,
     NodeAffinity,
     NodePools,
+    Topologies,
     *volumes.PLUGINS,
+    PodAffinity,
+    TopologySpread,
+    HostPorts,
     NodeResources,
     Numa,
     GpuModels,
@@ -47,6 +59,7 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     NonPreemptible,
     Backfill,
     BinPack,
+    SpareGpus,
     PastRefusals,
     Conformance,
     MinimumRuntime,
@@ -54,7 +67,13 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     DirectBinder,
 )
 # The others keep a promise that Batchyard makes, or a rule of Kubernetes.
-OPTIONAL = (DominantResourceFairness.name, BinPack.name, NonPreemptible.name, MinimumRuntime.name)
+OPTIONAL = (
+    DominantResourceFairness.name,
+    BinPack.name,
+    SpareGpus.name,
+    NonPreemptible.name,
+    MinimumRuntime.name,
+)
 
 
 class LoadError(Exception):

@@ -7,7 +7,7 @@ import numpy as np
 from batchyard_scheduler.framework.attempt import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.node import Taint
-from batchyard_scheduler.model.node_table import Mask, Scores
+from batchyard_scheduler.model.node_table import Mask, NodeTable, Scores
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
@@ -36,6 +36,7 @@ class Cordon(BuiltIn):
 
 class Taints(BuiltIn):
     name = "taints"
+    score_weight = 3
 
     def filter(self, attempt: Attempt) -> Mask:
         nodes, tolerations = attempt.nodes, attempt.shape.tolerations
@@ -53,6 +54,17 @@ class Taints(BuiltIn):
     def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
         yield int(refused.sum()), "are tainted"
 
+    def score(self, attempt: Attempt) -> Scores | None:
+        nodes, tolerations = attempt.nodes, attempt.shape.tolerations
+
+        def count() -> Scores | None:
+            counts = np.zeros(len(nodes))
+            for taint, columns in nodes.memo("soft taints", lambda: _soft_taints(nodes)).items():
+                counts[columns] += not any(each.tolerates(taint) for each in tolerations)
+            return 100 / (1 + counts) if counts.any() else None
+
+        return nodes.memo(("soft taints", tolerations), count)
+
 
 class PastRefusals(BuiltIn):
     """A node that turned the job away, for a broken device say, is the last choice from then on."""
@@ -65,5 +77,14 @@ class PastRefusals(BuiltIn):
         scores = np.zeros(len(attempt.nodes))
         for node in attempt.job.refused_by:
             if node in attempt.nodes.columns:
-                scores[attempt.nodes.columns[node]] -= 1000
+                scores[attempt.nodes.columns[node]] -= 10_000
         return scores
+
+
+def _soft_taints(nodes: NodeTable) -> dict[Taint, list[int]]:
+    columns: dict[Taint, list[int]] = {}
+    for column, node in enumerate(nodes.nodes):
+        for taint in node.taints:
+            if taint.effect == "PreferNoSchedule":
+                columns.setdefault(taint, []).append(column)
+    return columns

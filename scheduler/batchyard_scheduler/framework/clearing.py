@@ -1,0 +1,59 @@
+"""Choosing the rack or zone in which to evict."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from batchyard_scheduler.framework import gathering
+from batchyard_scheduler.framework.claim import Claim
+from batchyard_scheduler.framework.victims import Candidates
+from batchyard_scheduler.model.node_table import Amounts
+
+_COMPARED = 4  # domains in which room can be made
+
+
+def in_best_domain(
+    claim: Claim,
+    candidates: Candidates,
+    wanted: gathering.Gathering,
+    counts: gathering.Counts,
+    make_room: Callable[[], bool],
+) -> bool:
+    """At the first level that works: the domain whose evictions hurt least and, of those, the tightest."""
+    statement, nodes = claim.statement, claim.session.snapshot.nodes
+    counts, checkpoint, freed = wanted.own(counts), statement.checkpoint(), _freeable(claim, candidates)
+    for path in wanted.paths:
+        if not path or not counts:
+            if make_room():
+                return True
+            statement.rollback(checkpoint)
+            continue
+        domains = nodes.domains(*path)
+        most = gathering.room_in(statement, domains, counts, later=True, freed=freed)
+        order = np.lexsort((most, -gathering.room_in(statement, domains, counts, later=True)))
+        tried: list[tuple[Any, gathering.Confine]] = []
+        for code in gathering.near_mates(statement, wanted, domains, order[most[order] >= 1])[
+            : gathering.MOST_DOMAINS
+        ]:
+            confine = gathering.confine_to(statement, wanted, path, code, counts, later=True)
+            with statement.confined(confine):
+                if make_room():
+                    tried.append(
+                        ((candidates.cost_of(statement.victims[checkpoint.victims :]), most[code]), confine)
+                    )
+            statement.rollback(checkpoint)
+            if len(tried) == _COMPARED:
+                break
+        if tried:
+            with statement.confined(min(tried, key=lambda each: each[0])[1]):
+                return make_room()
+    return False
+
+
+def _freeable(claim: Claim, candidates: Candidates) -> Amounts:
+    nodes = claim.session.snapshot.nodes
+    freed = np.zeros_like(nodes.allocatable)
+    for pod in {pod.key: pod for pod in candidates.pods(lambda job, pod: pod.node in nodes.columns)}.values():
+        freed[:, nodes.columns[pod.node]] += nodes.vector(pod.request)[:, 0]
+    return freed
