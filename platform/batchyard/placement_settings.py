@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from batchyard.extenders.settings import read_extenders
 from batchyard.manifests.field import Field
 from batchyard.manifests.metadata import check_qualified_name, dns_label
 from batchyard.manifests.pod_template import check_unique_names
@@ -9,7 +10,7 @@ from batchyard.manifests.quantities import check_resource_name
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.model.topology import HOST_LABEL, Level
 
-PLACEMENT_KEYS = ("scoring", "topologyLevels")
+PLACEMENT_KEYS = ("scoring", "topologyLevels", "extenders")
 _MOST_LEVELS = 16
 
 
@@ -25,6 +26,7 @@ def read_placement(root: Field) -> dict[str, Any]:
         },
         "tie_seed": scoring["seed"].integer(default.tie_seed),
         "topology_levels": _levels(root["topologyLevels"]) or default.topology_levels,
+        "extenders": read_extenders(root["extenders"]),
     }
 
 

@@ -1,5 +1,6 @@
 from collections.abc import Iterable
 
+from batchyard_scheduler.extenders.uncounted import without_resources
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Job, Pod
 from batchyard_scheduler.model.node import Node
@@ -17,8 +18,9 @@ class Cache:
     job's new pods to `set_job`, so a decision that could not be stored leaves no trace.
     """
 
-    def __init__(self, waiting: SchedulingQueue) -> None:
+    def __init__(self, waiting: SchedulingQueue, uncounted: frozenset[str] = frozenset()) -> None:
         self.waiting = waiting
+        self._uncounted = uncounted
         self.broken_gangs: dict[str, Job] = {}  # some pods run, but too few, and nothing is on its way
         self.version = 0  # goes up with every change
         self.capacity_version = 0  # goes up when what an empty cluster could hold may have changed
@@ -75,6 +77,8 @@ class Cache:
 
     def set_job(self, job: Job, pods: Iterable[Pod] = ()) -> None:
         """`pods` are all that hold or claim space. A job's queue, user and `preemptible` never change."""
+        if self._uncounted:
+            job = without_resources(job, self._uncounted)
         before, self._state.jobs[job.id] = self._state.jobs.get(job.id), job
         if before and before.tasks != job.tasks:
             self._state.census.forget(job.id)

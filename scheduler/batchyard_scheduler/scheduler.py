@@ -5,6 +5,7 @@ from batchyard_scheduler.actions import BY_NAME
 from batchyard_scheduler.actions.stale_gangs import stale_at
 from batchyard_scheduler.cache import Cache
 from batchyard_scheduler.config import Config
+from batchyard_scheduler.extenders.questions import AskExtender, recorded
 from batchyard_scheduler.fairness.shares import Shares, work_out_shares
 from batchyard_scheduler.fairness.usage import UsageHistory
 from batchyard_scheduler.framework.plugin import Plugin, Plugins
@@ -24,9 +25,14 @@ class Scheduler:
     def __init__(self, config: Config | None = None, plugins: Sequence[Plugin] | None = None) -> None:
         self.config = config or Config()
         self.plugins = Plugins(load_plugins(self.config) if plugins is None else plugins)
-        self.cache = Cache(
-            SchedulingQueue(share_lanes=all(each.judges_by_shape for each in self.plugins.all))
+        extenders = self.config.extenders
+        # An extender sees a whole pod, so it may tell any two jobs apart.
+        share_lanes = all(each.judges_by_shape for each in self.plugins.all) and not any(
+            each.filter_verb or each.preempt_verb for each in extenders
         )
+        uncounted = frozenset(name for each in extenders for name in each.ignored_resources)
+        self.cache = Cache(SchedulingQueue(share_lanes), uncounted)
+        self.ask_extender: AskExtender = recorded({})
         self.usage = UsageHistory()
         self.reserved_for: str | None = None  # the job for which space is held
         self.has_work_left = False
@@ -88,6 +94,7 @@ class Scheduler:
     def open_session(self, now: float) -> Session:
         session = Session(self.cache.state.fork(), self.plugins, self.config, self.shares(), now)
         session.capacity_version = self.cache.capacity_version
+        session.ask_extender = self.ask_extender
         return session
 
     def _run_session(self, now: float) -> Iterator[Batch]:

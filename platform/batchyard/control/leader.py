@@ -26,10 +26,14 @@ from batchyard.control.sizer import Sizer
 from batchyard.control.verdicts import drop_unused_verdicts, store_verdicts
 from batchyard.control.view import ClusterView
 from batchyard.control.wakeups import send_soon
+from batchyard.extenders.client import ExtenderClient
+from batchyard.extenders.subjects import Subjects
 from batchyard.jobs.models import BindRequest, Job, Pod
 from batchyard.jobs.pod_manifest import Target
 from batchyard.reports.node_sync import NodeSync
+from batchyard_scheduler.extenders import questions
 from batchyard_scheduler.forecast import forecast
+from batchyard_scheduler.framework.plugin import Plugins
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.job import Job as Draft
 from batchyard_scheduler.prospect import prospect
@@ -51,7 +55,10 @@ class Leader:
         self._inbox = Inbox(installation, alarm)
         self._view = ClusterView(self._scheduler.cache)
         self._sizer = Sizer(cluster, loop, self._inbox, target)
-        self._binder = Binder(cluster, loop, self._inbox, installation, self._scheduler.plugins)
+        subjects = Subjects(cluster, loop, self._scheduler.cache, self._view, target)
+        self._extenders = ExtenderClient(self._scheduler.config.extenders, loop, subjects)
+        binding_plugins = Plugins([self._extenders, *self._scheduler.plugins.all])
+        self._binder = Binder(cluster, loop, self._inbox, installation, binding_plugins)
         self._reconciler = Reconciler(epoch, target, self._scheduler, self._view, self._sizer, self._binder)
         self._queues = QueueSync(epoch, self._scheduler)
         self._listings = 0
@@ -91,6 +98,7 @@ class Leader:
     def close(self) -> None:
         self._watch.cancel()
         self._binder.close()
+        self._extenders.close()
 
     def _find_work(self) -> None:
         if not self._listings:
@@ -111,9 +119,11 @@ class Leader:
 
     def _cycle_and_answer(self, inquiries: list[Inquiry]) -> None:
         scheduler, now, recording = self._scheduler, time.time(), None
+        scheduler.ask_extender = self._extenders.ask
         if any(not each.job and not each.draft for each in inquiries):
             scheduler.cache.waiting.start_afresh()
             recording = record(scheduler, now)
+            scheduler.ask_extender = questions.recording(self._extenders.ask, recording.answers)
         decisions = self._run_cycle(now)
         for each in inquiries:
             answer: object

@@ -1,16 +1,34 @@
 from dataclasses import dataclass
 
+from batchyard_scheduler.model.shape import PodShape
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """How an extender is reached. It may be secret, so snapshots leave it out."""
+
+    url: str
+    timeout_seconds: float = 5.0
+    has_node_cache: bool = False
+    ca_file: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    is_insecure: bool = False
+
 
 @dataclass(frozen=True, slots=True)
 class ExtenderSettings:
-    """What decisions depend on. Its address is the caller's business, and may be secret."""
-
     name: str
-    filters: bool = False
-    prioritizes: bool = False
-    preempts: bool = False
-    binds: bool = False
+    filter_verb: str = ""
+    prioritize_verb: str = ""
+    preempt_verb: str = ""
+    bind_verb: str = ""
     weight: int = 1
     managed_resources: tuple[str, ...] = ()  # if any, it is asked only about pods that request one
     ignored_resources: tuple[str, ...] = ()  # it alone knows how much of these a node has
     is_ignorable: bool = False
+    endpoint: Endpoint | None = None
+
+    def minds(self, shape: PodShape) -> bool:
+        managed = self.managed_resources
+        return not managed or any(name in shape.request or name in shape.uncounted for name in managed)

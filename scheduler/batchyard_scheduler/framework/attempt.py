@@ -41,7 +41,7 @@ class Attempt:
         # (spreading, say) sets this, and is asked again for every pod.
         self.one_pod_per_pass = False
         self.helped_by = Change(0)  # plugins add what could lift their refusals, beyond more room
-        self.candidates: Mask = self.nodes.schedulable  # while scoring, those that passed every filter
+        self.candidates: Mask = self.nodes.schedulable  # those that have passed the filters so far
         self.followers: list[Follower] = []
         self.statement = statement
         self.refusal: Reason | None = self.session.plugins.first(Plugin.pre_filter, self)
@@ -116,7 +116,7 @@ class Attempt:
         return refused
 
     def feasible(self) -> Mask:
-        mask = self.nodes.everywhere()
+        self.candidates = mask = self.nodes.everywhere()
         if self.refusal:
             return ~mask
         for answer in self.session.plugins.answers(Plugin.filter, self):
@@ -157,6 +157,7 @@ class Attempt:
         if not self.nodes:
             return "the cluster has no nodes"
         left, plugins = self.nodes.everywhere(), self.session.plugins
+        self.candidates = left
         causes: list[tuple[int, str]] = []
         for (plugin, _), answer in zip(
             plugins.at(Plugin.filter), plugins.answers(Plugin.filter, self), strict=True

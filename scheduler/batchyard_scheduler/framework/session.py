@@ -1,13 +1,14 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from batchyard_scheduler.config import Config
+from batchyard_scheduler.extenders.questions import AskExtender, recorded
 from batchyard_scheduler.fairness.reclaim import Standing
 from batchyard_scheduler.fairness.shares import Share, Shares
 from batchyard_scheduler.framework.plugin import Need, Plugin, PluginError, Plugins
@@ -49,6 +50,8 @@ class Session:
         self.replanning: set[str] = set()  # jobs that may trade their nominations for others
         self.evicted: list[Pod] = []
         self.actual = snapshot  # in `emptied`, the cluster as it really is
+        self.ask_extender: AskExtender = recorded({})
+        self.plugin_state: dict[Hashable, Any] = {}  # it lasts as long as the cycle
         self.serials = count()
         self._first_needs: dict[str, Need] = {}  # of jobs that hold nothing, which are asked about often
 
@@ -65,6 +68,7 @@ class Session:
         """For asking what could fit if no job of ours ran."""
         emptied = Session(self.snapshot.emptied(), self.plugins, self.config, self.shares, self.now)
         emptied.actual, emptied.serials = self.snapshot, self.serials
+        emptied.plugin_state = self.plugin_state
         return emptied
 
     @cached_property

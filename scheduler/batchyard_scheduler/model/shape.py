@@ -52,6 +52,7 @@ class PodShape:
     ports: tuple[HostPort, ...] = ()
     volumes: tuple[PodVolume, ...] = ()
     numa_policy: str = "none"
+    uncounted: tuple[str, ...] = ()  # resources that it asks for and only an extender keeps count of
     unsupported: tuple[str, ...] = ()  # fields that ask for what Batchyard cannot see to
 
     @cached_property

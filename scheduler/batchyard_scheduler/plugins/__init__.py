@@ -10,6 +10,7 @@ from batchyard_scheduler.plugins.backfill import Backfill
 from batchyard_scheduler.plugins.binpack import BinPack
 from batchyard_scheduler.plugins.direct_binder import DirectBinder
 from batchyard_scheduler.plugins.drf import DominantResourceFairness
+from batchyard_scheduler.plugins.extenders import Extenders
 from batchyard_scheduler.plugins.fair_share import FairShare
 from batchyard_scheduler.plugins.gang import Gang
 from batchyard_scheduler.plugins.host_ports import HostPorts
@@ -82,7 +83,8 @@ class LoadError(Exception):
 
 def load_plugins(config: Config) -> list[Plugin]:
     chosen = [load_entry_point(ENTRY_POINTS, choice, Plugin) for choice in config.plugins]
-    return chosen + [kind() for kind in BUILT_IN if kind.name not in config.disabled_plugins]
+    built_in: tuple[type[Plugin], ...] = (*BUILT_IN, Extenders) if config.extenders else BUILT_IN
+    return chosen + [kind() for kind in built_in if kind.name not in config.disabled_plugins]
 
 
 def load_entry_point(group: str, choice: PluginChoice, base: type[T]) -> T:

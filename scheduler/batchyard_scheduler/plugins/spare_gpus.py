@@ -7,8 +7,9 @@ from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.node_table import NodeTable, Scores
 
 _COMPANIONS = ("cpu", "memory")
-_STRANDING = 30.0  # for each GPU that is left without its part of the node's CPU or memory
-_BREAKING = 5.0  # for each GPU of an idle node
+_STRANDING = 60.0  # for each GPU that is left without its part of the node's CPU or memory
+_SLACK = 1.3  # a GPU is still of use with somewhat less than its part
+_BREAKING = 6.0  # for each GPU of an idle node
 
 
 class _Layout(NamedTuple):
@@ -53,5 +54,5 @@ def _layout(nodes: NodeTable) -> _Layout:
     gpus = nodes.allocatable[rows].sum(axis=0).astype(np.float64)
     present = [name for name in _COMPANIONS if name in nodes.rows]
     return _Layout(
-        rows, gpus, {name: gpus / np.maximum(nodes.allocatable[nodes.rows[name]], 1) for name in present}
+        rows, gpus, {name: _SLACK * gpus / np.maximum(nodes.allocatable[nodes.rows[name]], 1) for name in present}
     )

@@ -8,6 +8,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 
 from batchyard_scheduler.config import Config, PluginChoice
+from batchyard_scheduler.extenders.questions import Answer, recorded
 from batchyard_scheduler.fairness.usage import UsageHistory
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.disruption import DisruptionBudget
@@ -41,6 +42,7 @@ class Recording:
     reserved_for: str | None
     outcome: Outcome | None = None
     surroundings: Surroundings = field(default_factory=Surroundings)
+    answers: dict[str, Answer] = field(default_factory=dict)  # the extenders', by question
 
 
 def record(scheduler: Scheduler, now: float) -> Recording:
@@ -50,7 +52,9 @@ def record(scheduler: Scheduler, now: float) -> Recording:
         FORMAT,
         now,
         replace(
-            scheduler.config, plugins=tuple(PluginChoice(each.name) for each in scheduler.config.plugins)
+            scheduler.config,
+            plugins=tuple(PluginChoice(each.name) for each in scheduler.config.plugins),
+            extenders=tuple(replace(each, endpoint=None) for each in scheduler.config.extenders),
         ),
         tuple(state.nodes.nodes),
         state.queues.given,
@@ -74,6 +78,7 @@ def outcome_of(scheduler: Scheduler, decisions: Iterable[Decision]) -> Outcome:
 def restore(recording: Recording) -> Simulation:
     scheduler = Scheduler(recording.config)
     scheduler.usage, scheduler.reserved_for = deepcopy(recording.usage), recording.reserved_for
+    scheduler.ask_extender = recorded(recording.answers)
     simulation, cache = Simulation(scheduler, recording.now), scheduler.cache
     cache.set_queues(recording.queues)
     cache.set_budgets(recording.budgets)

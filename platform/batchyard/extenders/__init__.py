@@ -1,0 +1,1 @@
+"""HTTP extenders, in kube-scheduler's wire format. See docs/extenders.md."""

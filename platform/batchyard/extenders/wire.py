@@ -1,0 +1,67 @@
+"""Reading extenders' answers. Go matches field names whatever their case, and so do we."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from batchyard.extenders.transport import ExtenderError
+from batchyard_scheduler.extenders.questions import Answer
+
+_LONGEST_CAUSE = 200
+_HIGHEST_SCORE = 10
+
+
+def read_filter(result: Any, asked: Sequence[str]) -> Answer:
+    check_no_error(result)
+    with _well_formed():
+        passed = _get(result, "NodeNames")
+        if passed is None:
+            passed = [each["metadata"]["name"] for each in _get(_get(result, "Nodes") or {}, "items") or ()]
+        lasting = _get(result, "FailedAndUnresolvableNodes") or {}
+        causes, allowed = (_get(result, "FailedNodes") or {}) | lasting, set(passed)
+        refusals = {
+            node: _short(causes.get(node) or "no cause given") for node in asked if node not in allowed
+        }
+        return Answer(refusals, tuple(node for node in refusals if node in lasting))
+
+
+def read_priorities(result: Any, asked: Sequence[str]) -> Answer:
+    with _well_formed():
+        given = {_get(each, "Host"): int(_get(each, "Score") or 0) for each in result or ()}
+        return Answer(
+            scores={node: min(max(given[node], 0), _HIGHEST_SCORE) for node in asked if node in given}
+        )
+
+
+def read_preemption(result: Any, offered: Mapping[str, set[str]]) -> Answer:
+    """`offered` holds the victims' uids by node."""
+    with _well_formed():
+        accepted, refusals = _get(result, "NodeNameToMetaVictims") or {}, {}
+        for node, uids in offered.items():
+            if node not in accepted:
+                refusals[node] = "it allows no eviction there"
+            elif not {_get(pod, "UID") for pod in _get(accepted[node] or {}, "Pods") or ()} <= uids:
+                refusals[node] = "it needs other pods evicted"
+        return Answer(refusals)
+
+
+def check_no_error(result: Any) -> None:
+    with _well_formed():
+        if error := _get(result, "Error"):
+            raise ExtenderError(_short(error))
+
+
+@contextmanager
+def _well_formed() -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise ExtenderError("its answer is not in kube-scheduler's format") from None
+
+
+def _get(struct: Any, name: str) -> Any:
+    return next((value for key, value in struct.items() if key.lower() == name.lower()), None)
+
+
+def _short(text: str) -> str:
+    return " ".join(text.replace("\0", "").split())[:_LONGEST_CAUSE]

@@ -1,0 +1,17 @@
+from collections.abc import Set
+from dataclasses import replace
+
+from batchyard_scheduler.model.job import Job, Task
+
+
+def without_resources(job: Job, names: Set[str]) -> Job:
+    """Leaves them to the extenders that manage them."""
+    if not any(names & task.shape.request.keys() for task in job.tasks):
+        return job
+    return replace(job, tasks=tuple(_without(task, names) for task in job.tasks))
+
+
+def _without(task: Task, names: Set[str]) -> Task:
+    request = {name: amount for name, amount in task.shape.request.items() if name not in names}
+    uncounted = tuple(sorted(names & task.shape.request.keys()))
+    return replace(task, shape=replace(task.shape, request=request, uncounted=uncounted))
