@@ -54,5 +54,7 @@ def _layout(nodes: NodeTable) -> _Layout:
     gpus = nodes.allocatable[rows].sum(axis=0).astype(np.float64)
     present = [name for name in _COMPANIONS if name in nodes.rows]
     return _Layout(
-        rows, gpus, {name: _SLACK * gpus / np.maximum(nodes.allocatable[nodes.rows[name]], 1) for name in present}
+        rows,
+        gpus,
+        {name: _SLACK * gpus / np.maximum(nodes.allocatable[nodes.rows[name]], 1) for name in present},
     )
