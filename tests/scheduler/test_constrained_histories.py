@@ -7,6 +7,7 @@ import pytest
 
 from batchyard_scheduler.model.job import PodState
 from batchyard_scheduler.model.neighbours import HostPort, PodTerm, Spread
+from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.selectors import equal_to, selects
 from batchyard_scheduler.model.topology import Topology
 from tests.scheduler.test_properties import SEEDS, History, no_swallowed_faults  # noqa: F401
@@ -63,7 +64,7 @@ class ConstrainedHistory(History):
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_every_rule_holds_and_the_cluster_settles(seed):
     history = ConstrainedHistory(seed)
-    history.run(until=8000)
+    history.advance(8000)
     assert all(at < 6000 for at, _ in history.decisions)
 
 
@@ -74,6 +75,6 @@ def test_parking_misses_no_chance(seed):
         history.cache.waiting._flush_at = math.inf
         history.advance(time)
         before = len(history.decisions)
-        history.cache.waiting.start_afresh()
+        history.cache.waiting.notice(Change.ANY | Change.PARTICULAR)
         history.cycle()
         assert history.decisions[before:] == []

@@ -36,7 +36,7 @@ def waiting_for_space(session: Session, job: Job) -> Reason:
     nodes = sorted({pod.node for pod in session.snapshot.holding(job.id).in_state(PodState.NOMINATED)})
     where = ", ".join(nodes[:5]) + (f" and {len(nodes) - 5} more nodes" if len(nodes) > 5 else "")
     message = f"its place on {where} is kept for it; it waits for other jobs' pods to stop"
-    return Reason("Nominated", message, Change.ANY, is_demand=True, eviction_helps=True)
+    return Reason("Nominated", message, Change.ANY | Change.PARTICULAR, is_demand=True, eviction_helps=True)
 
 
 def _why_it_still_waits(statement: Statement, claims: list[Pod]) -> Reason | None:

@@ -35,6 +35,13 @@ class Reservation:
         self._need = need
         self._is_planning = False
 
+    @cached_property
+    def follows_neighbours(self) -> bool:
+        """Whether any pod that is placed may move the hold elsewhere."""
+        return bool(self.job.topology) or any(
+            task.topology or task.shape.pod_terms or task.shape.spreads for task in self.job.tasks
+        )
+
     def binds(self, job: Job) -> bool:
         """Whether the job must keep off what is held."""
         session = self._session

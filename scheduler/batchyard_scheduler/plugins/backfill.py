@@ -5,7 +5,7 @@ from batchyard_scheduler.framework.plugin import Ask, BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
-from batchyard_scheduler.model.reason import Reason, lack_of_room
+from batchyard_scheduler.model.reason import Change, Reason, lack_of_room
 from batchyard_scheduler.plugins.quotas import in_use
 
 
@@ -38,6 +38,8 @@ class Backfill(BuiltIn):
         if reservation and reservation.binds(attempt.job):
             attempt.withheld = reservation.withheld_from(attempt.job)
             attempt.state[self.name] = reservation.job.name
+            if reservation.follows_neighbours:
+                attempt.helped_by |= Change.NEIGHBOURS
 
     def filter(self, attempt: Attempt) -> Mask | None:
         return None if attempt.withheld is None else attempt.has_enough(attempt.usable, attempt.shape.request)
