@@ -1,0 +1,6 @@
+import gc
+
+
+def collect_rarely() -> None:
+    """A scheduler holds millions of small objects that live long, and the collector would keep walking them."""
+    gc.set_threshold(100_000, 50, 100)
