@@ -3,6 +3,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from batchyard_scheduler.extenders.settings import ExtenderSettings
+from batchyard_scheduler.model.gpu_models import DEFAULT_MODEL_LABEL
 from batchyard_scheduler.model.topology import DEFAULT_LEVELS, Level
 
 ACTIONS = ("allocate", "consolidate", "reclaim", "preempt", "stale-gangs")
@@ -28,5 +29,8 @@ class Config:
     scoring: str = "binpack"  # or spread
     resource_weights: Mapping[str, int] = field(default_factory=dict)  # in scoring
     tie_seed: int = 1  # 0 breaks ties by node name
+    usage_thresholds: Mapping[str, float] = field(default_factory=dict)  # by reading
+    stale_reading_seconds: float = 300.0
+    gpu_model_label: str = DEFAULT_MODEL_LABEL
     topology_levels: tuple[Level, ...] = DEFAULT_LEVELS  # widest first
     extenders: tuple[ExtenderSettings, ...] = ()

@@ -35,6 +35,11 @@ class Ledger:
         """What will be, once terminating pods have gone and nominated ones have come."""
         return self._allocated.get(queue, {})
 
+    def in_use(self, queue: str, resource: str, later: bool) -> int:
+        """What counts against a ceiling: for a pod that starts now, both of these."""
+        allocated = self.allocated(queue).get(resource, 0)
+        return allocated if later else max(allocated, self.held(queue).get(resource, 0))
+
     def pinned(self, queue: str) -> Resources:
         """What is allocated to jobs that are not preemptible."""
         return self._pinned.get(queue, {})

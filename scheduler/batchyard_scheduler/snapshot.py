@@ -4,10 +4,18 @@ from collections.abc import Iterable, Iterator
 from copy import copy
 
 import numpy as np
+from numpy.typing import NDArray
 
 from batchyard_scheduler.census import Census
 from batchyard_scheduler.ledger import Ledger
 from batchyard_scheduler.model.disruption import DisruptionBudget
+from batchyard_scheduler.model.gpu_models import (
+    DEFAULT_MODEL_LABEL,
+    models_of,
+    nodes_with,
+    on_model,
+    split_name,
+)
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.node_table import Amounts, NodeTable
 from batchyard_scheduler.model.queue import ROOT, QueueTree
@@ -65,11 +73,15 @@ class Snapshot:
         self.nodes = NodeTable()
         self.queues = QueueTree()
         self.ledger = Ledger(self.queues)
+        self.model_label = DEFAULT_MODEL_LABEL
+        self.model_ledger = Ledger(self.queues)  # of the `resource@model` that some quota names
         self.budgets: tuple[DisruptionBudget, ...] = ()
         self.surroundings = Surroundings()
         self.census = Census()
         self.jobs: dict[str, Job] = {}
         self._free: Amounts = np.stack([self.nodes.allocatable] * 3)  # negative where a node has shrunk
+        # A checksum of each node's pods. What is derived from them holds for as long as it is the same.
+        self.pod_marks: NDArray[np.int64] = np.zeros(0, dtype=np.int64)
         self._nominations = 0
         self._holdings: dict[str, Holding] = {}
         self._pods_by_node: dict[str, dict[str, Pod]] = {}
@@ -100,11 +112,19 @@ class Snapshot:
         add_to(total, {name: sum(free[row].tolist()) for name, row in self.nodes.rows.items()})
         return total
 
+    def total_of_model(self, name: str) -> int:
+        """The same, for a `resource@model`."""
+        resource, model = split_name(name)
+        held, row = self.model_ledger.held(ROOT).get(name, 0), self.nodes.rows.get(resource)
+        there = nodes_with(self.nodes, self.model_label, model) & self.nodes.schedulable
+        return held if row is None else held + int(self._free[_NOW][row, there].clip(0).sum())
+
     def fork(self) -> "Snapshot":
         twin = copy(self)
         twin._free = self._free.copy()
         twin.jobs = self.jobs.copy()
-        twin.ledger = self.ledger.fork()
+        twin.ledger, twin.model_ledger = self.ledger.fork(), self.model_ledger.fork()
+        twin.pod_marks = self.pod_marks.copy()
         twin._holdings = self._holdings.copy()
         twin._pods_by_node = self._pods_by_node.copy()
         for side in (self, twin):
@@ -116,6 +136,7 @@ class Snapshot:
         empty = Snapshot()
         empty.nodes, empty.jobs = self.nodes, self.jobs
         empty.surroundings, empty.census = self.surroundings, self.census
+        empty.model_label, empty.pod_marks = self.model_label, np.zeros_like(self.pod_marks)
         empty.set_queues(self.queues)
         empty._free = np.stack([self._free[_EMPTY]] * 3)
         return empty
@@ -164,14 +185,20 @@ class Snapshot:
     def set_nodes(self, table: NodeTable) -> None:
         old, taken = self.nodes, self.nodes.allocatable - self._free
         self.nodes, self._free = table, np.stack([table.allocatable] * 3)
+        marks, self.pod_marks = self.pod_marks, np.zeros(len(table), dtype=np.int64)
         self.surroundings.drop_memos()
         kept = table.columns.keys() & old.columns.keys() if table.rows == old.rows else set()
         if kept:
             new_columns, old_columns = np.array([(table.columns[name], old.columns[name]) for name in kept]).T
             self._free[:, :, new_columns] -= taken[:, :, old_columns]
+            self.pod_marks[new_columns] = marks[old_columns]
         for name in table.columns.keys() - kept:
             for pod in self.pods_on(name):
                 self._count_on_node(pod, +1)
+        if self.queues.model_quotas and models_of(old, self.model_label) != models_of(
+            table, self.model_label
+        ):
+            self._recount_models()
 
     def set_queues(self, tree: QueueTree) -> None:
         self.queues, self.ledger = tree, Ledger(tree)
@@ -180,6 +207,18 @@ class Snapshot:
                 self.ledger.count_pod(self.jobs[key], pod, +1)
             if holding.allocated:
                 self.ledger.count_job(self.jobs[key], +1)
+        self._recount_models()
+
+    def _recount_models(self) -> None:
+        self.model_ledger = Ledger(self.queues)
+        for key, holding in self._holdings.items() if self.queues.model_quotas else ():
+            for pod in holding.pods.values():
+                self._count_model(self.jobs[key], pod, +1)
+
+    def _count_model(self, job: Job, pod: Pod, sign: int) -> None:
+        model = models_of(self.nodes, self.model_label).get(pod.node)
+        if request := model and on_model(pod.request, model, self.queues.model_quotas):
+            self.model_ledger.count_pod(job, pod._replace(request=request), sign)
 
     def _count(self, pod: Pod, sign: int) -> None:
         self._count_on_node(pod, sign)
@@ -187,6 +226,8 @@ class Snapshot:
             return
         job, holding = self.jobs[pod.job], self._job_holding(pod.job)
         self.ledger.count_pod(job, pod, sign)
+        if self.queues.model_quotas:
+            self._count_model(job, pod, sign)
         if pod.state is PodState.EVICTED:
             holding.evicted += sign
         elif pod.is_allocated:
@@ -203,6 +244,7 @@ class Snapshot:
             return
         views = slice(_NOW if pod.holds_now else _LATER, 3 if pod.job is None else 1 + pod.holds_later)
         self._free[views, :, column] -= [pod.request.get(name, 0) * sign for name in self.nodes.rows]
+        self.pod_marks[column] ^= hash((pod.key, pod.job, pod.task, pod.state, *pod.request.values()))
 
     def _job_holding(self, job_id: str) -> Holding:
         if job_id not in self._own_jobs:

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from batchyard_scheduler.model.gpu_models import names_model
 from batchyard_scheduler.model.quantity import format_amount, is_bytes, parse_amount
 from batchyard_scheduler.model.queue import QueueTree
 
 FIGURES = ("guarantee", "deserved", "fairShare", "used", "demand", "ceiling")
+_MODEL_FIGURES = ("guarantee", "used", "ceiling")
 
 Amounts = dict[str, int]  # by figure
 
@@ -18,25 +20,34 @@ class Figure(NamedTuple):
 
 def in_order(resources: Iterable[str]) -> list[str]:
     """Accelerators first, since they are what is fought over."""
-    return sorted(set(resources), key=lambda name: ("/" not in name, name not in ("cpu", "memory"), name))
+    return sorted(
+        set(resources),
+        key=lambda name: ("/" not in name, names_model(name), name not in ("cpu", "memory"), name),
+    )
 
 
 def resources_in(tree: QueueTree, statuses: Mapping[str, Mapping[str, Any]]) -> list[str]:
     measured = [each for status in statuses.values() for key in FIGURES for each in status.get(key, ())]
-    declared = [each for name in statuses for each in (*tree.deserved[name], *tree[name].capability)]
+    declared = [
+        each
+        for quotas in (tree, tree.by_model)
+        for name in statuses
+        for each in (*quotas.deserved[name], *quotas[name].capability)
+    ]
     return in_order(measured + declared)
 
 
 def amounts_of(tree: QueueTree, name: str, status: Mapping[str, Any], resource: str) -> Amounts:
     """Until a scheduler has seen the queue, there is only what was declared."""
+    tree, figures = (tree.by_model, _MODEL_FIGURES) if names_model(resource) else (tree, FIGURES)
     if "fairShare" in status:
-        return {key: parse_amount(resource, status[key].get(resource, "0")) for key in FIGURES}
+        return {key: parse_amount(resource, status[key].get(resource, "0")) for key in figures}
     declared = {
         "guarantee": tree.guarantee[name],
         "deserved": tree.deserved[name],
         "ceiling": tree[name].capability,
     }
-    return {key: each[resource] for key, each in declared.items() if resource in each}
+    return {key: each[resource] for key, each in declared.items() if resource in each and key in figures}
 
 
 def bars(resource: str, rows: list[Amounts]) -> list[dict[str, Figure]]:

@@ -12,10 +12,13 @@ from batchyard.accounts.rights import Rights, Role
 from batchyard.queues.admission import plain_queue
 from batchyard.queues.delegation import SITE_ADMINS_FIELDS
 from batchyard.queues.policy import cluster_total
+from batchyard.queues.pools import GROUP_LABEL
 from batchyard.queues.rules import PRIVILEGES
 from batchyard_frontend.forms import PlainForm
 from batchyard_frontend.queues.bars import in_order
+from batchyard_frontend.queues.fields import Labels, Names, Text, labels_as_text
 from batchyard_frontend.templatetags.batchyard import resource as resource_label
+from batchyard_scheduler.model.selectors import PREFERRED, REQUIRED
 
 Manifest = dict[str, Any]
 
@@ -31,6 +34,12 @@ RUNTIMES = {
     "preemptMinRuntime": "Runtime before preemption",
     "reclaimMinRuntime": "Runtime before reclaim",
 }
+_NODE_GROUPS = {
+    ("nodeGroupAffinity", REQUIRED): "Only these node groups",
+    ("nodeGroupAntiAffinity", REQUIRED): "Never these node groups",
+    ("nodeGroupAffinity", PREFERRED): "Preferred node groups",
+    ("nodeGroupAntiAffinity", PREFERRED): "Avoided node groups",
+}
 _USUAL_RESOURCES = ("nvidia.com/gpu", "cpu", "memory")
 _HIERARCHY = ("volcano.sh/hierarchy", "volcano.sh/hierarchy-weights")
 _INHERITED = {"placeholder": "As its parent"}
@@ -39,22 +48,6 @@ _NOTHING = "nothing"
 
 def digest(manifest: Manifest | None) -> str:
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
-
-
-class Names(forms.CharField):
-    def prepare_value(self, value: Any) -> Any:
-        return ", ".join(value) if isinstance(value, list) else value
-
-    def to_python(self, value: Any) -> Any:
-        return (value or "").replace(",", " ").split()
-
-    def has_changed(self, initial: Any, data: Any) -> bool:
-        return bool((initial or []) != self.to_python(data))
-
-
-class Text(forms.CharField):
-    def has_changed(self, initial: Any, data: Any) -> bool:
-        return super().has_changed(None if initial is None else str(initial), data)
 
 
 class QueueForm(PlainForm):
@@ -70,6 +63,7 @@ class QueueForm(PlainForm):
         self.resources = in_order((*_USUAL_RESOURCES, *(cluster_total() or ()), *named))
         self._add_place(rights, parent)
         self._add_quotas()
+        self._add_pool()
         self._add_sharing()
         self._add_access()
 
@@ -98,7 +92,7 @@ class QueueForm(PlainForm):
                 return f"other-{key}"
             # A rule about the whole of a quota is laid at the amount that was changed.
             return next((each for each in self.changed_data if each.startswith(f"{key}.")), "")
-        return "name" if name == "metadata.name" else name
+        return "name" if name == "metadata.name" else key if key == "nodeSelector" else name
 
     def manifest(self) -> Manifest:
         manifest, given = deepcopy(self._start), self.cleaned_data
@@ -163,6 +157,12 @@ class QueueForm(PlainForm):
         widget = forms.TextInput({"placeholder": "Another", "aria-label": "Another resource"})
         self.add_field("other", forms.CharField(required=False, widget=widget))
 
+    def _add_pool(self) -> None:
+        hint = "As key=value, with commas."
+        self._add("pool", ("nodeSelector",), Labels(label="Only nodes with these labels", help_text=hint))
+        for path, label in _NODE_GROUPS.items():
+            self._add("pool", ("affinity", *path), Names(label=label, help_text=f"Values of {GROUP_LABEL}."))
+
     def _add_sharing(self) -> None:
         weight, hint = self._start["spec"]["weight"], "Its part of what is left over."
         for path in [("weight", each) for each in weight] if isinstance(weight, dict) else [("weight",)]:
@@ -203,16 +203,20 @@ class QueueForm(PlainForm):
 
 def _put(spec: Manifest, path: tuple[str, ...], value: Any) -> None:
     """An emptied `access` stays, since a manifest without one keeps the one that is stored."""
-    if value in (None, "", []):
-        (spec.get(path[0], {}) if path[1:] else spec).pop(path[-1], None)
+    is_empty = value in (None, "", [], {})
+    for key in path[:-1]:
+        spec = spec.get(key, {}) if is_empty else spec.setdefault(key, {})
+    if is_empty:
+        spec.pop(path[-1], None)
     else:
-        value = [] if path == ("access", "allow") and value == [_NOTHING] else value
-        (spec.setdefault(path[0], {}) if path[1:] else spec)[path[-1]] = value
+        spec[path[-1]] = [] if path == ("access", "allow") and value == [_NOTHING] else value
 
 
 def _worded(value: Any) -> str:
-    if value in (None, "", []):
+    if value in (None, "", [], {}):
         return "unset"
+    if isinstance(value, dict):
+        return labels_as_text(value)
     if isinstance(value, bool):
         return "yes" if value else "no"
     return ", ".join(value) if isinstance(value, list) else str(value)

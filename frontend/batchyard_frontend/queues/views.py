@@ -11,6 +11,7 @@ from batchyard.jobs.waiting import why_waiting
 from batchyard.queues.admission import DEFAULT_QUEUE
 from batchyard.queues.memberships import memberships_for
 from batchyard.queues.models import Queue
+from batchyard.queues.pools import describe_nodes
 from batchyard.queues.rules import PRIVILEGES
 from batchyard.queues.status import statuses
 from batchyard_frontend.pages import one_of, page_of, user_of
@@ -74,6 +75,10 @@ def queue_page(request: HttpRequest, name: str) -> HttpResponse:
         "weights": spec["weight"] if isinstance(spec["weight"], dict) else {},
         "limits": [(label, spec[key]) for key, label in LIMITS.items() if key in spec]
         + [(label, span(spec[key])) for key, label in RUNTIMES.items() if key in spec],
+        "pool": describe_nodes(tree.pool_of(name)),
+        "pool_preferences": [
+            text for each in tree.path(name) for text in describe_nodes(each.pool_preferences)
+        ],
         "rules": rules,
         "privileges": [PRIVILEGES[each] for each in rules.allow],
         "members": members[:_MEMBERS_SHOWN],

@@ -1,5 +1,6 @@
 from batchyard.manifests.field import Field, Filled, nearest, show
-from batchyard.manifests.metadata import check_qualified_name
+from batchyard.manifests.metadata import check_qualified_name, label_value
+from batchyard_scheduler.model.gpu_models import names_model, split_name
 from batchyard_scheduler.model.quantity import (
     QuantityError,
     format_amount,
@@ -18,7 +19,22 @@ def read_quantities(field: Field) -> dict[str, str]:
     return {name: read_quantity(entry, name) for name, entry in field.entries()}
 
 
+def read_quota(field: Field) -> dict[str, str]:
+    """Like `read_quantities`, but a device may be named with its model."""
+    for name, entry in field.entries():
+        resource, model = split_name(name)
+        check_resource_name(entry, resource)
+        if names_model(name) and not ("/" in resource and label_value(entry.holding(model))):
+            entry.fail("must be a device and its model, such as nvidia.com/gpu@NVIDIA-H100-PCIe")
+    return {name: read_quantity(entry, name) for name, entry in field.entries()}
+
+
 def check_resource_name(field: Field, name: str) -> None:
+    if names_model(name):
+        field.fail(
+            "names a GPU model, which only a queue's capability and guarantee can do; "
+            f"use {show(split_name(name)[0])} here"
+        )
     check_qualified_name(field, name)
     if "/" not in name and name not in _PLAIN_RESOURCES and not name.startswith("hugepages-"):
         hint = "; did you mean nvidia.com/gpu?" if "gpu" in name.lower() else nearest(name, _PLAIN_RESOURCES)

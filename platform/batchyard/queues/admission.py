@@ -7,14 +7,15 @@ from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import INT32_MAX, Field
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.metadata import MAX_LABEL, dns_subdomain, read_metadata
-from batchyard.manifests.quantities import check_resource_name, read_quantities
+from batchyard.manifests.quantities import check_resource_name, read_quantities, read_quota
 from batchyard.queues.foreign import from_kai, hierarchy_of
+from batchyard.queues.pools import POOL_FIELDS, read_pool
 from batchyard.queues.rules import read_access
 
 DEFAULT_QUEUE = "default"
 JOB_LIMITS = ("maxRunningJobs", "maxRunningJobsPerUser", "maxWaitingJobs", "maxWaitingJobsPerUser")
 _RUNTIMES = ("minRuntime", "preemptMinRuntime", "reclaimMinRuntime")
-_NOT_ACTED_ON = ("affinity", "dequeueStrategy", "type", "extendClusters")
+_NOT_ACTED_ON = ("dequeueStrategy", "type", "extendClusters")
 _MAX_WEIGHT = 65535
 
 
@@ -87,6 +88,7 @@ def _read_spec(spec: Field) -> dict[str, Any]:
         "reclaimable",
         "state",
         "access",
+        *POOL_FIELDS,
         *JOB_LIMITS,
         *_RUNTIMES,
         *_NOT_ACTED_ON,
@@ -96,8 +98,8 @@ def _read_spec(spec: Field) -> dict[str, Any]:
     if "resource" in dict(guarantee.entries()):  # Volcano's form
         guarantee = guarantee.only("resource")["resource"]
     result = {
-        "capability": read_quantities(spec["capability"]),
-        "guarantee": read_quantities(guarantee),
+        "capability": read_quota(spec["capability"]),
+        "guarantee": read_quota(guarantee),
         "deserved": read_quantities(spec["deserved"]),
         "weight": _read_weight(spec["weight"]),
         "priority": spec["priority"].integer(low=-INT32_MAX),
@@ -110,6 +112,7 @@ def _read_spec(spec: Field) -> dict[str, Any]:
         result["parent"] = queue_name(spec["parent"])
     if spec["access"]:
         result["access"] = read_access(spec["access"])
+    result |= read_pool(spec)
     result |= {key: spec[key].integer() for key in JOB_LIMITS if spec[key]}
     return result | {key: read_seconds(spec[key]) for key in _RUNTIMES if spec[key]}
 

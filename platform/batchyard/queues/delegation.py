@@ -18,7 +18,8 @@ def check_edits(rights: Rights, changes: list[Change], after: QueueTree) -> None
     if not rights.user.is_superuser:
         for change in changes:
             _check_edit(rights, change, after)
-        _check_no_gain(rights, after)
+        _check_no_gain(rights, rights.policy.tree, after)
+        _check_no_gain(rights, rights.policy.tree.by_model, after.by_model)
 
 
 def _check_edit(rights: Rights, change: Change, after: QueueTree) -> None:
@@ -38,9 +39,8 @@ def _check_edit(rights: Rights, change: Change, after: QueueTree) -> None:
         raise Forbidden(f"an earlier queue named {name} has left jobs, which would pass to this one")
 
 
-def _check_no_gain(rights: Rights, after: QueueTree) -> None:
+def _check_no_gain(rights: Rights, before: QueueTree, after: QueueTree) -> None:
     """A parent is promised what its children are, so promises below could raise the admin's own."""
-    before = rights.policy.tree
     for name in rights.queues(Role.ADMIN):
         if rights.may_edit_queue(name):
             continue

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted
+from batchyard.queues.pools import preferred_nodes, required_nodes
 from batchyard.queues.rules import Rules
+from batchyard_scheduler.model.gpu_models import names_model
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
 from batchyard_scheduler.model.resources import parse_resources
 
@@ -59,14 +61,18 @@ class Policy:
 
 
 def _queue(name: str, spec: Manifest, has_root: bool) -> Queue:
-    def amounts(key: str) -> dict[str, int]:
-        return dict(sorted(parse_resources(spec[key]).items()))
+    def amounts(key: str, of_models: bool = False) -> dict[str, int]:
+        return {
+            resource: amount
+            for resource, amount in sorted(parse_resources(spec[key]).items())
+            if names_model(resource) == of_models and (amount or key != "guarantee")
+        }
 
     weight, parent = spec["weight"], spec.get("parent", ROOT)
     return Queue(
         name,
         amounts("capability"),
-        {resource: amount for resource, amount in amounts("guarantee").items() if amount},
+        amounts("guarantee"),
         amounts("deserved"),
         parent=ROOT if parent == "root" and not has_root else parent,  # Volcano's name for the top
         weight=1 if isinstance(weight, dict) else weight,
@@ -80,4 +86,8 @@ def _queue(name: str, spec: Manifest, has_root: bool) -> Queue:
         max_waiting_jobs_per_user=spec.get("maxWaitingJobsPerUser"),
         preempt_min_runtime=spec.get("preemptMinRuntime", spec.get("minRuntime")),
         reclaim_min_runtime=spec.get("reclaimMinRuntime", spec.get("minRuntime")),
+        pool=required_nodes(spec),
+        pool_preferences=preferred_nodes(spec),
+        model_capability=amounts("capability", of_models=True),
+        model_guarantee=amounts("guarantee", of_models=True),
     )

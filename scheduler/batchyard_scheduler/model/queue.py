@@ -1,7 +1,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from batchyard_scheduler.model.resources import Resources, raise_to, sum_of
+from batchyard_scheduler.model.selectors import Term
 
 ROOT = ""  # the cluster, as the parent of the top queues
 
@@ -24,6 +26,11 @@ class Queue:
     max_waiting_jobs_per_user: int | None = None
     preempt_min_runtime: float | None = None  # None takes the parent's
     reclaim_min_runtime: float | None = None
+    pool: Term = ()  # the nodes that it, and every queue below it, may use
+    pool_preferences: Term = ()  # a node scores for each that it meets
+    # By `resource@model`. They are apart from the other quotas, or a GPU would count twice in shares.
+    model_capability: Resources = field(default_factory=dict)
+    model_guarantee: Resources = field(default_factory=dict)
 
 
 class QueueTree:
@@ -50,6 +57,17 @@ class QueueTree:
             raise_to(deserved, guarantee)
             self.guarantee[queue.name], self.deserved[queue.name] = guarantee, deserved
         self.guaranteed = [queue for queue in reversed(self.top_down) if self.guarantee[queue.name]]
+        self.model_quotas = frozenset(
+            name for queue in self.top_down for name in (*queue.model_capability, *queue.model_guarantee)
+        )
+
+    @cached_property
+    def by_model(self) -> "QueueTree":
+        """The same queues, with their quotas on GPU models as their only ones."""
+        return QueueTree(
+            Queue(queue.name, queue.model_capability, queue.model_guarantee, parent=queue.parent)
+            for queue in self.given
+        )
 
     def __contains__(self, name: str) -> bool:
         return name in self._paths
@@ -60,6 +78,9 @@ class QueueTree:
     def path(self, name: str) -> tuple[Queue, ...]:
         """The queue, then its ancestors."""
         return self._paths.get(name, ())
+
+    def pool_of(self, name: str) -> Term:
+        return tuple(each for queue in self.path(name) for each in queue.pool)
 
     def is_within(self, name: str, ancestor: str) -> bool:
         return ancestor == ROOT or any(queue.name == ancestor for queue in self.path(name))

@@ -1,5 +1,157 @@
+"""A task's `topologyPolicy`, checked against the nodes' reports of their NUMA zones."""
+
+from collections.abc import Iterable
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchyard_scheduler.framework.attempt import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
+from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.job import Pod
+from batchyard_scheduler.model.node_table import Mask, Scores
+from batchyard_scheduler.model.numa import POLICIES, NumaLayout
+from batchyard_scheduler.model.numa_zones import Fit, Tenant, Zones
+from batchyard_scheduler.model.reason import Change
+from batchyard_scheduler.snapshot import Snapshot
+
+_NO_REPORT = -1
+_BEST_EFFORT, _RESTRICTED = POLICIES.index("best-effort"), POLICIES.index("restricted")
+_TRIAL = "trial-"  # how a statement's keys for its pods begin
+_PHRASES = {
+    Fit.TOO_LARGE: "have NUMA zones too small for it",
+    Fit.UNEVEN: "need more NUMA zones for one of its resources than for another",
+    Fit.NO_ROOM: "lack aligned room in NUMA zones",
+}
+
+Numbers = NDArray[np.int64]
+
+
+class _Reports(NamedTuple):
+    """By node."""
+
+    layouts: list[NumaLayout | None]
+    identities: Numbers
+    strictness: Numbers
+
+
+class _Verdicts:
+    """For one size of pod. They outlive the cycle, and a node is judged again only once it has changed."""
+
+    def __init__(self, reports: _Reports) -> None:
+        self.reports = reports  # kept, so that no other layout can get the identity of one of these
+        self.marks: Numbers = np.zeros_like(reports.identities)
+        self.fits: Numbers = np.zeros_like(reports.identities)
+        self.is_current: Mask = np.zeros(len(reports.layouts), dtype=np.bool_)
 
 
 class Numa(BuiltIn):
     name = "numa"
+    score_weight = 2
+
+    def pre_filter(self, attempt: Attempt) -> None:
+        if _applies(attempt):
+            attempt.one_pod_per_pass = True
+            attempt.helped_by |= Change.SURROUNDINGS
+
+    def filter(self, attempt: Attempt) -> Mask | None:
+        if not _applies(attempt):
+            return None
+        # A kubelet applies its own policy, whatever the task has asked for.
+        strictness = _reports(attempt.session.snapshot).strictness
+        allowed: Mask = (strictness < _RESTRICTED) | (_fits(attempt) == Fit.ALIGNED)
+        wanted = POLICIES.index(attempt.shape.numa_policy)
+        return allowed & (strictness >= wanted) if wanted >= _RESTRICTED else allowed
+
+    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
+        policy, strictness = attempt.shape.numa_policy, _reports(attempt.session.snapshot).strictness
+        is_lax, unknown = refused & (strictness < POLICIES.index(policy)), strictness == _NO_REPORT
+        yield int((is_lax & unknown).sum()), "have no NUMA report"
+        yield int((is_lax & ~unknown).sum()), f"have a topology manager policy weaker than {policy}"
+        fits = _fits(attempt)[refused & ~is_lax]
+        for fit, phrase in _PHRASES.items():
+            yield int((fits == fit).sum()), phrase
+
+    def score(self, attempt: Attempt) -> Scores | None:
+        if attempt.shape.numa_policy != "best-effort" or not _applies(attempt):
+            return None
+        aligns = _reports(attempt.session.snapshot).strictness >= _BEST_EFFORT
+        return np.where(aligns & (_fits(attempt) == Fit.ALIGNED), 100.0, 0.0)
+
+    def close_session(self, session: Session) -> None:
+        """A nominee's victims go before the report says so, and it is the report that lets it start."""
+        for key, reason in session.refusals.items() if session.snapshot.surroundings.numa else ():
+            job = session.snapshot.jobs.get(key)
+            if (
+                reason.code == "Nominated"
+                and job
+                and any(each.shape.numa_policy != "none" for each in job.tasks)
+            ):
+                session.refusals[key] = reason.or_when(Change.SURROUNDINGS)
+
+
+def _applies(attempt: Attempt) -> bool:
+    return attempt.shape.numa_policy != "none" and bool(attempt.session.snapshot.surroundings.numa)
+
+
+def _reports(snapshot: Snapshot) -> _Reports:
+    def gather() -> _Reports:
+        layouts = list(map(snapshot.surroundings.numa.get, snapshot.nodes.columns))
+        strictness = [POLICIES.index(each.policy) if each and each.zones else _NO_REPORT for each in layouts]
+        return _Reports(layouts, np.array(list(map(id, layouts)), np.int64), np.array(strictness, np.int64))
+
+    return snapshot.surroundings.memo("numa", snapshot.nodes, gather)
+
+
+def _fits(attempt: Attempt) -> Numbers:
+    """It means nothing for nodes that align nothing, or that lack the resources anyway."""
+    session, request = attempt.session, attempt.shape.request
+    reports, marks = _reports(session.snapshot), session.actual.pod_marks
+    if session.is_emptied:
+        marks = marks + 31 * session.snapshot.pod_marks
+    key = Numa.name, tuple(request.items()), attempt.later, session.is_emptied
+    known = attempt.nodes.memo(key, lambda: _Verdicts(reports))
+    known.is_current &= (known.marks == marks) & (known.reports.identities == reports.identities)
+    known.reports, known.marks = reports, marks.copy()
+    matters = (reports.strictness >= _BEST_EFFORT) & attempt.has_enough(attempt.free, request)
+    for column in np.flatnonzero(matters & ~known.is_current).tolist():
+        known.fits[column] = _judge(attempt, attempt.nodes.nodes[column].name)
+        known.is_current[column] = True
+    return np.where(matters, known.fits, Fit.ALIGNED)
+
+
+def _judge(attempt: Attempt, node: str) -> Fit:
+    session, jobs = attempt.session, attempt.session.snapshot.jobs
+
+    def tenants(pods: Iterable[Pod]) -> list[Tenant]:
+        return [Tenant(pod.request, _asks_for_alignment(session.snapshot, pod)) for pod in pods]
+
+    def age(pod: Pod) -> tuple[float, str]:
+        started = jobs[pod.job].running_since if pod.job else -inf
+        return inf if started is None else started, pod.key
+
+    there = sorted((pod for pod in session.actual.pods_on(node) if not _is_new(pod)), key=age, reverse=True)
+    coming = sorted(filter(_is_new, attempt.pods_on(node)), key=_order_of_placing)
+    staying = None
+    if session.is_emptied:
+        staying = tenants(pod for pod in there if pod.job is None)
+    elif attempt.later:
+        staying = tenants(pod for pod in there if pod.holds_later)
+    zones = Zones(session.snapshot.surroundings.numa[node], attempt.shape.request)
+    return zones.fit(tenants(there), staying, tenants(coming))
+
+
+def _asks_for_alignment(snapshot: Snapshot, pod: Pod) -> bool:
+    tasks = snapshot.jobs[pod.job].tasks if pod.job else ()
+    return any(task.name == pod.task and task.shape.numa_policy != "none" for task in tasks)
+
+
+def _is_new(pod: Pod) -> bool:
+    """No report can show it yet."""
+    return not pod.holds_now or pod.key.startswith(_TRIAL)
+
+
+def _order_of_placing(pod: Pod) -> tuple[bool, int, str]:
+    return pod.key.startswith(_TRIAL), len(pod.key), pod.key

@@ -1,9 +1,151 @@
-from batchyard_scheduler.framework.plugin import BuiltIn
+"""What a queue may have of particular nodes: its pool, and its quotas on GPU models."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from batchyard_scheduler.fairness.shares import work_out_shares
+from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.plugin import Ask, BuiltIn
+from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.gpu_models import models_of, nodes_with, split_name
+from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.node_table import Mask, NodeTable, Scores
+from batchyard_scheduler.model.reason import Reason
+from batchyard_scheduler.model.selectors import Term
+from batchyard_scheduler.model.shape import PodShape
+from batchyard_scheduler.plugins.node_affinity import matching
+from batchyard_scheduler.plugins.shortages import Shortage, into_guarantees, over_capability
+from batchyard_scheduler.snapshot import Snapshot
 
 
 class NodePools(BuiltIn):
+    """A node must be in the pool of the job's queue, and of every queue above it."""
+
     name = "node-pools"
+    score_weight = 2
+
+    def filter(self, attempt: Attempt) -> Mask | None:
+        pool = attempt.session.snapshot.queues.pool_of(attempt.job.queue)
+        return matching(attempt.nodes, (pool,)) if pool else None
+
+    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
+        for queue in reversed(attempt.session.snapshot.queues.path(attempt.job.queue)):
+            if queue.pool:
+                inside = matching(attempt.nodes, (queue.pool,))
+                yield int((refused & ~inside).sum()), f"are outside the pool of queue {queue.name}"
+                refused = refused & inside
+
+    def score(self, attempt: Attempt) -> Scores | None:
+        path = attempt.session.snapshot.queues.path(attempt.job.queue)
+        met = [matching(attempt.nodes, ((each,),)) for queue in path for each in queue.pool_preferences]
+        return 100 * np.mean(met, axis=0) if met else None
 
 
 class GpuModels(BuiltIn):
+    """A job that can only get one model is held to that quota like any other, which lets it evict for it.
+
+    Any other job loses the nodes of a model, pod by pod, as that quota runs out.
+    """
+
     name = "gpu-models"
+
+    def admit(self, session: Session, ask: Ask) -> Reason | None:
+        for name in sorted(session.snapshot.queues.model_quotas):
+            asked = ask.request.get(split_name(name)[0])
+            if asked and _is_tied(session.snapshot, ask.job, name):
+                shortage = _shortage(session, ask.job, name, asked, ask.later)
+                if shortage:
+                    return shortage.reason()
+        return None
+
+    def pre_filter(self, attempt: Attempt) -> None:
+        snapshot = attempt.session.snapshot
+        if not snapshot.queues.model_quotas:
+            return
+        tree = snapshot.queues.by_model
+        bounds = {name for queue in tree.path(attempt.job.queue) for name in queue.capability}
+        bounds.update(name for queue in tree.guaranteed for name in queue.guarantee)
+        if names := [
+            name
+            for name in sorted(bounds)
+            if split_name(name)[0] in attempt.shape.request and not _is_tied(snapshot, attempt.job, name)
+        ]:
+            attempt.state[self.name], attempt.one_pod_per_pass = names, True
+
+    def filter(self, attempt: Attempt) -> Mask | None:
+        if self.name not in attempt.state:
+            return None
+        allowed = attempt.nodes.everywhere()
+        for _, nodes in self._exhausted(attempt):
+            allowed &= ~nodes
+        return allowed
+
+    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
+        models = models_of(attempt.nodes, attempt.session.snapshot.model_label)
+        for shortage, nodes in self._exhausted(attempt):
+            resource, model = split_name(shortage.resource)
+            # The gang's own pods are only there on trial.
+            placed = attempt.statement.placements()
+            own = sum(each.request.get(resource, 0) for each in placed if models.get(each.node) == model)
+            told = shortage._replace(used=shortage.used - own, asked=shortage.asked + own)
+            yield int((refused & nodes).sum()), f"have a model whose quota is full ({told.message})"
+            refused = refused & ~nodes
+
+    def _exhausted(self, attempt: Attempt) -> Iterable[tuple[Shortage, Mask]]:
+        session = attempt.session
+        for name in attempt.state[self.name]:
+            resource, model = split_name(name)
+            if shortage := _shortage(
+                session, attempt.job, name, attempt.shape.request[resource], attempt.later
+            ):
+                yield shortage, nodes_with(attempt.nodes, session.snapshot.model_label, model)
+
+
+def _shortage(session: Session, job: Job, name: str, asked: int, later: bool) -> Shortage | None:
+    snapshot, ask = session.snapshot, Ask(job, {name: asked}, later)
+    tree, ledger = snapshot.queues.by_model, snapshot.model_ledger
+    shortage = over_capability(tree, ledger, ask)
+    if shortage is None and tree.guaranteed:
+        total = snapshot.total_of_model(name)
+        shares = snapshot.nodes.memo((tree, name, total), lambda: work_out_shares(tree, {name: total}, {}))
+        shortage = into_guarantees(tree, ledger, shares, ask)
+    return shortage or _held_for_another(session, ask, name)
+
+
+def _held_for_another(session: Session, ask: Ask, name: str) -> Shortage | None:
+    """As with other quotas, small jobs must not keep taking what a starving gang waits for."""
+    reservation, snapshot = session.reservation, session.snapshot
+    held = reservation.request.get(split_name(name)[0]) if reservation else None
+    if not (reservation and held and _is_tied(snapshot, reservation.job, name)):
+        return None
+    tree, asked = snapshot.queues.by_model, ask.request[name]
+    for queue in tree.path(reservation.job.queue):
+        if name in queue.capability and tree.is_within(ask.job.queue, queue.name):
+            used, ceiling = snapshot.model_ledger.in_use(queue.name, name, ask.later), queue.capability[name]
+            if used + asked + held > ceiling and reservation.binds(ask.job):
+                kept_for = f"held for job {reservation.job.name}"
+                return Shortage("QueueCapability", queue.name, name, ceiling, used, asked, held, kept_for)
+    return None
+
+
+def _is_tied(snapshot: Snapshot, job: Job, name: str) -> bool:
+    """Whether labels alone keep all the job's devices of this kind to this model."""
+    resource, model = split_name(name)
+    nodes, pool = snapshot.nodes, snapshot.queues.pool_of(job.queue)
+    if resource not in nodes.rows:
+        return False
+    possible = ~nodes.everywhere()
+    for task in job.tasks:
+        if resource in task.shape.request:
+            possible |= _selected(nodes, task.shape, pool)
+    possible &= nodes.allocatable[nodes.rows[resource]] > 0
+    return bool(possible.any() and not (possible & ~nodes_with(nodes, snapshot.model_label, model)).any())
+
+
+def _selected(nodes: NodeTable, shape: PodShape, pool: Term) -> Mask:
+    terms = tuple(
+        (*pool, *shape.selector, *(each for each in term if not each.is_metric))
+        for term in shape.required_affinity or ((),)
+    )
+    return matching(nodes, terms) if all(terms) else nodes.everywhere()

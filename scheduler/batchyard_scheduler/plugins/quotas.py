@@ -4,8 +4,8 @@ from batchyard_scheduler.framework.plugin import Ask, BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
-from batchyard_scheduler.model.queue import ROOT
-from batchyard_scheduler.model.reason import Change, Reason, lack_of_room
+from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.plugins.shortages import into_guarantees, over_capability
 
 
 class QueueGate(BuiltIn):
@@ -32,17 +32,8 @@ class Capability(BuiltIn):
     name = "capability"
 
     def admit(self, session: Session, ask: Ask) -> Reason | None:
-        for queue in session.snapshot.queues.path(ask.job.queue):
-            for name, ceiling in queue.capability.items():
-                if (asked := ask.request.get(name)) and (
-                    used := in_use(session, ask, queue.name, name)
-                ) + asked > ceiling:
-                    message = (
-                        f"queue {queue.name} allows {describe_amount(name, ceiling)}: "
-                        f"{format_amount(name, used)} in use, {format_amount(name, asked)} asked"
-                    )
-                    return lack_of_room("QueueCapability", message, (queue.name, name))
-        return None
+        shortage = over_capability(session.snapshot.queues, session.snapshot.ledger, ask)
+        return shortage.reason() if shortage else None
 
 
 class Guarantee(BuiltIn):
@@ -51,27 +42,8 @@ class Guarantee(BuiltIn):
     name = "guarantee"
 
     def admit(self, session: Session, ask: Ask) -> Reason | None:
-        tree = session.snapshot.queues
-        if not tree.guaranteed:
-            return None
-        for name, asked in ask.request.items():
-            idle = _idle_below(session, name, ask.job.queue, asked)
-            bounds = [(queue.name, queue.capability.get(name)) for queue in tree.path(ask.job.queue)]
-            for queue, limit in [*bounds, (ROOT, session.total.get(name, 0))]:
-                if limit is None or not idle.get(queue):
-                    continue
-                used = in_use(session, ask, queue, name)
-                # Its own guarantee is its own, even if others have overdrawn theirs.
-                is_own = idle[queue] + asked <= _idle_below(session, name, ask.job.queue, 0)[queue]
-                if used + asked + idle[queue] > limit and not is_own:
-                    whose = "the cluster has" if queue == ROOT else f"queue {queue} allows"
-                    message = (
-                        f"{whose} {describe_amount(name, limit)}: {format_amount(name, used)} in use, "
-                        f"{format_amount(name, idle[queue])} guaranteed to other queues, "
-                        f"{format_amount(name, asked)} asked"
-                    )
-                    return lack_of_room("GuaranteedToOthers", message, (queue, name))
-        return None
+        shortage = into_guarantees(session.snapshot.queues, session.snapshot.ledger, session.shares, ask)
+        return shortage.reason() if shortage else None
 
 
 class NonPreemptible(BuiltIn):
@@ -96,18 +68,4 @@ class NonPreemptible(BuiltIn):
 
 
 def in_use(session: Session, ask: Ask, queue: str, resource: str) -> int:
-    ledger = session.snapshot.ledger
-    later = ledger.allocated(queue).get(resource, 0)
-    return later if ask.later else max(later, ledger.held(queue).get(resource, 0))
-
-
-def _idle_below(session: Session, resource: str, leaf: str, asked: int) -> dict[str, int]:
-    """By parent: the guarantees below it that would still be unused, if the leaf got what it asks for."""
-    tree, ledger = session.snapshot.queues, session.snapshot.ledger
-    path = {queue.name for queue in tree.path(leaf)}
-    below: dict[str, int] = {}
-    for queue in tree.guaranteed:
-        allocated = ledger.allocated(queue.name).get(resource, 0) + asked * (queue.name in path)
-        unused = session.shares[queue.name].guarantee.get(resource, 0) - allocated
-        below[queue.parent] = below.get(queue.parent, 0) + max(unused, below.get(queue.name, 0))
-    return below
+    return session.snapshot.ledger.in_use(queue, resource, ask.later)
