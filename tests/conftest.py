@@ -24,6 +24,10 @@ def missing_parts(config):
         "openb": (config.getoption("--openb"), "Alibaba's trace: --openb FOLDER"),
         "foreign": (config.getoption("--foreign"), "Volcano's and KAI's examples: --foreign FOLDER"),
         "browser": (shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium on the PATH"),
+        "prometheus": (
+            shutil.which("prometheus") and shutil.which("prometheus-node-exporter"),
+            "prometheus and prometheus-node-exporter on the PATH",
+        ),
         "install": (config.getoption("--install"), "a package index: --install"),
     }
     return {marker: what for marker, (present, what) in needs.items() if not present}

@@ -7,9 +7,12 @@ from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import Field
 from batchyard.manifests.files import file_content
 from batchyard.manifests.hooks import ENTRY_POINTS, AdmissionHook
+from batchyard.manifests.metadata import check_qualified_name
 from batchyard.manifests.pod_template import check_unique_names
 from batchyard.manifests.reader import read_documents
 from batchyard.placement_settings import PLACEMENT_KEYS, read_placement
+from batchyard.utilisation.options import read_utilisation
+from batchyard.utilisation.queries import Collection
 from batchyard_scheduler import plugins
 from batchyard_scheduler.config import ACTIONS, Config, PluginChoice
 from batchyard_scheduler.framework.plugin import Plugin
@@ -27,6 +30,7 @@ _TIMES = {
 class Configuration(NamedTuple):
     scheduler: Config = Config()
     admission: tuple[AdmissionHook, ...] = ()
+    utilisation: Collection = Collection()
 
 
 @cache
@@ -45,12 +49,17 @@ def load_configuration(path: str | None) -> Configuration:
         "admission",
         "usageWeight",
         "cycleBudget",
+        "utilisation",
+        "gpuModelLabel",
         *_TIMES,
         *PLACEMENT_KEYS,
     )
     times: dict[str, Any] = {
         name: read_seconds(root[key], getattr(default, name)) for key, name in _TIMES.items()
     }
+    collection, usage = read_utilisation(root["utilisation"])
+    model_label = root["gpuModelLabel"].text(default.gpu_model_label)
+    check_qualified_name(root["gpuModelLabel"], model_label)
     scheduler = Config(
         actions=_actions(root["actions"]) if root["actions"] else default.actions,
         plugins=tuple(choice for choice, _ in _load(root["plugins"], plugins.ENTRY_POINTS, Plugin)),
@@ -59,11 +68,13 @@ def load_configuration(path: str | None) -> Configuration:
         ),
         usage_weight=_usage_weight(root["usageWeight"], default.usage_weight),
         cycle_budget=root["cycleBudget"].integer(default.cycle_budget, low=1),
+        gpu_model_label=model_label,
         **times,
+        **usage,
         **read_placement(root),
     )
     hooks = _load(root["admission"], ENTRY_POINTS, AdmissionHook)
-    return Configuration(scheduler, tuple(hook for _, hook in hooks))
+    return Configuration(scheduler, tuple(hook for _, hook in hooks), collection)
 
 
 def _actions(field: Field) -> tuple[str, ...]:

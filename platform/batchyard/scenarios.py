@@ -18,6 +18,7 @@ from batchyard.queues.admission import DEFAULT_QUEUE, implied_parents, plain_que
 from batchyard.queues.scheduling import Policy
 from batchyard.queues.tree_rules import check_tree
 from batchyard_scheduler.model.node import Node
+from batchyard_scheduler.model.readings import Readings
 from batchyard_scheduler.plugins import LoadError, load_plugins
 from batchyard_scheduler.scheduler import Scheduler
 from batchyard_scheduler.simulation.codec import DecodeError, decode
@@ -47,6 +48,7 @@ def load_scenario(file: str, config_file: str | None) -> tuple[Simulation, list[
         metadata = node.manifest["metadata"]
         metadata["labels"] = {"kubernetes.io/hostname": node.name} | metadata.get("labels", {})
         simulation.cache.set_node(Node.from_manifest(node.manifest))
+        simulation.cache.set_surrounding("readings", node.name, Readings.from_manifest(node.manifest))
     for number, job in enumerate(kinds["Job"]):
         simulation.add(_run(job, number, policy))
     return simulation, warnings

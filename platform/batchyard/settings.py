@@ -3,6 +3,7 @@
 import os
 from datetime import timedelta
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from batchyard import environment
 from batchyard.accounts import login_settings
@@ -26,6 +27,10 @@ BIND_TIMEOUT_SECONDS = environment.number("BATCHYARD_BIND_TIMEOUT_SECONDS", 60, 
 WEB_WORKERS = int(environment.number("BATCHYARD_WEB_WORKERS", 2, 1, 256))
 LOG_CAP_BYTES = int(environment.number("BATCHYARD_LOG_CAP_MIB", 10, 0.001, 10_000) * 2**20)
 LOG_RETENTION_DAYS = environment.number("BATCHYARD_LOG_RETENTION_DAYS", 30, 0, 36_500)
+PROMETHEUS_URL = environment.url("BATCHYARD_PROMETHEUS_URL", ("http", "https"))
+PROMETHEUS_TOKEN_FILE = os.environ.get("BATCHYARD_PROMETHEUS_TOKEN_FILE") or None
+PROMETHEUS_CA_FILE = os.environ.get("BATCHYARD_PROMETHEUS_CA_FILE") or None
+UTILISATION_SECONDS = 30.0
 LOG_LEVEL = environment.choice("BATCHYARD_LOG_LEVEL", ("info", "debug", "warning", "error")).upper()
 
 
@@ -121,6 +126,15 @@ PERIODIC_TASKS = {
     "batchyard.sweep-usage": 3600.0,
     "batchyard.expire-logs": 3600.0,
 }  # seconds between runs; the lease holder sends them
+UTILISATION_TASK = "batchyard.read-utilisation"
+if PROMETHEUS_URL:
+    try:
+        _address = urlsplit(PROMETHEUS_URL)
+        if not _address.hostname or _address.port == 0:
+            raise ValueError
+    except ValueError:  # its own message may quote a password
+        raise environment.SettingError("BATCHYARD_PROMETHEUS_URL is not a valid URL") from None
+    PERIODIC_TASKS[UTILISATION_TASK] = UTILISATION_SECONDS
 
 # Django
 

@@ -5,6 +5,7 @@ from typing import Any
 from batchyard.manifests.field import Field
 from batchyard.manifests.kubernetes_schema import conform
 from batchyard.manifests.metadata import dns_subdomain, read_metadata
+from batchyard.manifests.metric_terms import check_metric_annotations
 from batchyard.manifests.pod_placement import TAINT_EFFECTS
 from batchyard.manifests.quantities import read_quantity
 
@@ -15,6 +16,7 @@ def admit_node(manifest: Field) -> dict[str, Any]:
     spec = manifest["spec"].holding(conform(manifest["spec"], "V1NodeSpec"))
     for taint in spec["taints"].items():
         taint["effect"].required().choice(TAINT_EFFECTS)
+    check_metric_annotations(metadata["annotations"])
     size = status["allocatable"] if status["allocatable"] or not status["capacity"] else status["capacity"]
     return {
         "apiVersion": "v1",

@@ -1,13 +1,96 @@
+"""Placement by live utilisation.
+
+Nobody knows how much of a reading is due to which pod, so it holds whatever is evicted on trial.
+"""
+
+from collections.abc import Iterable
+from math import inf, nan
+
+import numpy as np
+
 from batchyard_scheduler.framework.attempt import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
-from batchyard_scheduler.model.node_table import Mask
+from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.node_table import Mask, Scores
+from batchyard_scheduler.model.readings import Readings, parse_reading
+from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.selectors import Requirement
+
+_UNKNOWN = Readings({})
 
 
 class Usage(BuiltIn):
+    """Skips the nodes that are above a threshold."""
+
     name = "usage"
+
+    def filter(self, attempt: Attempt) -> Mask | None:
+        session = attempt.session
+        if not (session.config.usage_thresholds and session.snapshot.surroundings.readings):
+            return None
+        above = np.any([_fresh(session, key) > most for key, most in _thresholds(session)], axis=0)
+        if above.any():
+            attempt.helped_by |= Change.SURROUNDINGS
+        allowed: Mask = ~above
+        return allowed
+
+    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
+        for key, most in _thresholds(attempt.session):
+            above = refused & (_fresh(attempt.session, key) > most)
+            yield int(above.sum()), f"have {key} above the threshold of {most:.12g}"
+            refused = refused & ~above
+
+    def close_session(self, session: Session) -> None:
+        """A reading goes stale without any news, so the jobs that it may hold back need a timer."""
+        waiting = [job for job, reason in session.refusals.items() if reason.helped_by & Change.SURROUNDINGS]
+        if waiting and session.snapshot.surroundings.readings:
+            times = _stale_at(session)
+            if (soonest := float(times[times > session.now].min(initial=inf))) < inf:
+                for job in waiting:
+                    session.refusals[job] = session.refusals[job].or_when(at=soonest)
 
 
 def nodes_meeting(attempt: Attempt, requirement: Requirement, is_required: bool) -> Mask:
-    """For a requirement on a `metrics.*` key. The caller does not change the mask."""
-    return attempt.nodes.everywhere() & is_required
+    """For a requirement on a `metrics.*` key. An unknown reading bars no node, and favours none."""
+    key, operator = requirement.key, requirement.operator
+    if operator in ("In", "NotIn"):  # only in other operators' pods, where it can only mean a label
+        return attempt.nodes.where_value((key, False), lambda node: node.labels.get(key), requirement.holds)
+    values = _fresh(attempt.session, key)
+    unknown: Mask = np.isnan(values)
+    if operator in ("Exists", "DoesNotExist"):
+        return ~unknown if operator == "Exists" else unknown
+    bound = parse_reading(requirement.values[0]) if len(requirement.values) == 1 else None
+    if bound is None:
+        return ~attempt.nodes.everywhere()
+    met: Mask = values > bound if operator == "Gt" else values < bound
+    return met | unknown if is_required else met
+
+
+def _thresholds(session: Session) -> list[tuple[str, float]]:
+    return sorted(session.config.usage_thresholds.items())
+
+
+def _fresh(session: Session, key: str) -> Scores:
+    """Each node's reading, or NaN, which is neither above nor below anything."""
+    snapshot = session.snapshot
+    values = snapshot.surroundings.memo(
+        "readings",
+        (snapshot.nodes, key),
+        lambda: np.array([each.values.get(key, nan) for each in _by_node(session)], dtype=np.float64),
+    )
+    return np.where(session.now < _stale_at(session), values, nan)
+
+
+def _stale_at(session: Session) -> Scores:
+    snapshot = session.snapshot
+    taken_at = snapshot.surroundings.memo(
+        "readings",
+        snapshot.nodes,
+        lambda: np.array([inf if each.at is None else each.at for each in _by_node(session)], np.float64),
+    )
+    return taken_at + session.config.stale_reading_seconds
+
+
+def _by_node(session: Session) -> list[Readings]:
+    readings = session.snapshot.surroundings.readings
+    return [readings.get(name, _UNKNOWN) for name in session.snapshot.nodes.columns]
