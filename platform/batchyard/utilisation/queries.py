@@ -29,8 +29,10 @@ _LINKS = (
 _ROOT = '{mountpoint="/"}'
 
 DEFAULT_QUERIES: Mapping[str, Query] = {
+    # Divided by the clock's own rate, or a node with under two minutes of samples would look busy.
     "metrics.cpu.utilization": _percent(
-        f'100 * (1 - avg by ({NODE_LABELS}) (rate(node_cpu_seconds_total{{mode="idle"}}[2m])))'
+        f'100 * (1 - avg by ({NODE_LABELS}) (rate(node_cpu_seconds_total{{mode="idle"}}[2m])) '
+        f"/ max by ({NODE_LABELS}) (rate(node_time_seconds[2m])))"
     ),
     "metrics.memory.utilization": _percent(
         f"100 * max by ({NODE_LABELS}) (1 - node_memory_MemAvailable_bytes / node_memory_MemTotal_bytes)"

@@ -66,10 +66,12 @@ class GpuModels(BuiltIn):
         tree = snapshot.queues.by_model
         bounds = {name for queue in tree.path(attempt.job.queue) for name in queue.capability}
         bounds.update(name for queue in tree.guaranteed for name in queue.guarantee)
+        is_moved = attempt.job.id != attempt.statement.job.id  # then nobody asks `admit`
         if names := [
             name
             for name in sorted(bounds)
-            if split_name(name)[0] in attempt.shape.request and not _is_tied(snapshot, attempt.job, name)
+            if split_name(name)[0] in attempt.shape.request
+            and (is_moved or not _is_tied(snapshot, attempt.job, name))
         ]:
             attempt.state[self.name], attempt.one_pod_per_pass = names, True
 
