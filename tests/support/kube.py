@@ -33,12 +33,21 @@ class Kube:
         self._made = []
 
     def call(self, method, path, body=None, allow=()):
+        reply = self._send(method, path, body)
+        assert reply.status < 300 or reply.status in allow, reply.data
+        return reply.json()
+
+    def status(self, method, path):
+        return self._send(method, path, None).status
+
+    def delete_later(self, path):
+        self._made.append(path)
+
+    def _send(self, method, path, body):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {os.environ['KUBE_TOKEN']}", "Content-Type": kind}
         data = None if body is None else json.dumps(body)
-        reply = self._pool.request(method, os.environ["KUBE_URL"] + path, body=data, headers=headers)
-        assert reply.status < 300 or reply.status in allow, reply.data
-        return reply.json()
+        return self._pool.request(method, os.environ["KUBE_URL"] + path, body=data, headers=headers)
 
     def create(self, path, manifest):
         """It is deleted when the test ends."""
@@ -92,8 +101,12 @@ class Kube:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(remove, self.pods()))
             self._made += [f"{path}/{name}" for path in COMPANIONS.values() for name in self.ours(path)]
-            list(pool.map(lambda path: self.call("DELETE", path, allow=[404]), self._made))
+            list(pool.map(self._delete, self._made))
         eventually(lambda: not self.pods())
+
+    def _delete(self, path):
+        # By default a Job would wait for a garbage collector to orphan its pods.
+        assert self._send("DELETE", path, {"propagationPolicy": "Background"}).status in (200, 202, 404)
 
     def _set_state(self, pod, phase, state):
         statuses = [

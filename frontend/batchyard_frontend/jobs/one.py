@@ -50,8 +50,8 @@ def job_page(request: HttpRequest, job_id: UUID) -> HttpResponse:
         "totals": {
             each.phase: sum(s.seconds for s in timeline if s.phase == each.phase) for each in timeline
         },
-        "may_steer": rights.may_steer(job),
-        "may_run": rights.may_steer(job) and rights.may_submit(job.queue),
+        "may_steer": rights.may_steer(job) and bool(job.finished_at or not job.source),
+        "may_run": rights.may_steer(job) and rights.may_submit(job.queue) and not job.source,
         "is_active": job.phase in ACTIVE_PHASES,
         "is_suspended": job.phase in (Phase.ABORTING, Phase.ABORTED),
         "classes": PriorityClass.objects.order_by("name"),

@@ -42,6 +42,7 @@ def _describe_job(client: Client, path: str, job: Any, output: Format) -> None:
         "Namespace": job["namespace"],
         "Queue": f"{job['queue']}, at priority {job['priority']}",
         "Submitted": f"{age(job['submittedAt'])} ago by {job['owner']}",
+        "Source": job.get("source", ""),
         "Phase": job["phase"],
         "Why": job["reason"] or job["message"],
         "Pods": ", ".join(f"{count} {state}" for state, count in job["pods"].items() if count),
@@ -49,16 +50,17 @@ def _describe_job(client: Client, path: str, job: Any, output: Format) -> None:
     }
     print("\n".join(f"{key + ':':<11}{printable(value)}" for key, value in facts.items() if value))
     _print_last(
-        ("POD", "ATTEMPT", "NODE", "STATE", "EXIT", "REQUESTS", "DETAIL"), [_pod_row(pod) for pod in pods]
+        ("POD", "ATTEMPT", "NODE", "STATE", "EXIT", "REQUESTS", "DETAIL"),
+        [_pod_row(job, pod) for pod in pods],
     )
     _print_last(
         ("AGO", "EVENT", "DETAIL"), [(age(each["at"]), each["type"], each["message"]) for each in events]
     )
 
 
-def _pod_row(pod: Any) -> tuple[object, ...]:
+def _pod_row(job: Any, pod: Any) -> tuple[object, ...]:
     state = pod["phase"] if not pod["dismissal"] else f"{pod['fate'] or pod['dismissal']}"
-    label = f"{pod['task']}-{pod['index']}"
+    label = pod["name"] if job.get("source") else f"{pod['task']}-{pod['index']}"
     return (
         label,
         pod["attempt"],

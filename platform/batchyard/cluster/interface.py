@@ -48,6 +48,9 @@ class Cluster(Protocol):
     async def watch(self, observer: Observer) -> None:
         """Runs until it is cancelled."""
 
+    async def watch_kind(self, kind: Kind, observer: Observer) -> None:
+        """The same for one that is watched on demand."""
+
     async def create_pod(self, pod: Object) -> None: ...
 
     async def bind_pod(self, pod: PodRef, uid: str, node: str) -> None:

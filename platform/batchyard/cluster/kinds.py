@@ -13,9 +13,22 @@ class Watched(NamedTuple):
     is_optional: bool = True  # scheduling goes on without it, if the cluster lacks it or forbids it
     table: str = ""  # of the scheduler's `Surroundings`
     read: Callable[[dict[str, Any]], object] | None = None  # gives the table's entry
+    is_on_demand: bool = False  # watched once a pod refers to one, and never waited for
 
 
 _STORAGE = "/apis/storage.k8s.io/v1"
+
+VOLCANO_GROUPS = "scheduling.volcano.sh/v1beta1/podgroups"
+KAI_GROUPS = "scheduling.run.ai/v2alpha2/podgroups"
+COSCHEDULING_GROUPS = "scheduling.x-k8s.io/v1alpha1/podgroups"
+KUBEFLOW_JOBS = (
+    *(f"kubeflow.org/v1/{each}jobs" for each in ("pytorch", "tf", "xgboost", "paddle", "jax", "mx", "mpi")),
+    "kubeflow.org/v2beta1/mpijobs",
+)
+JOBS = "batch/v1/jobs"
+JOB_SETS = "jobset.x-k8s.io/v1alpha2/jobsets"
+RAY_CLUSTERS = "ray.io/v1/rayclusters"
+_WORKLOADS = (VOLCANO_GROUPS, KAI_GROUPS, COSCHEDULING_GROUPS, JOBS, JOB_SETS, RAY_CLUSTERS, *KUBEFLOW_JOBS)
 
 KINDS = {
     "nodes": Watched("/api/v1/nodes", False, "readings", Readings.from_manifest),
@@ -37,4 +50,6 @@ KINDS = {
     "noderesourcetopologies": Watched(
         "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies", True, "numa", NumaLayout.from_manifest
     ),
+    **{kind: Watched(f"/apis/{kind}", is_on_demand=True) for kind in _WORKLOADS},
 }
+ALWAYS_WATCHED = tuple(kind for kind, each in KINDS.items() if not each.is_on_demand)

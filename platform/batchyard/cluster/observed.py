@@ -1,9 +1,11 @@
 """What a pod object says, reduced to the facts that jobs and the scheduler need."""
 
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from batchyard.adoption.guests import Guest, is_guest, read_guest
 from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.marks import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
 from batchyard_scheduler.model.pod_size import pod_request
@@ -43,6 +45,7 @@ class ObservedPod(NamedTuple):
     rejected: bool = False  # its kubelet turned it away
     interruption: str = ""  # what stopped it before it could end by itself
     traits: Traits | None = None  # if it is not ours
+    guest: Guest | None = None  # if it is not ours, but ours to place
 
     @property
     def holds_space(self) -> bool:
@@ -59,12 +62,14 @@ def owning_job(pod: Object, installation: str) -> UUID | None:
         return None
 
 
-def observe_pod(pod: Object, installation: str, deleted: bool = False) -> ObservedPod:
+def observe_pod(
+    pod: Object, installation: str, deleted: bool = False, scheduler_names: Collection[str] = ()
+) -> ObservedPod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     ref = PodRef(metadata["namespace"], metadata["name"])
     basics = ref, metadata["uid"], spec.get("nodeName", ""), pod_request(spec, status)
     job = owning_job(pod, installation)
-    if job is None:
+    if job is None and not is_guest(pod, scheduler_names):
         report = Report(status.get("phase", "Pending"))
         return ObservedPod(*basics, report, deleted=deleted, traits=Traits.from_manifest(pod))
     report = _report(spec, status)
@@ -77,6 +82,8 @@ def observe_pod(pod: Object, installation: str, deleted: bool = False) -> Observ
         deleted=deleted,
         rejected=_was_rejected(status),
         interruption=_interruption(metadata, status, report, deleted),
+        traits=None if job else Traits.from_manifest(pod),
+        guest=None if job else read_guest(pod),
     )
 
 

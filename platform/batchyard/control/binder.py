@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from typing import TypeVar
@@ -12,6 +13,7 @@ from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, ClusterError, PodRef
 from batchyard.cluster.observed import owning_job
+from batchyard.cluster.pod_notices import record_event
 from batchyard.control.delivery import Delivery
 from batchyard.control.effects import Effect, Verb
 from batchyard.control.furnisher import Furnisher
@@ -22,6 +24,7 @@ from batchyard.control.orders import Order
 from batchyard.control.pacing import Pacer, keep_trying
 from batchyard.control.volume_binder import VolumeBinder
 from batchyard.jobs.state import Companions
+from batchyard.logs.archive import kept_as
 from batchyard_scheduler.framework.plugin import Binding, BuiltIn, Plugin, Plugins
 
 logger = logging.getLogger(__name__)
@@ -67,9 +70,9 @@ class Binder:
             if earlier:
                 await earlier
             if order.logs:
-                await self._logs.keep(pod, order.logs, order.has_ended)
-            if verb is Verb.CREATE:
-                await self._create(order)
+                await self._logs.keep(pod, _kept_as(order), order.logs, order.has_ended)
+            if verb in (Verb.CREATE, Verb.BIND):
+                await self._deliver(order)
             elif verb is Verb.FURNISH:
                 await self._furnisher.furnish(order.job, order.digest, order.companions)
             elif verb is Verb.CLEAR:
@@ -78,23 +81,19 @@ class Binder:
                 await self._evict(order)
             elif verb is Verb.RELEASE:
                 await self._insist(lambda: self._cluster.release_pod(pod, uid))
-            elif uid := uid or await self._uid_if_there(order):
+            elif verb is Verb.DELETE and (uid := uid or await self._uid_if_there(order)):
                 await self._insist(lambda: self._cluster.delete_pod(pod, uid))
         except Exception as error:
             logger.exception("pod %s: %s failed", pod.name, verb.name.lower())
-            if verb in (Verb.CREATE, Verb.EVICT):
+            if verb in (Verb.CREATE, Verb.BIND, Verb.EVICT):
                 self._inbox.post(NotDone(order.job, pod, ClusterError(0, f"the binder failed: {error!r}")))
         finally:
             self._tasks.discard(asyncio.current_task())
             if self._latest[pod][1] is asyncio.current_task():
                 del self._latest[pod]
 
-    async def _create(self, order: Order) -> None:
-        assert order.manifest
+    async def _deliver(self, order: Order) -> None:
         pod = order.effect.pod
-        # The manifest shares its parts with the job's other pods, so a plugin must get a copy of its own.
-        may_change = any(not isinstance(plugin, BuiltIn) for plugin in self._plugins.all)
-        manifest = deepcopy(order.manifest) if may_change else order.manifest
         delivery = Delivery(
             self._cluster,
             self._pacer,
@@ -102,14 +101,19 @@ class Binder:
             self._installation,
             lambda: self._latest[pod][0] == order.effect,
         )
-        binding = Binding(
-            str(order.job),
-            manifest["spec"]["nodeName"],
-            manifest,
-            partial(delivery.create, manifest),
-            pending=partial(delivery.pending, manifest),
-        )
+        # The manifest shares its parts with the job's other pods, so a plugin must get a copy of its own.
+        may_change = any(not isinstance(plugin, BuiltIn) for plugin in self._plugins.all)
         try:
+            manifest = (
+                deepcopy(order.manifest) if may_change else order.manifest
+            ) or await delivery.manifest()
+            binding = Binding(
+                str(order.job),
+                manifest["spec"]["nodeName"],
+                manifest,
+                partial(delivery.create, manifest),
+                pending=partial(delivery.pending, manifest),
+            )
             if order.companions and (
                 refusal := await self._furnisher.furnish(order.job, order.digest, order.companions)
             ):
@@ -128,6 +132,13 @@ class Binder:
                 await asyncio.wait_for(post_bind(plugin, binding), settings.BIND_TIMEOUT_SECONDS)
             except Exception:
                 logger.exception("plugin %s failed in post_bind", plugin.name)
+        if order.effect.verb is Verb.BIND:
+            message = f"Successfully assigned {pod.namespace}/{pod.name} to {binding.node}"
+            event = partial(
+                record_event, self._cluster, pod, order.effect.uid, "Normal", "Scheduled", message
+            )
+            with suppress(ClusterError):
+                await self._pacer.persist(event, 0)
 
     async def _evict(self, order: Order) -> None:
         _, pod, uid = order.effect
@@ -139,13 +150,15 @@ class Binder:
                 # A budget's refusal has the status of a passing fault, but it is no reason to wait or retry.
                 if "disruption budget" in str(error) or "PodDisruptionBudget" in str(error):
                     raise ClusterError(403, str(error)) from None
+                if error.status == 409 and "uid" in str(error).lower():
+                    raise ClusterError(404, "another pod has its name by now") from None
                 raise
 
         try:
             await self._pacer.persist(evict, settings.BIND_TIMEOUT_SECONDS)
         except ClusterError as error:
             if error.status != 404:
-                self._logs.abandon(pod)
+                self._logs.abandon(_kept_as(order))
                 self._inbox.post(NotDone(order.job, pod, error))
 
     async def _uid_if_there(self, order: Order) -> str:
@@ -167,3 +180,7 @@ class Binder:
             return await self._pacer.persist(call, math.inf, worth_retrying)
         except ClusterError:
             return None
+
+
+def _kept_as(order: Order) -> PodRef:
+    return kept_as(order.effect.pod, order.effect.uid, is_adopted=bool(order.node))

@@ -1,4 +1,7 @@
-"""The ways in which one placed pod gets onto its node. Each can be repeated."""
+"""The ways in which one placed pod gets onto its node. Each can be repeated.
+
+An order that has a uid is for another operator's pod, which is only ever bound.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -25,8 +28,18 @@ class Delivery:
         self._is_wanted = is_wanted
         self._is_in_doubt = False  # the pod exists, and nobody has seen it get a node
 
+    async def manifest(self) -> Object:
+        """Of another operator's pod, as it will be once it is bound."""
+        found = await self._persist(self._read)
+        self._is_in_doubt = True
+        return found | {"spec": found["spec"] | {"nodeName": self._order.node}}
+
     async def create(self, manifest: Object) -> None:
         """In one write, unless the pod is there already."""
+        if uid := self._order.effect.uid:
+            await self._persist(lambda: self._bind(uid, self._order.node))
+            self._is_in_doubt = False
+            return
         found = await self._persist(lambda: self._create(manifest))
         if found and not found["spec"].get("nodeName"):
             await self._persist(lambda: self._bind(found["metadata"]["uid"], manifest["spec"]["nodeName"]))
@@ -34,6 +47,8 @@ class Delivery:
 
     async def pending(self, manifest: Object) -> Object:
         """The pod as stored, for someone else to bind."""
+        if self._order.effect.uid:
+            return await self._persist(self._read)
         unbound = manifest | {
             "spec": {key: each for key, each in manifest["spec"].items() if key != "nodeName"}
         }
@@ -70,7 +85,10 @@ class Delivery:
 
     async def _read(self) -> Object:
         found = await self._cluster.get_pod(self._pod)
-        if owning_job(found, self._installation) != self._order.job:
+        if uid := self._order.effect.uid:
+            if found["metadata"]["uid"] != uid:
+                raise ClusterError(410, "it was replaced before it was bound")
+        elif owning_job(found, self._installation) != self._order.job:
             raise ClusterError(403, f"the name {self._pod.name} is taken by a pod that is not ours")
         return found
 

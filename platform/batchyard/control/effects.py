@@ -12,6 +12,8 @@ from batchyard.jobs.state import Companions, JobState, PodState
 
 class Verb(Enum):
     CREATE = auto()
+    BIND = auto()  # these two are for other operators' pods
+    KEEP_LOGS = auto()
     DELETE = auto()
     EVICT = auto()
     RELEASE = auto()
@@ -53,6 +55,15 @@ def effects_for(
             yield Effect(Verb.EVICT, ref, observed.uid)
         elif observed.has_finalizer and (observed.terminating or (known and known.has_ended)):
             yield Effect(Verb.RELEASE, ref, observed.uid)
+
+
+def effect_for_guest(row: PodState, observed: ObservedPod) -> Effect | None:
+    """Another operator's pod is never created or deleted."""
+    if row.has_ended or observed.terminating:
+        return Effect(Verb.KEEP_LOGS, observed.ref, row.uid)
+    if row.eviction:
+        return Effect(Verb.EVICT, observed.ref, row.uid)
+    return Effect(Verb.BIND, observed.ref, row.uid) if row.awaits_creation else None
 
 
 def companions_to_keep(job: JobState) -> Companions:

@@ -15,7 +15,7 @@ _DELETED_UNBOUND = ClusterError(410, "it was deleted before it was bound")
 
 
 def ref_of(job: JobState, pod: PodState) -> PodRef:
-    return PodRef(job.namespace, pod_name(job.name, job.id, pod.task, pod.index, pod.attempt))
+    return PodRef(job.namespace, pod.name or pod_name(job.name, job.id, pod.task, pod.index, pod.attempt))
 
 
 def fate_of(error: ClusterError) -> Fate:
@@ -34,16 +34,16 @@ def with_facts(
             _learn_size(job, pod, observed)
             job.change_pod(pod, **_while_unbound(pod, observed, reports.get(ref)))
         elif observed and pod.uid in ("", observed.uid):
-            job.change_pod(pod, **_from_object(pod, observed, now))
+            job.change_pod(pod, **from_object(pod, observed, now))
             _learn_size(job, pod, observed)
             if pod.eviction and reports.get(ref):
                 job.change_pod(pod, protected_until=now + timedelta(seconds=REFUSAL_SECONDS))
         elif pod.uid and pod.phase == PodPhase.BINDING:
             job.change_pod(pod, gone=True, **_from_report(pod, _DELETED_UNBOUND))
         elif pod.uid:
-            lost = _lost(pod, "the scheduler stopped" if is_local else "it is no longer in the cluster")
-            job.change_pod(pod, gone=True, finished_at=pod.finished_at or now, **lost)
-            if lost and is_local:
+            loss = lost(pod, "the scheduler stopped" if is_local else "it is no longer in the cluster")
+            job.change_pod(pod, gone=True, finished_at=pod.finished_at or now, **loss)
+            if loss and is_local:
                 job.change_pod(pod, reason=OWN_STOP)
         elif ref in reports:
             job.change_pod(pod, **_from_report(pod, reports[ref]))
@@ -57,7 +57,7 @@ def _while_unbound(pod: PodState, observed: ObservedPod, error: ClusterError | N
     return {"uid": observed.uid, "gone": observed.deleted} | (_from_report(pod, error) if error else {})
 
 
-def _from_object(pod: PodState, observed: ObservedPod, now: datetime) -> dict[str, Any]:
+def from_object(pod: PodState, observed: ObservedPod, now: datetime) -> dict[str, Any]:
     facts: dict[str, Any] = {"uid": observed.uid, "gone": observed.deleted}
     if pod.has_ended:
         return facts
@@ -74,11 +74,11 @@ def _from_object(pod: PodState, observed: ObservedPod, now: datetime) -> dict[st
     elif pod.is_member and observed.rejected:
         facts["fate"] = Fate.REFUSED
     elif observed.interruption or (observed.deleted and not facts["finished_at"]):
-        facts |= _lost(pod, observed.interruption or "it was deleted from outside")
+        facts |= lost(pod, observed.interruption or "it was deleted from outside")
     return facts | ({"finished_at": facts["finished_at"] or now} if observed.deleted else {})
 
 
-def _lost(pod: PodState, cause: str) -> dict[str, Any]:
+def lost(pod: PodState, cause: str) -> dict[str, Any]:
     return {"fate": Fate.LOST, "message": cause} if pod.is_member and not pod.has_ended else {}
 
 

@@ -6,8 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from uuid import UUID
 
+from django.conf import settings
+
+from batchyard.adoption.directory import Address, read_workload
+from batchyard.adoption.workloads import Workload
 from batchyard.cluster.interface import ClusterError, Kind, Object, PodRef
 from batchyard.cluster.kinds import KINDS
+from batchyard.cluster.marks import SCHEDULER_NAME
 from batchyard.cluster.observed import ObservedPod, observe_pod
 from batchyard.jobs.state import Companions
 from batchyard_scheduler.model.disruption import DisruptionBudget
@@ -30,6 +35,11 @@ class SurroundingSeen(NamedTuple):
     kind: Kind
     name: str
     entry: object  # None if it is gone
+
+
+class WorkloadSeen(NamedTuple):
+    address: Address
+    workload: Workload | None  # None if it is gone
 
 
 class NodeSeen(NamedTuple):
@@ -70,6 +80,7 @@ News = (
     | Listed
     | Identified
     | SurroundingSeen
+    | WorkloadSeen
     | NodeSeen
     | BudgetSeen
     | MountFailed
@@ -83,6 +94,7 @@ class Inbox:
     def __init__(self, installation: str, alarm: threading.Event) -> None:
         self.alarm = alarm
         self._installation = installation
+        self._scheduler_names = {SCHEDULER_NAME, *settings.SCHEDULER_NAMES}
         self._news: deque[News] = deque()
 
     def post(self, news: News, urgent: bool = True) -> None:
@@ -110,6 +122,10 @@ class Inbox:
             if kind == "nodes":
                 self.post(NodeSeen(Node.from_manifest(item), deleted))
             return
+        if KINDS[kind].is_on_demand:
+            address = kind, item["metadata"].get("namespace", ""), item["metadata"]["name"]
+            self.post(WorkloadSeen(address, None if deleted else read_workload(kind, item)), urgent=False)
+            return
         if kind == "poddisruptionbudgets":
             self.post(BudgetSeen(DisruptionBudget.from_manifest(item), deleted))
             return
@@ -120,9 +136,8 @@ class Inbox:
                 MountFailed(pod_ref, about.get("uid", ""), item.get("message", "")[:2000]), urgent=False
             )
             return
-        pod = observe_pod(item, self._installation, deleted)
+        pod = observe_pod(item, self._installation, deleted, self._scheduler_names)
         # That a pod exists as placed changes no decision. Such news can share a later transaction.
-        is_quiet = (
-            pod.holds_space and (pod.job is None or pod.report.phase == "Pending") and not pod.terminating
-        )
+        is_other = pod.job is None and pod.guest is None
+        is_quiet = pod.holds_space and (is_other or pod.report.phase == "Pending") and not pod.terminating
         self.post(pod, urgent=not is_quiet)

@@ -5,12 +5,15 @@ import math
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
 
 from django.conf import settings
 from django.utils import timezone
 
+from batchyard.adoption.adopter import Adopter
+from batchyard.adoption.herald import Herald
 from batchyard.cluster.interface import Cluster
 from batchyard.configuration import load_configuration
 from batchyard.control import lease
@@ -52,19 +55,28 @@ class Leader:
         self._view = ClusterView(self._scheduler.cache)
         self._sizer = Sizer(cluster, loop, self._inbox, target)
         self._binder = Binder(cluster, loop, self._inbox, installation, self._scheduler.plugins)
-        self._reconciler = Reconciler(epoch, target, self._scheduler, self._view, self._sizer, self._binder)
+        self._adopter = Adopter(
+            epoch,
+            self._view,
+            lambda kind: self._watches.append(loop.submit(cluster.watch_kind(kind, self._inbox))),
+        )
+        self._herald = Herald(cluster, loop, self._adopter, self._scheduler.cache.waiting)
+        self._reconciler = Reconciler(
+            epoch, target, self._scheduler, self._view, self._sizer, self._binder, self._adopter
+        )
         self._queues = QueueSync(epoch, self._scheduler)
         self._listings = 0
         self._cluster_id = self._wrong_cluster = ""
         self._chores: list[tuple[float, Callable[[], None]]] = [
             (min(settings.CYCLE_SECONDS, 1) / 2, self._queues.store_figures),
             (min(settings.CYCLE_SECONDS, 1), NodeSync(epoch, self._scheduler.cache).store),
+            (min(settings.CYCLE_SECONDS, 1), self._herald.tell),
             (60, self._queues.store_usage),
             (600, self._tidy),
             *((period, partial(send_soon, task)) for task, period in settings.PERIODIC_TASKS.items()),
         ]
         self._chores_done = [-math.inf] * len(self._chores)
-        self._watch = loop.submit(cluster.watch(self._inbox))
+        self._watches: list[Future[None]] = [loop.submit(cluster.watch(self._inbox))]
 
     @property
     def problem(self) -> str:
@@ -82,6 +94,7 @@ class Leader:
         inquiries = list(Inquiry.objects.filter(answer=""))
         self._find_work()
         self._queues.load_edits()
+        self._adopter.catch_up()
         self._reconciler.catch_up()
         self._view.changed |= self._sizer.collect(_SIZER_PATIENCE)
         self._reconciler.catch_up()
@@ -89,7 +102,9 @@ class Leader:
         self._do_chores()
 
     def close(self) -> None:
-        self._watch.cancel()
+        for watch in self._watches:
+            watch.cancel()
+        self._herald.close()
         self._binder.close()
 
     def _find_work(self) -> None:

@@ -31,14 +31,17 @@ class LogKeeper:
         self._slots = asyncio.Semaphore(16)
         self._copies: dict[PodRef, dict[str, _Copy]] = {}
 
-    async def keep(self, pod: PodRef, containers: Sequence[str], has_ended: bool) -> None:
-        """Returns when the pod may be let go of. One that has ended holds nothing, so it can wait longer."""
+    async def keep(self, source: PodRef, pod: PodRef, containers: Sequence[str], has_ended: bool) -> None:
+        """Returns when the pod may be let go of. One that has ended holds nothing, so it can wait longer.
+
+        The logs of `source` are kept under the name `pod`.
+        """
         copies = self._copies.setdefault(pod, {})
         for name in containers:
             if name not in copies:
                 attached = asyncio.Event()
                 copies[name] = _Copy(
-                    attached, asyncio.create_task(self._copy(pod, name, attached, has_ended))
+                    attached, asyncio.create_task(self._copy(source, pod, name, attached, has_ended))
                 )
         waits = [asyncio.shield(each.task) if has_ended else each.attached.wait() for each in copies.values()]
         if not copies:
@@ -54,11 +57,13 @@ class LogKeeper:
         for pod in self._copies:
             self.abandon(pod)
 
-    async def _copy(self, pod: PodRef, container: str, attached: asyncio.Event, has_ended: bool) -> None:
+    async def _copy(
+        self, source: PodRef, pod: PodRef, container: str, attached: asyncio.Event, has_ended: bool
+    ) -> None:
         try:
             async with self._slots if has_ended else nullcontext():
                 if not await asyncio.to_thread(is_kept, pod, container):
-                    await self._read_and_store(pod, container, attached)
+                    await self._read_and_store(source, pod, container, attached)
         except ClusterError as error:
             logger.debug("the log of %s/%s cannot be kept: %s", pod.name, container, error)
         except Exception:
@@ -69,10 +74,12 @@ class LogKeeper:
             if not self._copies[pod]:
                 del self._copies[pod]
 
-    async def _read_and_store(self, pod: PodRef, container: str, attached: asyncio.Event) -> None:
+    async def _read_and_store(
+        self, source: PodRef, pod: PodRef, container: str, attached: asyncio.Event
+    ) -> None:
         with closing(Spool()) as spool:
             try:
-                async for chunk in self._cluster.follow_log(pod, container):
+                async for chunk in self._cluster.follow_log(source, container):
                     attached.set()
                     spool.write(chunk)
             except ClusterError:

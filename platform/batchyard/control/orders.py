@@ -1,16 +1,20 @@
 """Effects, with all that the binder needs to carry them out."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import NamedTuple
 from uuid import UUID
+
+from django.conf import settings
+from django.utils import timezone
 
 from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.observed import ObservedPod
 from batchyard.cluster.pod_spec import all_containers
 from batchyard.control.companions import digest_of
-from batchyard.control.effects import Effect, Verb, companions_to_keep, effects_for
+from batchyard.control.effects import Effect, Verb, companions_to_keep, effect_for_guest, effects_for
 from batchyard.jobs.pod_manifest import Target, companion_manifests, pod_manifest
-from batchyard.jobs.state import Companions, JobState, PodState
+from batchyard.jobs.state import Companions, JobState, PodPhase, PodState
 
 
 class Order(NamedTuple):
@@ -21,6 +25,7 @@ class Order(NamedTuple):
     digest: str = ""  # of the companions
     logs: tuple[str, ...] = ()  # the containers whose logs are to be kept first
     has_ended: bool = False
+    node: str = ""  # for another operator's pod
 
 
 class OrderBook:
@@ -58,6 +63,21 @@ class OrderBook:
             if each not in given
         ]
 
+    def orders_for_guests(self, job: JobState, seen: Mapping[str, ObservedPod]) -> list[Order]:
+        # An ended pod may lie in the cluster for longer than its logs are to be kept.
+        cutoff = timezone.now() - timedelta(days=settings.LOG_RETENTION_DAYS)
+        is_expired = job.finished_at and job.finished_at < cutoff
+        rows = (row for row in job.pods.values() if not (row.gone or is_expired) and row.uid in seen)
+        wanted = {effect: row for row in rows if (effect := effect_for_guest(row, seen[row.uid]))}
+        given = self._given.pop(job.id, set())
+        if wanted:
+            self._given[job.id] = set(wanted)
+        return [
+            self._for_pod(Order(job.id, effect, node=row.node), job, row)
+            for effect, row in wanted.items()
+            if effect not in given
+        ]
+
     def _for_companions(self, job: JobState) -> Order:
         ref, left = PodRef(job.namespace, str(job.id)), companions_to_keep(job)
         objects = companion_manifests(self._target, job)
@@ -76,7 +96,7 @@ class OrderBook:
             return order._replace(
                 manifest=pod_manifest(self._target, job, pod.task, pod.index, pod.attempt, pod.node)
             )
-        if job.deleted_at or not pod.uid:
+        if job.deleted_at or not pod.uid or pod.phase == PodPhase.BINDING:
             return order
         spec = job.task(pod.task)["template"]["spec"]
         names = tuple(each["name"] for each in all_containers(spec))

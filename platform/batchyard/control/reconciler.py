@@ -8,6 +8,10 @@ from uuid import UUID
 
 from django.utils import timezone
 
+from batchyard.adoption import lifecycle as adopted
+from batchyard.adoption import placing
+from batchyard.adoption.adopter import Adopter
+from batchyard.adoption.facts import with_guest_facts
 from batchyard.bulk import chunks
 from batchyard.cluster.interface import ClusterError
 from batchyard.control import lease
@@ -42,6 +46,7 @@ class Reconciler:
         view: ClusterView,
         sizer: Sizer,
         binder: Binder,
+        adopter: Adopter,
     ) -> None:
         self._epoch = epoch
         self._is_local = target.is_local
@@ -50,6 +55,7 @@ class Reconciler:
         self._view = view
         self._sizer = sizer
         self._binder = binder
+        self._adopter = adopter
         self._book = OrderBook(target)
 
     def catch_up(self) -> None:
@@ -101,11 +107,17 @@ class Reconciler:
             return job
 
     def _step(self, job: JobState, now: datetime) -> JobState:
-        return evictions.flag_stuck_pods(
-            lifecycle.step(job, now), now, self._scheduler.config.stuck_pod_seconds
+        job = (
+            adopted.step(job, self._adopter.sight(job), now, new_id)
+            if job.source
+            else lifecycle.step(job, now)
         )
+        return evictions.flag_stuck_pods(job, now, self._scheduler.config.stuck_pod_seconds)
 
     def _take_in_facts(self, before: JobState, now: datetime) -> JobState:
+        if before.source:
+            seen = self._adopter.roster.pods_of(before.id)
+            return self._step(with_guest_facts(before, seen, self._view.reports_on(before.id), now), now)
         job = with_facts(
             before, self._view.pods_of(before.id), self._view.reports_on(before.id), now, self._is_local
         )
@@ -138,7 +150,10 @@ class Reconciler:
                 jobs[nominee.id] = evictions.nominate(
                     nominee, places, datetime.fromtimestamp(until, UTC) if until else None
                 )
-        if decision.placements:
+        if decision.placements and claimant.source:
+            sight = self._adopter.sight(claimant)
+            jobs[claimant.id] = placing.place(jobs[claimant.id], sight, decision.placements, now, new_id)
+        elif decision.placements:
             jobs[claimant.id] = lifecycle.place(jobs[claimant.id], decision.placements, now, new_id)
 
     def _tell_cache(self, key: UUID, job: JobState | None) -> None:
@@ -148,6 +163,11 @@ class Reconciler:
             self._cache.remove_job(str(key))
 
     def _orders(self, key: UUID, job: JobState | None) -> list[Order]:
+        if job and job.source:
+            orders = self._book.orders_for_guests(job, self._adopter.roster.pods_of(key))
+            self._view.stored(key, ())
+            self._adopter.stored(job)
+            return orders
         rows, seen = rows_by_ref(job), self._view.pods_of(key)
         orders = self._book.new_orders(key, job, rows, seen)
         self._view.stored(key, [pod for pod in seen.values() if is_stray(pod, rows)])

@@ -1,10 +1,14 @@
-"""What the cluster holds now. Nodes and others' pods go to the cache; ours wait for the reconciler."""
+"""What the cluster holds now. Nodes and others' pods go to the cache.
 
+Ours wait for the reconciler, and those that other operators have made for us to place, for the adopter.
+"""
+
+from collections import deque
 from collections.abc import Iterable, Mapping
 from uuid import UUID
 
 from batchyard.cluster.interface import ClusterError, Kind, PodRef
-from batchyard.cluster.kinds import KINDS
+from batchyard.cluster.kinds import ALWAYS_WATCHED, KINDS
 from batchyard.cluster.observed import ObservedPod
 from batchyard.control.inbox import (
     BudgetSeen,
@@ -17,6 +21,7 @@ from batchyard.control.inbox import (
     NotDone,
     SightLost,
     SurroundingSeen,
+    WorkloadSeen,
 )
 from batchyard.jobs.state import Companions
 from batchyard_scheduler.cache import Cache
@@ -32,11 +37,12 @@ class ClusterView:
         self.listings = 0  # of pods
         self.cluster_id = ""
         self.cleared: dict[UUID, Companions] = {}
+        self.for_adopter: deque[News] = deque()
         self._cache = cache
         self._mount_failures: list[MountFailed] = []
         self._budgets: dict[tuple[str, str], DisruptionBudget] = {}
         self._blind: dict[Kind, str] = {
-            kind: "the cluster has not been listed yet" for kind in KINDS if kind != "events"
+            kind: "the cluster has not been listed yet" for kind in ALWAYS_WATCHED if kind != "events"
         }
         self._nodes: set[str] = set()
         self._pods: dict[PodRef, ObservedPod] = {}
@@ -86,6 +92,10 @@ class ClusterView:
                 case NotDone(job, pod, error):
                     self._reports.setdefault(job, {})[pod] = error
                     self.changed.add(job)
+                case WorkloadSeen():
+                    self.for_adopter.append(each)
+                case SightLost(kind) | Listed(kind) if KINDS[kind].is_on_demand:
+                    self.for_adopter.append(each)
                 case SightLost(kind, cause):
                     self._lose_sight(kind, cause)
                 case Listed(kind, is_available):
@@ -100,7 +110,7 @@ class ClusterView:
         self._reports.pop(job, None)
         self.cleared.pop(job, None)
         for pod in strays:
-            self._count_as_other(pod)
+            self.count_as_other(pod)
         if remaining := {ref: pod for ref, pod in self.pods_of(job).items() if not pod.deleted}:
             self._ours[job] = remaining
         else:
@@ -109,7 +119,7 @@ class ClusterView:
     def _see_pod(self, pod: ObservedPod) -> None:
         self._unconfirmed_pods.discard(pod.ref)
         before = self._pods.get(pod.ref)
-        if before and (before.uid, before.job) != (pod.uid, pod.job):
+        if before and (before.uid, before.job, not before.guest) != (pod.uid, pod.job, not pod.guest):
             self._vanish(before)
         elif before and before.interruption:
             pod = pod._replace(interruption=before.interruption)
@@ -119,8 +129,10 @@ class ClusterView:
             self._pods.pop(pod.ref, None)
         else:
             self._pods[pod.ref] = pod
-        if pod.job is None or not pod.holds_space:
-            self._count_as_other(pod)
+        if pod.guest:
+            self.for_adopter.append(pod)
+        elif pod.job is None or not pod.holds_space:
+            self.count_as_other(pod)
         if pod.job is not None:
             self._ours.setdefault(pod.job, {})[pod.ref] = pod
             self.changed.add(pod.job)
@@ -130,7 +142,7 @@ class ClusterView:
         pod = self._pods.get(failure.pod)
         if (
             pod
-            and pod.job
+            and (pod.job or pod.guest)
             and pod.uid == failure.uid
             and pod.report.phase == "Pending"
             and not pod.report.reason
@@ -142,8 +154,8 @@ class ClusterView:
     def _vanish(self, pod: ObservedPod) -> None:
         self._see_pod(pod._replace(deleted=True))
 
-    def _count_as_other(self, pod: ObservedPod) -> None:
-        if pod.holds_space:
+    def count_as_other(self, pod: ObservedPod, is_other: bool = True) -> None:
+        if pod.holds_space and is_other:
             self._cache.set_other_pod(Pod(pod.uid, pod.node, pod.request, traits=pod.traits))
         else:
             self._cache.remove_other_pod(pod.uid)

@@ -100,9 +100,21 @@ def _save(results: list[tuple[Command, JobState, JobState]], by: str) -> None:
 
 def _after(command: Command, job: JobState, by: str) -> JobState:
     now = timezone.now()
-    changed = lifecycle.step(command(job, by, now), now)
+    if job.source and not (command is commands.delete and job.finished_at):
+        raise _not_ours(job, getattr(command, "func", command).__name__)
+    changed = command(job, by, now)
+    changed = changed if job.source else lifecycle.step(changed, now)
     changed.due_at = AT_ONCE
     return changed
+
+
+def _not_ours(job: Job | JobState, command: str) -> Conflict:
+    source = job.source.replace("/", " ", 1)
+    return Conflict(
+        f"job {job.name} stands for {source} in namespace {job.namespace}, whose pods Batchyard only places, "
+        f"so it cannot {command} it{' until it has ended' * (command == 'delete')}; "
+        f"change or delete {source} in Kubernetes"
+    )
 
 
 def _try(user: User, job: Outcome, action: Action, dry_run: bool) -> Outcome:
@@ -140,6 +152,8 @@ def _clone(name: str, queue: str, user: User, job_id: UUID) -> UUID:
 
 
 def clone_of(job: Job, name: str = "", queue: str = "") -> dict[str, Any]:
+    if job.source:
+        raise _not_ours(job, "clone")
     manifest: dict[str, Any] = job.manifest()
     taken = Job.objects.unfinished().filter(namespace=job.namespace)
     names = (job.name if number == 1 else _numbered(job, number) for number in count(1))

@@ -37,7 +37,8 @@ def settle_evictions(job: JobState, now: datetime) -> None:
     counted = {pod.eviction for pod in job.pods.values() if pod.dismissal == Dismissal.EVICTED}
     refused = []
     for pod in [each for each in job.pods.values() if each.eviction and not each.dismissal]:
-        if pod.fate == Fate.LOST or pod.phase in (PodPhase.BINDING, PodPhase.FAILED):
+        is_unmade = pod.phase == PodPhase.BINDING and not job.source
+        if pod.fate == Fate.LOST or pod.phase == PodPhase.FAILED or is_unmade:
             job.change_pod(pod, fate="", dismissal=Dismissal.EVICTED, dismissed_at=now)
             job.evictions += pod.eviction not in counted
             counted.add(pod.eviction)

@@ -40,7 +40,7 @@ def step(job: JobState, now: datetime) -> JobState:
     timers = _go_on(job, now) if job.phase in ACTIVE_PHASES else []
     if job.phase not in ACTIVE_PHASES:
         timers = [_wind_down(job, now)]
-    _trim_nominations(job)
+    trim_nominations(job)
     summarise(job)
     job.due_at = min(filter(None, (job.not_before, *timers)), default=None)
     return job
@@ -223,7 +223,7 @@ def _wind_down(job: JobState, now: datetime) -> datetime | None:
     return expires_at
 
 
-def _trim_nominations(job: JobState) -> None:
+def trim_nominations(job: JobState) -> None:
     if job.nominations:
         vacant = job.vacancies() if job.wants_pods else Counter()
         if not Counter(task for task, _ in job.nominations) <= vacant:

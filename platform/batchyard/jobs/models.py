@@ -44,6 +44,7 @@ class Job(models.Model):
     digest = models.CharField(max_length=64)  # of the admitted manifest
     idempotency_key = models.CharField(max_length=260, null=True)
     parent = models.CharField(max_length=64, db_default="")
+    source = models.TextField(db_default="")
 
     phase = models.CharField(max_length=16, choices=[(each.value, each.value) for each in Phase])
     reason_code = models.CharField(max_length=64)
@@ -150,6 +151,7 @@ class Pod(models.Model):
     held = models.BooleanField()
     answered = models.BooleanField()
     output = models.TextField(db_default="")
+    name = models.CharField(max_length=253, db_default="")
 
     class Meta:
         indexes = [
@@ -159,7 +161,7 @@ class Pod(models.Model):
 
 
 class BindRequest(models.Model):
-    """A placed pod that the binder is to create. It goes once the pod is seen, refused or dismissed."""
+    """A placed pod for the binder to create or bind. It goes once the pod is seen, refused or dismissed."""
 
     pod = models.OneToOneField(Pod, on_delete=models.CASCADE, primary_key=True)
 

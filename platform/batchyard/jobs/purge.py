@@ -9,7 +9,7 @@ from batchyard.cluster import log_source
 from batchyard.cluster.interface import PodRef
 from batchyard.jobs.models import Job, Notice, Pod
 from batchyard.jobs.pod_manifest import pod_name
-from batchyard.logs.archive import drop_kept
+from batchyard.logs.archive import drop_kept, kept_as
 
 
 def purge_deleted_jobs() -> None:
@@ -32,8 +32,8 @@ def expire_logs() -> None:
 
 def _drop_logs(jobs: list[UUID]) -> None:
     pods = Pod.objects.filter(job_id__in=jobs)
-    columns = ("job__namespace", "job__name", "job_id", "task", "index", "attempt")
-    for namespace, *parts in pods.values_list(*columns):
-        pod = PodRef(namespace, pod_name(*parts))
+    columns = ("name", "uid", "job__namespace", "job__name", "job_id", "task", "index", "attempt")
+    for name, uid, namespace, *parts in pods.values_list(*columns):
+        pod = kept_as(PodRef(namespace, name or pod_name(*parts)), uid, is_adopted=bool(name))
         drop_kept(pod)
         log_source().forget(pod)

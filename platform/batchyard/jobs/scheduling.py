@@ -12,13 +12,14 @@ from batchyard.jobs.pod_manifest import claim_volumes, task_labels
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.shape import PodShape
 from batchyard_scheduler.model.topology import Topology
+from batchyard_scheduler.model.volumes import pod_volumes
 
 CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 CRITICAL_PRIORITY = 2_000_000_000
 
 
 def for_scheduler(job: state.JobState) -> tuple[Job, list[Pod]]:
-    seen = _job(job)
+    seen = _adopted(job) if job.source else _job(job)
     pods = [
         Pod(
             pod.id.hex,
@@ -86,12 +87,39 @@ def _job(job: state.JobState) -> Job:
     )
 
 
+def _adopted(job: state.JobState) -> Job:
+    """Only the pods that run or can be placed count. Its minimums allow for those that have ended."""
+    seen, holding = _job(job), [pod for pod in job.pods.values() if pod.holds_space]
+    replicas = job.vacancies() + Counter(pod.task for pod in holding if pod.is_staying)
+    in_use = {*replicas, *(pod.task for pod in holding)}
+    tasks = (
+        replace(
+            task,
+            shape=_with_own_claims(task.shape, stored["template"]),
+            replicas=replicas[task.name],
+            min_available=min(task.min_available, replicas[task.name]),
+            finished=0,
+            labels=stored["template"]["metadata"]["labels"],
+        )
+        for task, stored in zip(seen.tasks, job.spec["tasks"], strict=True)
+        if task.name in in_use
+    )
+    # A gang is not broken by the lack of pods that its operator has yet to make.
+    return replace(seen, tasks=tuple(tasks), min_available=max(1, min(job.spec["minAvailable"], replicas.total())))
+
+
+def _with_own_claims(shape: PodShape, template: dict[str, Any]) -> PodShape:
+    name = template["metadata"].get("name")
+    return replace(shape, volumes=pod_volumes(template["spec"], name)) if name else shape
+
+
 def _state(pod: state.PodState) -> PodState:
     if pod.stuck_since:
         return PodState.STUCK
     if pod.is_staying:
         return PodState.ACTIVE
-    return PodState.EVICTED if pod.eviction or pod.started_at else PodState.TERMINATING
+    # Whether another operator's new pod may run beside an old one is that operator's business.
+    return PodState.EVICTED if pod.eviction or (pod.started_at and not pod.name) else PodState.TERMINATING
 
 
 def _shape(job: state.JobState, task: dict[str, Any]) -> PodShape:

@@ -20,6 +20,7 @@ class JobSummarySerializer(serializers.Serializer[Job]):
     queue = serializers.CharField()
     owner = serializers.CharField(source="owner.username")
     parent = serializers.CharField(help_text="`flow/ID` or `cronjob/ID`, if one of those submitted it.")  # type: ignore[assignment]
+    source = serializers.CharField(help_text="`KIND/NAME`, if another operator makes its pods.")  # type: ignore[assignment]
     priority = serializers.IntegerField()
     phase = serializers.ChoiceField(JOB_PHASES)
     reason = serializers.SerializerMethodField(help_text="Why it waits; empty when it does not.")
@@ -72,7 +73,7 @@ class PodSerializer(serializers.Serializer[Pod]):
     finishedAt = serializers.DateTimeField(source="finished_at", allow_null=True)
 
     def get_name(self, pod: Pod) -> str:
-        return pod_name(pod.job.name, pod.job.id, pod.task, pod.index, pod.attempt)
+        return pod.name or pod_name(pod.job.name, pod.job.id, pod.task, pod.index, pod.attempt)
 
     def get_requests(self, pod: Pod) -> dict[str, str]:
         return format_resources(pod.request)

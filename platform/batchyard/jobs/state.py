@@ -105,6 +105,7 @@ class PodState(NamedTuple):
     held: bool = False  # it has a place, but its task depends on others that are not ready
     answered: bool = False  # the job's policies have had their say on it
     output: str = ""  # its termination message, if it succeeded
+    name: str = ""  # if another operator has made it
 
     @property
     def has_ended(self) -> bool:
@@ -138,7 +139,7 @@ class PodState(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.task}-{self.index}"
+        return self.name or f"{self.task}-{self.index}"
 
 
 class Event(NamedTuple):
@@ -170,6 +171,7 @@ class JobState:
     may_evict: bool = True
     labels: dict[str, str] = field(default_factory=dict)
     parent: str = ""  # what submitted it and follows it, such as `flow/ID`
+    source: str = ""  # what makes its pods, if Batchyard does not, such as `PyTorchJob/NAME`
     # What has become of it.
     phase: str = Phase.PENDING
     reason_code: str = ""
@@ -236,11 +238,15 @@ class JobState:
         return succeeded.total() >= wanted if wanted else self.is_enough(succeeded)
 
     def vacancies(self) -> Counter[str]:
+        if self.source:  # only pods that exist can be placed
+            return +Counter({task["name"]: task["vacancies"] for task in self.spec["tasks"]})
         replicas = Counter({task["name"]: task["replicas"] for task in self.spec["tasks"]})
         return replicas - Counter(pod.task for pod in self.pods.values() if pod.is_staying)
 
     @property
     def can_succeed(self) -> bool:
+        if self.source:  # that is for its operator to judge
+            return True
         failed = Counter(pod.task for pod in self.members() if pod.phase == PodPhase.FAILED)
         return self.is_success(
             Counter({task["name"]: task["replicas"] for task in self.spec["tasks"]}) - failed

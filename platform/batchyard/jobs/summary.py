@@ -8,16 +8,20 @@ from batchyard.jobs.state import STOPPING_PHASES, JobState, Phase, PodPhase, Pod
 
 def summarise(job: JobState) -> None:
     members = job.members()
+    count_pods(job, members, job.replicas)
+    if not job.not_before:
+        job.reason_code, job.reason = _hindrance(job, members)
+
+
+def count_pods(job: JobState, members: list[PodState], total: int) -> None:
     phases = Counter(pod.phase for pod in members)
     job.counts = {
-        "total": job.replicas,
+        "total": total,
         "starting": phases[PodPhase.BINDING] + phases[PodPhase.PENDING],
         "running": phases[PodPhase.RUNNING],
         "succeeded": phases[PodPhase.SUCCEEDED],
         "failed": phases[PodPhase.FAILED],
     }
-    if not job.not_before:
-        job.reason_code, job.reason = _hindrance(job, members)
 
 
 def _hindrance(job: JobState, members: list[PodState]) -> tuple[str, str]:

@@ -18,6 +18,11 @@ _IN_MEMORY = 256 * 1024
 _WHOLE = ".done"  # not every storage writes atomically, so an empty second file says that the log is whole
 
 
+def kept_as(pod: PodRef, uid: str, is_adopted: bool) -> PodRef:
+    """Other operators use a pod's name again."""
+    return pod._replace(name=uid) if is_adopted else pod
+
+
 class Spool:
     """Collects a log of any length, and holds at most twice the cap of its end."""
 

@@ -7,7 +7,7 @@ from batchyard.cluster.pod_spec import all_containers
 from batchyard.errors import Missing, Unavailable
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.pod_manifest import pod_name
-from batchyard.logs.archive import is_kept, read_kept
+from batchyard.logs.archive import is_kept, kept_as, read_kept
 from batchyard.manifests.field import nearest
 
 
@@ -66,9 +66,9 @@ def chosen_logs(
     return [
         Log(
             pod,
-            PodRef(job.namespace, pod_name(job.name, job.id, pod.task, pod.index, pod.attempt)),
+            PodRef(job.namespace, pod.name or pod_name(job.name, job.id, pod.task, pod.index, pod.attempt)),
             name,
-            f"{pod.task}-{pod.index}" + (f"/{name}" if len(containers[pod.task]) > 1 else ""),
+            (pod.name or f"{pod.task}-{pod.index}") + (f"/{name}" if len(containers[pod.task]) > 1 else ""),
         )
         for pod in sorted(
             {*latest.values(), *pods[since:]}, key=lambda pod: (list(specs).index(pod.task), pod.index)
@@ -79,14 +79,17 @@ def chosen_logs(
 
 
 def read_log(log: Log, tail: int | None, follow_while: Callable[[], bool] | None = None) -> Iterator[bytes]:
-    if not is_kept(log.ref, log.container):
+    kept = kept_as(log.ref, log.pod.uid, is_adopted=bool(log.pod.name))
+    if not is_kept(kept, log.container):
         try:
+            if log.pod.name and log.pod.gone:  # its name may be another pod's by now
+                raise ClusterError(404, f"pod {log.pod.name} has gone")
             yield from log_source().read(log.ref, log.container, tail, follow_while)
             return
         except ClusterError as error:
-            if error.status != 404 or not is_kept(log.ref, log.container):  # it may have just been
+            if error.status != 404 or not is_kept(kept, log.container):  # it may have just been
                 raise
-    yield from read_kept(log.ref, log.container, tail)
+    yield from read_kept(kept, log.container, tail)
 
 
 def _read_all(logs: list[Log], tail: int | None) -> Iterator[bytes]:

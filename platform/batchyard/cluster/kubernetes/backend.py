@@ -5,8 +5,8 @@ from typing import Literal
 import aiohttp
 import orjson
 
-from batchyard.cluster.interface import ClusterError, Object, Observer, PodRef
-from batchyard.cluster.kinds import KINDS
+from batchyard.cluster.interface import ClusterError, Kind, Object, Observer, PodRef
+from batchyard.cluster.kinds import ALWAYS_WATCHED
 from batchyard.cluster.kubernetes.connection import Connection
 from batchyard.cluster.kubernetes.watch import follow
 from batchyard.cluster.marks import FINALIZER
@@ -17,7 +17,10 @@ class KubernetesCluster:
         self._connection = Connection(kubeconfig)
 
     async def watch(self, observer: Observer) -> None:
-        await asyncio.gather(*(follow(self._connection, kind, observer) for kind in KINDS))
+        await asyncio.gather(*(follow(self._connection, kind, observer) for kind in ALWAYS_WATCHED))
+
+    async def watch_kind(self, kind: Kind, observer: Observer) -> None:
+        await follow(self._connection, kind, observer)
 
     async def create_pod(self, pod: Object) -> None:
         # The dry run has checked the fields, and the server's check doubles its decoding.

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Literal
 from uuid import uuid4
 
-from batchyard.cluster.interface import ClusterError, Object, Observer, PodRef
-from batchyard.cluster.kinds import KINDS
+from batchyard.cluster.interface import ClusterError, Kind, Object, Observer, PodRef
+from batchyard.cluster.kinds import ALWAYS_WATCHED
 from batchyard.cluster.local.container import timestamp
 from batchyard.cluster.local.janitor import Janitor
 from batchyard.cluster.local.logs import pod_folder
@@ -43,7 +43,7 @@ class LocalCluster:
             "nodes": [each.manifest for each in self._nodes],
             "pods": [each.manifest for each in self._pods.values()],
         }
-        for kind in KINDS:
+        for kind in ALWAYS_WATCHED:
             observer.lose_sight(kind, "the local back end is starting")
             for manifest in known.get(kind, ()):
                 observer.see(kind, manifest)
@@ -53,6 +53,9 @@ class LocalCluster:
             await asyncio.Event().wait()
         finally:
             self._observers.remove(observer)
+
+    async def watch_kind(self, kind: Kind, observer: Observer) -> None:
+        observer.listed(kind, is_available=False)
 
     async def create_pod(self, pod: Object) -> None:
         if not pod["spec"].get("nodeName"):

@@ -1,0 +1,44 @@
+"""When and how an adopted job ends."""
+
+from datetime import datetime, timedelta
+
+from batchyard.adoption.tasks import Sight
+from batchyard.jobs.state import JobState, Phase, PodPhase, PodState
+from batchyard.jobs.transitions import stop
+
+QUIET_SECONDS = 30.0  # a PodGroup never says that it is done, so its job ends after so long without pods
+
+
+def conclude(job: JobState, sight: Sight, now: datetime) -> None:
+    """None of its pods runs or waits. It changes the job that it is given."""
+    workload, kind, rows = sight.workload, job.spec["source"]["kind"], list(job.pods.values())
+    if not sight.is_complete or (workload and workload.is_owner and not workload.outcome):
+        return
+    if workload and workload.outcome:
+        phase, detail = workload.outcome
+        failures = (row.exit_code for row in reversed(job.members()) if row.phase == PodPhase.FAILED)
+        message = ": ".join(filter(None, (f"its {kind} has {phase.lower()}", detail)))
+        stop(job, Phase(phase), message, now, 0 if phase == Phase.COMPLETED else next(failures, None))
+        return
+    drivers = {task["name"] for task in job.spec["tasks"] if kind == "Spark" and task["role"] == "driver"}
+    if workload or (kind == "Spark" and not drivers):
+        last = max([job.submitted_at, *filter(None, (row.finished_at for row in rows))])
+        if now < (deadline := last + timedelta(seconds=QUIET_SECONDS)):
+            job.due_at = deadline
+            return
+    elif kind not in ("PodGroup", "Spark") and rows:
+        rows = [max(rows, key=lambda row: (row.finished_at or now, not row.is_member))]  # its owner has gone
+    _end_as(job, [row for row in rows if row.is_member and (row.task in drivers or not drivers)], now)
+
+
+def _end_as(job: JobState, ended: list[PodState], now: datetime) -> None:
+    failed = [row for row in ended if row.phase == PodPhase.FAILED]
+    if not ended:
+        stop(job, Phase.TERMINATED, "its pods were removed from the cluster", now)
+    elif failed and len(ended) - len(failed) < max(1, job.spec.get("gangSize", 1)):
+        stop(
+            job, Phase.FAILED, f"pod {failed[0].label} failed: {failed[0].message}", now, failed[0].exit_code
+        )
+    else:
+        succeeded = sum(row.phase == PodPhase.SUCCEEDED for row in job.members())
+        stop(job, Phase.COMPLETED, f"{succeeded} of its pods succeeded", now, 0)

@@ -1,0 +1,70 @@
+"""Another operator's pod, cut down to what bears on its place. Only this much of it is ever stored."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import orjson
+
+from batchyard.cluster.interface import Object
+
+_POD_FIELDS = (
+    "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "overhead", "resources",
+    "hostNetwork", "resourceClaims", "runtimeClassName", "priorityClassName", "preemptionPolicy",
+    "terminationGracePeriodSeconds",
+)  # fmt: skip
+_CONTAINER_FIELDS = ("name", "image", "resources", "ports", "restartPolicy")
+_VOLUME_FIELDS = {
+    "persistentVolumeClaim": ("claimName", "readOnly"),
+    "csi": ("driver",),
+    "awsElasticBlockStore": ("volumeID", "readOnly"),
+    "azureDisk": ("diskName", "diskURI", "readOnly"),
+    "cinder": ("volumeID", "readOnly"),
+    "gcePersistentDisk": ("pdName", "readOnly"),
+    "iscsi": ("iqn", "lun", "targetPortal", "readOnly"),
+    "portworxVolume": ("volumeID", "readOnly"),
+    "rbd": ("monitors", "pool", "image", "readOnly"),
+    "vsphereVolume": ("volumePath",),
+}
+# These differ among pods that are otherwise alike, and would give each a task of its own.
+_PER_POD_LABELS = frozenset(
+    {
+        "apps.kubernetes.io/pod-index",
+        "batch.kubernetes.io/job-completion-index",
+        "spark-exec-id",
+        "statefulset.kubernetes.io/pod-name",
+        "training.kubeflow.org/replica-index",
+        "volcano.sh/task-index",
+    }
+)
+
+
+def template_of(pod: Object) -> Object:
+    spec = pod["spec"]
+    kept = _pick(spec, _POD_FIELDS)
+    for group in ("initContainers", "containers"):
+        if spec.get(group):
+            kept[group] = [_pick(each, _CONTAINER_FIELDS) for each in spec[group]]
+    if volumes := list(filter(None, map(_volume, spec.get("volumes") or ()))):
+        kept["volumes"] = volumes
+    rules = orjson.dumps([spec.get("affinity"), spec.get("topologySpreadConstraints")]).decode()
+    labels = {
+        key: value
+        for key, value in (pod["metadata"].get("labels") or {}).items()
+        if key not in _PER_POD_LABELS or key in rules
+    }
+    metadata: Object = {"labels": labels}
+    if any("ephemeral" in each for each in volumes):
+        metadata["name"] = pod["metadata"]["name"]  # their claims are named after it
+    return {"metadata": metadata, "spec": kept}
+
+
+def _volume(volume: Object) -> Object | None:
+    if "ephemeral" in volume:
+        claim = (volume["ephemeral"].get("volumeClaimTemplate") or {}).get("spec") or {}
+        return {"name": volume["name"], "ephemeral": {"volumeClaimTemplate": {"spec": claim}}}
+    kind = next((each for each in volume if each in _VOLUME_FIELDS), None)
+    return {"name": volume["name"], kind: _pick(volume[kind], _VOLUME_FIELDS[kind])} if kind else None
+
+
+def _pick(source: Object, keys: Iterable[str]) -> dict[str, Any]:
+    return {key: source[key] for key in keys if key in source}
