@@ -181,7 +181,9 @@ def test_a_gang_is_evicted_and_its_replacements_start_later(kube, operators, api
     assert (api.job(job_id)["evictions"], cause in api.events(job_id)) == (1, True)
 
 
-def test_a_running_gang_is_taken_over_and_released_only_if_a_replacement_has_no_room(kube, control, operators, api):
+def test_a_running_gang_is_taken_over_and_released_only_if_a_replacement_has_no_room(
+    kube, control, operators, api
+):
     control.configure(staleGangSeconds=0)
     control.restart()
     owner = operators.batch_job("old", parallelism=2)
@@ -220,7 +222,10 @@ def test_a_queue_that_is_full_or_no_longer_allows_the_namespace(kube, operators,
 def test_it_is_shown_like_any_job_but_takes_no_commands(kube, operators, api):
     api.apply(priority_class("high", 50))
     api.submit(job("train", gpu=99))
-    odd = {"preference": {"matchExpressions": [{"key": "k", "operator": "Gt", "values": ["abc"]}]}, "weight": 1}
+    odd = {
+        "preference": {"matchExpressions": [{"key": "k", "operator": "Gt", "values": ["abc"]}]},
+        "weight": 1,
+    }
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [odd]}}
     operators.add(guest("train", annotations={"volcano.sh/task-spec": "a\0b"}, spec={"affinity": affinity}))
     kube.run(*operators.bound("train"))

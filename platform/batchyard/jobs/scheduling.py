@@ -105,7 +105,9 @@ def _adopted(job: state.JobState) -> Job:
         if task.name in in_use
     )
     # A gang is not broken by the lack of pods that its operator has yet to make.
-    return replace(seen, tasks=tuple(tasks), min_available=max(1, min(job.spec["minAvailable"], replicas.total())))
+    return replace(
+        seen, tasks=tuple(tasks), min_available=max(1, min(job.spec["minAvailable"], replicas.total()))
+    )
 
 
 def _with_own_claims(shape: PodShape, template: dict[str, Any]) -> PodShape:
