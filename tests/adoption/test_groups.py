@@ -3,7 +3,8 @@
 import pytest
 
 from tests.support.manifests import node, priority_class, queue
-from tests.support.operators import COSCHEDULING, KAI, VOLCANO, Operators, guest
+from tests.support.operators import COSCHEDULING, KAI, VOLCANO, Operators, guest, path_for
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
 
@@ -20,7 +21,6 @@ KUBEFLOW = {
 @pytest.fixture
 def operators(kube, control, api):
     kube.add_nodes(*(node(name, gpu=4, labels={RACK: name[0]}) for name in ("a1", "b1", "b2")))
-    control.settings.SCHEDULER_NAMES = ["volcano"]
     control.on_cluster(kube.config)
     return Operators(kube, api)
 
@@ -40,8 +40,10 @@ def start_as_gangs(operators, api, gangs):
     return jobs
 
 
-def test_pod_groups(operators, api):
+def test_pod_groups(kube, control, operators, api):
     operators.install(*((each, "PodGroup") for each in (VOLCANO, KAI, COSCHEDULING)))
+    control.settings.SCHEDULER_NAMES = ["volcano"]
+    control.restart()
     api.apply(queue("team"), priority_class("high", 50))
     volcano = {"minMember": 2, "minTaskMember": {"ps": 1}, "queue": "team", "priorityClassName": "high"}
     operators.make(VOLCANO, "PodGroup", "v", volcano | {"networkTopology": {"highestTierName": "rack"}})
@@ -49,6 +51,9 @@ def test_pod_groups(operators, api):
     kai = {"subGroups": [part], "topologyConstraint": {"requiredTopologyLevel": RACK}, "queue": "team"}
     operators.make(KAI, "PodGroup", "k", kai)
     operators.make(COSCHEDULING, "PodGroup", "c", {"minMember": 2})
+
+    path = f"{path_for(VOLCANO, 'PodGroup')}/v"
+    eventually(lambda: kube.call("GET", path).get("status") == {"phase": "Inqueue"})
 
     def of_volcano(name, role, group="v", **fields):
         notes = {"scheduling.k8s.io/group-name": group, "volcano.sh/task-spec": role}

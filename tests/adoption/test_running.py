@@ -184,7 +184,7 @@ def test_a_gang_is_evicted_and_its_replacements_start_later(kube, operators, api
 def test_a_running_gang_is_taken_over_and_released_only_if_a_replacement_has_no_room(
     kube, control, operators, api
 ):
-    control.configure(staleGangSeconds=0)
+    control.configure(staleGangAfter="0s")
     control.restart()
     owner = operators.batch_job("old", parallelism=2)
     pods = operators.add(*(guest(name, owner, spec={"nodeName": "n1"}, gpu=2) for name in "ab"))

@@ -11,10 +11,11 @@ from django.utils import timezone
 from batchyard.adoption import intake
 from batchyard.adoption.directory import Address, Directory, Source
 from batchyard.adoption.marks import Marks
+from batchyard.adoption.placing import is_free
 from batchyard.adoption.roster import Roster
-from batchyard.adoption.tasks import Sight, guest_of, is_alive
+from batchyard.adoption.tasks import Sight, guest_of, is_alive, unplaced
 from batchyard.bulk import chunks
-from batchyard.cluster.interface import Kind
+from batchyard.cluster.interface import Kind, PodRef
 from batchyard.cluster.observed import ObservedPod
 from batchyard.control import lease
 from batchyard.control.inbox import Listed, SightLost, WorkloadSeen
@@ -40,7 +41,7 @@ class Adopter:
         self.hindrances: dict[UUID, Reason] = {}  # of jobs that the scheduler is not asked about
         self._epoch = epoch
         self._view = view
-        self._directory = Directory(watch)
+        self.directory = Directory(watch)
         self._open: dict[Source, _Open] = {}  # the unfinished jobs
         self._followers: dict[Address, set[UUID]] = {}  # the same, by their workloads
         self._is_loaded = False
@@ -70,11 +71,17 @@ class Adopter:
         is_watched = source.watched_as and not job.finished_at
         return Sight(
             self.roster.pods_of(job.id),
-            self._directory.workload_of(source),
-            not is_watched or self._directory.is_available(source.watched_as) is not None,
+            self.directory.workload_of(source),
+            not is_watched or self.directory.is_available(source.watched_as) is not None,
             self.roster.succeeded(source),
             self.roster.turned_away(source),
         )
+
+    def waiting_pod(self, job: JobState, task: str) -> PodRef | None:
+        """The one that would get the task's next place."""
+        digest = job.task(task)["digest"]
+        pods = filter(is_free, unplaced(job, self.sight(job)))
+        return next((pod.ref for pod in pods if guest_of(pod).digest == digest), None)
 
     def stored(self, job: JobState) -> None:
         roster, source = self.roster, Source(**job.spec["source"])
@@ -114,13 +121,13 @@ class Adopter:
                 case ObservedPod():
                     self.roster.see(news)
                     self._unsorted[news.uid] = None
-                case WorkloadSeen(address, workload) if self._directory.see(address, workload):
+                case WorkloadSeen(address, workload) if self.directory.see(address, workload):
                     self._unsorted |= dict.fromkeys(self.roster.readers.uids(address))
                     self._view.changed |= self._followers.get(address, set())
                 case SightLost(kind):
-                    self._directory.lose_sight(kind)
+                    self.directory.lose_sight(kind)
                 case Listed(kind, is_available):
-                    self._directory.listed(kind, is_available)
+                    self.directory.listed(kind, is_available)
                     self._unsorted |= dict.fromkeys(self.roster.pods)
                     self._view.changed.update(each.id for each in self._open.values())
 
@@ -128,7 +135,7 @@ class Adopter:
         roster, homeless = self.roster, dict[Source, list[ObservedPod]]()
         for pod in filter(None, map(roster.pods.get, self._unsorted)):
             read: list[Address] = []
-            source = self._directory.source_of(pod, guest_of(pod), read)
+            source = self.directory.source_of(pod, guest_of(pod), read)
             roster.readers.tie(pod.uid, read)
             self._touch(roster.sources.of(pod.uid))
             roster.sources.tie(pod.uid, [source] if isinstance(source, Source) else ())
@@ -165,7 +172,7 @@ class Adopter:
         return {source: each for source, each in results.items() if isinstance(each, Reason)}
 
     def _take_in(self, policy: Policy, source: Source, pods: list[ObservedPod]) -> JobState | Reason:
-        workload, guest, notes = self._directory.workload_of(source), guest_of(pods[0]), []
+        workload, guest, notes = self.directory.workload_of(source), guest_of(pods[0]), []
         # A job's queue is for good, and what cannot be read may have named it.
         if workload and workload.problem:
             return Reason("Unsupported", f"{source.kind} {source.name}: {workload.problem}")

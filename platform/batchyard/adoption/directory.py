@@ -49,6 +49,8 @@ def read_workload(kind: Kind, item: Object) -> Workload:
         workload = workload._replace(marks=workload.marks.before(read_marks(Field(item)["metadata"])))
     except Invalid as error:
         workload = Workload(problem=str(error))
+    if kind == kinds.VOLCANO_GROUPS and (item.get("status") or {}).get("phase") in (None, "", "Pending"):
+        workload = workload._replace(awaits_enqueueing=True)
     return workload._replace(uid=item["metadata"]["uid"], owner=controller_of(item))
 
 
@@ -56,6 +58,7 @@ class Directory:
     """A kind is watched from when it is first asked about, so a cluster without such pods pays nothing."""
 
     def __init__(self, watch: Callable[[Kind], None]) -> None:
+        self.not_enqueued: dict[Address, str] = {}  # with their uids
         self._watch = watch
         self._is_available: dict[Kind, bool | None] = {}  # None until the first listing
         self._workloads: dict[Address, Workload] = {}
@@ -65,8 +68,11 @@ class Directory:
         """Whether that is news."""
         self._unconfirmed.get(address[0], set()).discard(address)
         before = self._workloads.pop(address, None)
+        self.not_enqueued.pop(address, None)
         if workload:
             self._workloads[address] = workload
+            if workload.awaits_enqueueing:
+                self.not_enqueued[address] = workload.uid
         return before != workload
 
     def lose_sight(self, kind: Kind) -> None:
@@ -75,7 +81,7 @@ class Directory:
     def listed(self, kind: Kind, is_available: bool) -> None:
         self._is_available[kind] = is_available
         for address in self._unconfirmed.pop(kind, ()):
-            del self._workloads[address]
+            self.see(address, None)
 
     def is_available(self, kind: Kind) -> bool | None:
         if kind not in self._is_available:

@@ -17,5 +17,6 @@ class Workload(NamedTuple):
     settled: Mapping[str, int] = {}  # by role: pods that have ended and will not be replaced
     marks: Marks = Marks()
     is_owner: bool = False  # then more pods may come for as long as it has no outcome
+    awaits_enqueueing: bool = False
     outcome: tuple[str, str] | None = None  # a phase and a message
     problem: str = ""  # why its pods cannot be placed as it asks

@@ -13,6 +13,7 @@ from django.conf import settings
 from django.utils import timezone
 
 from batchyard.adoption.adopter import Adopter
+from batchyard.adoption.enqueuer import Enqueuer
 from batchyard.adoption.herald import Herald
 from batchyard.cluster.interface import Cluster
 from batchyard.configuration import load_configuration
@@ -63,6 +64,7 @@ class Leader:
             self._view,
             lambda kind: self._watches.append(loop.submit(cluster.watch_kind(kind, self._inbox))),
         )
+        self._enqueuer = Enqueuer(cluster, loop, self._adopter.directory)
         self._herald = Herald(cluster, loop, self._adopter, self._scheduler.cache.waiting)
         subjects = Subjects(cluster, loop, self._scheduler.cache, self._view, target)
         self._extenders = ExtenderClient(self._scheduler.config.extenders, loop, subjects)
@@ -78,6 +80,7 @@ class Leader:
             (min(settings.CYCLE_SECONDS, 1) / 2, self._queues.store_figures),
             (min(settings.CYCLE_SECONDS, 1), NodeSync(epoch, self._scheduler.cache).store),
             (min(settings.CYCLE_SECONDS, 1), self._herald.tell),
+            (min(settings.CYCLE_SECONDS, 1), self._enqueuer.enqueue),
             (60, self._queues.store_usage),
             (600, self._tidy),
             *((period, partial(send_soon, task)) for task, period in settings.PERIODIC_TASKS.items()),
@@ -112,6 +115,7 @@ class Leader:
         for watch in self._watches:
             watch.cancel()
         self._herald.close()
+        self._enqueuer.close()
         self._binder.close()
         self._extenders.close()
 
