@@ -66,7 +66,7 @@ class Leader:
         )
         self._enqueuer = Enqueuer(cluster, loop, self._adopter.directory)
         self._herald = Herald(cluster, loop, self._adopter, self._scheduler.cache.waiting)
-        subjects = Subjects(cluster, loop, self._scheduler.cache, self._view, target)
+        subjects = Subjects(cluster, loop, self._scheduler.cache, self._view, self._adopter, target)
         self._extenders = ExtenderClient(self._scheduler.config.extenders, loop, subjects)
         binding_plugins = Plugins([self._extenders, *self._scheduler.plugins.all])
         self._binder = Binder(cluster, loop, self._inbox, installation, binding_plugins)

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from uuid import UUID, uuid5
 
-from batchyard.cluster.interface import Cluster, ClusterError, Object
+from django.db import transaction
+
+from batchyard.adoption.adopter import Adopter
+from batchyard.cluster.interface import Cluster, ClusterError, Object, PodRef
 from batchyard.control.io_loop import IoLoop
 from batchyard.control.view import ClusterView
 from batchyard.jobs import records
@@ -20,18 +23,28 @@ _NODES_KEPT_SECONDS = 5.0
 
 class Subjects:
     def __init__(
-        self, cluster: Cluster, loop: IoLoop, cache: Cache, view: ClusterView, target: Target
+        self,
+        cluster: Cluster,
+        loop: IoLoop,
+        cache: Cache,
+        view: ClusterView,
+        adopter: Adopter,
+        target: Target,
     ) -> None:
         self._cluster, self._loop, self._cache, self._target = cluster, loop, cache, target
-        self._view = view
+        self._view, self._adopter = view, adopter
         self._nodes: dict[str, Object] = {}
         self._nodes_expire = 0.0
 
     def pod(self, job_id: str, task: str) -> Object | None:
         """The task's first pod, as it would be created. None for a job that has not been submitted."""
-        job = records.load([UUID(job_id)]).get(UUID(job_id))
+        with transaction.atomic():
+            job = records.load([UUID(job_id)]).get(UUID(job_id))
         if job is None:
             return None
+        if job.source and (ref := self._adopter.waiting_pod(job, task)):
+            with suppress(ClusterError):
+                return self._loop.submit(self._cluster.get_pod(ref)).result()
         pod = pod_manifest(self._target, job, task, index=0, attempt=0, node=None)
         pod["metadata"]["uid"] = str(uuid5(job.id, task))
         pod["spec"]["containers"] = [_with_requests(each) for each in pod["spec"]["containers"]]
@@ -49,8 +62,9 @@ class Subjects:
 
     def victims(self, keys: Iterable[str], in_full: bool) -> list[Object]:
         found, rows = [], Pod.objects.filter(id__in=list(keys)).order_by("id")
-        for job, uid in rows.values_list("job_id", "uid"):
-            ref = next((ref for ref, seen in self._view.pods_of(job).items() if seen.uid == uid), None)
+        for job, uid, namespace, name in rows.values_list("job_id", "uid", "job__namespace", "name"):
+            ours = (ref for ref, seen in self._view.pods_of(job).items() if seen.uid == uid)
+            ref = PodRef(namespace, name) if name else next(ours, None)
             if ref is None:
                 continue
             pod: Object = {"metadata": ref._asdict() | {"uid": uid}}
