@@ -93,11 +93,11 @@ def test_the_older_spelling_of_a_policy_is_read():
 
 
 def test_pods_count_once_whether_or_not_the_report_shows_them():
-    world = cluster(layout(), jobs=[aligned("gang", replicas=2, gpu=3), aligned("two", gpu=2)])
-    assert world.settle() == {"gang": 2}
+    world = cluster(layout(), jobs=[aligned("trial", replicas=2, gpu=3), aligned("two", gpu=2)])
+    assert world.settle() == {"trial": 2}
     world.cache.set_surrounding("numa", "n1", layout({"gpu": 1}, {"gpu": 1}))
     world.submit(aligned("ones", replicas=2, gpu=1))
-    assert world.settle() == {"gang": 2, "ones": 2}
+    assert world.settle() == {"trial": 2, "ones": 2}
 
 
 def test_a_gangs_own_cpus_count_beside_those_of_others():

@@ -1,5 +1,6 @@
 """A task's `topologyPolicy`, checked against the nodes' reports of their NUMA zones."""
 
+import re
 from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from batchyard_scheduler.snapshot import Snapshot
 
 _NO_REPORT = -1
 _BEST_EFFORT, _RESTRICTED = POLICIES.index("best-effort"), POLICIES.index("restricted")
-_TRIAL = "trial-"  # how a statement's keys for its pods begin
+_TRIAL = re.compile(r"trial-[0-9]+")  # the key of a pod that a statement has placed
 _PHRASES = {
     Fit.TOO_LARGE: "have NUMA zones too small for it",
     Fit.UNEVEN: "need more NUMA zones for one of its resources than for another",
@@ -150,8 +151,8 @@ def _asks_for_alignment(snapshot: Snapshot, pod: Pod) -> bool:
 
 def _is_new(pod: Pod) -> bool:
     """No report can show it yet."""
-    return not pod.holds_now or pod.key.startswith(_TRIAL)
+    return not pod.holds_now or bool(_TRIAL.fullmatch(pod.key))
 
 
 def _order_of_placing(pod: Pod) -> tuple[bool, int, str]:
-    return pod.key.startswith(_TRIAL), len(pod.key), pod.key
+    return bool(_TRIAL.fullmatch(pod.key)), len(pod.key), pod.key
