@@ -49,7 +49,9 @@ def job(name: str, queue: int, replicas: int, millicores: int, gib: int, gpus: i
 def run_on(scheduler: Scheduler, running: Job, nodes: Iterator[int]) -> None:
     [task] = running.tasks
     pods = [
-        Pod(f"{running.id}-{each}", f"n{next(nodes)}", task.shape.request, running.id, task.name, replica=each)
+        Pod(
+            f"{running.id}-{each}", f"n{next(nodes)}", task.shape.request, running.id, task.name, replica=each
+        )
         for each in range(task.replicas)
     ]
     scheduler.cache.set_job(running, pods)
@@ -90,7 +92,9 @@ def backlog(waiting: int = 100_000, nodes: int = 5000, queues: int = 200) -> Sch
         run_on(scheduler, job(f"gpu{number}", number % queues, 8, 4000, 32, 1), iter([number] * 8))
         run_on(scheduler, job(f"cpu{number}", number % queues, 2, 4000, 8, 0), iter([number] * 2))
     for number in range(waiting):
-        scheduler.cache.set_job(gang_of_shape(f"j{number}", chance.randrange(queues), 3 * chance.randrange(7), 2))
+        scheduler.cache.set_job(
+            gang_of_shape(f"j{number}", chance.randrange(queues), 3 * chance.randrange(7), 2)
+        )
     cycle(scheduler)
     while scheduler.has_work_left:
         cycle(scheduler)
@@ -134,7 +138,9 @@ def seconds(prepare: Callable[[], tuple[Scheduler, Check]]) -> float:
     began = time.perf_counter()
     decisions = cycle(scheduler)
     took = time.perf_counter() - began
-    assert is_right(decisions), f"the cycle made {len(decisions)} decisions, which is not what the case expects"
+    assert is_right(decisions), (
+        f"the cycle made {len(decisions)} decisions, which is not what the case expects"
+    )
     return took
 
 
@@ -148,7 +154,10 @@ def main() -> None:
         title, prepare = CASES[name]
         print(f"{name}...", end="\r", file=sys.stderr, flush=True)
         times = [seconds(prepare) * 1000 for _ in range(arguments.runs)]
-        print(f"{title}: {statistics.median(times):,.1f} ms ({min(times):,.1f} to {max(times):,.1f})", flush=True)
+        print(
+            f"{title}: {statistics.median(times):,.1f} ms ({min(times):,.1f} to {max(times):,.1f})",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from batchyard_scheduler.model.node_table import NodeTable
 from batchyard_scheduler.model.queue import Queue, QueueTree
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.queueing import SchedulingQueue
+from batchyard_scheduler.running import RunningJobs
 from batchyard_scheduler.snapshot import Snapshot
 
 
@@ -22,6 +23,7 @@ class Cache:
         self.waiting = waiting
         self._uncounted = uncounted
         self.broken_gangs: dict[str, Job] = {}  # some pods run, but too few, and nothing is on its way
+        self.running = RunningJobs()
         self.version = 0  # goes up with every change
         self.capacity_version = 0  # goes up when what an empty cluster could hold may have changed
         self._state = Snapshot()
@@ -87,6 +89,7 @@ class Cache:
         self._set_pods(job.id, pods)
         holding = self._state.holding(job.id)
         self.waiting.update(job, holding)
+        self.running.update(job, holding)
         if holding.active and not (holding.nominated or holding.evicted) and holding.spare(job) < 0:
             self.broken_gangs[job.id] = job
         else:
@@ -95,7 +98,7 @@ class Cache:
     def remove_job(self, job_id: str) -> None:
         if job_id in self._state.jobs:
             self._set_pods(job_id, ())
-            del self._state.jobs[job_id]
+            self.running.update(self._state.jobs.pop(job_id), self._state.holding(job_id))
             self._state.census.forget(job_id)
             self.broken_gangs.pop(job_id, None)
             self.waiting.remove(job_id)

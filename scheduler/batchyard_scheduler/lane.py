@@ -50,6 +50,7 @@ class Lane:
         self.key = key
         self.queue = job.queue
         self.user = job.user
+        self.urgency = -job.priority, job.submitted_at, job.id
         self.request = sum_of((task.shape.request, holding.vacant(task)) for task in job.tasks)  # of each job
         self.jobs: dict[str, Job] = {}
         self.reason: Reason | None = None

@@ -4,7 +4,7 @@ from copy import copy
 
 from batchyard_scheduler.model.job import Job, Pod
 from batchyard_scheduler.model.queue import ROOT, QueueTree
-from batchyard_scheduler.model.resources import Resources, add_to
+from batchyard_scheduler.model.resources import Resources
 
 _Totals = dict[str, dict[str, int]]
 
@@ -51,16 +51,21 @@ class Ledger:
         return self._running.get((queue, user), 0)
 
     def count_pod(self, job: Job, pod: Pod, times: int) -> None:
-        holds_now, is_allocated = pod.holds_now, pod.is_allocated
-        for queue in self._lines.get(job.queue, (ROOT,)):
-            if holds_now:
-                add_to(self._held.setdefault(queue, {}), pod.request, times)
-            if is_allocated:
-                add_to(self._allocated.setdefault(queue, {}), pod.request, times)
-                if not job.preemptible:
-                    add_to(self._pinned.setdefault(queue, {}), pod.request, times)
+        books = [self._held] if pod.holds_now else []
+        if is_allocated := pod.is_allocated:
+            books += [self._allocated] if job.preemptible else [self._allocated, self._pinned]
+        totals = [
+            book.setdefault(queue, {}) for queue in self._lines.get(job.queue, (ROOT,)) for book in books
+        ]
         if is_allocated:
-            add_to(self._by_user.setdefault((job.queue, job.user), {}), pod.request, times)
+            totals.append(self._by_user.setdefault((job.queue, job.user), {}))
+        for name, amount in pod.request.items():  # `add_to`, spelt out: this is the scheduler's hottest loop
+            amount *= times
+            for total in totals:
+                if result := total.get(name, 0) + amount:
+                    total[name] = result
+                else:
+                    total.pop(name, None)
 
     def count_job(self, job: Job, sign: int) -> None:
         for queue in self._lines.get(job.queue, ()):

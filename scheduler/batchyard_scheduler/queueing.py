@@ -1,9 +1,9 @@
 """The jobs that want more pods, arranged so that a backlog costs nothing until something changes."""
 
 import heapq
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count, islice, zip_longest
 
 from batchyard_scheduler.lane import PER_JOB_LABELS, Lane, lane_key
 from batchyard_scheduler.model.decisions import Verdict
@@ -14,6 +14,7 @@ from batchyard_scheduler.snapshot import Holding
 
 FLUSH_SECONDS = 30.0
 MAX_BACKOFF_SECONDS = 60
+_REVIEWS_PER_CYCLE = 50
 _BACKOFF = Change(0)
 
 
@@ -27,6 +28,7 @@ class SchedulingQueue:
         self._share_lanes = share_lanes
         self._telling_labels: tuple[str, ...] = ()
         self._parked: dict[Change, dict[Hashable, Lane]] = {}  # by what could help
+        self._to_review: dict[Hashable, Lane] = {}  # parked, and to be asked again when there is time
         self._timers: list[tuple[float, int, Lane]] = []
         self._timer_of: dict[Hashable, float] = {}
         self._serial = count()
@@ -34,12 +36,16 @@ class SchedulingQueue:
         self._failures: dict[str, int] = {}
         self._unreported: dict[Hashable, Lane] = {}
         self._changes = Change(0)
+        self.has_lanes_left = False  # the last cycle could not look at all the active ones
         self._flush_at: float | None = None
 
     @property
     def has_news(self) -> bool:
         """Whether some change may help a parked lane."""
-        return any(lanes and helped_by & self._changes for helped_by, lanes in self._parked.items())
+        is_behind = bool(self._to_review) or self.has_lanes_left
+        return is_behind or any(
+            lanes and helped_by & self._changes for helped_by, lanes in self._parked.items()
+        )
 
     def lane_of(self, job_id: str) -> Lane | None:
         return self._lane_of.get(job_id)
@@ -72,13 +78,34 @@ class SchedulingQueue:
     def notice(self, change: Change) -> None:
         self._changes |= change
 
+    def review(self, change: Change, is_touched: Callable[[Lane], bool]) -> None:
+        """For a change that frees no room, so that no job can lose its turn: a few lanes wake at a time."""
+        parked = (
+            lane for helped_by, lanes in self._parked.items() if helped_by & change for lane in lanes.values()
+        )
+        touched = (lane for lane in parked if lane.key not in self._to_review and is_touched(lane))
+        self._to_review |= {lane.key: lane for lane in sorted(touched, key=lambda lane: lane.urgency)}
+
+    def due(self, most: int) -> list[Lane]:
+        """The active lanes. Of too many, half are each queue's most urgent, and half the longest active."""
+        self.has_lanes_left = len(self.active) > most
+        if not self.has_lanes_left:
+            return list(self.active.values())
+        by_queue: dict[str, list[Lane]] = {}
+        for lane in sorted(self.active.values(), key=lambda lane: lane.urgency):
+            by_queue.setdefault(lane.queue, []).append(lane)
+        urgent = islice(filter(None, chain.from_iterable(zip_longest(*by_queue.values()))), most // 2)
+        return list(dict.fromkeys(chain(urgent, islice(self.active.values(), most // 2))))
+
     def wake(self, now: float) -> None:
         """Activates the lanes that a change or the time may help and, as a safety net, now and then all."""
         if self._flush_at is None or now >= self._flush_at:
-            self._flush_at, self._changes = now + FLUSH_SECONDS, Change.ANY
+            self._flush_at = now + FLUSH_SECONDS
+            self.review(Change.ANY, lambda lane: True)
         for helped_by in [each for each in self._parked if each & self._changes]:
             self.active |= self._parked.pop(helped_by)
-        self._changes = Change(0)
+        self._changes, self.has_lanes_left = Change(0), False
+        self._activate_reviews()
         while (at := self.next_timer()) is not None and at <= now:
             lane = heapq.heappop(self._timers)[2]
             del self._timer_of[lane.key]
@@ -113,6 +140,7 @@ class SchedulingQueue:
         if lane is None or self.active.pop(lane.key, None) is None:
             return
         self.judge(job_id, reason)
+        self._to_review.pop(lane.key, None)
         self._parked.setdefault(reason.helped_by, {})[lane.key] = lane
         if reason.retry_at is None:
             self._timer_of.pop(lane.key, None)
@@ -141,6 +169,10 @@ class SchedulingQueue:
             lane.untold.difference_update(verdict.jobs)
         self._unreported.clear()
 
+    def _activate_reviews(self) -> None:
+        for key in list(islice(self._to_review, _REVIEWS_PER_CYCLE)):
+            self.activate(self._to_review.pop(key))
+
     def _leave_lane(self, job_id: str) -> None:
         if (lane := self._lane_of.pop(job_id, None)) is None:
             return
@@ -148,7 +180,7 @@ class SchedulingQueue:
         self._count_demand(lane, -1)
         if not lane.jobs:
             self._timer_of.pop(lane.key, None)
-            for lanes in (self.lanes, self.active, self._unreported, *self._parked.values()):
+            for lanes in (self.lanes, self.active, self._unreported, self._to_review, *self._parked.values()):
                 lanes.pop(lane.key, None)
 
     def _set_reason(self, lane: Lane, reason: Reason | None) -> None:

@@ -80,10 +80,7 @@ class Scheduler:
             self._shares = work_out_shares(
                 state.queues, state.total(), demand, self.usage.parts, self.config.usage_weight
             )
-            if any(
-                name not in before or before[name].fair != each.fair for name, each in self._shares.items()
-            ):
-                self.cache.waiting.notice(Change.SHARES)
+            self._review_after_shares(before)
             self._shares_follow_from = (
                 inputs[0],
                 {name: dict(each) for name, each in pending.items()},
@@ -91,8 +88,31 @@ class Scheduler:
             )
         return self._shares
 
+    def _review_after_shares(self, before: Shares) -> None:
+        """A larger share helps only that queue's jobs, but a smaller one may let anybody reclaim."""
+        changed = {
+            name
+            for name, each in self._shares.items()
+            if name not in before or before[name].fair != each.fair
+        }
+        has_shrunk = any(
+            amount > self._shares[name].fair.get(resource, 0)
+            for name in changed & before.keys()
+            for resource, amount in before[name].fair.items()
+        )
+        tree = self.cache.state.queues
+        touched = {
+            each.name
+            for each in tree.top_down
+            if any(above.name in changed for above in tree.path(each.name))
+        }
+        if changed:
+            is_general = has_shrunk or ROOT in changed
+            self.cache.waiting.review(Change.SHARES, lambda lane: is_general or lane.queue in touched)
+
     def open_session(self, now: float) -> Session:
         session = Session(self.cache.state.fork(), self.plugins, self.config, self.shares(), now)
+        session.running = self.cache.running
         session.capacity_version = self.cache.capacity_version
         session.ask_extender = self.ask_extender
         return session

@@ -166,6 +166,21 @@ class Snapshot:
             self._job_holding(pod.job).pods[pod.key] = pod
         self._count(pod, +1)
 
+    def add_alike(self, pods: list[Pod]) -> None:
+        """Pods of one task and state. They are counted together, which is far quicker."""
+        job = self.jobs[pods[0].job or ""]
+        self.census.note(pods[0], job)
+        by_node: dict[str, dict[str, Pod]] = {}
+        for pod in pods:
+            by_node.setdefault(pod.node, {})[pod.key] = pod
+        for node, there in by_node.items():
+            self._node_pods(node).update(there)
+            self._job_holding(job.id).pods.update(there)
+            self._count_on_node(list(there.values()), +1)
+            if self.queues.model_quotas:
+                self._count_model(job, next(iter(there.values())), len(there))
+        self._count_for_job(job, pods[0], len(pods))
+
     def remove_pod(self, pod: Pod) -> None:
         self._count(pod, -1)
         node_pods = self._node_pods(pod.node)
@@ -194,7 +209,7 @@ class Snapshot:
             self.pod_marks[new_columns] = marks[old_columns]
         for name in table.columns.keys() - kept:
             for pod in self.pods_on(name):
-                self._count_on_node(pod, +1)
+                self._count_on_node([pod], +1)
         if self.queues.model_quotas and models_of(old, self.model_label) != models_of(
             table, self.model_label
         ):
@@ -221,30 +236,41 @@ class Snapshot:
             self.model_ledger.count_pod(job, pod._replace(request=request), sign)
 
     def _count(self, pod: Pod, sign: int) -> None:
-        self._count_on_node(pod, sign)
-        if pod.job is None:
-            return
-        job, holding = self.jobs[pod.job], self._job_holding(pod.job)
-        self.ledger.count_pod(job, pod, sign)
-        if self.queues.model_quotas:
-            self._count_model(job, pod, sign)
+        self._count_on_node([pod], sign)
+        if pod.job is not None:
+            self._count_for_job(self.jobs[pod.job], pod, sign)
+            if self.queues.model_quotas:
+                self._count_model(self.jobs[pod.job], pod, sign)
+
+    def _count_for_job(self, job: Job, pod: Pod, times: int) -> None:
+        holding = self._job_holding(job.id)
+        self.ledger.count_pod(job, pod, times)
         if pod.state is PodState.EVICTED:
-            holding.evicted += sign
+            holding.evicted += times
         elif pod.is_allocated:
             is_nominated, was_running = pod.state is PodState.NOMINATED, bool(holding.allocated)
-            self._nominations += sign * is_nominated
-            add_to(holding.nominated if is_nominated else holding.active, {pod.task: 1}, sign)
-            add_to(holding.allocated, pod.request, sign)
+            self._nominations += times * is_nominated
+            add_to(holding.nominated if is_nominated else holding.active, {pod.task: 1}, times)
+            add_to(holding.allocated, pod.request, times)
             if bool(holding.allocated) != was_running:
-                self.ledger.count_job(job, sign)
+                self.ledger.count_job(job, -1 if was_running else 1)
 
-    def _count_on_node(self, pod: Pod, sign: int) -> None:
+    def _count_on_node(self, alike: list[Pod], sign: int) -> None:
+        pod, times = alike[0], sign * len(alike)
         column = self.nodes.columns.get(pod.node)
         if column is None:
             return
-        views = slice(_NOW if pod.holds_now else _LATER, 3 if pod.job is None else 1 + pod.holds_later)
-        self._free[views, :, column] -= [pod.request.get(name, 0) * sign for name in self.nodes.rows]
-        self.pod_marks[column] ^= hash((pod.key, pod.job, pod.task, pod.state, *pod.request.values()))
+        # Through a memoryview, since NumPy takes far longer over so few cells.
+        cells, (_, height, width) = self._free.reshape(-1).data, self._free.shape
+        views = range(_NOW if pod.holds_now else _LATER, 3 if pod.job is None else 1 + pod.holds_later)
+        for name, row in self.nodes.rows.items():
+            if amount := pod.request.get(name, 0) * times:
+                for view in views:
+                    cells[(view * height + row) * width + column] -= amount
+        mark, common = 0, hash((pod.job, pod.task, pod.state, *pod.request.values()))
+        for each in alike:
+            mark ^= hash((each.key, common))
+        self.pod_marks.data[column] ^= mark
 
     def _job_holding(self, job_id: str) -> Holding:
         if job_id not in self._own_jobs:

@@ -14,9 +14,11 @@ from batchyard_scheduler.framework.turns import Turn, turns
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason
 
+_FEWEST_LANES = 2000  # that a cycle may look at, whatever its budget
+
 
 def allocate(session: Session, cache: Cache) -> Iterator[None]:
-    lanes = list(cache.waiting.active.values())
+    lanes = cache.waiting.due(max(_FEWEST_LANES, session.config.cycle_budget // 2))
     firsts = (next(iter(lane.jobs.values())) for lane in lanes)
     nominees = [job for job in firsts if session.snapshot.holding(job.id).nominated]
     reservation, session.reservation = session.reservation, None  # a nomination is the older promise

@@ -25,7 +25,7 @@ _OBJECTION = "; no eviction is possible: "
 
 def consolidate(session: Session, cache: Cache) -> Iterator[None]:
     """Moves jobs that allow it, when there is enough free space but it is scattered."""
-    queues = [queue for queue, jobs in session.running_by_queue.items() if any(job.movable for job in jobs)]
+    queues = session.running.queues_with_movable()
 
     def press(claim: Claim) -> bool:
         nodes, free = session.snapshot.nodes, session.snapshot.free_later
@@ -43,8 +43,7 @@ def reclaim(session: Session, cache: Cache) -> Iterator[None]:
     """Takes back what other queues have borrowed."""
 
     def press(claim: Claim) -> bool:
-        others = [queue for queue in session.running_by_queue if queue != claim.job.queue]
-        if not others:
+        if len(session.running_by_queue) == (claim.job.queue in session.running_by_queue):
             return False
         claim.note(Reason("FairShare", "", Change.SHARES))
         dominant = dominant_resource(claim.request, session.total)
@@ -52,6 +51,7 @@ def reclaim(session: Session, cache: Cache) -> Iterator[None]:
         if claim.bid is None:
             claim.note(Reason("FairShare", _why_no_bid(claim, dominant), Change.SHARES))
             return False
+        others = [queue for queue in session.running_by_queue if queue != claim.job.queue]
         sides = {queue: session.snapshot.queues.below_fork(queue, claim.job.queue)[-1:] for queue in others}
         borrowers = [
             queue

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from enum import IntEnum
+from math import inf
 from typing import NamedTuple
 
 from batchyard_scheduler.fairness.shares import Share
@@ -23,12 +24,11 @@ class Standing(NamedTuple):
 
     def saturation(self, resources: Collection[str]) -> float:
         """The dominant share among these resources, measured against the allowance."""
-        ratios = (
-            amount / allowed if (allowed := self.share.allowance(name)) else float("inf")
-            for name in resources
-            if (amount := self.allocated.get(name))
-        )
-        return max(ratios, default=0.0)
+        largest = 0.0
+        for name in resources:
+            if amount := self.allocated.get(name):
+                largest = max(largest, amount / allowed if (allowed := self.share.allowance(name)) else inf)
+        return largest
 
 
 class Footing(IntEnum):

@@ -39,10 +39,13 @@ class Share:
 
     def entitles(self, allocated: Resources, request: Resources, times: int = 1) -> bool:
         """Whether it stays within `deserved` with the request added, in the resources which that names."""
-        named = self.named(request)
-        return bool(named) and all(
-            allocated.get(name, 0) + request[name] * times <= self.deserved[name] for name in named
-        )
+        is_named = False
+        for name, deserved in self.deserved.items():
+            if deserved and name in request:
+                if allocated.get(name, 0) + request[name] * times > deserved:
+                    return False
+                is_named = True
+        return is_named
 
 
 Shares = Mapping[str, Share]

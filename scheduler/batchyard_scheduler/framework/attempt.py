@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.plugin import BuiltIn, Plugin
 from batchyard_scheduler.model.job import Job, Pod, Task
-from batchyard_scheduler.model.node_table import Amounts, Mask, NodeTable, Scores
+from batchyard_scheduler.model.node_table import Amounts, Mask, NodeTable, RoughScores, Scores
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.traits import Traits
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Follower = Callable[[Pod, int], None]  # +1 for a pod that comes, and -1 for one that goes
 
+_NO_CHANGE = Change(0)
 _TIE = 1e-6  # the most that the seeded choice adds to a score
 _SINGULAR = {"are": "is", "have": "has", "do": "does"}
 
@@ -40,7 +41,8 @@ class Attempt:
         # A pass fills the best node, then the next. A plugin whose answer that would outdate
         # (spreading, say) sets this, and is asked again for every pod.
         self.one_pod_per_pass = False
-        self.helped_by = Change(0)  # plugins add what could lift their refusals, beyond more room
+        self._rough_free: RoughScores | None = None
+        self.helped_by = _NO_CHANGE  # plugins add what could lift their refusals, beyond more room
         self.candidates: Mask = self.nodes.schedulable  # those that have passed the filters so far
         self.followers: list[Follower] = []
         self.statement = statement
@@ -56,6 +58,12 @@ class Attempt:
             return self.free
         usable: Amounts = np.minimum(self.free, self.session.snapshot.free_later - self.withheld)
         return usable
+
+    def rough_free(self) -> RoughScores:
+        """For scorers. It is made once for a pass."""
+        if self._rough_free is None:
+            self._rough_free = self.free.astype(np.float32)
+        return self._rough_free
 
     @cached_property
     def traits(self) -> Traits:
@@ -90,15 +98,17 @@ class Attempt:
         """Places up to `count` pods and says how many it did."""
         placed = 0
         while placed < count and self.refusal is None:
-            before = placed
+            chosen: list[str] = []
             for column in self._best_nodes():
-                room = min(self.room(column), count - placed, 1 if self.one_pod_per_pass else count)
-                for _ in range(room):
-                    self.statement.place(self.job, self.task, self.nodes.nodes[column].name, self.later)
-                placed += room
-                if placed == count or (room and self.one_pod_per_pass):
+                room = min(
+                    self.room(column), count - placed - len(chosen), 1 if self.one_pod_per_pass else count
+                )
+                chosen += [self.nodes.nodes[column].name] * room
+                if placed + len(chosen) == count or (room and self.one_pod_per_pass):
                     break
-            if placed == before or not self.one_pod_per_pass:
+            self.statement.place_all(self.job, self.task, chosen, self.later)
+            placed += len(chosen)
+            if not (chosen and self.one_pod_per_pass):
                 break
         return placed
 
@@ -125,7 +135,7 @@ class Attempt:
         return mask
 
     def scores(self, feasible: Mask) -> Scores:
-        self.candidates = feasible
+        self.candidates, self._rough_free = feasible, None
         self.session.plugins.first(Plugin.pre_score, self, feasible)
         plugins, seed = self.session.plugins, self.session.config.tie_seed
         scores = self.nodes.memo(("ties", seed), lambda: _tie_breakers(self.nodes, seed)).copy()
@@ -133,7 +143,7 @@ class Attempt:
             plugins.at(Plugin.score), plugins.answers(Plugin.score, self), strict=True
         ):
             if answer is not None:
-                scores += answer * plugin.score_weight
+                scores += (answer if isinstance(plugin, BuiltIn) else _finite(answer)) * plugin.score_weight
         return scores
 
     def usable_on(self, column: int) -> list[int]:
@@ -146,7 +156,7 @@ class Attempt:
     def room(self, column: int) -> int:
         free, rows = self.usable_on(column), self.nodes.rows
         request = self.shape.request.items()
-        return max(0, min(free[rows[name]] // amount if name in rows else 0 for name, amount in request))
+        return max(0, min([free[rows[name]] // amount if name in rows else 0 for name, amount in request]))
 
     def slots(self) -> Amounts:
         """How many such pods each node has the resources for, whatever the filters say."""
@@ -174,11 +184,16 @@ class Attempt:
         candidates = int(np.count_nonzero(mask))
         if not candidates:
             return
-        scores = np.where(mask, np.nan_to_num(self.scores(mask)), -np.inf)  # no score lets a refused node in
+        scores = self.scores(mask)
+        np.copyto(scores, -np.inf, where=~mask)  # no score lets a refused node in
         for _ in range(candidates):
             column = int(scores.argmax())
             scores[column] = -np.inf
             yield column
+
+
+def _finite(scores: Scores | RoughScores) -> Scores:
+    return np.nan_to_num(np.asarray(scores, dtype=np.float64), posinf=1e100, neginf=-1e100)
 
 
 def _tie_breakers(nodes: NodeTable, seed: int) -> Scores:

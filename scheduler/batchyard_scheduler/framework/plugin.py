@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from batchyard_scheduler.model.decisions import Placement
 from batchyard_scheduler.model.job import Job, Pod, Task
-from batchyard_scheduler.model.node_table import Mask, Scores
+from batchyard_scheduler.model.node_table import Mask, RoughScores, Scores
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import Resources
 
@@ -125,7 +125,7 @@ class Plugin:
     def pre_score(self, attempt: Attempt, feasible: Mask) -> None:
         """Before the scorers, with the nodes that passed every filter."""
 
-    def score(self, attempt: Attempt) -> Scores | None:
+    def score(self, attempt: Attempt) -> Scores | RoughScores | None:
         """From 0 to 100 for each node; the plugins' scores are added up, each times its `score_weight`."""
         return None
 
@@ -177,10 +177,12 @@ class Plugins:
 
     def at(self, point: Method) -> list[tuple[Plugin, Method]]:
         """The plugins that override `point`, each with its own version of it."""
-        if point not in self._at:
+        try:
+            return self._at[point]
+        except KeyError:
             methods = [(plugin, getattr(type(plugin), point.__name__)) for plugin in self.all]
             self._at[point] = [(plugin, method) for plugin, method in methods if method is not point]
-        return cast(list[tuple[Plugin, Method]], self._at[point])
+            return self._at[point]
 
     def answers(
         self,
@@ -205,7 +207,13 @@ class Plugins:
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Answer | None:
-        for answer in self.answers(point, *args, **kwargs):
+        for plugin, method in self.at(point):  # not through `answers`: a generator would double the cost
+            try:
+                answer = method(plugin, *args, **kwargs)
+            except PluginError:
+                raise
+            except Exception as error:
+                raise PluginError(plugin, point.__name__, error) from error
             if answer is not None:
                 return answer
         return None

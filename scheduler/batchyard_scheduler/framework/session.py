@@ -1,11 +1,10 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable
 from functools import cached_property
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.extenders.questions import AskExtender, recorded
@@ -18,6 +17,7 @@ from batchyard_scheduler.model.job import Job, Pod, Task
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import Resources
+from batchyard_scheduler.running import RunningJobs
 from batchyard_scheduler.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -27,6 +27,22 @@ logger = logging.getLogger(__name__)
 
 ONE_MORE_POD = Need({}, any_task=1, is_spare=True)
 _NO_SHARE = Share()
+
+
+class _Guard(NamedTuple):
+    session: Session
+    job: Job
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        message = str(error) if isinstance(error, PluginError) else f"scheduling it failed: {error!r}"
+        logger.error("job %s: %s", self.job.name, message, exc_info=error)
+        self.session.faults.setdefault(self.job.id, Reason("PluginFailed", message))
+        return True
 
 
 class Session:
@@ -52,6 +68,7 @@ class Session:
         self.actual = snapshot  # in `emptied`, the cluster as it really is
         self.ask_extender: AskExtender = recorded({})
         self.plugin_state: dict[Hashable, Any] = {}  # it lasts as long as the cycle
+        self.running = RunningJobs()
         self.serials = count()
         self._first_needs: dict[str, Need] = {}  # of jobs that hold nothing, which are asked about often
 
@@ -74,42 +91,25 @@ class Session:
     @cached_property
     def running_by_queue(self) -> dict[str, list[Job]]:
         """As of the first time that it is asked for. The lowest and the newest come first."""
-        jobs: dict[str, list[Job]] = {}
-        for job in sorted(self.snapshot.running_jobs(), key=lambda job: (*job.expendability, job.id)):
-            jobs.setdefault(job.queue, []).append(job)
-        return jobs
+        return self.running.by_queue()
 
     @cached_property
     def elastic_by_queue(self) -> dict[str, list[Job]]:
         """Those of them that have spare pods."""
-        return {
-            queue: [job for job in jobs if self.snapshot.holding(job.id).spare(job) > 0]
-            for queue, jobs in self.running_by_queue.items()
-        }
+        return self.running.elastic_by_queue()
 
     def standing(self, queue: str) -> Standing:
         return Standing(self.shares.get(queue, _NO_SHARE), self.snapshot.ledger.allocated(queue))
 
-    @contextmanager
-    def statement(self, job: Job) -> Iterator[Statement]:
-        """Whatever the statement has not committed when the block ends is undone."""
+    def statement(self, job: Job) -> Statement:
+        """For `with`. Whatever the statement has not committed when the block ends is undone."""
         if self.reservation:
             self.reservation.plan_before(job)
-        statement = Statement(self, job)
-        try:
-            yield statement
-        finally:
-            statement.close()
+        return Statement(self, job)
 
-    @contextmanager
-    def guarding(self, job: Job) -> Iterator[None]:
+    def guarding(self, job: Job) -> _Guard:
         """Whatever is raised in the block costs this job its turn, and nothing more."""
-        try:
-            yield
-        except Exception as error:
-            message = str(error) if isinstance(error, PluginError) else f"scheduling it failed: {error!r}"
-            logger.exception("job %s: %s", job.name, message)
-            self.faults.setdefault(job.id, Reason("PluginFailed", message))
+        return _Guard(self, job)
 
     def refuse(self, job: Job, reason: Reason) -> None:
         logger.debug("job %s waits (%s): %s", job.name, reason.code, reason.message)

@@ -48,6 +48,12 @@ class Statement:
         self._attempts: dict[tuple[str, str, bool], Attempt] = {}
         self.is_followed = bool(session.plugins.at(Plugin.add_pod) or session.plugins.at(Plugin.remove_pod))
 
+    def __enter__(self) -> Statement:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
     def attempt(self, task: Task, later: bool = False, job: Job | None = None) -> Attempt:
         """One for each task, kept up to date for as long as the statement is open."""
         job = job or self.job
@@ -67,9 +73,19 @@ class Statement:
         return [each for each in self.confines if task.name in each.tasks]
 
     def place(self, job: Job, task: Task, node: str, later: bool = False) -> None:
-        state = PodState.NOMINATED if later else PodState.ACTIVE
-        key = f"trial-{next(self.session.serials)}"
-        self._change(None, Pod(key, node, task.shape.request, job.id, task.name, state))
+        self.place_all(job, task, [node], later)
+
+    def place_all(self, job: Job, task: Task, nodes: list[str], later: bool) -> None:
+        """A pod for each entry."""
+        alike = task.shape.request, job.id, task.name, PodState.NOMINATED if later else PodState.ACTIVE
+        serials = self.session.serials
+        pods = [Pod(f"trial-{next(serials)}", node, *alike) for node in nodes]
+        if self.is_followed:
+            for pod in pods:
+                self._change(None, pod)
+        elif pods:
+            self.session.snapshot.add_alike(pods)
+            self._changes += [(None, pod) for pod in pods]
 
     def evict(self, victim: Victim) -> None:
         self.victims.append(victim)
@@ -96,7 +112,7 @@ class Statement:
             self._change(pod, pod._replace(state=PodState.NOMINATED))
 
     def placements(self) -> tuple[Placement, ...]:
-        return tuple(Placement(pod.task, pod.node, pod.request) for pod in self._placed())
+        return tuple([Placement(pod.task, pod.node, pod.request) for pod in self._placed()])
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(len(self._changes), len(self.victims))
@@ -122,7 +138,10 @@ class Statement:
     def commit(self, evictions: tuple[Eviction, ...] = (), permit_until: float | None = None) -> None:
         """Does no I/O: the decision joins the session's output."""
         session = self.session
-        touched = {pod.job for pair in self._changes for pod in pair if pod and pod.job and not pod.holds_now}
+        nominated = PodState.NOMINATED
+        touched = {
+            pod.job for pair in self._changes for pod in pair if pod and pod.state is nominated and pod.job
+        }
         nominations = {
             job: tuple(
                 Placement(pod.task, pod.node, pod.request)

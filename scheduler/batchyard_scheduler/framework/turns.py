@@ -38,7 +38,7 @@ def turns(session: Session, lanes: Iterable[Lane]) -> Iterator[Turn]:
         if turn.served and turn.job.id not in session.faults and line.wants_more(turn.job):
             line.add(turn.lane, iter([turn.job]))
         for place in reversed(places):
-            line.rank(place)
+            line.rank(place, is_last=True)
 
 
 class _Line:
@@ -66,18 +66,18 @@ class _Line:
         for name in unknown + [queue.name for queue in reversed(tree.top_down)]:
             self.rank(name)
 
-    def rank(self, place: _Place) -> None:
-        """Enters the place in its parent's heap."""
+    def rank(self, place: _Place, is_last: bool = False) -> None:
+        """Enters the place in its parent's heap. If it comes last and is alone there, it needs no key."""
         if not (heap := self._heaps.get(place)):
             return
         turn, tree = heap[0][2], self._session.snapshot.queues
-        if isinstance(place, tuple):
-            parent, key = place[0], self._session.user_key(turn.job)
+        parent = place[0] if isinstance(place, tuple) else tree[place].parent if place in tree else ROOT
+        if is_last and not self._heaps.get(parent):
+            key = None
+        elif isinstance(place, tuple):
+            key = self._session.user_key(turn.job)
         else:
-            parent, key = (
-                tree[place].parent if place in tree else ROOT,
-                self._session.queue_key(place, turn.job),
-            )
+            key = self._session.queue_key(place, turn.job)
         self._push(parent, key, turn, place)
 
     def take(self) -> tuple[Turn, list[_Place]] | None:

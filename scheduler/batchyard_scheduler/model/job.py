@@ -47,7 +47,7 @@ class Job:
     @property
     def task_minimums_apply(self) -> bool:
         """As in Volcano, a job minimum below the sum of the tasks' sets theirs aside."""
-        return self.min_available >= sum(task.min_available for task in self.tasks)
+        return self.min_available >= sum([task.min_available for task in self.tasks])
 
     @property
     def short_since(self) -> float:
@@ -81,6 +81,12 @@ class PodState(StrEnum):
     STUCK = "Stuck"  # should have gone long ago, so no new plan counts on its space
 
 
+# Looking up an enum's member costs more than comparing with it.
+_NOMINATED = PodState.NOMINATED
+_LEAVING = (PodState.TERMINATING, PodState.EVICTED)
+_ALLOCATED = (PodState.ACTIVE, PodState.NOMINATED)
+
+
 class Pod(NamedTuple):
     """Something that takes space on a node. Other schedulers' pods have no job."""
 
@@ -97,13 +103,13 @@ class Pod(NamedTuple):
 
     @property
     def holds_now(self) -> bool:
-        return self.state is not PodState.NOMINATED
+        return self.state is not _NOMINATED
 
     @property
     def holds_later(self) -> bool:
-        return self.state is not PodState.TERMINATING and self.state is not PodState.EVICTED
+        return self.state not in _LEAVING
 
     @property
     def is_allocated(self) -> bool:
         """Whether it counts towards its gang and its queue's share."""
-        return self.state is PodState.ACTIVE or self.state is PodState.NOMINATED
+        return self.state in _ALLOCATED

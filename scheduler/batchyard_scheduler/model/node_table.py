@@ -1,6 +1,6 @@
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from batchyard_scheduler.model.resources import Resources
 
 Mask = NDArray[np.bool_]
 Scores = NDArray[np.float64]
+RoughScores = NDArray[np.float32]  # twice as quick, and enough for scoring
 Amounts = NDArray[np.int64]
 T = TypeVar("T")
 
@@ -44,6 +45,7 @@ class NodeTable:
             [[node.allocatable.get(name, 0) for node in self.nodes] for name in resources], dtype=np.int64
         ).reshape(len(resources), len(self.nodes))
         self.allocatable.flags.writeable = False
+        self._everywhere: Mask = np.ones(len(self.nodes), dtype=np.bool_)
         self._memo: dict[Hashable, Any] = {}
 
     def __len__(self) -> int:
@@ -57,8 +59,13 @@ class NodeTable:
     def largest(self) -> Resources:
         return {name: int(self.allocatable[row].max()) for name, row in self.rows.items()}
 
+    @cached_property
+    def per_unit(self) -> RoughScores:
+        """What part of its node one unit of each resource is."""
+        return (1 / np.maximum(self.allocatable, 1)).astype(np.float32)
+
     def everywhere(self) -> Mask:
-        return np.ones(len(self), dtype=np.bool_)
+        return self._everywhere.copy()
 
     def where(self, test: Callable[[Node], bool]) -> Mask:
         return np.fromiter(map(test, self.nodes), dtype=np.bool_, count=len(self))
@@ -100,8 +107,10 @@ class NodeTable:
         return np.array([[request.get(name, 0)] for name in self.rows], dtype=np.int64).reshape(-1, 1)
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
-        if key not in self._memo:
+        try:
+            known: T = self._memo[key]
+        except KeyError:
             if len(self._memo) >= _MEMO_ENTRIES:
                 self._memo.clear()
-            self._memo[key] = compute()
-        return cast(T, self._memo[key])
+            known = self._memo[key] = compute()
+        return known

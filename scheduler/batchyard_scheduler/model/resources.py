@@ -43,10 +43,16 @@ def raise_to(total: dict[str, int], floor: Resources) -> None:
 
 
 def dominant_share(used: Resources, total: Resources) -> float:
-    return max((amount / total[name] for name, amount in used.items() if total.get(name)), default=0.0)
+    largest = 0.0
+    for name, amount in used.items():
+        if (whole := total.get(name)) and amount / whole > largest:
+            largest = amount / whole
+    return largest
 
 
 def dominant_resource(request: Resources, total: Resources) -> str:
-    return max(
-        request, key=lambda name: request[name] / total[name] if total.get(name) else 0.0, default=PODS
-    )
+    dominant, largest = PODS, -1.0
+    for name, amount in request.items():
+        if (share := amount / whole if (whole := total.get(name)) else 0.0) > largest:
+            dominant, largest = name, share
+    return dominant

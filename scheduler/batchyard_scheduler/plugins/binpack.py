@@ -1,8 +1,8 @@
-import numpy as np
+from typing import Any, cast
 
 from batchyard_scheduler.framework.attempt import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
-from batchyard_scheduler.model.node_table import Mask, Scores
+from batchyard_scheduler.model.node_table import Mask, RoughScores
 from batchyard_scheduler.model.resources import PODS
 
 # Devices are the scarce thing: leaving whole GPU nodes free matters more than packing CPUs.
@@ -18,7 +18,7 @@ class BinPack(BuiltIn):
     def pre_score(self, attempt: Attempt, feasible: Mask) -> None:
         attempt.one_pod_per_pass |= attempt.session.config.scoring == "spread"
 
-    def score(self, attempt: Attempt) -> Scores | None:
+    def score(self, attempt: Attempt) -> RoughScores | None:
         nodes, config = attempt.nodes, attempt.session.config
         weights = {
             name: config.resource_weights.get(name, _DEVICE_WEIGHT if "/" in name else 1)
@@ -27,10 +27,13 @@ class BinPack(BuiltIn):
         }
         if not any(weights.values()):
             return None
-        per_unit = nodes.memo(self.name, lambda: 1.0 / np.maximum(nodes.allocatable, 1))
-        scale = 100.0 / sum(weights.values())
-        left, free = np.zeros(len(nodes)), attempt.free
+        is_spreading, free = config.scoring == "spread", attempt.rough_free()
+        scale = (100 if is_spreading else -100) / sum(weights.values())
+        scores: Any = 0 if is_spreading else 100
         for name, weight in weights.items():
-            row = nodes.rows[name]
-            left += (free[row] - attempt.shape.request[name]) * per_unit[row] * (weight * scale)
-        return left if config.scoring == "spread" else 100.0 - left
+            left = free[nodes.rows[name]] - float(attempt.shape.request[name])
+            left *= nodes.per_unit[nodes.rows[name]]
+            left *= weight * scale
+            left += scores
+            scores = left
+        return cast(RoughScores, scores)

@@ -8,7 +8,7 @@ from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason
-from batchyard_scheduler.model.resources import dominant_resource, sum_of
+from batchyard_scheduler.model.resources import Resources, dominant_resource
 
 _WITHIN_ITS_SHARE = Reason("FairShare", "", Change.SHARES)
 
@@ -20,14 +20,17 @@ class FairShare(BuiltIn):
 
     def queue_order(self, session: Session, queue: str, job: Job) -> Any:
         share, allocated = session.standing(queue)
-        need = session.next_need(job)
-        request = least_request(session, job, need) if need else {}
-        beyond, dominant = share.beyond_fair(allocated, request), dominant_resource(request, session.total)
-        priority = session.snapshot.queues[queue].priority if queue in session.snapshot.queues else 0
+        request, dominant = _next_request(session, job)
+        beyond, tree = share.beyond_fair(allocated, request), session.snapshot.queues
         # Counting the job itself would hold back large gangs, so that is done only beyond the share.
-        weighed = Standing(share, sum_of([(allocated, 1), (request, dominant in beyond)]))
-        due = not share.entitles(allocated, request), dominant in beyond, -priority
-        return *due, bool(beyond), weighed.saturation([dominant])
+        weighed = allocated.get(dominant, 0) + (request[dominant] if dominant in beyond else 0)
+        saturation = Standing(share, {dominant: weighed}).saturation([dominant])
+        due = (
+            not share.entitles(allocated, request),
+            dominant in beyond,
+            -tree[queue].priority if queue in tree else 0,
+        )
+        return *due, bool(beyond), saturation
 
     def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
         if claim.bid is None:
@@ -74,3 +77,16 @@ class FairShare(BuiltIn):
                 message = f"queue {ours} would be further above its share than queue {theirs}"
                 return Reason("FairShare", message, Change.SHARES)
         return None
+
+
+def _next_request(session: Session, job: Job) -> tuple[Resources, str]:
+    """With its dominant resource. That of a job with no pods is asked for at every level of the tree."""
+    known = session.plugin_state.setdefault(FairShare.name, {})
+    is_new = not session.snapshot.holding(job.id).pods
+    if not (is_new and job.id in known):
+        need = session.next_need(job)
+        request = least_request(session, job, need) if need else {}
+        if not is_new:
+            return request, dominant_resource(request, session.total)
+        known[job.id] = request, dominant_resource(request, session.total)
+    return known[job.id]  # type: ignore[no-any-return]

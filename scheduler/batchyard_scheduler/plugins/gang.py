@@ -28,9 +28,12 @@ class Gang(BuiltIn):
 
     def job_order(self, session: Session, job: Job) -> int:
         """Broken gangs, whose pods are idling; then new gangs; then spare pods."""
+        holding = session.snapshot.holding(job.id)
+        if not holding.pods and job.min_available > sum([task.finished for task in job.tasks]):
+            return 1
         if self.minimum(session, job) is None:
             return 2
-        return 0 if session.snapshot.holding(job.id).active else 1
+        return 0 if holding.active else 1
 
     def task_order(self, session: Session, job: Job, task: Task) -> float:
         """Large pods first, so that small ones do not take the only nodes that could hold them."""
