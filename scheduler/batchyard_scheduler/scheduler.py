@@ -33,6 +33,7 @@ class Scheduler:
         uncounted = frozenset(name for each in extenders for name in each.ignored_resources)
         self.cache = Cache(SchedulingQueue(share_lanes), uncounted)
         self.ask_extender: AskExtender = recorded({})
+        self.cache.state.model_label = self.config.gpu_model_label
         self.usage = UsageHistory()
         self.reserved_for: str | None = None  # the job for which space is held
         self.has_work_left = False

@@ -4,6 +4,7 @@ from typing import Any
 
 from batchyard.control import lease
 from batchyard.control.models import Installation
+from batchyard.queues.model_figures import add_model_figures
 from batchyard.queues.models import Figures
 from batchyard.queues.policy import current_policy
 from batchyard_scheduler.fairness.shares import overpromises
@@ -44,6 +45,7 @@ class QueueSync:
             }
             for name, share in shares.items()
         }
+        add_model_figures(figures, state)
         if figures != self._stored:
             news = [
                 Figures(name, status) for name, status in figures.items() if status != self._stored.get(name)

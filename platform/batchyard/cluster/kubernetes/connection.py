@@ -57,6 +57,7 @@ class Connection:
         query: Mapping[str, str] | None = None,
         content_type: str = "application/json",
         limit: aiohttp.ClientTimeout = _REQUEST_TIMEOUT,
+        accept: str = "*/*",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
             async with self._session.request(
@@ -64,7 +65,7 @@ class Connection:
                 self._configuration.host + path,
                 params=query,
                 data=None if body is None else orjson.dumps(body),
-                headers={"Content-Type": content_type} | await self._credentials(),
+                headers={"Content-Type": content_type, "Accept": accept} | await self._credentials(),
                 timeout=limit,
                 allow_redirects=False,
                 proxy=self._configuration.proxy,
