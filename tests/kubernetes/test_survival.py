@@ -15,6 +15,7 @@ from batchyard.manifests.files import read_file
 from batchyard.manifests.kinds import admit_all
 from tests.support.kube import COMPANIONS, NODES, until
 from tests.support.manifests import job, node, task
+from tests.support.storage import CLAIMS, Storage, claim
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
@@ -133,8 +134,11 @@ def test_objects_go_when_the_job_ends_and_claims_when_it_expires(kube, api):
         {"mountPath": "/shared", "volumeClaimName": "shared"},
     ]
     job_id = api.submit(job(spec={"plugins": {"svc": []}, "volumes": volumes, "ttlSecondsAfterFinished": 3}))
-    assert "there is no PersistentVolumeClaim shared" in api.waits(job_id, "ClusterRefused")
-    kube.create(COMPANIONS["persistentvolumeclaims"], {"metadata": {"name": "shared"}, "spec": CLAIM})
+    assert "there is no PersistentVolumeClaim shared" in api.waits(job_id, "ClaimMissing")
+    storage = Storage(kube)
+    storage.add(claim("shared", None))
+    storage.provision("shared")
+    storage.provision(*eventually(lambda: kube.ours(CLAIMS)))
     [pod] = kube.await_pods(job_id, 1)
     assert mounts(pod["spec"]["containers"][0]) == {"/own", "/shared", "/etc/volcano"}
     kube.finish(pod)

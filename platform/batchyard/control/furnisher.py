@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from functools import partial
 from uuid import UUID
 
@@ -13,20 +14,26 @@ from batchyard.control.inbox import Cleared, Inbox
 from batchyard.control.pacing import Pacer, keep_trying
 from batchyard.jobs.state import Companions
 
+_CLAIMS_TRUSTED_SECONDS = 1.0
+
 
 class Furnisher:
     def __init__(self, cluster: Cluster, pacer: Pacer, inbox: Inbox) -> None:
         self._cluster = cluster
         self._pacer = pacer
         self._inbox = inbox
-        self._latest: dict[UUID, tuple[str, asyncio.Task[ClusterError | None]]] = {}
+        self._latest: dict[UUID, tuple[str, asyncio.Task[ClusterError | None], float]] = {}
 
     async def furnish(self, job: UUID, digest: str, objects: list[Object]) -> ClusterError | None:
         """All the pods of a gang wait for one piece of work."""
-        known, task = self._latest.get(job, ("", None))
-        if task is None or known != digest or (task.done() and task.result()):
+        known, task, good_until = self._latest.get(job, ("", None, 0.0))
+        is_old = time.monotonic() > good_until
+        if task is None or known != digest or (task.done() and (task.result() or is_old)):
             task = asyncio.create_task(self._ensure(objects, after=task))
-            self._latest[job] = digest, task
+            # No pod starts without its claims, so one that somebody has deleted must be made again.
+            has_claims = any(each["kind"] == "PersistentVolumeClaim" for each in objects)
+            seconds = _CLAIMS_TRUSTED_SECONDS if has_claims else math.inf
+            self._latest[job] = digest, task, time.monotonic() + seconds
         return await asyncio.shield(task)
 
     async def clear(self, job: UUID, objects: list[Object], left: Companions) -> None:
@@ -37,7 +44,7 @@ class Furnisher:
         self._inbox.post(Cleared(job, left), urgent=False)
 
     def close(self) -> None:
-        for _, task in self._latest.values():
+        for _, task, _ in self._latest.values():
             task.cancel()
 
     async def _ensure(

@@ -19,11 +19,13 @@ from batchyard.cluster.resource_quotas import quota_shortage
 from batchyard.control.inbox import Inbox
 from batchyard.control.io_loop import IoLoop
 from batchyard.control.pacing import Pacer
+from batchyard.control.storage_api import StorageApi
 from batchyard.jobs.pod_manifest import Target, pod_manifest
 from batchyard.jobs.state import JobState
 from batchyard_scheduler.model.pod_size import pod_request
 from batchyard_scheduler.model.quantity import QuantityError
 from batchyard_scheduler.model.resources import Resources, sum_of
+from batchyard_scheduler.model.volumes import pod_volumes
 
 _CONSTRAINTS = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
 _KEEP_SECONDS = 30.0
@@ -46,6 +48,7 @@ class Sizer:
         self._inbox = inbox
         self._target = target
         self._pacer = Pacer(8)
+        self._storage = StorageApi(cluster)
         self._known: dict[bytes, tuple[float, Measurement]] = {}
         self._pending: dict[bytes, _Pending] = {}
         self._answers: dict[UUID, dict[bytes, Measurement]] = {}  # kept for those who asked, however old
@@ -121,7 +124,9 @@ class Sizer:
 
     async def _ask_for_room(self, namespace: str, gang: Resources, claims: list[str]) -> Measurement:
         with suppress(ClusterError, QuantityError):  # then creating the pods is the only way to find out
-            for name in claims:
+            # Where claims can be listed, the scheduler waits for them, and says more exactly why.
+            is_up_to_us = claims and not await self._storage.can_list("persistentvolumeclaims")
+            for name in claims if is_up_to_us else ():
                 if await self._cluster.find_object("PersistentVolumeClaim", namespace, name) is None:
                     return ClusterError(404, f"there is no PersistentVolumeClaim {name}")
             if shortage := quota_shortage(await self._cluster.resource_quotas(namespace), gang):
@@ -134,6 +139,8 @@ class Sizer:
             changed = {
                 key: spec[key] for key in _CONSTRAINTS if key in spec and spec[key] != pod["spec"].get(key)
             }
+            if pod_volumes(spec) != pod_volumes(pod["spec"]):
+                changed["volumes"] = spec.get("volumes", [])
             return {"request": pod_request(spec), "spec": changed}
         except ClusterError as error:
             return ClusterError(error.status, str(error).replace(f' "{pod["metadata"]["name"]}"', ""))

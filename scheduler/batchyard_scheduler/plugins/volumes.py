@@ -1,3 +1,0 @@
-from batchyard_scheduler.framework.plugin import Plugin
-
-PLUGINS: tuple[type[Plugin], ...] = ()

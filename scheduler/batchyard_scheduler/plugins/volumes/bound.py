@@ -1,0 +1,80 @@
+"""A pod waits until its claims can be used, and goes where their volumes are."""
+
+from collections.abc import Iterable, Iterator
+
+from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.plugin import BuiltIn
+from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.job import Job, Task
+from batchyard_scheduler.model.node_table import Mask
+from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.storage import VolumeClaim
+from batchyard_scheduler.model.surroundings import Surroundings
+from batchyard_scheduler.plugins.volumes.claims import class_of, knows_claims, knows_storage, own_uses
+from batchyard_scheduler.plugins.volumes.objections import Objection, count_first, passing
+from batchyard_scheduler.plugins.volumes.reach import in_zone, within
+
+
+class BoundVolumes(BuiltIn):
+    name = "bound-volumes"
+
+    def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
+        """A task that the gang can start without holds back only its own pods."""
+        if not any(task.shape.volumes for task in job.tasks) or (need := session.next_need(job)) is None:
+            return None
+        holding, first, possible = session.snapshot.holding(job.id), None, 0
+        for task in filter(holding.vacant, job.tasks):
+            if (reason := _why_wait(session.snapshot.surroundings, job, task)) is None:
+                possible += holding.vacant(task)
+            elif need.by_task.get(task.name):
+                return reason
+            first = first or reason
+        return first if possible < need.total else None
+
+    def pre_filter(self, attempt: Attempt) -> Reason | None:
+        surroundings = attempt.session.snapshot.surroundings
+        if not (attempt.shape.volumes and knows_claims(surroundings)):
+            return None
+        attempt.helped_by |= Change.SURROUNDINGS
+        attempt.state[self.name] = list(_objections(attempt))
+        return _why_wait(surroundings, attempt.job, attempt.task)
+
+    def filter(self, attempt: Attempt) -> Mask | None:
+        return passing(attempt.state[self.name]) if self.name in attempt.state else None
+
+    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
+        return count_first(attempt.state[self.name], refused)
+
+
+def _objections(attempt: Attempt) -> Iterator[Objection]:
+    for use in own_uses(attempt):
+        if volume := attempt.session.snapshot.surroundings.volumes.get(use.claim.volume):
+            if volume.affinity is not None:
+                yield within(attempt.nodes, volume.affinity), f"are out of reach of the volume of {use.label}"
+            if volume.zones:
+                yield in_zone(attempt.nodes, volume), f"are outside the zone of {use.label}"
+
+
+def _why_wait(surroundings: Surroundings, job: Job, task: Task) -> Reason | None:
+    for volume in task.shape.volumes if knows_claims(surroundings) else ():
+        claim = surroundings.claims.get(f"{job.namespace}/{volume.claim}")
+        if claim is None and volume.claim and volume.template is None:
+            message = f"there is no PersistentVolumeClaim {volume.claim} in namespace {job.namespace}"
+            return Reason("ClaimMissing", message, Change.SURROUNDINGS)
+        if claim and (trouble := claim.trouble or _why_no_volume(surroundings, claim)):
+            message = f"PersistentVolumeClaim {volume.claim} {trouble}"
+            return Reason("ClaimNotReady", message, Change.SURROUNDINGS)
+    return None
+
+
+def _why_no_volume(surroundings: Surroundings, claim: VolumeClaim) -> str:
+    if not knows_storage(surroundings):
+        return ""
+    if claim.is_bound:
+        is_there = claim.volume in surroundings.volumes
+        return "" if is_there else f"is bound to the volume {claim.volume}, which does not exist"
+    if class_of(surroundings, claim).waits_for_pod and not claim.volume:
+        return ""
+    name = claim.request.storage_class
+    is_unknown = name and name not in surroundings.storage_classes
+    return "is not bound to a volume yet" + (f", and there is no StorageClass {name}" if is_unknown else "")
