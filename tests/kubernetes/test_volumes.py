@@ -3,8 +3,8 @@
 import pytest
 
 from batchyard_scheduler.model.storage import SELECTED_NODE
-from tests.support.kube import refusal
-from tests.support.manifests import job, node
+from tests.support.kube import PODS, refusal
+from tests.support.manifests import container, job, node
 from tests.support.storage import (
     CLAIMS,
     HOST,
@@ -116,6 +116,21 @@ def test_an_ephemeral_volumes_template_names_its_volume_or_its_node(kube, storag
         assert new["metadata"]["annotations"][SELECTED_NODE] == pod["spec"]["nodeName"]
         chosen.append((pod["spec"]["nodeName"], existing["spec"]["volumeName"]))
     assert sorted(chosen) == [("n2", "n2-x"), ("n2", "n2-y"), ("n3", "n3-x")]
+
+
+def test_another_operators_pod_is_bound_once_its_ephemeral_claim_is(kube, storage, control, api):
+    storage.add(storage_class(zones=["a"]))
+    control.on_cluster(kube.config)
+    spec = {"schedulerName": "batchyard", "containers": [container()]} | using(ephemeral())
+    uid = kube.create(PODS, {"metadata": {"name": "theirs"}, "spec": spec})["metadata"]["uid"]
+    [adopted] = eventually(lambda: api.get("jobs/")["results"])
+    assert "theirs-v0" in api.waits(adopted["id"], "ClaimMissing")
+    made = claim("theirs-v0")
+    made["metadata"]["ownerReferences"] = [{"apiVersion": "v1", "kind": "Pod", "name": "theirs", "uid": uid}]
+    storage.add(made)
+    assert storage.selected_node("theirs-v0") == "n1"
+    storage.provision("theirs-v0", on={ZONE: ["a"]})
+    assert eventually(lambda: kube.pods()[0]["spec"].get("nodeName")) == "n1"
 
 
 def test_without_the_right_to_list_claims_a_named_one_need_only_exist(kube, storage, proxy, control, api):
