@@ -83,18 +83,21 @@ def companion_manifests(target: Target, job: JobState) -> list[Object]:
         each for plugin, flags in active_plugins(job.spec["plugins"]) for each in plugin.objects(site, flags)
     ]
     objects += [
-        {
-            "kind": "PersistentVolumeClaim",
-            "metadata": {"name": _claim_name(job, number)},
-            "spec": each["volumeClaim"],
-        }
-        for number, each in enumerate(job.spec["volumes"])
-        if "volumeClaim" in each
+        {"kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
+        for name, spec in own_claims(job).items()
     ]
     labels = {INSTALLATION_LABEL: target.installation, JOB_ID_LABEL: str(job.id), JOB_LABEL: job.name}
     for each in objects:
         each["metadata"] |= {"namespace": job.namespace, "labels": labels}
     return objects
+
+
+def own_claims(job: JobState) -> dict[str, Object]:
+    """The specs, by name, of those that are made for the job once it is placed."""
+    volumes = enumerate(job.spec["volumes"])
+    return {
+        _claim_name(job, number): each["volumeClaim"] for number, each in volumes if "volumeClaim" in each
+    }
 
 
 def claim_volumes(job: JobState) -> dict[str, Object]:

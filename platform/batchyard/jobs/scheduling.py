@@ -8,11 +8,12 @@ from typing import Any
 from batchyard.jobs import state
 from batchyard.jobs.dependencies import blocked_tasks
 from batchyard.jobs.metric_terms import with_metrics_of
-from batchyard.jobs.pod_manifest import claim_volumes, task_labels
+from batchyard.jobs.pod_manifest import claim_volumes, own_claims, task_labels
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.shape import PodShape
+from batchyard_scheduler.model.storage import NOT_PROVISIONED
 from batchyard_scheduler.model.topology import Topology
-from batchyard_scheduler.model.volumes import pod_volumes
+from batchyard_scheduler.model.volumes import pod_volumes, with_templates
 
 CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 CRITICAL_PRIORITY = 2_000_000_000
@@ -79,7 +80,7 @@ def _job(job: state.JobState) -> Job:
         or any(each in CRITICAL_CLASSES for each in classes),
         may_evict=job.may_evict and all(each.get("preemptionPolicy") != "Never" for each in templates),
         movable=job.spec.get("movable", False),
-        refused_by=tuple(pod.node for pod in job.pods.values() if pod.fate == state.Fate.REFUSED and pod.uid),
+        refused_by=tuple(pod.node for pod in job.pods.values() if _is_its_nodes_fault(pod)),
         waiting_since=_seconds(job.waiting_since),
         running_since=_seconds(job.running_since),
         permit_until=_seconds(job.permit_until),
@@ -115,6 +116,10 @@ def _with_own_claims(shape: PodShape, template: dict[str, Any]) -> PodShape:
     return replace(shape, volumes=pod_volumes(template["spec"], name)) if name else shape
 
 
+def _is_its_nodes_fault(pod: state.PodState) -> bool:
+    return pod.fate == state.Fate.REFUSED and bool(pod.uid or NOT_PROVISIONED in pod.message)
+
+
 def _state(pod: state.PodState) -> PodState:
     if pod.stuck_since:
         return PodState.STUCK
@@ -133,6 +138,8 @@ def _shape(job: state.JobState, task: dict[str, Any]) -> PodShape:
         if measured["spec"]:
             shape = with_metrics_of(shape, PodShape.from_spec(spec | measured["spec"]))
         shape = replace(shape, request=dict(sorted(measured["request"].items())))
+    if claims:
+        shape = replace(shape, volumes=with_templates(shape.volumes, own_claims(job)))
     return replace(shape, numa_policy=task["topologyPolicy"]) if "topologyPolicy" in task else shape
 
 
