@@ -6,7 +6,7 @@ from batchyard_scheduler.framework.placing import place_need
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job
-from batchyard_scheduler.model.reason import Reason
+from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.scheduler import Scheduler
 
 
@@ -33,7 +33,7 @@ def _try(session: Session, job: Job) -> Prospect:
     if not (reason := session.plugins.first(Plugin.pre_enqueue, session, job) or _misfit(session, job)):
         return Prospect("Starts")
     if lasting := _misfit(session.emptied, job):
-        return Prospect("NeverFits", lasting.message)
+        return Prospect("Waits" if lasting.helped_by & Change.PARTICULAR else "NeverFits", lasting.message)
     unless = " (unless its priority or its queue's share lets it evict)"
     return Prospect("Waits", reason.message + unless * (reason.eviction_helps and job.may_evict))
 

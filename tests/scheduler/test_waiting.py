@@ -233,3 +233,17 @@ def test_the_line_alternates_between_users():
     world.submit(*jobs("alice", 3, gpu=1, user="alice"), job("bob", gpu=1, user="bob"))
     world.settle()
     assert forecast(world.scheduler, "bob", 0).ahead == ("alice0",)
+
+
+def test_the_hold_does_not_pass_round_between_two_queues():
+    running = [job(name, queue=name, gpu=gpus) for name, gpus in {"x": 5, "y": 4, "z": 11}.items()]
+    world = World(nodes(1, gpu=20), running, [Queue(name) for name in "xzy"])
+    world.settle()
+    for queue, gpus, priority in (("x", 4, 1), ("x", 1, 0), ("y", 6, 1), ("y", 2, 0)):
+        world.submit(job(f"{queue}{gpus}", queue=queue, gpu=gpus, priority=priority, may_evict=False))
+    world.now = 31
+    world.cycle()
+    world.cache.waiting.start_afresh()
+    for _ in range(6):
+        world.cycle()
+    assert not world.scheduler.has_work_left

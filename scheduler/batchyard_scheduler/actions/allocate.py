@@ -87,6 +87,8 @@ def _if_hopeless(session: Session, turn: Turn, need: Need, reason: Reason) -> Re
     told = reason if reason.short_of and reason.short_of == lasting.short_of else lasting
     helped_by = Change.NODES | Change.QUEUES | particular | (lasting.helped_by & Change.PARTICULAR)
     told = replace(told, helped_by=helped_by, is_demand=False, eviction_helps=False)
+    if lasting.helped_by & Change.PARTICULAR:  # a reading, a volume or a neighbour may yet change
+        return told.adding(" (no other job is in its way)")
     return told.adding(" (it would not fit even if no other job ran)") if session.snapshot.nodes else told
 
 
@@ -100,7 +102,7 @@ def _reserving(session: Session, job: Job, need: Need, reason: Reason, is_holder
     # The holder's share is checked after this action, when it is known which new jobs count as demand.
     if not is_holder and not reservation.is_within_share():
         return reason.or_when(Change.SHARES)
-    if session.reservation and not session.reservation.gives_way_to(job):
+    if session.reservation and not session.reservation.passes_to(job):
         return reason
     session.reservation, reservation.turn_has_come = reservation, True
     return reason.or_when(Change.SHARES).adding("; space is held for it as it frees")

@@ -69,6 +69,10 @@ class Reservation:
             return job.priority > self.job.priority
         return not self._is_due(self.job) and self._is_due(job)
 
+    def passes_to(self, job: Job) -> bool:
+        """Never from a job that is due to one that is not, or two queues could pass it round for ever."""
+        return self.gives_way_to(job) and (self._is_due(job) or not self._is_due(self.job))
+
     def withheld_from(self, job: Job) -> Amounts:
         """Another queue keeps the use of its own share, on nodes other than the planned ones."""
         return self.hold.planned if job.queue != self.job.queue and self._is_due(job) else self.hold.wide
