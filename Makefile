@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: run test lint format wheel lock
+.PHONY: run test bench lint format wheel lock
 
 # Batchyard on this machine, with virtual GPU nodes and example jobs. ARGS go to `batchyard up`.
 run: $(VENV)/.runtime
@@ -12,6 +12,10 @@ run: $(VENV)/.runtime
 # ARGS go to pytest. The tests start many processes, which are slow without cached bytecode.
 test: $(VENV)/.dev
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
+
+# ARGS go to benchmarks/everything.py, such as "race cycles".
+bench: $(VENV)/.dev
+	$(BIN)/python benchmarks/everything.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -5,19 +5,21 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import urllib3
 
+from batchyard.bulk import chunks
+
 
 class Installation:
     def __init__(self, state: Path) -> None:
         client = json.loads((state / "client.json").read_text())
         self.state, self.url = state, client["url"]
-        self._pool = urllib3.PoolManager(headers={"Authorization": f"Bearer {client['token']}"})
+        self._pool = urllib3.PoolManager(maxsize=8, headers={"Authorization": f"Bearer {client['token']}"})
 
     def call(self, method: str, path: str, body: Any = None) -> Any:
         reply = self._pool.request(method, f"{self.url}/api/v1/{path}", json=body)
@@ -37,3 +39,15 @@ def running(*options: str) -> Iterator[Installation]:
                 yield Installation(Path(folder))
             finally:
                 process.terminate()
+
+
+def job(name: str, queue: str, replicas: int, size: dict[str, str]) -> dict[str, Any]:
+    container = {"name": "main", "image": "busybox", "command": ["true"], "resources": {"limits": size}}
+    task = {"name": "main", "replicas": replicas, "template": {"spec": {"containers": [container]}}}
+    spec = {"queue": queue, "tasks": [task]}
+    return {"apiVersion": "batchyard.io/v1", "kind": "Job", "metadata": {"name": name}, "spec": spec}
+
+
+def submit_all(server: Installation, jobs: Iterable[dict[str, Any]]) -> None:
+    for chunk in chunks(jobs, 1000):
+        server.call("POST", "jobs/", chunk)

@@ -1,6 +1,6 @@
 """Submit-to-placed race on a real API server: 1,000 nodes, 500 gangs of 10 pods.
 
-    with-cluster python race.py floor | kube | volcano | batchyard [--jobs N] [--throttled]
+    with-cluster python race.py floor | kube | volcano | batchyard [--jobs N] [--throttled] [--distinct]
 
 floor      one write per pod, nodeName preset, no scheduler: the API server's own limit.
 kube       batch/v1 Jobs through kube-controller-manager and kube-scheduler (no gang semantics).
@@ -9,7 +9,8 @@ volcano    Volcano Jobs, for whoever has it: VOLCANO_BIN holds vc-scheduler, vc-
 batchyard  `batchyard up` from PATH, fed one job a request through REST.
 
 The clock runs from the first submission until a watch has seen every pod with a node. Peers run
-with their client rate limits lifted unless --throttled. Needs aiohttp and orjson.
+with their client rate limits lifted unless --throttled. With --distinct, no two jobs have the same
+pod template or size. Needs aiohttp and orjson.
 """
 
 import argparse
@@ -47,20 +48,26 @@ def node(i):
     }
 
 
-def submissions(peer, j):
-    meta = {"name": f"j{j}"}
+def distinct_pod(j):
+    ask = ASK | {"memory": f"{1024 + j}Mi"}
+    container = {"args": [f"--run={j}"], "resources": {"requests": ask, "limits": ask}}
+    return POD | {"containers": [POD["containers"][0] | container]}
+
+
+def submissions(peer, j, distinct):
+    meta, pod = {"name": f"j{j}"}, distinct_pod(j) if distinct else POD
     if peer == "floor":
         return [
             (
                 PODS,
-                {"metadata": {"name": f"j{j}-{p}"}, "spec": {**POD, "nodeName": f"n{(j * GANG + p) % 1000}"}},
+                {"metadata": {"name": f"j{j}-{p}"}, "spec": {**pod, "nodeName": f"n{(j * GANG + p) % 1000}"}},
             )
             for p in range(GANG)
         ]
     if peer == "kube":
-        spec = {"parallelism": GANG, "completions": GANG, "template": {"spec": POD}}
+        spec = {"parallelism": GANG, "completions": GANG, "template": {"spec": pod}}
         return [("/apis/batch/v1/namespaces/default/jobs", {"metadata": meta, "spec": spec})]
-    task = {"name": "w", "replicas": GANG, "minAvailable": GANG, "template": {"spec": POD}}
+    task = {"name": "w", "replicas": GANG, "minAvailable": GANG, "template": {"spec": pod}}
     spec = {"queue": "default", "minAvailable": GANG, "maxRetry": 3, "tasks": [task]}
     if peer == "batchyard":
         return [
@@ -161,7 +168,7 @@ async def main(args):
 
     async def timed(jobs):
         begin, target = time.perf_counter(), len(placed) + GANG * len(jobs)
-        await post_all(front, (s for j in jobs for s in submissions(args.peer, j)))
+        await post_all(front, (s for j in jobs for s in submissions(args.peer, j, args.distinct)))
         while len(placed) < target:
             assert time.perf_counter() - begin < 400 and not watcher.done(), f"stuck at {len(placed)}"
             await asyncio.sleep(0.005)
@@ -181,7 +188,7 @@ async def main(args):
         pods = args.jobs * GANG
         print(
             f"{args.peer}: one gang {statistics.median(single) * 1000:.0f} ms; {pods} pods in {took:.1f} s"
-            f" = {pods / took:.0f} pods/s; {(await api_writes(http) - before) / pods:.1f} writes/pod"
+            f" = {pods / took:.0f} pods/s; {(await api_writes(http) - before) / pods:.2f} writes/pod"
         )
     finally:
         watcher.cancel()
@@ -197,4 +204,5 @@ if __name__ == "__main__":
     parser.add_argument("peer", choices=["floor", "kube", "volcano", "batchyard"])
     parser.add_argument("--jobs", type=int, default=500)
     parser.add_argument("--throttled", action="store_true")
+    parser.add_argument("--distinct", action="store_true")
     asyncio.run(main(parser.parse_args()))

@@ -21,6 +21,7 @@ api = [
     path("apply/", views.ApplyView.as_view()),
     path("preview/", views.PreviewView.as_view()),
     path("snapshot/", views.SnapshotView.as_view()),
+    path("metrics/", views.MetricsView.as_view()),
     path("status/", views.StatusView.as_view()),
     path("schema/", SpectacularAPIView.as_view(renderer_classes=[OpenApiJsonRenderer2]), name="schema"),
 ]

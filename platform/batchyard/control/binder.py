@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from copy import deepcopy
@@ -25,6 +26,7 @@ from batchyard.control.pacing import Pacer, keep_trying
 from batchyard.control.volume_binder import VolumeBinder
 from batchyard.jobs.state import Companions
 from batchyard.logs.archive import kept_as
+from batchyard.metrics.recorder import Recorder
 from batchyard_scheduler.framework.plugin import Binding, BuiltIn, Plugin, Plugins
 
 logger = logging.getLogger(__name__)
@@ -33,8 +35,15 @@ T = TypeVar("T")
 
 class Binder:
     def __init__(
-        self, cluster: Cluster, loop: IoLoop, inbox: Inbox, installation: str, plugins: Plugins
+        self,
+        cluster: Cluster,
+        loop: IoLoop,
+        inbox: Inbox,
+        installation: str,
+        plugins: Plugins,
+        metrics: Recorder,
     ) -> None:
+        self._metrics = metrics
         self._plugins = Plugins([VolumeBinder(cluster), *plugins.all])
         self._cluster = cluster
         self._loop = loop
@@ -93,7 +102,7 @@ class Binder:
                 del self._latest[pod]
 
     async def _deliver(self, order: Order) -> None:
-        pod = order.effect.pod
+        pod, began = order.effect.pod, time.monotonic()
         delivery = Delivery(
             self._cluster,
             self._pacer,
@@ -124,9 +133,13 @@ class Binder:
                 if await bind(plugin, binding):
                     break
             await delivery.confirm()
-        except ClusterError as error:
+        except Exception as error:
+            self._metrics.observe("bind failures")
+            if not isinstance(error, ClusterError):
+                raise
             self._inbox.post(NotDone(order.job, pod, error))
             return
+        self._metrics.observe("binding", (), time.monotonic() - began)
         for plugin, post_bind in self._plugins.at(Plugin.post_bind):
             try:
                 await asyncio.wait_for(post_bind(plugin, binding), settings.BIND_TIMEOUT_SECONDS)

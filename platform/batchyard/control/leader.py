@@ -34,6 +34,7 @@ from batchyard.extenders.client import ExtenderClient
 from batchyard.extenders.subjects import Subjects
 from batchyard.jobs.models import BindRequest, Job, Pod
 from batchyard.jobs.pod_manifest import Target
+from batchyard.metrics.recorder import Recorder
 from batchyard.reports.node_sync import NodeSync
 from batchyard_scheduler.extenders import questions
 from batchyard_scheduler.forecast import forecast
@@ -55,6 +56,8 @@ class Leader:
     ) -> None:
         self._epoch = epoch
         self._scheduler = Scheduler(load_configuration(settings.CONFIG_FILE).scheduler)
+        self._metrics = Recorder(epoch)
+        self._scheduler.observe = self._metrics.observe
         target = Target(installation, is_local=settings.CLUSTER == "local")
         self._inbox = Inbox(installation, alarm)
         self._view = ClusterView(self._scheduler.cache)
@@ -69,9 +72,16 @@ class Leader:
         subjects = Subjects(cluster, loop, self._scheduler.cache, self._view, self._adopter, target)
         self._extenders = ExtenderClient(self._scheduler.config.extenders, loop, subjects)
         binding_plugins = Plugins([self._extenders, *self._scheduler.plugins.all])
-        self._binder = Binder(cluster, loop, self._inbox, installation, binding_plugins)
+        self._binder = Binder(cluster, loop, self._inbox, installation, binding_plugins, self._metrics)
         self._reconciler = Reconciler(
-            epoch, target, self._scheduler, self._view, self._sizer, self._binder, self._adopter
+            epoch,
+            target,
+            self._scheduler,
+            self._view,
+            self._sizer,
+            self._binder,
+            self._adopter,
+            self._metrics,
         )
         self._queues = QueueSync(epoch, self._scheduler)
         self._listings = 0
@@ -81,6 +91,7 @@ class Leader:
             (min(settings.CYCLE_SECONDS, 1), NodeSync(epoch, self._scheduler.cache).store),
             (min(settings.CYCLE_SECONDS, 1), self._herald.tell),
             (min(settings.CYCLE_SECONDS, 1), self._enqueuer.enqueue),
+            (min(settings.CYCLE_SECONDS, 1) * 5, self._metrics.store),
             (60, self._queues.store_usage),
             (600, self._tidy),
             *((period, partial(send_soon, task)) for task, period in settings.PERIODIC_TASKS.items()),
@@ -157,6 +168,7 @@ class Leader:
     def _run_cycle(self, now: float) -> list[Decision]:
         decisions: list[Decision] = []
         for batch in self._scheduler.cycle(now):
+            self._metrics.note_news()
             if batch.decisions:
                 decisions += batch.decisions
                 self._reconciler.commit(batch.decisions)

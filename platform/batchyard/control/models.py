@@ -28,3 +28,9 @@ class Inquiry(models.Model):
     draft = models.JSONField(null=True)
     asked_at = models.DateTimeField(auto_now_add=True)
     answer = models.TextField(default="")
+
+
+class Totals(models.Model):
+    """One row: the counters and histograms of every scheduler that has led."""
+
+    series = models.JSONField(default=dict)

@@ -26,6 +26,7 @@ from batchyard.jobs import evictions, lifecycle, records
 from batchyard.jobs.pod_manifest import Target
 from batchyard.jobs.scheduling import for_scheduler
 from batchyard.jobs.state import JobState
+from batchyard.metrics.recorder import Recorder
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.reason import Change
@@ -47,7 +48,9 @@ class Reconciler:
         sizer: Sizer,
         binder: Binder,
         adopter: Adopter,
+        metrics: Recorder,
     ) -> None:
+        self._metrics = metrics
         self._epoch = epoch
         self._is_local = target.is_local
         self._scheduler = scheduler
@@ -82,6 +85,8 @@ class Reconciler:
             if decisions:
                 jobs = {key: self._guarded(self._step, job, now) for key, job in jobs.items()}
             records.save((stored[key], job) for key, job in jobs.items())
+        for key, job in jobs.items():
+            self._count(stored[key], job)
         orders: list[Order] = []
         for key in ids:
             if (
@@ -93,6 +98,12 @@ class Reconciler:
             self._tell_cache(key, jobs.get(key))
             orders += self._orders(key, jobs.get(key))
         self._binder.send(orders)
+
+    def _count(self, before: JobState, job: JobState) -> None:
+        if job.started_at and not before.started_at:
+            self._metrics.observe("start", (), max(0, (job.started_at - job.submitted_at).total_seconds()))
+        for eviction in job.new_evictions:
+            self._metrics.observe("evictions", (eviction.cause,))
 
     def _guarded(
         self, advance: Callable[[JobState, datetime], JobState], job: JobState, now: datetime

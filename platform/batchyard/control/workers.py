@@ -13,11 +13,13 @@ from batchyard.celery import app
 from batchyard.control.inbox import WAKE
 from batchyard.control.service import SchedulerService
 from batchyard.control.wakeups import scheduler_queue
+from batchyard_scheduler.collector import collect_rarely
 
 logger = logging.getLogger(__name__)
 
 
 def run_scheduler() -> None:
+    collect_rarely()
     service = _service_once_the_database_answers()
 
     class Scheduling(bootsteps.StartStopStep):

@@ -89,7 +89,7 @@ class Job(models.Model):
         indexes = [
             *(
                 models.Index(fields=[each, "id"], name=f"job_by_{each}")
-                for each in ("name", "phase", "queue", "owner")
+                for each in ("name", "phase", "queue", "owner", "namespace")
             ),
             models.Index(fields=["due_at", "id"], condition=Q(due_at__isnull=False), name="job_due"),
             models.Index(fields=["parent", "id"], name="job_by_parent"),

@@ -3,12 +3,14 @@
 from collections import Counter
 from dataclasses import replace
 from datetime import datetime
+from hashlib import blake2b
 from typing import Any
 
 from batchyard.jobs import state
 from batchyard.jobs.dependencies import blocked_tasks
 from batchyard.jobs.metric_terms import with_metrics_of
 from batchyard.jobs.pod_manifest import claim_volumes, own_claims, task_labels
+from batchyard.manifests.json_values import dump_json
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.shape import PodShape
 from batchyard_scheduler.model.storage import NOT_PROVISIONED
@@ -17,6 +19,9 @@ from batchyard_scheduler.model.volumes import pod_volumes, with_templates
 
 CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 CRITICAL_PRIORITY = 2_000_000_000
+_SHAPES_KEPT = 4096
+
+_shapes: dict[bytes, PodShape] = {}
 
 
 def for_scheduler(job: state.JobState) -> tuple[Job, list[Pod]]:
@@ -130,6 +135,19 @@ def _state(pod: state.PodState) -> PodState:
 
 
 def _shape(job: state.JobState, task: dict[str, Any]) -> PodShape:
+    """Like tasks share one, which saves a large backlog most of its memory and of its loading time."""
+    if job.spec["volumes"]:
+        return _read_shape(job, task)
+    parts = task["template"]["spec"], (job.measured or {}).get(task["name"]), task.get("topologyPolicy")
+    key = blake2b(dump_json(parts, option=0), digest_size=16).digest()
+    if (shape := _shapes.get(key)) is None:
+        if len(_shapes) >= _SHAPES_KEPT:
+            _shapes.clear()
+        shape = _shapes[key] = _read_shape(job, task)
+    return shape
+
+
+def _read_shape(job: state.JobState, task: dict[str, Any]) -> PodShape:
     spec = task["template"]["spec"]
     if claims := claim_volumes(job):
         spec = spec | {"volumes": [*spec.get("volumes", ()), *claims.values()]}

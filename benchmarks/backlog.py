@@ -1,0 +1,111 @@
+"""The whole system at full size: 5,000 nodes, 50,000 placed pods, 200 queues and 100,000 waiting jobs.
+
+    with-cluster with-services python benchmarks/backlog.py [SCALE]
+
+There is no kubelet, so a placed pod stays Pending. It takes its node's space all the same.
+"""
+
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from itertools import count
+
+import kube
+import psutil
+import psycopg
+from installation import Installation, job, running, submit_all
+
+QUEUES = 200
+_IDLE_SECONDS = 35  # long enough to take in the periodic look at every waiting job
+_names = count()
+
+database = psycopg.connect(os.environ["BATCHYARD_DATABASE_URL"], autocommit=True)
+
+
+def value(query: str, *arguments: object) -> int:
+    return int((database.execute(query, arguments).fetchone() or [0])[0] or 0)
+
+
+def wait_for(is_done: Callable[[], object], pause: float) -> None:
+    deadline = time.monotonic() + 900
+    while not is_done():
+        assert time.monotonic() < deadline, "it took more than 15 minutes"
+        time.sleep(pause)
+
+
+def submit_one(server: Installation) -> str:
+    return str(server.call("POST", "jobs/", job(f"fits-{next(_names)}", "q0", 1, {"cpu": "1"}))["id"])
+
+
+def await_placed(job_id: str) -> None:
+    wait_for(lambda: value("SELECT placements FROM jobs_job WHERE id = %s", job_id), 0.003)
+
+
+def time_to_place(server: Installation) -> float:
+    times = []
+    for _ in range(15):
+        began = time.perf_counter()
+        await_placed(submit_one(server))
+        times.append(time.perf_counter() - began)
+        time.sleep(0.6)
+    return statistics.median(times)
+
+
+def scheduler_process() -> psutil.Process:
+    return next(each for each in psutil.Process().children(recursive=True) if "scheduler" in each.cmdline())
+
+
+def fill_nodes(server: Installation, nodes: int) -> None:
+    """Ten pods a node, which take all the GPUs."""
+    for kind, replicas, size in (("gpu", 8, {"cpu": "4", "nvidia.com/gpu": "1"}), ("cpu", 2, {"cpu": "4"})):
+        submit_all(
+            server, (job(f"{kind}-{each}", f"q{each % QUEUES}", replicas, size) for each in range(nodes))
+        )
+    wait_for(lambda: value("SELECT count(*) FROM jobs_pod WHERE uid <> ''") >= nodes * 10, 2)
+
+
+def fill_queues(server: Installation, jobs: int) -> None:
+    sizes = [{"cpu": str(1 + each), "nvidia.com/gpu": "1"} for each in range(7)]
+    submit_all(server, (job(f"j{each}", f"q{each % QUEUES}", 2, sizes[each % 7]) for each in range(jobs)))
+    wait_for(lambda: value("SELECT count(*) FROM jobs_job WHERE verdict_id IS NOT NULL") >= jobs, 2)
+
+
+def report_idling() -> None:
+    query = "SELECT relname, n_tup_ins + n_tup_upd + n_tup_del FROM pg_stat_user_tables"
+    time.sleep(12)  # PostgreSQL's own counts lag by up to 10 s
+    scheduler, before = scheduler_process(), dict(database.execute(query).fetchall())
+    began = sum(scheduler.cpu_times()[:2])
+    time.sleep(_IDLE_SECONDS)
+    cpu = (sum(scheduler.cpu_times()[:2]) - began) / _IDLE_SECONDS
+    writes = {table: rows - before[table] for table, rows in database.execute(query) if rows != before[table]}
+    print(f"nothing new: {cpu * 1000:.0f} ms of the scheduler's CPU a second; rows written: {writes}")
+
+
+def main(scale: float) -> None:
+    kube.add_nodes(nodes := int(5000 * scale))
+    with running("--kubeconfig", os.environ["KUBECONFIG"]) as server:
+        queues = [{"kind": "Queue", "metadata": {"name": f"q{each}"}} for each in range(QUEUES)]
+        server.call("POST", "apply/", [each | {"apiVersion": "batchyard.io/v1"} for each in queues])
+        print("placing pods...", file=sys.stderr)
+        fill_nodes(server, nodes)
+        alone = time_to_place(server)
+        print("submitting the backlog...", file=sys.stderr)
+        fill_queues(server, int(100_000 * scale))
+        database.execute("VACUUM ANALYZE")
+        report_idling()
+        behind = time_to_place(server)
+        print(f"a job that fits: {behind * 1000:.0f} ms behind the backlog, {alone * 1000:.0f} ms with none")
+        print(f"scheduler memory: {scheduler_process().memory_info().rss / 2**30:.2f} GiB")
+
+        (old := scheduler_process()).terminate()
+        wait_for(lambda: not old.is_running() or old.status() == psutil.STATUS_ZOMBIE, 0.05)
+        began = time.perf_counter()
+        await_placed(submit_one(server))
+        took, memory = time.perf_counter() - began, scheduler_process().memory_info().rss / 2**30
+        print(f"restart to first decision: {took:.1f} s, and then {memory:.2f} GiB")
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]) if sys.argv[1:] else 1)

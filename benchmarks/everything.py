@@ -1,0 +1,74 @@
+"""Runs the benchmarks one after another, each on fresh services. It takes about half an hour.
+
+python benchmarks/everything.py [NAME...] [--runs N] [--openb FOLDER]
+"""
+
+import argparse
+import re
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+CLUSTER, SERVICES = (str(HERE.parent / "tests/bin" / each) for each in ("with-cluster", "with-services"))
+NEEDS = {
+    "race": [CLUSTER, SERVICES],
+    "cycles": [],
+    "scaling": [],
+    "finishing": [CLUSTER, SERVICES],
+    "rest": [SERVICES],
+    "backlog": [CLUSTER, SERVICES],
+    "pages": [SERVICES],
+    "flows": [SERVICES],
+    "packing": [],
+}
+_RACE_RESULT = re.compile(r"one gang (\d+) ms;.* = (\d+) pods/s; ([\d.]+) writes")
+
+
+def command(name: str, *arguments: str) -> list[str]:
+    return [*NEEDS[name], sys.executable, str(HERE / f"{name}.py"), *arguments]
+
+
+def race(runs: int, *options: str) -> None:
+    """The peers take turns, so that a busy minute on the machine slows both."""
+    results: dict[str, list[list[float]]] = {"batchyard": [], "kube": []}
+    for _ in range(runs):
+        for peer, figures in results.items():
+            line = subprocess.run(
+                command("race", peer, *options), check=True, stdout=subprocess.PIPE, text=True
+            ).stdout
+            print(" ", line.strip(), flush=True)
+            figures.append([float(each) for each in _RACE_RESULT.findall(line)[0]])
+    ours, theirs = (
+        [statistics.median(each) for each in zip(*figures, strict=True)] for figures in results.values()
+    )
+    for what, own, peers in zip(("one gang, ms", "pods a second", "writes a pod"), ours, theirs, strict=True):
+        print(
+            f"{' '.join(('race', *options))}, {what}: {own:g} against {peers:g}, {own / peers:.2f} times",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("names", nargs="*", default=list(NEEDS), metavar="NAME", help=", ".join(NEEDS))
+    parser.add_argument("--runs", type=int, default=3, help="of the race and the cycles")
+    parser.add_argument("--openb", metavar="FOLDER", help="Alibaba's trace, for packing")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - NEEDS.keys():
+        parser.error(f"there is no benchmark {min(unknown)}")
+    options = {"cycles": ["--runs", str(arguments.runs)], "packing": [arguments.openb]}
+    for number, name in enumerate(arguments.names, 1):
+        print(f"== {number} of {len(arguments.names)}: {name}", flush=True)
+        if name == "race":
+            race(arguments.runs)
+            race(arguments.runs, "--distinct")
+        elif name == "packing" and not arguments.openb:
+            print("left out: it needs --openb FOLDER")
+        else:
+            subprocess.run(command(name, *options.get(name, ())), check=True)
+
+
+if __name__ == "__main__":
+    main()

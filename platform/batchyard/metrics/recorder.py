@@ -1,0 +1,41 @@
+import threading
+from bisect import bisect_left
+
+from batchyard.control import lease
+from batchyard.control.models import Totals
+from batchyard.metrics.catalogue import METRICS
+
+SEPARATOR = "\n"  # between a metric's key and its labels' values, which never hold one
+_TIMINGS = ("cycle", "action", "plugin", "algorithm")
+
+
+class Recorder:
+    """Gathers observations from any thread. A series is its count in each bucket, and then its sum."""
+
+    def __init__(self, epoch: int) -> None:
+        self._epoch = epoch
+        self._lock = threading.Lock()
+        self._totals: dict[str, list[float]] = Totals.objects.values_list("series", flat=True).first() or {}
+        self._has_news = False
+
+    def observe(self, key: str, labels: tuple[str, ...] = (), value: float = 1) -> None:
+        bounds, name = METRICS[key].bounds, SEPARATOR.join((key, *labels))
+        with self._lock:
+            if len(self._totals.get(name, ())) != len(bounds) + 2:
+                self._totals[name] = [0] * (len(bounds) + 2)
+            series = self._totals[name]
+            series[bisect_left(bounds, value)] += 1
+            series[-1] += value
+            self._has_news |= key not in _TIMINGS
+
+    def note_news(self) -> None:
+        """Timings alone are kept back, so that a scheduler with nothing new writes nothing."""
+        self._has_news = True
+
+    def store(self) -> None:
+        if not self._has_news:
+            return
+        with self._lock:
+            totals, self._has_news = {name: list(series) for name, series in self._totals.items()}, False
+        with lease.fenced(self._epoch):
+            Totals(pk=1, series=totals).save()
