@@ -37,6 +37,7 @@ def cluster(nodes: int, leaves: int) -> Scheduler:
     )
     for number in range(nodes):
         scheduler.cache.set_node(Node(f"n{number}", NODE, {"kubernetes.io/hostname": f"n{number}"}))
+    _ = scheduler.cache.state  # a scheduler has its table of nodes before any job comes
     return scheduler
 
 

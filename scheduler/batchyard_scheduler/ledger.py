@@ -2,11 +2,12 @@
 
 from copy import copy
 
-from batchyard_scheduler.model.job import Job, Pod
+from batchyard_scheduler.model.job import Job, Pod, PodState
 from batchyard_scheduler.model.queue import ROOT, QueueTree
-from batchyard_scheduler.model.resources import Resources
+from batchyard_scheduler.model.resources import Resources, add_to, sum_of
 
 _Totals = dict[str, dict[str, int]]
+_ACTIVE = PodState.ACTIVE
 
 
 class Ledger:
@@ -14,7 +15,7 @@ class Ledger:
         self._lines = {
             queue.name: (*(each.name for each in tree.path(queue.name)), ROOT) for queue in tree.top_down
         }
-        self._held: _Totals = {}
+        self._unsettled: _Totals = {}  # what is held beyond the allocated: leaving pods, less nominated ones
         self._allocated: _Totals = {}
         self._pinned: _Totals = {}
         self._by_user: dict[tuple[str, str], dict[str, int]] = {}
@@ -22,14 +23,14 @@ class Ledger:
 
     def fork(self) -> "Ledger":
         twin = copy(self)
-        for name in ("_held", "_allocated", "_pinned", "_by_user"):
+        for name in ("_unsettled", "_allocated", "_pinned", "_by_user"):
             setattr(twin, name, {key: each.copy() for key, each in getattr(self, name).items() if each})
         twin._running = self._running.copy()
         return twin
 
     def held(self, queue: str) -> Resources:
         """What is on the nodes now, terminating pods included."""
-        return self._held.get(queue, {})
+        return sum_of([(self.allocated(queue), 1), (self._unsettled.get(queue, {}), 1)])
 
     def allocated(self, queue: str) -> Resources:
         """What will be, once terminating pods have gone and nominated ones have come."""
@@ -38,7 +39,7 @@ class Ledger:
     def in_use(self, queue: str, resource: str, later: bool) -> int:
         """What counts against a ceiling: for a pod that starts now, both of these."""
         allocated = self.allocated(queue).get(resource, 0)
-        return allocated if later else max(allocated, self.held(queue).get(resource, 0))
+        return allocated if later else allocated + max(0, self._unsettled.get(queue, {}).get(resource, 0))
 
     def pinned(self, queue: str) -> Resources:
         """What is allocated to jobs that are not preemptible."""
@@ -51,14 +52,16 @@ class Ledger:
         return self._running.get((queue, user), 0)
 
     def count_pod(self, job: Job, pod: Pod, times: int) -> None:
-        books = [self._held] if pod.holds_now else []
-        if is_allocated := pod.is_allocated:
-            books += [self._allocated] if job.preemptible else [self._allocated, self._pinned]
-        totals = [
-            book.setdefault(queue, {}) for queue in self._lines.get(job.queue, (ROOT,)) for book in books
-        ]
-        if is_allocated:
-            totals.append(self._by_user.setdefault((job.queue, job.user), {}))
+        line = self._lines.get(job.queue, (ROOT,))
+        if pod.state is not _ACTIVE:
+            for queue in line:
+                add_to(self._unsettled.setdefault(queue, {}), pod.request, times if pod.holds_now else -times)
+            if not pod.is_allocated:
+                return
+        totals = [self._allocated.setdefault(queue, {}) for queue in line]
+        totals.append(self._by_user.setdefault((job.queue, job.user), {}))
+        if not job.preemptible:
+            totals += [self._pinned.setdefault(queue, {}) for queue in line]
         for name, amount in pod.request.items():  # `add_to`, spelt out: this is the scheduler's hottest loop
             amount *= times
             for total in totals:

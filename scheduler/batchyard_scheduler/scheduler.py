@@ -1,5 +1,4 @@
 from collections.abc import Iterator, Sequence
-from time import perf_counter
 from typing import Any
 
 from batchyard_scheduler.actions import BY_NAME
@@ -18,7 +17,7 @@ from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.resources import sum_of
 from batchyard_scheduler.plugins import load_plugins
 from batchyard_scheduler.queueing import SchedulingQueue
-from batchyard_scheduler.timing import Observe, TimedPlugins, ignore
+from batchyard_scheduler.timing import UNWATCHED, TimedPlugins
 
 BATCH_WORK = 200
 _TIMED_EVERY = 10  # cycles, for the plugins
@@ -40,7 +39,7 @@ class Scheduler:
         self.usage = UsageHistory()
         self.reserved_for: str | None = None  # the job for which space is held
         self.has_work_left = False
-        self.observe: Observe = ignore
+        self.stopwatch = UNWATCHED
         self._sessions = 0
         self._shares: Shares = {}
         self._shares_follow_from: Any = None
@@ -57,9 +56,9 @@ class Scheduler:
         waiting.wake(now)
         self.has_work_left = False
         if waiting.active or any(at <= now for at in self._stale_times()):
-            began = perf_counter()
+            began = self.stopwatch.read()
             yield from self._run_session(now)
-            self.observe("cycle", (), perf_counter() - began)
+            self.stopwatch.note("cycle", began)
         if self.config.usage_half_life_seconds:
             state = self.cache.state
             rates = {queue.name: dict(state.ledger.held(queue.name)) for queue in state.queues.top_down}
@@ -127,9 +126,9 @@ class Scheduler:
 
     def _run_session(self, now: float) -> Iterator[Batch]:
         session, waiting = self.open_session(now), self.cache.waiting
-        session.observe, self._sessions = self.observe, self._sessions + 1
-        if self.observe is not ignore and self._sessions % _TIMED_EVERY == 1:
-            session.plugins = TimedPlugins(self.plugins)
+        session.stopwatch, self._sessions = self.stopwatch, self._sessions + 1
+        if self.stopwatch is not UNWATCHED and self._sessions % _TIMED_EVERY == 1:
+            session.plugins = TimedPlugins(self.plugins, self.stopwatch.read)
         self.resume_reservation(session)
         session.plugins.tell(Plugin.open_session, session)
         try:
@@ -140,7 +139,7 @@ class Scheduler:
             session.plugins.tell(Plugin.close_session, session)
         if isinstance(session.plugins, TimedPlugins):
             for labels, seconds in session.plugins.seconds.items():
-                self.observe("plugin", labels, seconds)
+                self.stopwatch.observe("plugin", labels, seconds)
         self._reserve_for(session.reservation.job.id if session.reservation else None)
         for job_id, reason in session.faults.items():
             if job := self.cache.state.jobs.get(job_id):
@@ -153,16 +152,16 @@ class Scheduler:
         self.has_work_left = waiting.has_news or (has_worked and bool(waiting.lanes))
 
     def _run_action(self, session: Session, name: str) -> Iterator[Batch]:
-        batch_ends_at, began = session.budget - BATCH_WORK, perf_counter()
+        batch_ends_at, began = session.budget - BATCH_WORK, self.stopwatch.read()
         for _ in BY_NAME[name](session, self.cache):
             if session.budget <= 0:
                 break
             if session.budget <= batch_ends_at:
                 batch_ends_at = session.budget - BATCH_WORK
-                began -= perf_counter()  # storing is not the action's time
+                began -= self.stopwatch.read()  # storing is not the action's time
                 yield from _drain(session)
-                began += perf_counter()
-        self.observe("action", (name,), perf_counter() - began)
+                began += self.stopwatch.read()
+        self.stopwatch.note("action", began, name)
         yield from _drain(session)
         if name == "allocate" and session.refusals:
             # Jobs that turn out to wait for something other than room no longer count as demand.

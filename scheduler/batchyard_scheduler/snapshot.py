@@ -1,12 +1,13 @@
 """Who holds what, at one moment."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from copy import copy
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchyard_scheduler.census import Census
+from batchyard_scheduler.free_space import EMPTY, LATER, NOW, FreeSpace
 from batchyard_scheduler.ledger import Ledger
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.gpu_models import (
@@ -17,12 +18,12 @@ from batchyard_scheduler.model.gpu_models import (
     split_name,
 )
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
-from batchyard_scheduler.model.node_table import Amounts, NodeTable
+from batchyard_scheduler.model.node_table import Amounts, NodeTable, RoughScores
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import Resources, add_to
 from batchyard_scheduler.model.surroundings import Surroundings
 
-_NOW, _LATER, _EMPTY = range(3)
+_MARK_BITS = 2**63 - 1
 
 
 class Holding:
@@ -79,7 +80,7 @@ class Snapshot:
         self.surroundings = Surroundings()
         self.census = Census()
         self.jobs: dict[str, Job] = {}
-        self._free: Amounts = np.stack([self.nodes.allocatable] * 3)  # negative where a node has shrunk
+        self._free = FreeSpace(self.nodes, self.nodes.allocatable)
         # A checksum of each node's pods. What is derived from them holds for as long as it is the same.
         self.pod_marks: NDArray[np.int64] = np.zeros(0, dtype=np.int64)
         self._nominations = 0
@@ -92,23 +93,30 @@ class Snapshot:
     def free(self) -> Amounts:
         """What a new pod can have: it is free now, and nominated to nobody."""
         free: Amounts = (
-            np.minimum(self._free[_NOW], self._free[_LATER]) if self._nominations else self._free[_NOW]
+            np.minimum(self._free[NOW], self._free[LATER]) if self._nominations else self._free[NOW]
         )
         return free
 
     @property
     def free_later(self) -> Amounts:
         """Once terminating pods have gone and nominated ones have come."""
-        return self._free[_LATER]  # type: ignore[no-any-return]
+        return self._free[LATER]
 
     def free_on(self, column: int, later: bool) -> list[int]:
-        now, afterwards, _ = self._free[:, :, column].tolist()
-        return list(afterwards if later else map(min, now, afterwards))
+        if later or not self._nominations:
+            return self._free.on(column, LATER if later else NOW)
+        return list(map(min, self._free.on(column, NOW), self._free.on(column, LATER)))
+
+    def rough_free(self, later: bool) -> RoughScores:
+        """For scorers to read."""
+        rough = self._free.rough()
+        free: RoughScores = rough[LATER if later else NOW]
+        return np.minimum(free, rough[LATER]) if self._nominations and not later else free
 
     def total(self) -> Resources:
         """What the queues share: what they hold, and what is free on nodes that take pods."""
         total = dict(self.ledger.held(ROOT))
-        free = self._free[_NOW][:, self.nodes.schedulable].clip(0)
+        free = self._free[NOW][:, self.nodes.schedulable].clip(0)
         add_to(total, {name: sum(free[row].tolist()) for name, row in self.nodes.rows.items()})
         return total
 
@@ -117,7 +125,7 @@ class Snapshot:
         resource, model = split_name(name)
         held, row = self.model_ledger.held(ROOT).get(name, 0), self.nodes.rows.get(resource)
         there = nodes_with(self.nodes, self.model_label, model) & self.nodes.schedulable
-        return held if row is None else held + int(self._free[_NOW][row, there].clip(0).sum())
+        return held if row is None else held + int(self._free[NOW][row, there].clip(0).sum())
 
     def fork(self) -> "Snapshot":
         twin = copy(self)
@@ -138,7 +146,7 @@ class Snapshot:
         empty.surroundings, empty.census = self.surroundings, self.census
         empty.model_label, empty.pod_marks = self.model_label, np.zeros_like(self.pod_marks)
         empty.set_queues(self.queues)
-        empty._free = np.stack([self._free[_EMPTY]] * 3)
+        empty._free = FreeSpace(self.nodes, self._free[EMPTY])
         return empty
 
     def holding(self, job_id: str) -> Holding:
@@ -166,20 +174,20 @@ class Snapshot:
             self._job_holding(pod.job).pods[pod.key] = pod
         self._count(pod, +1)
 
-    def add_alike(self, pods: list[Pod]) -> None:
+    def add_alike(self, by_node: list[list[Pod]]) -> None:
         """Pods of one task and state. They are counted together, which is far quicker."""
-        job = self.jobs[pods[0].job or ""]
-        self.census.note(pods[0], job)
-        by_node: dict[str, dict[str, Pod]] = {}
-        for pod in pods:
-            by_node.setdefault(pod.node, {})[pod.key] = pod
-        for node, there in by_node.items():
-            self._node_pods(node).update(there)
-            self._job_holding(job.id).pods.update(there)
-            self._count_on_node(list(there.values()), +1)
+        first = by_node[0][0]
+        job = self.jobs[first.job or ""]
+        self.census.note(first, job)
+        holding = self._job_holding(job.id)
+        for pods in by_node:
+            there = {pod.key: pod for pod in pods}
+            self._node_pods(pods[0].node).update(there)
+            holding.pods.update(there)
+            self._count_on_node(pods[0], there, +1)
             if self.queues.model_quotas:
-                self._count_model(job, next(iter(there.values())), len(there))
-        self._count_for_job(job, pods[0], len(pods))
+                self._count_model(job, pods[0], len(pods))
+        self._count_for_job(job, first, sum(map(len, by_node)))
 
     def remove_pod(self, pod: Pod) -> None:
         self._count(pod, -1)
@@ -198,18 +206,18 @@ class Snapshot:
                 self._own_jobs.remove(pod.job)
 
     def set_nodes(self, table: NodeTable) -> None:
-        old, taken = self.nodes, self.nodes.allocatable - self._free
-        self.nodes, self._free = table, np.stack([table.allocatable] * 3)
+        old, taken = self.nodes, self.nodes.allocatable - self._free.amounts
+        self.nodes, self._free = table, FreeSpace(table, table.allocatable)
         marks, self.pod_marks = self.pod_marks, np.zeros(len(table), dtype=np.int64)
         self.surroundings.drop_memos()
         kept = table.columns.keys() & old.columns.keys() if table.rows == old.rows else set()
         if kept:
             new_columns, old_columns = np.array([(table.columns[name], old.columns[name]) for name in kept]).T
-            self._free[:, :, new_columns] -= taken[:, :, old_columns]
+            self._free.amounts[:, :, new_columns] -= taken[:, :, old_columns]
             self.pod_marks[new_columns] = marks[old_columns]
         for name in table.columns.keys() - kept:
             for pod in self.pods_on(name):
-                self._count_on_node([pod], +1)
+                self._count_on_node(pod, (pod.key,), +1)
         if self.queues.model_quotas and models_of(old, self.model_label) != models_of(
             table, self.model_label
         ):
@@ -236,7 +244,7 @@ class Snapshot:
             self.model_ledger.count_pod(job, pod._replace(request=request), sign)
 
     def _count(self, pod: Pod, sign: int) -> None:
-        self._count_on_node([pod], sign)
+        self._count_on_node(pod, (pod.key,), sign)
         if pod.job is not None:
             self._count_for_job(self.jobs[pod.job], pod, sign)
             if self.queues.model_quotas:
@@ -255,22 +263,15 @@ class Snapshot:
             if bool(holding.allocated) != was_running:
                 self.ledger.count_job(job, -1 if was_running else 1)
 
-    def _count_on_node(self, alike: list[Pod], sign: int) -> None:
-        pod, times = alike[0], sign * len(alike)
+    def _count_on_node(self, pod: Pod, keys: Collection[str], sign: int) -> None:
+        """The keys are those of pods that are otherwise like this one."""
         column = self.nodes.columns.get(pod.node)
         if column is None:
             return
-        # Through a memoryview, since NumPy takes far longer over so few cells.
-        cells, (_, height, width) = self._free.reshape(-1).data, self._free.shape
-        views = range(_NOW if pod.holds_now else _LATER, 3 if pod.job is None else 1 + pod.holds_later)
-        for name, row in self.nodes.rows.items():
-            if amount := pod.request.get(name, 0) * times:
-                for view in views:
-                    cells[(view * height + row) * width + column] -= amount
-        mark, common = 0, hash((pod.job, pod.task, pod.state, *pod.request.values()))
-        for each in alike:
-            mark ^= hash((each.key, common))
-        self.pod_marks.data[column] ^= mark
+        views = range(NOW if pod.holds_now else LATER, 3 if pod.job is None else 1 + pod.holds_later)
+        self._free.take(column, views, pod.request, sign * len(keys))
+        marks, common = self.pod_marks.data, hash((pod.job, pod.task, pod.state, *pod.request.values())) | 1
+        marks[column] = (marks[column] + sign * common * sum(map(hash, keys))) & _MARK_BITS
 
     def _job_holding(self, job_id: str) -> Holding:
         if job_id not in self._own_jobs:

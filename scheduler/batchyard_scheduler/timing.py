@@ -2,23 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchyard_scheduler.framework.plugin import Method, Plugin, Plugins
 
-Observe = Callable[[str, tuple[str, ...], float], None]  # a part, its labels, and seconds
+
+class Stopwatch(NamedTuple):
+    read: Callable[[], float]
+    observe: Callable[[str, tuple[str, ...], float], None]  # a part, its labels, and seconds
+
+    def note(self, part: str, began: float, *labels: str) -> None:
+        self.observe(part, labels, self.read() - began)
 
 
-def ignore(part: str, labels: tuple[str, ...], seconds: float) -> None:
-    """For a scheduler that nobody watches."""
+UNWATCHED = Stopwatch(float, lambda part, labels, seconds: None)
 
 
 class TimedPlugins(Plugins):
     """For one cycle in several, since timing every call slows them by a fifth."""
 
-    def __init__(self, plugins: Plugins) -> None:
+    def __init__(self, plugins: Plugins, clock: Callable[[], float]) -> None:
         super().__init__(plugins.all)
+        self._clock = clock
         self.seconds: dict[tuple[str, str], float] = defaultdict(float)  # by plugin and point
         self._timed: dict[Callable[..., Any], list[Any]] = {}
 
@@ -32,10 +37,10 @@ class TimedPlugins(Plugins):
 
     def _with_timer(self, method: Callable[..., Any], key: tuple[str, str]) -> Callable[..., Any]:
         def timed(*arguments: Any) -> Any:
-            began = perf_counter()
+            began = self._clock()
             try:
                 return method(*arguments)
             finally:
-                self.seconds[key] += perf_counter() - began
+                self.seconds[key] += self._clock() - began
 
         return timed

@@ -9,11 +9,15 @@ from batchyard_scheduler.model.job import PodState
 from batchyard_scheduler.model.neighbours import HostPort, PodTerm, Spread
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.selectors import equal_to, selects
-from batchyard_scheduler.model.topology import Topology
+from batchyard_scheduler.model.topology import Level, Topology
 from tests.scheduler.test_properties import SEEDS, History, no_swallowed_faults  # noqa: F401
 
 
 class ConstrainedHistory(History):
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.scheduler.config = replace(self.scheduler.config, topology_levels=(Level("zone", "zone"),))
+
     def submit(self, *jobs, **behaviour):
         super().submit(*map(self.constrained, jobs), **behaviour)
 
@@ -61,7 +65,7 @@ class ConstrainedHistory(History):
                     assert not must or zones[other.node] == zones[pod.node]
 
 
-@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("seed", [*SEEDS[::2], 308])
 def test_every_rule_holds_and_the_cluster_settles(seed):
     history = ConstrainedHistory(seed)
     history.advance(8000)

@@ -16,7 +16,7 @@ from tests.support.manifests import GPU
 from tests.support.readings import numa_report
 
 SINGLE = "single-numa-node"
-HOPELESS = " (it would not fit even if no other job ran)"
+HOPELESS = " (no other job is in its way)"
 
 
 def aligned(name, policy=SINGLE, priority=0, **fields):

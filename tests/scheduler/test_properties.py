@@ -110,6 +110,10 @@ class History(World):
                 chance.choice([self.change_node, self.change_queue, self.lose_any_pod, self.add_other]),
             )
 
+    def _settle(self):
+        assert super()._settle(), "the scheduler never runs out of work"
+        return True
+
     def change_node(self):
         self.cache.set_node(
             replace(

@@ -45,6 +45,7 @@ from batchyard_scheduler.prospect import prospect
 from batchyard_scheduler.scheduler import Scheduler
 from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import outcome_of, record
+from batchyard_scheduler.timing import Stopwatch
 
 _DUE_PER_TICK = 5000
 _SIZER_PATIENCE = 1.0
@@ -57,7 +58,7 @@ class Leader:
         self._epoch = epoch
         self._scheduler = Scheduler(load_configuration(settings.CONFIG_FILE).scheduler)
         self._metrics = Recorder(epoch)
-        self._scheduler.observe = self._metrics.observe
+        self._scheduler.stopwatch = Stopwatch(time.perf_counter, self._metrics.observe)
         target = Target(installation, is_local=settings.CLUSTER == "local")
         self._inbox = Inbox(installation, alarm)
         self._view = ClusterView(self._scheduler.cache)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from time import perf_counter
 
 from batchyard_scheduler.actions.nominations import honour_nominations, waiting_for_space
 from batchyard_scheduler.cache import Cache
@@ -33,10 +32,10 @@ def allocate(session: Session, cache: Cache) -> Iterator[None]:
     while start_over:
         start_over = False
         for turn in turns(session, lanes):
-            reservation, began = session.reservation, perf_counter()
+            reservation, began = session.reservation, session.stopwatch.read()
             with session.guarding(turn.job):
                 _take_turn(session, turn)
-            session.observe("algorithm", (), perf_counter() - began)
+            session.stopwatch.note("algorithm", began)
             yield
             # Those that were kept off the held space come before those who have not had their turn.
             if reservation and session.reservation is None and session.refusals:

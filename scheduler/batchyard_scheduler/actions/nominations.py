@@ -57,7 +57,7 @@ def _why_it_still_waits(statement: Statement, claims: list[Pod]) -> Reason | Non
     for awaited in ([], stuck) if stuck else ([],):
         for pod in awaited:
             statement.expect_to_go(pod)
-        holds = not _place(statement, claims, later=True)
+        holds = _place_again(statement, claims)
         holds = holds and session.plugins.first(Plugin.minimum, session, statement.job) is None
         reason = waiting_for_space(session, statement.job)
         statement.rollback(checkpoint)
@@ -70,6 +70,18 @@ def _why_it_still_waits(statement: Statement, claims: list[Pod]) -> Reason | Non
         if holds:
             return reason
     return None
+
+
+def _place_again(statement: Statement, claims: list[Pod]) -> bool:
+    """Rules among a gang's own pods may hold only in the order in which a search places them."""
+    session, job, checkpoint = statement.session, statement.job, statement.checkpoint()
+    if not _place(statement, claims, later=True):
+        return True
+    statement.rollback(checkpoint)
+    if (need := session.next_need(job)) is None or place_need(statement, need, later=True):
+        return False
+    found = session.snapshot.holding(job.id).in_state(PodState.NOMINATED)
+    return sorted((pod.task, pod.node) for pod in found) == sorted((pod.task, pod.node) for pod in claims)
 
 
 def _start_some(statement: Statement, claims: list[Pod]) -> bool:

@@ -23,6 +23,7 @@ Follower = Callable[[Pod, int], None]  # +1 for a pod that comes, and -1 for one
 
 _NO_CHANGE = Change(0)
 _TIE = 1e-6  # the most that the seeded choice adds to a score
+_LARGEST_SCORE, _REFUSED = 1e30, np.float32(-1e38)  # so no score lets a refused node in
 _SINGULAR = {"are": "is", "have": "has", "do": "does"}
 
 
@@ -41,7 +42,6 @@ class Attempt:
         # A pass fills the best node, then the next. A plugin whose answer that would outdate
         # (spreading, say) sets this, and is asked again for every pod.
         self.one_pod_per_pass = False
-        self._rough_free: RoughScores | None = None
         self.helped_by = _NO_CHANGE  # plugins add what could lift their refusals, beyond more room
         self.candidates: Mask = self.nodes.schedulable  # those that have passed the filters so far
         self.followers: list[Follower] = []
@@ -60,10 +60,7 @@ class Attempt:
         return usable
 
     def rough_free(self) -> RoughScores:
-        """For scorers. It is made once for a pass."""
-        if self._rough_free is None:
-            self._rough_free = self.free.astype(np.float32)
-        return self._rough_free
+        return self.session.snapshot.rough_free(self.later)
 
     @cached_property
     def traits(self) -> Traits:
@@ -88,26 +85,26 @@ class Attempt:
         return [pod for pod in self.session.snapshot.pods_on(node) if self.sees(pod)]
 
     def has_enough(self, free: Amounts, resources: Iterable[str]) -> Mask:
-        mask = self.nodes.everywhere()
+        mask, rows, request = None, self.nodes.rows, self.shape.request
         for name in resources:
-            row = self.nodes.rows.get(name)
-            mask &= row is not None and free[row] >= self.shape.request[name]
-        return mask
+            if name not in rows:
+                return ~self.nodes.everywhere()
+            enough = free[rows[name]] >= request[name]
+            mask = enough if mask is None else np.logical_and(mask, enough, mask)
+        return self.nodes.everywhere() if mask is None else mask
 
     def place(self, count: int) -> int:
         """Places up to `count` pods and says how many it did."""
         placed = 0
         while placed < count and self.refusal is None:
-            chosen: list[str] = []
+            chosen: dict[str, int] = {}
             for column in self._best_nodes():
-                room = min(
-                    self.room(column), count - placed - len(chosen), 1 if self.one_pod_per_pass else count
-                )
-                chosen += [self.nodes.nodes[column].name] * room
-                if placed + len(chosen) == count or (room and self.one_pod_per_pass):
-                    break
+                if room := min(self.room(column), 1 if self.one_pod_per_pass else count - placed):
+                    chosen[self.nodes.nodes[column].name] = room
+                    placed += room
+                    if placed == count or self.one_pod_per_pass:
+                        break
             self.statement.place_all(self.job, self.task, chosen, self.later)
-            placed += len(chosen)
             if not (chosen and self.one_pod_per_pass):
                 break
         return placed
@@ -129,22 +126,27 @@ class Attempt:
         self.candidates = mask = self.nodes.everywhere()
         if self.refusal:
             return ~mask
-        for answer in self.session.plugins.answers(Plugin.filter, self):
-            if answer is not None:
-                mask &= answer
+        for _, answer in self.session.plugins.opinions(Plugin.filter, self):
+            mask &= answer
         return mask
 
     def scores(self, feasible: Mask) -> Scores:
-        self.candidates, self._rough_free = feasible, None
-        self.session.plugins.first(Plugin.pre_score, self, feasible)
-        plugins, seed = self.session.plugins, self.session.config.tie_seed
-        scores = self.nodes.memo(("ties", seed), lambda: _tie_breakers(self.nodes, seed)).copy()
-        for (plugin, _), answer in zip(
-            plugins.at(Plugin.score), plugins.answers(Plugin.score, self), strict=True
-        ):
-            if answer is not None:
-                scores += (answer if isinstance(plugin, BuiltIn) else _finite(answer)) * plugin.score_weight
-        return scores
+        """The nodes that are not feasible come out far below the others."""
+        self.candidates, plugins, seed = feasible, self.session.plugins, self.session.config.tie_seed
+        plugins.first(Plugin.pre_score, self, feasible)
+        scores = self.nodes.memo(("ties", seed), lambda: _tie_breakers(self.nodes, seed))
+        rough = np.logical_not(feasible).astype(np.float32)
+        rough *= _REFUSED
+        for plugin, answer in plugins.opinions(Plugin.score, self):
+            if not isinstance(plugin, BuiltIn):
+                scores = scores + _finite(_finite(answer) * plugin.score_weight)
+            elif answer.dtype == rough.dtype:
+                rough += answer * plugin.score_weight
+            else:
+                scores = scores + answer * plugin.score_weight
+        total = rough.astype(np.float64)
+        total += scores
+        return total
 
     def usable_on(self, column: int) -> list[int]:
         snapshot = self.session.snapshot
@@ -169,10 +171,8 @@ class Attempt:
         left, plugins = self.nodes.everywhere(), self.session.plugins
         self.candidates = left
         causes: list[tuple[int, str]] = []
-        for (plugin, _), answer in zip(
-            plugins.at(Plugin.filter), plugins.answers(Plugin.filter, self), strict=True
-        ):
-            if answer is not None and (refused := left & ~answer).any():
+        for plugin, answer in plugins.opinions(Plugin.filter, self):
+            if (refused := left & ~answer).any():
                 causes += plugin.explain(self, refused)
                 left &= answer
         causes.sort(key=lambda cause: -cause[0])
@@ -181,19 +181,16 @@ class Attempt:
 
     def _best_nodes(self) -> Iterator[int]:
         mask = self.feasible()
-        candidates = int(np.count_nonzero(mask))
-        if not candidates:
+        if not np.count_nonzero(mask):
             return
         scores = self.scores(mask)
-        np.copyto(scores, -np.inf, where=~mask)  # no score lets a refused node in
-        for _ in range(candidates):
-            column = int(scores.argmax())
+        while mask[column := int(scores.argmax())] and scores[column] > -np.inf:
             scores[column] = -np.inf
             yield column
 
 
 def _finite(scores: Scores | RoughScores) -> Scores:
-    return np.nan_to_num(np.asarray(scores, dtype=np.float64), posinf=1e100, neginf=-1e100)
+    return np.nan_to_num(np.asarray(scores, dtype=np.float64)).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
 
 
 def _tie_breakers(nodes: NodeTable, seed: int) -> Scores:

@@ -190,15 +190,30 @@ class Plugins:
         /,
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
-    ) -> Iterator[Answer]:
+    ) -> list[Answer]:
+        answers = []
         for plugin, method in self.at(point):
             try:
-                answer = method(plugin, *args, **kwargs)
+                answers.append(method(plugin, *args, **kwargs))
             except PluginError:
                 raise
             except Exception as error:
                 raise PluginError(plugin, point.__name__, error) from error
-            yield answer
+        return answers
+
+    def opinions(
+        self, point: Callable[[Plugin, Attempt], Answer | None], attempt: Attempt
+    ) -> Iterator[tuple[Plugin, Answer]]:
+        """Most plugins have none on most pods, and cost only their call."""
+        for plugin, method in self.at(point):
+            try:
+                answer = method(plugin, attempt)
+            except PluginError:
+                raise
+            except Exception as error:
+                raise PluginError(plugin, point.__name__, error) from error
+            if answer is not None:
+                yield plugin, answer
 
     def first(
         self,
@@ -207,7 +222,7 @@ class Plugins:
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Answer | None:
-        for plugin, method in self.at(point):  # not through `answers`: a generator would double the cost
+        for plugin, method in self.at(point):
             try:
                 answer = method(plugin, *args, **kwargs)
             except PluginError:

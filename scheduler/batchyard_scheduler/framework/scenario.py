@@ -82,7 +82,15 @@ class _Scenario:
         return fits
 
     def place(self, victims: Iterable[Victim]) -> bool:
-        return place_need(self._statement, self._claim.need, later=True) is None and self._move(victims)
+        statement, claim = self._statement, self._claim
+        earlier = set(claim.session.snapshot.holding(claim.job.id).pods)
+        if place_need(statement, claim.need, later=True) or not self._move(victims):
+            return False
+        if claim.cause is Cause.MOVED and any(task.shape.spreads for task in claim.job.tasks):
+            # A victim's new place may undo the spread for which it was moved.
+            statement.withdraw_nominations(but=earlier)
+            return place_need(statement, claim.need, later=True) is None
+        return True
 
     def _move(self, victims: Iterable[Victim]) -> bool:
         """In a consolidation, every victim needs a new place."""

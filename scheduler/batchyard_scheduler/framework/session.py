@@ -19,7 +19,7 @@ from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.running import RunningJobs
 from batchyard_scheduler.snapshot import Snapshot
-from batchyard_scheduler.timing import Observe, ignore
+from batchyard_scheduler.timing import UNWATCHED
 
 if TYPE_CHECKING:
     from batchyard_scheduler.framework.reservation import Reservation
@@ -70,8 +70,8 @@ class Session:
         self.ask_extender: AskExtender = recorded({})
         self.plugin_state: dict[Hashable, Any] = {}  # it lasts as long as the cycle
         self.running = RunningJobs()
-        self.observe: Observe = ignore
-        self.serials = count()
+        self.stopwatch = UNWATCHED
+        self.serials = map("trial-{}".format, count())  # the keys of pods that are not stored
         self._first_needs: dict[str, Need] = {}  # of jobs that hold nothing, which are asked about often
 
     @property

@@ -1,8 +1,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 from batchyard_scheduler.framework.attempt import Attempt
@@ -73,19 +74,21 @@ class Statement:
         return [each for each in self.confines if task.name in each.tasks]
 
     def place(self, job: Job, task: Task, node: str, later: bool = False) -> None:
-        self.place_all(job, task, [node], later)
+        self.place_all(job, task, {node: 1}, later)
 
-    def place_all(self, job: Job, task: Task, nodes: list[str], later: bool) -> None:
-        """A pod for each entry."""
-        alike = task.shape.request, job.id, task.name, PodState.NOMINATED if later else PodState.ACTIVE
-        serials = self.session.serials
-        pods = [Pod(f"trial-{next(serials)}", node, *alike) for node in nodes]
+    def place_all(self, job: Job, task: Task, counts: Mapping[str, int], later: bool) -> None:
+        """So many pods on each node."""
+        state, serials = PodState.NOMINATED if later else PodState.ACTIVE, self.session.serials
+        by_node = [
+            Pod("", node, task.shape.request, job.id, task.name, state).copies(islice(serials, count))
+            for node, count in counts.items()
+        ]
         if self.is_followed:
-            for pod in pods:
+            for pod in chain.from_iterable(by_node):
                 self._change(None, pod)
-        elif pods:
-            self.session.snapshot.add_alike(pods)
-            self._changes += [(None, pod) for pod in pods]
+        elif by_node:
+            self.session.snapshot.add_alike(by_node)
+            self._changes += zip(repeat(None), chain.from_iterable(by_node))
 
     def evict(self, victim: Victim) -> None:
         self.victims.append(victim)
@@ -100,8 +103,9 @@ class Statement:
     def expect_to_go(self, stuck: Pod) -> None:
         self._change(stuck, stuck._replace(state=PodState.TERMINATING))
 
-    def withdraw_nominations(self) -> list[Pod]:
-        nominated = self.session.snapshot.holding(self.job.id).in_state(PodState.NOMINATED)
+    def withdraw_nominations(self, but: Container[str] = ()) -> list[Pod]:
+        holding = self.session.snapshot.holding(self.job.id)
+        nominated = [pod for pod in holding.in_state(PodState.NOMINATED) if pod.key not in but]
         for pod in nominated:
             self._change(pod, None)
         return nominated
@@ -112,7 +116,13 @@ class Statement:
             self._change(pod, pod._replace(state=PodState.NOMINATED))
 
     def placements(self) -> tuple[Placement, ...]:
-        return tuple([Placement(pod.task, pod.node, pod.request) for pod in self._placed()])
+        found: list[Placement] = []
+        place = None
+        for pod in self._placed():
+            if place is None or place.node != pod.node or place.task != pod.task:
+                place = Placement(pod.task, pod.node, pod.request)
+            found.append(place)
+        return tuple(found)
 
     def checkpoint(self) -> Checkpoint:
         return Checkpoint(len(self._changes), len(self.victims))
@@ -165,11 +175,11 @@ class Statement:
         self._changes, self.victims, self._floor = [], [], Checkpoint()
 
     def _placed(self) -> list[Pod]:
-        pods = self.session.snapshot.holding(self.job.id).pods
+        pods, nominated = self.session.snapshot.holding(self.job.id).pods, PodState.NOMINATED
         return [
             new
             for old, new in self._changes
-            if new and not old and new.holds_now and pods.get(new.key) is new
+            if new and not old and new.state is not nominated and pods.get(new.key) is new
         ]
 
     def _change(self, old: Pod | None, new: Pod | None) -> None:

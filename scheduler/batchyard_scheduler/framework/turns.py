@@ -84,10 +84,10 @@ class _Line:
         if not self._heaps[ROOT]:
             return None
         places = []
-        *_, turn, place = heapq.heappop(self._heaps[ROOT])
+        _, _, turn, place = heapq.heappop(self._heaps[ROOT])
         while place is not None:
             places.append(place)
-            *_, place = heapq.heappop(self._heaps[place])
+            place = heapq.heappop(self._heaps[place])[3]
         return turn, places
 
     def _push(self, place: _Place, key: Any, turn: Turn, below: _Place | None) -> None:

@@ -1,8 +1,10 @@
+from collections.abc import Iterable
 from typing import Any, cast
 
+from batchyard_scheduler.config import Config
 from batchyard_scheduler.framework.attempt import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
-from batchyard_scheduler.model.node_table import Mask, RoughScores
+from batchyard_scheduler.model.node_table import Mask, NodeTable, RoughScores
 from batchyard_scheduler.model.resources import PODS
 
 # Devices are the scarce thing: leaving whole GPU nodes free matters more than packing CPUs.
@@ -19,21 +21,32 @@ class BinPack(BuiltIn):
         attempt.one_pod_per_pass |= attempt.session.config.scoring == "spread"
 
     def score(self, attempt: Attempt) -> RoughScores | None:
-        nodes, config = attempt.nodes, attempt.session.config
-        weights = {
-            name: config.resource_weights.get(name, _DEVICE_WEIGHT if "/" in name else 1)
-            for name in attempt.shape.request
-            if name != PODS and name in nodes.rows
-        }
-        if not any(weights.values()):
+        nodes, config, request = attempt.nodes, attempt.session.config, attempt.shape.request
+        key = self.name, config.scoring, *request, *config.resource_weights.items()
+        if not (factors := nodes.memo(key, lambda: _factors(nodes, config, request))):
             return None
-        is_spreading, free = config.scoring == "spread", attempt.rough_free()
-        scale = (100 if is_spreading else -100) / sum(weights.values())
-        scores: Any = 0 if is_spreading else 100
-        for name, weight in weights.items():
-            left = free[nodes.rows[name]] - float(attempt.shape.request[name])
-            left *= nodes.per_unit[nodes.rows[name]]
-            left *= weight * scale
+        free = attempt.rough_free()
+        scores: Any = 0 if config.scoring == "spread" else 100
+        for name, row, factor in factors:
+            left = free[row] - float(request[name])
+            left *= factor
             left += scores
             scores = left
         return cast(RoughScores, scores)
+
+
+def _factors(
+    nodes: NodeTable, config: Config, resources: Iterable[str]
+) -> list[tuple[str, int, RoughScores]]:
+    """For each resource that counts: its row, and what a unit that is left free adds to a node's score."""
+    weights = {
+        name: config.resource_weights.get(name, _DEVICE_WEIGHT if "/" in name else 1)
+        for name in resources
+        if name != PODS and name in nodes.rows
+    }
+    scale = (100 if config.scoring == "spread" else -100) / (sum(weights.values()) or 1)
+    return [
+        (name, nodes.rows[name], nodes.per_unit[nodes.rows[name]] * (weight * scale))
+        for name, weight in weights.items()
+        if weight
+    ]

@@ -33,7 +33,7 @@ class SpareGpus(BuiltIn):
         layout = attempt.nodes.memo(self.name, lambda: _layout(attempt.nodes))
         if not layout.rows:
             return None
-        asked = sum(amount for name, amount in attempt.shape.request.items() if _is_gpu(name))
+        asked = sum([amount for name, amount in attempt.shape.request.items() if _is_gpu(name)])
         is_packing = attempt.session.config.scoring == "binpack"
         scores: RoughScores = _benefit(attempt, layout, asked) if is_packing else layout.bounds[0].copy()
         if asked:
@@ -59,7 +59,9 @@ def _benefit(attempt: Attempt, layout: _Layout, asked: int) -> RoughScores:
     after -= before
     after += asked
     after *= _STRANDING
-    after -= (layout.gpus - asked) * _BREAKING * (idle == layout.gpus)
+    broken = (idle == layout.gpus).astype(np.float32)
+    broken *= attempt.nodes.memo((SpareGpus.name, asked), lambda: (layout.gpus - asked) * _BREAKING)
+    after -= broken
     return after  # type: ignore[no-any-return]
 
 

@@ -1,0 +1,48 @@
+"""What is free on each node, by view, resource and node."""
+
+import numpy as np
+
+from batchyard_scheduler.model.node_table import Amounts, NodeTable, RoughScores
+from batchyard_scheduler.model.resources import Resources
+
+NOW, LATER, EMPTY = range(3)  # as it is; once pods have come and gone as planned; with none of ours
+
+
+class FreeSpace:
+    def __init__(self, nodes: NodeTable, amounts: Amounts) -> None:
+        self._nodes = nodes
+        # Negative where a node has shrunk.
+        self.amounts: Amounts = np.array(np.broadcast_to(amounts, (3, *nodes.allocatable.shape)), order="C")
+        self._rough: RoughScores | None = None
+        # Single cells go through memoryviews, since NumPy takes far longer over so few.
+        self._cells = self.amounts.reshape(-1).data
+        self._rough_cells: memoryview[float] | None = None
+        self._width, self._area = len(nodes), nodes.allocatable.size
+
+    def __getitem__(self, view: int) -> Amounts:
+        return self.amounts[view]  # type: ignore[no-any-return]
+
+    def copy(self) -> "FreeSpace":
+        return FreeSpace(self._nodes, self.amounts)
+
+    def on(self, column: int, view: int) -> list[int]:
+        start = view * self._area
+        return self._cells[start + column : start + self._area : self._width].tolist()
+
+    def rough(self) -> RoughScores:
+        """The same in single precision, kept up to date from the first time that it is asked for."""
+        if self._rough is None:
+            self._rough = self.amounts.astype(np.float32)
+            self._rough_cells = self._rough.reshape(-1).data  # type: ignore[assignment]
+        return self._rough
+
+    def take(self, column: int, views: range, request: Resources, times: int) -> None:
+        cells, rough, rows, area = self._cells, self._rough_cells, self._nodes.rows, self._area
+        for name, amount in request.items():
+            if name in rows:
+                first, amount = rows[name] * self._width + column, amount * times
+                for view in views:
+                    cell = first + view * area
+                    left = cells[cell] = cells[cell] - amount
+                    if rough is not None:
+                        rough[cell] = left
