@@ -117,7 +117,7 @@ def _one_job(
             if is_check:
                 found = _prospect(user, admitted) | {"warnings": warnings_of([admitted])}
                 return render(request, "batchyard/submit/prospect.html", found)
-            [job_id], _ = submit_jobs(user, [admitted])
+            job_id = submit_jobs(user, [admitted])[0][0].id
             for warning in warnings_of([admitted]):
                 messages.warning(request, str(warning))
             return redirect("jobs:job", job_id)

@@ -48,7 +48,7 @@ class Launcher:
         def submit(suffix: str) -> tuple[UUID, str]:
             name = fitting_name(f"{flow.name}-{step.name}", suffix, draft)
             job = named_job(flow.owner, draft, name)
-            return submit_jobs(flow.owner, [job], parent=flow.as_parent)[0][0], name
+            return submit_jobs(flow.owner, [job], parent=flow.as_parent)[0][0].id, name
 
         index = f"-{item.index}" if "forEach" in definition else ""
         try:

@@ -32,7 +32,7 @@ def job_from(user: User, template: JobTemplate, arguments: Field) -> Admitted:
 
 
 def submit_template(user: User, template: JobTemplate, arguments: Field) -> UUID:
-    return submit_jobs(user, [job_from(user, template, arguments)])[0][0]
+    return submit_jobs(user, [job_from(user, template, arguments)])[0][0].id
 
 
 def named_job(user: User, draft: Admitted, name: str) -> Admitted:

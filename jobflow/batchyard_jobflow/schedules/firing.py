@@ -90,7 +90,7 @@ def start_run(schedule: Schedule, suffix: str, at: datetime) -> Started:
         return Started("JobFlow", start_flow(owner, flow, parent=schedule.as_parent)[0].id, flow.name)
     draft = Admitted(manifest | {"kind": "Job"}, Field(None))
     job = named_job(owner, draft, fitting_name(schedule.name, suffix, draft))
-    return Started("Job", submit_jobs(owner, [job], parent=schedule.as_parent)[0][0], job.name)
+    return Started("Job", submit_jobs(owner, [job], parent=schedule.as_parent)[0][0].id, job.name)
 
 
 def _fire_if_due(schedule: Schedule, now: datetime) -> None:

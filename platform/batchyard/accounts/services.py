@@ -10,6 +10,11 @@ from batchyard.accounts.models import Token, User
 from batchyard.errors import Forbidden
 
 _USE_PRECISION = timedelta(minutes=10)
+# Every request asks this, and the ORM would take three times as long to write it as the database to answer.
+_TOKEN_QUERY = """
+    SELECT t.id, t.expires_at, t.last_used_at, t.user_id, u.username, u.is_superuser
+    FROM accounts_token t JOIN accounts_user u ON u.id = t.user_id WHERE t.digest = %s AND u.is_active
+"""
 
 
 def issue_token(user: User, name: str, expires_at: datetime | None = None) -> str:
@@ -21,8 +26,11 @@ def issue_token(user: User, name: str, expires_at: datetime | None = None) -> st
 
 def stored_token(secret: str) -> Token | None:
     """With its user, who is active. It may have expired."""
-    found = Token.objects.filter(digest=digest_of(secret), user__is_active=True).select_related("user")
-    return next(iter(found.only("expires_at", "last_used_at", "user__username", "user__is_superuser")), None)
+    for token in Token.objects.raw(_TOKEN_QUERY, [digest_of(secret)]):
+        values = token.user_id, bool(token.is_superuser), token.username  # type: ignore[attr-defined]
+        token.user = User.from_db("default", ("id", "is_superuser", "username"), values)
+        return token
+    return None
 
 
 def user_with_token(secret: str) -> User | None:

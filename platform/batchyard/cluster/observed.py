@@ -51,6 +51,11 @@ class ObservedPod(NamedTuple):
     def holds_space(self) -> bool:
         return bool(self.node) and not self.deleted and self.report.phase not in ENDED
 
+    @property
+    def is_as_placed(self) -> bool:
+        """It is on its node, and nothing has happened to it yet."""
+        return self.holds_space and self.report.phase == "Pending" and not self.terminating
+
 
 def owning_job(pod: Object, installation: str) -> UUID | None:
     labels = pod["metadata"].get("labels") or {}

@@ -45,6 +45,8 @@ class Binder:
     ) -> None:
         self._metrics = metrics
         self._plugins = Plugins([VolumeBinder(cluster), *plugins.all])
+        # A manifest shares its parts with the job's other pods, so others' plugins get a copy of their own.
+        self._copies_manifests = not all(isinstance(plugin, BuiltIn) for plugin in self._plugins.all)
         self._cluster = cluster
         self._loop = loop
         self._inbox = inbox
@@ -110,11 +112,9 @@ class Binder:
             self._installation,
             lambda: self._latest[pod][0] == order.effect,
         )
-        # The manifest shares its parts with the job's other pods, so a plugin must get a copy of its own.
-        may_change = any(not isinstance(plugin, BuiltIn) for plugin in self._plugins.all)
         try:
             manifest = (
-                deepcopy(order.manifest) if may_change else order.manifest
+                deepcopy(order.manifest) if self._copies_manifests else order.manifest
             ) or await delivery.manifest()
             binding = Binding(
                 str(order.job),
@@ -128,7 +128,8 @@ class Binder:
             ):
                 raise refusal
             for plugin, pre_bind in self._plugins.at(Plugin.pre_bind):
-                await asyncio.wait_for(pre_bind(plugin, binding), settings.BIND_TIMEOUT_SECONDS)
+                async with asyncio.timeout(settings.BIND_TIMEOUT_SECONDS):
+                    await pre_bind(plugin, binding)
             for plugin, bind in self._plugins.at(Plugin.bind):
                 if await bind(plugin, binding):
                     break

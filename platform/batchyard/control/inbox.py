@@ -139,5 +139,5 @@ class Inbox:
         pod = observe_pod(item, self._installation, deleted, self._scheduler_names)
         # That a pod exists as placed changes no decision. Such news can share a later transaction.
         is_other = pod.job is None and pod.guest is None
-        is_quiet = pod.holds_space and (is_other or pod.report.phase == "Pending") and not pod.terminating
+        is_quiet = pod.is_as_placed or (is_other and pod.holds_space)
         self.post(pod, urgent=not is_quiet)

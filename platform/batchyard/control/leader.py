@@ -86,6 +86,7 @@ class Leader:
         )
         self._queues = QueueSync(epoch, self._scheduler)
         self._listings = 0
+        self._unhurried_due = 0.0
         self._cluster_id = self._wrong_cluster = ""
         self._chores: list[tuple[float, Callable[[], None]]] = [
             (min(settings.CYCLE_SECONDS, 1) / 2, self._queues.store_figures),
@@ -141,6 +142,9 @@ class Leader:
         elif self._listings != self._view.listings:
             self._view.changed.update(BindRequest.objects.values_list("pod__job_id", flat=True).distinct())
             self._reconciler.order_again()
+        if self._listings != self._view.listings or time.monotonic() >= self._unhurried_due:
+            self._unhurried_due = time.monotonic() + min(settings.CYCLE_SECONDS, 1) * 0.9
+            self._view.changed |= self._view.unhurried
         self._listings = self._view.listings
         due = Job.objects.filter(due_at__lte=timezone.now()).order_by("due_at", "id")
         ids = list(due.values_list("id", flat=True)[:_DUE_PER_TICK])

@@ -34,6 +34,7 @@ Reports = Mapping[PodRef, ClusterError | None]
 class ClusterView:
     def __init__(self, cache: Cache) -> None:
         self.changed: set[UUID] = set()  # jobs with news that is not yet stored
+        self.unhurried: set[UUID] = set()  # and with news that changes no decision
         self.listings = 0  # of pods
         self.cluster_id = ""
         self.cleared: dict[UUID, Companions] = {}
@@ -107,6 +108,7 @@ class ClusterView:
     def stored(self, job: UUID, strays: Iterable[ObservedPod]) -> None:
         """The job's news is stored. A stray has its labels but is none of its pods, yet takes space."""
         self.changed.discard(job)
+        self.unhurried.discard(job)
         self._reports.pop(job, None)
         self.cleared.pop(job, None)
         for pod in strays:
@@ -135,7 +137,7 @@ class ClusterView:
             self.count_as_other(pod)
         if pod.job is not None:
             self._ours.setdefault(pod.job, {})[pod.ref] = pod
-            self.changed.add(pod.job)
+            (self.unhurried if before is None and pod.is_as_placed else self.changed).add(pod.job)
 
     def _note_mount_failure(self, failure: MountFailed) -> None:
         """It stands until the pod's status next changes."""

@@ -14,7 +14,8 @@ from batchyard.control import lease
 logger = logging.getLogger(__name__)
 
 WAKE_TASK = "batchyard.wake"
-_SPACING_SECONDS = 0.025  # calls within it share one message
+# Calls within a pause share one message. It grows while they keep coming, so that work is done in batches.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
 _HOLDER_SECONDS = 2.0
 
 
@@ -47,18 +48,23 @@ class _Sender:
         self._holder: str | None = None
         self._holder_known_until = 0.0
         self._is_failing = False
+        self._calls = 0  # to wake the scheduler, since the last message
         threading.Thread(target=self._run, name="wakeups", daemon=True).start()
 
     def add(self, task: str) -> None:
+        self._calls += task == WAKE_TASK
         self._tasks.add(task)
         self._wanted.set()
 
     def _run(self) -> None:
+        pause = _SHORTEST_PAUSE
         while self._wanted.wait():
             self._wanted.clear()
+            self._calls = 0
             while self._tasks:
                 self._send(self._tasks.pop())
-            time.sleep(1 if self._is_failing else _SPACING_SECONDS)
+            time.sleep(1 if self._is_failing else pause)
+            pause = min(2 * pause, _LONGEST_PAUSE) if self._calls else _SHORTEST_PAUSE
 
     def _send(self, task: str) -> None:
         try:

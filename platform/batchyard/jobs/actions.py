@@ -148,7 +148,7 @@ def _clone(name: str, queue: str, user: User, job_id: UUID) -> UUID:
     job = Job.objects.visible_to(user).filter(id=job_id).first()
     if job is None:
         raise Missing(f"there is no job {job_id}")
-    return submit_jobs(user, [admit(Field(clone_of(job, name, queue)), ["Job"], hooks_for(user))])[0][0]
+    return submit_jobs(user, [admit(Field(clone_of(job, name, queue)), ["Job"], hooks_for(user))])[0][0].id
 
 
 def clone_of(job: Job, name: str = "", queue: str = "") -> dict[str, Any]:

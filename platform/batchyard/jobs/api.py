@@ -49,6 +49,7 @@ IDEMPOTENCY_KEY = OpenApiParameter(
     location=OpenApiParameter.HEADER,
     description="Sending the same manifest with the same key again returns the first answer.",
 )
+_WHOLE, _SUMMARY = JobSerializer(), JobSummarySerializer()  # making one costs more than using it
 
 
 class IdsField(forms.Field):
@@ -97,13 +98,12 @@ class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job
         if len(origins) > actions.MAX_BULK:
             raise TooLarge(f"one request takes at most {actions.MAX_BULK:,} jobs, not {len(origins):,}")
         batch = admit_all(origins, ["Job"], hooks_for(user))
-        ids, replayed = services.submit_jobs(user, batch, request.headers.get("Idempotency-Key"))
+        jobs, replayed = services.submit_jobs(user, batch, request.headers.get("Idempotency-Key"))
         headers = {"Idempotent-Replayed": "true"} if replayed else {}
         if len(origins) == 1 and not origins[0].path:
-            body, headers["Location"] = self.describe(ids[0]), f"{request.path}{ids[0]}/"
+            body, headers["Location"] = _WHOLE.to_representation(jobs[0]), f"{request.path}{jobs[0].id}/"
         else:
-            jobs: Any = Job.objects.filter(id__in=ids).select_related("owner", "verdict").order_by("id")
-            body = {"results": JobSummarySerializer(jobs, many=True).data}
+            body = {"results": [_SUMMARY.to_representation(each) for each in jobs]}
         return Response(with_warnings(body, warnings_of(batch)), status.HTTP_201_CREATED, headers=headers)
 
     def destroy(self, request: Request, id: str) -> Response:
@@ -150,7 +150,7 @@ class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job
         return StreamingHttpResponse(chunks, content_type="text/plain; charset=utf-8", headers=headers)
 
     def describe(self, job_id: UUID) -> Any:
-        return JobSerializer(Job.objects.select_related("owner", "verdict").get(id=job_id)).data
+        return _WHOLE.to_representation(Job.objects.select_related("owner", "verdict").get(id=job_id))
 
     def _page(self, rows: QuerySet[Any], serializer: type[BaseSerializer[Any]]) -> Response:
         return self.get_paginated_response(serializer(self.paginate_queryset(rows), many=True).data)

@@ -6,7 +6,7 @@ from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
-from batchyard.bulk import chunks, insert_rows, update_rows
+from batchyard.bulk import chunks, insert_rows, together, update_rows
 from batchyard.jobs.models import BindRequest, Eviction, Job, JobEvent, Pod
 from batchyard.jobs.notices import notify
 from batchyard.jobs.state import Event, EvictionState, JobState, PodState
@@ -41,6 +41,12 @@ def insert(jobs: Sequence[tuple[JobState, Mapping[str, Any]]]) -> None:
         _insert_events(job for job, _ in jobs)
 
 
+def as_row(job: JobState, more: Mapping[str, Any]) -> Job:
+    """What `insert` has stored, without reading it back."""
+    return Job(**dict(zip(_COLUMNS, _values(job), strict=True)), **more)
+
+
+@together()
 def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
     """Takes each job as it was loaded and as it is to be."""
     changes = list(changes)

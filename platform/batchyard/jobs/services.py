@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
-from uuid import UUID
 
 from django.conf import settings
 from django.db import IntegrityError, transaction
@@ -12,7 +11,7 @@ from django.utils import timezone
 from batchyard.accounts.audit import Change, audit_all
 from batchyard.accounts.models import User
 from batchyard.accounts.rights import Rights
-from batchyard.bulk import chunks
+from batchyard.bulk import chunks, together
 from batchyard.cluster.local.support import warn_of_ignored_fields
 from batchyard.control.wakeups import wake_scheduler_on_commit
 from batchyard.errors import Conflict, Invalid
@@ -31,8 +30,8 @@ MAX_KEY_LENGTH = 255
 
 def submit_jobs(
     user: User, batch: list[Admitted], idempotency_key: str | None = None, parent: str = ""
-) -> tuple[list[UUID], bool]:
-    """All or nothing. Gives the ids, and whether an earlier submission with this key had made them."""
+) -> tuple[list[Job], bool]:
+    """All or nothing. Gives the jobs, and whether an earlier submission with this key had made them."""
     keys: list[str] = []
     if idempotency_key is not None:
         check_idempotency_key(idempotency_key)
@@ -106,15 +105,14 @@ def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
             raise _name_in_use(each)
     created = iter(_create(user, [each for each, job in zip(batch, existing, strict=True) if not job]))
     return [
-        Applied("Job", each.name, "unchanged" if job else "created", str(job.id if job else next(created)))
+        Applied("Job", each.name, "unchanged" if job else "created", str((job or next(created)).id))
         for each, job in zip(batch, existing, strict=True)
     ]
 
 
 @transaction.atomic
-def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent: str = "") -> list[UUID]:
-    lock_policy(to_edit=False)
-    rights, now, jobs = Rights(user), timezone.now(), []
+def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent: str = "") -> list[Job]:
+    rights, now, jobs = Rights(user, lock_policy(to_edit=False)), timezone.now(), []
     for each, idempotency_key in zip_longest(batch, keys):
         metadata, spec = each.manifest["metadata"], each.manifest["spec"]
         priority, may_evict = check_job(rights, each)
@@ -132,21 +130,21 @@ def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent:
         }
         jobs.append((job, more))
     check_waiting_limits(rights.policy.tree, user, [job.queue for job, _ in jobs])
-    records.insert(jobs)
-    audit_all(
-        user.username, (Change("submit", "Job", job.name, job.queue, None, audited(job)) for job, _ in jobs)
-    )
+    with together():
+        records.insert(jobs)
+        changes = (Change("submit", "Job", job.name, job.queue, None, audited(job)) for job, _ in jobs)
+        audit_all(user.username, changes)
     wake_scheduler_on_commit()
-    return [job.id for job, _ in jobs]
+    return [records.as_row(job, more | {"owner": user}) for job, more in jobs]
 
 
-def _submitted_with(user: User, keys: list[str], batch: list[Admitted]) -> list[UUID]:
+def _submitted_with(user: User, keys: list[str], batch: list[Admitted]) -> list[Job]:
     beyond = f"{keys[0]}\n{len(keys)}"
     earlier = Job.objects.filter(owner=user, idempotency_key__in=[*keys, beyond]).order_by("id")
-    found = list(earlier.values_list("id", "digest"))
-    if found and [digest for _, digest in found] != [each.digest for each in batch]:
-        raise Conflict(f"this Idempotency-Key was used for a different manifest, that of job {found[0][0]}")
-    return [key for key, _ in found]
+    found = list(earlier.select_related("owner", "verdict"))
+    if found and [job.digest for job in found] != [each.digest for each in batch]:
+        raise Conflict(f"this Idempotency-Key was used for a different manifest, that of job {found[0].id}")
+    return found
 
 
 def _name_in_use(admitted: Admitted) -> Conflict:

@@ -1,7 +1,6 @@
 """The queues and priority classes in force, read again only when they have changed."""
 
 from functools import lru_cache
-from uuid import UUID
 
 from django.db import connection
 
@@ -14,7 +13,7 @@ _LOCK = 0x6279_7175  # any number that other users of the database are unlikely 
 
 
 def current_policy() -> Policy:
-    return _policy_at(Revision.objects.values_list("value", flat=True).get())
+    return _policy_after("")
 
 
 def read_policy() -> Policy:
@@ -23,11 +22,10 @@ def read_policy() -> Policy:
     )
 
 
-def lock_policy(to_edit: bool) -> None:
+def lock_policy(to_edit: bool) -> Policy:
     """Until the transaction ends. Submissions share the lock. On SQLite, a transaction is such a lock."""
-    if connection.vendor == "postgresql":
-        with connection.cursor() as cursor:
-            cursor.execute(f"SELECT pg_advisory_xact_lock{'' if to_edit else '_shared'}(%s)", [_LOCK])
+    lock = f"SELECT pg_advisory_xact_lock{'' if to_edit else '_shared'}({_LOCK}); "
+    return _policy_after(lock if connection.vendor == "postgresql" else "")
 
 
 def cluster_total() -> Resources | None:
@@ -36,6 +34,15 @@ def cluster_total() -> Resources | None:
     return parse_resources(figures.status["fairShare"]) if figures else None
 
 
+def _policy_after(statement: str) -> Policy:
+    """Most requests ask, so it is one round trip, without the ORM."""
+    with connection.cursor() as cursor:
+        cursor.execute(f"{statement}SELECT value FROM {Revision._meta.db_table}")
+        if statement:
+            cursor.nextset()
+        return _policy_at(cursor.fetchone()[0])
+
+
 @lru_cache(maxsize=1)
-def _policy_at(revision: UUID) -> Policy:
+def _policy_at(revision: object) -> Policy:
     return read_policy()

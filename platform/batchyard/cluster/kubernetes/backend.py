@@ -11,6 +11,8 @@ from batchyard.cluster.kubernetes.connection import Connection
 from batchyard.cluster.kubernetes.watch import follow
 from batchyard.cluster.marks import FINALIZER
 
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+
 
 class KubernetesCluster:
     def __init__(self, kubeconfig: str | None) -> None:
@@ -25,7 +27,11 @@ class KubernetesCluster:
     async def create_pod(self, pod: Object) -> None:
         # The dry run has checked the fields, and the server's check doubles its decoding.
         await self._connection.call(
-            "POST", _pods(pod["metadata"]["namespace"]), pod, {"fieldValidation": "Ignore"}
+            "POST",
+            _pods(pod["metadata"]["namespace"]),
+            pod,
+            {"fieldValidation": "Ignore"},
+            accept=_METADATA_ONLY,
         )
 
     async def bind_pod(self, pod: PodRef, uid: str, node: str) -> None:

@@ -44,8 +44,9 @@ class Connection:
         body: Any = None,
         query: Mapping[str, str] | None = None,
         content_type: str = "application/json",
+        accept: str = "*/*",
     ) -> bytes:
-        async with self.open(method, path, body, query, content_type) as response:
+        async with self.open(method, path, body, query, content_type, accept=accept) as response:
             return await response.read()
 
     @asynccontextmanager
