@@ -15,7 +15,7 @@ from itertools import count
 import kube
 import psutil
 import psycopg
-from installation import Installation, job, running, submit_all
+from installation import Installation, job, running, scheduler_process, submit_all
 
 QUEUES = 200
 _IDLE_SECONDS = 35  # long enough to take in the periodic look at every waiting job
@@ -51,10 +51,6 @@ def time_to_place(server: Installation) -> float:
         times.append(time.perf_counter() - began)
         time.sleep(0.6)
     return statistics.median(times)
-
-
-def scheduler_process() -> psutil.Process:
-    return next(each for each in psutil.Process().children(recursive=True) if "scheduler" in each.cmdline())
 
 
 def fill_nodes(server: Installation, nodes: int) -> None:

@@ -1,6 +1,8 @@
-"""5,000 pods in 500 gangs succeed as fast as the API server can be told: how long until all jobs are final.
+"""5,000 pods in 500 gangs succeed at once: how long until all their jobs are final.
 
-with-cluster with-services python benchmarks/finishing.py
+    with-cluster with-services python benchmarks/finishing.py
+
+The API server needs many seconds to be told of so many ends, so the scheduler is paused meanwhile.
 """
 
 import os
@@ -8,7 +10,7 @@ import time
 from datetime import UTC, datetime
 
 import kube
-from installation import job, running, submit_all
+from installation import job, running, scheduler_process, submit_all
 
 PODS = "/api/v1/namespaces/default/pods"
 
@@ -24,16 +26,17 @@ def main() -> None:
         state = {"terminated": {"exitCode": 0, "startedAt": now, "finishedAt": now}}
         container = {"name": "main", "image": "busybox", "imageID": "", "ready": False, "restartCount": 0}
         status = {"phase": "Succeeded", "containerStatuses": [container | {"state": state}]}
-        began = time.perf_counter()
+        scheduler_process().suspend()
         kube.call_all(
             ("PATCH", f"{PODS}/{pod['metadata']['name']}/status", {"status": status}) for pod in pods
         )
-        told = time.perf_counter() - began
+        began = time.perf_counter()
+        scheduler_process().resume()
         while server.call("GET", "jobs/?phase=Pending&phase=Running&phase=Completing&limit=1")["results"]:
             time.sleep(0.1)
         took = time.perf_counter() - began
         assert len(server.call("GET", "jobs/?phase=Completed&limit=1000")["results"]) == 500
-        print(f"all jobs are final {took:.1f} s after the first pod's end; the pods took {told:.1f} s to end")
+        print(f"5,000 pods end at once: all their jobs are final after {took:.1f} s")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
 import urllib3
 
 from batchyard.bulk import chunks
@@ -39,6 +40,10 @@ def running(*options: str) -> Iterator[Installation]:
                 yield Installation(Path(folder))
             finally:
                 process.terminate()
+
+
+def scheduler_process() -> psutil.Process:
+    return next(each for each in psutil.Process().children(recursive=True) if "scheduler" in each.cmdline())
 
 
 def job(name: str, queue: str, replicas: int, size: dict[str, str]) -> dict[str, Any]:

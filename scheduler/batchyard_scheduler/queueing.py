@@ -29,6 +29,7 @@ class SchedulingQueue:
         self._telling_labels: tuple[str, ...] = ()
         self._parked: dict[Change, dict[Hashable, Lane]] = {}  # by what could help
         self._to_review: dict[Hashable, Lane] = {}  # parked, and to be asked again when there is time
+        self._has_stood_aside = False
         self._timers: list[tuple[float, int, Lane]] = []
         self._timer_of: dict[Hashable, float] = {}
         self._serial = count()
@@ -170,6 +171,11 @@ class SchedulingQueue:
         self._unreported.clear()
 
     def _activate_reviews(self) -> None:
+        """A long review stands aside for jobs with news, in every other cycle."""
+        is_in_the_way = len(self._to_review) > _REVIEWS_PER_CYCLE and bool(self.active)
+        self._has_stood_aside = is_in_the_way and not self._has_stood_aside
+        if self._has_stood_aside:
+            return
         for key in list(islice(self._to_review, _REVIEWS_PER_CYCLE)):
             self.activate(self._to_review.pop(key))
 

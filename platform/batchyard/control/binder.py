@@ -32,6 +32,8 @@ from batchyard_scheduler.framework.plugin import Binding, BuiltIn, Plugin, Plugi
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
+_RELEASES_AT_A_TIME = 2  # they free no resources, so a wave of them must not crowd out new pods
+
 
 class Binder:
     def __init__(
@@ -52,6 +54,7 @@ class Binder:
         self._inbox = inbox
         self._installation = installation
         self._pacer = Pacer(settings.BIND_CONCURRENCY)
+        self._release_pacer = Pacer(_RELEASES_AT_A_TIME)
         self._furnisher = Furnisher(cluster, self._pacer, inbox)
         self._logs = LogKeeper(cluster)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -91,7 +94,7 @@ class Binder:
             elif verb is Verb.EVICT:
                 await self._evict(order)
             elif verb is Verb.RELEASE:
-                await self._insist(lambda: self._cluster.release_pod(pod, uid))
+                await self._insist(lambda: self._cluster.release_pod(pod, uid), self._release_pacer)
             elif verb is Verb.DELETE and (uid := uid or await self._uid_if_there(order)):
                 await self._insist(lambda: self._cluster.delete_pod(pod, uid))
         except Exception as error:
@@ -182,7 +185,7 @@ class Binder:
         self._inbox.post(NotDone(order.job, order.effect.pod, None))
         return ""
 
-    async def _insist(self, call: Callable[[], Awaitable[T]]) -> T | None:
+    async def _insist(self, call: Callable[[], Awaitable[T]], pacer: Pacer | None = None) -> T | None:
         """Tries until it is done, or the pod that it was meant for is no more."""
 
         def worth_retrying(error: ClusterError) -> bool:
@@ -191,7 +194,7 @@ class Binder:
             return keep_trying(error)
 
         try:
-            return await self._pacer.persist(call, math.inf, worth_retrying)
+            return await (pacer or self._pacer).persist(call, math.inf, worth_retrying)
         except ClusterError:
             return None
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from uuid import UUID
 
 from django.conf import settings
 from django.utils import timezone
@@ -86,6 +87,7 @@ class Leader:
         )
         self._queues = QueueSync(epoch, self._scheduler)
         self._listings = 0
+        self._backlog: set[UUID] | None = None
         self._unhurried_due = 0.0
         self._cluster_id = self._wrong_cluster = ""
         self._chores: list[tuple[float, Callable[[], None]]] = [
@@ -107,6 +109,8 @@ class Leader:
 
     def tick(self) -> None:
         """Takes in what has changed and runs one cycle. It sets the alarm if it leaves work undone."""
+        if self._backlog is None:  # while the cluster is being listed
+            self._backlog = self._reconciler.load_backlog()
         self._view.take(self._inbox.drain())
         if self._view.cluster_id != self._cluster_id:
             self._wrong_cluster = claim_cluster(self._view.cluster_id)
@@ -134,7 +138,9 @@ class Leader:
 
     def _find_work(self) -> None:
         if not self._listings:
-            self._view.changed.update(Job.objects.unfinished().values_list("id", flat=True))
+            unfinished = set(Job.objects.unfinished().values_list("id", flat=True))
+            self._view.changed |= unfinished.difference(self._backlog or ())
+            self._backlog = set()
             self._view.changed.update(Job.objects.exclude(companions="").values_list("id", flat=True))
             self._view.changed.update(
                 Pod.objects.filter(gone=False).values_list("job_id", flat=True).distinct()

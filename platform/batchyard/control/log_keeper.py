@@ -43,11 +43,12 @@ class LogKeeper:
                 copies[name] = _Copy(
                     attached, asyncio.create_task(self._copy(source, pod, name, attached, has_ended))
                 )
-        waits = [asyncio.shield(each.task) if has_ended else each.attached.wait() for each in copies.values()]
         if not copies:
             del self._copies[pod]
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*waits), _ENDED_SECONDS if has_ended else ATTACH_SECONDS)
+            async with asyncio.timeout(_ENDED_SECONDS if has_ended else ATTACH_SECONDS):
+                for each in list(copies.values()):
+                    await (asyncio.shield(each.task) if has_ended else each.attached.wait())
 
     def abandon(self, pod: PodRef) -> None:
         for each in self._copies.get(pod, {}).values():

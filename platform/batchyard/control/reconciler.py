@@ -3,7 +3,9 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from operator import attrgetter
 from uuid import UUID
 
 from django.utils import timezone
@@ -61,8 +63,17 @@ class Reconciler:
         self._adopter = adopter
         self._book = OrderBook(target)
 
+    def load_backlog(self) -> set[UUID]:
+        """Jobs that only wait need neither the cluster's news nor a lock. Gives their ids."""
+        loaded = set()
+        for job in records.settled_backlog():
+            with suppress(Exception):  # then the usual way sets it aside, and says why
+                self._tell_cache(job.id, job)
+                loaded.add(job.id)
+        return loaded
+
     def catch_up(self) -> None:
-        for ids in chunks(sorted(self._view.changed), _JOBS_PER_TRANSACTION):
+        for ids in chunks(sorted(self._view.changed, key=attrgetter("int")), _JOBS_PER_TRANSACTION):
             self._reconcile(ids, ())
 
     def commit(self, decisions: Sequence[Decision]) -> None:

@@ -137,7 +137,8 @@ class ClusterView:
             self.count_as_other(pod)
         if pod.job is not None:
             self._ours.setdefault(pod.job, {})[pod.ref] = pod
-            (self.unhurried if before is None and pod.is_as_placed else self.changed).add(pod.job)
+            is_expected = pod.is_as_placed if before is None else pod == before._replace(has_finalizer=False)
+            (self.unhurried if is_expected else self.changed).add(pod.job)
 
     def _note_mount_failure(self, failure: MountFailed) -> None:
         """It stands until the pod's status next changes."""

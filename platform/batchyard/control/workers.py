@@ -1,6 +1,7 @@
 """The two kinds of Celery worker."""
 
 import logging
+import os
 import time
 import warnings
 from typing import Any
@@ -53,6 +54,7 @@ def run_worker() -> None:
 
 def _work(name: str, queue: str) -> None:
     signals.setup_logging.connect(_keep_django_logging)
+    os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's would load every page and route
     warnings.filterwarnings("ignore", category=SecurityWarning)  # about pickle as root; we accept only JSON
     worker = app.Worker(
         hostname=f"{name}@%h",

@@ -92,6 +92,7 @@ class Job(models.Model):
                 for each in ("name", "phase", "queue", "owner", "namespace")
             ),
             models.Index(fields=["due_at", "id"], condition=Q(due_at__isnull=False), name="job_due"),
+            models.Index(fields=["id"], condition=~Q(companions=""), name="job_with_companions"),
             models.Index(fields=["parent", "id"], name="job_by_parent"),
             models.Index(fields=["verdict"], condition=Q(verdict__isnull=False), name="job_by_verdict"),
             models.Index(fields=["deleted_at"], condition=Q(deleted_at__isnull=False), name="job_deleted"),

@@ -1,20 +1,26 @@
 """Between rows and `JobState`. Every change to a job is: load it locked, compute, save the difference."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
+from django.db.models import F, JSONField, TextField
+from django.db.models.functions import Cast
+
 from batchyard.bulk import chunks, insert_rows, together, update_rows
 from batchyard.jobs.models import BindRequest, Eviction, Job, JobEvent, Pod
 from batchyard.jobs.notices import notify
-from batchyard.jobs.state import Event, EvictionState, JobState, PodState
+from batchyard.jobs.state import Event, EvictionState, JobState, Phase, PodState
 
 _COLUMNS = tuple(
     each.name for each in fields(JobState) if each.name not in ("user", "pods", "events", "new_evictions")
 )
 _values = attrgetter(*_COLUMNS)
+_PAGE = 5000
 
 
 def load(ids: Iterable[UUID]) -> dict[UUID, JobState]:
@@ -32,6 +38,27 @@ def load(ids: Iterable[UUID]) -> dict[UUID, JobState]:
             for job_id, *row in pods.values_list("job_id", *PodState._fields):
                 jobs[job_id].pods[row[0]] = PodState(*row)
     return jobs
+
+
+def settled_backlog() -> Iterator[JobState]:
+    """The jobs that have never been placed and are not due, to read only: equal values are shared."""
+    waiting = Job.objects.unfinished().filter(
+        phase=Phase.PENDING, due_at=None, placements=0, source="", companions="", measured__isnull=False
+    )
+    parse = lru_cache(maxsize=4096)(json.loads)
+    is_json = [isinstance(Job._meta.get_field(each), JSONField) for each in _COLUMNS]
+    columns = [
+        Cast(name, TextField()) if each else F(name) for name, each in zip(_COLUMNS, is_json, strict=True)
+    ]
+    places = [place for place, each in enumerate(is_json) if each]
+    rest = waiting.order_by("id").values_list(*columns, "owner__username")
+    rows = list(rest[:_PAGE])
+    while rows:
+        for row in map(list, rows):
+            for place in places:
+                row[place] = parse(row[place])
+            yield JobState(*row)
+        rows = list(rest.filter(id__gt=rows[-1][0])[:_PAGE])
 
 
 def insert(jobs: Sequence[tuple[JobState, Mapping[str, Any]]]) -> None:

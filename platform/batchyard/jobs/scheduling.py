@@ -49,7 +49,7 @@ def for_scheduler(job: state.JobState) -> tuple[Job, list[Pod]]:
 
 
 def _job(job: state.JobState) -> Job:
-    ended = Counter(pod.task for pod in job.members() if pod.has_ended)
+    ended = [pod.task for pod in job.pods.values() if pod.has_ended and pod.is_member]
     templates = [task["template"]["spec"] for task in job.spec["tasks"]]
     # A task that waits for others is placed with its gang if it is part of the minimum, and else later.
     hidden = set() if job.task_minimums_apply else blocked_tasks(job)
@@ -65,7 +65,7 @@ def _job(job: state.JobState) -> Job:
                 _shape(job, task),
                 task["replicas"] if task["name"] not in hidden else 0,
                 task["minAvailable"],
-                finished=ended[task["name"]],
+                finished=ended.count(task["name"]),
                 labels=task_labels(job, task),
                 topology=_topology(task),
             )

@@ -254,6 +254,8 @@ class JobState:
 
     @property
     def wants_pods(self) -> bool:
-        return (
-            self.phase in LIVE_PHASES and not self.not_before and bool(self.vacancies()) and self.can_succeed
-        )
+        if self.phase not in LIVE_PHASES or self.not_before:
+            return False
+        if not (self.placements or self.source):  # the same, for most of a backlog
+            return self.replicas > 0
+        return bool(self.vacancies()) and self.can_succeed

@@ -14,7 +14,7 @@ from batchyard.cluster.kubernetes.connection import Connection
 
 logger = logging.getLogger(__name__)
 
-_PAGE = "2000"
+_PAGE = "500"
 _ABSENT_SECONDS = 30
 _WATCH_SECONDS = 50
 # The server ends each watch in time, so a longer silence is a dead connection.
