@@ -18,6 +18,7 @@ from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.job import Job, Pod, Task
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.queue import Queue
+from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.shape import PodShape
 from batchyard_scheduler.scheduler import Scheduler
 
@@ -106,6 +107,14 @@ def idle(**size: int) -> tuple[Scheduler, Check]:
     return backlog(**size), lambda decisions: not decisions
 
 
+def review() -> tuple[Scheduler, Check]:
+    """Every 30 s, as a safety net, cycles go through the waiting jobs again, a few lanes each."""
+    scheduler = backlog()
+    scheduler.cache.waiting.review(Change.ANY, lambda lane: True)
+    cycle(scheduler)
+    return scheduler, lambda decisions: not decisions and scheduler.has_work_left
+
+
 def behind(**size: int) -> tuple[Scheduler, Check]:
     scheduler = backlog(**size)
     scheduler.cache.set_job(job("fits", 0, 1, 1000, 1, 0))
@@ -124,6 +133,7 @@ CASES: dict[str, tuple[str, Callable[[], tuple[Scheduler, Check]]]] = {
     "reclaim": ("a 64-pod gang reclaims on 1,000 full nodes", reclaim),
     "reclaim-5000": ("a 64-pod gang reclaims on 5,000 full nodes", lambda: reclaim(5000)),
     "idle": ("nothing new, with 50,000 pods running and 100,000 jobs waiting", idle),
+    "review": ("nothing new, during the periodic review of that backlog", review),
     "behind": ("a job that fits, behind that backlog", behind),
     "alone": ("the same job, with no backlog", lambda: behind(waiting=0)),
     "freed": ("a node frees, with that backlog", freed),

@@ -13,6 +13,7 @@ class FreeSpace:
         self._nodes = nodes
         # Negative where a node has shrunk.
         self.amounts: Amounts = np.array(np.broadcast_to(amounts, (3, *nodes.allocatable.shape)), order="C")
+        self.changed: list[int] | None = None  # a column for each change, once somebody has set it to a list
         self._rough: RoughScores | None = None
         # Single cells go through memoryviews, since NumPy takes far longer over so few.
         self._cells = self.amounts.reshape(-1).data
@@ -37,6 +38,8 @@ class FreeSpace:
         return self._rough
 
     def take(self, column: int, views: range, request: Resources, times: int) -> None:
+        if self.changed is not None:
+            self.changed.append(column)
         cells, rough, rows, area = self._cells, self._rough_cells, self._nodes.rows, self._area
         for name, amount in request.items():
             if name in rows:

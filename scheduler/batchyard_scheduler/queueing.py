@@ -14,7 +14,7 @@ from batchyard_scheduler.snapshot import Holding
 
 FLUSH_SECONDS = 30.0
 MAX_BACKOFF_SECONDS = 60
-_REVIEWS_PER_CYCLE = 50
+_REVIEWS_PER_CYCLE = 20
 _BACKOFF = Change(0)
 
 

@@ -42,7 +42,7 @@ class Holding:
         return self.active.get(task.name, 0) + task.finished
 
     def filled(self, task: Task) -> int:
-        return self.present(task) + self.nominated.get(task.name, 0)
+        return self.active.get(task.name, 0) + task.finished + self.nominated.get(task.name, 0)
 
     def vacant(self, task: Task) -> int:
         return max(0, task.replicas - self.filled(task))
@@ -52,6 +52,8 @@ class Holding:
 
     def spare(self, job: Job, task: Task | None = None) -> int:
         """How many pods the job can lose and keep its minimum. Negative for a gang that is not whole."""
+        if len(job.tasks) == 1 and job.min_available == job.tasks[0].min_available:  # the same, sooner
+            return self.present(job.tasks[0]) - job.min_available
         over = sum(map(self.present, job.tasks)) - job.min_available
         if not job.task_minimums_apply:
             return over
@@ -112,6 +114,12 @@ class Snapshot:
         rough = self._free.rough()
         free: RoughScores = rough[LATER if later else NOW]
         return np.minimum(free, rough[LATER]) if self._nominations and not later else free
+
+    def changed_columns(self) -> list[int]:
+        """From now on, it gets the column of each node whose free space changes."""
+        if self._free.changed is None:
+            self._free.changed = []
+        return self._free.changed
 
     def total(self) -> Resources:
         """What the queues share: what they hold, and what is free on nodes that take pods."""

@@ -1,7 +1,7 @@
 """How long the parts of a cycle take. No decision depends on it."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from batchyard_scheduler.framework.plugin import Method, Plugin, Plugins
@@ -26,6 +26,11 @@ class TimedPlugins(Plugins):
         self._clock = clock
         self.seconds: dict[tuple[str, str], float] = defaultdict(float)  # by plugin and point
         self._timed: dict[Callable[..., Any], list[Any]] = {}
+
+    def only(self, some: Sequence[Plugin]) -> Plugins:
+        part = TimedPlugins(Plugins(some), self._clock)
+        part.seconds = self.seconds
+        return part
 
     def at(self, point: Method) -> list[tuple[Plugin, Method]]:
         if point not in self._timed:

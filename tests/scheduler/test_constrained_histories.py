@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from batchyard_scheduler.framework import ranking
 from batchyard_scheduler.model.job import PodState
 from batchyard_scheduler.model.neighbours import HostPort, PodTerm, Spread
 from batchyard_scheduler.model.reason import Change
@@ -82,3 +83,16 @@ def test_parking_misses_no_chance(seed):
         history.cache.waiting.notice(Change.ANY | Change.PARTICULAR)
         history.cycle()
         assert history.decisions[before:] == []
+
+
+@pytest.mark.parametrize("seed", SEEDS[::6])
+@pytest.mark.parametrize("kind", [History, ConstrainedHistory])
+def test_keeping_scores_changes_no_decision(kind, seed, monkeypatch):
+    def decisions():
+        history = kind(seed)
+        history.advance(500)
+        return history.decisions
+
+    with_kept_scores = decisions()
+    monkeypatch.setattr(ranking, "_kind_of", lambda attempt: None)
+    assert decisions() == with_kept_scores

@@ -27,7 +27,7 @@ from batchyard.control.volume_binder import VolumeBinder
 from batchyard.jobs.state import Companions
 from batchyard.logs.archive import kept_as
 from batchyard.metrics.recorder import Recorder
-from batchyard_scheduler.framework.plugin import Binding, BuiltIn, Plugin, Plugins
+from batchyard_scheduler.framework.plugin import Binding, Plugin, Plugins
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Binder:
         self._metrics = metrics
         self._plugins = Plugins([VolumeBinder(cluster), *plugins.all])
         # A manifest shares its parts with the job's other pods, so others' plugins get a copy of their own.
-        self._copies_manifests = not all(isinstance(plugin, BuiltIn) for plugin in self._plugins.all)
+        self._copies_manifests = not self._plugins.are_built_in
         self._cluster = cluster
         self._loop = loop
         self._inbox = inbox

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from enum import IntEnum
-from math import inf
 from typing import NamedTuple
 
 from batchyard_scheduler.fairness.shares import Share
@@ -24,11 +23,7 @@ class Standing(NamedTuple):
 
     def saturation(self, resources: Collection[str]) -> float:
         """The dominant share among these resources, measured against the allowance."""
-        largest = 0.0
-        for name in resources:
-            if amount := self.allocated.get(name):
-                largest = max(largest, amount / allowed if (allowed := self.share.allowance(name)) else inf)
-        return largest
+        return max([0.0, *[self.share.saturation(name, self.allocated.get(name, 0)) for name in resources]])
 
 
 class Footing(IntEnum):

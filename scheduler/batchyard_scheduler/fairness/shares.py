@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from math import inf
 
 from batchyard_scheduler.fairness.division import Claimant, divide, entitlements, shrink_to_fit
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
@@ -25,6 +26,10 @@ class Share:
         """What it may keep when others want their share."""
         due = max(self.deserved.get(resource, 0), self.fair.get(resource, 0))
         return min(due, self.ceiling.get(resource, 0))
+
+    def saturation(self, resource: str, amount: int) -> float:
+        allowed = self.allowance(resource)
+        return amount / allowed if allowed else inf if amount else 0.0
 
     def beyond_fair(self, allocated: Resources, request: Resources) -> list[str]:
         """The resources in which `request` would take the queue past its fair share."""

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchyard_scheduler.framework.plugin import BuiltIn, Plugin
+from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.model.job import Job, Pod, Task
-from batchyard_scheduler.model.node_table import Amounts, Mask, NodeTable, RoughScores, Scores
+from batchyard_scheduler.model.node_table import (
+    ALL_NODES,
+    Amounts,
+    Columns,
+    Mask,
+    RoughScores,
+)
 from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.model.traits import Traits
 
 if TYPE_CHECKING:
@@ -22,8 +28,6 @@ if TYPE_CHECKING:
 Follower = Callable[[Pod, int], None]  # +1 for a pod that comes, and -1 for one that goes
 
 _NO_CHANGE = Change(0)
-_TIE = 1e-6  # the most that the seeded choice adds to a score
-_LARGEST_SCORE, _REFUSED = 1e30, np.float32(-1e38)  # so no score lets a refused node in
 _SINGULAR = {"are": "is", "have": "has", "do": "does"}
 
 
@@ -44,6 +48,7 @@ class Attempt:
         self.one_pod_per_pass = False
         self.helped_by = _NO_CHANGE  # plugins add what could lift their refusals, beyond more room
         self.candidates: Mask = self.nodes.schedulable  # those that have passed the filters so far
+        self.columns: Columns = ALL_NODES  # those that a plugin whose sight is SPACE is asked about
         self.followers: list[Follower] = []
         self.statement = statement
         self.refusal: Reason | None = self.session.plugins.first(Plugin.pre_filter, self)
@@ -60,7 +65,8 @@ class Attempt:
         return usable
 
     def rough_free(self) -> RoughScores:
-        return self.session.snapshot.rough_free(self.later)
+        free = self.session.snapshot.rough_free(self.later)
+        return free if isinstance(self.columns, slice) else free.take(self.columns, 1)
 
     @cached_property
     def traits(self) -> Traits:
@@ -88,17 +94,17 @@ class Attempt:
         mask, rows, request = None, self.nodes.rows, self.shape.request
         for name in resources:
             if name not in rows:
-                return ~self.nodes.everywhere()
+                return np.zeros(free.shape[1], np.bool_)
             enough = free[rows[name]] >= request[name]
             mask = enough if mask is None else np.logical_and(mask, enough, mask)
-        return self.nodes.everywhere() if mask is None else mask
+        return np.ones(free.shape[1], np.bool_) if mask is None else mask
 
     def place(self, count: int) -> int:
         """Places up to `count` pods and says how many it did."""
         placed = 0
         while placed < count and self.refusal is None:
             chosen: dict[str, int] = {}
-            for column in self._best_nodes():
+            for column in self.session.rankings.best_first(self):
                 if room := min(self.room(column), 1 if self.one_pod_per_pass else count - placed):
                     chosen[self.nodes.nodes[column].name] = room
                     placed += room
@@ -130,24 +136,6 @@ class Attempt:
             mask &= answer
         return mask
 
-    def scores(self, feasible: Mask) -> Scores:
-        """The nodes that are not feasible come out far below the others."""
-        self.candidates, plugins, seed = feasible, self.session.plugins, self.session.config.tie_seed
-        plugins.first(Plugin.pre_score, self, feasible)
-        scores = self.nodes.memo(("ties", seed), lambda: _tie_breakers(self.nodes, seed))
-        rough = np.logical_not(feasible).astype(np.float32)
-        rough *= _REFUSED
-        for plugin, answer in plugins.opinions(Plugin.score, self):
-            if not isinstance(plugin, BuiltIn):
-                scores = scores + _finite(_finite(answer) * plugin.score_weight)
-            elif answer.dtype == rough.dtype:
-                rough += answer * plugin.score_weight
-            else:
-                scores = scores + answer * plugin.score_weight
-        total = rough.astype(np.float64)
-        total += scores
-        return total
-
     def usable_on(self, column: int) -> list[int]:
         snapshot = self.session.snapshot
         free = snapshot.free_on(column, self.later)
@@ -155,8 +143,10 @@ class Attempt:
             return free
         return list(map(min, free, (snapshot.free_later[:, column] - self.withheld[:, column]).tolist()))
 
-    def room(self, column: int) -> int:
+    def room(self, column: int, beside: Resources | None = None) -> int:
         free, rows = self.usable_on(column), self.nodes.rows
+        if beside:
+            free = [amount - beside.get(name, 0) for name, amount in zip(rows, free, strict=True)]
         request = self.shape.request.items()
         return max(0, min([free[rows[name]] // amount if name in rows else 0 for name, amount in request]))
 
@@ -178,27 +168,6 @@ class Attempt:
         causes.sort(key=lambda cause: -cause[0])
         phrases = ", ".join(_count_phrase(count, phrase) for count, phrase in causes if count)
         return f"{int(left.sum())} of {len(self.nodes)} nodes fit: {phrases}"
-
-    def _best_nodes(self) -> Iterator[int]:
-        mask = self.feasible()
-        if not np.count_nonzero(mask):
-            return
-        scores = self.scores(mask)
-        while mask[column := int(scores.argmax())] and scores[column] > -np.inf:
-            scores[column] = -np.inf
-            yield column
-
-
-def _finite(scores: Scores | RoughScores) -> Scores:
-    return np.nan_to_num(np.asarray(scores, dtype=np.float64)).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
-
-
-def _tie_breakers(nodes: NodeTable, seed: int) -> Scores:
-    """By name, so that a node keeps its rank as others come and go."""
-    if not seed:
-        return np.zeros(len(nodes))
-    hashes = b"".join(blake2b(f"{seed} {name}".encode(), digest_size=4).digest() for name in nodes.columns)
-    return np.frombuffer(hashes, dtype="<u4").astype(np.float64) * (_TIE / 2**32)
 
 
 def _count_phrase(count: int, phrase: str) -> str:

@@ -62,6 +62,8 @@ def quota_refusal(session: Session, job: Job, request: Resources, later: bool) -
 
 def least_request(session: Session, job: Job, need: Need) -> dict[str, int]:
     """What meeting `need` takes, whichever tasks supply its free choice of pods."""
+    if len(job.tasks) == 1 and (count := need.total):
+        return {name: amount * count for name, amount in job.tasks[0].shape.request.items()}
     request = sum_of((task.shape.request, need.by_task.get(task.name, 0)) for task in job.tasks)
     if need.any_task:
         holding = session.snapshot.holding(job.id)
@@ -107,6 +109,8 @@ def _place_in_order(statement: Statement, need: Need, tasks: list[Task], later: 
             if done < count:
                 return _misfit(attempt, placed, need)
 
+    if not need.any_task:
+        return None
     reason = None
     for task in tasks:
         count = min(need.total - placed, session.snapshot.holding(job.id).vacant(task))

@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from batchyard_scheduler.model.decisions import Placement
@@ -161,8 +163,17 @@ class Plugin:
         """The pod exists. What this raises is only logged."""
 
 
+class Sight(Enum):
+    """What a built-in plugin's filter and score for one node depend on, beside the pod's shape and pool."""
+
+    NODE = auto()  # nothing that changes within a cycle
+    SPACE = auto()  # also that node's free space; it answers for `attempt.columns`
+    ALL = auto()  # it must set `attempt.state` for a pod on which it may have an opinion only at times
+
+
 class BuiltIn(Plugin):
     judges_by_shape = True
+    sight: ClassVar[Sight] = Sight.ALL
 
 
 class PluginError(Exception):
@@ -173,7 +184,17 @@ class PluginError(Exception):
 class Plugins:
     def __init__(self, plugins: Sequence[Plugin]) -> None:
         self.all = plugins
+        self.are_built_in = all(isinstance(each, BuiltIn) for each in plugins)
         self._at: dict[Callable[..., Any], list[Any]] = {}
+
+    @cached_property
+    def watching_space(self) -> Plugins:
+        return self.only(
+            [each for each in self.all if isinstance(each, BuiltIn) and each.sight is Sight.SPACE]
+        )
+
+    def only(self, some: Sequence[Plugin]) -> Plugins:
+        return Plugins(some)
 
     def at(self, point: Method) -> list[tuple[Plugin, Method]]:
         """The plugins that override `point`, each with its own version of it."""

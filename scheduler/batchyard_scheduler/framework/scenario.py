@@ -206,18 +206,33 @@ class _Scenario:
         def worth(number: int) -> Any:
             return self._candidates.rank(victims[number].job, victims[number].is_gang), number
 
+        is_plainly_needed = self._judge_by_room()
         for number in sorted(victims, key=worth, reverse=True):
             victim = victims[number]
-            if victim.job.id in doomed and not victim.is_gang:
+            if (victim.job.id in doomed and not victim.is_gang) or is_plainly_needed(victim):
                 continue
             checkpoint = self._statement.checkpoint()
             self._statement.put_back(victim)
             if self.fits(each for key, each in victims.items() if key != number):
                 del victims[number]
                 doomed.discard(victim.job.id)
+                is_plainly_needed = self._judge_by_room()
             else:
                 self._statement.rollback(checkpoint)
         return list(victims.values())
+
+    def _judge_by_room(self) -> Callable[[Victim], bool]:
+        """Whether one of a victim's pods would leave too little room, which is far quicker than a trial."""
+        if len(self._claim.job.tasks) > 1:
+            return lambda victim: False
+        [(task, count)] = self._counts
+        attempt = self._statement.attempt(task, later=True)
+        slack, columns = int(attempt.slots().sum()) - count, attempt.nodes.columns
+        return lambda victim: any(
+            attempt.room(column) - attempt.room(column, beside=pod.request) > slack
+            for pod in victim.pods
+            if (column := columns.get(pod.node)) is not None
+        )
 
 
 def _wanted_nearby(attempt: Attempt, node: str) -> set[str]:

@@ -4,13 +4,14 @@ import logging
 from collections.abc import Hashable
 from functools import cached_property
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.extenders.questions import AskExtender, recorded
 from batchyard_scheduler.fairness.reclaim import Standing
 from batchyard_scheduler.fairness.shares import Share, Shares
 from batchyard_scheduler.framework.plugin import Need, Plugin, PluginError, Plugins
+from batchyard_scheduler.framework.ranking import Rankings
 from batchyard_scheduler.framework.statement import Statement
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.job import Job, Pod, Task
@@ -30,20 +31,19 @@ ONE_MORE_POD = Need({}, any_task=1, is_spare=True)
 _NO_SHARE = Share()
 
 
-class _Guard(NamedTuple):
-    session: Session
-    job: Job
+class _Guard:
+    __slots__ = ("job", "session")
+
+    def __init__(self, session: Session, job: Job) -> None:
+        self.session, self.job = session, job
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
-        if not isinstance(error, Exception):
-            return False
-        message = str(error) if isinstance(error, PluginError) else f"scheduling it failed: {error!r}"
-        logger.error("job %s: %s", self.job.name, message, exc_info=error)
-        self.session.faults.setdefault(self.job.id, Reason("PluginFailed", message))
-        return True
+        if isinstance(error, Exception):
+            self.session.note_fault(self.job, error)
+        return isinstance(error, Exception)
 
 
 class Session:
@@ -70,6 +70,7 @@ class Session:
         self.ask_extender: AskExtender = recorded({})
         self.plugin_state: dict[Hashable, Any] = {}  # it lasts as long as the cycle
         self.running = RunningJobs()
+        self.rankings = Rankings()
         self.stopwatch = UNWATCHED
         self.serials = map("trial-{}".format, count())  # the keys of pods that are not stored
         self._first_needs: dict[str, Need] = {}  # of jobs that hold nothing, which are asked about often
@@ -113,20 +114,29 @@ class Session:
         """Whatever is raised in the block costs this job its turn, and nothing more."""
         return _Guard(self, job)
 
+    def note_fault(self, job: Job, error: Exception) -> None:
+        message = str(error) if isinstance(error, PluginError) else f"scheduling it failed: {error!r}"
+        logger.error("job %s: %s", job.name, message, exc_info=error)
+        self.faults.setdefault(job.id, Reason("PluginFailed", message))
+
     def refuse(self, job: Job, reason: Reason) -> None:
         logger.debug("job %s waits (%s): %s", job.name, reason.code, reason.message)
         self.refusals[job.id] = reason
 
     def queue_key(self, queue: str, job: Job) -> tuple[Any, ...]:
-        with self.guarding(job):
+        try:
             return 0, *self.plugins.answers(Plugin.queue_order, self, queue, job), job.submitted_at, job.id
-        return 1, job.id
+        except Exception as error:
+            self.note_fault(job, error)
+            return 1, job.id
 
     def job_key(self, job: Job) -> tuple[Any, ...]:
         """Among one user's jobs in one queue."""
-        with self.guarding(job):
+        try:
             return 0, *self.plugins.answers(Plugin.job_order, self, job), job.submitted_at, job.id
-        return 1, job.id
+        except Exception as error:
+            self.note_fault(job, error)
+            return 1, job.id
 
     def user_key(self, job: Job) -> tuple[Any, ...]:
         """Among the users of a queue, each with their next job."""

@@ -36,6 +36,9 @@ class Checkpoint(NamedTuple):
     victims: int = 0
 
 
+_START = Checkpoint()
+
+
 class Statement:
     """Changes to the snapshot on behalf of one job, which can be undone until they are committed."""
 
@@ -45,7 +48,7 @@ class Statement:
         self.victims: list[Victim] = []
         self.confines: list[Confine] = []  # the domains that are being tried for its job
         self._changes: list[tuple[Pod | None, Pod | None]] = []
-        self._floor = Checkpoint()
+        self._floor = _START
         self._attempts: dict[tuple[str, str, bool], Attempt] = {}
         self.is_followed = bool(session.plugins.at(Plugin.add_pod) or session.plugins.at(Plugin.remove_pod))
 
@@ -143,15 +146,14 @@ class Statement:
 
     def close(self) -> None:
         self._attempts.clear()  # so that no plugin can keep the snapshot from being restored
-        self.rollback(Checkpoint())
+        self.rollback(_START)
 
     def commit(self, evictions: tuple[Eviction, ...] = (), permit_until: float | None = None) -> None:
         """Does no I/O: the decision joins the session's output."""
         session = self.session
         nominated = PodState.NOMINATED
-        touched = {
-            pod.job for pair in self._changes for pod in pair if pod and pod.state is nominated and pod.job
-        }
+        pods = filter(None, chain.from_iterable(self._changes))
+        touched = {pod.job for pod in pods if pod.state is nominated and pod.job}
         nominations = {
             job: tuple(
                 Placement(pod.task, pod.node, pod.request)
@@ -172,7 +174,7 @@ class Statement:
 
     def keep(self) -> None:
         """Leaves the changes in the snapshot without deciding anything."""
-        self._changes, self.victims, self._floor = [], [], Checkpoint()
+        self._changes, self.victims, self._floor = [], [], _START
 
     def _placed(self) -> list[Pod]:
         pods, nominated = self.session.snapshot.holding(self.job.id).pods, PodState.NOMINATED

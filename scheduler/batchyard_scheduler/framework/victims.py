@@ -1,6 +1,5 @@
 """Which pods a claim would rather evict, and taking them out under the plugins' eyes."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -23,6 +22,7 @@ class Candidates:
         self._session = session = claim.session
         self._snapshot = session.snapshot
         self._is_eligible = is_eligible
+        self._ranks: dict[tuple[str, bool], tuple[Any, ...]] = {}
         self._open: dict[str, bool] = {}
         self._saturation = {queue: session.standing(queue).saturation(claim.contested) for queue in queues}
 
@@ -46,7 +46,9 @@ class Candidates:
 
     def rank(self, job: Job, is_gang: bool) -> tuple[Any, ...]:
         """The lower, the sooner it is evicted."""
-        return is_gang, -self._saturation[job.queue], *job.expendability
+        if (job.id, is_gang) not in self._ranks:
+            self._ranks[job.id, is_gang] = is_gang, -self._saturation[job.queue], *job.expendability
+        return self._ranks[job.id, is_gang]
 
     def cost_of(self, victims: list[Victim]) -> tuple[Any, ...]:
         """Equal for evictions that hurt alike, whichever jobs are the newer."""
@@ -59,15 +61,15 @@ class Candidates:
             pod for pod in pods if pod.job and pod.state is PodState.ACTIVE and self._has(self._job_of(pod))
         ]
         ours.sort(key=lambda pod: (pod.job, -pod.replica, pod.task))
-        taken: Counter[tuple[str, str | None]] = Counter()
+        taken: dict[tuple[str, str | None], int] = {}  # spare pods, by job and by task
         ordered = []
         for pod in ours:
             job = self._job_of(pod)
-            holding = self._snapshot.holding(job.id)
-            is_spare = taken[job.id, None] < holding.spare(job) and taken[job.id, pod.task] < holding.spare(
-                job, job.task(pod.task)
-            )
-            taken.update({(job.id, None): is_spare, (job.id, pod.task): is_spare})
+            holding, keys = self._snapshot.holding(job.id), ((job.id, None), (job.id, pod.task))
+            is_spare = taken.get(keys[0], 0) < holding.spare(job)
+            is_spare = is_spare and taken.get(keys[1], 0) < holding.spare(job, job.task(pod.task))
+            for key in keys if is_spare else ():
+                taken[key] = taken.get(key, 0) + 1
             ordered.append((pod, not is_spare))
         return sorted(ordered, key=self._rank_of)
 
@@ -82,16 +84,16 @@ class Candidates:
         if all(amount <= 0 for amount in lacking.values()):  # a filter is in the way, not a lack of room
             return self._cost(ordered[:1]), []
         # Among victims of one rank, the newest may be a large gang where a small job would do.
-        by_size = sorted(ordered, key=lambda each: (self._rank_of(each)[:3], self._harm([each])))
+        harms = {each[0].key: self._harm([each]) for each in ordered}
+        by_size = sorted(ordered, key=lambda each: (self._rank_of(each)[:3], harms[each[0].key]))
         alone = next(([each] for each in by_size if _cover(lacking, [each])), None)
-        if not (
-            choices := [each for each in (_cover(lacking, ordered), _cover(lacking, by_size), alone) if each]
-        ):
+        orders = [ordered] if by_size == ordered else [ordered, by_size]
+        if not (choices := [each for each in (*(_cover(lacking, order) for order in orders), alone) if each]):
             return None
-        chosen = min(choices, key=self._cost)
+        cost, chosen = min(((self._cost(each), each) for each in choices), key=lambda each: each[0])
         # Small ones first: the last victim alone may take its queue below its share.
-        chosen.sort(key=lambda each: (each[1], self._harm([each])))
-        return self._cost(chosen), [pod for pod, _ in chosen]
+        chosen.sort(key=lambda each: (each[1], harms[each[0].key]))
+        return cost, [pod for pod, _ in chosen]
 
     def take(self, pod: Pod) -> bool:
         """Evicts a spare pod, or else all of its job. If a plugin objects, nothing has changed."""

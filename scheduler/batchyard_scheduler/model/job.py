@@ -63,7 +63,9 @@ class Job:
 
     def traits_of(self, task: Task) -> Traits:
         shape = task.shape
-        terms = tuple(term.of_pod(self.namespace, task.labels) for term in shape.pod_terms)
+        terms = shape.pod_terms and tuple(
+            term.of_pod(self.namespace, task.labels) for term in shape.pod_terms
+        )
         return Traits(self.namespace, task.labels, terms, shape.ports, shape.volumes)
 
     def ends_by(self, now: float) -> float | None:
@@ -103,8 +105,8 @@ class Pod(NamedTuple):
 
     def copies(self, keys: Iterable[str]) -> "list[Pod]":
         """Three times as quick as the constructor."""
-        rest = self[1:]
-        return [tuple.__new__(Pod, (key, *rest)) for key in keys]
+        rest, new = self[1:], tuple.__new__
+        return [new(Pod, (key,) + rest) for key in keys]  # noqa: RUF005
 
     @property
     def holds_now(self) -> bool:

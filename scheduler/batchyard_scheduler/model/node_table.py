@@ -12,7 +12,10 @@ Mask = NDArray[np.bool_]
 Scores = NDArray[np.float64]
 RoughScores = NDArray[np.float32]  # twice as quick, and enough for scoring
 Amounts = NDArray[np.int64]
+Columns = slice | NDArray[np.intp]
 T = TypeVar("T")
+
+ALL_NODES = slice(None)
 
 _MEMO_ENTRIES = 4096
 _MOST_SLOTS = 2**31  # so that their sum cannot overflow

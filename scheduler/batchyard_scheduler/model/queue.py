@@ -57,6 +57,13 @@ class QueueTree:
             raise_to(deserved, guarantee)
             self.guarantee[queue.name], self.deserved[queue.name] = guarantee, deserved
         self.guaranteed = [queue for queue in reversed(self.top_down) if self.guarantee[queue.name]]
+        # Equal for the queues that see the nodes alike.
+        self.pools = {
+            name: tuple(
+                (each.pool, each.pool_preferences) for each in path if each.pool or each.pool_preferences
+            )
+            for name, path in self._paths.items()
+        }
         self.model_quotas = frozenset(
             name for queue in self.top_down for name in (*queue.model_capability, *queue.model_guarantee)
         )

@@ -3,7 +3,7 @@ from typing import Any, cast
 
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.framework.attempt import Attempt
-from batchyard_scheduler.framework.plugin import BuiltIn
+from batchyard_scheduler.framework.plugin import BuiltIn, Sight
 from batchyard_scheduler.model.node_table import Mask, NodeTable, RoughScores
 from batchyard_scheduler.model.resources import PODS
 
@@ -15,6 +15,7 @@ class BinPack(BuiltIn):
     """Prefers the node that would be fullest in the resources that the pod asks for, or else the emptiest."""
 
     name = "binpack"
+    sight = Sight.SPACE
     score_weight = 0.25
 
     def pre_score(self, attempt: Attempt, feasible: Mask) -> None:
@@ -29,7 +30,7 @@ class BinPack(BuiltIn):
         scores: Any = 0 if config.scoring == "spread" else 100
         for name, row, factor in factors:
             left = free[row] - float(request[name])
-            left *= factor
+            left *= factor[attempt.columns]
             left += scores
             scores = left
         return cast(RoughScores, scores)

@@ -1,6 +1,6 @@
 from typing import Any
 
-from batchyard_scheduler.fairness.reclaim import Footing, Standing, footing, is_left_worse_off, may_take
+from batchyard_scheduler.fairness.reclaim import Footing, footing, is_left_worse_off, may_take
 from batchyard_scheduler.framework.claim import Claim
 from batchyard_scheduler.framework.placing import least_request
 from batchyard_scheduler.framework.plugin import BuiltIn
@@ -21,16 +21,17 @@ class FairShare(BuiltIn):
     def queue_order(self, session: Session, queue: str, job: Job) -> Any:
         share, allocated = session.standing(queue)
         request, dominant = _next_request(session, job)
-        beyond, tree = share.beyond_fair(allocated, request), session.snapshot.queues
+        beyond, path = share.beyond_fair(allocated, request), session.snapshot.queues.path(queue)
+        is_beyond = dominant in beyond
         # Counting the job itself would hold back large gangs, so that is done only beyond the share.
-        weighed = allocated.get(dominant, 0) + (request[dominant] if dominant in beyond else 0)
-        saturation = Standing(share, {dominant: weighed}).saturation([dominant])
-        due = (
+        weighed = allocated.get(dominant, 0) + (request[dominant] if is_beyond else 0)
+        return (
             not share.entitles(allocated, request),
-            dominant in beyond,
-            -tree[queue].priority if queue in tree else 0,
+            is_beyond,
+            -path[0].priority if path else 0,
+            bool(beyond),
+            share.saturation(dominant, weighed),
         )
-        return *due, bool(beyond), saturation
 
     def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
         if claim.bid is None:

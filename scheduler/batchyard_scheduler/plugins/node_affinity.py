@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from batchyard_scheduler.framework.attempt import Attempt
-from batchyard_scheduler.framework.plugin import BuiltIn
+from batchyard_scheduler.framework.plugin import BuiltIn, Sight
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.node_table import Mask, NodeTable, Scores
 from batchyard_scheduler.model.reason import Change
@@ -16,6 +16,7 @@ from batchyard_scheduler.plugins.usage import nodes_meeting
 
 class NodeSelector(BuiltIn):
     name = "selector"
+    sight = Sight.NODE
 
     def filter(self, attempt: Attempt) -> Mask | None:
         return matching(attempt.nodes, (attempt.shape.selector,)) if attempt.shape.selector else None

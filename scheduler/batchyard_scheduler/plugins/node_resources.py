@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 
 from batchyard_scheduler.framework.attempt import Attempt
-from batchyard_scheduler.framework.plugin import BuiltIn
+from batchyard_scheduler.framework.plugin import BuiltIn, Sight
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.node_table import Mask
@@ -14,9 +14,12 @@ class NodeResources(BuiltIn):
     """Every resource that a pod asks for, and the node's pod count."""
 
     name = "resources"
+    sight = Sight.SPACE
 
     def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
         """A pod that no node could hold is the thing to tell, even when a quota is full too."""
+        if not any(_oversized(session, task) for task in job.tasks):
+            return None
         need, holding = session.next_need(job), session.snapshot.holding(job.id)
         if need is None or not session.snapshot.nodes:
             return None
@@ -30,7 +33,10 @@ class NodeResources(BuiltIn):
         return oversized if possible < need.total else None
 
     def filter(self, attempt: Attempt) -> Mask:
-        return attempt.has_enough(attempt.free, attempt.shape.request)
+        free, columns = attempt.free, attempt.columns
+        return attempt.has_enough(
+            free if isinstance(columns, slice) else free.take(columns, 1), attempt.shape.request
+        )
 
     def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
         # Devices first: a node without GPUs is usually short of CPUs too, which is beside the point.
@@ -47,9 +53,9 @@ class NodeResources(BuiltIn):
 
 
 def _oversized(session: Session, task: Task) -> Reason | None:
+    most = session.snapshot.nodes.largest
     for name, amount in task.shape.request.items():
-        largest = session.snapshot.nodes.largest.get(name, 0)
-        if amount > largest:
+        if amount > (largest := most.get(name, 0)):
             has = f"the largest node has {describe_amount(name, largest)}" if largest else "no node has any"
             message = f"a pod of task {task.name} asks for {describe_amount(name, amount)}, but {has}"
             return Reason("PodTooLarge", message, Change.NODES)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from batchyard_scheduler.framework.attempt import Attempt
-from batchyard_scheduler.framework.plugin import BuiltIn
+from batchyard_scheduler.framework.plugin import BuiltIn, Sight
 from batchyard_scheduler.model.node import Taint
 from batchyard_scheduler.model.node_table import Mask, NodeTable, Scores
 
@@ -14,6 +14,7 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 class Readiness(BuiltIn):
     name = "readiness"
+    sight = Sight.NODE
 
     def filter(self, attempt: Attempt) -> Mask:
         return attempt.nodes.memo(self.name, lambda: attempt.nodes.where(lambda node: node.ready))
@@ -24,6 +25,7 @@ class Readiness(BuiltIn):
 
 class Cordon(BuiltIn):
     name = "cordon"
+    sight = Sight.NODE
 
     def filter(self, attempt: Attempt) -> Mask | None:
         if any(toleration.tolerates(_CORDON) for toleration in attempt.shape.tolerations):
@@ -36,6 +38,7 @@ class Cordon(BuiltIn):
 
 class Taints(BuiltIn):
     name = "taints"
+    sight = Sight.NODE
     score_weight = 3
 
     def filter(self, attempt: Attempt) -> Mask:

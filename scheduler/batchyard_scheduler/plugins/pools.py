@@ -6,7 +6,7 @@ import numpy as np
 
 from batchyard_scheduler.fairness.shares import work_out_shares
 from batchyard_scheduler.framework.attempt import Attempt
-from batchyard_scheduler.framework.plugin import Ask, BuiltIn
+from batchyard_scheduler.framework.plugin import Ask, BuiltIn, Sight
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.gpu_models import models_of, nodes_with, split_name
 from batchyard_scheduler.model.job import Job
@@ -23,6 +23,7 @@ class NodePools(BuiltIn):
     """A node must be in the pool of the job's queue, and of every queue above it."""
 
     name = "node-pools"
+    sight = Sight.NODE
     score_weight = 2
 
     def filter(self, attempt: Attempt) -> Mask | None:

@@ -9,7 +9,7 @@ from math import inf, nan
 import numpy as np
 
 from batchyard_scheduler.framework.attempt import Attempt
-from batchyard_scheduler.framework.plugin import BuiltIn
+from batchyard_scheduler.framework.plugin import BuiltIn, Sight
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.node_table import Mask, Scores
 from batchyard_scheduler.model.readings import Readings, parse_reading
@@ -23,6 +23,7 @@ class Usage(BuiltIn):
     """Skips the nodes that are above a threshold."""
 
     name = "usage"
+    sight = Sight.NODE
 
     def filter(self, attempt: Attempt) -> Mask | None:
         session = attempt.session

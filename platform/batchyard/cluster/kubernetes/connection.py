@@ -32,7 +32,7 @@ class Connection:
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
         connector = aiohttp.TCPConnector(ssl=tls_context(self._configuration), limit=0)
-        headers = {"User-Agent": "batchyard"}
+        headers = {"User-Agent": "batchyard", "Accept-Encoding": "identity"}  # packing slows a listing
         return aiohttp.ClientSession(
             connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar()
         )

@@ -4,11 +4,12 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from typing import Any
 
 import aiohttp
 import orjson
 
-from batchyard.cluster.interface import ClusterError, Kind, Observer
+from batchyard.cluster.interface import ClusterError, Kind, Object, Observer
 from batchyard.cluster.kinds import KINDS
 from batchyard.cluster.kubernetes.connection import Connection
 
@@ -72,15 +73,24 @@ async def _identify(connection: Connection, observer: Observer) -> None:
 
 
 async def _list(connection: Connection, kind: Kind, observer: Observer) -> str:
-    query = {"limit": _PAGE}
-    while True:
+    """The server writes each page while the one before it is taken in."""
+
+    async def fetch(**more: str) -> Any:
+        query = {"limit": _PAGE} | more
         async with connection.open("GET", KINDS[kind].path, query=query, limit=_LIST_TIMEOUT) as response:
-            page = orjson.loads(await response.read())
-        for item in page.get("items") or ():
+            return orjson.loads(await response.read())
+
+    async def take_in(items: list[Object]) -> None:
+        await asyncio.sleep(0.001)  # the request goes out first
+        for item in items:
             observer.see(kind, item)
-        if not page["metadata"].get("continue"):
-            return str(page["metadata"]["resourceVersion"])
-        query["continue"] = page["metadata"]["continue"]
+
+    page = await fetch()
+    while token := page["metadata"].get("continue"):
+        page, _ = await asyncio.gather(fetch(**{"continue": token}), take_in(page.get("items") or []))
+    for item in page.get("items") or ():
+        observer.see(kind, item)
+    return str(page["metadata"]["resourceVersion"])
 
 
 async def _watch(connection: Connection, kind: Kind, version: str, observer: Observer) -> str:

@@ -1,0 +1,138 @@
+"""The nodes for one attempt, best first.
+
+For a pod with no rule about its neighbours, a node's score changes only with that node's free space. So a
+cycle keeps the scores of the kinds of pod that come again, and renews only those of the nodes that changed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from hashlib import blake2b
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from batchyard_scheduler.framework.plugin import BuiltIn, Plugin, Sight
+from batchyard_scheduler.model.node_table import ALL_NODES, Mask, NodeTable, RoughScores, Scores
+
+if TYPE_CHECKING:
+    from batchyard_scheduler.framework.attempt import Attempt
+
+_TIE = 1e-6  # the most that the seeded choice adds to a score
+_LARGEST_SCORE, _REFUSED = 1e30, np.float32(-1e38)  # so no score lets a refused node in
+_WORST_FEASIBLE = -1e37
+_KINDS_KEPT = 256
+
+
+class Rankings:
+    """They last as long as a cycle."""
+
+    def __init__(self) -> None:
+        self._met: set[Hashable] = set()
+        self._kept: dict[Hashable, _Kept] = {}
+
+    def best_first(self, attempt: Attempt) -> Iterator[int]:
+        kind = _kind_of(attempt)
+        if kept := self._kept.get(kind):
+            scores = kept.caught_up(attempt)
+        else:
+            feasible = attempt.feasible()
+            if not np.count_nonzero(feasible):
+                return
+            fine, rough, is_lasting = _score(attempt, feasible)
+            scores = _total(fine, rough, feasible)
+            if kind in self._met and is_lasting and (allowed := _allowed_for_good(attempt)) is not None:
+                if len(self._kept) == _KINDS_KEPT:
+                    del self._kept[next(iter(self._kept))]
+                kept = self._kept[kind] = _Kept(attempt, allowed, fine, scores)
+            elif kind:
+                self._met.add(kind)
+        while scores[column := int(scores.argmax())] > _WORST_FEASIBLE:
+            scores[column] = -np.inf
+            if kept:
+                kept.given.append(column)
+            yield column
+
+
+class _Kept:
+    def __init__(self, attempt: Attempt, allowed: Mask, fine: Scores, scores: Scores) -> None:
+        self.given: list[int] = []  # their scores are struck out
+        self._allowed, self._fine, self._scores = allowed, fine, scores
+        self._changes = attempt.session.snapshot.changed_columns()
+        self._seen = len(self._changes)
+
+    def caught_up(self, attempt: Attempt) -> Scores:
+        stale = {*self.given, *self._changes[self._seen :]}
+        self.given, self._seen = [], len(self._changes)
+        attempt.columns = columns = np.fromiter(stale, np.intp, len(stale))
+        plugins = attempt.session.plugins.watching_space
+        try:
+            feasible = self._allowed[columns]
+            for _, allowed in plugins.opinions(Plugin.filter, attempt):
+                feasible &= allowed
+            rough = np.zeros(len(columns), np.float32)
+            for plugin, answer in plugins.opinions(Plugin.score, attempt):
+                rough += answer * plugin.score_weight
+        finally:
+            attempt.columns = ALL_NODES
+        self._scores[columns] = _total(self._fine[columns], rough, feasible)
+        return self._scores
+
+
+def _kind_of(attempt: Attempt) -> Hashable:
+    """None if anything but its shape and its queue's pool has a say."""
+    session, job = attempt.session, attempt.job
+    if attempt.state or attempt.one_pod_per_pass or attempt.statement.confines or job.refused_by:
+        return None
+    if session.config.extenders or not session.plugins.are_built_in:
+        return None
+    return attempt.shape.fingerprint, attempt.later, session.snapshot.queues.pools.get(job.queue)
+
+
+def _score(attempt: Attempt, feasible: Mask) -> tuple[Scores, RoughScores, bool]:
+    """Those that follow free space are summed apart. The flag says that the others last the cycle."""
+    plugins, seed = attempt.session.plugins, attempt.session.config.tie_seed
+    attempt.candidates = feasible
+    plugins.first(Plugin.pre_score, attempt, feasible)
+    fine = attempt.nodes.memo(("ties", seed), lambda: _tie_breakers(attempt.nodes, seed))
+    rough, is_lasting = np.zeros(len(fine), np.float32), not attempt.one_pod_per_pass
+    for plugin, answer in plugins.opinions(Plugin.score, attempt):
+        if not isinstance(plugin, BuiltIn):
+            fine = fine + _finite(_finite(answer) * plugin.score_weight)
+        elif plugin.sight is Sight.SPACE:
+            rough += answer * plugin.score_weight
+        else:
+            fine, is_lasting = fine + answer * plugin.score_weight, is_lasting and plugin.sight is Sight.NODE
+    return fine, rough, is_lasting
+
+
+def _allowed_for_good(attempt: Attempt) -> Mask | None:
+    """By the filters that do not follow free space, if their answers last the cycle."""
+    allowed = attempt.nodes.everywhere()
+    for plugin, answer in attempt.session.plugins.opinions(Plugin.filter, attempt):
+        if not isinstance(plugin, BuiltIn) or plugin.sight is Sight.ALL:
+            return None
+        if plugin.sight is Sight.NODE:
+            allowed &= answer
+    return allowed
+
+
+def _total(fine: Scores, rough: RoughScores, feasible: Mask) -> Scores:
+    refused = np.logical_not(feasible).astype(np.float32)
+    refused *= _REFUSED
+    refused += rough
+    total = refused.astype(np.float64)
+    total += fine
+    return total
+
+
+def _finite(scores: Scores | RoughScores) -> Scores:
+    return np.nan_to_num(np.asarray(scores, dtype=np.float64)).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
+
+
+def _tie_breakers(nodes: NodeTable, seed: int) -> Scores:
+    """By name, so that a node keeps its rank as others come and go."""
+    if not seed:
+        return np.zeros(len(nodes))
+    hashes = b"".join(blake2b(f"{seed} {name}".encode(), digest_size=4).digest() for name in nodes.columns)
+    return np.frombuffer(hashes, dtype="<u4").astype(np.float64) * (_TIE / 2**32)
