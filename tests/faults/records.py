@@ -1,0 +1,42 @@
+"""What a run leaves to be judged. Times are the suite's own."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"  # as its job planned
+    STOPPED = "Stopped"  # it was deleted
+    LOST = "Lost"  # with its node
+
+
+@dataclass
+class Run:
+    """One pod object that a node was given."""
+
+    uid: str
+    job: str
+    index: int
+    attempt: int
+    gang: int  # how many pods its job has
+    queue: str
+    node: str
+    gpus: int
+    started: float | None = None  # never, if its node had gone
+    ended: float | None = None
+    outcome: Outcome | None = None
+
+
+@dataclass
+class Records:
+    runs: list[Run]
+    accepted_jobs: dict[str, str]  # ids by name
+    accepted_flows: dict[str, str]
+    steps: dict[str, list[str]]  # by the name of a step's job, those of the steps that it depends on
+    jobs: list[dict]  # as the REST API lists them in the end
+    flows: list[dict]
+    leftovers: list[str]
+    node_gpus: int
+    ceilings: dict[tuple[str, ...], int]  # GPUs, by the leaf queues that share them
+    complaints: list[str] = field(default_factory=list)  # what went wrong on the way
