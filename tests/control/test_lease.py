@@ -4,13 +4,18 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
+from django.db import Error as DatabaseError
 from django.db import OperationalError, connections
 
-from batchyard.control import lease
+from batchyard.control import lease, orders, reconciler, service, tenure
+from batchyard.control.leader import Leader
 from batchyard.control.models import Lease
 from batchyard.control.service import SchedulerService
+from batchyard.control.tenure import Tenure
 from batchyard.environment import SettingError
 from batchyard.jobs import lifecycle, records
+from batchyard.jobs.models import Job
+from batchyard.jobs.state import AT_ONCE
 from batchyard.queues.models import Queue
 from tests.support.manifests import job, node
 from tests.support.waiting import eventually
@@ -99,13 +104,93 @@ def test_a_placement_whose_transaction_fails_is_made_again_and_runs_once(control
     assert (failures, api.logs(job_id), len(api.pods(job_id))) == ([], "ran\n", 1)
 
 
-def test_a_job_that_raises_is_set_aside_and_the_rest_go_on(control, api, monkeypatch):
-    bad, good = api.apply(job("bad"), job("good"))
-    step = lifecycle.step
-    monkeypatch.setattr(lifecycle, "step", lambda job, now: step(job, now) if job.name == "good" else 1 / 0)
+def raising(job, *others):
+    return 1 / 0
+
+
+def unstorable(job, now, step=lifecycle.step):
+    job = step(job, now)
+    job.message = None
+    return job
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "fault"),
+    [
+        (lifecycle, "step", raising),
+        (lifecycle, "step", unstorable),
+        (lifecycle, "place", raising),
+        (reconciler, "for_scheduler", raising),
+        (orders, "effects_for", raising),
+    ],
+)
+def test_a_job_that_raises_is_set_aside_and_the_rest_go_on(control, api, monkeypatch, owner, name, fault):
+    bad, *good = api.apply(job("bad"), job("good"), job("fine"))
+    sound, is_broken = getattr(owner, name), True
+
+    def faulty(job, *others):
+        return (fault if is_broken and job.name == "bad" else sound)(job, *others)
+
+    monkeypatch.setattr(owner, name, faulty)
     control.on_local_nodes(node("n1"))
-    api.reaches(good, "Completed")
-    assert "ZeroDivisionError" in api.waits(bad, "InternalError")
+    for each in good:
+        api.reaches(each, "Completed")
+    assert "Error" in api.waits(bad, "InternalError")
+    assert "SetAside" in [each["type"] for each in api.get(f"jobs/{bad}/events/")["results"]]
+
+    is_broken = False
+    eventually(lambda: Job.objects.filter(id=bad).update(due_at=AT_ONCE) and api.job(bad)["startedAt"])
+    api.reaches(bad, "Completed")
+    assert (api.job(bad)["retries"], len(api.pods(bad))) == (0, 1)
+
+
+@pytest.mark.postgres
+@pytest.mark.django_db(transaction=True)
+def test_a_leader_frozen_with_the_lease_locked_is_cut_off_and_commits_nothing():
+    epoch, frozen, woken = lease.acquire("a"), threading.Event(), threading.Event()
+    expire()
+
+    def freeze():
+        with closing(connections["default"]), pytest.raises(DatabaseError), lease.fenced(epoch):
+            Queue.objects.all().delete()
+            Lease.objects.select_for_update().get()
+            frozen.set()
+            woken.wait(60)
+
+    with ThreadPoolExecutor(1) as pool:
+        old = pool.submit(freeze)
+        assert frozen.wait(60)
+        assert lease.acquire("b") == epoch + 1
+        woken.set()
+        old.result()
+    assert Queue.objects.exists()
+
+
+def test_a_leader_that_is_not_sure_of_its_lease_creates_no_pod(control, api, monkeypatch):
+    is_sure = False
+    monkeypatch.setattr(Tenure, "is_sure", lambda self: is_sure)
+    control.on_local_nodes(node("n1"))
+    job_id = api.submit(job())
+    eventually(lambda: api.pods(job_id))
+    control.idle()
+    assert [pod["phase"] for pod in api.pods(job_id)] == ["Binding"]
+    is_sure = True
+    api.reaches(job_id, "Completed")
+
+
+def test_a_leader_whose_loop_hangs_lets_the_lease_run_out(control, api, monkeypatch):
+    control.settings.LEASE_SECONDS, freed = 1, threading.Event()
+    control.on_local_nodes(node("n1"))
+    eventually(lambda: api.get("status/")["scheduling"])
+    assert control.service.is_alive()
+    for module in (tenure, service):
+        monkeypatch.setattr(module, "HUNG_SECONDS", 0.5)
+    monkeypatch.setattr(Leader, "tick", lambda self: freed.wait(60))
+    try:
+        eventually(lambda: Lease.objects.get().holder and not lease.live().exists())
+        assert not control.service.is_alive()
+    finally:
+        freed.set()
 
 
 def test_unfinished_jobs_do_not_move_to_another_back_end(control, api):

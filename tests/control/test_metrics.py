@@ -1,21 +1,8 @@
-from prometheus_client.parser import text_string_to_metric_families
-
 from batchyard.cluster.interface import ClusterError
 from batchyard.cluster.local.backend import LocalCluster
 from tests.support.manifests import GPU, job, node, priority_class
+from tests.support.metrics import scrape
 from tests.support.waiting import eventually
-
-
-def scrape(api):
-    text = api.send("GET", "metrics/").content.decode()
-    return {
-        (
-            each.name.removeprefix("batchyard_"),
-            *(value for _, value in sorted(each.labels.items())),
-        ): each.value
-        for family in text_string_to_metric_families(text)
-        for each in family.samples
-    }
 
 
 def test_the_figures_add_up_across_schedulers(control, api):

@@ -44,6 +44,7 @@ class Binder:
         installation: str,
         plugins: Plugins,
         metrics: Recorder,
+        still_leads: Callable[[], bool],
     ) -> None:
         self._metrics = metrics
         self._plugins = Plugins([VolumeBinder(cluster), *plugins.all])
@@ -53,8 +54,9 @@ class Binder:
         self._loop = loop
         self._inbox = inbox
         self._installation = installation
-        self._pacer = Pacer(settings.BIND_CONCURRENCY)
-        self._release_pacer = Pacer(_RELEASES_AT_A_TIME)
+        # A leader that wakes from a pause must not create a pod that its successor has run and removed.
+        self._pacer = Pacer(settings.BIND_CONCURRENCY, still_leads)
+        self._release_pacer = Pacer(_RELEASES_AT_A_TIME, still_leads)
         self._furnisher = Furnisher(cluster, self._pacer, inbox)
         self._logs = LogKeeper(cluster)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -63,6 +65,18 @@ class Binder:
     def send(self, orders: list[Order]) -> None:
         if orders:
             self._loop.call(partial(self._start, orders))
+
+    def drain(self, seconds: float) -> None:
+        """Lets the gangs that are being created become whole."""
+
+        async def deliveries() -> None:
+            tasks = [
+                task for effect, task in self._latest.values() if effect.verb in (Verb.CREATE, Verb.BIND)
+            ]
+            if tasks:
+                await asyncio.wait(tasks, timeout=seconds)
+
+        self._loop.submit(deliveries()).result()
 
     def close(self) -> None:
         self._loop.call(lambda: [task.cancel() for task in self._tasks])

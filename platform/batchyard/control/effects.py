@@ -1,13 +1,16 @@
 """What a job's stored state calls for in the cluster. Asking twice does no harm."""
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import NamedTuple
 
 from batchyard.cluster.interface import PodRef
-from batchyard.cluster.observed import ObservedPod
+from batchyard.cluster.observed import ENDED, ObservedPod
 from batchyard.control.facts import ref_of
 from batchyard.jobs.state import Companions, JobState, PodState
+
+_DEBRIS_AFTER = timedelta(hours=1)  # until then its logs can be read
 
 
 class Verb(Enum):
@@ -37,8 +40,9 @@ def is_stray(observed: ObservedPod, rows: Mapping[PodRef, PodState]) -> bool:
 
 
 def effects_for(
-    rows: Mapping[PodRef, PodState], seen: Mapping[PodRef, ObservedPod], is_expired: bool
+    job: JobState | None, rows: Mapping[PodRef, PodState], seen: Mapping[PodRef, ObservedPod], now: datetime
 ) -> Iterator[Effect]:
+    is_expired = job is not None and job.is_expired
     for ref, row in rows.items():
         if row.awaits_creation:
             yield Effect(Verb.CREATE, ref)
@@ -48,13 +52,24 @@ def effects_for(
         if observed.deleted:
             continue
         known = rows.get(ref)
-        # A pod of which the database knows nothing is left to run: the database may be the one at fault.
-        if known and (known.dismissal or is_expired or is_stray(observed, rows)) and not observed.terminating:
+        is_unwanted = (
+            known.dismissal or is_expired or is_stray(observed, rows)
+            if known
+            else _is_debris(job, observed, now)
+        )
+        if is_unwanted and not observed.terminating:
             yield Effect(Verb.DELETE, ref, observed.uid)
         elif known and known.eviction and not observed.terminating:
             yield Effect(Verb.EVICT, ref, observed.uid)
         elif observed.has_finalizer and (observed.terminating or (known and known.has_ended)):
             yield Effect(Verb.RELEASE, ref, observed.uid)
+
+
+def _is_debris(job: JobState | None, pod: ObservedPod, now: datetime) -> bool:
+    """One with no row is left to run, since the database may be at fault. Its job may yet take it up."""
+    if pod.report.phase not in ENDED or (job and not job.finished_at):
+        return False
+    return (pod.report.finished_at or now - _DEBRIS_AFTER) <= now - _DEBRIS_AFTER
 
 
 def effect_for_guest(row: PodState, observed: ObservedPod) -> Effect | None:

@@ -1,6 +1,7 @@
 """One term as the lease holder."""
 
 import json
+import logging
 import math
 import threading
 import time
@@ -19,6 +20,7 @@ from batchyard.adoption.herald import Herald
 from batchyard.cluster.interface import Cluster
 from batchyard.configuration import load_configuration
 from batchyard.control import lease
+from batchyard.control.aside import is_local_fault
 from batchyard.control.binder import Binder
 from batchyard.control.inbox import Inbox
 from batchyard.control.inquiries import drop_abandoned_inquiries
@@ -48,13 +50,21 @@ from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import outcome_of, record
 from batchyard_scheduler.timing import Stopwatch
 
+logger = logging.getLogger(__name__)
+
 _DUE_PER_TICK = 5000
 _SIZER_PATIENCE = 1.0
 
 
 class Leader:
     def __init__(
-        self, epoch: int, installation: str, cluster: Cluster, loop: IoLoop, alarm: threading.Event
+        self,
+        epoch: int,
+        installation: str,
+        cluster: Cluster,
+        loop: IoLoop,
+        alarm: threading.Event,
+        still_leads: Callable[[], bool],
     ) -> None:
         self._epoch = epoch
         self._scheduler = Scheduler(load_configuration(settings.CONFIG_FILE).scheduler)
@@ -74,7 +84,9 @@ class Leader:
         subjects = Subjects(cluster, loop, self._scheduler.cache, self._view, self._adopter, target)
         self._extenders = ExtenderClient(self._scheduler.config.extenders, loop, subjects)
         binding_plugins = Plugins([self._extenders, *self._scheduler.plugins.all])
-        self._binder = Binder(cluster, loop, self._inbox, installation, binding_plugins, self._metrics)
+        self._binder = Binder(
+            cluster, loop, self._inbox, installation, binding_plugins, self._metrics, still_leads
+        )
         self._reconciler = Reconciler(
             epoch,
             target,
@@ -95,6 +107,7 @@ class Leader:
             (min(settings.CYCLE_SECONDS, 1), NodeSync(epoch, self._scheduler.cache).store),
             (min(settings.CYCLE_SECONDS, 1), self._herald.tell),
             (min(settings.CYCLE_SECONDS, 1), self._enqueuer.enqueue),
+            (min(settings.CYCLE_SECONDS, 1) * 5, self._count_leftovers),
             (min(settings.CYCLE_SECONDS, 1) * 5, self._metrics.store),
             (60, self._queues.store_usage),
             (600, self._tidy),
@@ -127,6 +140,9 @@ class Leader:
         self._reconciler.catch_up()
         self._cycle_and_answer(inquiries)
         self._do_chores()
+
+    def drain(self, seconds: float) -> None:
+        self._binder.drain(seconds)
 
     def close(self) -> None:
         for watch in self._watches:
@@ -194,9 +210,18 @@ class Leader:
         for index, (period, chore) in enumerate(self._chores):
             if time.monotonic() >= self._chores_done[index] + period:
                 self._chores_done[index] = time.monotonic()
-                chore()
+                try:
+                    chore()
+                except Exception as error:
+                    if not is_local_fault(error):
+                        raise
+                    logger.exception("a chore failed, and scheduling goes on without it")
+
+    def _count_leftovers(self) -> None:
+        self._metrics.set_level("leftovers", sum(self._view.strays.values()))
 
     def _tidy(self) -> None:
+        self._view.changed.update(self._view.strays)  # their time to be swept may have come
         with lease.fenced(self._epoch):
             drop_unused_verdicts()
             drop_abandoned_inquiries()

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from django.conf import settings
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Expression, F, Q, QuerySet
 from django.db.models.functions import Now
 
@@ -19,8 +19,9 @@ class Deposed(Exception):
 def acquire(holder: str) -> int | None:
     """The new epoch, if the lease was free."""
     free = Lease.objects.filter(Q(expires_at__isnull=True) | Q(expires_at__lt=Now()) | Q(holder=holder))
-    if not free.exists():
+    if (epoch := free.values_list("epoch", flat=True).first()) is None:
         return None
+    _end_transactions_of(epoch)
     with transaction.atomic():
         if free.update(holder=holder, epoch=F("epoch") + 1, expires_at=_expiry(), problem="it is starting"):
             return Lease.objects.get().epoch
@@ -44,9 +45,29 @@ def live() -> QuerySet[Lease]:
 def fenced(epoch: int) -> Iterator[None]:
     """A transaction that commits only under this epoch. The lock comes last, so that it is brief."""
     with transaction.atomic():
+        _on_postgres("SELECT set_config('application_name', %s, true)", _mark(epoch))
         yield
         if not Lease.objects.select_for_update().filter(epoch=epoch).exists():
             raise Deposed
+
+
+def _end_transactions_of(epoch: int) -> None:
+    """A leader that is frozen or cut off would keep its locks, on jobs and on the lease itself."""
+    _on_postgres(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = %s "
+        "AND datname = current_database() AND usename = current_user AND pid <> pg_backend_pid()",
+        _mark(epoch),
+    )
+
+
+def _mark(epoch: int) -> str:
+    return f"batchyard leader {epoch}"
+
+
+def _on_postgres(query: str, value: str) -> None:
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute(query, [value])
 
 
 def _expiry() -> Expression:

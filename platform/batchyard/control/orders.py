@@ -48,20 +48,22 @@ class OrderBook:
     ) -> list[Order]:
         orders = [self._for_companions(job)] if job and job.companions else []
         needs = (orders[0].companions, orders[0].digest) if orders and orders[0].digest else ([], "")
-        effects = list(effects_for(rows, seen, bool(job and job.is_expired)))
+        effects = list(effects_for(job, rows, seen, timezone.now()))
         given = self._given.pop(key, set())
-        if wanted := {*effects, *(each.effect for each in orders)}:
-            self._given[key] = wanted
+        wanted = {*effects, *(each.effect for each in orders)}
         orders = [
             each
             for each in orders
             if each.effect not in given and (each.companions or each.effect.verb is Verb.CLEAR)
         ]
-        return orders + [
+        orders += [
             self._for_pod(Order(key, each, None, *needs), job, rows.get(each.pod))
             for each in effects
             if each not in given
         ]
+        if wanted:  # last, so that an order that could not be made does not count as given
+            self._given[key] = wanted
+        return orders
 
     def orders_for_guests(self, job: JobState, seen: Mapping[str, ObservedPod]) -> list[Order]:
         # An ended pod may lie in the cluster for longer than its logs are to be kept.

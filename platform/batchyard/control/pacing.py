@@ -18,7 +18,8 @@ _LONGEST_PAUSE = 300.0
 
 
 class Pacer:
-    def __init__(self, concurrency: int) -> None:
+    def __init__(self, concurrency: int, may_call: Callable[[], bool] = lambda: True) -> None:
+        self._may_call = may_call
         self._slots = asyncio.Semaphore(concurrency)
         self._paused_until = 0.0
 
@@ -32,8 +33,8 @@ class Pacer:
         delay, deadline = _FIRST_DELAY, None
         while True:
             async with self._slots:
-                while (pause := self._paused_until - time.monotonic()) > 0:
-                    await asyncio.sleep(pause)
+                while (pause := self._paused_until - time.monotonic()) > 0 or not self._may_call():
+                    await asyncio.sleep(pause if pause > 0 else _FIRST_DELAY)
                 deadline = deadline or time.monotonic() + seconds
                 try:
                     return await call()

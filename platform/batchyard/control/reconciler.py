@@ -1,10 +1,9 @@
 """Brings jobs up to date: store the facts and what follows from them, then tell the cache, then act."""
 
-import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from operator import attrgetter
 from uuid import UUID
 
@@ -17,6 +16,7 @@ from batchyard.adoption.facts import with_guest_facts
 from batchyard.bulk import chunks
 from batchyard.cluster.interface import ClusterError
 from batchyard.control import lease
+from batchyard.control.aside import is_local_fault, set_aside
 from batchyard.control.binder import Binder
 from batchyard.control.effects import is_stray, rows_by_ref
 from batchyard.control.facts import fate_of, with_facts
@@ -34,10 +34,7 @@ from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.scheduler import Scheduler
 
-logger = logging.getLogger(__name__)
-
 _JOBS_PER_TRANSACTION = 250
-_SET_ASIDE = timedelta(seconds=30)
 
 
 class Reconciler:
@@ -74,59 +71,77 @@ class Reconciler:
 
     def catch_up(self) -> None:
         for ids in chunks(sorted(self._view.changed, key=attrgetter("int")), _JOBS_PER_TRANSACTION):
-            self._reconcile(ids, ())
+            self._reconcile_or_narrow(ids)
 
     def commit(self, decisions: Sequence[Decision]) -> None:
-        """All in one transaction."""
+        """In one transaction, unless one of them cannot be stored."""
         ids = {UUID(job) for decision in decisions for job in decision.jobs}
         # If the commit's outcome is unknown, these are read again before the next decision.
         self._view.changed |= ids
-        self._reconcile(sorted(ids), decisions)
+        try:
+            self._reconcile(sorted(ids), decisions)
+        except Exception as error:
+            if not is_local_fault(error):
+                raise
+            if len(decisions) == 1:
+                self._set_aside(UUID(decisions[0].job), error)
+                self._cache.waiting.notice(Change.FREED)
+            else:
+                for decision in decisions:
+                    self.commit([decision])
 
     def order_again(self) -> None:
         """After a gap in the watch, an effect whose result we await may have come and gone unseen."""
         self._view.changed.update(self._book.forget_all())
 
+    def _reconcile_or_narrow(self, ids: list[UUID]) -> None:
+        try:
+            self._reconcile(ids, ())
+        except Exception as error:
+            if not is_local_fault(error):
+                raise
+            if len(ids) == 1:
+                self._set_aside(ids[0], error)
+            else:
+                self._reconcile_or_narrow(ids[: len(ids) // 2])
+                self._reconcile_or_narrow(ids[len(ids) // 2 :])
+
+    def _set_aside(self, key: UUID, error: Exception) -> None:
+        set_aside(key, error, self._epoch, self._cache, self._view, self._metrics)
+
     def _reconcile(self, ids: list[UUID], decisions: Sequence[Decision]) -> None:
         with lease.fenced(self._epoch):
             stored, now = records.load(ids), timezone.now()
-            jobs = {key: self._guarded(self._take_in_facts, job, now) for key, job in stored.items()}
+            jobs = {key: self._take_in_facts(job, now) for key, job in stored.items()}
             for decision in decisions:
                 self._carry_out(decision, jobs, now)
             if decisions:
-                jobs = {key: self._guarded(self._step, job, now) for key, job in jobs.items()}
+                jobs = {key: self._step(job, now) for key, job in jobs.items()}
             records.save((stored[key], job) for key, job in jobs.items())
-        for key, job in jobs.items():
-            self._count(stored[key], job)
         orders: list[Order] = []
+        failures: dict[UUID, Exception] = {}
         for key in ids:
-            if (
-                key in jobs
-                and _has_lost_its_place(stored[key], jobs[key])
-                and str(key) in self._cache.state.jobs
-            ):
-                self._scheduler.plugins.tell(Plugin.unreserve, self._cache.state.jobs[str(key)])
-            self._tell_cache(key, jobs.get(key))
-            orders += self._orders(key, jobs.get(key))
+            try:
+                orders += self._follow_up(key, stored.get(key), jobs.get(key))
+            except Exception as error:  # the change is stored, so it must not be tried again
+                failures[key] = error
         self._binder.send(orders)
+        for key, failure in failures.items():
+            self._set_aside(key, failure)
+
+    def _follow_up(self, key: UUID, before: JobState | None, job: JobState | None) -> list[Order]:
+        if before and job:
+            self._count(before, job)
+            if _has_lost_its_place(before, job) and (known := self._cache.state.jobs.get(str(key))):
+                self._scheduler.plugins.tell(Plugin.unreserve, known)
+        self._tell_cache(key, job)
+        return self._orders(key, job)
 
     def _count(self, before: JobState, job: JobState) -> None:
         if job.started_at and not before.started_at:
             self._metrics.observe("start", (), max(0, (job.started_at - job.submitted_at).total_seconds()))
         for eviction in job.new_evictions:
             self._metrics.observe("evictions", (eviction.cause,))
-
-    def _guarded(
-        self, advance: Callable[[JobState, datetime], JobState], job: JobState, now: datetime
-    ) -> JobState:
-        try:
-            return advance(job, now)
-        except Exception as error:  # one job must not stop the rest
-            logger.exception("job %s (%s) is set aside for now", job.name, job.id)
-            job = job.copy()
-            job.reason_code, job.reason = "InternalError", f"Batchyard failed on this job: {error!r}"
-            job.not_before = job.due_at = now + _SET_ASIDE
-            return job
 
     def _step(self, job: JobState, now: datetime) -> JobState:
         job = (
@@ -192,7 +207,10 @@ class Reconciler:
             return orders
         rows, seen = rows_by_ref(job), self._view.pods_of(key)
         orders = self._book.new_orders(key, job, rows, seen)
-        self._view.stored(key, [pod for pod in seen.values() if is_stray(pod, rows)])
+        is_there_already = any(ref in rows and rows[ref].awaits_creation and seen[ref].node for ref in seen)
+        self._view.stored(key, {ref for ref, pod in seen.items() if is_stray(pod, rows)})
+        if is_there_already:  # from before a restore, so no event will come
+            self._view.unhurried.add(key)
         return orders
 
 

@@ -4,7 +4,7 @@ import logging
 import secrets
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 
 from django.conf import settings
 from django.db import Error as DatabaseError
@@ -15,11 +15,12 @@ from batchyard.control import lease
 from batchyard.control.installation import claim_back_end
 from batchyard.control.io_loop import IoLoop
 from batchyard.control.leader import Leader
+from batchyard.control.tenure import HUNG_SECONDS, RENEWALS_PER_LEASE, Tenure
 
 logger = logging.getLogger(__name__)
 
-_RENEWALS_PER_LEASE = 5
 _SHORTEST_TICK = 0.005
+_DRAIN_SECONDS = 3.0
 
 
 class SchedulerService:
@@ -30,10 +31,16 @@ class SchedulerService:
         self._installation = claim_back_end()
         self._cluster = connect()
         self._loop = IoLoop()
+        self._turned_at = time.monotonic()
         self._thread = threading.Thread(target=self._run, name="control", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
+
+    def is_alive(self) -> bool:
+        """Whether its threads run and its loop turns, as it does through any outage."""
+        has_turned = time.monotonic() < self._turned_at + HUNG_SECONDS + settings.CYCLE_SECONDS
+        return has_turned and self._thread.is_alive() and self._loop.is_alive()
 
     def stop(self) -> None:
         """The cluster closes last, so that local pods that it ends are not stored as failures."""
@@ -48,6 +55,7 @@ class SchedulerService:
 
     def _run(self) -> None:
         while not self._stopping.is_set():
+            self._turned_at = time.monotonic()
             try:
                 if epoch := lease.acquire(self.holder):
                     self._lead(epoch)
@@ -56,27 +64,27 @@ class SchedulerService:
                 connection.close()
             except Exception:
                 logger.exception("the scheduler failed, and starts afresh")
-            self._stopping.wait(min(1, settings.LEASE_SECONDS / _RENEWALS_PER_LEASE))
+            self._stopping.wait(min(1, settings.LEASE_SECONDS / RENEWALS_PER_LEASE))
         connection.close()
 
     def _lead(self, epoch: int) -> None:
         logger.debug("scheduler %s leads, in epoch %d", self.holder, epoch)
-        leader = Leader(epoch, self._installation, self._cluster, self._loop, self._alarm)
-        keeper = _LeaseKeeper(epoch)
-        try:
-            while not self._stopping.is_set() and keeper.is_alive():
-                began = time.monotonic()
-                self._alarm.clear()
-                keeper.report(self._tick(leader))
-                self._alarm.wait(began + settings.CYCLE_SECONDS - time.monotonic())
-                self._stopping.wait(began + _SHORTEST_TICK - time.monotonic())
-        except lease.Deposed:
-            logger.warning("another scheduler has taken the lease; standing by")
-        finally:
-            leader.close()
-            keeper.close()
-            with suppress(DatabaseError):
-                lease.release(epoch)
+        with ExitStack() as stack:
+            stack.callback(_release, epoch)
+            tenure = stack.enter_context(closing(Tenure(epoch)))
+            leader = Leader(epoch, self._installation, self._cluster, self._loop, self._alarm, tenure.is_sure)
+            stack.enter_context(closing(leader))
+            with suppress(lease.Deposed):
+                while not self._stopping.is_set() and tenure.is_alive():
+                    self._turned_at = began = time.monotonic()
+                    self._alarm.clear()
+                    tenure.report(self._tick(leader))
+                    self._alarm.wait(began + settings.CYCLE_SECONDS - time.monotonic())
+                    self._stopping.wait(began + _SHORTEST_TICK - time.monotonic())
+            if self._stopping.is_set():
+                leader.drain(_DRAIN_SECONDS)
+            else:
+                logger.warning("the lease is lost; standing by")
         if not self._stopping.is_set():
             # Local pods live in this process, and the new leader will take them for lost.
             self._loop.submit(self._cluster.close()).result()
@@ -94,42 +102,7 @@ class SchedulerService:
         return leader.problem
 
 
-class _LeaseKeeper(threading.Thread):
-    """Renews beside the cycle, so that a long cycle does not cost the lease. It ends if that is lost."""
-
-    def __init__(self, epoch: int) -> None:
-        super().__init__(name="lease", daemon=True)
-        self._epoch = epoch
-        self._problem = "it is starting"
-        self._has_scheduled = False
-        self._news = threading.Event()
-        self._closed = False
-        self.start()
-
-    def report(self, problem: str) -> None:
-        if problem == self._problem:
-            return
-        if problem and (self._has_scheduled or "cannot" in problem):
-            logger.warning("scheduling is paused: %s", problem)
-        elif not problem and self._has_scheduled:
-            logger.info("scheduling goes on")
-        self._has_scheduled |= not problem
-        self._problem = problem
-        self._news.set()
-
-    def close(self) -> None:
-        self._closed = True
-        self._news.set()
-        self.join()
-
-    def run(self) -> None:
-        held = True
-        while held and not self._closed:
-            self._news.clear()
-            try:
-                held = lease.renew(self._epoch, self._problem)
-            except DatabaseError:
-                connection.close()
-            if held and not self._closed:
-                self._news.wait(settings.LEASE_SECONDS / _RENEWALS_PER_LEASE)
-        connection.close()
+def _release(epoch: int) -> None:
+    """So that a standby need not wait for it to run out."""
+    with suppress(DatabaseError):
+        lease.release(epoch)

@@ -4,7 +4,7 @@ Ours wait for the reconciler, and those that other operators have made for us to
 """
 
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from uuid import UUID
 
 from batchyard.cluster.interface import ClusterError, Kind, PodRef
@@ -35,6 +35,7 @@ class ClusterView:
     def __init__(self, cache: Cache) -> None:
         self.changed: set[UUID] = set()  # jobs with news that is not yet stored
         self.unhurried: set[UUID] = set()  # and with news that changes no decision
+        self.strays: dict[UUID, int] = {}  # how many, by the job that their labels name
         self.listings = 0  # of pods
         self.cluster_id = ""
         self.cleared: dict[UUID, Companions] = {}
@@ -105,14 +106,20 @@ class ClusterView:
             self._note_mount_failure(self._mount_failures.pop())
         self._cache.set_budgets(self._budgets.values())
 
-    def stored(self, job: UUID, strays: Iterable[ObservedPod]) -> None:
-        """The job's news is stored. A stray has its labels but is none of its pods, yet takes space."""
+    def put_off(self, job: UUID) -> None:
         self.changed.discard(job)
         self.unhurried.discard(job)
+
+    def stored(self, job: UUID, strays: Collection[PodRef]) -> None:
+        """The job's news is stored. A stray has its labels but is none of its pods, yet takes space."""
+        self.put_off(job)
         self._reports.pop(job, None)
         self.cleared.pop(job, None)
-        for pod in strays:
-            self.count_as_other(pod)
+        self.strays.pop(job, None)
+        for ref, pod in self.pods_of(job).items():
+            self.count_as_other(pod, ref in strays)
+            if ref in strays and not pod.deleted:
+                self.strays[job] = self.strays.get(job, 0) + 1
         if remaining := {ref: pod for ref, pod in self.pods_of(job).items() if not pod.deleted}:
             self._ours[job] = remaining
         else:

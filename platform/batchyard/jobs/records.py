@@ -23,9 +23,9 @@ _values = attrgetter(*_COLUMNS)
 _PAGE = 5000
 
 
-def load(ids: Iterable[UUID]) -> dict[UUID, JobState]:
+def load(ids: Iterable[UUID], lock: bool = True) -> dict[UUID, JobState]:
     """Locks in id order, so that two writers cannot deadlock. Ids without a job are left out."""
-    rows = Job.objects.select_for_update(no_key=True, of=["self"])
+    rows = Job.objects.select_for_update(no_key=True, of=["self"]) if lock else Job.objects.all()
     jobs: dict[UUID, JobState] = {}
     for chunk in chunks(sorted(ids), 900):
         found = [

@@ -9,6 +9,7 @@ class Metric(NamedTuple):
     help: str
     labels: tuple[str, ...] = ()
     bounds: tuple[float, ...] = ()  # a counter has none
+    is_level: bool = False
 
 
 METRICS = {
@@ -27,4 +28,6 @@ METRICS = {
     "start": Metric("submission_to_start_seconds", "From a job's submission until it first runs.", (), _SLOW),
     "evictions": Metric("evictions", "Decisions to evict some or all of a job's pods.", ("cause",)),
     "bind failures": Metric("bind_failures", "Pods that could not be created or bound."),
+    "set aside": Metric("jobs_set_aside", "Times that Batchyard itself failed on a job."),
+    "leftovers": Metric("leftover_pods", "Pods with our labels that no job knows.", is_level=True),
 }

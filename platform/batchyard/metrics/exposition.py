@@ -65,7 +65,7 @@ def _queues() -> Iterator[Metric]:
 def _totals() -> Iterator[Metric]:
     totals = Totals.objects.values_list("series", flat=True).first() or {}
     stored = [(name.split(SEPARATOR), series) for name, series in sorted(totals.items())]
-    for key, (name, description, labels, bounds) in METRICS.items():
+    for key, (name, description, labels, bounds, is_level) in METRICS.items():
         own = [
             (parts[1:], series)
             for parts, series in stored
@@ -80,7 +80,8 @@ def _totals() -> Iterator[Metric]:
                 histogram.add_metric(values, list(zip(edges, accumulate(counts), strict=True)), total)
             yield histogram
         else:
-            counter = CounterMetricFamily(f"batchyard_{name}", description, labels=labels)
+            kind = GaugeMetricFamily if is_level else CounterMetricFamily
+            counter = kind(f"batchyard_{name}", description, labels=labels)
             for values, series in own:
                 counter.add_metric(values, series[-1])
             yield counter

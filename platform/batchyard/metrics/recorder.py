@@ -28,6 +28,11 @@ class Recorder:
             series[-1] += value
             self._has_news |= key not in _TIMINGS
 
+    def set_level(self, key: str, value: float) -> None:
+        with self._lock:
+            self._has_news |= self._totals.get(key, [0, 0]) != [0, value]
+            self._totals[key] = [0, value]
+
     def note_news(self) -> None:
         """Timings alone are kept back, so that a scheduler with nothing new writes nothing."""
         self._has_news = True
