@@ -115,7 +115,12 @@ class Flow(Owned):
             ),
             models.UniqueConstraint(fields=["owner", "idempotency_key"], name="flow_key"),
         ]
-        indexes = [models.Index(fields=[each, "id"], name=f"flow_by_{each}") for each in ("name", "phase")]
+        indexes = [
+            *(models.Index(fields=[each, "id"], name=f"flow_by_{each}") for each in ("name", "phase")),
+            models.Index(
+                fields=["finished_at"], condition=Q(finished_at__isnull=False), name="flow_in_history"
+            ),
+        ]
 
     @property
     def as_parent(self) -> str:

@@ -15,6 +15,7 @@ from batchyard.control.wakeups import send_soon
 from batchyard.errors import Missing
 from batchyard.jobs.models import Notice
 from batchyard_jobflow.flows.engine import advancing
+from batchyard_jobflow.flows.retention import delete_old_flows
 from batchyard_jobflow.models import Flow, Schedule
 from batchyard_jobflow.schedules.firing import advance_schedule
 
@@ -39,6 +40,11 @@ _KINDS: dict[str, tuple[Any, Callable[[UUID], None]]] = {
 def advance() -> None:
     if advance_due():
         send_soon(settings.NOTICE_TASK)  # through the broker, so that other tasks have their turn
+
+
+@shared_task(name="batchyard.expire-flows")
+def expire_flows() -> None:
+    delete_old_flows()
 
 
 def advance_due() -> bool:

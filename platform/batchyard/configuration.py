@@ -1,4 +1,4 @@
-"""The scheduler's configuration file. See docs/scheduler.md."""
+"""The configuration file. See docs/scheduler.md."""
 
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +13,7 @@ from batchyard.manifests.reader import read_documents
 from batchyard.placement_settings import PLACEMENT_KEYS, read_placement
 from batchyard.utilisation.options import read_utilisation
 from batchyard.utilisation.queries import Collection
+from batchyard.webhooks.options import Webhook, read_webhooks
 from batchyard_scheduler import plugins
 from batchyard_scheduler.config import ACTIONS, Config, PluginChoice
 from batchyard_scheduler.framework.plugin import Plugin
@@ -31,6 +32,7 @@ class Configuration(NamedTuple):
     scheduler: Config = Config()
     admission: tuple[AdmissionHook, ...] = ()
     utilisation: Collection = Collection()
+    webhooks: tuple[Webhook, ...] = ()
 
 
 @cache
@@ -51,6 +53,7 @@ def load_configuration(path: str | None) -> Configuration:
         "cycleBudget",
         "utilisation",
         "gpuModelLabel",
+        "webhooks",
         *_TIMES,
         *PLACEMENT_KEYS,
     )
@@ -74,7 +77,8 @@ def load_configuration(path: str | None) -> Configuration:
         **read_placement(root),
     )
     hooks = _load(root["admission"], ENTRY_POINTS, AdmissionHook)
-    return Configuration(scheduler, tuple(hook for _, hook in hooks), collection)
+    webhooks = read_webhooks(root["webhooks"])
+    return Configuration(scheduler, tuple(hook for _, hook in hooks), collection, webhooks)
 
 
 def _actions(field: Field) -> tuple[str, ...]:

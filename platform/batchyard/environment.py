@@ -6,9 +6,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+_NEEDED_IN_PRODUCTION = ("BATCHYARD_SECRET_KEY", "BATCHYARD_DATABASE_URL", "BATCHYARD_BROKER_URL")
+
 
 class SettingError(Exception):
     pass
+
+
+def is_production() -> bool:
+    """The stand-ins in the state folder would give each machine a key, a database and a broker of its own."""
+    if choice("BATCHYARD_PRODUCTION", ("false", "true")) == "false":
+        return False
+    if missing := [name for name in _NEEDED_IN_PRODUCTION if not os.environ.get(name, "").strip()]:
+        raise SettingError(f"{' and '.join(missing)} must be set, since BATCHYARD_PRODUCTION is true")
+    return True
 
 
 def state_folder() -> Path:

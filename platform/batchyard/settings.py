@@ -10,6 +10,7 @@ from batchyard.accounts import login_settings
 from batchyard.manifests.limits import MAX_BYTES
 
 STATE = environment.state_folder()
+PRODUCTION = environment.is_production()
 
 # Batchyard
 
@@ -27,11 +28,16 @@ BIND_TIMEOUT_SECONDS = environment.number("BATCHYARD_BIND_TIMEOUT_SECONDS", 60, 
 WEB_WORKERS = int(environment.number("BATCHYARD_WEB_WORKERS", 2, 1, 256))
 LOG_CAP_BYTES = int(environment.number("BATCHYARD_LOG_CAP_MIB", 10, 0.001, 10_000) * 2**20)
 LOG_RETENTION_DAYS = environment.number("BATCHYARD_LOG_RETENTION_DAYS", 30, 0, 36_500)
+HISTORY_DAYS = environment.number("BATCHYARD_HISTORY_DAYS", 0, 0, 36_500)
+RATE_LIMIT = environment.number("BATCHYARD_RATE_LIMIT", 500, 0, 1_000_000)
 PROMETHEUS_URL = environment.url("BATCHYARD_PROMETHEUS_URL", ("http", "https"))
 PROMETHEUS_TOKEN_FILE = os.environ.get("BATCHYARD_PROMETHEUS_TOKEN_FILE") or None
 PROMETHEUS_CA_FILE = os.environ.get("BATCHYARD_PROMETHEUS_CA_FILE") or None
 UTILISATION_SECONDS = 30.0
 LOG_LEVEL = environment.choice("BATCHYARD_LOG_LEVEL", ("info", "debug", "warning", "error")).upper()
+LOG_FORMAT = environment.choice(
+    "BATCHYARD_LOG_FORMAT", ("json", "plain") if PRODUCTION else ("plain", "json")
+)
 
 
 class ManifestKind(NamedTuple):
@@ -77,6 +83,15 @@ MANIFEST_KINDS = {
 
 # Database
 
+# Without these, a query to a machine that has vanished waits for the kernel to give up, which can take hours.
+_LIBPQ_OPTIONS = {
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "tcp_user_timeout": 15_000,
+}
+
 
 def _database(url: str) -> dict[str, Any]:
     if not url:
@@ -93,7 +108,7 @@ def _database(url: str) -> dict[str, Any]:
         database = dict(dj_database_url.parse(url))
     except ValueError:
         raise environment.SettingError("BATCHYARD_DATABASE_URL is not a valid URL") from None
-    return database | {"OPTIONS": {"connect_timeout": 5} | database.get("OPTIONS", {})}  # type: ignore[operator]
+    return database | {"OPTIONS": _LIBPQ_OPTIONS | database.get("OPTIONS", {})}  # type: ignore[operator]
 
 
 DATABASE_URL = environment.url("BATCHYARD_DATABASE_URL", ("postgresql", "postgres"))
@@ -125,6 +140,9 @@ PERIODIC_TASKS = {
     "batchyard.roll-up-usage": 10.0,
     "batchyard.sweep-usage": 3600.0,
     "batchyard.expire-logs": 3600.0,
+    "batchyard.expire-jobs": 15.0,
+    "batchyard.expire-flows": 15.0,
+    "batchyard.tidy": 3600.0,
 }  # seconds between runs; the lease holder sends them
 UTILISATION_TASK = "batchyard.read-utilisation"
 if PROMETHEUS_URL:
@@ -161,6 +179,7 @@ INSTALLED_APPS = [
     "batchyard.jobs",
     "batchyard.control",
     "batchyard.reports",
+    "batchyard.webhooks",
     "batchyard_jobflow",
     "batchyard_frontend",
 ]
@@ -170,6 +189,7 @@ MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "batchyard.api.rate_limit.Middleware",
     "django.contrib.auth.middleware.LoginRequiredMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
@@ -221,6 +241,14 @@ if PUBLIC_URL:
     ALLOWED_HOSTS.append(_public_host)
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+if PRODUCTION and SESSION_COOKIE_SECURE:
+    # We serve no TLS, so a proxy does. A client that forges this header harms only itself.
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+    SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc
+    SECURE_HSTS_SECONDS = 365 * 86_400
+    # Probes, Prometheus and clients in the cluster go around the proxy, and a token is sent by then.
+    SECURE_REDIRECT_EXEMPT = ["^healthz$", "^readyz$", "^api/v1/(?!docs/)"]
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
 AXES_FAILURE_LIMIT = int(environment.number("BATCHYARD_LOGIN_ATTEMPTS", 5, 1, 1000))
 AXES_COOLOFF_TIME = timedelta(minutes=int(environment.number("BATCHYARD_LOGIN_LOCK_MINUTES", 15, 1, 10_080)))
@@ -239,6 +267,7 @@ REST_FRAMEWORK = {
         "rest_framework.authentication.SessionAuthentication",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_THROTTLE_CLASSES": ["batchyard.api.rate_limit.Throttle"],
     "DEFAULT_PARSER_CLASSES": ["batchyard.api.bodies.LeaveUnread"],
     "DEFAULT_RENDERER_CLASSES": ["batchyard.api.bodies.JsonRenderer"],
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "batchyard.api.bodies.Negotiation",
@@ -269,8 +298,11 @@ SPECTACULAR_SETTINGS = {
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "formatters": {
+        "plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
+        "json": {"()": "batchyard.own_log.JsonFormatter"},
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
         "batchyard": {"level": LOG_LEVEL},

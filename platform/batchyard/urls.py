@@ -5,13 +5,16 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 from rest_framework.routers import SimpleRouter
 
 from batchyard.api import views
+from batchyard.health import web as probes
 from batchyard.jobs.api import JobViewSet
 from batchyard.queues.api import PriorityClassViewSet, QueueViewSet
+from batchyard.webhooks.api import DeliveryViewSet
 
 router = SimpleRouter()
 router.register("jobs", JobViewSet)
 router.register("queues", QueueViewSet)
 router.register("priorityclasses", PriorityClassViewSet)
+router.register("webhook-deliveries", DeliveryViewSet)
 
 api = [
     *router.urls,
@@ -26,8 +29,8 @@ api = [
     path("schema/", SpectacularAPIView.as_view(renderer_classes=[OpenApiJsonRenderer2]), name="schema"),
 ]
 urlpatterns = [
-    path("healthz", views.alive),
-    path("readyz", views.ready),
+    path("healthz", probes.alive),
+    path("readyz", probes.ready),
     path("api/v1/", include(api)),
     path("api/v1/docs/", login_required(SpectacularSwaggerSplitView.as_view()), name="api-docs"),
     re_path("^api/", views.no_such_route),

@@ -16,6 +16,7 @@ from batchyard.jobs.actions import Command, change_all
 from batchyard.jobs.models import Job, Notice
 from batchyard.jobs.notices import notify
 from batchyard.jobs.state import AT_ONCE, FINAL_PHASES, Phase
+from batchyard.webhooks.outbox import Ending, announce
 from batchyard_jobflow.flows import steps
 from batchyard_jobflow.flows.launching import Launcher
 from batchyard_jobflow.flows.outputs import outputs_of
@@ -203,6 +204,7 @@ class Engine:
         )
         flow.finished_at = self._now
         notify([(flow.parent, flow.id)] if flow.parent else [])
+        announce([_ending(flow)])
         if flow.halt or (flow.deletes_jobs and not has_failed):
             jobs = Job.objects.filter(parent=flow.as_parent).values_list("id", flat=True)
             self._orders = dict.fromkeys(jobs, commands.clean_up if flow.halt else commands.delete)
@@ -221,3 +223,21 @@ class Engine:
             for each in timers
         )
         return min(filter(None, times), default=None)
+
+
+def _ending(flow: Flow) -> Ending:
+    details = {
+        "id": flow.id,
+        "name": flow.name,
+        "namespace": flow.namespace,
+        "queue": flow.queue,
+        "owner": flow.owner.username,
+        "parent": flow.parent,
+        "phase": flow.phase,
+        "message": flow.message,
+        "stepCounts": flow.counts,
+        "createdAt": flow.created_at,
+        "startedAt": flow.started_at,
+        "finishedAt": flow.finished_at,
+    }
+    return Ending("flow", details)

@@ -13,6 +13,7 @@ from rest_framework.request import Request
 from rest_framework.serializers import Serializer
 
 from batchyard.errors import Invalid, Problem, Refusal
+from batchyard.health.web import DRAINING
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.files import FILES_TYPE, read_bundle
 from batchyard.manifests.json_values import dump_json
@@ -93,6 +94,9 @@ def is_connected(request: Request) -> bool:
     poller = select.poll()
     poller.register(connection, select.POLLIN)
     try:
+        if DRAINING.is_set():  # cut off, since an answer that ended properly would pass for whole
+            connection.shutdown(socket.SHUT_RDWR)
+            return False
         return not poller.poll(0) or bool(connection.recv(1, socket.MSG_PEEK))
     except OSError:
         return False

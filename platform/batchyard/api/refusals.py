@@ -11,6 +11,7 @@ from rest_framework.generics import GenericAPIView
 from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
+from batchyard.api.rate_limit import TooFast, count_request
 from batchyard.errors import Invalid, Missing, Problem, Refusal, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -34,8 +35,12 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
         error = Invalid(*(Problem(str(each[0]), field=name) for name, each in details.items()))
     elif isinstance(error, exceptions.ValidationError):
         error = Invalid(str(error.detail[0]))  # type: ignore[index]
+    elif isinstance(error, exceptions.NotAuthenticated | exceptions.AuthenticationFailed):
+        error = count_request(context["request"], None) or error  # no throttle has seen it
     if isinstance(error, Refusal):
-        return Response(error_body(error), error.status)
+        return Response(
+            error_body(error), error.status, headers=error.headers if isinstance(error, TooFast) else None
+        )
     if response := exception_handler(error, context):
         response.data = error_body(Refusal(str(response.data["detail"])))
     return response

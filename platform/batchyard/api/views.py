@@ -1,5 +1,4 @@
 from django.contrib.auth.decorators import login_not_required
-from django.db import Error, connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from drf_spectacular.utils import extend_schema
@@ -110,22 +109,6 @@ class StatusView(APIView):
         """Whether jobs are being scheduled."""
         read_query(request)
         return Response(scheduler_status()._asdict())
-
-
-@login_not_required
-def alive(request: HttpRequest) -> HttpResponse:
-    return HttpResponse("ok\n", content_type="text/plain")
-
-
-@login_not_required
-def ready(request: HttpRequest) -> HttpResponse:
-    """Submissions need the database, and nothing else."""
-    try:
-        with connection.cursor() as cursor:
-            cursor.execute("SELECT 1")
-    except Error:
-        return HttpResponse("the database cannot be reached\n", content_type="text/plain", status=503)
-    return alive(request)
 
 
 @csrf_exempt

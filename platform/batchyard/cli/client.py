@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,7 @@ from batchyard.environment import state_folder
 from batchyard.errors import Invalid, Missing, Problem, Refusal, Unavailable
 
 CLIENT_FILE = "client.json"
+_PATIENCE_SECONDS = 120  # with a server that asks us to slow down
 _KINDS = {"job": "jobs", "flow": "flows", "template": "templates", "cronjob": "cronjobs"}
 _KINDS |= {"jobflow": "flows", "jobtemplate": "templates"}
 ROUTES = {kind + ending: route for kind, route in _KINDS.items() for ending in ("", "s")}
@@ -59,9 +61,7 @@ class Client:
         timeout = urllib3.Timeout(connect=10, read=None if query.get("follow") else 300)
         try:
             url = f"{self._url}/api/v1/{path}?{parameters}"
-            response = self._pool.request(
-                method, url, body=body, headers=headers, preload_content=False, timeout=timeout
-            )
+            response = self._request(method, url, body=body, headers=headers, timeout=timeout)
             if response.status >= 300:
                 raise self._refusal(response.status, response.read())
             yield from iter(lambda: response.read1(64 * 1024), b"")
@@ -115,6 +115,17 @@ class Client:
     def warn_unless_scheduling(self) -> None:
         if problem := self.call("GET", "status/")["problem"]:
             warn(f"jobs are not being scheduled: {problem}")
+
+    def _request(self, method: str, url: str, **options: Any) -> urllib3.BaseHTTPResponse:
+        """A request over the rate limit has done nothing, so any can be sent again."""
+        waited = 0
+        while True:
+            response = self._pool.request(method, url, preload_content=False, **options)
+            pause = response.headers.get("Retry-After", "") if response.status == 429 else ""
+            if not pause.isdecimal() or (waited := waited + max(int(pause), 1)) > _PATIENCE_SECONDS:
+                return response
+            response.drain_conn()
+            time.sleep(max(int(pause), 1))
 
     def _refusal(self, status: int, content: bytes) -> Refusal:
         kind = Unavailable if status >= 500 else Refusal

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from batchyard.cli.startup import run_django_command, set_up_django
+from batchyard.own_log import log_what_python_would_print
 
 app = typer.Typer()
 DEFAULT_PORT = 8470
@@ -34,7 +35,7 @@ def up(
     kubeconfig: Annotated[
         Path | None, typer.Option(help="Run pods on this cluster, not on this machine.")
     ] = None,
-    config: Annotated[Path | None, typer.Option(help="The scheduler's configuration file.")] = None,
+    config: Annotated[Path | None, typer.Option(help="The configuration file.")] = None,
     demo: Annotated[
         bool, typer.Option("--demo", help="Start with virtual GPU nodes and example jobs.")
     ] = False,
@@ -59,12 +60,21 @@ def up(
 def serve(
     part: Part,
     bind: Annotated[str, typer.Option(help="The web server's address.")] = f"127.0.0.1:{DEFAULT_PORT}",
+    health: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Where a scheduler or a worker serves /healthz and /readyz."),
+    ] = None,
     supervised: Annotated[bool, typer.Option(hidden=True, help="Stop when standard input ends.")] = False,
 ) -> None:
     """Run one part, configured by the environment."""
+    if health and part is Part.WEB:
+        raise typer.BadParameter("the web server has /healthz and /readyz at --bind", param_hint="--health")
+    # Until the part has its own handler. A container's first process would ignore the signal.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     if supervised:
         threading.Thread(target=_stop_with_supervisor, daemon=True).start()
     set_up_django()
+    log_what_python_would_print()
     if part is Part.WEB:
         from batchyard.cli.web import run_web_server
 
@@ -72,7 +82,7 @@ def serve(
         return
     from batchyard.control import workers
 
-    (workers.run_scheduler if part is Part.SCHEDULER else workers.run_worker)()
+    (workers.run_scheduler if part is Part.SCHEDULER else workers.run_worker)(health)
 
 
 @app.command(context_settings={"ignore_unknown_options": True}, add_help_option=False)

@@ -5,10 +5,11 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from batchyard.environment import SettingError, state_folder
+from batchyard.environment import SettingError, is_production, state_folder
 
 
 def prepare_state_folder() -> Path:
+    is_production()  # refuses before a stand-in is made for what is missing
     state = state_folder()
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)

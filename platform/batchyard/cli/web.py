@@ -5,9 +5,20 @@ from typing import Any
 from django.conf import settings
 from django.urls import get_resolver
 from gunicorn.app.base import BaseApplication
+from gunicorn.glogging import Logger
 
+from batchyard.cli.web_worker import WebWorker
 from batchyard.logs.following import MOST_FOLLOWERS
 from batchyard.manifests.kubernetes_schema import load_pod_schema
+
+_DRAIN_SECONDS = 15  # less than `up` and Kubernetes wait before they kill
+
+
+class _IntoOurLog(Logger):  # type: ignore[misc]
+    def setup(self, cfg: Any) -> None:
+        super().setup(cfg)
+        self.error_log.handlers.clear()
+        self.error_log.propagate = True
 
 
 def run_web_server(bind: str) -> None:
@@ -25,10 +36,11 @@ def run_web_server(bind: str) -> None:
             options = {
                 "bind": bind,
                 "workers": settings.WEB_WORKERS,
-                "worker_class": "gthread",
+                "worker_class": WebWorker,
                 "threads": MOST_FOLLOWERS + 8,
                 "keepalive": 30,
-                "graceful_timeout": 3,
+                "graceful_timeout": _DRAIN_SECONDS,
+                "logger_class": _IntoOurLog,
                 "loglevel": "warning",
                 "control_socket_disable": True,
             }

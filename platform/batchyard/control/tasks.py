@@ -2,11 +2,14 @@ import logging
 
 from celery import shared_task
 from django.conf import settings
+from django.contrib.sessions.backends.db import SessionStore
 
 from batchyard.control.inbox import WAKE
-from batchyard.control.wakeups import WAKE_TASK
+from batchyard.control.wakeups import WAKE_TASK, send_soon
 from batchyard.jobs.purge import expire_logs, purge_deleted_jobs
+from batchyard.jobs.retention import delete_old_jobs
 from batchyard.reports import metering
+from batchyard.webhooks.deliveries import tidy_deliveries
 
 logger = logging.getLogger(__name__)
 
@@ -18,12 +21,25 @@ def wake() -> None:
 
 @shared_task(name="batchyard.purge")
 def purge() -> None:
-    purge_deleted_jobs()
+    if purge_deleted_jobs():
+        send_soon("batchyard.purge")  # through the broker, so that other tasks have their turn
 
 
 @shared_task(name="batchyard.expire-logs")
 def expire() -> None:
-    expire_logs()
+    if expire_logs():
+        send_soon("batchyard.expire-logs")
+
+
+@shared_task(name="batchyard.expire-jobs")
+def expire_jobs() -> None:
+    delete_old_jobs()
+
+
+@shared_task(name="batchyard.tidy")
+def tidy() -> None:
+    SessionStore.clear_expired()
+    tidy_deliveries()
 
 
 @shared_task(name="batchyard.roll-up-usage")

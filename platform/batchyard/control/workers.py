@@ -2,60 +2,92 @@
 
 import logging
 import os
+import sys
 import time
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from celery import bootsteps, signals
 from celery.exceptions import SecurityWarning
+from django.conf import settings
 from django.db import OperationalError, connection
 
 from batchyard.celery import app
+from batchyard.configuration import load_configuration
 from batchyard.control.inbox import WAKE
+from batchyard.control.models import Installation
 from batchyard.control.service import SchedulerService
 from batchyard.control.wakeups import scheduler_queue
+from batchyard.health.database import migration_problem
+from batchyard.health.server import Health, serve_probes
+from batchyard.health.worker import TaskWatch, broker_problem
+from batchyard.webhooks.courier import Courier
 from batchyard_scheduler.collector import collect_rarely
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
 
-def run_scheduler() -> None:
+
+def run_scheduler(probes_at: str | None = None) -> None:
     collect_rarely()
-    service = _service_once_the_database_answers()
+    health = _health(probes_at)
+    service = _once_the_database_is_ready(lambda: SchedulerService(WAKE))
 
-    class Scheduling(bootsteps.StartStopStep):
+    def start() -> None:
+        service.start()
+        health.fault = lambda: "" if service.is_alive() else "the scheduler's threads have died or hung"
+        health.hindrance = lambda: ""  # it needs no broker, and a standby is ready
+
+    _work(f"scheduler-{service.holder}", scheduler_queue(service.holder), health, start, service.stop)
+
+
+def run_worker(probes_at: str | None = None) -> None:
+    courier = Courier(load_configuration(settings.CONFIG_FILE).webhooks)
+    health = _health(probes_at)
+    tasks = _once_the_database_is_ready(TaskWatch)
+
+    def start() -> None:
+        courier.start()
+        health.fault = lambda: tasks.fault() or courier.fault()
+        health.hindrance = broker_problem
+
+    _work("worker", app.conf.task_default_queue, health, start, courier.stop)
+
+
+def _health(probes_at: str | None) -> Health:
+    health = Health()
+    if probes_at:
+        serve_probes(probes_at, health)
+    return health
+
+
+def _once_the_database_is_ready(make: Callable[[], T]) -> T:
+    while True:
+        try:
+            if not (problem := migration_problem()):
+                return make()
+        except (OperationalError, Installation.DoesNotExist) as error:  # `migrate` stores that row last
+            problem = str(error).strip()
+            connection.close()
+        logger.warning("waiting for the database: %s", problem)
+        time.sleep(2)
+
+
+def _work(name: str, queue: str, health: Health, start: Callable[[], None], stop: Callable[[], None]) -> None:
+    class Beside(bootsteps.StartStopStep):
         # A worker step starts once, even while the broker is down. A consumer step would wait for it.
         requires = ("celery.worker.components:Pool",)
 
         def start(self, parent: Any) -> None:
-            service.start()
+            start()
 
-    app.steps["worker"].add(Scheduling)
-    try:
-        _work(f"scheduler-{service.holder}", scheduler_queue(service.holder))
-    finally:
-        service.stop()
-
-
-def _service_once_the_database_answers() -> SchedulerService:
-    while True:
-        try:
-            connection.ensure_connection()
-        except OperationalError as error:
-            logger.warning("waiting for the database: %s", str(error).strip())
-            time.sleep(2)
-        else:
-            return SchedulerService(WAKE)
-
-
-def run_worker() -> None:
-    _work("worker", app.conf.task_default_queue)
-
-
-def _work(name: str, queue: str) -> None:
+    app.steps["worker"].add(Beside)
     signals.setup_logging.connect(_keep_django_logging)
     os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's would load every page and route
     warnings.filterwarnings("ignore", category=SecurityWarning)  # about pickle as root; we accept only JSON
+    sys.__stdout__ = None  # type: ignore[misc]  # Celery tells of a signal there, around the log
     worker = app.Worker(
         hostname=f"{name}@%h",
         queues=[queue],
@@ -67,7 +99,11 @@ def _work(name: str, queue: str) -> None:
         redirect_stdouts=False,
         quiet=True,
     )
-    worker.start()
+    try:
+        worker.start()
+    finally:
+        health.fault, health.hindrance = lambda: "", lambda: "it is stopping"
+        stop()
 
 
 def _keep_django_logging(**details: Any) -> None:

@@ -101,6 +101,11 @@ class Job(models.Model):
                 condition=Q(finished_at__isnull=False, logs_expired=False),
                 name="job_with_logs",
             ),
+            models.Index(
+                fields=["finished_at"],
+                condition=Q(finished_at__isnull=False, deleted_at__isnull=True),
+                name="job_in_history",
+            ),
         ]
 
     def manifest(self) -> dict[str, Any]:

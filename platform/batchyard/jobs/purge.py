@@ -11,23 +11,31 @@ from batchyard.jobs.models import Job, Notice, Pod
 from batchyard.jobs.pod_manifest import pod_name
 from batchyard.logs.archive import drop_kept, kept_as
 
+_BATCH = 200
 
-def purge_deleted_jobs() -> None:
-    """Removes the deleted jobs that the scheduler has done with and that have nothing left in the cluster."""
+
+def purge_deleted_jobs() -> bool:
+    """Removes deleted jobs that the scheduler has done with and that have nothing left in the cluster.
+
+    It takes one batch, and says whether there may be more.
+    """
     in_cluster = Exists(Pod.objects.filter(job=OuterRef("id"), gone=False))
     done = Job.objects.filter(~in_cluster, deleted_at__isnull=False, due_at__isnull=True, companions="")
     done = done.exclude(id__in=Notice.objects.values("child"))  # its parent has yet to learn how it ended
-    while ids := list(done.values_list("id", flat=True)[:200]):
+    if ids := list(done.values_list("id", flat=True)[:_BATCH]):
         _drop_logs(ids)
         Job.objects.filter(id__in=ids).delete()
+    return len(ids) == _BATCH
 
 
-def expire_logs() -> None:
+def expire_logs() -> bool:
+    """One batch. Says whether there may be more."""
     cutoff = timezone.now() - timedelta(days=settings.LOG_RETENTION_DAYS)
     old = Job.objects.filter(finished_at__lt=cutoff, logs_expired=False)
-    while ids := list(old.values_list("id", flat=True)[:200]):
+    if ids := list(old.values_list("id", flat=True)[:_BATCH]):
         _drop_logs(ids)
         Job.objects.filter(id__in=ids).update(logs_expired=True)
+    return len(ids) == _BATCH
 
 
 def _drop_logs(jobs: list[UUID]) -> None:

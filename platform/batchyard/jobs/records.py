@@ -15,6 +15,7 @@ from batchyard.bulk import chunks, insert_rows, together, update_rows
 from batchyard.jobs.models import BindRequest, Eviction, Job, JobEvent, Pod
 from batchyard.jobs.notices import notify
 from batchyard.jobs.state import Event, EvictionState, JobState, Phase, PodState
+from batchyard.webhooks.outbox import Ending, announce
 
 _COLUMNS = tuple(
     each.name for each in fields(JobState) if each.name not in ("user", "pods", "events", "new_evictions")
@@ -81,6 +82,7 @@ def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
     _insert_events(new for _, new in changes)
 
     notify([(new.parent, new.id) for old, new in changes if new.parent and new.phase != old.phase])
+    announce(_ending(new) for old, new in changes if new.finished_at and not old.finished_at)
     evictions = [(new.id, *each) for _, new in changes for each in new.new_evictions]
     insert_rows(Eviction, ("job_id", *EvictionState._fields), evictions)
 
@@ -100,6 +102,27 @@ def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
     settled = (pod.id for before, pod in changed if before.awaits_creation and not pod.awaits_creation)
     for chunk in chunks(settled, 900):
         BindRequest.objects.filter(pod_id__in=chunk).delete()
+
+
+def _ending(job: JobState) -> Ending:
+    details = {
+        "id": job.id,
+        "name": job.name,
+        "namespace": job.namespace,
+        "queue": job.queue,
+        "owner": job.user,
+        "parent": job.parent,
+        "labels": job.labels,
+        "phase": job.phase,
+        "message": job.message,
+        "exitCode": job.exit_code,
+        "retries": job.retries,
+        "evictions": job.evictions,
+        "submittedAt": job.submitted_at,
+        "startedAt": job.started_at,
+        "finishedAt": job.finished_at,
+    }
+    return Ending("job", details)
 
 
 def _insert_events(jobs: Iterable[JobState]) -> None:

@@ -1,0 +1,1 @@
+"""What `/healthz` and `/readyz` answer. A check gives its complaint, or else no text."""

@@ -1,0 +1,36 @@
+"""Deliveries are stored in the transaction of the ending, so none is lost, and none tells of a rollback."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import orjson
+from django.conf import settings
+from django.utils import timezone
+
+from batchyard.bulk import insert_rows
+from batchyard.configuration import load_configuration
+from batchyard.ids import new_id
+from batchyard.manifests.json_values import dump_json
+from batchyard.queues.policy import current_policy
+from batchyard.webhooks.models import Delivery
+
+
+class Ending(NamedTuple):
+    kind: str
+    details: dict[str, Any]  # named as the API names them
+
+
+def announce(endings: Iterable[Ending]) -> None:
+    webhooks = load_configuration(settings.CONFIG_FILE).webhooks
+    if not webhooks or not (endings := list(endings)):
+        return
+    tree = current_policy().tree if any(each.queues for each in webhooks) else None
+    now, rows = timezone.now(), []
+    for kind, details in endings:
+        event, queue = f"{kind}.{details['phase'].lower()}", details["queue"]
+        queues = {queue, *(each.name for each in tree.path(queue))} if tree else set()
+        for webhook in webhooks:
+            if event in webhook.events and (not webhook.queues or queues.intersection(webhook.queues)):
+                body = {"id": (key := new_id()), "event": event, kind: details}
+                rows.append((key, webhook.name, event, dump_json(body, orjson.OPT_UTC_Z).decode(), now, now))
+    insert_rows(Delivery, ("id", "webhook", "event", "body", "created_at", "due_at"), rows)
