@@ -16,7 +16,7 @@ from batchyard.queues.models import Queue
 
 KINDS = (
     *("Job", "JobFlow", "JobTemplate", "CronJob", "Queue", "PriorityClass"),
-    *("Membership", "User", "Group", "Token"),
+    *("Membership", "User", "Group", "Token", "Webhook"),
 )
 _IN_RANGE = [
     MinValueValidator(datetime(1970, 1, 1, tzinfo=UTC)),

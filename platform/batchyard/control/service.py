@@ -35,6 +35,9 @@ class SchedulerService:
     def start(self) -> None:
         self._thread.start()
 
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
     def stop(self) -> None:
         """The cluster closes last, so that local pods that it ends are not stored as failures."""
         if self._stopping.is_set():
