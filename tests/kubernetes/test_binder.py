@@ -110,6 +110,7 @@ def test_a_template_that_the_cluster_calls_invalid_fails_the_job_before_any_plac
 
 
 def test_a_job_waits_for_its_namespace(kube, api):
+    kube.allow_jobs_anywhere()
     api.allow(namespaces=["later"])
     job_id = api.submit(job(namespace="later"))
     assert 'namespaces "later" not found' in api.waits(job_id, "ClusterRefused")

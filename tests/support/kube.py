@@ -13,6 +13,7 @@ import urllib3
 from aiohttp import web
 
 from batchyard.control.io_loop import IoLoop
+from tests.support import chart
 from tests.support.waiting import eventually
 
 PODS = "/api/v1/namespaces/default/pods"
@@ -27,10 +28,23 @@ COMPANIONS = {
 
 
 class Kube:
+    """It acts as the cluster's admin."""
+
     def __init__(self):
-        self.config = os.environ["KUBECONFIG"]
+        self.admin_config = os.environ["KUBECONFIG"]
         self._pool = urllib3.PoolManager(ca_certs=os.environ["KUBE_CA"], maxsize=8)
         self._made = []
+
+    @property
+    def config(self):
+        """For Batchyard, which so has only the rights that the Helm chart gives it, with jobs in `default`."""
+        return chart.service_account().config
+
+    def allow_jobs_anywhere(self):
+        """Gives Batchyard, until the test ends, what the chart adds for `rbac.jobNamespaces: ["*"]`."""
+        binding = chart.render({"rbac": {"jobNamespaces": ["*"]}})["ClusterRoleBinding", chart.JOBS_ROLE]
+        self.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding)
+        chart.await_right(chart.service_account().config, "create", "pods", "--all-namespaces")
 
     def call(self, method, path, body=None, allow=()):
         reply = self._send(method, path, body)
@@ -138,7 +152,7 @@ class Proxy:
         config = {
             "current-context": "it",
             "clusters": [{"name": "it", "cluster": {"server": f"http://127.0.0.1:{port}"}}],
-            "users": [{"name": "it", "user": {"token": os.environ["KUBE_TOKEN"]}}],
+            "users": [{"name": "it", "user": {"token": chart.service_account().token}}],
             "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
         }
         self.config.write_text(json.dumps(config))

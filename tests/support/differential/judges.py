@@ -30,7 +30,7 @@ class Verdict(NamedTuple):
 def ask_kube_scheduler(kube, folder):
     """By pod name. It is started now, so that it has seen the whole cluster before its first decision."""
     with _recording_extender() as (url, offered), (folder / "kube-scheduler.log").open("w") as log:
-        (folder / "kube-scheduler.json").write_text(json.dumps(_configuration(kube.config, url)))
+        (folder / "kube-scheduler.json").write_text(json.dumps(_configuration(kube.admin_config, url)))
         command = ["kube-scheduler", "--config", folder / "kube-scheduler.json", "--secure-port", "0"]
         process = subprocess.Popen(command, stdout=log, stderr=log)
 

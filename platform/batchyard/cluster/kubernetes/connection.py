@@ -1,5 +1,4 @@
 import asyncio
-import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cached_property
@@ -9,29 +8,21 @@ import aiohttp
 import orjson
 
 from batchyard.cluster.interface import ClusterError
-from batchyard.cluster.kubernetes.credentials import (
-    authorization,
-    error_from,
-    load_configuration,
-    tls_context,
-)
+from batchyard.cluster.kubernetes.credentials import Access, Credentials, error_from
 
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
-_TOKEN_SECONDS = 30
 
 
 class Connection:
     """A pool of kept connections to the API server. Every failure is a ClusterError."""
 
     def __init__(self, kubeconfig: str | None) -> None:
-        self._configuration = load_configuration(kubeconfig)
-        self._authorization: dict[str, str] = {}
-        self._renew_at = 0.0
+        self._credentials = Credentials(kubeconfig)
         self._renewing = asyncio.Lock()
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
-        connector = aiohttp.TCPConnector(ssl=tls_context(self._configuration), limit=0)
+        connector = aiohttp.TCPConnector(limit=0)
         headers = {"User-Agent": "batchyard", "Accept-Encoding": "identity"}  # packing slows a listing
         return aiohttp.ClientSession(
             connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar()
@@ -60,20 +51,22 @@ class Connection:
         limit: aiohttp.ClientTimeout = _REQUEST_TIMEOUT,
         accept: str = "*/*",
     ) -> AsyncIterator[aiohttp.ClientResponse]:
+        access = self._credentials.at_hand() or await self._renewed()
         try:
             async with self._session.request(
                 method,
-                self._configuration.host + path,
+                self._credentials.host + path,
                 params=query,
                 data=None if body is None else orjson.dumps(body),
-                headers={"Content-Type": content_type, "Accept": accept} | await self._credentials(),
+                headers={"Content-Type": content_type, "Accept": accept} | access.headers,
+                ssl=access.tls,  # connections are pooled by it, so a new certificate gets new ones
                 timeout=limit,
                 allow_redirects=False,
-                proxy=self._configuration.proxy,
-                server_hostname=self._configuration.tls_server_name,
+                proxy=self._credentials.proxy,
+                server_hostname=self._credentials.server_name,
             ) as response:
                 if response.status == 401:
-                    self._renew_at = 0.0
+                    self._credentials.refused(access)
                 if response.status >= 300:
                     raise error_from(
                         response.status, await response.read(), response.headers.get("Retry-After")
@@ -87,10 +80,6 @@ class Connection:
     async def close(self) -> None:
         await self._session.close()
 
-    async def _credentials(self) -> dict[str, str]:
-        if time.monotonic() >= self._renew_at:
-            async with self._renewing:
-                if time.monotonic() >= self._renew_at:
-                    self._authorization = await asyncio.to_thread(authorization, self._configuration)
-                    self._renew_at = time.monotonic() + _TOKEN_SECONDS
-        return self._authorization
+    async def _renewed(self) -> Access:
+        async with self._renewing:  # so that a slow plugin holds one thread, and not one for each request
+            return self._credentials.at_hand() or await asyncio.to_thread(self._credentials.current)

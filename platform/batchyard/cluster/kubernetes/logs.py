@@ -1,49 +1,38 @@
+import ssl
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import urllib3
 
 from batchyard.cluster.interface import ClusterError, PodRef
-from batchyard.cluster.kubernetes.credentials import (
-    authorization,
-    error_from,
-    load_configuration,
-    tls_context,
-)
+from batchyard.cluster.kubernetes.credentials import Credentials, error_from
 
 
 class KubernetesLogs:
     def __init__(self, kubeconfig: str | None) -> None:
-        configuration = self._configuration = load_configuration(kubeconfig)
-        options: dict[str, Any] = {"retries": False, "maxsize": 8}
-        if configuration.host.startswith("https"):
-            options |= {
-                "ssl_context": tls_context(configuration),
-                "server_hostname": configuration.tls_server_name,
-            }
-            options["cert_reqs"] = "CERT_REQUIRED" if configuration.verify_ssl else "CERT_NONE"
-        self._pool = (
-            urllib3.ProxyManager(configuration.proxy, **options)
-            if configuration.proxy
-            else urllib3.PoolManager(**options)
-        )
+        self._credentials = Credentials(kubeconfig)
+        self._pool_for = lru_cache(maxsize=1)(self._new_pool)  # a new certificate needs new connections
 
     def read(
         self, pod: PodRef, container: str, tail: int | None, follow_while: Callable[[], bool] | None = None
     ) -> Iterator[bytes]:
-        url = f"{self._configuration.host}/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/log"
+        url = f"{self._credentials.host}/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/log"
         query = {"container": container} | ({} if tail is None else {"tailLines": str(tail)})
         query |= {"follow": "true"} if follow_while else {}  # the server ends it with the container
         timeout = urllib3.Timeout(connect=5, read=None if follow_while else 30)
+        access = self._credentials.current()
         try:
-            with self._pool.request(
+            with self._pool_for(access.tls).request(
                 "GET",
                 url,
                 fields=query,
-                headers=authorization(self._configuration),
+                headers=access.headers,
                 preload_content=False,
                 timeout=timeout,
             ) as response:
+                if response.status == 401:
+                    self._credentials.refused(access)
                 if response.status == 200:
                     yield from response.stream(64 * 1024)
                 elif response.status not in (204, 400):  # those say that the container has not started
@@ -53,3 +42,11 @@ class KubernetesLogs:
 
     def forget(self, pod: PodRef) -> None:
         pass
+
+    def _new_pool(self, tls: ssl.SSLContext) -> urllib3.PoolManager:
+        options: dict[str, Any] = {"retries": False, "maxsize": 8}
+        if self._credentials.host.startswith("https"):
+            name = self._credentials.server_name
+            options |= {"ssl_context": tls, "server_hostname": name, "cert_reqs": tls.verify_mode}
+        proxy = self._credentials.proxy
+        return urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)

@@ -1,0 +1,97 @@
+{{- /* A test holds these rules equal to platform/batchyard/cluster/kubernetes/permissions.py. */}}
+{{- if .Values.rbac.create }}
+{{- $name := include "batchyard.clusterName" . }}
+{{- $rbac := .Values.rbac }}
+{{- if and .Values.schedulerNames (not $rbac.operators) }}
+{{- fail "schedulerNames needs rbac.operators=true" }}
+{{- end }}
+{{- if and (has "volcano" .Values.schedulerNames) (not $rbac.volcano) }}
+{{- fail "volcano in schedulerNames needs rbac.volcano=true" }}
+{{- end }}
+{{- if and .Values.env.BATCHYARD_PROMETHEUS_URL (not $rbac.utilisation) }}
+{{- fail "env.BATCHYARD_PROMETHEUS_URL needs rbac.utilisation=true" }}
+{{- end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "batchyard.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods, events, namespaces], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  # Its id tells one cluster from another.
+  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  {{- if $rbac.volumes }}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  {{- end }}
+  {{- if $rbac.numa }}
+  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
+  {{- end }}
+  {{- if $rbac.utilisation }}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  {{- end }}
+  {{- if $rbac.operators }}
+  - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
+  - {apiGroups: [ray.io], resources: [rayclusters], verbs: [list, watch]}
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mxjobs, mpijobs]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.volcano.sh, scheduling.run.ai, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $rbac.volcano }}
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
+  {{- end }}
+---
+# This one is bound only in the jobs' namespaces.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}:jobs
+  labels:
+    {{- include "batchyard.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [create, get, patch, delete]}
+  - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [""], resources: [resourcequotas], verbs: [list]}
+  {{- if $rbac.jobPlugins }}
+  - {apiGroups: [""], resources: [services, configmaps, secrets], verbs: [create, get, patch, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, get, patch, delete]}
+  {{- end }}
+  {{- if $rbac.volumes }}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, patch, delete]}
+  {{- end }}
+  {{- if $rbac.operators }}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  {{- end }}
+{{- range $role, $namespaces := dict $name (list "*") (print $name ":jobs") $rbac.jobNamespaces }}
+{{- range $namespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ eq . "*" | ternary "ClusterRoleBinding" "RoleBinding" }}
+metadata:
+  name: {{ $role }}
+  {{- if ne . "*" }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "batchyard.labels" $ | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ $role }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "batchyard.serviceAccount" $ | quote }}
+    namespace: {{ quote $.Release.Namespace }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,102 @@
+# See docs/operations.md.
+
+image:
+  repository: batchyard
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # names
+
+# A Secret that you make before installing, with BATCHYARD_SECRET_KEY, BATCHYARD_DATABASE_URL and
+# BATCHYARD_BROKER_URL. Any other key in it becomes a variable too.
+existingSecret: batchyard
+
+# The address that browsers use, such as https://yard.example.com
+publicUrl: ""
+# How many proxies stand in front. By default 1 with the Ingress, and 0 without.
+proxies: null
+# Further names whose pods Batchyard places, such as volcano. They need rbac.operators.
+schedulerNames: []
+# Further settings from docs/running.md, such as BATCHYARD_LOG_RETENTION_DAYS: 90
+env: {}
+# The configuration file: see docs/scheduler.md.
+config: {}
+
+# Where the logs of ended pods are kept. By default the chart makes a ReadWriteMany claim, which outlives it.
+logs:
+  size: 50Gi
+  storageClass: ""
+  existingClaim: ""
+  storage: {} # an entry of Django's STORAGES, in place of any claim
+
+serviceAccount:
+  create: true
+  name: "" # the release's
+  annotations: {}
+
+rbac:
+  create: true
+  # Where jobs may run. They must exist. ["*"] means everywhere.
+  jobNamespaces: [default]
+  jobPlugins: true # Services, ConfigMaps, Secrets and NetworkPolicies in those namespaces
+  volumes: true
+  operators: true # placing other operators' pods
+  numa: false
+  utilisation: false # writing readings on nodes
+  volcano: false # marking Volcano's PodGroups, with volcano in schedulerNames
+
+web:
+  replicas: 2
+  processes: 2 # each may hold 32 database connections
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+    limits: {memory: 1Gi}
+
+scheduler:
+  replicas: 2 # one leads, and the others stand by
+  resources:
+    requests: {cpu: "1", memory: 1Gi}
+    limits: {memory: 2Gi}
+
+worker:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+migrations:
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+# For all of Batchyard's own pods.
+pods:
+  annotations: {}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  securityContext:
+    runAsUser: 10001
+    runAsGroup: 10001
+    fsGroup: 10001
+  volumes: [] # such as a Secret with the database's certificate authority
+  volumeMounts: []
+
+service:
+  type: ClusterIP
+  port: 8470
+
+ingress:
+  enabled: false # for the host of publicUrl
+  className: ""
+  annotations: {}
+  tlsSecret: ""
+
+monitoring:
+  # These two need the Prometheus Operator.
+  serviceMonitor: false
+  alerts: false
+  labels: {} # that your Prometheus selects them by
+  interval: 30s
+  tokenSecret: batchyard-metrics # holds a site admin's token, under the key `token`
+  dashboard: false # a ConfigMap for Grafana's sidecar
+  dashboardLabels: {grafana_dashboard: "1"}

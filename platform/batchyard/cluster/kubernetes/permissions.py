@@ -1,0 +1,76 @@
+"""All that Batchyard asks of the API server. `doctor` checks this table, and the Helm chart grants it."""
+
+from typing import NamedTuple
+
+from batchyard.cluster.kinds import KINDS
+
+
+class Permission(NamedTuple):
+    verb: str
+    group: str
+    resource: str  # such as pods/log
+    name: str = ""  # of the one object that it is for
+
+
+class Feature(NamedTuple):
+    purpose: str
+    cluster_wide: tuple[Permission, ...] = ()
+    in_job_namespaces: tuple[Permission, ...] = ()
+
+
+def _may(verbs: str, resources: str, group: str = "") -> tuple[Permission, ...]:
+    return tuple(Permission(verb, group, each) for each in resources.split() for verb in verbs.split())
+
+
+_WORKLOADS = tuple(
+    dict.fromkeys(
+        permission
+        for kind, watched in KINDS.items()
+        if watched.is_on_demand
+        for permission in _may("list watch", kind.split("/")[2], kind.split("/")[0])
+    )
+)
+
+CORE = Feature(
+    "running jobs",
+    (
+        *_may("list watch", "nodes pods events namespaces"),
+        *_may("list watch", "poddisruptionbudgets", "policy"),
+        Permission("get", "", "namespaces", "kube-system"),
+    ),
+    (
+        *_may("create get patch delete", "pods"),
+        *_may("create", "pods/binding pods/eviction"),
+        *_may("get", "pods/log persistentvolumeclaims"),
+        *_may("list", "resourcequotas"),
+    ),
+)
+
+# By their keys under `rbac` in the chart's values.
+OPTIONAL = {
+    "jobPlugins": Feature(
+        "job plugins, such as svc, ssh and pytorch",
+        in_job_namespaces=(
+            *_may("create get patch delete", "services configmaps secrets"),
+            *_may("create get patch delete", "networkpolicies", "networking.k8s.io"),
+        ),
+    ),
+    "volumes": Feature(
+        "volumes",
+        (
+            *_may("list watch", "persistentvolumeclaims"),
+            *_may("get list watch patch", "persistentvolumes"),
+            *_may("list watch", "storageclasses csinodes", "storage.k8s.io"),
+            *_may("get", "nodes"),
+        ),
+        _may("create patch delete", "persistentvolumeclaims"),
+    ),
+    "numa": Feature("NUMA placement", _may("list watch", "noderesourcetopologies", "topology.node.k8s.io")),
+    "utilisation": Feature("live utilisation", _may("patch", "nodes")),
+    "operators": Feature(
+        "other operators' pods", _WORKLOADS, (*_may("create", "events"), *_may("patch", "pods/status"))
+    ),
+    "volcano": Feature(
+        "standing in for Volcano", _may("patch", "podgroups podgroups/status", "scheduling.volcano.sh")
+    ),
+}

@@ -1,0 +1,104 @@
+import json
+from itertools import product
+from pathlib import Path
+
+import pytest
+import yaml
+
+from batchyard.cluster.kubernetes.permissions import CORE, OPTIONAL, Permission
+from tests.support import chart
+from tests.support.operators import Operators
+
+pytestmark = pytest.mark.apiserver
+
+EVERYTHING = yaml.safe_load(Path(__file__).with_name("everything.yaml").read_text())
+each_set_of_values = pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["default", "everything"])
+
+
+def pod_templates(objects):
+    return [each["spec"]["template"] for (kind, _), each in objects.items() if kind in ("Deployment", "Job")]
+
+
+def granted_by(role):
+    return {
+        Permission(*each)
+        for rule in role["rules"]
+        for each in product(
+            rule["verbs"], rule["apiGroups"], rule["resources"], rule.get("resourceNames", [""])
+        )
+    }
+
+
+@each_set_of_values
+def test_helm_lint_passes(values):
+    linted = chart.run("helm", "lint", "--strict", chart.CHART, "--values", "-", stdin=json.dumps(values))
+    assert "0 chart(s) failed" in linted.stdout
+
+
+@each_set_of_values
+def test_the_api_server_accepts_it_and_its_pods_are_restricted(kube, values):
+    objects = chart.render(values, release="x" * 53)  # the longest name that Helm takes
+    Operators(kube, None).install(
+        *((each["apiVersion"], kind) for (kind, _), each in objects.items() if "coreos" in each["apiVersion"])
+    )
+    chart.apply([chart.namespace()])
+    applied = chart.apply(objects.values(), "--dry-run=server", "--validate=strict")
+    assert applied.stderr == ""
+    assert len(pod_templates(objects)) == 4
+    for pod in pod_templates(objects):
+        pod["metadata"]["name"] = "trial"
+        kube.call("POST", f"/api/v1/namespaces/{chart.NAMESPACE}/pods?dryRun=All", pod)
+
+
+@pytest.mark.parametrize("key", [None, *OPTIONAL])
+def test_it_grants_what_the_source_says_that_a_feature_needs_and_no_more(key):
+    objects = chart.render({"rbac": {each: each == key for each in OPTIONAL}})
+    features = [CORE, OPTIONAL[key]] if key else [CORE]
+    assert {
+        (kind, each["metadata"].get("namespace")): granted_by(objects["ClusterRole", each["roleRef"]["name"]])
+        for (kind, _), each in objects.items()
+        if kind.endswith("Binding")
+    } == {
+        ("ClusterRoleBinding", None): {each for feature in features for each in feature.cluster_wide},
+        ("RoleBinding", "default"): {each for feature in features for each in feature.in_job_namespaces},
+    }
+
+
+def test_batchyard_is_not_the_admin_in_the_other_tests(kube, proxy):
+    for config in (kube.config, proxy.config):
+        assert chart.service_account().token in Path(config).read_text()
+    for question in ("create pods -n kube-system", "get secrets -n batchyard-system", "delete nodes"):
+        asked = chart.run(
+            "kubectl", "--kubeconfig", kube.config, "auth", "can-i", *question.split(), check=False
+        )
+        assert asked.stdout == "no\n"
+
+
+def test_values_reach_the_pods():
+    objects = chart.render(EVERYTHING)
+    [web] = objects["Deployment", "batchyard-web"]["spec"]["template"]["spec"]["containers"]
+    variables = {each["name"]: each.get("value") for each in web["env"]}
+    assert len(variables) == len(web["env"])
+    assert json.loads(variables["BATCHYARD_LOG_STORAGE"]) == EVERYTHING["logs"]["storage"]
+    assert json.loads(variables["BATCHYARD_OIDC_GROUP_MAP"]) == {"theirs": "ours"}
+    assert variables["BATCHYARD_ALLOWED_HOSTS"].endswith(" other.example.com")
+    assert (variables["BATCHYARD_LOG_RETENTION_DAYS"], variables["BATCHYARD_PROXIES"]) == ("90", "2")
+    assert ("PersistentVolumeClaim", "batchyard-logs") not in objects
+    assert objects["Ingress", "batchyard"]["spec"]["rules"][0]["host"] == "yard.example.com"
+    for rule in objects["PrometheusRule", "batchyard"]["spec"]["groups"][0]["rules"]:
+        assert f'job="batchyard",namespace="{chart.NAMESPACE}"' in rule["expr"]
+
+
+BAD_VALUES = {
+    "replica": {"web": {"replica": 3}},
+    "publicUrl": {"publicUrl": "yard.example.com"},
+    "ingress.enabled needs publicUrl": {"ingress": {"enabled": True}},
+    "it belongs in existingSecret": {"env": {"BATCHYARD_SECRET_KEY": "key"}},
+    "needs rbac.volcano=true": {"schedulerNames": ["volcano"]},
+}
+
+
+@pytest.mark.parametrize("words", BAD_VALUES)
+def test_bad_values_are_refused_by_name(words):
+    refused = chart.template(BAD_VALUES[words], check=False)
+    assert refused.returncode and words in refused.stderr
