@@ -1,4 +1,4 @@
-"""Credentials change under clients that keep their connections. A refusal says whom the server took us for."""
+"""Credentials change under clients that stay connected. A refusal says whom the server took us for."""
 
 import base64
 import json

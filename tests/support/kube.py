@@ -37,7 +37,7 @@ class Kube:
 
     @property
     def config(self):
-        """For Batchyard, which so has only the rights that the Helm chart gives it, with jobs in `default`."""
+        """For Batchyard: only the rights that the Helm chart gives it, with jobs in `default`."""
         return chart.service_account().config
 
     def allow_jobs_anywhere(self):

@@ -64,9 +64,9 @@ def _prepare(state: Path, nodes: str | None) -> str:
             nodes_copy, json.dumps([each.manifest for each in admit_all(read_file(nodes), ["Node"])])
         )
     if settings.CLUSTER == "kubernetes":
-        from batchyard.cluster.kubernetes.credentials import load_configuration
+        from batchyard.cluster.kubernetes.credentials import Credentials
 
-        load_configuration(settings.KUBECONFIG)
+        Credentials(settings.KUBECONFIG)
     return prepare_database(state)
 
 

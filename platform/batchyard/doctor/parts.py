@@ -1,6 +1,7 @@
 """Checks of Batchyard's own parts, and of the stores that they share."""
 
 from collections.abc import Iterator
+from typing import Any
 from uuid import uuid4
 
 from django.conf import settings
@@ -60,7 +61,7 @@ def check_broker() -> Finding:
         return Finding(Level.OK, "broker", f"files in {settings.STATE / 'broker'}, for this machine alone")
     try:
         with app.connection_for_write() as broker:
-            channel = broker.default_channel
+            channel: Any = broker.default_channel
             waiting = channel.queue_declare(app.conf.task_default_queue).message_count
     except Exception as error:  # kombu passes on whatever its Redis client raises
         return Finding(

@@ -57,8 +57,10 @@ def serve_probes(address: str, health: Health) -> ThreadingTCPServer:
         def log_message(self, *line: Any) -> None:
             pass
 
+    family = socket.AF_INET6 if parts["v6"] else socket.AF_INET
+
     class Server(ThreadingTCPServer):
-        address_family = socket.AF_INET6 if parts["v6"] else socket.AF_INET
+        address_family = family
         allow_reuse_address = daemon_threads = True
 
     try:
