@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: run test bench lint format wheel lock
+.PHONY: run test bench chaos lint format wheel lock
 
 # Batchyard on this machine, with virtual GPU nodes and example jobs. ARGS go to `batchyard up`.
 run: $(VENV)/.runtime
@@ -16,6 +16,10 @@ test: $(VENV)/.dev
 # ARGS go to benchmarks/everything.py, such as "race cycles".
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/everything.py $(ARGS)
+
+# The long fault run. ARGS go to tests/faults, such as "--seed 2".
+chaos: $(VENV)/.dev
+	tests/bin/with-cluster $(BIN)/python -m tests.faults $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -183,8 +183,7 @@ def test_a_leader_whose_loop_hangs_lets_the_lease_run_out(control, api, monkeypa
     control.on_local_nodes(node("n1"))
     eventually(lambda: api.get("status/")["scheduling"])
     assert control.service.is_alive()
-    for module in (tenure, service):
-        monkeypatch.setattr(module, "HUNG_SECONDS", 0.5)
+    monkeypatch.setattr(tenure, "_HUNG_SECONDS", 0.5)
     monkeypatch.setattr(Leader, "tick", lambda self: freed.wait(60))
     try:
         eventually(lambda: Lease.objects.get().holder and not lease.live().exists())

@@ -15,7 +15,7 @@ from batchyard.control import lease
 from batchyard.control.installation import claim_back_end
 from batchyard.control.io_loop import IoLoop
 from batchyard.control.leader import Leader
-from batchyard.control.tenure import HUNG_SECONDS, RENEWALS_PER_LEASE, Tenure
+from batchyard.control.tenure import RENEWALS_PER_LEASE, Tenure, has_hung
 
 logger = logging.getLogger(__name__)
 
@@ -39,8 +39,7 @@ class SchedulerService:
 
     def is_alive(self) -> bool:
         """Whether its threads run and its loop turns, as it does through any outage."""
-        has_turned = time.monotonic() < self._turned_at + HUNG_SECONDS + settings.CYCLE_SECONDS
-        return has_turned and self._thread.is_alive() and self._loop.is_alive()
+        return not has_hung(self._turned_at) and self._thread.is_alive() and self._loop.is_alive()
 
     def stop(self) -> None:
         """The cluster closes last, so that local pods that it ends are not stored as failures."""

@@ -13,7 +13,11 @@ from batchyard.control import lease
 logger = logging.getLogger(__name__)
 
 RENEWALS_PER_LEASE = 5
-HUNG_SECONDS = 300  # a turn of the control loop that takes longer will never end
+_HUNG_SECONDS = 300  # a turn of the control loop that takes longer will never end
+
+
+def has_hung(turned_at: float) -> bool:
+    return time.monotonic() > turned_at + _HUNG_SECONDS + settings.CYCLE_SECONDS
 
 
 class Tenure(threading.Thread):
@@ -52,8 +56,7 @@ class Tenure(threading.Thread):
         self.join()
 
     def run(self) -> None:
-        patience = HUNG_SECONDS + settings.CYCLE_SECONDS
-        while not self._closed and time.monotonic() < self._reported_at + patience:
+        while not self._closed and not has_hung(self._reported_at):
             self._news.clear()
             asked_at = time.monotonic()
             try:

@@ -26,7 +26,7 @@ groups:
       - alert: BatchyardJobsHeldUp
         expr: >-
           max by (job, namespace, state)
-          (batchyard_waiting_jobs{job="batchyard",state=~"ClusterRefused|ExtenderFailed|PluginFailed"}) > 0
+          (batchyard_waiting_jobs{job="batchyard",state=~"ClusterRefused|ExtenderFailed|PluginFailed|InternalError"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
