@@ -52,11 +52,11 @@ def effects_for(
         if observed.deleted:
             continue
         known = rows.get(ref)
-        is_unwanted = (
-            known.dismissal or is_expired or is_stray(observed, rows)
-            if known
-            else _is_debris(job, observed, now)
-        )
+        if known is None:
+            is_unwanted = _is_debris(job, observed, now)
+        else:  # a row that has just been placed takes up a pod that is there from before a restore
+            is_foreign = is_stray(observed, rows) and not known.awaits_creation
+            is_unwanted = bool(known.dismissal) or is_expired or is_foreign
         if is_unwanted and not observed.terminating:
             yield Effect(Verb.DELETE, ref, observed.uid)
         elif known and known.eviction and not observed.terminating:
