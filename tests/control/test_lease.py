@@ -7,7 +7,7 @@ import pytest
 from django.db import Error as DatabaseError
 from django.db import OperationalError, connections
 
-from batchyard.control import lease, orders, reconciler, service, tenure
+from batchyard.control import lease, orders, reconciler, tenure
 from batchyard.control.leader import Leader
 from batchyard.control.models import Lease
 from batchyard.control.service import SchedulerService
