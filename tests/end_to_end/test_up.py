@@ -10,7 +10,7 @@ import psutil
 import pytest
 import urllib3
 
-from tests.support.manifests import job, node, queue
+from tests.support.manifests import flow, job, node, queue, step
 from tests.support.waiting import eventually
 
 
@@ -99,6 +99,14 @@ def test_field_case_20_one_key_makes_one_job_that_runs_once_with_the_broker_down
     api = server.start()
     assert api.submit(manifest, **key) == job_id
     assert (len(api.get("jobs/")["results"]), marks.read_text()) == (1, "ran\n")
+
+
+def test_a_flow_runs_to_its_end_with_the_broker_down(server):
+    with socket.socket() as nobody:
+        nobody.bind(("127.0.0.1", 0))
+        api = server.start(BATCHYARD_BROKER_URL=f"redis://127.0.0.1:{nobody.getsockname()[1]}/0")
+        [flow_id] = api.apply(flow(step("a"), step("b", "a")))
+        assert api.flow_ends(flow_id)["stepCounts"]["Completed"] == 2
 
 
 def test_an_ordinary_worker_purges_deleted_jobs(server):

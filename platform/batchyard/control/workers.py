@@ -18,6 +18,7 @@ from batchyard.configuration import load_configuration
 from batchyard.control.inbox import WAKE
 from batchyard.control.models import Installation
 from batchyard.control.service import SchedulerService
+from batchyard.control.understudy import Understudy
 from batchyard.control.wakeups import scheduler_queue
 from batchyard.health.database import migration_problem
 from batchyard.health.server import Health, serve_probes
@@ -47,13 +48,19 @@ def run_worker(probes_at: str | None = None) -> None:
     courier = Courier(load_configuration(settings.CONFIG_FILE).webhooks)
     health = _health(probes_at)
     tasks = _once_the_database_is_ready(TaskWatch)
+    understudy = Understudy()
 
     def start() -> None:
         courier.start()
+        understudy.start()
         health.fault = lambda: tasks.fault() or courier.fault()
         health.hindrance = broker_problem
 
-    _work("worker", app.conf.task_default_queue, health, start, courier.stop)
+    def stop() -> None:
+        understudy.stop()
+        courier.stop()
+
+    _work("worker", app.conf.task_default_queue, health, start, stop)
 
 
 def _health(probes_at: str | None) -> Health:
