@@ -1,5 +1,6 @@
 """The ways in which the README says Batchyard can be had. Each installs what is committed."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -32,12 +33,14 @@ def test_make_run_in_a_fresh_clone(server, tmp_path):
 
 
 @pytest.mark.install
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_outside_the_checkout(server, tmp_path, source):
-    package = f"git+file://{ROOT}"
-    if source == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, ROOT)
-        [package] = tmp_path.glob("*.whl")
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    run(tmp_path / "venv/bin/pip", "install", "--quiet", "--no-compile", package)
-    assert shows_the_example_gang(server, tmp_path / "venv/bin/batchyard", "up", "--demo", "--port", "0")
+def test_an_install_outside_the_checkout_from_a_wheel_and_from_git(server, tmp_path):
+    run(sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", tmp_path, ROOT)
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    pip = sys.executable, "-m", "pip", "--quiet", "--python", tmp_path / "venv/bin/python"
+    [wheel] = tmp_path.glob("*.whl")
+    for package in (wheel, f"git+file://{ROOT}"):
+        run(*pip, "install", "--no-compile", package)
+        assert shows_the_example_gang(server, tmp_path / "venv/bin/batchyard", "up", "--demo", "--port", "0")
+        server.stop()
+        shutil.rmtree(server.state)
+        run(*pip, "uninstall", "--yes", "batchyard")

@@ -1,3 +1,5 @@
+import atexit
+import gc
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -33,6 +35,7 @@ def batchyard(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or the interpreter spends a while collecting what is about to vanish
     try:
         app(prog_name="batchyard")
     except (Refusal, SettingError) as error:

@@ -13,6 +13,8 @@ from uuid import uuid4
 from kombu.transport import filesystem, virtual
 from kombu.utils.json import dumps, loads
 
+_LONGEST_WAIT = 0.2
+
 
 class Channel(filesystem.Channel):
     # Tasks are sent straight to a queue. Without fan-out, no routing table needs to be on disk.
@@ -43,3 +45,7 @@ class Channel(filesystem.Channel):
 
 class Transport(filesystem.Transport):
     Channel = Channel
+
+    def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+        """Celery notices SIGTERM only between calls, and would make each last 2 s."""
+        super().drain_events(connection, min(timeout or _LONGEST_WAIT, _LONGEST_WAIT))
