@@ -3,7 +3,7 @@
 import socket
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -16,8 +16,9 @@ def serving(answer):
             status, text = answer(self.headers, self.rfile.read(int(self.headers.get("Content-Length", 0))))
             self.send_response(status)
             self.send_header("Content-Type", "text/plain; version=0.0.4")
-            self.end_headers()
-            self.wfile.write(text.encode())
+            with suppress(ConnectionError):  # some tests outlast the client's patience
+                self.end_headers()
+                self.wfile.write(text.encode())
 
         do_POST = do_GET
 
