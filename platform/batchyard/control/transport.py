@@ -46,6 +46,6 @@ class Channel(filesystem.Channel):
 class Transport(filesystem.Transport):
     Channel = Channel
 
-    def drain_events(self, connection: Any, timeout: float | None = None) -> None:
+    def drain_events(self, connection: Any, timeout: float | None = None, **options: Any) -> None:
         """Celery notices SIGTERM only between calls, and would make each last 2 s."""
-        super().drain_events(connection, min(timeout or _LONGEST_WAIT, _LONGEST_WAIT))
+        super().drain_events(connection, timeout=min(timeout or _LONGEST_WAIT, _LONGEST_WAIT), **options)
