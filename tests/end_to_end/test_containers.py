@@ -106,14 +106,14 @@ def test_field_case_23_a_pod_deleted_with_kubectl_brings_one_restart(kube, api, 
 
 
 def test_a_queue_takes_back_its_gpus_and_the_victim_completes_later_with_no_retry_used(kube, api, server):
-    api.apply(*(queue(name, deserved={GPU: 2}) for name in ("lender", "borrower")))
+    access = {"allow": ["hostPath"]}
+    api.apply(*(queue(name, deserved={GPU: 2}, access=access) for name in ("lender", "borrower")))
     # The first attempt needs 3 s after SIGTERM to save its work; the second finds it and ends.
     script = (
         "[ -e /work/saved ] && { cat /work/saved; exit; }; "
         "trap 'sleep 3; echo saved in the grace period > /work/saved; exit 143' TERM; "
         "echo up; sleep 999 & wait"
     )
-    api.allow(allow=["hostPath"])
     volume = {"volumes": [{"name": "work", "hostPath": {"path": str(server.folder)}}]}
     mount = [{"name": "work", "mountPath": "/work"}]
     victim = api.submit(job("victim", script, queue="borrower", gpu=4, pod=volume, volumeMounts=mount))
