@@ -26,11 +26,12 @@ def main():
     with rig(options.nodes, options.lease, logs) as installation:
         runner = Runner(installation, options.seed, options.faults, options.jobs, partial(print, flush=True))
         records = runner.run()
-        crashes = installation.processes.crashes()
+        crashes, found = installation.processes.crashes(), breaches(records)
+        _print_histories(installation.client, records.jobs, found)
     _print_figures(runner, records)
     print(f"Processes that ended with an error of their own: {crashes}")
     limit = options.lease + _FAILOVER_MARGIN
-    found = breaches(records) + [
+    found += [
         f"a failover took {seconds:.1f} s, and the limit is {limit} s: {name}"
         for name, seconds in runner.failovers
         if seconds > limit
@@ -66,6 +67,14 @@ def _at_least(least):
         return int(text)
 
     return number
+
+
+def _print_histories(client, jobs, found):
+    """Of the jobs that the breaches name, since the database goes with the run."""
+    words = {word for breach in found for word in breach.split()}
+    for job in [each for each in jobs if each["name"] in words][:10]:
+        for event in client.every(f"jobs/{job['id']}/events"):
+            print(job["name"], *event.values())
 
 
 def _print_figures(runner, records):

@@ -1,5 +1,6 @@
 """Evictions through a real Eviction API. With no kubelet, a pod stops only when the test says so."""
 
+import threading
 from datetime import timedelta
 
 import pytest
@@ -7,7 +8,7 @@ from django.db.models import F
 
 from batchyard.control.models import Installation
 from batchyard.jobs.models import Job
-from tests.support.kube import NODES, path_of, refusal
+from tests.support.kube import NODES, is_create, path_of, refusal, until
 from tests.support.manifests import job, node, priority_class
 from tests.support.waiting import eventually
 
@@ -82,6 +83,36 @@ def test_a_refusal_by_the_eviction_api_means_another_plan(kube, proxy, control, 
     assert kube.await_pods(high, 1)[0]["spec"]["nodeName"] == "n2"
     assert (outcomes(api, lows["n1"]), len(kube.live_pods(lows["n1"]))) == (["Refused"], 1)
     assert api.job(lows["n1"]).items() >= {"phase": "Running", "evictions": 0}.items()
+
+
+def test_a_creation_that_seems_to_fail_during_an_eviction_is_not_its_refusal(kube, proxy, control, api):
+    may_answer, is_evicting, may_evict = (threading.Event() for _ in range(3))
+
+    async def lose_the_answer(request, body, forward):
+        if request.path.endswith("/eviction"):
+            is_evicting.set()
+            await until(may_evict)
+        elif is_create(request) and not may_answer.is_set():
+            await forward()
+            await until(may_answer)
+            return refusal(504)
+        return None
+
+    proxy.rule = lose_the_answer
+    kube.add_nodes(node("n1", gpu=8))
+    control.on_cluster(proxy.config)
+    api.apply(priority_class("high", 10))
+    low = api.submit(job("low", gpu=8, spec={"policies": [{"event": "PodEvicted", "action": "RestartJob"}]}))
+    kube.run(*kube.await_pods(low, 1))
+    api.reaches(low, "Running")
+    api.waits(api.submit(job("high", gpu=8, spec=HIGH)), "Nominated")
+    may_answer.set()
+    eventually(is_evicting.is_set)
+    control.idle()
+    may_evict.set()
+    eventually(lambda: api.pods(low)[0]["dismissal"])
+    assert api.job(low).items() >= {"retries": 0, "evictions": 1}.items()
+    assert "EvictionRefused" not in api.events(low)
 
 
 def test_field_case_15_a_victim_that_never_exits_is_flagged_and_planned_around(kube, api, lows):

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from batchyard.cluster.observed import ObservedPod
 from batchyard.control.facts import from_object, lost, ref_of
+from batchyard.control.inbox import NotEvicted
 from batchyard.control.view import Reports
 from batchyard.jobs.evictions import REFUSAL_SECONDS
 from batchyard.jobs.state import Fate, JobState
@@ -19,7 +20,7 @@ def with_guest_facts(
         pod, error = seen.get(row.uid), reports.get(ref_of(job, row))
         if pod and pod.node:
             job.change_pod(row, **from_object(row, pod, now))
-            if row.eviction and error:
+            if row.eviction and isinstance(error, NotEvicted):
                 job.change_pod(row, protected_until=now + timedelta(seconds=REFUSAL_SECONDS))
         elif pod is None or pod.deleted or pod.terminating or pod.report.phase != "Pending":
             cause = lost(row, "it is no longer in the cluster")

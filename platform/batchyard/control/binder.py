@@ -18,7 +18,7 @@ from batchyard.cluster.pod_notices import record_event
 from batchyard.control.delivery import Delivery
 from batchyard.control.effects import Effect, Verb
 from batchyard.control.furnisher import Furnisher
-from batchyard.control.inbox import Inbox, NotDone
+from batchyard.control.inbox import Inbox, NotDone, NotEvicted
 from batchyard.control.io_loop import IoLoop
 from batchyard.control.log_keeper import LogKeeper
 from batchyard.control.orders import Order
@@ -114,7 +114,8 @@ class Binder:
         except Exception as error:
             logger.exception("pod %s: %s failed", pod.name, verb.name.lower())
             if verb in (Verb.CREATE, Verb.BIND, Verb.EVICT):
-                self._inbox.post(NotDone(order.job, pod, ClusterError(0, f"the binder failed: {error!r}")))
+                kind = NotEvicted if verb is Verb.EVICT else ClusterError
+                self._inbox.post(NotDone(order.job, pod, kind(0, f"the binder failed: {error!r}")))
         finally:
             self._tasks.discard(asyncio.current_task())
             if self._latest[pod][1] is asyncio.current_task():
@@ -190,7 +191,7 @@ class Binder:
         except ClusterError as error:
             if error.status != 404:
                 self._logs.abandon(_kept_as(order))
-                self._inbox.post(NotDone(order.job, pod, error))
+                self._inbox.post(NotDone(order.job, pod, NotEvicted(error.status, str(error))))
 
     async def _uid_if_there(self, order: Order) -> str:
         found = await self._insist(lambda: self._cluster.get_pod(order.effect.pod))

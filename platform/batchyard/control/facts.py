@@ -6,6 +6,7 @@ from typing import Any
 
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.observed import ENDED, ObservedPod
+from batchyard.control.inbox import NotEvicted
 from batchyard.control.view import Reports
 from batchyard.jobs.evictions import REFUSAL_SECONDS
 from batchyard.jobs.pod_manifest import pod_name
@@ -36,7 +37,7 @@ def with_facts(
         elif observed and pod.uid in ("", observed.uid):
             job.change_pod(pod, **from_object(pod, observed, now))
             _learn_size(job, pod, observed)
-            if pod.eviction and reports.get(ref):
+            if pod.eviction and isinstance(reports.get(ref), NotEvicted):
                 job.change_pod(pod, protected_until=now + timedelta(seconds=REFUSAL_SECONDS))
         elif pod.uid and pod.phase == PodPhase.BINDING:
             job.change_pod(pod, gone=True, **_from_report(pod, _DELETED_UNBOUND))

@@ -67,6 +67,10 @@ class Identified(NamedTuple):
     cluster: str
 
 
+class NotEvicted(ClusterError):
+    """Word that a pod's creation has failed can come during its eviction, and must not call that off."""
+
+
 class NotDone(NamedTuple):
     """The binder's word on a pod: its creation or eviction was refused or, with no error, it is not there."""
 
