@@ -158,6 +158,7 @@ KINDS = (
     _pause("written", "with jobs locked"),
     _pause("fenced", "with the lease locked"),
     _pause("committed", "between commit and act"),
+    _pause("creating", "as it creates a pod"),
     _at_step("terminate", signal.SIGTERM, None, "at any moment")._replace(weight=3),
     Kind("kill a standby", "core", 3, kill_standby),
     Kind("crash PostgreSQL", "core", 3, restart_postgres),

@@ -43,14 +43,16 @@ def trap(owner, name, before=None, after=None, when=lambda: True):
     setattr(owner, name, trapped)
 
 
-def trap_call_to_cluster(name, step):
+def trap_call_to_cluster(name, after, before=None):
     from batchyard.cluster.kubernetes.backend import KubernetesCluster
 
     original = getattr(KubernetesCluster, name)
 
     async def trapped(*arguments):
+        if before:
+            reach(before)
         await original(*arguments)
-        reach(step)
+        reach(after)
 
     setattr(KubernetesCluster, name, trapped)
 
@@ -84,7 +86,7 @@ def trap_scheduler():
     trap(records, "save", after="written", when=is_placing)
     trap(BaseDatabaseWrapper, "commit", before="fenced", when=is_placing)
     trap(Binder, "send", before="committed", when=is_placing)
-    trap_call_to_cluster("create_pod", "created")
+    trap_call_to_cluster("create_pod", "created", before="creating")
     trap_call_to_cluster("evict_pod", "evicted")
     trap_call_to_cluster("release_pod", "released")
 

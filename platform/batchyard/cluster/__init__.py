@@ -1,5 +1,6 @@
 """One interface to where pods run, and its two back ends. Each is imported only if it is used."""
 
+from collections.abc import Callable
 from functools import cache
 
 from django.conf import settings
@@ -7,7 +8,8 @@ from django.conf import settings
 from batchyard.cluster.interface import Cluster, LogSource
 
 
-def connect() -> Cluster:
+def connect(may_write: Callable[[], bool] | None = None) -> Cluster:
+    """While `may_write` is false, a write to Kubernetes fails as if the API server were away."""
     if settings.CLUSTER == "local":
         from batchyard.cluster.local.backend import LocalCluster
         from batchyard.cluster.local.nodes import local_nodes
@@ -15,7 +17,7 @@ def connect() -> Cluster:
         return LocalCluster(local_nodes(settings.NODES_FILE), settings.STATE / "pods")
     from batchyard.cluster.kubernetes.backend import KubernetesCluster
 
-    return KubernetesCluster(settings.KUBECONFIG)
+    return KubernetesCluster(settings.KUBECONFIG, may_write)
 
 
 def log_source() -> LogSource:

@@ -54,7 +54,7 @@ class Binder:
         self._loop = loop
         self._inbox = inbox
         self._installation = installation
-        # A leader that wakes from a pause must not create a pod that its successor has run and removed.
+        # The cluster connection would refuse a call made in doubt of the lease, so they wait instead.
         self._pacer = Pacer(settings.BIND_CONCURRENCY, still_leads)
         self._release_pacer = Pacer(_RELEASES_AT_A_TIME, still_leads)
         self._furnisher = Furnisher(cluster, self._pacer, inbox)

@@ -29,7 +29,8 @@ class SchedulerService:
         self._alarm = alarm
         self._stopping = threading.Event()
         self._installation = claim_back_end()
-        self._cluster = connect()
+        self._tenure: Tenure | None = None
+        self._cluster = connect(self._leads)
         self._loop = IoLoop()
         self._turned_at = time.monotonic()
         self._thread = threading.Thread(target=self._run, name="control", daemon=True)
@@ -52,6 +53,9 @@ class SchedulerService:
         self._loop.submit(self._cluster.close()).result()
         self._loop.close()
 
+    def _leads(self) -> bool:
+        return self._tenure is not None and self._tenure.is_sure()
+
     def _run(self) -> None:
         while not self._stopping.is_set():
             self._turned_at = time.monotonic()
@@ -70,7 +74,7 @@ class SchedulerService:
         logger.debug("scheduler %s leads, in epoch %d", self.holder, epoch)
         with ExitStack() as stack:
             stack.callback(_release, epoch)
-            tenure = stack.enter_context(closing(Tenure(epoch)))
+            self._tenure = tenure = stack.enter_context(closing(Tenure(epoch)))
             leader = Leader(epoch, self._installation, self._cluster, self._loop, self._alarm, tenure.is_sure)
             stack.enter_context(closing(leader))
             with suppress(lease.Deposed):
@@ -87,7 +91,7 @@ class SchedulerService:
         if not self._stopping.is_set():
             # Local pods live in this process, and the new leader will take them for lost.
             self._loop.submit(self._cluster.close()).result()
-            self._cluster = connect()
+            self._cluster = connect(self._leads)
 
     def _tick(self, leader: Leader) -> str:
         """Returns what keeps it from scheduling. Nothing is lost with a failed transaction."""

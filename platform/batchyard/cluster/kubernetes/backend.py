@@ -1,5 +1,5 @@
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
 import aiohttp
@@ -15,8 +15,8 @@ _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,a
 
 
 class KubernetesCluster:
-    def __init__(self, kubeconfig: str | None) -> None:
-        self._connection = Connection(kubeconfig)
+    def __init__(self, kubeconfig: str | None, may_write: Callable[[], bool] | None = None) -> None:
+        self._connection = Connection(kubeconfig, may_write)
 
     async def watch(self, observer: Observer) -> None:
         await asyncio.gather(*(follow(self._connection, kind, observer) for kind in ALWAYS_WATCHED))

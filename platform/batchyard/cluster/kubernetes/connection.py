@@ -1,7 +1,7 @@
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import aiohttp
@@ -9,6 +9,7 @@ import orjson
 
 from batchyard.cluster.interface import ClusterError
 from batchyard.cluster.kubernetes.credentials import Access, Credentials, error_from
+from batchyard.cluster.kubernetes.fence import fenced_socket
 
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 
@@ -16,17 +17,18 @@ _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 class Connection:
     """A pool of kept connections to the API server. Every failure is a ClusterError."""
 
-    def __init__(self, kubeconfig: str | None) -> None:
+    def __init__(self, kubeconfig: str | None, may_write: Callable[[], bool] | None = None) -> None:
+        self._may_write = may_write
         self._credentials = Credentials(kubeconfig)
         self._renewing = asyncio.Lock()
 
     @cached_property
-    def _session(self) -> aiohttp.ClientSession:
-        connector = aiohttp.TCPConnector(limit=0)
-        headers = {"User-Agent": "batchyard", "Accept-Encoding": "identity"}  # packing slows a listing
-        return aiohttp.ClientSession(
-            connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar()
-        )
+    def _reader(self) -> aiohttp.ClientSession:
+        return _session(None)
+
+    @cached_property
+    def _writer(self) -> aiohttp.ClientSession:
+        return _session(partial(fenced_socket, self._may_write)) if self._may_write else self._reader
 
     async def call(
         self,
@@ -53,7 +55,7 @@ class Connection:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         access = self._credentials.at_hand() or await self._renewed()
         try:
-            async with self._session.request(
+            async with (self._reader if method == "GET" else self._writer).request(
                 method,
                 self._credentials.host + path,
                 params=query,
@@ -78,8 +80,15 @@ class Connection:
             ) from error
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._writer.close()
+        await self._reader.close()
 
     async def _renewed(self) -> Access:
         async with self._renewing:  # so that a slow plugin holds one thread, and not one for each request
             return self._credentials.at_hand() or await asyncio.to_thread(self._credentials.current)
+
+
+def _session(new_socket: aiohttp.SocketFactoryType | None) -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0, socket_factory=new_socket)
+    headers = {"User-Agent": "batchyard", "Accept-Encoding": "identity"}  # packing slows a listing
+    return aiohttp.ClientSession(connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar())
