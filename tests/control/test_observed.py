@@ -54,6 +54,37 @@ def test_a_deleted_pods_outcome_counts_only_if_it_came_before_the_deletion(statu
     assert bool(pod.interruption) == interrupted
 
 
+def disrupted(reason, second):
+    condition = {"type": "DisruptionTarget", "status": "True", "reason": reason}
+    return {"conditions": [condition | {"lastTransitionTime": at(second)}]}
+
+
+@pytest.mark.parametrize(
+    ("status", "interrupted"),
+    [
+        (ending(0, 12) | {"observedGeneration": 2}, True),
+        (ending(1, 12) | {"observedGeneration": 2}, True),
+        (ending(0, 12) | {"observedGeneration": 1}, False),
+        (ending(0, 12) | disrupted("EvictionByEvictionAPI", 10), True),
+        (ending(143, 10) | disrupted("DeletionByTaintManager", 10), True),
+        (ending(1, 5) | disrupted("EvictionByEvictionAPI", 20), False),
+        (ending(0, 5) | disrupted("EvictionByEvictionAPI", 20), False),
+        (ending(137, 12) | disrupted("DeletionByPodGC", 13), True),
+        (ending(1, 12) | disrupted("TerminationByKubelet", 13), True),
+        (ending(0, 12) | disrupted("TerminationByKubelet", 10), True),
+    ],
+)
+def test_a_pods_last_state_alone_tells_whether_it_was_interrupted(status, interrupted):
+    pod = observed(status, generation=2, deletionTimestamp=at(20), deletionGracePeriodSeconds=0)
+    assert bool(pod.interruption) == interrupted
+
+
+@pytest.mark.parametrize(("reason", "interrupted"), [("TerminationByKubelet", True), ("Unheeded", False)])
+def test_an_exit_with_0_after_a_disruption_counts_unless_the_pod_was_really_stopped(reason, interrupted):
+    status = ending(0, 12) | disrupted(reason, 10) | {"observedGeneration": 1}
+    assert bool(observed(status, generation=1).interruption) == interrupted
+
+
 def test_a_kubelets_eviction_is_an_interruption_but_an_overrun_limit_is_a_failure():
     evicted = {"phase": "Failed", "reason": "Evicted", "message": "too much storage"}
     condition = {"type": "DisruptionTarget", "status": "True", "reason": "TerminationByKubelet"}

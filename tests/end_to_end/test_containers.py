@@ -45,6 +45,29 @@ def test_a_deleted_pod_is_replaced_and_a_cancel_removes_the_rest(kube, api):
     eventually(lambda: not kube.pods())
 
 
+def test_pods_drained_or_deleted_while_no_scheduler_runs_are_not_taken_for_finished(kube, api, server):
+    def on_term(code):
+        return f"trap 'exit {code}' TERM; echo up; sleep 999 & wait"
+
+    drained, deleted = api.submit(job("drained", on_term(0))), api.submit(job("deleted", on_term(1)))
+    for job_id in (drained, deleted):
+        api.prints(job_id, "up")
+    server.stop()
+    [pod] = kube.pods(drained)
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod["metadata"]["name"]}}
+    kube.call("POST", f"{path_of(pod)}/eviction", eviction)
+    kube.call("DELETE", path_of(kube.pods(deleted)[0]))
+    eventually(lambda: [each["metadata"]["deletionGracePeriodSeconds"] for each in kube.pods()] == [0, 0])
+
+    api = server.start("--kubeconfig", kube.config)
+    for job_id in (drained, deleted):
+        fates = eventually(lambda key=job_id: api.pods(key), lambda pods: pods[0]["phase"] != "Running")
+        assert fates[0]["fate"] == "Lost"
+        eventually(lambda key=job_id: [pod["phase"] for pod in api.pods(key)][1:] == ["Running"], seconds=60)
+        api.cancel(job_id)
+    eventually(lambda: not kube.pods())
+
+
 def test_field_case_28_what_keeps_pods_from_starting_is_shown_and_then_fails_the_job(kube, api):
     secret = {"pod": {"volumes": [{"name": "v", "secret": {"secretName": "absent"}}]}}
     troubles = {

@@ -1,5 +1,6 @@
 """What a pod object says, reduced to the facts that jobs and the scheduler need."""
 
+import math
 from collections.abc import Collection
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ ENDED = ("Succeeded", "Failed")
 _MESSAGE_LENGTH = 2000
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _SIGNALLED = (128 + 9, 128 + 15)
+_ONLY_FOR_RUNNING_PODS = ("TerminationByKubelet", "DeletionByPodGC")  # an eviction marks ended pods too
 
 
 class Report(NamedTuple):
@@ -152,29 +154,46 @@ def _was_rejected(status: Object) -> bool:
 
 
 def _interruption(metadata: Object, status: Object, report: Report, deleted: bool) -> str:
-    """A container may exit 0 on SIGTERM, so a deleted pod's success counts only if it came first."""
-    disruption = next(
+    """A container may exit 0 on SIGTERM, so a stopped pod's outcome counts only if it came first.
+
+    The pod's last state must be enough to tell, since no scheduler may have watched it end.
+    """
+    condition: Object = next(
         (
-            _sentence(each.get("reason"), each.get("message")) or "it was disrupted"
+            each
             for each in status.get("conditions") or ()
             if each["type"] == "DisruptionTarget" and each["status"] == "True"
         ),
-        "",
+        {},
     )
-    deadline = _time(metadata.get("deletionTimestamp"))
-    cause = disruption or "it was deleted from outside"
+    is_terminating = "deletionTimestamp" in metadata
     if report.phase not in ENDED:
-        return cause if deadline or deleted else ""
-    if deadline is None:
-        return disruption if report.phase == "Failed" else ""
-    asked_at = deadline - timedelta(seconds=metadata.get("deletionGracePeriodSeconds") or 0)
-    if report.finished_at is None:
-        return disruption if report.phase == "Failed" else ""
+        was_stopped = is_terminating or deleted
+    elif is_terminating or condition.get("reason") in _ONLY_FOR_RUNNING_PODS:
+        was_stopped = _was_running_when_told(metadata, status, condition, report)
+    else:
+        was_stopped = bool(condition) and report.phase == "Failed"
+    if not was_stopped:
+        return ""
+    cause = _sentence(condition.get("reason"), condition.get("message"))
+    return cause or ("it was disrupted" if condition else "it was deleted from outside")
+
+
+def _was_running_when_told(metadata: Object, status: Object, condition: Object, report: Report) -> bool:
+    """From Kubernetes 1.33, a kubelet's last call moves the deletion's time to after the pod's end."""
+    if report.phase == "Failed" and condition.get("reason") in _ONLY_FOR_RUNNING_PODS:
+        return True
+    told_at = [_time(condition.get("lastTransitionTime"))]
+    if deadline := _time(metadata.get("deletionTimestamp")):
+        # A deletion begins a new generation, and a pod that had ended before it gets no new status.
+        if status.get("observedGeneration", 0) >= metadata.get("generation", math.inf):
+            return True
+        told_at.append(deadline - timedelta(seconds=metadata.get("deletionGracePeriodSeconds") or 0))
+    first = min(filter(None, told_at), default=None)
+    if first is None or report.finished_at is None:
+        return bool(condition) and report.phase == "Failed"
     # Times are whole seconds. Within one, only a death by signal is blamed on the deletion.
-    came_later = report.finished_at > asked_at or (
-        report.finished_at == asked_at and report.exit_code in _SIGNALLED
-    )
-    return cause if came_later else ""
+    return report.finished_at > first or (report.finished_at == first and report.exit_code in _SIGNALLED)
 
 
 def _states(container: Object) -> list[Any]:
