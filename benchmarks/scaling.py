@@ -17,7 +17,8 @@ DIMENSIONS: list[tuple[str, Callable[..., Any], str, int]] = [
     ("sizes", cycles.sizes, "nodes", 5000),
     ("reclaim", cycles.reclaim, "nodes", 5000),
     ("freed", cycles.freed, "waiting", 100_000),
-    ("freed", cycles.freed, "nodes", 5000),
+    # 500 nodes do not divide among 200 queues, and queues with a node too many would lose jobs.
+    ("freed", partial(cycles.freed, queues=100), "nodes", 5000),
     ("freed", cycles.freed, "queues", 200),
 ]
 

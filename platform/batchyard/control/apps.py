@@ -12,6 +12,7 @@ class ControlConfig(AppConfig):
     def ready(self) -> None:
         post_migrate.connect(self._seed, sender=self)
         connection_created.connect(_bound_silence)
+        connection_created.connect(_read_times_quickly)
 
     def _seed(self, **details: Any) -> None:
         for model in ("Installation", "Lease"):
@@ -23,3 +24,10 @@ def _bound_silence(connection: BaseDatabaseWrapper, **details: Any) -> None:
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             cursor.execute("SET idle_in_transaction_session_timeout = '30s'; SET tcp_user_timeout = '30s'")
+
+
+def _read_times_quickly(connection: BaseDatabaseWrapper, **details: Any) -> None:
+    if connection.vendor == "postgresql":
+        from batchyard.control.timestamps import UtcLoader  # SQLite's users need not load psycopg
+
+        connection.connection.adapters.register_loader("timestamptz", UtcLoader)

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from uuid import UUID
@@ -39,6 +40,7 @@ from batchyard.jobs.models import BindRequest, Job, Pod
 from batchyard.jobs.pod_manifest import Target
 from batchyard.metrics.recorder import Recorder
 from batchyard.reports.node_sync import NodeSync
+from batchyard_scheduler.collector import building_to_last
 from batchyard_scheduler.extenders import questions
 from batchyard_scheduler.forecast import forecast
 from batchyard_scheduler.framework.plugin import Plugins
@@ -123,23 +125,16 @@ class Leader:
     def tick(self) -> None:
         """Takes in what has changed and runs one cycle. It sets the alarm if it leaves work undone."""
         if self._backlog is None:  # while the cluster is being listed
-            self._backlog = self._reconciler.load_backlog()
+            with building_to_last():
+                self._backlog = self._reconciler.load_backlog()
         self._view.take(self._inbox.drain())
         if self._view.cluster_id != self._cluster_id:
             self._wrong_cluster = claim_cluster(self._view.cluster_id)
             self._cluster_id = "" if self._wrong_cluster else self._view.cluster_id
         if self.problem:
             return
-        # Read first, so that whatever was stored before a question counts in its answer.
-        inquiries = list(Inquiry.objects.filter(answer=""))
-        self._find_work()
-        self._queues.load_edits()
-        self._adopter.catch_up()
-        self._reconciler.catch_up()
-        self._view.changed |= self._sizer.collect(_SIZER_PATIENCE)
-        self._reconciler.catch_up()
-        self._cycle_and_answer(inquiries)
-        self._do_chores()
+        with nullcontext() if self._listings else building_to_last():
+            self._schedule()
 
     def drain(self, seconds: float) -> None:
         self._binder.drain(seconds)
@@ -151,6 +146,18 @@ class Leader:
         self._enqueuer.close()
         self._binder.close()
         self._extenders.close()
+
+    def _schedule(self) -> None:
+        # Read first, so that whatever was stored before a question counts in its answer.
+        inquiries = list(Inquiry.objects.filter(answer=""))
+        self._find_work()
+        self._queues.load_edits()
+        self._adopter.catch_up()
+        self._reconciler.catch_up()
+        self._view.changed |= self._sizer.collect(_SIZER_PATIENCE)
+        self._reconciler.catch_up()
+        self._cycle_and_answer(inquiries)
+        self._do_chores()
 
     def _find_work(self) -> None:
         if not self._listings:

@@ -1,0 +1,13 @@
+"""Reads PostgreSQL's times in C. Django's reader is in Python, and took a tenth of a leader's start."""
+
+from datetime import UTC, datetime
+
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
+
+
+class UtcLoader(Loader):
+    timezone = UTC  # Django would put its own reader back if this were not the connection's
+
+    def load(self, data: Buffer) -> datetime:
+        return datetime.fromisoformat(str(data, "ascii")).astimezone(UTC)
