@@ -49,7 +49,7 @@ def of_job(session: Session, job: Job) -> list[Gathering]:
     # The first pod of a gang with affinity to itself fixes the domain, and may pick one that is too small.
     linked: dict[str, set[str]] = {}
     for task in job.tasks:
-        for term in job.traits_of(task).terms if task.shape.attractions else ():
+        for term in job.traits_of(task).terms if task.shape.pod_terms and task.shape.attractions else ():
             mates = [
                 each.name
                 for each in job.tasks

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, TypeVarTuple
 
 from batchyard_scheduler.model.decisions import Placement
 from batchyard_scheduler.model.job import Job, Pod, Task
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 Method = TypeVar("Method", bound=Callable[..., Any])
-Arguments = ParamSpec("Arguments")
+Arguments = TypeVarTuple("Arguments")
 Answer = TypeVar("Answer")
 
 
@@ -205,17 +205,11 @@ class Plugins:
             self._at[point] = [(plugin, method) for plugin, method in methods if method is not point]
             return self._at[point]
 
-    def answers(
-        self,
-        point: Callable[Concatenate[Plugin, Arguments], Answer],
-        /,
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> list[Answer]:
+    def answers(self, point: Callable[[Plugin, *Arguments], Answer], *args: *Arguments) -> list[Answer]:
         answers = []
         for plugin, method in self.at(point):
             try:
-                answers.append(method(plugin, *args, **kwargs))
+                answers.append(method(plugin, *args))
             except PluginError:
                 raise
             except Exception as error:
@@ -236,16 +230,10 @@ class Plugins:
             if answer is not None:
                 yield plugin, answer
 
-    def first(
-        self,
-        point: Callable[Concatenate[Plugin, Arguments], Answer | None],
-        /,
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Answer | None:
+    def first(self, point: Callable[[Plugin, *Arguments], Answer | None], *args: *Arguments) -> Answer | None:
         for plugin, method in self.at(point):
             try:
-                answer = method(plugin, *args, **kwargs)
+                answer = method(plugin, *args)
             except PluginError:
                 raise
             except Exception as error:
@@ -254,16 +242,10 @@ class Plugins:
                 return answer
         return None
 
-    def tell(
-        self,
-        point: Callable[Concatenate[Plugin, Arguments], None],
-        /,
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> None:
+    def tell(self, point: Callable[[Plugin, *Arguments], None], *args: *Arguments) -> None:
         """Every plugin is told, whatever the others raise."""
         for plugin, method in self.at(point):
             try:
-                method(plugin, *args, **kwargs)
+                method(plugin, *args)
             except Exception:
                 logger.exception("plugin %s failed in %s", plugin.name, point.__name__)

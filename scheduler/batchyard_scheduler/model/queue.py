@@ -87,7 +87,7 @@ class QueueTree:
         return self._paths.get(name, ())
 
     def pool_of(self, name: str) -> Term:
-        return tuple(each for queue in self.path(name) for each in queue.pool)
+        return tuple([each for pool, _ in pools for each in pool]) if (pools := self.pools.get(name)) else ()
 
     def is_within(self, name: str, ancestor: str) -> bool:
         return ancestor == ROOT or any(queue.name == ancestor for queue in self.path(name))

@@ -19,6 +19,9 @@ class Gang(BuiltIn):
 
     def minimum(self, session: Session, job: Job) -> Need | None:
         holding = session.snapshot.holding(job.id)
+        if len(job.tasks) == 1 and job.min_available == job.tasks[0].min_available:  # the same, sooner
+            missing = job.min_available - holding.filled(job.tasks[0])
+            return Need({job.tasks[0].name: missing}) if missing > 0 else None
         by_task = {}
         if job.task_minimums_apply:
             by_task = {task.name: max(0, task.min_available - holding.filled(task)) for task in job.tasks}

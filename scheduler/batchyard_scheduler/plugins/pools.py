@@ -38,8 +38,9 @@ class NodePools(BuiltIn):
                 refused = refused & inside
 
     def score(self, attempt: Attempt) -> Scores | None:
-        path = attempt.session.snapshot.queues.path(attempt.job.queue)
-        met = [matching(attempt.nodes, ((each,),)) for queue in path for each in queue.pool_preferences]
+        if not (pools := attempt.session.snapshot.queues.pools.get(attempt.job.queue)):
+            return None
+        met = [matching(attempt.nodes, ((each,),)) for _, preferences in pools for each in preferences]
         return 100 * np.mean(met, axis=0) if met else None
 
 

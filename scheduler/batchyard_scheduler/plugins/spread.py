@@ -27,6 +27,8 @@ class TopologySpread(BuiltIn):
             attempt.helped_by |= Change.NEIGHBOURS
 
     def filter(self, attempt: Attempt) -> Mask | None:
+        if self.name not in attempt.state:
+            return None
         masks = [skew.allowed() for skew in self._skews(attempt, is_required=True)]
         return np.logical_and.reduce(masks) if masks else None
 
@@ -39,7 +41,7 @@ class TopologySpread(BuiltIn):
             refused = refused & allowed
 
     def score(self, attempt: Attempt) -> Scores | None:
-        if not (skews := self._skews(attempt, is_required=False)):
+        if self.name not in attempt.state or not (skews := self._skews(attempt, is_required=False)):
             return None
         labelled = skews[0].with_all_labels
         scores = stretched(

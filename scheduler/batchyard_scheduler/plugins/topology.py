@@ -42,7 +42,7 @@ class Topologies(BuiltIn):
 
     def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
         levels, nodes = session.config.topology_levels, session.snapshot.nodes
-        for topology in filter(None, (job.topology, *(task.topology for task in job.tasks))):
+        for topology in filter(None, [job.topology, *[task.topology for task in job.tasks]]):
             for level in filter(None, topology):
                 path = path_of(level, levels)
                 if not path or nodes.domains(*path).names:
