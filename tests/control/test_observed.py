@@ -1,8 +1,10 @@
+from datetime import UTC, datetime
 from uuid import uuid4
 
 import pytest
 
 from batchyard.cluster.observed import observe_pod
+from batchyard.control.effects import Verb, effects_for
 
 
 def at(second):
@@ -93,3 +95,13 @@ def test_a_kubelets_eviction_is_an_interruption_but_an_overrun_limit_is_a_failur
         "",
         "Evicted: too much storage",
     )
+
+
+@pytest.mark.parametrize(
+    ("grace", "finalizers", "verbs"), [(0, [], [Verb.DELETE]), (30, [], []), (0, ["example.com/theirs"], [])]
+)
+def test_a_deletion_that_was_cut_off_half_way_is_finished(grace, finalizers, verbs):
+    pod = observed(
+        ending(0, 5), deletionTimestamp=at(40), deletionGracePeriodSeconds=grace, finalizers=finalizers
+    )
+    assert [each.verb for each in effects_for(None, {}, {pod.ref: pod}, datetime.now(UTC))] == verbs

@@ -43,6 +43,7 @@ class ObservedPod(NamedTuple):
     job: UUID | None = None  # if it is ours
     has_finalizer: bool = False
     terminating: bool = False
+    is_half_deleted: bool = False  # only the API server's last step is left, which a cut request skips
     deleted: bool = False
     rejected: bool = False  # its kubelet turned it away
     interruption: str = ""  # what stopped it before it could end by itself
@@ -86,6 +87,7 @@ def observe_pod(
         job,
         has_finalizer=FINALIZER in (metadata.get("finalizers") or ()),
         terminating="deletionTimestamp" in metadata,
+        is_half_deleted=metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers"),
         deleted=deleted,
         rejected=_was_rejected(status),
         interruption=_interruption(metadata, status, report, deleted),

@@ -57,7 +57,7 @@ def effects_for(
         else:  # a row that has just been placed takes up a pod that is there from before a restore
             is_foreign = is_stray(observed, rows) and not known.awaits_creation
             is_unwanted = bool(known.dismissal) or is_expired or is_foreign
-        if is_unwanted and not observed.terminating:
+        if observed.is_half_deleted or (is_unwanted and not observed.terminating):
             yield Effect(Verb.DELETE, ref, observed.uid)
         elif known and known.eviction and not observed.terminating:
             yield Effect(Verb.EVICT, ref, observed.uid)
