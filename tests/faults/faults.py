@@ -97,7 +97,12 @@ def take_redis_away(rig, random, freeze=False):
 
 def break_watches(rig, random, too_old):
     seconds = random.uniform(0.3, 1.5)
-    wait_until("a watch misses news", lambda: rig.proxy.break_watches(too_old, seconds), pause=1)
+
+    def has_missed_news():
+        rig.processes.leader()  # there is no news while nothing is scheduled
+        return rig.proxy.break_watches(too_old, seconds)
+
+    wait_until("a watch misses news", has_missed_news, pause=1)
 
 
 def refuse_requests(rig, random, status):

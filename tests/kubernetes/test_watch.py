@@ -103,6 +103,23 @@ def test_an_outage_harms_no_job_and_what_happened_in_it_is_learnt(kube, proxy, c
     assert len(api.pods(job_id)) == 2
 
 
+def test_a_working_watch_that_is_cut_goes_on_without_a_new_listing(kube, proxy, api, gang):
+    job_id, pods = gang
+    kube.run(*pods)
+    api.reaches(job_id, "Running")
+    reads = []
+
+    async def note(request, body, forward):
+        if request.path == "/api/v1/pods":
+            reads.append("watch" if "watch" in request.query else "list")
+
+    proxy.rule = note
+    proxy.cut_watches()
+    kube.finish(*pods)
+    api.reaches(job_id, "Completed")
+    assert set(eventually(lambda: reads)) == {"watch"}
+
+
 def test_a_pod_of_ours_that_the_database_does_not_know_is_counted_and_left_alone(kube, control, api, gang):
     _, (first, _) = gang
     labels = first["metadata"]["labels"] | {"batchyard.io/job-id": str(uuid4())}

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
@@ -17,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _PAGE = "500"
 _ABSENT_SECONDS = 30
+_LONGEST_DELAY = 5
 _WATCH_SECONDS = 50
 # The server ends each watch in time, so a longer silence is a dead connection.
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=_WATCH_SECONDS + 15)
@@ -27,16 +30,19 @@ async def follow(connection: Connection, kind: Kind, observer: Observer) -> None
     cause, failures = f"the cluster's {kind} are being listed", 0
     while True:
         observer.lose_sight(kind, cause)
-        await asyncio.sleep(min(0.1 * (2**failures - 1), 5))
+        await asyncio.sleep(min(0.1 * (2**failures - 1), _LONGEST_DELAY))
+        listed_at = math.inf
         try:
             if kind == "pods":
                 await _identify(connection, observer)
             version = await _list(connection, kind, observer)
             observer.listed(kind)
+            listed_at = time.monotonic()
             while True:
                 version = await _watch(connection, kind, version, observer)
-                failures = 0
         except Exception as error:  # whatever broke, a fresh list mends the picture
+            if time.monotonic() > listed_at + _LONGEST_DELAY:
+                failures = 0
             cause, failures = f"the cluster's {kind} cannot be watched: {error}", min(failures + 1, 10)
             if not isinstance(error, ClusterError):
                 logger.exception("%s", cause)
@@ -94,22 +100,27 @@ async def _list(connection: Connection, kind: Kind, observer: Observer) -> str:
 
 
 async def _watch(connection: Connection, kind: Kind, version: str, observer: Observer) -> str:
-    """Returns the version to go on from, when the server ends the watch."""
+    """Returns the version to go on from, when the server ends the watch or a working one is cut."""
     query = {
         "watch": "true",
         "resourceVersion": version,
         "allowWatchBookmarks": "true",
         "timeoutSeconds": str(_WATCH_SECONDS),
     }
-    async with connection.open("GET", KINDS[kind].path, query=query, limit=_WATCH_TIMEOUT) as response:
-        async for line in _lines(response):
-            event = orjson.loads(line)
-            item = event["object"]
-            if event["type"] == "ERROR":
-                raise ClusterError(item.get("code", 500), item.get("message", "the watch failed"))
-            version = item["metadata"]["resourceVersion"]
-            if event["type"] != "BOOKMARK":
-                observer.see(kind, item, deleted=event["type"] == "DELETED")
+    try:
+        async with connection.open("GET", KINDS[kind].path, query=query, limit=_WATCH_TIMEOUT) as response:
+            async for line in _lines(response):
+                event = orjson.loads(line)
+                item = event["object"]
+                if event["type"] == "ERROR":
+                    raise ClusterError(item.get("code") or 500, item.get("message", "the watch failed"))
+                version = item["metadata"]["resourceVersion"]
+                if event["type"] != "BOOKMARK":
+                    observer.see(kind, item, deleted=event["type"] == "DELETED")
+    except ClusterError as error:
+        # A new listing pauses scheduling. But a watch that has brought nothing may never bring anything.
+        if error.status or version == query["resourceVersion"]:
+            raise
     await asyncio.sleep(0.01)  # a proxy that ends every watch at once must not make this spin
     return version
 
