@@ -52,7 +52,7 @@ class Holding:
 
     def spare(self, job: Job, task: Task | None = None) -> int:
         """How many pods the job can lose and keep its minimum. Negative for a gang that is not whole."""
-        if len(job.tasks) == 1 and job.min_available == job.tasks[0].min_available:  # the same, sooner
+        if job.has_one_minimum:  # the same, sooner
             return self.present(job.tasks[0]) - job.min_available
         over = sum(map(self.present, job.tasks)) - job.min_available
         if not job.task_minimums_apply:

@@ -1,4 +1,4 @@
-"""Reads PostgreSQL's times in C. Django's reader is in Python, and took a tenth of a leader's start."""
+"""Reads PostgreSQL's times in C. Django's reader is in Python, which is slow over a large backlog."""
 
 from datetime import UTC, datetime
 

@@ -50,6 +50,11 @@ class Job:
         return self.min_available >= sum([task.min_available for task in self.tasks])
 
     @property
+    def has_one_minimum(self) -> bool:
+        """It has one task, whose minimum is the job's."""
+        return len(self.tasks) == 1 and self.min_available == self.tasks[0].min_available
+
+    @property
     def short_since(self) -> float:
         return self.submitted_at if self.waiting_since is None else self.waiting_since
 

@@ -19,7 +19,7 @@ class Gang(BuiltIn):
 
     def minimum(self, session: Session, job: Job) -> Need | None:
         holding = session.snapshot.holding(job.id)
-        if len(job.tasks) == 1 and job.min_available == job.tasks[0].min_available:  # the same, sooner
+        if job.has_one_minimum:  # the same, sooner
             missing = job.min_available - holding.filled(job.tasks[0])
             return Need({job.tasks[0].name: missing}) if missing > 0 else None
         by_task = {}

@@ -27,8 +27,6 @@ class TopologySpread(BuiltIn):
             attempt.helped_by |= Change.NEIGHBOURS
 
     def filter(self, attempt: Attempt) -> Mask | None:
-        if self.name not in attempt.state:
-            return None
         masks = [skew.allowed() for skew in self._skews(attempt, is_required=True)]
         return np.logical_and.reduce(masks) if masks else None
 
@@ -41,7 +39,7 @@ class TopologySpread(BuiltIn):
             refused = refused & allowed
 
     def score(self, attempt: Attempt) -> Scores | None:
-        if self.name not in attempt.state or not (skews := self._skews(attempt, is_required=False)):
+        if not (skews := self._skews(attempt, is_required=False)):
             return None
         labelled = skews[0].with_all_labels
         scores = stretched(
@@ -50,7 +48,9 @@ class TopologySpread(BuiltIn):
         return np.where(labelled, 100.0 if scores is None else scores, 0.0)
 
     def _skews(self, attempt: Attempt, is_required: bool) -> "list[_Skew]":
-        return [each for each in attempt.state.get(self.name, ()) if each.rule.is_required == is_required]
+        if self.name not in attempt.state:
+            return []
+        return [each for each in attempt.state[self.name] if each.rule.is_required == is_required]
 
 
 class _Skew:
