@@ -1,7 +1,10 @@
 """Both back ends speak Kubernetes' objects, as plain dictionaries, and its status codes."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple, Protocol
+
+import orjson
 
 Object = dict[str, Any]
 Kind = str  # a key of `kinds.KINDS`
@@ -12,12 +15,49 @@ class PodRef(NamedTuple):
     name: str
 
 
+class Cause(NamedTuple):
+    """An entry in the `details.causes` of a Kubernetes Status."""
+
+    reason: str
+    field: str
+
+
 class ClusterError(Exception):
-    def __init__(self, status: int, message: str, retry_after: float | None = None) -> None:
-        """The status is 0 if there was no answer, and then the request may or may not have taken effect."""
+    """Its message is for people. It holds names that users chose, so nothing may be decided by it."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        retry_after: float | None = None,
+        *,
+        reason: str | None = None,
+        causes: tuple[Cause, ...] = (),
+    ) -> None:
+        """The status is 0 if there was no answer, and then the request may or may not have taken effect.
+
+        The reason is None unless the answer was a Kubernetes Status, and empty if that gave none.
+        """
         super().__init__(message)
         self.status = status
         self.retry_after = retry_after
+        self.reason = reason
+        self.causes = causes
+
+    @classmethod
+    def from_answer(cls, status: int, body: bytes | str, retry_after: float | None = None) -> "ClusterError":
+        """The body is a Status, unless something between us and the API server has answered."""
+        message, reason, causes = f"the API server answered {status}", None, []
+        with suppress(orjson.JSONDecodeError, AttributeError, TypeError):
+            answer = orjson.loads(body)
+            message = str(answer.get("message", message)).replace("\0", "")[:2000]
+            reason = answer.get("reason", "" if answer.get("kind") == "Status" else None)
+            for each in (answer.get("details") or {}).get("causes") or ():
+                causes.append(Cause(each.get("reason", ""), each.get("field", "")))
+        return cls(status, message, retry_after, reason=reason, causes=tuple(causes))
+
+    def reworded(self, message: str) -> "ClusterError":
+        return ClusterError(self.status, message, self.retry_after, reason=self.reason, causes=self.causes)
 
     @property
     def is_transient(self) -> bool:
@@ -25,8 +65,15 @@ class ClusterError(Exception):
 
     @property
     def is_invalid(self) -> bool:
-        """Unlike a 403, a 404 or a policy's denial, which a freed quota or an admin can lift."""
-        return self.status in (400, 413, 422) and " denied " not in str(self)
+        """Unlike a 403, a 404 or a policy's denial, which a freed quota or an admin can lift.
+
+        A denial may have any status. But a webhook's gives no reason, and an admission policy's names no field.
+        """
+        if self.status not in (400, 413, 422) or self.reason == "":
+            return False
+        if self.reason == "Invalid" or self.causes:
+            return any(each.field for each in self.causes)
+        return True
 
 
 class Observer(Protocol):

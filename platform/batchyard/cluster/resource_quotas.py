@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 
 from batchyard.cluster.interface import Object
-from batchyard_scheduler.model.quantity import describe_amount, format_amount, parse_amount
+from batchyard_scheduler.model.quantity import describe_amount, format_amount, saturated_amount
 from batchyard_scheduler.model.resources import Resources
 
 
@@ -14,7 +14,7 @@ def quota_shortage(quotas: Iterable[Object], gang: Resources) -> str:
         for key, limit in (status.get("hard") or {}).items():
             name = key.removeprefix("requests.").removeprefix("count/")
             hard, used = (
-                parse_amount(name, each) for each in (limit, (status.get("used") or {}).get(key, 0))
+                saturated_amount(name, each) for each in (limit, (status.get("used") or {}).get(key, 0))
             )
             if name in gang and used + gang[name] > hard:
                 return (

@@ -19,6 +19,7 @@ ALL_NODES = slice(None)
 
 _MEMO_ENTRIES = 4096
 _MOST_SLOTS = 2**31  # so that their sum cannot overflow
+_LARGEST_SUM = 2**62  # a whole gang's request may not fit in an int64
 
 
 class Domains(NamedTuple):
@@ -107,7 +108,8 @@ class NodeTable:
 
     def vector(self, request: Resources) -> Amounts:
         """One column, to add to or take from others."""
-        return np.array([[request.get(name, 0)] for name in self.rows], dtype=np.int64).reshape(-1, 1)
+        amounts = [min(request.get(name, 0), _LARGEST_SUM) for name in self.rows]
+        return np.array(amounts, dtype=np.int64).reshape(-1, 1)
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         try:

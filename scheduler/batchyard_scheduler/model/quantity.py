@@ -20,6 +20,7 @@ _FACTORS: dict[str, Fraction | int] = {
 _GRAMMAR = re.compile(
     r"([+-]?(?:\d{1,40}(?:\.\d{0,40})?|\.\d{1,40}))(?:[eE]([+-]?\d{1,2})|([numkMGTPE]|[KMGTPE]i))?", re.ASCII
 )
+_ANY_SIZE = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)([numkMGTPE]|[KMGTPE]i)?", re.ASCII)
 
 
 class QuantityError(ValueError):
@@ -47,11 +48,24 @@ def parse_amount(resource: str, quantity: str | float) -> int:
     return math.ceil(value * 1000 if resource == "cpu" else value)
 
 
+@lru_cache(maxsize=8192)
+def saturated_amount(resource: str, quantity: str | float) -> int:
+    """For the cluster's objects, whose quantities have no bounds. One out of range gives the nearest amount."""
+    try:
+        return parse_amount(resource, quantity)
+    except QuantityError:
+        if not (match := _ANY_SIZE.fullmatch(str(quantity).strip())):
+            raise
+    value = float(match[1]) * _FACTORS[match[2] or ""] * (1000 if resource == "cpu" else 1)
+    return math.ceil(min(max(value, 0), MAX_QUANTITY))
+
+
 def format_amount(resource: str, amount: int) -> str:
-    """A short quantity that reads back as exactly `amount`."""
+    """A short quantity that reads back as exactly `amount`, or as the largest one if a sum is beyond that."""
     if resource == "cpu":
-        cores, millis = divmod(amount, 1000)
+        cores, millis = divmod(min(amount, MAX_QUANTITY * 1000), 1000)
         return f"{cores}.{millis:03}".rstrip("0").rstrip(".")
+    amount = min(amount, MAX_QUANTITY)
     if amount and is_bytes(resource):
         exact = [
             f"{amount // size}{unit}" for unit, size in (_BINARY | _DECIMAL).items() if not amount % size

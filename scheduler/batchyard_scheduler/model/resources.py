@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 
-from batchyard_scheduler.model.quantity import format_amount, parse_amount
+from batchyard_scheduler.model.quantity import format_amount, saturated_amount
 
 Resources = Mapping[str, int]
 
 # Every pod asks for one, so a node's pod limit and a quota on pods need no code of their own.
 PODS = "pods"
-# 32 PiB: beyond any node, yet a node's worth of such pods still adds up inside an int64.
+# The most that a node has or a pod takes. 32 PiB is beyond any real one, and leaves an int64 room for sums.
 LARGEST_AMOUNT = 2**55
 
 
 def parse_resources(quantities: Mapping[str, str | float] | None) -> dict[str, int]:
-    return {name: parse_amount(name, quantity) for name, quantity in (quantities or {}).items()}
+    return {name: saturated_amount(name, quantity) for name, quantity in (quantities or {}).items()}
 
 
 def format_resources(amounts: Resources) -> dict[str, str]:
