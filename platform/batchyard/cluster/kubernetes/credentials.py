@@ -12,7 +12,6 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any, NamedTuple
 
-import orjson
 import yaml
 from kubernetes.client import Configuration
 from kubernetes.config import ConfigException, load_incluster_config
@@ -149,9 +148,5 @@ def _source(kubeconfig: str | None) -> tuple[Callable[[Any], None], ExecPlugin |
 
 
 def error_from(status: int, body: bytes | str, retry_after: str | None = None) -> ClusterError:
-    try:
-        message = str(orjson.loads(body)["message"])
-    except (orjson.JSONDecodeError, KeyError, TypeError):
-        message = f"the API server answered {status}"
     seconds = float(retry_after) if retry_after and retry_after.isascii() and retry_after.isdigit() else None
-    return ClusterError(status, message.replace("\0", "")[:2000], seconds)
+    return ClusterError.from_answer(status, body, seconds)
