@@ -21,6 +21,16 @@ def test_field_case_3_each_role_gets_its_minimum_first():
     assert world.tasks_of("a") == {"worker": 3, "ps": 2}
 
 
+def test_a_task_does_not_stand_in_for_pods_that_fit_nowhere():
+    tasks = [task("plain", 2, gpu=1), task("special", 5, gpu=1, pod={"nodeSelector": {"disk": "none"}})]
+    for others in ([], [job("low", gpu=8, priority=-1)]):
+        world = World(gpu_nodes(1, gpu=8), others)
+        world.settle()
+        world.submit(job("mixed", tasks, min_available=6))
+        assert ("mixed" in world.settle(until=600), world.evicted()) == (False, {})
+        assert world.reason("mixed").startswith("there is room for 2 of the 6 pods")
+
+
 def test_a_gang_one_gpu_short_holds_nothing_and_says_so():
     world = World(gpu_nodes(2), [job("a", replicas=3, gpu=1), job("b", gpu=1)])
     assert world.settle() == {"b": 1}

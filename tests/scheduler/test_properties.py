@@ -151,6 +151,9 @@ class History(World):
         short_before = self.guarantee_shortfall()
         super().apply(decision)
         run, state = self.runs[decision.job], self.cache.state
+        for each in map(self.runs.get, decision.jobs):
+            pods = Counter(pod.task for pod in each.pods.values() if pod.is_allocated)
+            assert all(pods[one.name] <= one.replicas for one in each.job.tasks), "more pods than replicas"
         for _, name, request in decision.placements:
             where, held = (
                 state.nodes.nodes[state.nodes.columns[name]],
@@ -221,6 +224,28 @@ def test_every_decision_is_sound_and_the_cluster_settles(seed):
         history.cycle()
     assert history.decisions[settled:] == []
     assert all(at < 6000 for at, _ in history.decisions)
+
+
+class LopsidedHistory(History):
+    """Any pods may make up a job's minimum, and one of its tasks often fits no node."""
+
+    def submit(self, *jobs, **behaviour):
+        super().submit(*map(self.lopsided, jobs), **behaviour)
+
+    def lopsided(self, each):
+        chance = self.chance
+        picky = task("z", chance.randint(2, 5), gpu=1, pod={"nodeSelector": {"zone": chance.choice("abcc")}})
+        tasks = chance.sample([*each.tasks, picky], len(each.tasks) + 1)
+        minimum = chance.randint(1, sum(one.min_available for one in tasks) - 1)
+        return replace(each, tasks=tuple(tasks), min_available=minimum)
+
+
+@pytest.mark.parametrize("seed", SEEDS[::4])
+def test_a_minimum_below_the_sum_never_gives_more_pods_than_replicas(seed):
+    history = LopsidedHistory(seed)
+    history.run(until=600)
+    for name, run in history.runs.items():
+        assert history.tasks_of(name) <= Counter({each.name: each.replicas for each in run.job.tasks})
 
 
 def test_the_histories_reach_every_kind_of_eviction():

@@ -50,7 +50,9 @@ def _place_freely(statement: Statement, need: Need, later: bool) -> Reason | Non
     statement.rollback(checkpoint)
     if got_somewhere and len(tasks) > 1:
         counts = smallest_choice(session, job, need)
-        if not quota_refusal(session, job, request_of(counts), later) and pack(statement, counts, later):
+        is_whole = sum(count for _, count in counts) == need.total
+        is_allowed = is_whole and not quota_refusal(session, job, request_of(counts), later)
+        if is_allowed and pack(statement, counts, later):
             return None
         statement.rollback(checkpoint)
     return reason
@@ -77,16 +79,16 @@ def least_request(session: Session, job: Job, need: Need) -> dict[str, int]:
 
 def smallest_choice(session: Session, job: Job, need: Need) -> list[tuple[Task, int]]:
     """Pods by task, in task order. The free choice falls on the last tasks that some node could take."""
-    holding, left, counts = session.snapshot.holding(job.id), need.any_task, []
-    for task in reversed(session.tasks_in_order(job)):
-        count = need.by_task.get(task.name, 0)
-        if left and (len(job.tasks) == 1 or _fits_somewhere(session, job, task)):
-            more = min(left, holding.vacant(task) - count)
-            count, left = count + more, left - more
-        counts.append((task, count))
-    task, count = counts[-1]
-    counts[-1] = task, count + left  # these will not fit, and the caller finds that out
-    return [each for each in reversed(counts) if each[1]]
+    holding, tasks, left = session.snapshot.holding(job.id), session.tasks_in_order(job), need.any_task
+    counts, choices = dict(need.by_task), tasks[::-1]
+    if left and len(tasks) > 1:
+        # Tasks that fit no node take what the others have no replicas for, so the caller sees the gang fail.
+        choices.sort(key=lambda task: not _fits_somewhere(session, job, task))
+    for task in choices if left else ():
+        count = counts.get(task.name, 0)
+        more = min(left, max(0, holding.vacant(task) - count))
+        counts[task.name], left = count + more, left - more
+    return [(task, counts[task.name]) for task in tasks if counts.get(task.name)]
 
 
 def request_of(counts: list[tuple[Task, int]]) -> dict[str, int]:
