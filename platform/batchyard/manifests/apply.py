@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from pkgutil import resolve_name
 
 from django.conf import settings
@@ -5,10 +6,11 @@ from django.db import transaction
 
 from batchyard.accounts.models import User
 from batchyard.configuration import load_configuration
-from batchyard.errors import Problem
+from batchyard.errors import Problem, TooLarge
 from batchyard.manifests.field import Field
 from batchyard.manifests.hooks import Hooks
-from batchyard.manifests.kinds import Applied, admit_all, warnings_of
+from batchyard.manifests.kinds import Admitted, Applied, admit_all, warnings_of
+from batchyard.manifests.limits import MAX_JOBS
 from batchyard.settings import MANIFEST_KINDS
 
 
@@ -17,12 +19,20 @@ def hooks_for(user: User) -> Hooks | None:
     return Hooks(hooks, user.username) if hooks else None
 
 
+def admit_request(user: User, origins: list[Field], kinds: Iterable[str]) -> list[Admitted]:
+    """Admits the manifests that a user has sent together, by whichever route."""
+    jobs = sum(isinstance(each.value, dict) and each.value.get("kind") == "Job" for each in origins)
+    if jobs > MAX_JOBS:
+        raise TooLarge(f"one request takes at most {MAX_JOBS:,} jobs, not {jobs:,}")
+    return admit_all(origins, kinds, hooks_for(user))
+
+
 def apply_manifests(
     user: User, origins: list[Field], dry_run: bool = False
 ) -> tuple[list[Applied], list[Problem]]:
     """All or nothing. Kinds are stored in an order that lets a job precede its queue in the file."""
     stores = {name: kind.store for name, kind in MANIFEST_KINDS.items() if kind.store}
-    admitted = admit_all(origins, stores, hooks_for(user))
+    admitted = admit_request(user, origins, stores)
     results: dict[int, Applied] = {}
     with transaction.atomic():
         for name, store in stores.items():

@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from batchyard.errors import Invalid, Problem
-from batchyard.manifests.limits import MAX_DEPTH, TOO_DEEP
+from batchyard.manifests.limits import MAX_DEPTH, MAX_VALUES, TOO_DEEP, too_many_values
 from batchyard.manifests.yaml_values import Path, describe_path, storable
 
 _SPACE = re.compile(r"\s*")
@@ -22,7 +22,7 @@ class _Pairs(list[tuple[str, Any]]):
 _DECODER = json.JSONDecoder(object_pairs_hook=_Pairs)
 
 
-def load_json(text: str, source: str) -> list[Any]:
+def load_json(text: str, source: str, scale: int = 1) -> list[Any]:
     """One value or several in a row, as `jq` prints them. Raises JSONDecodeError for other text."""
     values: list[Any] = []
     position = 0
@@ -35,8 +35,20 @@ def load_json(text: str, source: str) -> list[Any]:
             raise
         except ValueError:
             raise Invalid(Problem("holds a number with too many digits", source)) from None
-        values.append(_checked(value, (), source))
-    return values
+        values.append(value)
+    if len(text) > MAX_VALUES * scale and _count(values) > MAX_VALUES * scale:
+        raise too_many_values(source, scale)
+    return [_checked(value, (), source) for value in values]
+
+
+def _count(level: list[Any]) -> int:
+    """The values of this level of nesting, and of all below it."""
+    total = 0
+    while level:
+        total += len(level)
+        members = [value for each in level if type(each) is _Pairs for _, value in each]
+        level = members + [value for each in level if type(each) is list for value in each]
+    return total
 
 
 def _checked(value: Any, path: Path, source: str) -> Any:

@@ -1,9 +1,10 @@
-from batchyard.errors import Problem, TooLarge
+from batchyard.errors import Invalid, Problem, TooLarge
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 64
 MAX_VALUES = 1_000_000  # with every alias expanded
 MAX_EXPANDED_BYTES = 8 * MAX_BYTES
+MAX_JOBS = 1000  # in one request
 
 TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
 
@@ -11,4 +12,10 @@ TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
 def too_large(source: str, scale: int = 1) -> TooLarge:
     return TooLarge(
         Problem(f"is larger than the limit of {MAX_BYTES * scale // 2**20} MiB", source or "the request")
+    )
+
+
+def too_many_values(source: str, scale: int = 1) -> Invalid:
+    return Invalid(
+        Problem(f"holds more than the limit of {MAX_VALUES * scale:,} values", source or "the request")
     )

@@ -57,7 +57,7 @@ def _documents(text: str, source: str, scale: int) -> list[tuple[Any, Callable[[
     if not text.lstrip().startswith(("{", "[")):
         return _yaml_documents(text, source, scale)
     try:
-        values = load_json(text, source)
+        values = load_json(text, source, scale)
     except json.JSONDecodeError as error:
         try:
             return _yaml_documents(text, source, scale)

@@ -2,13 +2,16 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple, NoReturn
 
 import yaml
 
 from batchyard.errors import Invalid, Problem
-from batchyard.manifests.limits import MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_VALUES, TOO_DEEP
+from batchyard.manifests.limits import MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_VALUES, TOO_DEEP, too_many_values
 
 Path = tuple[str | int, ...]
 Lines = dict[Path, int]
@@ -45,6 +48,8 @@ class _Anchor(NamedTuple):
 
 def load_yaml(text: str, source: str, scale: int = 1) -> Iterator[tuple[Any, Lines]]:
     """Each document, with the line of every value in it."""
+    if _has_too_many_values(text, MAX_VALUES * scale):
+        raise too_many_values(source, scale)
     try:
         yield from _Builder(yaml.parse(text, Loader=_LOADER), source, scale).documents()
     except yaml.MarkedYAMLError as error:
@@ -70,6 +75,29 @@ def describe_path(path: Path) -> str:
     return "".join(parts).removeprefix(".")
 
 
+def _has_too_many_values(text: str, most: int) -> bool:
+    """Tells it from the parser's events, far sooner than the builder would. Other faults are left to that."""
+    if len(text) <= most or sum(map(text.count, ",-:")) < most // 2:
+        return False
+    brackets, keys = text.count("[") + text.count("{"), text.count(":")
+    with suppress(yaml.YAMLError):
+        parser: Any = _LOADER(text)
+        # libyaml can count by itself, but cannot be stopped, and slows down with each level of nesting.
+        if brackets <= 2 * MAX_DEPTH and hasattr(parser, "raw_parse"):
+            ends = brackets + keys + MAX_DEPTH  # with room for the events of the stream and its documents
+            return bool(parser.raw_parse() - keys - ends > most)
+        seen: Counter[type] = Counter()
+        events = iter(parser.get_event, None)
+        while batch := list(map(type, islice(events, 1000))):
+            seen.update(batch)
+            starts = seen[yaml.SequenceStartEvent] + seen[yaml.MappingStartEvent]
+            if starts - seen[yaml.SequenceEndEvent] - seen[yaml.MappingEndEvent] > MAX_DEPTH:
+                break
+            if starts + seen[yaml.ScalarEvent] - keys > most:
+                return True
+    return False
+
+
 class _Builder:
     def __init__(self, events: Iterator[Any], source: str, scale: int) -> None:
         self._most_values, self._most_characters = MAX_VALUES * scale, MAX_EXPANDED_BYTES * scale
@@ -78,6 +106,7 @@ class _Builder:
         self._anchors: dict[str, _Anchor] = {}
         self._lines: Lines = {}
         self._values = self._characters = self._deepest = 0
+        self._scale, self._has_aliases = scale, False
 
     def documents(self) -> Iterator[tuple[Any, Lines]]:
         for event in self._events:
@@ -116,6 +145,7 @@ class _Builder:
             self._fail(
                 event, path, f"refers to the anchor {event.anchor[:60]}, which is not defined before it"
             )
+        self._has_aliases = True
         self._count(event, path, anchor.values, anchor.characters, anchor.height)
         return anchor.value
 
@@ -167,6 +197,8 @@ class _Builder:
         if self._deepest > MAX_DEPTH:
             self._fail(event, path[:4], TOO_DEEP)
         if self._values > self._most_values or self._characters > self._most_characters:
+            if not self._has_aliases:
+                raise too_many_values(self._source, self._scale)
             limits = f"{self._most_values:,} values or {self._most_characters // 2**20} MiB"
             self._fail(event, path[:4], f"grows beyond the limit of {limits} once its aliases are expanded")
 
