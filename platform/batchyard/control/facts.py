@@ -24,7 +24,12 @@ def fate_of(error: ClusterError) -> Fate:
 
 
 def with_facts(
-    job: JobState, seen: Mapping[PodRef, ObservedPod], reports: Reports, now: datetime, is_local: bool
+    job: JobState,
+    seen: Mapping[PodRef, ObservedPod],
+    reports: Reports,
+    now: datetime,
+    last_seen: datetime,
+    is_local: bool,
 ) -> JobState:
     """`seen` must be complete: a pod that was there and is not in it has gone."""
     job = job.copy()
@@ -35,7 +40,7 @@ def with_facts(
             _learn_size(job, pod, observed)
             job.change_pod(pod, **_while_unbound(pod, observed, reports.get(ref)))
         elif observed and pod.uid in ("", observed.uid):
-            job.change_pod(pod, **from_object(pod, observed, now))
+            job.change_pod(pod, **from_object(pod, observed, now, last_seen))
             _learn_size(job, pod, observed)
             if pod.eviction and isinstance(reports.get(ref), NotEvicted):
                 job.change_pod(pod, protected_until=now + timedelta(seconds=REFUSAL_SECONDS))
@@ -43,7 +48,7 @@ def with_facts(
             job.change_pod(pod, gone=True, **_from_report(pod, _DELETED_UNBOUND))
         elif pod.uid:
             loss = lost(pod, "the scheduler stopped" if is_local else "it is no longer in the cluster")
-            job.change_pod(pod, gone=True, finished_at=pod.finished_at or now, **loss)
+            job.change_pod(pod, gone=True, finished_at=end_of(pod, last_seen), **loss)
             if loss and is_local:
                 job.change_pod(pod, reason=OWN_STOP)
         elif ref in reports:
@@ -58,7 +63,7 @@ def _while_unbound(pod: PodState, observed: ObservedPod, error: ClusterError | N
     return {"uid": observed.uid, "gone": observed.deleted} | (_from_report(pod, error) if error else {})
 
 
-def from_object(pod: PodState, observed: ObservedPod, now: datetime) -> dict[str, Any]:
+def from_object(pod: PodState, observed: ObservedPod, now: datetime, last_seen: datetime) -> dict[str, Any]:
     facts: dict[str, Any] = {"uid": observed.uid, "gone": observed.deleted}
     if pod.has_ended:
         return facts
@@ -69,14 +74,21 @@ def from_object(pod: PodState, observed: ObservedPod, now: datetime) -> dict[str
     has_run = report.phase in ("Running", "Succeeded")
     facts["started_at"] = pod.started_at or report.started_at or (now if has_run else None)
     if report.phase in ("Succeeded", "Failed"):
-        facts["finished_at"] = report.finished_at or now
+        facts["finished_at"] = report.finished_at or end_of(pod, last_seen, facts["started_at"])
     if pod.fate:
         facts["message"] = pod.message
     elif pod.is_member and observed.rejected:
         facts["fate"] = Fate.REFUSED
     elif observed.interruption or (observed.deleted and not facts["finished_at"]):
         facts |= lost(pod, observed.interruption or "it was deleted from outside")
-    return facts | ({"finished_at": facts["finished_at"] or now} if observed.deleted else {})
+    if observed.deleted and not facts["finished_at"]:
+        facts["finished_at"] = end_of(pod, last_seen, facts["started_at"])
+    return facts
+
+
+def end_of(pod: PodState, last_seen: datetime, started_at: datetime | None = None) -> datetime:
+    """An end that the cluster does not date is when the pod was last seen, so that no gap is charged."""
+    return pod.finished_at or max(last_seen, started_at or pod.started_at or pod.placed_at)
 
 
 def lost(pod: PodState, cause: str) -> dict[str, Any]:

@@ -99,6 +99,7 @@ class Leader:
             self._adopter,
             self._metrics,
         )
+        self._reconciler.unseen_since = lease.watched_at()
         self._queues = QueueSync(epoch, self._scheduler)
         self._listings = 0
         self._backlog: set[UUID] | None = None
@@ -132,9 +133,11 @@ class Leader:
             self._wrong_cluster = claim_cluster(self._view.cluster_id)
             self._cluster_id = "" if self._wrong_cluster else self._view.cluster_id
         if self.problem:
+            self._reconciler.unseen_since = self._reconciler.unseen_since or timezone.now()
             return
         with nullcontext() if self._listings else building_to_last():
             self._schedule()
+        self._reconciler.unseen_since = None
 
     def drain(self, seconds: float) -> None:
         self._binder.drain(seconds)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.db import connection, transaction
@@ -30,11 +30,19 @@ def acquire(holder: str) -> int | None:
 
 def renew(epoch: int, problem: str) -> bool:
     """A lease that has run out is still ours until another takes it."""
-    return bool(Lease.objects.filter(epoch=epoch).update(expires_at=_expiry(), problem=problem))
+    seen = F("watched_at") if problem else Now()
+    return bool(
+        Lease.objects.filter(epoch=epoch).update(expires_at=_expiry(), problem=problem, watched_at=seen)
+    )
 
 
 def release(epoch: int) -> None:
+    Lease.objects.filter(epoch=epoch, problem="").update(watched_at=Now())
     Lease.objects.filter(epoch=epoch).update(holder="", epoch=epoch + 1, expires_at=None)
+
+
+def watched_at() -> datetime | None:
+    return Lease.objects.get().watched_at
 
 
 def live() -> QuerySet[Lease]:

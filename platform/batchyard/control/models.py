@@ -19,6 +19,7 @@ class Lease(models.Model):
     epoch = models.BigIntegerField(default=0)
     expires_at = models.DateTimeField(null=True)
     problem = models.TextField(default="")  # why the holder decides nothing at present
+    watched_at = models.DateTimeField(null=True)  # when a holder last saw the whole cluster
 
 
 class Inquiry(models.Model):

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from django.conf import settings
+
 from batchyard.control import lease
 from batchyard.control.models import Installation
 from batchyard.queues.model_figures import add_model_figures
@@ -21,8 +23,12 @@ class QueueSync:
         self._scheduler = scheduler
         self._shares: object = None
         self._stored: dict[str, Any] = dict(Figures.objects.values_list("queue", "status"))
-        if scheduler.config.usage_half_life_seconds:
-            scheduler.usage = decode(UsageHistory, Installation.objects.get().usage)
+        if half_life := scheduler.config.usage_half_life_seconds:
+            scheduler.usage = usage = decode(UsageHistory, Installation.objects.get().usage)
+            if settings.CLUSTER == "local" and (stopped_at := lease.watched_at()):
+                # Local pods ended with the last leader, so no queue has held anything since.
+                usage.advance(stopped_at.timestamp(), half_life)
+                usage.rates = {name: held if name == ROOT else {} for name, held in usage.rates.items()}
 
     def load_edits(self) -> None:
         self._scheduler.cache.set_queues(current_policy().tree.given)

@@ -59,6 +59,7 @@ class Reconciler:
         self._binder = binder
         self._adopter = adopter
         self._book = OrderBook(target)
+        self.unseen_since: datetime | None = None  # until what happened in a gap in the watch is stored
 
     def load_backlog(self) -> set[UUID]:
         """Jobs that only wait need neither the cluster's news nor a lock. Gives their ids."""
@@ -152,12 +153,11 @@ class Reconciler:
         return evictions.flag_stuck_pods(job, now, self._scheduler.config.stuck_pod_seconds)
 
     def _take_in_facts(self, before: JobState, now: datetime) -> JobState:
+        reports, last_seen = self._view.reports_on(before.id), min(self.unseen_since or now, now)
         if before.source:
             seen = self._adopter.roster.pods_of(before.id)
-            return self._step(with_guest_facts(before, seen, self._view.reports_on(before.id), now), now)
-        job = with_facts(
-            before, self._view.pods_of(before.id), self._view.reports_on(before.id), now, self._is_local
-        )
+            return self._step(with_guest_facts(before, seen, reports, now, last_seen), now)
+        job = with_facts(before, self._view.pods_of(before.id), reports, now, last_seen, self._is_local)
         job.companions = self._view.cleared.get(job.id, job.companions)
         job = self._step(job, now)
         if before.measured not in (None, job.measured):
