@@ -9,11 +9,13 @@ from uuid import UUID
 from batchyard.adoption.guests import Guest, is_guest, read_guest
 from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.marks import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
+from batchyard.cluster.pod_spec import all_containers, termination_limit
 from batchyard_scheduler.model.pod_size import pod_request
 from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.model.traits import Traits
 
 ENDED = ("Succeeded", "Failed")
+OUTPUT_CUT = "OutputCut"  # the reason of a succeeded pod whose termination message is not whole
 _MESSAGE_LENGTH = 2000
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _SIGNALLED = (128 + 9, 128 + 15)
@@ -111,7 +113,7 @@ def _report(spec: Object, status: Object) -> Report:
     )
     if phase in ENDED:
         sidecars = {each["name"] for each in spec.get("initContainers") or () if each.get("restartPolicy")}
-        return _with_outcome(report, status, [each for each in every if each["name"] not in sidecars])
+        return _with_outcome(report, spec, status, [each for each in every if each["name"] not in sidecars])
     for container in every:
         waiting = (container.get("state") or {}).get("waiting") or {}
         if waiting.get("reason") not in (None, *_ORDINARY_WAITS):
@@ -120,7 +122,7 @@ def _report(spec: Object, status: Object) -> Report:
     return report
 
 
-def _with_outcome(report: Report, status: Object, containers: list[Object]) -> Report:
+def _with_outcome(report: Report, spec: Object, status: Object, containers: list[Object]) -> Report:
     ends = [
         (each["name"], end) for each in containers if (end := (each.get("state") or {}).get("terminated"))
     ]
@@ -128,8 +130,9 @@ def _with_outcome(report: Report, status: Object, containers: list[Object]) -> R
         finished_at=max(filter(None, (_time(e.get("finishedAt")) for _, e in ends)), default=None)
     )
     if report.phase == "Succeeded":
-        output = next((end["message"] for _, end in reversed(ends) if end.get("message")), "")
-        return report._replace(exit_code=0, output=output.replace("\0", ""))
+        messages = {name: end["message"] for name, end in ends if end.get("message")}
+        report = report._replace(exit_code=0)
+        return _with_output(report, spec, messages) if messages else report
     reason, message = status.get("reason", ""), _sentence(status.get("reason"), status.get("message"))
     if failures := [(name, end) for name, end in ends if end.get("exitCode")]:
         name, end = min(failures, key=lambda failure: failure[1].get("finishedAt") or "~")
@@ -143,6 +146,20 @@ def _with_outcome(report: Report, status: Object, containers: list[Object]) -> R
             message=message or exit_text,
         )
     return report._replace(reason=reason, message=message or "the cluster gave no cause")
+
+
+def _with_output(report: Report, spec: Object, messages: dict[str, str]) -> Report:
+    """A kubelet leaves no sign of having cut a message, so one that fills its room counts as cut."""
+    names = (each["name"] for each in reversed(all_containers(spec)))  # the statuses are sorted by name
+    name = next((each for each in names if each in messages), max(messages))
+    output, limit = messages[name], termination_limit(spec)
+    if len(output.encode()) < limit:
+        return report._replace(output=output.replace("\0", ""))
+    message = (
+        f"the termination message of container {name} was cut: "
+        f"in this pod, Kubernetes keeps it whole only if it has fewer than {limit:,} bytes"
+    )
+    return report._replace(reason=OUTPUT_CUT, message=message)
 
 
 def _was_rejected(status: Object) -> bool:

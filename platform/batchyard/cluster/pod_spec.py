@@ -14,3 +14,8 @@ def grace_seconds(spec: Object) -> int:
 
 def termination_path(container: Object) -> str:
     return str(container.get("terminationMessagePath") or "/dev/termination-log")
+
+
+def termination_limit(spec: Object) -> int:
+    """The bytes of a container's termination message that a kubelet keeps: 4 KiB, and 12 KiB for the pod."""
+    return min(4096, 12 * 1024 // (len(all_containers(spec)) + len(spec.get("ephemeralContainers", ()))))
