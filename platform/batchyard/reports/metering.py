@@ -37,7 +37,7 @@ Payer = tuple[str, int, str]
 def roll_up() -> None:
     """Counts the pods that are new or have changed, and running ones up to now."""
     newest = Meter.objects.order_by("-pod_id").values_list("pod_id", flat=True).first()
-    has_ended = Q(pod__finished_at__isnull=False) | Q(pod__gone=True)
+    has_ended = Q(pod__finished_at__isnull=False) | Q(pod__stuck_since__isnull=False) | Q(pod__gone=True)
     changed = _OPEN.filter(has_ended | Q(state=Meter.WAITING, pod__started_at__lte=timezone.now()))
     new = _first(Pod.objects.filter(id__gt=newest) if newest else Pod.objects.all())
     _count([*changed.values_list("pod_id", flat=True), *new])
@@ -108,7 +108,7 @@ def _ledger() -> Iterator[_Ledger]:
 def _count(ids: list[UUID], is_last_chance: bool = False) -> None:
     for chunk in chunks(ids, _PODS_PER_TRANSACTION):
         # Read before the lock, to leave other writers a gap. A pod's times never change once they are set.
-        facts = ("id", "request", "started_at", "finished_at", "gone")
+        facts = ("id", "request", "started_at", "finished_at", "stuck_since", "gone")
         payers = ("job__queue", "job__owner_id", "job__owner__username")
         pods = list(Pod.objects.filter(id__in=chunk).values_list(*facts, *payers))
         with _ledger() as ledger:
@@ -117,10 +117,12 @@ def _count(ids: list[UUID], is_last_chance: bool = False) -> None:
             )
             meters = {key: meter for key, *meter in present}
             rows = []
-            for key, request, started_at, finished_at, gone, queue, owner, username in pods:
+            for key, request, started_at, finished_at, stuck_since, gone, queue, owner, username in pods:
                 if key not in meters or meters[key][0] == Meter.SETTLED:
                     continue
                 (state, *amounts), payer = meters[key], (queue, owner, username)
+                # A stuck pod's node is most often dead, and then nobody will ever see it end.
+                finished_at = min(filter(None, (finished_at, stuck_since)), default=None)
                 end = _seconds(finished_at) if finished_at else ledger.now
                 if state != Meter.RUNNING:
                     state, amounts = Meter.WAITING, list(measure(request))
