@@ -1,5 +1,6 @@
 # Two ranks add up their numbers with torch.distributed, over gloo, on CPUs.
 # On a laptop, start `batchyard up` where `python` has PyTorch.
+# With a script in the image, the command can also be `torchrun train.py`.
 apiVersion: batchyard.io/v1
 kind: Job
 metadata: {name: all-reduce}

@@ -5,6 +5,7 @@ from typing import Any
 
 from batchyard.jobs.plugins import frameworks, network
 from batchyard.jobs.plugins.base import Flags, JobPlugin
+from batchyard.jobs.plugins.roles import names_of
 from batchyard.manifests.field import Field, nearest, show
 
 # In the order in which they change a pod: one that adds a container comes last.
@@ -21,7 +22,7 @@ _NOT_ACTED_ON = ("hcclrank",)
 
 
 def read_plugins(field: Field, tasks: list[dict[str, Any]]) -> dict[str, list[str]]:
-    names, chosen = [task["name"] for task in tasks if task["replicas"]], {}
+    names, chosen = names_of(tasks), {}
     for name, entry in field.entries():
         if name in _NOT_ACTED_ON:
             entry.warn("has no effect: Batchyard does not have this plugin")
@@ -31,8 +32,8 @@ def read_plugins(field: Field, tasks: list[dict[str, Any]]) -> dict[str, list[st
         plugin, flags = PLUGINS[name], _flags(PLUGINS[name], entry)
         if plugin.needs_task and flags[plugin.needs_task] not in names:
             entry.fail(f"needs a task named {flags[plugin.needs_task]}, or --{plugin.needs_task}=TASK")
-        if name == "pytorch" and flags["master"] not in names:
-            entry.warn(f"sets no variables without a task named {flags['master']}; use --master=TASK")
+        for warning in plugin.warnings(tasks, flags):
+            entry.warn(warning)
         if name == "ssh" and bool(flags["ssh-private-key"]) != bool(flags["ssh-public-key"]):
             entry.fail("needs both --ssh-private-key and --ssh-public-key, or neither")
         chosen[name] = [each.text() for each in entry.items()]

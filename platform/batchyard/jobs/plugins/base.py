@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -55,6 +55,10 @@ class PodDraft(NamedTuple):
     def containers(self, with_init: bool = False) -> list[Object]:
         return all_containers(self.spec) if with_init else list(self.spec["containers"])
 
+    def position_in(self, tasks: Sequence[str]) -> int:
+        """Its number among the pods of these tasks, one of which is its own."""
+        return sum(map(self.site.replicas, tasks[: tasks.index(self.task)])) + self.replica
+
     def set_variables(self, variables: Mapping[str, str], with_init: bool = False) -> None:
         for container in self.containers(with_init):
             container.setdefault("env", []).extend(
@@ -67,6 +71,12 @@ class PodDraft(NamedTuple):
             mounts = container.setdefault("volumeMounts", [])
             if all(each["mountPath"] != path for each in mounts):
                 mounts.append({"name": volume["name"], "mountPath": path, **options})
+
+
+def set_defaults(container: Object, variables: Mapping[str, str]) -> None:
+    """Sets the variables that the container does not set itself."""
+    own = {each["name"] for each in container.setdefault("env", [])}
+    container["env"] += ({"name": key, "value": each} for key, each in variables.items() if key not in own)
 
 
 def add_port(containers: Iterable[Object], name: str, number: int) -> None:
@@ -82,3 +92,4 @@ class JobPlugin(NamedTuple):
     objects: Callable[[Site, Flags], list[Object]] = lambda site, flags: []
     implies: tuple[str, ...] = ()
     needs_task: str = ""  # the flag that names a task which must exist
+    warnings: Callable[[list[Object], Flags], Iterable[str]] = lambda tasks, flags: ()
