@@ -6,6 +6,8 @@ from batchyard_scheduler.model.node_table import Amounts, NodeTable, RoughScores
 from batchyard_scheduler.model.resources import Resources
 
 NOW, LATER, EMPTY = range(3)  # as it is; once pods have come and gone as planned; with none of ours
+# Pods that name their node can ask for any amount. What they take beyond this is kept outside the int64s.
+_FLOOR = -(2**59)
 
 
 class FreeSpace:
@@ -13,6 +15,7 @@ class FreeSpace:
         self._nodes = nodes
         # Negative where a node has shrunk.
         self.amounts: Amounts = np.array(np.broadcast_to(amounts, (3, *nodes.allocatable.shape)), order="C")
+        self._below_floor: dict[int, int] = {}  # by cell
         self.changed: list[int] | None = None  # a column for each change, once somebody has set it to a list
         self._rough: RoughScores | None = None
         # Single cells go through memoryviews, since NumPy takes far longer over so few.
@@ -24,7 +27,13 @@ class FreeSpace:
         return self.amounts[view]  # type: ignore[no-any-return]
 
     def copy(self) -> "FreeSpace":
-        return FreeSpace(self._nodes, self.amounts)
+        twin = FreeSpace(self._nodes, self.amounts)
+        twin._below_floor = self._below_floor.copy()
+        return twin
+
+    def saturated_nodes(self) -> set[str]:
+        """Those on which `amounts` does not show all that is taken."""
+        return {self._nodes.nodes[cell % self._width].name for cell in self._below_floor}
 
     def on(self, column: int, view: int) -> list[int]:
         start = view * self._area
@@ -46,6 +55,15 @@ class FreeSpace:
                 first, amount = rows[name] * self._width + column, amount * times
                 for view in views:
                     cell = first + view * area
-                    left = cells[cell] = cells[cell] - amount
+                    left = cells[cell] - amount
+                    if left < _FLOOR or self._below_floor:
+                        left = self._saturate(cell, left)
+                    cells[cell] = left
                     if rough is not None:
                         rough[cell] = left
+
+    def _saturate(self, cell: int, left: int) -> int:
+        left += self._below_floor.pop(cell, 0)
+        if left < _FLOOR:
+            self._below_floor[cell] = left - _FLOOR
+        return max(left, _FLOOR)

@@ -133,7 +133,7 @@ class Snapshot:
         resource, model = split_name(name)
         held, row = self.model_ledger.held(ROOT).get(name, 0), self.nodes.rows.get(resource)
         there = nodes_with(self.nodes, self.model_label, model) & self.nodes.schedulable
-        return held if row is None else held + int(self._free[NOW][row, there].clip(0).sum())
+        return held if row is None else held + sum(self._free[NOW][row, there].clip(0).tolist())
 
     def fork(self) -> "Snapshot":
         twin = copy(self)
@@ -215,10 +215,11 @@ class Snapshot:
 
     def set_nodes(self, table: NodeTable) -> None:
         old, taken = self.nodes, self.nodes.allocatable - self._free.amounts
+        saturated = self._free.saturated_nodes()
         self.nodes, self._free = table, FreeSpace(table, table.allocatable)
         marks, self.pod_marks = self.pod_marks, np.zeros(len(table), dtype=np.int64)
         self.surroundings.drop_memos()
-        kept = table.columns.keys() & old.columns.keys() if table.rows == old.rows else set()
+        kept = (table.columns.keys() & old.columns.keys()) - saturated if table.rows == old.rows else set()
         if kept:
             new_columns, old_columns = np.array([(table.columns[name], old.columns[name]) for name in kept]).T
             self._free.amounts[:, :, new_columns] -= taken[:, :, old_columns]

@@ -11,6 +11,7 @@ from batchyard_scheduler.framework.victims import Candidates
 from batchyard_scheduler.model.node_table import Amounts
 
 _COMPARED = 4  # domains in which room can be made
+_MOST_FREED = 2**60  # on one node, so that the sum stays inside an int64
 
 
 def in_best_domain(
@@ -55,5 +56,6 @@ def _freeable(claim: Claim, candidates: Candidates) -> Amounts:
     nodes = claim.session.snapshot.nodes
     freed = np.zeros_like(nodes.allocatable)
     for pod in {pod.key: pod for pod in candidates.pods(lambda job, pod: pod.node in nodes.columns)}.values():
-        freed[:, nodes.columns[pod.node]] += nodes.vector(pod.request)[:, 0]
+        there = freed[:, nodes.columns[pod.node]]
+        np.minimum(there + nodes.vector(pod.request)[:, 0], _MOST_FREED, out=there)
     return freed

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from batchyard_scheduler.model.quantity import is_bytes, parse_amount
+from batchyard_scheduler.model.quantity import is_bytes, saturated_amount
 from batchyard_scheduler.model.resources import Resources
 
 POLICIES = ("none", "best-effort", "restricted", "single-numa-node")  # each is stricter than the last
@@ -44,7 +44,7 @@ def _policy(manifest: Mapping[str, Any]) -> str:
 
 def _zone(resources: list[Mapping[str, Any]]) -> Zone:
     capacity, allocatable, available = (
-        {each["name"]: parse_amount(each["name"], each[key]) for each in resources}
+        {each["name"]: saturated_amount(each["name"], each[key]) for each in resources}
         for key in ("capacity", "allocatable", "available")
     )
     size = {name: allocatable[name] if is_bytes(name) else amount for name, amount in capacity.items()}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from batchyard_scheduler.model.disks import Attachment, attachment_in
-from batchyard_scheduler.model.quantity import MAX_QUANTITY, QuantityError, parse_amount
+from batchyard_scheduler.model.quantity import saturated_amount
 from batchyard_scheduler.model.selectors import Requirement, Term, label_selector, node_term, selects
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
@@ -207,10 +207,7 @@ def _annotations(manifest: Manifest) -> Mapping[str, str]:
 
 
 def _size(amounts: Manifest | None) -> int:
-    try:
-        return parse_amount("storage", (amounts or {}).get("storage", 0))
-    except QuantityError:  # the API server takes sizes beyond 64 bits
-        return MAX_QUANTITY
+    return saturated_amount("storage", (amounts or {}).get("storage", 0))
 
 
 def _affinity(required: Manifest | None) -> tuple[Term, ...] | None:
