@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from batchyard.accounts.models import User
@@ -214,3 +216,32 @@ def test_outputs_with_many_keys_are_gathered_when_they_are_needed(desk):
     desk.finish("a-0", output="\n".join(f"k{n}=1" for n in range(150))).finish("a-1", output="last=x")
     assert len(desk.flow["steps"]["a"]["outputs"]) == 100
     assert desk.container("b")["command"][-1] == '[null, "x"]'
+
+
+@pytest.mark.parametrize(
+    ("ends", "policy", "scores"),
+    [
+        ((0, 1, 0), None, '["7", null, "7"]'),
+        ((1, 1, 1), None, "[null, null, null]"),
+        ((0, 1), 0, '["7", null, null]'),
+    ],
+    ids=["one failed", "all failed", "aborted"],
+)
+def test_an_item_that_fails_hides_no_other_items_outputs(desk, ends, policy, scores):
+    reader = job(command=["echo", "scores: ${{ steps.a.outputs.score }}"])["spec"]
+    desk.start(
+        flow(step("a", forEach=[0, 1, 2]), step("b", "a", job=reader, when="always"), abort_after=policy)
+    )
+    for index, code in enumerate(ends):
+        desk.finish(f"a-{index}", code=code, output="score=7")
+    assert desk.container("b")["command"][-1] == f"scores: {scores}"
+    assert desk.flow["steps"]["a"]["outputs"] == ({} if all(ends) else {"score": json.loads(scores)})
+    desk.finish("b").command("retry")
+    desk.finish(*desk.running, output="score=7")
+    assert desk.container("b")["command"][-1] == 'scores: ["7", "7", "7"]'
+
+
+def test_a_mistyped_output_of_a_partly_failed_step_is_named(desk):
+    reader = step("b", "a", script="echo ${{ steps.a.outputs.scor }}", when="always")
+    desk.start(flow(step("a", forEach=[0, 1]), reader)).finish("a-0", output="score=7").finish("a-1", code=1)
+    assert "step a wrote no output scor; did you mean score?" in desk.flow["steps"]["b"]["message"]

@@ -69,12 +69,14 @@ class Launcher:
     def _output(self, step: Step, key: str, place: Field) -> Any:
         if key in step.outputs:
             return step.outputs[key]
-        if step.phase == StepPhase.COMPLETED:
-            written = list(step.items.order_by("index").values_list("outputs", flat=True))
-            if not written or any(key in each for each in written):
-                return step.outputs.setdefault(key, [each.get(key) for each in written])
-        cause = "wrote no" if step.phase == StepPhase.COMPLETED else f"is {step.phase}, so it has no"
-        return place.fail(f"step {step.name} {cause} output {key}{nearest(key, step.outputs)}")
+        fans_out = "forEach" in step.definition and step.phase != StepPhase.SKIPPED
+        items = list(step.items.order_by("index").values_list("phase", "outputs")) if fans_out else []
+        if not items and step.phase != StepPhase.COMPLETED:
+            place.fail(f"step {step.name} is {step.phase}, so it has no output {key}")
+        written = [outputs for phase, outputs in items if phase == StepPhase.COMPLETED]
+        if fans_out and (not written or any(key in each for each in written)):
+            return step.outputs.setdefault(key, [outputs.get(key) for _, outputs in items])
+        return place.fail(f"step {step.name} wrote no output {key}{nearest(key, step.outputs)}")
 
     def _step(self, name: str) -> Step:
         if name not in self._steps:

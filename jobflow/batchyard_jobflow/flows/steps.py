@@ -59,20 +59,20 @@ def note_start(flow: Flow, step: Step, at: datetime) -> None:
 def conclude_step(flow: Flow, step: Step, now: datetime) -> None:
     """All its items have ended."""
     items = list(step.items.order_by("index").only("step", "index", "phase", "message", "outputs"))
-    if worst := next(
-        (item for phase in (StepPhase.FAILED, StepPhase.ABORTED) for item in items if item.phase == phase),
-        None,
-    ):
-        end_step(flow, step, StepPhase(worst.phase), about(step, worst), now)
-        return
-    if "forEach" in step.definition:
+    if "forEach" in step.definition:  # an item that did not complete has none, and hides no other's
         keys = dict.fromkeys(key for item in items for key in item.outputs)
         step.outputs = {
             key: [item.outputs.get(key) for item in items] for key in islice(keys, _KEYS_GATHERED)
         }
     else:
         step.outputs = items[0].outputs
-    end_step(flow, step, StepPhase.COMPLETED, "", now)
+    if worst := next(
+        (item for phase in (StepPhase.FAILED, StepPhase.ABORTED) for item in items if item.phase == phase),
+        None,
+    ):
+        end_step(flow, step, StepPhase(worst.phase), about(step, worst), now)
+    else:
+        end_step(flow, step, StepPhase.COMPLETED, "", now)
 
 
 def about(step: Step, item: Item) -> str:
