@@ -62,6 +62,24 @@ class Owned(models.Model):
         return Rights(user).may_steer(self)
 
 
+class Advancing(Owned):
+    """What a worker takes forward, a turn at a time."""
+
+    SET_ASIDE = (
+        "an error in Batchyard holds it up, and it will be tried again; the worker's log has the cause"
+    )
+
+    message = models.TextField(default="")
+    due_at = models.DateTimeField(null=True, db_index=True)
+    faults = models.IntegerField(db_default=0)  # turns in a row that raised; the next waits for `due_at`
+
+    class Meta:
+        abstract = True
+
+    def forget_faults(self) -> None:
+        self.faults, self.message = 0, "" if self.message == self.SET_ASIDE else self.message
+
+
 class JobTemplate(Owned):
     manifest = models.JSONField()
 
@@ -70,13 +88,13 @@ class JobTemplate(Owned):
         constraints = [models.UniqueConstraint(fields=["name", "namespace"], name="template_name")]
 
 
-class Schedule(Owned):
+class Schedule(Advancing):
+    """Its message says what became of its latest time, if not a start."""
+
     manifest = models.JSONField()
-    message = models.TextField(default="")  # what became of its latest time, if not a start
     handled_until = models.DateTimeField(auto_now_add=True)  # no time up to this one starts anything more
     last_scheduled_at = models.DateTimeField(null=True)
     last_succeeded_at = models.DateTimeField(null=True)
-    due_at = models.DateTimeField(null=True, db_index=True)
 
     class Meta:
         verbose_name = "cronjob"
@@ -91,7 +109,7 @@ class Schedule(Owned):
         return bool(self.manifest["spec"]["suspend"])
 
 
-class Flow(Owned):
+class Flow(Advancing):
     """One run. Whoever changes it, its steps or their items holds the lock on this row."""
 
     parent = models.CharField(max_length=64, default="", db_index=True)
@@ -101,10 +119,8 @@ class Flow(Owned):
     deletes_jobs = models.BooleanField()
 
     phase = models.CharField(max_length=16, default=FlowPhase.PENDING.value)
-    message = models.TextField(default="")
     halt = models.CharField(max_length=8, default="")
     counts = models.JSONField()  # of steps, by phase
-    due_at = models.DateTimeField(null=True, db_index=True)
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 

@@ -12,7 +12,6 @@ from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
 from batchyard.control.wakeups import send_soon
-from batchyard.errors import Missing
 from batchyard.jobs.models import Notice
 from batchyard_jobflow.flows.engine import advancing
 from batchyard_jobflow.flows.retention import delete_old_flows
@@ -22,7 +21,7 @@ from batchyard_jobflow.schedules.firing import advance_schedule
 logger = logging.getLogger(__name__)
 
 _PER_RUN = 200
-_SET_ASIDE = timedelta(seconds=30)
+_SET_ASIDE_SECONDS = 30
 
 
 def _advance_flow(flow_id: UUID) -> None:
@@ -49,12 +48,19 @@ def expire_flows() -> None:
 
 def advance_due() -> bool:
     """Gives each flow and schedule that has something to do one turn. Says whether any had."""
-    now = timezone.now()
-    due = dict.fromkeys(Notice.objects.values_list("parent", flat=True).distinct()[:_PER_RUN])
+    now, aside, timed = timezone.now(), [], []
     for kind, (model, _) in _KINDS.items():
-        ids = model.objects.filter(due_at__lte=now).order_by("due_at").values_list("id", flat=True)
-        due |= dict.fromkeys(f"{kind}/{each}" for each in ids[:_PER_RUN])
-    return sum(map(_take_turn, due)) > 0
+        ids = model.objects.order_by("due_at").values_list("id", flat=True)
+        aside += [f"{kind}/{each}" for each in ids.filter(faults__gt=0, due_at__gt=now)]
+        timed += [f"{kind}/{each}" for each in ids.filter(due_at__lte=now)[:_PER_RUN]]
+    told = Notice.objects.exclude(parent__in=aside).values_list("parent", flat=True).distinct()[:_PER_RUN]
+    had_turn = False
+    for parent in dict.fromkeys([*told, *timed]):
+        try:
+            had_turn |= _take_turn(parent)
+        except (OperationalError, InterfaceError) as error:  # not even its fault could be recorded
+            logger.warning("%s waits for the database: %s", parent, error)
+    return had_turn
 
 
 def _take_turn(parent: str) -> bool:
@@ -62,14 +68,24 @@ def _take_turn(parent: str) -> bool:
     model, take_turn = _KINDS[kind]
     try:
         take_turn(UUID(key))
-    except Missing:
-        if not model.objects.filter(id=key).exists():
+    except Exception as error:  # one must not stop the rest
+        if (row := model.objects.filter(id=key).only("faults").first()) is None:
             Notice.objects.filter(parent=parent).delete()
-    except (OperationalError, InterfaceError) as error:
-        logger.warning("%s waits for the database: %s", parent, error)
-        return False
-    except Exception:  # one must not stop the rest
-        logger.exception("%s is set aside for now", parent)
-        model.objects.filter(id=key).update(due_at=timezone.now() + _SET_ASIDE)
+            return True
+        _set_aside(row, error)
         return False
     return True
+
+
+def _set_aside(row: Flow | Schedule, error: Exception) -> None:
+    """A lock or a lost connection passes quickly, so the wait after a database's error starts short."""
+    rows = type(row).objects.filter(id=row.id)
+    seconds = _SET_ASIDE_SECONDS
+    if isinstance(error, OperationalError | InterfaceError):
+        seconds = min(seconds, 2 ** min(row.faults, 10) - 1)
+        logger.warning("%s waits for the database: %s", row.as_parent, error)
+    else:
+        logger.error("%s is set aside for %d s", row.as_parent, seconds, exc_info=error)
+    rows.update(faults=row.faults + 1, due_at=timezone.now() + timedelta(seconds=seconds))
+    if seconds == _SET_ASIDE_SECONDS:
+        rows.filter(message="").update(message=row.SET_ASIDE)

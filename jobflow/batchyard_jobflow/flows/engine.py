@@ -36,6 +36,7 @@ def advancing(flow_id: UUID) -> Iterator["Engine"]:
         flows = Flow.objects.select_for_update(no_key=True, of=["self"]).select_related("owner")
         if (flow := flows.filter(id=flow_id).first()) is None:
             raise Missing(f"there is no flow {flow_id}")
+        flow.forget_faults()
         yield (engine := Engine(flow, timezone.now()))
         engine.advance()
 

@@ -1,11 +1,15 @@
 """Deleting old flows, with their jobs, as their owners would."""
 
+import logging
+
 from django.db import transaction
 
 from batchyard.jobs.models import Job
 from batchyard.jobs.retention import RETENTION, history_cutoff
 from batchyard_jobflow.flows.actions import remove_flow
 from batchyard_jobflow.models import Flow
+
+logger = logging.getLogger(__name__)
 
 _FLOWS_PER_RUN = 50
 _JOBS_PER_RUN = 500  # no further flow is begun after so many
@@ -16,9 +20,12 @@ def delete_old_flows() -> None:
         return
     old, jobs = Flow.objects.filter(finished_at__lt=cutoff), 0
     for key in list(old.order_by("finished_at").values_list("id", flat=True)[:_FLOWS_PER_RUN]):
-        with transaction.atomic():
-            if flow := old.select_for_update().filter(id=key).first():  # unless it has just been retried
-                jobs += Job.objects.filter(parent=flow.as_parent).count()
-                remove_flow(flow, RETENTION)
+        try:
+            with transaction.atomic():
+                if flow := old.select_for_update().filter(id=key).first():  # unless it has just been retried
+                    jobs += Job.objects.filter(parent=flow.as_parent).count()
+                    remove_flow(flow, RETENTION)
+        except Exception:  # one must not stop the rest
+            logger.exception("flow %s could not be deleted", key)
         if jobs >= _JOBS_PER_RUN:
             return

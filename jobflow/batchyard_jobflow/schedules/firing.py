@@ -65,6 +65,7 @@ def advance_schedule(schedule_id: UUID) -> None:
     schedule, now = locked(schedule_id), timezone.now()
     notices = Notice.objects.filter(parent=schedule.as_parent)
     Notice.objects.filter(id__in=list(notices.values_list("id", flat=True)[:900])).delete()
+    schedule.forget_faults()
     _prune(schedule)
     schedule.due_at = None
     if not schedule.is_suspended:
