@@ -1,6 +1,7 @@
 """Makes and removes jobs' companion objects, on the I/O thread."""
 
 import asyncio
+import logging
 import math
 import time
 from functools import partial
@@ -13,6 +14,8 @@ from batchyard.control import companions
 from batchyard.control.inbox import Cleared, Inbox
 from batchyard.control.pacing import Pacer, keep_trying
 from batchyard.jobs.state import Companions
+
+logger = logging.getLogger(__name__)
 
 _CLAIMS_TRUSTED_SECONDS = 1.0
 
@@ -59,4 +62,7 @@ class Furnisher:
                 )
         except ClusterError as error:
             return error
+        except Exception as error:  # the task is kept, and would raise it again at every later try
+            logger.exception("a job's companion objects cannot be made")
+            return ClusterError(0, f"its companion objects cannot be made: {error!r}")
         return None
