@@ -1,7 +1,7 @@
 """The Services, ConfigMaps, Secrets, NetworkPolicies and claims that go with a job's pods.
 
 Most are named after the job, so a new job of the same name takes them over, and the old one's
-clean-up deletes only what still carries its own id.
+clean-up deletes only what still carries its own id. A claim is taken over with its contents.
 """
 
 import asyncio
@@ -29,15 +29,21 @@ async def ensure(cluster: Cluster, wanted: Object) -> None:
     annotations = manifest["metadata"].setdefault("annotations", {})
     annotations[_DIGEST] = digest_of(wanted)
     found = await _find(cluster, manifest)
-    if found and not _has_labels(found, manifest, (INSTALLATION_LABEL, JOB_LABEL)):
+    # A claim's name holds a job's id, so only that job and its successors ask for it.
+    is_claim = manifest["kind"] == "PersistentVolumeClaim"
+    marks = (INSTALLATION_LABEL,) if is_claim else (INSTALLATION_LABEL, JOB_LABEL)
+    if found and not _has_labels(found, manifest, marks):
         raise ClusterError(
             403, f"a {manifest['kind']} named {manifest['metadata']['name']} exists, and is not its own"
         )
     if found and not _has_labels(found, manifest, (JOB_ID_LABEL,)):
         if found["metadata"]["labels"].get(JOB_ID_LABEL, "") > manifest["metadata"]["labels"][JOB_ID_LABEL]:
             raise ClusterError(403, f"{manifest['kind']} {manifest['metadata']['name']} is a newer job's")
-        await _delete(cluster, manifest, found)
-        found = None
+        if is_claim:
+            del manifest["spec"]  # it may have been resized since
+        else:
+            await _delete(cluster, manifest, found)
+            found = None
     if found is None:
         if SSH_KEYS_ANNOTATION in annotations:
             manifest["stringData"] |= await asyncio.to_thread(_ssh_keys)

@@ -42,7 +42,7 @@ def is_stray(observed: ObservedPod, rows: Mapping[PodRef, PodState]) -> bool:
 def effects_for(
     job: JobState | None, rows: Mapping[PodRef, PodState], seen: Mapping[PodRef, ObservedPod], now: datetime
 ) -> Iterator[Effect]:
-    is_expired = job is not None and job.is_expired
+    is_expired = job is not None and (job.is_expired or job.pods_expired)
     for ref, row in rows.items():
         if row.awaits_creation:
             yield Effect(Verb.CREATE, ref)

@@ -5,9 +5,11 @@ from datetime import datetime
 from batchyard.errors import Conflict, Invalid
 from batchyard.jobs import transitions
 from batchyard.jobs.admission import MAX_PODS, host_name_problem
+from batchyard.jobs.pod_manifest import own_claims
 from batchyard.jobs.state import (
     ACTIVE_PHASES,
     FINAL_PHASES,
+    Companions,
     Dismissal,
     Event,
     JobState,
@@ -37,6 +39,22 @@ def clean_up(job: JobState, by: str, now: datetime) -> JobState:
     """Stops the job if need be, and removes what it has in the cluster. Its history and logs stay."""
     job = (job if job.finished_at else cancel(job, by, now)).copy()
     job.is_expired = True
+    return job
+
+
+def clean_up_pods(job: JobState, by: str, now: datetime) -> JobState:
+    """As `clean_up`, but the claims that were made for it stay."""
+    if not (job.companions and own_claims(job)):
+        return clean_up(job, by, now)
+    job = (job if job.finished_at else cancel(job, by, now)).copy()
+    job.pods_expired = True
+    return job
+
+
+def take_over_claims(job: JobState, by: str, now: datetime, stem: str) -> JobState:
+    """For a new job. They are relabelled as its own at once, so that they outlive the job that had them."""
+    job = job.copy()
+    job.claim_stem, job.companions = stem, Companions.ALL
     return job
 
 

@@ -57,6 +57,8 @@ class Job(models.Model):
     unblocked = models.JSONField()
     companions = models.CharField(max_length=8)
     is_expired = models.BooleanField()
+    pods_expired = models.BooleanField(db_default=False)
+    claim_stem = models.CharField(max_length=80, db_default="")
     logs_expired = models.BooleanField(db_default=False)
     evictions = models.IntegerField()
     placements = models.IntegerField()

@@ -22,6 +22,10 @@ def pod_name(job_name: str, job_id: UUID, task: str, index: int, attempt: int) -
     return f"{job_name}-{task}-{index}-{job_id.hex[-10:]}-{attempt}"
 
 
+def claim_stem(job_name: str, job_id: UUID) -> str:
+    return f"{job_name}-pvc-{job_id.hex[-10:]}"
+
+
 def task_labels(job: JobState, task: dict[str, Any]) -> dict[str, str]:
     """Those that all the task's pods have."""
     own = {
@@ -120,7 +124,7 @@ def _equip(pod: PodDraft) -> None:
 
 
 def _claim_name(job: JobState, number: int) -> str:
-    return f"{job.name}-pvc-{job.id.hex[-10:]}{number:02x}"
+    return f"{job.claim_stem or claim_stem(job.name, job.id)}{number:02x}"
 
 
 def _volcanos_marks(job: JobState, task: str) -> dict[str, str]:

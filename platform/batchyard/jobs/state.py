@@ -184,6 +184,8 @@ class JobState:
     unblocked: list[str] = field(default_factory=list)  # tasks whose dependencies have been ready in this run
     companions: str = Companions.NONE
     is_expired: bool = False  # nothing of it is to stay in the cluster
+    pods_expired: bool = False  # only its claims are
+    claim_stem: str = ""  # how its claims' names begin, if it has taken them over from an earlier job
     evictions: int = 0
     placements: int = 0
     setbacks: int = 0  # placements that failed in a row
