@@ -74,7 +74,7 @@ def test_a_preempted_job_is_told_why_requeues_and_uses_no_retry(control, api):
 def test_what_keeps_a_job_from_being_preempted(control, api, low, high):
     control.on_local_nodes(node("n1", gpu=1))
     api.apply(priority_class("high", 10), priority_class("polite", 10, preemptionPolicy="Never"))
-    api.allow(namespaces=["*"])
+    api.allow(namespaces=["*"], allow=["criticalPriority"])
     victim = running(api, job("low", FOREVER, gpu=1, **low))
     api.waits(api.submit(job("high", gpu=1, **{"spec": {"priorityClassName": "high"}} | high)), "NoNodeFits")
     control.idle()

@@ -98,7 +98,7 @@ def test_a_privilege_needs_allowing_on_the_queue_or_above(team, privilege):
 )
 def test_a_queue_names_its_namespaces_accounts_and_highest_priority(api, fields):
     api.apply(priority_class("high", 11))
-    api.allow(maxPriority=10)
+    api.allow(maxPriority=10, allow=["criticalPriority"])
     assert api.send("POST", "jobs/", job(**fields)).status == 403
     api.allow(maxPriority=None, namespaces=["*"], serviceAccounts=["root", "default"])
     api.submit(job(**fields))

@@ -40,6 +40,11 @@ _NODE_GROUPS = {
     ("nodeGroupAffinity", PREFERRED): "Preferred node groups",
     ("nodeGroupAntiAffinity", PREFERRED): "Avoided node groups",
 }
+_ACCESS_LISTS = {
+    "namespaces": "Namespaces",
+    "serviceAccounts": "Service accounts",
+    "secrets": "Secrets in the namespace default",
+}
 _USUAL_RESOURCES = ("nvidia.com/gpu", "cpu", "memory")
 _HIERARCHY = ("volcano.sh/hierarchy", "volcano.sh/hierarchy-weights")
 _INHERITED = {"placeholder": "As its parent"}
@@ -184,13 +189,19 @@ class QueueForm(PlainForm):
         self._add(
             "access", ("access", "openToAll"), forms.NullBooleanField(label="Open to everyone", widget=choice)
         )
-        for key, label in (("namespaces", "Namespaces"), ("serviceAccounts", "Service accounts")):
+        for key, label in _ACCESS_LISTS.items():
             names = Names(
                 label=label, widget=forms.TextInput(_INHERITED), help_text="With commas; * for any."
             )
             self._add("access", ("access", key), names)
         highest = forms.IntegerField(label="Highest job priority", widget=forms.NumberInput(_INHERITED))
         self._add("access", ("access", "maxPriority"), highest)
+        grace = Text(
+            label="Longest grace period",
+            widget=forms.TextInput(_INHERITED),
+            help_text="Seconds, or like 20m.",
+        )
+        self._add("access", ("access", "maxGracePeriod"), grace)
         privileges = forms.MultipleChoiceField(
             label="Its jobs may use",
             choices=[*PRIVILEGES.items(), (_NOTHING, "nothing of these, whatever its parent allows")],

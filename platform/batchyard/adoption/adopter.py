@@ -190,9 +190,7 @@ class Adopter:
 
     def _join(self, policy: Policy, pod: ObservedPod, source: Source) -> None:
         job = self._open[source]
-        self._assign(
-            pod, intake.objection(policy, job.queue, source.namespace, guest_of(pod).priority) or job.id
-        )
+        self._assign(pod, intake.objection(policy, job.queue, source.namespace, guest_of(pod)) or job.id)
 
     def _assign(self, pod: ObservedPod, outcome: UUID | Reason | None) -> None:
         job = outcome if isinstance(outcome, UUID) else None

@@ -9,6 +9,7 @@ from batchyard.accounts.models import User
 from batchyard.adoption.directory import Source
 from batchyard.adoption.guests import Guest
 from batchyard.adoption.marks import QUEUE_LABEL, Marks
+from batchyard.cluster.pod_spec import grace_seconds
 from batchyard.errors import TooMany
 from batchyard.ids import new_id
 from batchyard.jobs import records
@@ -21,6 +22,13 @@ from batchyard.manifests.field import Field
 from batchyard.manifests.metadata import MAX_LABEL
 from batchyard.queues.admission import DEFAULT_QUEUE
 from batchyard.queues.limits import check_waiting_limits
+from batchyard.queues.rules import (
+    CRITICAL_CLASSES,
+    CRITICAL_NAMESPACE,
+    CRITICAL_PRIORITY,
+    PRIVILEGES,
+    refusal,
+)
 from batchyard.queues.scheduling import Policy, Rank
 from batchyard_scheduler.model.reason import Reason
 
@@ -34,10 +42,10 @@ def take_in(
     queue = marks.own_queue or marks.queue or _queue_for(policy, source.namespace)
     if isinstance(queue, Reason):
         return queue
-    if refusal := policy.tree.refusal(queue):
-        return Reason(*refusal)
+    if closed := policy.tree.refusal(queue):
+        return Reason(*closed)
     rank = _rank(policy, marks.priority_class, guest, notes)
-    if reason := objection(policy, queue, source.namespace, rank.priority, guest.priority):
+    if reason := objection(policy, queue, source.namespace, guest, rank.priority):
         return reason
     user = _user_for(source.namespace)
     try:
@@ -73,26 +81,40 @@ def take_in(
     return job
 
 
-def objection(policy: Policy, queue: str, namespace: str, *priorities: int | None) -> Reason | None:
-    """The queue's other rules guard what Batchyard creates. Kubernetes has admitted these pods itself."""
-    rules, highest = policy.rules(queue), max((each for each in priorities if each is not None), default=None)
-    if not rules.has_namespace(namespace):
+def objection(
+    policy: Policy, queue: str, namespace: str, guest: Guest, job_priority: int | None = None
+) -> Reason | None:
+    """The rules that protect other queues. The rest guard what Batchyard creates with its own rights."""
+    rules, spec = policy.rules(queue), guest.task["template"]["spec"]
+    highest = max((each for each in (job_priority, guest.priority) if each is not None), default=None)
+    is_critical = (
+        namespace == CRITICAL_NAMESPACE
+        or spec.get("priorityClassName") in CRITICAL_CLASSES
+        or (highest or 0) >= CRITICAL_PRIORITY
+    )
+    if not rules.adopts_from(namespace):
         code, what, key = "NamespaceNotAllowed", f"the namespace {namespace}", "namespaces"
     elif highest is not None and rules.max_priority is not None and highest > rules.max_priority:
+        code, key = "PriorityNotAllowed", "maxPriority"
+        what = f"priority {highest}, above {rules.max_priority}"
+    elif is_critical and "criticalPriority" not in rules.allow:
         code, what, key = (
             "PriorityNotAllowed",
-            f"priority {highest}, above {rules.max_priority}",
-            "maxPriority",
+            PRIVILEGES["criticalPriority"],
+            "allow to hold criticalPriority",
         )
+    elif grace_seconds(spec) > rules.max_grace_seconds:
+        code, key = "GracePeriodNotAllowed", "maxGracePeriod"
+        what = f"a grace period above {rules.max_grace_seconds:.0f} s"
     else:
         return None
-    return Reason(code, f"queue {queue} does not allow {what}; a site admin can change its access.{key}")
+    return Reason(code, refusal(queue, what, key))
 
 
 def _queue_for(policy: Policy, namespace: str) -> str | Reason:
     """A queue that lists the namespace comes before one that allows all."""
     takers = [each.name for each in policy.tree.top_down if not policy.tree.refusal(each.name)]
-    takers = [name for name in takers if policy.rules(name).has_namespace(namespace)]
+    takers = [name for name in takers if policy.rules(name).adopts_from(namespace)]
     takers = [name for name in takers if namespace in policy.rules(name).namespaces] or takers
     if not takers:
         hint = "a site admin can add it to a queue's access.namespaces"

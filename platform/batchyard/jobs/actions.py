@@ -20,14 +20,13 @@ from batchyard.control.wakeups import wake_scheduler_on_commit
 from batchyard.errors import Conflict, Forbidden, Invalid, Missing, Refusal
 from batchyard.jobs import commands, lifecycle, records
 from batchyard.jobs.models import Job
-from batchyard.jobs.permission import check_permitted
-from batchyard.jobs.services import audited, submit_jobs
+from batchyard.jobs.services import audited, check_change, submit_jobs
 from batchyard.jobs.state import AT_ONCE, JobState
 from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.field import Field
-from batchyard.manifests.kinds import Admitted, admit
+from batchyard.manifests.kinds import admit
 from batchyard.manifests.metadata import MAX_LABEL
-from batchyard.queues.policy import current_policy
+from batchyard.queues.policy import current_policy, lock_policy
 
 MAX_BULK = 1000
 _STOPPING = (commands.cancel, commands.suspend, commands.delete)  # for these, owning the job is enough
@@ -129,16 +128,15 @@ def _try(user: User, job: Outcome, action: Action, dry_run: bool) -> Outcome:
 
 @transaction.atomic
 def _change(command: Command, user: User, job_id: UUID) -> UUID:
+    rights = Rights(user, lock_policy(to_edit=False))  # before the job's lock, as a submission takes it
     visible: Iterable[UUID] = Job.objects.visible_to(user).filter(id=job_id).values_list("id", flat=True)
     if (job := records.load(visible).get(job_id)) is None:
         raise Missing(f"there is no job {job_id}")
-    rights = Rights(user)
     if not rights.may_steer(job):
         raise Forbidden(f"job {job.name} is {job.user}'s; only they or an admin of its queue may change it")
     changed = _after(command, job, user.username)
     if command not in _STOPPING:
-        manifest = {"metadata": {"namespace": job.namespace}, "spec": changed.spec}
-        check_permitted(rights, Admitted(manifest, Field(manifest)), changed.priority)
+        check_change(rights, job, changed)
     _save([(command, job, changed)], user.username)
     return job_id
 

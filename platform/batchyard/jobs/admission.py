@@ -9,7 +9,7 @@ from batchyard.jobs.topology_admission import read_topology
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.kubernetes_schema import conform
-from batchyard.manifests.metadata import MAX_LABEL, dns_label, dns_subdomain, read_metadata
+from batchyard.manifests.metadata import MAX_LABEL, dns_label, dns_subdomain, read_metadata, read_name
 from batchyard.manifests.pod_template import check_unique_names, read_pod_template
 from batchyard.queues.admission import DEFAULT_QUEUE, queue_name
 from batchyard_scheduler.model import numa
@@ -32,17 +32,20 @@ _TASK_FIELDS_NOT_ACTED_ON = ("partitionPolicy",)
 def admit_job(manifest: Field) -> dict[str, Any]:
     manifest.only("apiVersion", "kind", "metadata", "spec", "status")
     metadata = manifest["metadata"]
-    name = dns_label(metadata["name"])
     spec = read_job_spec(manifest["spec"].required(), metadata, manifest["apiVersion"].text() != API_VERSION)
+    longest = max(len(f"-{task['name']}-{max(task['replicas'] - 1, 0)}") for task in spec["tasks"])
+    named = read_name(metadata, MAX_LABEL - longest)
+    name, place = named["name"], metadata["generateName" if "generateName" in named else "name"]
     for task in spec["tasks"]:
         if problem := host_name_problem(name, task["name"], task["replicas"]):
-            metadata["name"].fail(problem)
+            place.fail(problem)
     if spec["plugins"].keys() & {"svc", "pytorch", "tensorflow", "mpi", "ray"} and not name[0].isalpha():
-        metadata["name"].fail("must start with a letter, since it also names the job's Service")
+        place.fail("must start with a letter, since it also names the job's Service")
     return {
         "apiVersion": API_VERSION,
         "kind": "Job",
         "metadata": read_metadata(metadata, name)
+        | named
         | {"namespace": dns_label(metadata["namespace"], "default")},
         "spec": spec,
     }

@@ -95,6 +95,7 @@ class Job(models.Model):
             ),
             models.Index(fields=["due_at", "id"], condition=Q(due_at__isnull=False), name="job_due"),
             models.Index(fields=["id"], condition=~Q(companions=""), name="job_with_companions"),
+            models.Index(fields=["claim_stem"], condition=~Q(claim_stem=""), name="job_by_claim_stem"),
             models.Index(fields=["parent", "id"], name="job_by_parent"),
             models.Index(fields=["verdict"], condition=Q(verdict__isnull=False), name="job_by_verdict"),
             models.Index(fields=["deleted_at"], condition=Q(deleted_at__isnull=False), name="job_deleted"),
@@ -172,6 +173,13 @@ class BindRequest(models.Model):
     """A placed pod for the binder to create or bind. It goes once the pod is seen, refused or dismissed."""
 
     pod = models.OneToOneField(Pod, on_delete=models.CASCADE, primary_key=True)
+
+
+class Reference(models.Model):
+    """A Secret or ConfigMap that a job uses, under a name that Batchyard could give to another job's."""
+
+    job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="references")
+    target = models.CharField(max_length=330, db_index=True)  # NAMESPACE/KIND/NAME
 
 
 class JobEvent(models.Model):

@@ -6,6 +6,7 @@ from batchyard.accounts.models import User
 from batchyard.accounts.rights import Rights
 from batchyard.control.inquiries import ask_for_prospect
 from batchyard.ids import new_id
+from batchyard.jobs.permission import fit_to_queue
 from batchyard.jobs.scheduling import for_scheduler
 from batchyard.jobs.services import check_job
 from batchyard.jobs.state import JobState
@@ -15,7 +16,9 @@ from batchyard_scheduler.prospect import Prospect
 
 def prospect_of(user: User, job: Admitted) -> Prospect:
     """By its templates as written: what the cluster's admission adds to a pod is learnt after submission."""
-    rank, metadata, spec = check_job(Rights(user), job), job.manifest["metadata"], job.manifest["spec"]
+    rights = Rights(user)
+    job = fit_to_queue(rights.policy, job)
+    rank, metadata, spec = check_job(rights, job), job.manifest["metadata"], job.manifest["spec"]
     state = JobState(
         new_id(), job.name, metadata["namespace"], spec["queue"], user.pk, spec, rank.priority, timezone.now()
     )

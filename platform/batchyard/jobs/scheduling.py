@@ -11,14 +11,13 @@ from batchyard.jobs.dependencies import blocked_tasks
 from batchyard.jobs.metric_terms import with_metrics_of
 from batchyard.jobs.pod_manifest import claim_volumes, own_claims, task_labels
 from batchyard.manifests.json_values import dump_json
+from batchyard.queues.rules import CRITICAL_CLASSES, CRITICAL_NAMESPACE, CRITICAL_PRIORITY
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.shape import PodShape
 from batchyard_scheduler.model.storage import NOT_PROVISIONED
 from batchyard_scheduler.model.topology import Topology
 from batchyard_scheduler.model.volumes import pod_volumes, with_templates
 
-CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
-CRITICAL_PRIORITY = 2_000_000_000
 _SHAPES_KEPT = 4096
 
 _shapes: dict[bytes, PodShape] = {}
@@ -80,7 +79,7 @@ def _job(job: state.JobState) -> Job:
         labels=job.labels,
         time_limit=job.spec.get("activeDeadlineSeconds"),
         preemptible=job.spec.get("preemptible", True),
-        critical=job.namespace == "kube-system"
+        critical=job.namespace == CRITICAL_NAMESPACE
         or job.priority >= CRITICAL_PRIORITY
         or any(each in CRITICAL_CLASSES for each in classes),
         may_evict=job.may_evict and all(each.get("preemptionPolicy") != "Never" for each in templates),

@@ -11,19 +11,22 @@ from django.utils import timezone
 from batchyard.accounts.audit import Change, audit_all
 from batchyard.accounts.models import User
 from batchyard.accounts.rights import Rights
-from batchyard.bulk import chunks, together
+from batchyard.bulk import chunks, insert_rows, together
 from batchyard.cluster.local.support import warn_of_ignored_fields
 from batchyard.control.wakeups import wake_scheduler_on_commit
 from batchyard.errors import Conflict, Invalid
 from batchyard.ids import new_id
 from batchyard.jobs import lifecycle, records
-from batchyard.jobs.models import Job
-from batchyard.jobs.permission import check_permitted
+from batchyard.jobs.models import Job, Reference
+from batchyard.jobs.ownership import check_ownership, check_references
+from batchyard.jobs.permission import check_permitted, fit_to_queue
 from batchyard.jobs.state import AT_ONCE, Event, JobState, Phase
+from batchyard.manifests.apply import hooks_for
+from batchyard.manifests.field import Field, show
 from batchyard.manifests.kinds import Admitted, Applied
-from batchyard.queues.limits import check_waiting_limits
-from batchyard.queues.policy import lock_policy
-from batchyard.queues.scheduling import Rank
+from batchyard.queues.limits import WAITING_PHASES, check_waiting_limits
+from batchyard.queues.policy import current_policy, lock_policy
+from batchyard.queues.scheduling import Policy, Rank
 
 MAX_KEY_LENGTH = 255
 
@@ -37,6 +40,7 @@ def submit_jobs(
         check_idempotency_key(idempotency_key)
         # No key holds a line break, so these cannot be another request's.
         keys = [idempotency_key, *(f"{idempotency_key}\n{number}" for number in range(1, len(batch)))]
+        batch = _fitted(user, current_policy(), batch)
         if earlier := _submitted_with(user, keys, batch):
             return earlier, True
     try:
@@ -44,6 +48,7 @@ def submit_jobs(
     except IntegrityError:
         if keys and (earlier := _submitted_with(user, keys, batch)):
             return earlier, True
+        batch = _fitted(user, current_policy(), batch)
         in_use = (each for each, job in zip(batch, _unfinished(batch), strict=True) if job)
         raise _name_in_use(next(in_use, batch[0])) from None
 
@@ -79,10 +84,61 @@ def check_job(rights: Rights, job: Admitted) -> Rank:
     """Whether the user may submit it now. Every road by which a job comes leads through here."""
     rights.policy.check_queue_of(job, is_known=rights.may_submit)
     rank = rights.policy.rank_of(job)
-    check_permitted(rights, job, rank.priority)
+    check_permitted(rights, job, rank.priority, rights.user)
+    check_references(rights.user.pk, job)
     if settings.CLUSTER == "local":
         warn_of_ignored_fields(job.origin["spec"])
     return rank
+
+
+def check_change(rights: Rights, before: JobState, after: JobState) -> None:
+    """A command is admitted as the job that it leads to would be. The job keeps its rank and its defaults."""
+    row = Job.objects.select_related("owner").get(id=before.id)
+    manifest = row.manifest() | {"spec": after.spec}
+    job = Admitted(manifest, Field(manifest))
+    is_requeued = after.phase in WAITING_PHASES and before.phase not in WAITING_PHASES
+    rights.policy.check_queue_of(job, must_be_open=is_requeued or after.replicas > before.replicas)
+    check_permitted(rights, job, after.priority, row.owner)
+    if hooks := hooks_for(rights.user):
+        _check_defaults_agree(hooks.with_defaults(job.origin)["spec"], before, after)
+        hooks.validate(job.origin, manifest)
+    if is_requeued:
+        check_waiting_limits(rights.policy.tree, row.owner, [after.queue])
+
+
+def _check_defaults_agree(spec: Field, before: JobState, after: JobState) -> None:
+    """A hook may hold a limit by rewriting a value. A command that sets that value is then refused."""
+    key = "priorityClassName"
+    values = [(spec[key], before.spec.get(key), after.spec.get(key))]
+    values += [
+        (task["replicas"], old["replicas"], new["replicas"])
+        for task, old, new in zip(
+            spec["tasks"].items(), before.spec["tasks"], after.spec["tasks"], strict=False
+        )
+    ]
+    for field, old, new in values:
+        if new not in (old, field.value):
+            field.fail(f"cannot be {show(new)}: an admission hook sets it to {show(field.value)}")
+
+
+def _fitted(user: User, policy: Policy, batch: list[Admitted]) -> list[Admitted]:
+    """Hooks see a job again if it has changed, as when its queue came in the same file."""
+    fitted = [fit_to_queue(policy, each) for each in batch]
+    changed = [new for old, new in zip(batch, fitted, strict=True) if new is not old]
+    if changed and (hooks := hooks_for(user)):
+        for each in changed:
+            hooks.validate(each.origin, each.manifest)
+    return fitted
+
+
+def _with_free_names(batch: list[Admitted]) -> list[Admitted]:
+    """A generated name that is in use is generated again."""
+    while generated := [each for each in batch if each.has_generated_name]:
+        taken = {job.name for job in _unfinished(generated) if job}
+        if not taken:
+            break
+        batch = [each.renamed() if each.has_generated_name and each.name in taken else each for each in batch]
+    return batch
 
 
 def _unfinished(batch: list[Admitted]) -> list[Job | None]:
@@ -96,6 +152,7 @@ def _unfinished(batch: list[Admitted]) -> list[Job | None]:
 
 
 def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
+    batch = _with_free_names(_fitted(user, current_policy(), batch))
     existing = _unfinished(batch)
     for each, job in zip(batch, existing, strict=True):
         if job and job.phase in (Phase.TERMINATING, Phase.COMPLETING):
@@ -113,6 +170,7 @@ def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
 @transaction.atomic
 def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent: str = "") -> list[Job]:
     rights, now, jobs = Rights(user, lock_policy(to_edit=False)), timezone.now(), []
+    batch = _with_free_names(_fitted(user, rights.policy, batch))
     for each, idempotency_key in zip_longest(batch, keys):
         metadata, spec = each.manifest["metadata"], each.manifest["spec"]
         priority, may_evict = check_job(rights, each)
@@ -130,8 +188,10 @@ def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent:
         }
         jobs.append((job, more))
     check_waiting_limits(rights.policy.tree, user, [job.queue for job, _ in jobs])
+    references = check_ownership(user.pk, {job.id: each for (job, _), each in zip(jobs, batch, strict=True)})
     with together():
         records.insert(jobs)
+        insert_rows(Reference, ("job_id", "target"), references)
         changes = (Change("submit", "Job", job.name, job.queue, None, audited(job)) for job, _ in jobs)
         audit_all(user.username, changes)
     wake_scheduler_on_commit()

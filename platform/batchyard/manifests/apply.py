@@ -11,12 +11,13 @@ from batchyard.manifests.field import Field
 from batchyard.manifests.hooks import Hooks
 from batchyard.manifests.kinds import Admitted, Applied, admit_all, warnings_of
 from batchyard.manifests.limits import MAX_JOBS
+from batchyard.queues.policy import current_policy
 from batchyard.settings import MANIFEST_KINDS
 
 
 def hooks_for(user: User) -> Hooks | None:
     hooks = load_configuration(settings.CONFIG_FILE).admission
-    return Hooks(hooks, user.username) if hooks else None
+    return Hooks(hooks, user.username, current_policy().namespace_for) if hooks else None
 
 
 def admit_request(user: User, origins: list[Field], kinds: Iterable[str]) -> list[Admitted]:

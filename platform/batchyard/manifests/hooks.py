@@ -1,7 +1,7 @@
 """A site's own defaults and rules, loaded through the entry point group `batchyard.admission`."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ class Hooks(NamedTuple):
 
     hooks: Sequence[AdmissionHook]
     user: str
+    namespace_for: Callable[[str], str] = lambda queue: "default"  # of a job that names none
 
     def with_defaults(self, origin: Field) -> Field:
         changed = origin.holding(deepcopy(origin.value))

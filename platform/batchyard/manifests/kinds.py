@@ -11,6 +11,7 @@ from batchyard.errors import MAX_PROBLEMS, Invalid, Problem
 from batchyard.manifests.field import Field, nearest, show
 from batchyard.manifests.hooks import Hooks
 from batchyard.manifests.json_values import dump_json
+from batchyard.manifests.metadata import with_new_suffix
 from batchyard.settings import MANIFEST_KINDS
 
 API_VERSION = "batchyard.io/v1"
@@ -30,8 +31,21 @@ class Admitted(NamedTuple):
         return str(self.manifest["metadata"]["name"])
 
     @property
+    def has_generated_name(self) -> bool:
+        return "generateName" in self.manifest["metadata"]
+
+    @property
     def digest(self) -> str:
-        return hashlib.sha256(dump_json(self.manifest, option=orjson.OPT_SORT_KEYS)).hexdigest()
+        """A generated name is left out, so that a request that is sent again has the same digest."""
+        manifest = self.with_metadata(name="").manifest if self.has_generated_name else self.manifest
+        return hashlib.sha256(dump_json(manifest, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+    def with_metadata(self, **fields: str) -> "Admitted":
+        return self._replace(manifest=self.manifest | {"metadata": self.manifest["metadata"] | fields})
+
+    def renamed(self) -> "Admitted":
+        """With another generated name."""
+        return self.with_metadata(name=with_new_suffix(self.name))
 
 
 class Applied(NamedTuple):
@@ -45,8 +59,20 @@ def admit(origin: Field, kinds: Iterable[str] = MANIFEST_KINDS, hooks: Hooks | N
     admitted = _admit(origin, kinds := list(kinds))
     if hooks:
         admitted = _admit(hooks.with_defaults(origin), kinds)
+        if admitted.kind == "Job":  # hooks judge the namespace that the job will run in
+            admitted = in_namespace(admitted, hooks.namespace_for(admitted.manifest["spec"]["queue"]))
         hooks.validate(origin, admitted.manifest)
     return admitted
+
+
+def in_namespace(admitted: Admitted, namespace: str) -> Admitted:
+    """The manifest in that namespace, unless it was written with one."""
+    if (
+        admitted.manifest["metadata"]["namespace"] == namespace
+        or admitted.origin["metadata"]["namespace"].text()
+    ):
+        return admitted
+    return admitted.with_metadata(namespace=namespace)
 
 
 def _admit(origin: Field, kinds: list[str]) -> Admitted:
@@ -70,9 +96,11 @@ def admit_all(
     for origin in origins:
         try:
             each = admit(origin, kinds, hooks)
-            key = each.kind, each.manifest["metadata"].get("namespace"), each.name
-            if admitted.setdefault(key, each) is not each:
-                origin["metadata"]["name"].fail(f"{each.kind} {each.name} is given twice")
+            namespace = each.manifest["metadata"].get("namespace")
+            while admitted.setdefault((each.kind, namespace, each.name), each) is not each:
+                if not each.has_generated_name:
+                    origin["metadata"]["name"].fail(f"{each.kind} {each.name} is given twice")
+                each = each.renamed()
         except Invalid as refusal:
             problems += refusal.problems
             if len(problems) >= MAX_PROBLEMS:

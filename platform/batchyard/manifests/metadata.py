@@ -1,5 +1,6 @@
 """Names, labels and annotations, by Kubernetes' rules."""
 
+import random
 import re
 from typing import Any
 
@@ -18,6 +19,7 @@ _SERVER_FIELDS = (
     "creationTimestamp", "deletionGracePeriodSeconds", "deletionTimestamp", "finalizers", "generateName",
     "generation", "managedFields", "ownerReferences", "resourceVersion", "selfLink", "uid",
 )  # fmt: skip
+_SUFFIX_LETTERS, _SUFFIX_LENGTH = "bcdfghjklmnpqrstvwxz2456789", 5  # as an API server generates names
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
@@ -27,6 +29,19 @@ def dns_label(field: Field, default: str = "") -> str:
 
 def dns_subdomain(field: Field, default: str = "", longest: int = 253) -> str:
     return _name(field, default, _DNS_SUBDOMAIN, longest, "lower-case letters, digits, '-' and '.'")
+
+
+def read_name(metadata: Field, room: int = MAX_LABEL) -> dict[str, str]:
+    """The `name`, or else one of at most `room` characters that is made from `generateName`, and that."""
+    if metadata["name"].text() or not (prefix := metadata["generateName"].text()):
+        return {"name": dns_label(metadata["name"])}
+    dns_label(metadata["generateName"].holding(prefix.rstrip("-") or prefix))
+    stem = prefix[: max(1, room - _SUFFIX_LENGTH)]
+    return {"name": with_new_suffix(stem + "x" * _SUFFIX_LENGTH), "generateName": prefix}
+
+
+def with_new_suffix(generated_name: str) -> str:
+    return generated_name[:-_SUFFIX_LENGTH] + "".join(random.choices(_SUFFIX_LETTERS, k=_SUFFIX_LENGTH))
 
 
 def check_qualified_name(field: Field, name: str) -> None:

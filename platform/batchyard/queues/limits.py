@@ -8,9 +8,11 @@ from batchyard.jobs.state import Phase
 from batchyard.queues.models import Queue
 from batchyard_scheduler.model.queue import QueueTree
 
+WAITING_PHASES = (Phase.PENDING, Phase.RESTARTING)
+
 
 def check_waiting_limits(tree: QueueTree, user: User, queues: Sequence[str]) -> None:
-    """`queues` has one entry for each job that is about to be submitted in this transaction."""
+    """`queues` has one entry for each job that is about to begin waiting in this transaction."""
     arriving = Counter(
         queue.name
         for leaf in queues
@@ -20,7 +22,7 @@ def check_waiting_limits(tree: QueueTree, user: User, queues: Sequence[str]) -> 
     for name in sorted(arriving):
         Queue.objects.select_for_update().filter(name=name).exists()  # so that two cannot take the last place
         below = [queue.name for queue in tree.top_down if tree.is_within(queue.name, name)]
-        waiting = Job.objects.filter(queue__in=below, phase=Phase.PENDING)
+        waiting = Job.objects.filter(queue__in=below, phase__in=WAITING_PHASES)
         for jobs, limit, whose in (
             (waiting, tree[name].max_waiting_jobs, ""),
             (waiting.filter(owner=user), tree[name].max_waiting_jobs_per_user, " for each user"),

@@ -3,10 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import INT32_MAX, Field
 from batchyard.manifests.metadata import dns_label, dns_subdomain
 
 ANY = "*"
+SHARED_NAMESPACE = "default"  # every queue allows it unless told otherwise, so it is no team's own
+# Any of these makes a job critical: it is never evicted, whatever its queue's share.
+CRITICAL_NAMESPACE = "kube-system"
+CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
+CRITICAL_PRIORITY = 2_000_000_000
 PRIVILEGES = {
     "privileged": "privileged containers",
     "hostNamespaces": "the host's namespaces",
@@ -14,15 +20,20 @@ PRIVILEGES = {
     "capabilities": "added capabilities",
     "nodeName": "a preset nodeName",
     "reservedLabels": "Batchyard's own labels",
+    "criticalPriority": "critical jobs, which are never evicted",
+    "localProcesses": "processes on the server's machine",
 }
 
 
 class Rules(NamedTuple):
     open_to_all: bool = False
-    namespaces: tuple[str, ...] = ("default",)
+    namespaces: tuple[str, ...] = (SHARED_NAMESPACE,)
     service_accounts: tuple[str, ...] = ("default",)
     max_priority: int | None = None
     allow: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()  # of the shared namespace
+    max_grace_seconds: float = 600
+    has_written_namespaces: bool = False
 
     def with_access(self, access: Mapping[str, Any]) -> "Rules":
         """What a queue leaves unset is its parent's."""
@@ -32,28 +43,62 @@ class Rules(NamedTuple):
             tuple(access.get("serviceAccounts", self.service_accounts)),
             access.get("maxPriority", self.max_priority),
             tuple(access.get("allow", self.allow)),
+            tuple(access.get("secrets", self.secrets)),
+            access.get("maxGracePeriod", self.max_grace_seconds),
+            self.has_written_namespaces or "namespaces" in access,
         )
 
     def has_namespace(self, name: str) -> bool:
         return name in self.namespaces or ANY in self.namespaces
+
+    def adopts_from(self, namespace: str) -> bool:
+        """Whoever can create pods there needs no role, so a closed queue must have asked for that."""
+        return self.has_namespace(namespace) and (self.open_to_all or self.has_written_namespaces)
+
+    def has_secret(self, namespace: str, name: str) -> bool:
+        return namespace != SHARED_NAMESPACE or name in self.secrets or ANY in self.secrets
 
     def has_service_account(self, name: str) -> bool:
         return name in self.service_accounts or ANY in self.service_accounts
 
 
 def read_access(field: Field) -> dict[str, Any]:
-    field.only("openToAll", "namespaces", "serviceAccounts", "maxPriority", "allow")
+    field.only(
+        "openToAll", "namespaces", "serviceAccounts", "secrets", "maxPriority", "maxGracePeriod", "allow"
+    )
     access: dict[str, Any] = {}
     if field["openToAll"]:
         access["openToAll"] = field["openToAll"].boolean()
-    for key, read in (("namespaces", dns_label), ("serviceAccounts", dns_subdomain)):
+    for key, read in (
+        ("namespaces", dns_label),
+        ("serviceAccounts", dns_subdomain),
+        ("secrets", dns_subdomain),
+    ):
         if field[key]:
             access[key] = [ANY if each.value == ANY else read(each) for each in field[key].items()]
     if field["maxPriority"]:
         access["maxPriority"] = field["maxPriority"].integer(low=-INT32_MAX - 1)
+    if field["maxGracePeriod"]:
+        access["maxGracePeriod"] = read_seconds(field["maxGracePeriod"])
+    if access.get("secrets") and not Rules().with_access(access).has_namespace(SHARED_NAMESPACE):
+        field["secrets"].warn(
+            f"has no effect: it is for the namespace {SHARED_NAMESPACE}, which is not allowed"
+        )
     if field["allow"]:
         access["allow"] = [each.required().choice(PRIVILEGES) for each in field["allow"].items()]
     return access
+
+
+def refusal(queue: str, what: str, key: str) -> str:
+    return f"queue {queue} does not allow {what}; a site admin can change its access.{key}"
+
+
+def grace_periods_in(template: Field) -> Iterator[Field]:
+    """A probe may have a grace period of its own, for the containers that it stops."""
+    spec = template["spec"]
+    containers = spec["initContainers"].items() + spec["containers"].items()
+    probes = (each[key] for each in containers for key in ("livenessProbe", "startupProbe"))
+    return filter(None, (each["terminationGracePeriodSeconds"] for each in (spec, *probes)))
 
 
 def privileges_in(template: Field) -> Iterator[tuple[str, Field]]:
@@ -73,6 +118,8 @@ def privileges_in(template: Field) -> Iterator[tuple[str, Field]]:
     yield from (("hostPath", each["hostPath"]) for each in spec["volumes"].items() if each["hostPath"])
     if spec["nodeName"].value:
         yield "nodeName", spec["nodeName"]
+    if spec["priorityClassName"].value in CRITICAL_CLASSES:
+        yield "criticalPriority", spec["priorityClassName"]
     for key, label in template["metadata"]["labels"].entries():
         if key.startswith("batchyard.io/"):
             yield "reservedLabels", label

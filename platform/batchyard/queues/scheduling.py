@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted
 from batchyard.queues.pools import preferred_nodes, required_nodes
-from batchyard.queues.rules import Rules
+from batchyard.queues.rules import ANY, SHARED_NAMESPACE, Rules
 from batchyard_scheduler.model.gpu_models import names_model
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
 from batchyard_scheduler.model.resources import parse_resources
@@ -33,6 +33,11 @@ class Policy:
 
     def rules(self, queue: str) -> Rules:
         return self._rules.get(queue) or Rules()
+
+    def namespace_for(self, queue: str) -> str:
+        """Where a job of the queue runs if it names no namespace."""
+        allowed = set(self.rules(queue).namespaces)
+        return allowed.pop() if len(allowed) == 1 and ANY not in allowed else SHARED_NAMESPACE
 
     def value_of(self, class_name: str) -> int | None:
         return int(self._classes[class_name]["value"]) if class_name in self._classes else None

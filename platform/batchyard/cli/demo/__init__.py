@@ -1,5 +1,6 @@
 """What `batchyard up --demo` starts with."""
 
+import json
 import sys
 import threading
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ _SHOWN = "hello-gang"
 @contextmanager
 def running_demo(client: Client) -> Iterator[None]:
     """The jobs are cancelled at the end, since they need nodes that the next start may not have."""
+    _allow_local_processes(client)
     results = client.call("POST", "apply/", _JOBS.read_bytes())["results"]
     jobs = {each["name"]: each["id"] for each in results if each["kind"] == "Job"}
     print(f"\nThe nodes are virtual, and so are their GPUs. Submitted {', '.join(jobs)}.")
@@ -30,6 +32,14 @@ def running_demo(client: Client) -> Iterator[None]:
     for job_id in jobs.values():
         with suppress(Refusal):
             await_end(client, job_id, seconds=2, quietly=True)
+
+
+def _allow_local_processes(client: Client) -> None:
+    """So that users who are made while trying the demo can submit, and not only its admin."""
+    allowed = client.call("GET", "queues/default/")["spec"].get("access", {}).get("allow", [])
+    if "localProcesses" not in allowed:
+        patch = {"spec": {"access": {"allow": [*allowed, "localProcesses"]}}}
+        client.call("PATCH", "queues/default/", json.dumps(patch).encode())
 
 
 def _show(client: Client, job_id: str) -> None:

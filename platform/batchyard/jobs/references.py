@@ -1,0 +1,58 @@
+"""The Secrets, ConfigMaps and claims that a job's manifest names."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from batchyard.manifests.field import Field
+
+SECRET, CONFIG_MAP, CLAIM = "Secret", "ConfigMap", "PersistentVolumeClaim"
+
+# By the key of a mapping anywhere in a volume, `env` or `envFrom`: its kind, and the keys that hold the name.
+_NAMED_BY = {
+    "secret": (SECRET, "secretName", "name"),
+    "azureFile": (SECRET, "secretName"),
+    "secretRef": (SECRET, "name"),
+    "secretKeyRef": (SECRET, "name"),
+    "nodePublishSecretRef": (SECRET, "name"),
+    "configMap": (CONFIG_MAP, "name"),
+    "configMapRef": (CONFIG_MAP, "name"),
+    "configMapKeyRef": (CONFIG_MAP, "name"),
+    "persistentVolumeClaim": (CLAIM, "claimName"),
+    "dataSource": (CLAIM, "name"),  # a claim that starts as a copy of another
+    "dataSourceRef": (CLAIM, "name"),
+}
+
+
+class Named(NamedTuple):
+    kind: str
+    name: str
+    place: Field
+
+
+def references_in(manifest: dict[str, Any], with_pull_secrets: bool = True) -> Iterator[Named]:
+    """Of an admitted job. What its plugins add to its pods is not among them."""
+    spec = Field(manifest)["spec"]
+    for volume in spec["volumes"].items():
+        if claim := volume["volumeClaimName"]:
+            yield Named(CLAIM, claim.text(), claim)
+        yield from _within(volume["volumeClaim"])
+    for pod in (task["template"]["spec"] for task in spec["tasks"].items()):
+        yield from _within(pod["volumes"])
+        for container in pod["initContainers"].items() + pod["containers"].items():
+            yield from _within(container["env"])
+            yield from _within(container["envFrom"])
+        for secret in pod["imagePullSecrets"].items() if with_pull_secrets else ():
+            yield Named(SECRET, secret["name"].text(), secret["name"])
+
+
+def _within(field: Field) -> Iterator[Named]:
+    if isinstance(field.value, list):
+        for item in field.items():
+            yield from _within(item)
+    elif isinstance(field.value, dict):
+        for key, value in field.value.items():
+            if key in _NAMED_BY and isinstance(value, dict):
+                kind, *keys = _NAMED_BY[key]
+                yield from (Named(kind, value[each], field[key][each]) for each in keys if value.get(each))
+            elif isinstance(value, list | dict):
+                yield from _within(field[key])
