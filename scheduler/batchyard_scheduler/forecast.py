@@ -5,6 +5,8 @@ from typing import NamedTuple
 from batchyard_scheduler.framework.deadlines import Deadlines
 from batchyard_scheduler.framework.placing import smallest_choice
 from batchyard_scheduler.framework.turns import turns
+from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.mentions import mention_job
 from batchyard_scheduler.scheduler import Scheduler
 
 MOST_TURNS = 2000
@@ -17,6 +19,7 @@ class Forecast(NamedTuple):
     ahead: tuple[str, ...] = ()  # the first few of those before it
     starts_by: float | None = None  # if all use their whole time limit, in order, and nothing else arrives
     is_beyond: bool = False  # whether the line was too long to reach it
+    ahead_redactable: tuple[str, ...] = ()  # `ahead` as `mentions`
 
 
 def forecast(scheduler: Scheduler, job_id: str, now: float) -> Forecast:
@@ -26,7 +29,7 @@ def forecast(scheduler: Scheduler, job_id: str, now: float) -> Forecast:
         return Forecast()
     session = scheduler.open_session(now)
     deadlines: Deadlines | None = Deadlines(session)
-    ahead: list[str] = []
+    ahead: list[Job] = []
     lanes = [lane for lane in waiting.lanes.values() if lane.is_demand]
     for number, turn in zip(range(MOST_TURNS), turns(session, lanes), strict=False):
         job, starts_by = turn.job, None
@@ -48,7 +51,14 @@ def forecast(scheduler: Scheduler, job_id: str, now: float) -> Forecast:
             statement.keep()
             turn.served = True
         if job.id == job_id:
-            return Forecast(len(ahead) + 1, tuple(ahead[:_NAMED]), starts_by)
+            return _behind(ahead)._replace(position=len(ahead) + 1, starts_by=starts_by)
         if job.queue == own.queue:
-            ahead.append(job.name)
-    return Forecast(None, tuple(ahead[:_NAMED]), None, is_beyond=True)
+            ahead.append(job)
+    return _behind(ahead)._replace(is_beyond=True)
+
+
+def _behind(jobs: list[Job]) -> Forecast:
+    return Forecast(
+        ahead=tuple(job.name for job in jobs[:_NAMED]),
+        ahead_redactable=tuple(mention_job(job, job.name) for job in jobs[:_NAMED]),
+    )

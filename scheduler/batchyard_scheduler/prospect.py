@@ -12,7 +12,7 @@ from batchyard_scheduler.scheduler import Scheduler
 
 class Prospect(NamedTuple):
     outcome: str  # Starts, Waits or NeverFits
-    reason: str = ""
+    reason: str = ""  # with its `mentions`
 
 
 def prospect(scheduler: Scheduler, job: Job, now: float) -> Prospect:
@@ -23,7 +23,7 @@ def prospect(scheduler: Scheduler, job: Job, now: float) -> Prospect:
         scheduler.resume_reservation(session)
         with session.guarding(job):
             return _try(session, job)
-        return Prospect("Waits", session.faults[job.id].message)
+        return Prospect("Waits", session.faults[job.id].redactable)
     finally:
         del scheduler.cache.state.jobs[job.id]
         scheduler.cache.state.census.forget(job.id)
@@ -33,9 +33,9 @@ def _try(session: Session, job: Job) -> Prospect:
     if not (reason := session.plugins.first(Plugin.pre_enqueue, session, job) or _misfit(session, job)):
         return Prospect("Starts")
     if lasting := _misfit(session.emptied, job):
-        return Prospect("Waits" if lasting.helped_by & Change.PARTICULAR else "NeverFits", lasting.message)
+        return Prospect("Waits" if lasting.helped_by & Change.PARTICULAR else "NeverFits", lasting.redactable)
     unless = " (unless its priority or its queue's share lets it evict)"
-    return Prospect("Waits", reason.message + unless * (reason.eviction_helps and job.may_evict))
+    return Prospect("Waits", reason.redactable + unless * (reason.eviction_helps and job.may_evict))
 
 
 def _misfit(session: Session, job: Job) -> Reason | None:

@@ -161,12 +161,12 @@ class SchedulingQueue:
         news = [
             (lane, Verdict(lane.name, lane.reason, tuple(sorted(lane.untold))))
             for lane in self._unreported.values()
-            if lane.reason and (lane.untold or (lane.reason.code, lane.reason.message) != lane.reported)
+            if lane.reason and (lane.untold or (lane.reason.code, lane.reason.redactable) != lane.reported)
         ]
         if news:
             yield tuple(verdict for _, verdict in news)
         for lane, verdict in news:
-            lane.reported = verdict.reason.code, verdict.reason.message
+            lane.reported = verdict.reason.code, verdict.reason.redactable
             lane.untold.difference_update(verdict.jobs)
         self._unreported.clear()
 

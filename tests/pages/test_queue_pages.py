@@ -187,7 +187,9 @@ def test_a_queue_admins_preview_names_only_what_they_may_view(control, api, alic
     assert [each["name"] for each in api.ok("POST", "preview/", change)["start"]] == ["secret-job"]
     answer = alice.send("POST", "preview/", change)
     assert answer.json["hidden"] == {"start": 1, "evict": 0}
-    assert [(each["name"], each["message"]) for each in answer.json["evict"]] == [("ours", "reclaimed")]
+    [evicted] = answer.json["evict"]
+    assert evicted["name"] == "ours"
+    assert evicted["message"].startswith("reclaimed for a job of another team: queue org held")
     assert b"secret" not in answer.content
     page = Editor("alice", "/queues/team/edit/").press("preview", {f"deserved.{GPU}": ""}).text
     assert "1 job that you may not view" in page

@@ -13,6 +13,7 @@ from batchyard.accounts.rights import Rights
 from batchyard.errors import Invalid
 from batchyard.jobs import actions
 from batchyard.jobs.models import Job
+from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import FINAL_PHASES, Phase
 from batchyard.jobs.waiting import why_waiting
 from batchyard.manifests.field import Field
@@ -33,13 +34,13 @@ def job_list(request: HttpRequest) -> HttpResponse:
     # Ids first: sorting or skipping whole rows costs far more.
     page = page_of(request, _matching(user, request.GET).order_by(*order).values_list("id", flat=True))
     jobs = Job.objects.select_related("owner", "verdict").defer("spec", "labels", "annotations", "measured")
-    found = jobs.in_bulk(page.rows)
+    found, reader = jobs.in_bulk(page.rows), Reader(user)
     context = {
         "page": page,
-        "jobs": [(found[key], why_waiting(found[key]).message) for key in page.rows if key in found],
+        "jobs": [(found[key], why_waiting(found[key], reader).message) for key in page.rows if key in found],
         "sorts": {key: _heading(key, sort) for key in _SORTS},
         "phases": [_UNFINISHED, *Phase],
-        "queues": Rights(user).known_queues(),
+        "queues": reader.rights.known_queues(),
         "commands": BULK_COMMANDS,
         "is_filtered": any(request.GET.get(key) for key in ("q", "phase", "queue", "owner", "parent")),
     }

@@ -10,10 +10,10 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from batchyard.accounts.rights import Rights
 from batchyard.cluster.pod_spec import all_containers
 from batchyard.jobs import actions
 from batchyard.jobs.models import Job
+from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import ACTIVE_PHASES, Phase
 from batchyard.jobs.waiting import explain
 from batchyard.logs.following import MOST_LOGS
@@ -40,7 +40,8 @@ def job_page(request: HttpRequest, job_id: UUID) -> HttpResponse:
     user = user_of(request)
     job = one_of(Job.objects.visible_to(user).select_related("owner", "verdict"), id=job_id)
     tab = request.GET.get("tab") if request.GET.get("tab") in _TABS else _TABS[0]
-    why, rights = explain(job), Rights(user)
+    reader = Reader(user)
+    why, rights = explain(job, reader), reader.rights
     context: dict[str, Any] = {
         "job": job,
         "why": why,
@@ -63,7 +64,8 @@ def job_page(request: HttpRequest, job_id: UUID) -> HttpResponse:
         page = context["page"] = page_of(request, job.pods.order_by("-attempt", "task", "index"), 100)
         context["pods"] = [(pod, format_resources(pod.request)) for pod in page.rows]
     elif tab == "events":
-        context["page"] = page_of(request, job.events.order_by("-id"), 100)
+        page = context["page"] = page_of(request, job.events.order_by("-id"), 100)
+        context["events"] = [(event, reader.read_event(event)) for event in page.rows]
     return render(request, "batchyard/jobs/job.html", context)
 
 

@@ -6,6 +6,7 @@ from django.views.decorators.http import require_safe
 
 from batchyard.accounts.rights import Rights, Role
 from batchyard.jobs.models import Job
+from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import Phase
 from batchyard.jobs.waiting import why_waiting
 from batchyard.queues.admission import DEFAULT_QUEUE
@@ -60,7 +61,7 @@ def queue_page(request: HttpRequest, name: str) -> HttpResponse:
     page = page_of(request, waiting.order_by("id").values_list("id", flat=True), 20)
     jobs = Job.objects.filter(id__in=page.rows).select_related("owner", "verdict").defer("spec")
     members = memberships_for(user).filter(queue__name__in=line).order_by("role", "id")
-    rules = rights.policy.rules(name)
+    rules, reader = rights.policy.rules(name), Reader(user, rights)
     context = {
         "queue": queue,
         "spec": spec,
@@ -84,7 +85,7 @@ def queue_page(request: HttpRequest, name: str) -> HttpResponse:
         "members": members[:_MEMBERS_SHOWN],
         "more_members": max(0, members.count() - _MEMBERS_SHOWN),
         "page": page,
-        "jobs": [(job, why_waiting(job).message) for job in jobs.order_by("id")],
+        "jobs": [(job, why_waiting(job, reader).message) for job in jobs.order_by("id")],
         "may_view": rights.role(name) >= Role.VIEWER,
         "may_submit": rights.may_submit(name) and not tree.refusal(name),
         "may_divide": rights.role(name) == Role.ADMIN,

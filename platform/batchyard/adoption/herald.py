@@ -13,6 +13,7 @@ from batchyard.cluster.observed import ObservedPod
 from batchyard.cluster.pod_notices import mark_unscheduled, record_event
 from batchyard.control.io_loop import IoLoop
 from batchyard.control.pacing import Pacer
+from batchyard_scheduler.model.mentions import redact
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.queueing import SchedulingQueue
 
@@ -26,6 +27,11 @@ _NOT_FOR_LACK_OF_NODES = frozenset(
         "PluginFailed", "QueueCapability", "QueueIsParent", "QueueJobLimit", "QueueMissing", "Unsupported",
     }
 )  # fmt: skip
+
+
+def _for_namespace(reason: Reason, namespace: str) -> str:
+    """Whoever reads a namespace's pods and events needs no role here, so only its own workloads are named."""
+    return redact(reason.redactable, lambda mention: mention.owner == f"namespace:{namespace}")
 
 
 class _Word(NamedTuple):
@@ -73,6 +79,7 @@ class Herald:
             # With that word, tools would look for gates on this pod.
             return "AwaitingPods" if own.code == "SchedulingGated" else own.code, own
         if (lane := self._waiting.lane_of(str(job))) and (reason := lane.reason):
+            reason = Reason(reason.code, _for_namespace(reason, pod.ref.namespace))
             return reason.code if reason.code in _NOT_FOR_LACK_OF_NODES else "Unschedulable", reason
         return None
 

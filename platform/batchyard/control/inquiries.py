@@ -16,6 +16,7 @@ from batchyard.control.models import Inquiry
 from batchyard.control.status import scheduler_status
 from batchyard.control.wakeups import wake_scheduler_on_commit
 from batchyard.errors import Unavailable
+from batchyard.jobs.redaction import Reader
 from batchyard_scheduler.forecast import Forecast
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.prospect import Prospect
@@ -29,8 +30,10 @@ def ask_for_forecast(job: UUID) -> Forecast:
 
 
 def ask_for_prospect(draft: Job) -> Prospect:
+    """As the draft's owner may read it."""
     prospect: Prospect = decode(Prospect, json.loads(_ask(None, seconds=5, draft=encode(draft))))
-    return prospect
+    reader = Reader(User.objects.get(username=draft.user))
+    return prospect._replace(reason=reader.read(prospect.reason))
 
 
 def ask_for_snapshot(user: User) -> str:

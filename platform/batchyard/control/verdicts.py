@@ -11,7 +11,7 @@ from batchyard_scheduler.model.decisions import Verdict
 
 def store_verdicts(verdicts: Sequence[Verdict]) -> None:
     models.Verdict.objects.bulk_create(
-        [models.Verdict(each.lane, each.reason.code, each.reason.message) for each in verdicts],
+        [models.Verdict(each.lane, each.reason.code, each.reason.redactable) for each in verdicts],
         update_conflicts=True,
         unique_fields=["id"],
         update_fields=["code", "message"],

@@ -1,4 +1,4 @@
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from uuid import UUID
 
@@ -28,6 +28,7 @@ from batchyard.jobs import actions, services
 from batchyard.jobs.command_routes import CommandRoutes
 from batchyard.jobs.models import Job
 from batchyard.jobs.prospects import prospect_of
+from batchyard.jobs.redaction import Reader
 from batchyard.jobs.serializers import (
     EventSerializer,
     JobSerializer,
@@ -83,8 +84,15 @@ class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job
     lookup_field = "id"
     filterset_class = JobFilter
 
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(caller(self.request))
+
+    def get_serializer_context(self) -> dict[str, Any]:
+        return {"reader": self.reader} if self.request else {}
+
     def get_queryset(self) -> QuerySet[Job]:
-        jobs = Job.objects.visible_to(caller(self.request)).select_related("owner", "verdict")
+        jobs = self.reader.rights.work(Job.objects.filter(deleted_at=None)).select_related("owner", "verdict")
         return jobs.defer("spec", "labels", "annotations", "measured") if self.action == "list" else jobs
 
     def get_serializer_class(self) -> type[BaseSerializer[Job]]:
@@ -123,7 +131,7 @@ class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job
     @action(detail=True)
     def why(self, request: Request, id: str) -> Response:
         """Why the job waits, its place in line, when it may start, and its latest evictions."""
-        return Response(WhySerializer(explain(self.get_object())).data)
+        return Response(WhySerializer(explain(self.get_object(), self.reader)).data)
 
     @extend_schema(responses=EventSerializer(many=True), filters=False)
     @action(detail=True, pagination_class=PagesOldestFirst)
@@ -150,7 +158,9 @@ class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job
         return StreamingHttpResponse(chunks, content_type="text/plain; charset=utf-8", headers=headers)
 
     def describe(self, job_id: UUID) -> Any:
-        return _WHOLE.to_representation(Job.objects.select_related("owner", "verdict").get(id=job_id))
+        job = Job.objects.select_related("owner", "verdict").get(id=job_id)
+        return JobSerializer(job, context=self.get_serializer_context()).data
 
     def _page(self, rows: QuerySet[Any], serializer: type[BaseSerializer[Any]]) -> Response:
-        return self.get_paginated_response(serializer(self.paginate_queryset(rows), many=True).data)
+        page = serializer(self.paginate_queryset(rows), many=True, context=self.get_serializer_context())
+        return self.get_paginated_response(page.data)

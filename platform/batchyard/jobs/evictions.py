@@ -18,9 +18,10 @@ def request_eviction(
     job, keys = job.copy(), set(eviction.pods)
     if pods := [pod for pod in job.members() if pod.id.hex in keys and not pod.has_ended]:
         for_job, for_name = (None, "") if claimant.id == job.id else (claimant.id, claimant.name)
-        record = EvictionState(new_id(), now, eviction.cause, for_job, for_name, eviction.message)
+        message = eviction.redactable or eviction.message
+        record = EvictionState(new_id(), now, eviction.cause, for_job, for_name, message)
         job.new_evictions.append(record)
-        job.events.append(Event(now, eviction.cause, f"{some_pods(pods)}: {eviction.message}"))
+        job.events.append(Event(now, eviction.cause, f"{some_pods(pods)}: {message}"))
         for pod in pods:
             job.change_pod(pod, eviction=record.id)
     return job

@@ -4,6 +4,7 @@ from rest_framework import serializers
 
 from batchyard.jobs.models import Job, JobEvent, Pod
 from batchyard.jobs.pod_manifest import pod_name
+from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import Phase, PodPhase
 from batchyard.jobs.waiting import why_waiting
 from batchyard.manifests.field import INT32_MAX
@@ -37,7 +38,7 @@ class JobSummarySerializer(serializers.Serializer[Job]):
     finishedAt = serializers.DateTimeField(source="finished_at", allow_null=True)
 
     def get_reason(self, job: Job) -> str:
-        return why_waiting(job).message
+        return why_waiting(job, self.context.get("reader")).message
 
     def get_reason_code(self, job: Job) -> str:
         return why_waiting(job).code
@@ -82,14 +83,18 @@ class PodSerializer(serializers.Serializer[Pod]):
 class EventSerializer(serializers.Serializer[JobEvent]):
     at = serializers.DateTimeField()
     type = serializers.CharField()
-    message = serializers.CharField()
+    message = serializers.SerializerMethodField()
+
+    def get_message(self, event: JobEvent) -> str:
+        reader: Reader = self.context["reader"]
+        return reader.read_event(event)
 
 
 class EvictionSerializer(serializers.Serializer[dict[str, Any]]):
     at = serializers.DateTimeField()
     cause = serializers.CharField(help_text="Reclaimed, Preempted, Moved or StaleGang.")
     forJob = serializers.DictField(
-        child=serializers.CharField(), allow_null=True, help_text="Its id and name."
+        child=serializers.CharField(), allow_null=True, help_text="Its id and name, if you may view it."
     )
     message = serializers.CharField()
     pods = serializers.IntegerField()

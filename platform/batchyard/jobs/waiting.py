@@ -7,9 +7,11 @@ from django.db.models import Count, Q
 
 from batchyard.control.inquiries import ask_for_forecast
 from batchyard.errors import Unavailable
-from batchyard.jobs.models import Job
+from batchyard.jobs.models import Eviction, Job
+from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import Dismissal, Phase
 from batchyard_scheduler.forecast import MOST_TURNS, Forecast
+from batchyard_scheduler.model.mentions import has_mentions, mentions_in, redact
 from batchyard_scheduler.model.reason import Reason
 
 _NOT_WAITING = Reason("", "")
@@ -17,7 +19,15 @@ _UNSEEN = Reason("Queued", "the scheduler has not looked at it yet")
 _EVICTIONS_SHOWN = 100
 
 
-def why_waiting(job: Job) -> Reason:
+def why_waiting(job: Job, reader: Reader | None = None) -> Reason:
+    """Without a reader, it names no other job."""
+    reason = _stored_reason(job)
+    if not has_mentions(reason.redactable):
+        return reason
+    return Reason(reason.code, redact(reason.redactable, reader.may_see if reader else lambda _: False))
+
+
+def _stored_reason(job: Job) -> Reason:
     if job.reason:
         return Reason(job.reason_code, job.reason)
     if job.phase == Phase.PENDING:
@@ -30,7 +40,7 @@ def why_waiting(job: Job) -> Reason:
     return _NOT_WAITING
 
 
-def explain(job: Job) -> dict[str, Any]:
+def explain(job: Job, reader: Reader) -> dict[str, Any]:
     forecast, note = Forecast(), ""
     if job.phase == Phase.PENDING:
         try:
@@ -40,7 +50,7 @@ def explain(job: Job) -> dict[str, Any]:
             note = str(refusal)
     if forecast.is_beyond:
         note = f"more than {MOST_TURNS:,} jobs are served before it"
-    reason = why_waiting(job)
+    reason = why_waiting(job, reader)
     evictions = job.eviction_set.order_by("-id").annotate(
         stopped=Count("pod", filter=Q(pod__dismissal=Dismissal.EVICTED)), asked=Count("pod")
     )
@@ -52,18 +62,24 @@ def explain(job: Job) -> dict[str, Any]:
         "reason": reason.message,
         "reasonCode": reason.code,
         "position": forecast.position,
-        "ahead": forecast.ahead,
+        "ahead": [reader.read(each) for each in forecast.ahead_redactable],
         "estimatedStart": forecast.starts_by and datetime.fromtimestamp(min(forecast.starts_by, 2**37), UTC),
         "note": note,
         "evictions": [
             {
                 "at": each.at,
                 "cause": each.cause,
-                "forJob": each.for_job and {"id": each.for_job, "name": each.for_name},
-                "message": each.message,
+                "forJob": _claimant(each, reader),
+                "message": reader.read(each.message, each.at),
                 "pods": each.asked,
                 "outcome": "Done" if each.stopped else "Asked" if each.asked else "Refused",
             }
             for each in evictions[:_EVICTIONS_SHOWN]
         ],
     }
+
+
+def _claimant(eviction: Eviction, reader: Reader) -> dict[str, Any] | None:
+    """It is the one job that an eviction's message mentions."""
+    is_visible = any(reader.may_see(each, eviction.at) for each in mentions_in(eviction.message))
+    return {"id": eviction.for_job, "name": eviction.for_name} if is_visible else None

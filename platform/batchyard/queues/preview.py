@@ -1,6 +1,5 @@
 """What a change to queues would start and evict, found by simulating the cluster with and without it."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -9,14 +8,13 @@ from django.db import transaction
 from batchyard.accounts.models import User
 from batchyard.accounts.rights import Rights, Role
 from batchyard.control.inquiries import ask_for_recording
+from batchyard.jobs.redaction import Reader
 from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit_all, warnings_of
 from batchyard.queues.policy import read_policy
 from batchyard.queues.services import apply_queues
-from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import PodState
-from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.resources import format_resources
 from batchyard_scheduler.simulation.engine import Run, Simulation
 from batchyard_scheduler.simulation.recording import Recording, restore
@@ -38,7 +36,7 @@ def preview_queues(user: User, origins: list[Field]) -> dict[str, Any]:
     evicted = [(run, more) for was, run in pairs if (more := _evicted(run) - _evicted(was)) > 0]
     start = [_entry(run, pods) for run, pods in starting if _may_view(rights, run)]
     evict = [
-        _entry(run, pods) | {"message": _why_evicted(rights, run)}
+        _entry(run, pods) | {"message": _why_evicted(Reader(user, rights), run)}
         for run, pods in evicted
         if _may_view(rights, run)
     ]
@@ -63,15 +61,9 @@ def _may_view(rights: Rights, run: Run) -> bool:
     return run.job.user == rights.user.username or rights.role(run.job.queue) >= Role.VIEWER
 
 
-def _why_evicted(rights: Rights, run: Run) -> str:
-    """The scheduler's sentence names the claimant, so it is kept only where that is known to be in view."""
+def _why_evicted(reader: Reader, run: Run) -> str:
     eviction = run.evictions[-1][1]
-    named = {
-        Cause.PREEMPTED: [run.job.queue],
-        Cause.RECLAIMED: re.findall(r"\bqueue ([a-z0-9.-]+)(?::| held)", eviction.message),
-    }.get(eviction.cause)
-    is_in_view = all(rights.role(queue) >= Role.VIEWER for queue in named or [ROOT])
-    return eviction.message if is_in_view else eviction.cause.value.lower()
+    return reader.read(eviction.redactable or eviction.message)
 
 
 def _settled(recording: Recording) -> Simulation:

@@ -1,7 +1,6 @@
 """The three actions that make room. They differ only in whose pods they may take, and why."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 
 from batchyard_scheduler.actions.nominations import waiting_for_space
@@ -16,6 +15,7 @@ from batchyard_scheduler.framework.turns import turns
 from batchyard_scheduler.framework.victims import Candidates
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.mentions import mention_job
 from batchyard_scheduler.model.quantity import describe_amount, format_amount, round_amount
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import dominant_resource
@@ -34,7 +34,7 @@ def consolidate(session: Session, cache: Cache) -> Iterator[None]:
         if quota_refusal(session, claim.job, claim.request, later=True):  # a move frees no quota
             return False
         candidates = Candidates(claim, queues, lambda job: job.movable)
-        return solve(claim, candidates, lambda _: f"moved to make room for job {claim.job.name}")
+        return solve(claim, candidates, lambda _: f"moved to make room for {mention_job(claim.job)}")
 
     return _for_blocked_jobs(session, cache, Cause.MOVED, press) if queues else iter(())
 
@@ -72,7 +72,7 @@ def preempt(session: Session, cache: Cache) -> Iterator[None]:
     def press(claim: Claim) -> bool:
         job = claim.job
         lower = Candidates(claim, [job.queue], lambda each: each.priority < job.priority)
-        message = f"preempted for job {job.name}, whose priority is {job.priority} against "
+        message = f"preempted for {mention_job(job)}, whose priority is {job.priority} against "
         return solve(claim, lower, lambda victim: message + str(victim.priority))
 
     def has_lower(job: Job) -> bool:
@@ -122,7 +122,7 @@ def _with(reason: Reason, claim: Claim) -> Reason:
     reason = reason.or_when(claim.objection.helped_by, claim.objection.retry_at)
     if not claim.objection.message or _OBJECTION in reason.message or reason.code == "Nominated":
         return reason
-    return replace(reason, message=reason.message + _OBJECTION + claim.objection.message)
+    return reason.adding(_OBJECTION + claim.objection.redactable)
 
 
 def _why_no_bid(claim: Claim, dominant: str) -> str:
@@ -144,8 +144,9 @@ def _why_reclaimed(claim: Claim, victim: Job) -> str:
     contested = borrowed or theirs.above_deserved(ours.share.named(claim.request)) or list(claim.request)
     name = dominant_resource({name: claim.request[name] for name in contested}, session.total)
     due = theirs.share.allowance(name) if borrowed else theirs.share.deserved.get(name, 0)
+    claimant = mention_job(claim.job, f"job {claim.job.name} of queue {claim.job.queue}")
     return (
-        f"reclaimed for job {claim.job.name} of queue {claim.job.queue}: queue {side} held "
+        f"reclaimed for {claimant}: queue {side} held "
         f"{describe_amount(name, theirs.allocated.get(name, 0))}, and "
         f"{'its fair share is' if borrowed else 'deserves'} {format_amount(name, round_amount(name, due))}"
     )

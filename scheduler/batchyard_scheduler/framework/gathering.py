@@ -98,7 +98,7 @@ def no_domain(statement: Statement, wanted: Gathering, reason: Reason) -> Reason
     if reason.short_of or not reason.eviction_helps:
         return reason
     level = level_name(wanted.paths[-1], statement.session.config.topology_levels)
-    message = f"its pods must share one {level}, and none has room; in the best, {reason.message}"
+    message = f"its pods must share one {level}, and none has room; in the best, {reason.redactable}"
     return replace(reason, code="NoDomainFits", message=message)
 
 

@@ -21,6 +21,7 @@ from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.framework.victims import Candidates
 from batchyard_scheduler.model.decisions import Cause, Eviction
 from batchyard_scheduler.model.job import Job, Pod, Task
+from batchyard_scheduler.model.mentions import in_full
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.queue import ROOT
 
@@ -41,8 +42,9 @@ def solve(claim: Claim, candidates: Candidates, explain: Callable[[Job], str]) -
     pods: dict[str, list[str]] = {}
     for victim in victims:
         pods.setdefault(victim.job.id, []).extend(pod.key for pod in victim.pods)
+    messages = {job: explain(claim.session.snapshot.jobs[job]) for job in pods}
     evictions = tuple(
-        Eviction(job, tuple(keys), claim.cause, explain(claim.session.snapshot.jobs[job]))
+        Eviction(job, tuple(keys), claim.cause, in_full(messages[job]), messages[job])
         for job, keys in pods.items()
     )
     if all(map(candidates.evict, victims)) and scenario.place(victims):

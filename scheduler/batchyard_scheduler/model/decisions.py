@@ -27,6 +27,7 @@ class Eviction(NamedTuple):
     pods: tuple[str, ...]
     cause: Cause
     message: str
+    redactable: str = ""  # the same with its `mentions`, if it has any
 
 
 @dataclass(frozen=True, slots=True)

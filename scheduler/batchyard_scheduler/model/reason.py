@@ -1,6 +1,8 @@
 from dataclasses import dataclass, replace
 from enum import Flag, auto
 
+from batchyard_scheduler.model.mentions import has_mentions, in_full
+
 
 class Change(Flag):
     """What can happen to the cluster that may let a waiting job start."""
@@ -27,6 +29,15 @@ class Reason:
     is_demand: bool = False  # whether what the job asks for counts when shares are worked out
     eviction_helps: bool = False
     short_of: tuple[str, str] | None = None  # the queue, and the resource, whose quota is full
+    # The message as it was given, with its `mentions`. `message` itself names everything.
+    redactable: str = ""
+
+    def __post_init__(self) -> None:
+        if has_mentions(self.message):
+            object.__setattr__(self, "redactable", self.message)
+            object.__setattr__(self, "message", in_full(self.message))
+        elif not has_mentions(self.redactable) or in_full(self.redactable) != self.message:
+            object.__setattr__(self, "redactable", self.message)
 
     def or_when(self, change: Change = Change(0), at: float | None = None) -> "Reason":  # noqa: B008
         """The same reason, with more occasions to try again."""
@@ -34,7 +45,7 @@ class Reason:
         return replace(self, helped_by=self.helped_by | change, retry_at=min(times, default=None))
 
     def adding(self, words: str) -> "Reason":
-        return replace(self, message=self.message + words)
+        return replace(self, message=self.redactable + words)
 
 
 def lack_of_room(code: str, message: str, short_of: tuple[str, str] | None = None) -> Reason:

@@ -3,6 +3,7 @@ from collections.abc import Iterable
 from batchyard_scheduler.framework.attempt import Attempt
 from batchyard_scheduler.framework.plugin import Ask, BuiltIn
 from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.mentions import mention_job
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.reason import Change, Reason, lack_of_room
@@ -27,8 +28,8 @@ class Backfill(BuiltIn):
                 if used + asked + held > ceiling and reservation.binds(ask.job):
                     message = (
                         f"queue {queue.name} allows {describe_amount(name, ceiling)}: "
-                        f"{format_amount(name, used)} in use, {format_amount(name, held)} held for job "
-                        f"{reservation.job.name}, {format_amount(name, asked)} asked"
+                        f"{format_amount(name, used)} in use, {format_amount(name, held)} held for "
+                        f"{mention_job(reservation.job)}, {format_amount(name, asked)} asked"
                     )
                     return lack_of_room("QueueCapability", message, (queue.name, name))
         return None
@@ -37,7 +38,7 @@ class Backfill(BuiltIn):
         reservation = attempt.session.reservation
         if reservation and reservation.binds(attempt.job):
             attempt.withheld = reservation.withheld_from(attempt.job)
-            attempt.state[self.name] = reservation.job.name
+            attempt.state[self.name] = reservation.job
             if reservation.follows_neighbours:
                 attempt.helped_by |= Change.NEIGHBOURS
 
@@ -45,4 +46,4 @@ class Backfill(BuiltIn):
         return None if attempt.withheld is None else attempt.has_enough(attempt.usable, attempt.shape.request)
 
     def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        yield int(refused.sum()), f"are held for job {attempt.state[self.name]}"
+        yield int(refused.sum()), f"are held for {mention_job(attempt.state[self.name])}"

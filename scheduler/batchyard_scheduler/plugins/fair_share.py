@@ -7,6 +7,7 @@ from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.mentions import mention_queue
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import Resources, dominant_resource
 
@@ -62,7 +63,7 @@ class FairShare(BuiltIn):
         ):
             return _WITHIN_ITS_SHARE
         if keeper := next((queue for queue in theirs if not queue.reclaimable), None):
-            return Reason("NotReclaimable", f"queue {keeper.name} is not reclaimable", Change.QUEUES)
+            return Reason("NotReclaimable", f"{mention_queue(keeper.name)} is not reclaimable", Change.QUEUES)
         return None
 
     def approve(self, claim: Claim) -> Reason | None:
@@ -75,7 +76,7 @@ class FairShare(BuiltIn):
             theirs = tree.below_fork(victim.job.queue, claim.job.queue)[-1].name
             involved = [name for name in victim.request if name in claim.request and name not in beyond]
             if is_left_worse_off(session.standing(ours), session.standing(theirs), involved):
-                message = f"queue {ours} would be further above its share than queue {theirs}"
+                message = f"queue {ours} would be further above its share than {mention_queue(theirs)}"
                 return Reason("FairShare", message, Change.SHARES)
         return None
 

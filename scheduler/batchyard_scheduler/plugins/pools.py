@@ -10,6 +10,7 @@ from batchyard_scheduler.framework.plugin import Ask, BuiltIn, Sight
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.gpu_models import models_of, nodes_with, split_name
 from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.mentions import mention_job
 from batchyard_scheduler.model.node_table import Mask, NodeTable, Scores
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.selectors import Term
@@ -128,7 +129,7 @@ def _held_for_another(session: Session, ask: Ask, name: str) -> Shortage | None:
         if name in queue.capability and tree.is_within(ask.job.queue, queue.name):
             used, ceiling = snapshot.model_ledger.in_use(queue.name, name, ask.later), queue.capability[name]
             if used + asked + held > ceiling and reservation.binds(ask.job):
-                kept_for = f"held for job {reservation.job.name}"
+                kept_for = f"held for {mention_job(reservation.job)}"
                 return Shortage("QueueCapability", queue.name, name, ceiling, used, asked, held, kept_for)
     return None
 

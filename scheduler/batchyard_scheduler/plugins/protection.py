@@ -8,6 +8,7 @@ from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Pod
+from batchyard_scheduler.model.mentions import OTHER_JOB, mention_job
 from batchyard_scheduler.model.reason import Change, Reason
 
 
@@ -17,7 +18,7 @@ class Conformance(BuiltIn):
     def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
         if victim.job.critical or not victim.job.preemptible:
             what = "system-critical" if victim.job.critical else "not preemptible"
-            return Reason("Protected", f"job {victim.job.name} is {what}", Change.FREED)
+            return Reason("Protected", f"{mention_job(victim.job)} is {what}", Change.FREED)
         return None
 
 
@@ -40,7 +41,7 @@ class MinimumRuntime(BuiltIn):
         seconds = next((each for each in settings if each is not None), 0)
         if claim.session.now >= job.running_since + seconds:
             return None
-        message = f"job {job.name} is within its minimum runtime of {seconds:g} s"
+        message = f"{mention_job(job)} is within its minimum runtime of {seconds:g} s"
         return Reason("MinimumRuntime", message, Change.QUEUES, retry_at=job.running_since + seconds)
 
 
@@ -52,13 +53,17 @@ class DisruptionBudgets(BuiltIn):
     def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
         session = claim.session
         if (until := max(pod.protected_until for pod in victim.pods)) > session.now:
-            message = f"the cluster refused to evict a pod of job {victim.job.name}"
+            message = f"the cluster refused to evict a pod of {mention_job(victim.job)}"
             return Reason("DisruptionBudget", message, Change.FREED, retry_at=until)
         for budget in session.snapshot.budgets:
             if wanted := _covered(claim, budget, list(victim.pods)):
                 earlier = session.evicted + [pod for each in claim.victims for pod in each.pods]
                 if wanted + _covered(claim, budget, earlier) > budget.allowed:
-                    message = f"PodDisruptionBudget {budget.name} protects job {victim.job.name}"
+                    message = mention_job(
+                        victim.job,
+                        f"PodDisruptionBudget {budget.name} protects job {victim.job.name}",
+                        f"a PodDisruptionBudget protects {OTHER_JOB}",
+                    )
                     return Reason("DisruptionBudget", message, Change.FREED)
         return None
 

@@ -70,8 +70,13 @@ def record(scheduler: Scheduler, now: float) -> Recording:
 def outcome_of(scheduler: Scheduler, decisions: Iterable[Decision]) -> Outcome:
     """After a cycle that began with `start_afresh`."""
     lanes = scheduler.cache.waiting.lanes.values()
+    # A snapshot's reader may see everything, so it has each message only in full.
+    in_full = (
+        replace(decision, evictions=tuple(each._replace(redactable="") for each in decision.evictions))
+        for decision in decisions
+    )
     return Outcome(
-        tuple(decisions), {job: lane.reason.message for lane in lanes if lane.reason for job in lane.jobs}
+        tuple(in_full), {job: lane.reason.message for lane in lanes if lane.reason for job in lane.jobs}
     )
 
 

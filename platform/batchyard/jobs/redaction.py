@@ -1,0 +1,49 @@
+"""The scheduler's messages as one user may read them."""
+
+from datetime import datetime
+from functools import cached_property, partial
+
+from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights, Role
+from batchyard.jobs.models import JobEvent
+from batchyard.queues.models import Queue
+from batchyard_scheduler.model.decisions import Cause
+from batchyard_scheduler.model.mentions import Mention, redact
+
+_EVICTION_EVENTS = frozenset(Cause)
+
+
+class Reader:
+    """One serves a whole request. It makes no query until a message names somebody else's work."""
+
+    def __init__(self, user: User, rights: Rights | None = None) -> None:
+        self._user = user
+        self._given_rights = rights
+
+    @cached_property
+    def rights(self) -> Rights:
+        return self._given_rights or Rights(self._user)
+
+    def may_see(self, mention: Mention, written_at: datetime | None = None) -> bool:
+        if self._user.is_superuser or mention.owner == self._user.username:
+            return True
+        has_role = self.rights.role(mention.queue) >= Role.VIEWER
+        if not (has_role or (not mention.owner and mention.queue in self._known_queues)):
+            return False
+        # A queue that was made after the message only has the name of the one that is meant.
+        return written_at is None or self._queues_made_at.get(mention.queue, written_at) <= written_at
+
+    def read(self, message: str, written_at: datetime | None = None) -> str:
+        return redact(message, partial(self.may_see, written_at=written_at))
+
+    def read_event(self, event: JobEvent) -> str:
+        """Other events than evictions hold no mention, and may quote whatever a pod wrote."""
+        return self.read(event.message, event.at) if event.type in _EVICTION_EVENTS else event.message
+
+    @cached_property
+    def _known_queues(self) -> set[str]:
+        return set(self.rights.known_queues())
+
+    @cached_property
+    def _queues_made_at(self) -> dict[str, datetime]:
+        return dict(Queue.objects.values_list("name", "created_at"))
