@@ -122,6 +122,10 @@ CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any]
 if BROKER_URL:
     CELERY_BROKER_URL = BROKER_URL
     CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 2, "max_retries": 0}
+    if BROKER_URL.startswith("rediss:"):
+        # Without any option, kombu checks no certificate. Options in the URL replace this one, and then
+        # the Redis client checks unless they say otherwise.
+        CELERY_BROKER_USE_SSL = {"ssl_cert_reqs": "required"}
 else:
     CELERY_BROKER_URL = "localhost"  # unused, but kombu warns without one
     CELERY_BROKER_TRANSPORT = "batchyard.control.transport:Transport"
@@ -252,7 +256,7 @@ if PRODUCTION and SESSION_COOKIE_SECURE:
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
 AXES_FAILURE_LIMIT = int(environment.number("BATCHYARD_LOGIN_ATTEMPTS", 5, 1, 1000))
 AXES_COOLOFF_TIME = timedelta(minutes=int(environment.number("BATCHYARD_LOGIN_LOCK_MINUTES", 15, 1, 10_080)))
-AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]  # by name alone, anybody could lock an admin out
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]  # what a successful login clears
 AXES_HANDLER = "batchyard.accounts.throttling.Handler"
 AXES_CLIENT_IP_CALLABLE = "batchyard.accounts.throttling.address_of"
 AXES_USERNAME_CALLABLE = "batchyard.accounts.throttling.name_of"

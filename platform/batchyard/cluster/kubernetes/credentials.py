@@ -20,6 +20,7 @@ from kubernetes.config.kube_config import KUBE_CONFIG_DEFAULT_LOCATION, KubeConf
 from batchyard.cluster.interface import ClusterError
 from batchyard.cluster.kubernetes.exec_plugin import ExecPlugin, PluginFailed
 from batchyard.environment import SettingError
+from batchyard.proxies import proxy_for
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class Credentials:
     """
 
     def __init__(self, kubeconfig: str | None) -> None:
-        self._configuration: Any = Configuration()
+        self._configuration: Any = Configuration(proxy="")  # or it takes HTTPS_PROXY, whatever NO_PROXY says
         self._lock = threading.Lock()
         self._tls: tuple[tuple[bytes, bytes], ssl.SSLContext] | None = None
         self._access: Access | None = None
@@ -57,7 +58,7 @@ class Credentials:
                 f"{kubeconfig or 'the kubeconfig'}: cannot be used as a kubeconfig: {error}"
             ) from None
         self.host: str = self._configuration.host
-        self.proxy: str | None = self._configuration.proxy
+        self.proxy: str | None = self._configuration.proxy or proxy_for(self.host)
         self.server_name: str | None = self._configuration.tls_server_name
 
     def at_hand(self) -> Access | None:
