@@ -7,6 +7,7 @@ from rest_framework.routers import SimpleRouter
 from batchyard.api import views
 from batchyard.health import web as probes
 from batchyard.jobs.api import JobViewSet
+from batchyard.metrics.api import MetricsView
 from batchyard.queues.api import PriorityClassViewSet, QueueViewSet
 from batchyard.webhooks.api import DeliveryViewSet
 
@@ -24,7 +25,7 @@ api = [
     path("apply/", views.ApplyView.as_view()),
     path("preview/", views.PreviewView.as_view()),
     path("snapshot/", views.SnapshotView.as_view()),
-    path("metrics/", views.MetricsView.as_view()),
+    path("metrics/", MetricsView.as_view()),
     path("status/", views.StatusView.as_view()),
     path("schema/", SpectacularAPIView.as_view(renderer_classes=[OpenApiJsonRenderer2]), name="schema"),
 ]

@@ -1,17 +1,28 @@
+import json
+from dataclasses import replace
+from datetime import timedelta
 from urllib.parse import parse_qsl, urlsplit
+from uuid import uuid4
 
 import pytest
 import urllib3
 from django.contrib.auth.models import Group
+from django.core.management import CommandError, call_command
 from django.test import Client
+from django.utils import timezone
 from playwright.sync_api import expect
 
 from batchyard.accounts import login_settings
-from batchyard.accounts.models import AuditEntry, User
+from batchyard.accounts.identities import user_with_claims
+from batchyard.accounts.models import AuditEntry, Identity, Token, User
 from batchyard.environment import SettingError
+from batchyard.errors import Forbidden
+from tests.support.api import Api
 from tests.support.provider import CLIENT_SECRET, OTHER_KEY, Provider
+from tests.utilisation.servers import serving
 
 DISCOVERY = "/.well-known/openid-configuration"
+OVERAGE = {"groups": None, "_claim_names": {"groups": "src1"}}
 
 
 @pytest.fixture
@@ -32,7 +43,7 @@ def bare_provider():
 
 @pytest.fixture
 def provider(db, bare_provider, configure):
-    configure(**bare_provider.environment, ADMIN_GROUPS="Site Admins, ops")
+    configure(**bare_provider.environment, ADMIN_GROUPS="Site Admins, ops", ALLOW_EVERYONE="true")
     return bare_provider
 
 
@@ -48,6 +59,10 @@ def sign_on(**query):
 
 def me(answer):
     return answer.client.get("/api/v1/me/").json()
+
+
+def make_token(browser, **life):
+    return browser.post("/api/v1/tokens/", {"name": "laptop", **life}, "application/json")
 
 
 @pytest.mark.parametrize("method", ["client_secret_basic", "client_secret_post"])
@@ -71,6 +86,9 @@ def test_the_subject_says_who_it_is_and_never_the_name(provider):
         ("2", "carol-2", "carol-2-2"),
         ("3", "admin", "admin-2"),
         ("4", "A <b>", "A__b_"),
+        ("5", "\N{CYRILLIC SMALL LETTER A}dmin", "\N{CYRILLIC SMALL LETTER A}dmin-3"),
+        ("6", "\N{LATIN CAPITAL LETTER E WITH ACUTE}mile", "\N{LATIN CAPITAL LETTER E WITH ACUTE}mile"),
+        ("7", "e\N{COMBINING ACUTE ACCENT}mile", "\N{LATIN SMALL LETTER E WITH ACUTE}mile-2"),
     ):
         provider.claims |= {"sub": subject, "preferred_username": name}
         assert me(sign_on())["username"] == expected
@@ -88,8 +106,8 @@ def test_the_subject_says_who_it_is_and_never_the_name(provider):
         {"exp": 1000},
         {"sub": None},
         {"sub": "x" * 256},
-        {"preferred_username": None},
-        {"preferred_username": ["carol"]},
+        {"preferred_username": None, "email": None},
+        {"preferred_username": ["carol"], "email": 7},
     ],
     ids=lambda claims: str(claims)[:40],
 )
@@ -191,6 +209,130 @@ def test_a_disabled_user_stays_out_and_none_gets_a_password(provider, api):
     assert {each.get("/api/v1/me/").status_code for each in (earlier, answer.client)} == {401}
 
 
+def test_the_server_does_not_start_until_it_is_told_who_gets_in(server, bare_provider):
+    refused = server.run("manage", "check", **bare_provider.environment, BATCHYARD_OIDC_ADMIN_GROUPS="ops")
+    assert refused.returncode and "Traceback" not in refused.stderr
+    for name in ("ALLOWED_GROUPS", "ALLOWED_DOMAINS", "ALLOW_EVERYONE"):
+        assert f"BATCHYARD_OIDC_{name}" in refused.stderr
+
+
+def test_only_the_allowed_groups_and_verified_domains_get_in(provider, configure):
+    configure(ALLOW_EVERYONE="", ALLOWED_GROUPS="ML team, vision", ALLOWED_DOMAINS="Example.com, kth.se")
+
+    def status_with(email, verified, groups=()):
+        provider.claims |= {"email": email, "email_verified": verified, "groups": groups}
+        return sign_on().status_code
+
+    outsiders = ["carol@notexample.com", "carol@sub.example.com", "carol@example.com.evil.example", None]
+    outsiders += ["example.com", "carol@example.com@evil.example", "carol@\N{KELVIN SIGN}th.se", 7]
+    assert {status_with(each, True) for each in outsiders} == {403}
+    assert {status_with("carol@example.com", each) for each in (False, "false", None)} == {403}
+    assert status_with(None, None, ["ML", "ops"]) == 403
+    provider.claims |= {"email": "carol@example.com"}
+    provider.userinfo = {"email": "carol@evil.example", "email_verified": True}
+    assert (sign_on().status_code, User.objects.count()) == (403, 0)
+    provider.userinfo["email"] = "carol@example.com"
+    assert sign_on().status_code == 302
+    assert {status_with("carol@EXAMPLE.com", True), status_with("carol@kth.se", "true")} == {302}
+    assert status_with("carol@elsewhere.example", False, ["ML team"]) == 302
+
+
+def test_googles_first_login_works_and_a_private_account_under_a_work_address_stays_out(provider, configure):
+    provider.claims = {"sub": "1", "email": "carol@example.com", "email_verified": True}
+    assert me(sign_on())["username"] == "carol@example.com"
+    configure(USERNAME_CLAIM="nickname")
+    provider.claims["sub"] = "2"
+    assert "in the claim nickname" in sign_on().text
+
+    configure(USERNAME_CLAIM="", ALLOW_EVERYONE="", ALLOWED_DOMAINS="example.com")
+    google = replace(login_settings.provider(), issuer="https://accounts.google.com")
+    with pytest.raises(Forbidden, match="not among those"):
+        user_with_claims(google, provider.claims)
+    assert user_with_claims(google, provider.claims | {"hd": "example.com"}).uses_sign_on
+
+
+def test_whoever_is_no_longer_allowed_loses_sessions_tokens_and_rights_on_trying(provider, configure, api):
+    configure(ALLOW_EVERYONE="", ALLOWED_GROUPS="ml", GROUP_MAP='{"ml": "ml"}')
+    provider.claims["groups"] = ["ml", "ops"]
+    earlier = sign_on().client
+    token = Api(make_token(earlier).json()["token"])
+    provider.claims["groups"] = ["ops"]
+    assert sign_on().status_code == 403
+    assert (earlier.get("/api/v1/me/").status_code, token.send("GET", "me/").status) == (401, 401)
+    assert {"admin": False, "groups": []}.items() <= api.get("users/carol/").items()
+    provider.claims["groups"] = ["ml"]
+    assert me(sign_on())["groups"] == ["ml"]
+
+
+def test_a_session_ends_within_a_day_however_much_it_is_used(provider, monkeypatch):
+    browser, start = sign_on().client, timezone.now()
+    statuses = []
+    for hours in (6, 11, 13):
+        monkeypatch.setattr(timezone, "now", lambda hours=hours: start + timedelta(hours=hours))
+        token = Token.objects.create(user=User.objects.get(), name="old", digest=str(hours))
+        browser.post(f"/account/tokens/{token.pk}/revoke/")  # its message is a write to the session
+        statuses.append(browser.get("/api/v1/me/").status_code)
+    assert statuses == [200, 200, 401]
+
+
+def test_no_road_gives_a_token_for_more_than_90_days(provider, capsys):
+    browser = sign_on().client
+    for life in ({"neverExpires": True}, {"days": 91}):
+        assert "at most 90 days" in make_token(browser, **life).json()["detail"]
+    assert '"never"' not in browser.get("/account/tokens/").text
+    for days in ("never", "365"):
+        assert browser.post("/account/tokens/", {"name": "page", "days": days}).status_code == 400
+    first = make_token(browser, days=90).json()
+    assert Api(first["token"]).ok("POST", "tokens/", {"name": "b"}, 201)["expiresAt"] == first["expiresAt"]
+    with pytest.raises(CommandError, match="from 1 to 90"):
+        call_command("create_token", "carol", "--days", "91")
+    call_command("create_token", "carol")
+    assert "expires in 90 days" in capsys.readouterr().err
+    assert Token.objects.filter(expires_at__lte=timezone.now() + timedelta(90)).count() == 3
+
+
+@pytest.mark.parametrize("marker", [OVERAGE, {"groups": None, "hasgroups": True}], ids=["sources", "flag"])
+def test_groups_that_entra_leaves_out_are_kept_for_a_week_and_the_user_is_told(
+    provider, configure, api, marker
+):
+    configure(GROUP_MAP='{"ml": "ml"}')
+    provider.claims["groups"] = ["ml", "ops"]
+    sign_on()
+    provider.claims |= marker
+    answer = sign_on()
+    assert (me(answer)["groups"], me(answer)["admin"]) == (["ml"], True)
+    assert "you are in too many" in answer.client.get("/account/").text
+
+    configure(ALLOW_EVERYONE="", ALLOWED_GROUPS="ml")
+    refused = sign_on()
+    assert (refused.status_code, "you are in too many" in refused.text) == (403, True)
+    assert me(answer)["groups"] == ["ml"]
+
+    configure(ALLOW_EVERYONE="true", ALLOWED_GROUPS="")
+    Identity.objects.update(groups_known_at=timezone.now() - timedelta(8))
+    assert {"admin": False, "groups": []}.items() <= me(sign_on()).items()
+
+
+def test_groups_that_entra_leaves_out_are_read_from_graph(provider, configure, caplog):
+    ml, vision = str(uuid4()), str(uuid4())
+    configure(ADMIN_GROUPS="", GROUP_MAP=json.dumps({ml: "ml", vision: "vision"}))
+    provider.claims |= OVERAGE
+    answers = [(200, {"value": [ml]}), (403, {}), (200, []), (200, {"value": [vision]})]
+
+    def graph(headers, body):
+        assert (headers["Authorization"], json.loads(body)) == ("Bearer at", {"securityEnabledOnly": False})
+        status, content = answers.pop(0)
+        return status, json.dumps(content)
+
+    with serving(graph) as host:
+        provider.answers[DISCOVERY] = (200, provider.metadata() | {"msgraph_host": host})
+        assert [me(sign_on())["groups"] for _ in range(4)] == [["ml"], ["ml"], ["ml"], ["vision"]]
+        assert "User.Read" in caplog.text
+        configure(GROUP_MAP='{"by name": "vision"}')
+        answers.append((200, {"value": [ml]}))
+        assert me(sign_on())["groups"] == ["vision"]
+
+
 def test_the_public_address_is_where_the_provider_sends_users_back_to(provider, settings):
     settings.PUBLIC_URL = "https://yard.example"
     query = dict(parse_qsl(urlsplit(Client().get("/login/sso/")["Location"]).query))
@@ -211,16 +353,23 @@ def test_the_public_address_is_where_the_provider_sends_users_back_to(provider, 
         ("GROUP_MAP", "ml=ml"),
         ("GROUP_MAP", '{"ml": ["a"]}'),
         ("ADMIN_GROUP", "ops"),
+        ("ALLOWED_GROUPS", " , "),
+        ("ALLOWED_DOMAINS", "*"),
+        ("ALLOWED_DOMAINS", "@example.com"),
+        ("ALLOW_EVERYONE", "yes"),
+        ("ALLOW_EVERYONE", "true"),
     ],
 )
 def test_a_bad_setting_is_named(configure, name, value):
     with pytest.raises(SettingError, match=f"^BATCHYARD_OIDC_{name} "):
-        configure(**{"ISSUER": "https://id.example", "CLIENT_ID": "x", name: value})
+        configure(**{"ISSUER": "https://id.example", "CLIENT_ID": "x", "ALLOWED_GROUPS": "ml", name: value})
 
 
 @pytest.mark.browser
 def test_a_browser_signs_on_and_makes_a_token_that_works_until_it_is_revoked(visitor, bare_provider):
-    visitor.api = api = visitor.server.start(**bare_provider.environment)
+    visitor.api = api = visitor.server.start(
+        **bare_provider.environment, BATCHYARD_OIDC_ALLOW_EVERYONE="true"
+    )
     page = visitor.page
     visitor.go("/account/tokens/")
     page.get_by_role("link", name="Log in with single sign-on").click()

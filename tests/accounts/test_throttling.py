@@ -48,6 +48,45 @@ def test_failures_on_many_names_lock_the_address(carol, settings):
     assert [log_in().status_code, log_in(address="192.0.2.2").status_code] == [429, 302]
 
 
+def claiming(address, password=PASSWORD, name="carol", peer="10.0.0.7", browser=None):
+    form, headers = (
+        {"username": name, "password": password},
+        {"X-Forwarded-For": address, "User-Agent": address},
+    )
+    return (browser or Client()).post("/login/", form, headers=headers, REMOTE_ADDR=peer).status_code
+
+
+def test_a_client_that_claims_many_addresses_is_locked_and_no_other(carol, settings):
+    settings.PROXIES = 1
+    assert [claiming(f"198.51.100.{each}", "x") for each in range(10)][-2:] == [200, 429]
+    assert claiming("203.0.113.1") == 429
+    assert claiming("203.0.113.1", peer="10.0.0.8") == 302
+    assert claiming("203.0.113.2") == 429
+
+    settings.AXES_FAILURE_LIMIT = 2
+    sprayed = [claiming(f"192.0.2.{each}", "x", f"user-{each}", "10.0.0.9") for each in range(80)]
+    assert (sprayed[-2:], claiming("203.0.113.1", peer="10.0.0.9")) == ([200, 429], 429)
+
+
+def test_one_client_of_a_proxy_does_not_lock_the_others(carol, settings):
+    settings.PROXIES = 1
+    assert [claiming("198.51.100.1", "x") for _ in range(12)][-1] == 429
+    assert claiming("198.51.100.2") == 302
+
+
+def test_a_browser_that_has_logged_in_is_locked_only_by_such_browsers(carol, settings):
+    settings.PROXIES = 1
+    User.objects.create_user("dave", password=PASSWORD)
+    hers, his = Client(), Client()
+    assert [claiming("203.0.113.1", browser=hers), claiming("203.0.113.2", name="dave", browser=his)] == [
+        302
+    ] * 2
+    for address in ["203.0.113.1"] * 5 + ["198.51.100.1"] * 5:
+        claiming(address, "x")
+    assert [claiming("203.0.113.1", browser=each) for each in (his, hers)] == [429, 302]
+    assert [claiming(f"192.0.2.{each}", "x", browser=hers) for each in range(5)][-2:] == [200, 429]
+
+
 def test_guesses_on_the_password_page_count_and_are_not_stored(carol):
     browser = pages_of("carol")
     form = {"current": "hush, a guess", "password": "hush, a new one", "again": "hush, a new one"}

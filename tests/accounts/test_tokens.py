@@ -1,16 +1,19 @@
 import io
 import re
+from collections import defaultdict
 from datetime import datetime, timedelta
+from uuid import uuid4
 
 import pytest
 from django.core.management import CommandError, call_command
-from django.test import RequestFactory
+from django.test import Client, RequestFactory
 from django.utils import timezone
 
 from batchyard.accounts.authentication import BearerAuthentication
-from batchyard.accounts.models import AuditEntry, Token
+from batchyard.accounts.models import AuditEntry, Token, User
 from tests.support.api import Api
 from tests.support.teams import pages_of
+from tests.teams.test_every_route import table
 
 
 def days_left(token):
@@ -72,6 +75,54 @@ def test_the_page_shows_a_token_once_even_if_it_is_sent_again(alice):
     again = browser.post("/account/tokens/", form)
     assert (again.status_code, "already" in again.text, "by_" in again.text) == (400, True, False)
     assert secret not in str(dict(browser.session))
+
+
+def test_a_metrics_token_reads_the_metrics_and_nothing_else(api, alice):
+    call_command("create_token", "prometheus", "--scope", "metrics", stdout=(output := io.StringIO()))
+    made = api.ok("POST", "tokens/", {"name": "rest", "scope": "metrics", "neverExpires": True}, 201)
+    page = pages_of("admin").post("/account/tokens/", {"name": "page", "days": "7", "scope": "metrics"})
+    assert (made["scope"], "Metrics only" in page.text) == ("metrics", True)
+    assert not api.get("users/prometheus/")["admin"]
+    scrapers = [
+        Api(each)
+        for each in (output.getvalue().strip(), made["token"], re.search(r"by_[\w-]+", page.text)[0])
+    ]
+    for scraper in scrapers:
+        assert b"batchyard_scheduling" in scraper.send("GET", "metrics/").content
+        assert scraper.send("POST", "tokens/", {"name": "more"}).refusal == (
+            403,
+            "this token may only read metrics",
+        )
+    anything = defaultdict(
+        lambda: "1", dict.fromkeys(("job", "failed", "template", "flow", "cronjob"), uuid4())
+    )
+    for method, _, path, _ in table():
+        headers = {"Authorization": f"Bearer {made['token']}"}
+        answer = Client().generic(method, address := path.format_map(anything), headers=headers)
+        if path != "/api/v1/metrics/" and answer.status_code != 403:
+            assert answer.status_code == Client().generic(method, address).status_code != 401, path
+
+    assert alice.send("POST", "tokens/", {"name": "mine", "scope": "metrics"}).status == 403
+    assert api.send("POST", "tokens/", {"name": "odd", "scope": "jobs"}).status == 400
+    api.ok("PATCH", "users/alice/", {"admin": True})
+    api.ok("PATCH", "users/admin/", {"admin": False})
+    assert [each.send("GET", "metrics/").status for each in (*scrapers, api)] == [200, 401, 401, 403]
+
+
+def test_enabling_a_user_revives_neither_their_sessions_nor_their_tokens(api, alice, bob):
+    browsers = [pages_of("alice"), pages_of("bob")]
+    api.ok("PATCH", "users/alice/", {"active": False})
+    with pytest.raises(CommandError, match="alice is disabled"):
+        call_command("create_token", "alice")
+    User.objects.filter(username="bob").update(is_active=False)  # as stored by an earlier release
+    for name in ("alice", "bob"):
+        api.ok("PATCH", f"users/{name}/", {"active": True})
+    assert [each.get("/account/").status_code for each in browsers] == [302, 302]
+    assert [each.send("GET", "me/").status for each in (alice, bob)] == [401, 401]
+    assert len(api.get("audit/?kind=Token&action=revoke")["results"]) == 2
+    fresh = pages_of("alice")
+    api.ok("PATCH", "users/alice/", {"active": True, "email": "alice@example.com"})
+    assert fresh.get("/account/").status_code == 200
 
 
 def test_the_command_takes_days_and_is_audited(api):

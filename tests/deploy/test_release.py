@@ -130,9 +130,11 @@ def test_install_run_a_job_upgrade_and_uninstall(kube, release):
     for pod in (web, scheduler, worker):
         pod.await_probes()
 
-    token = web.execute("manage", "create_token", "prometheus", "--admin").stdout.strip()
+    token = web.execute("manage", "create_token", "prometheus", "--scope", "metrics").stdout.strip()
     assert web.get("/api/v1/metrics/", Authorization=f"Bearer {token}") == 200
-    api = Api(token, f"http://{web.address}")
+    api = Api(
+        web.execute("manage", "create_token", "admin", "--admin").stdout.strip(), f"http://{web.address}"
+    )
     kube.run(*kube.await_pods(job_id := api.submit(job(replicas=2)), 2))
     api.reaches(job_id, "Running")
     examined = web.execute("doctor")

@@ -97,6 +97,6 @@ monitoring:
   alerts: false
   labels: {} # that your Prometheus selects them by
   interval: 30s
-  tokenSecret: batchyard-metrics # holds a site admin's token, under the key `token`
+  tokenSecret: batchyard-metrics # holds a token of the scope metrics, under the key `token`
   dashboard: false # a ConfigMap for Grafana's sidecar
   dashboardLabels: {grafana_dashboard: "1"}

@@ -4,7 +4,8 @@ from typing import Any
 
 from django import forms
 
-from batchyard.accounts.tokens import DEFAULT_DAYS
+from batchyard.accounts.models import Scope, User
+from batchyard.accounts.tokens import DEFAULT_DAYS, most_days_for
 from batchyard.accounts.users import SHORTEST_PASSWORD
 from batchyard.queues.models import ROLES
 from batchyard_frontend.forms import PlainForm
@@ -24,15 +25,17 @@ def _password(label: str, autocomplete: str = "new-password", **options: Any) ->
 
 class TokenForm(PlainForm):
     name = _name("Name", placeholder="What will use it")
-    days = forms.ChoiceField(
-        label="Expires",
-        initial=DEFAULT_DAYS,
-        choices=[
-            (1, "In a day"),
-            *((days, f"In {days} days") for days in (7, 30, 90, 365)),
-            ("never", "Never"),
-        ],
-    )
+
+    def __init__(self, data: Any, user: User) -> None:
+        super().__init__(data)
+        most = most_days_for(user)
+        lives = [("1", "In a day")]
+        lives += [(str(days), f"In {days} days") for days in (7, 30, 90, 365) if not most or days <= most]
+        lives += [] if most else [("never", "Never")]
+        self.add_field("days", forms.ChoiceField(label="Expires", initial=DEFAULT_DAYS, choices=lives))
+        if user.is_superuser:
+            scopes = [(Scope.ALL, "Do all that you may"), (Scope.METRICS, "Only read the metrics")]
+            self.add_field("scope", forms.ChoiceField(label="It may", choices=scopes, required=False))
 
 
 class SetPasswordForm(PlainForm):

@@ -4,17 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
-from django.contrib import auth
+from django.contrib import auth, messages
 from django.contrib.auth.decorators import login_not_required
+from django.contrib.auth.forms import AuthenticationForm
 from django.contrib.auth.views import LoginView
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
+from django.utils.text import capfirst
 
-from batchyard.accounts import sign_on
-from batchyard.accounts.identities import user_with_claims
+from batchyard.accounts import identities, sign_on
 from batchyard.accounts.login_settings import Provider
+from batchyard.accounts.throttling import remember_browser
 from batchyard.errors import Refusal
 from batchyard_frontend.pages import View
 
@@ -24,6 +26,11 @@ _NEXT = "after_sign_on"
 class Login(LoginView):
     def get_context_data(self, **more: Any) -> dict[str, Any]:
         return super().get_context_data(provider=settings.OIDC and settings.OIDC.name, **more)
+
+    def form_valid(self, form: AuthenticationForm) -> HttpResponse:
+        response = super().form_valid(form)
+        remember_browser(response, form.get_user().get_username())
+        return response
 
 
 def locked_out(request: HttpRequest, *rest: object) -> HttpResponse:
@@ -63,7 +70,15 @@ def begin_sign_on(request: HttpRequest, provider: Provider) -> HttpResponse:
 
 @_sign_on_step
 def finish_sign_on(request: HttpRequest, provider: Provider) -> HttpResponse:
-    user = user_with_claims(provider, sign_on.finish(provider, request))
+    claims = sign_on.finish(provider, request)
+    user = identities.user_with_claims(provider, claims)
     wanted = request.session.pop(_NEXT, "/")
     auth.login(request, user, "django.contrib.auth.backends.ModelBackend")
+    request.session.set_expiry(identities.SESSION_LIFE)  # a timedelta fixes the end, which no use puts off
+    if sign_on.are_groups_left_out(provider, claims):
+        messages.warning(
+            request,
+            f"{capfirst(identities.GROUPS_LEFT_OUT)}. You keep those that it last sent for "
+            f"{identities.GROUPS_KEPT_DAYS} days from then, and get no new ones. Tell a site admin.",
+        )
     return HttpResponseRedirect(wanted)

@@ -53,13 +53,16 @@ def token_list(request: HttpRequest) -> HttpResponse:
 
     def create(given: dict[str, Any]) -> tokens.Issued:
         life = {"neverExpires": True} if given["days"] == "never" else {"days": int(given["days"])}
-        return tokens.create_token(user, Field({"name": given["name"], **life}))
+        return tokens.create_token(
+            user, Field({"name": given["name"], "scope": given.get("scope") or None, **life})
+        )
 
-    form = TokenForm(posted(request))
+    form = TokenForm(posted(request), user)
     # The token is in the answer to the POST: to show it after a redirect would be to store it.
     issued = attempt(form, create)
     rows = user.tokens.order_by("-id")
-    return show(request, "tokens", "tokens", form=TokenForm() if issued else form, issued=issued, tokens=rows)
+    form = TokenForm(None, user) if issued else form
+    return show(request, "tokens", "tokens", form=form, issued=issued, tokens=rows)
 
 
 @command

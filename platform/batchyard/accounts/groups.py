@@ -7,7 +7,9 @@ from django.db.models import Count, QuerySet
 from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.login_settings import GROUP_NAME, GROUP_NAME_RULE
 from batchyard.accounts.models import Identity, User
+from batchyard.accounts.names import look_alike
 from batchyard.accounts.services import require_admin
+from batchyard.accounts.users import lock_admins
 from batchyard.errors import Conflict
 from batchyard.manifests.field import Field
 from batchyard.queues import memberships
@@ -31,7 +33,12 @@ def create_group(user: User, arguments: Field) -> Group:
 
 
 def ensure_group(who: str, name: str) -> tuple[Group, bool]:
-    group, is_new = Group.objects.get_or_create(name=name)
+    """A group whose name looks the same is that group."""
+    if group := Group.objects.filter(name=name).first():
+        return group, False
+    lock_admins()  # it keeps two new groups from taking one name
+    taken = look_alike(name, Group.objects.order_by("pk").values_list("name", flat=True))
+    group, is_new = Group.objects.get_or_create(name=taken or name)
     if is_new:
         audit(who, Change("create", "Group", name, after={}))
     return group, is_new

@@ -15,7 +15,9 @@ _PREFIX = "BATCHYARD_OIDC_"
 _KNOWN = (
     *("ISSUER", "CLIENT_ID", "CLIENT_SECRET", "NAME", "SCOPES"),
     *("USERNAME_CLAIM", "GROUPS_CLAIM", "GROUP_MAP", "ADMIN_GROUPS"),
+    *("ALLOWED_GROUPS", "ALLOWED_DOMAINS", "ALLOW_EVERYONE"),
 )
+_DOMAIN = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+)*")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -26,10 +28,13 @@ class Provider:
     client_secret: str = field(repr=False)
     name: str
     scopes: list[str]
-    username_claim: str
+    username_claims: tuple[str, ...]  # the first that is there gives the name
     groups_claim: str
     group_map: dict[str, str]
     admin_groups: set[str]
+    allowed_groups: set[str]
+    allowed_domains: set[str]
+    allows_everyone: bool
 
 
 def provider() -> Provider | None:
@@ -59,17 +64,46 @@ def provider() -> Provider | None:
     for theirs, ours in group_map.items():
         if not (isinstance(ours, str) and GROUP_NAME.fullmatch(ours)):
             raise SettingError(f"{_PREFIX}GROUP_MAP must map {theirs!r} to a group's name: {GROUP_NAME_RULE}")
+    allowed_groups, allowed_domains, allows_everyone = _who_gets_in()
     return Provider(
         issuer=given["ISSUER"],
         client_id=given["CLIENT_ID"],
         client_secret=given.get("CLIENT_SECRET", ""),
         name=given.get("NAME", "single sign-on"),
         scopes=scopes,
-        username_claim=given.get("USERNAME_CLAIM", "preferred_username"),
+        # Google sends no preferred_username.
+        username_claims=(given["USERNAME_CLAIM"],)
+        if "USERNAME_CLAIM" in given
+        else ("preferred_username", "email"),
         groups_claim=given.get("GROUPS_CLAIM", "groups"),
         group_map=group_map,
-        admin_groups={each.strip() for each in given.get("ADMIN_GROUPS", "").split(",")} - {""},
+        admin_groups=_groups(f"{_PREFIX}ADMIN_GROUPS"),
+        allowed_groups=allowed_groups,
+        allowed_domains=allowed_domains,
+        allows_everyone=allows_everyone,
     )
+
+
+def _who_gets_in() -> tuple[set[str], set[str], bool]:
+    by_group, by_domain = "BATCHYARD_OIDC_ALLOWED_GROUPS", "BATCHYARD_OIDC_ALLOWED_DOMAINS"
+    for_all = "BATCHYARD_OIDC_ALLOW_EVERYONE"
+    groups, domains = _groups(by_group), {each.lower() for each in environment.words(by_domain)}
+    everyone = environment.choice(for_all, ("false", "true")) == "true"
+    if bad := sorted(each for each in domains if not _DOMAIN.fullmatch(each)):
+        raise SettingError(f"{by_domain} must hold domains such as example.com, not {bad[0]!r}")
+    if everyone and (groups or domains):
+        raise SettingError(f"{for_all} cannot be true while {by_group if groups else by_domain} is set")
+    if not (groups or domains or everyone):
+        raise SettingError(
+            f"{by_group} or {by_domain} must be set, to say who gets in by single sign-on; "
+            f"or {for_all}=true lets in everyone whom the provider knows"
+        )
+    return groups, domains, everyone
+
+
+def _groups(name: str) -> set[str]:
+    """A group's name may hold spaces."""
+    return {each.strip() for each in os.environ.get(name, "").split(",")} - {""}
 
 
 def public_address() -> tuple[str, str]:

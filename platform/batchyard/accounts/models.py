@@ -1,14 +1,32 @@
+from enum import StrEnum
+
 from django.contrib.auth.models import AbstractUser, Group
 from django.db import models
 from django.utils import timezone
+from django.utils.crypto import salted_hmac
 
 
 class User(AbstractUser):
     """A site admin is a superuser."""
 
+    # Raising it ends the user's sessions.
+    session_epoch = models.PositiveIntegerField(default=0, db_default=0)
+
     @property
     def uses_sign_on(self) -> bool:
         return hasattr(self, "identity")
+
+    def get_session_auth_hash(self) -> str:
+        """Django ends a session whose stored copy of this differs."""
+        of_password = super().get_session_auth_hash()
+        if not self.session_epoch:
+            return of_password
+        return salted_hmac(f"session epoch {self.session_epoch}", of_password, algorithm="sha256").hexdigest()
+
+
+class Scope(StrEnum):
+    ALL = "all"  # that the token's user may do
+    METRICS = "metrics"
 
 
 class Token(models.Model):
@@ -17,6 +35,7 @@ class Token(models.Model):
     user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="tokens")
     name = models.CharField(max_length=100)
     digest = models.CharField(max_length=64, unique=True)
+    scope = models.CharField(max_length=16, default=Scope.ALL.value, db_default=Scope.ALL.value)
     created_at = models.DateTimeField(auto_now_add=True)
     expires_at = models.DateTimeField(null=True)
     last_used_at = models.DateTimeField(null=True)
@@ -34,6 +53,7 @@ class Identity(models.Model):
     subject = models.CharField(max_length=255)
     groups = models.ManyToManyField(Group, related_name="identities")
     gave_admin = models.BooleanField(default=False)
+    groups_known_at = models.DateTimeField(null=True)  # when the provider last told them
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["issuer", "subject"], name="one_user_for_a_subject")]

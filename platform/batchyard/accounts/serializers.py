@@ -6,15 +6,18 @@ from django.contrib.auth.models import Group
 from rest_framework import serializers
 
 from batchyard.accounts.audit_log import differences
-from batchyard.accounts.models import AuditEntry, Token, User
-from batchyard.accounts.tokens import DEFAULT_DAYS, MOST_DAYS
+from batchyard.accounts.models import AuditEntry, Scope, Token, User
+from batchyard.accounts.tokens import DEFAULT_DAYS, MOST_DAYS, MOST_DAYS_WITH_SIGN_ON
 from batchyard.queues.models import ROLES, Membership
+
+_SCOPES = [each.value for each in Scope]
 
 
 class TokenSerializer(serializers.Serializer[Token]):
     id = serializers.IntegerField()
     name = serializers.CharField()
     user = serializers.CharField(source="user.username")
+    scope = serializers.ChoiceField(_SCOPES)
     createdAt = serializers.DateTimeField(source="created_at")
     expiresAt = serializers.DateTimeField(source="expires_at", allow_null=True)
     lastUsedAt = serializers.DateTimeField(source="last_used_at", allow_null=True, help_text="To 10 minutes.")
@@ -26,13 +29,17 @@ class IssuedTokenSerializer(TokenSerializer):
 
 class NewTokenSerializer(serializers.Serializer[None]):
     name = serializers.CharField(max_length=100)
+    scope = serializers.ChoiceField(
+        _SCOPES, default=Scope.ALL.value, help_text="`metrics` only reads the metrics. For site admins."
+    )
     days = serializers.IntegerField(
         min_value=1,
         max_value=MOST_DAYS,
         required=False,
-        help_text=f"By default {DEFAULT_DAYS}, or until the token that asks expires, if that is sooner.",
+        help_text=f"By default {DEFAULT_DAYS}, or until the token that asks expires, if that is sooner. "
+        f"With single sign-on, at most {MOST_DAYS_WITH_SIGN_ON}.",
     )
-    neverExpires = serializers.BooleanField(default=False)
+    neverExpires = serializers.BooleanField(default=False, help_text="Not with single sign-on.")
 
 
 class RevokedSerializer(serializers.Serializer[None]):

@@ -6,21 +6,21 @@ from datetime import datetime, timedelta
 
 from django.utils import timezone
 
-from batchyard.accounts.models import Token, User
+from batchyard.accounts.models import Scope, Token, User
 from batchyard.errors import Forbidden
 
 _USE_PRECISION = timedelta(minutes=10)
 # Every request asks this, and the ORM would take three times as long to write it as the database to answer.
 _TOKEN_QUERY = """
-    SELECT t.id, t.expires_at, t.last_used_at, t.user_id, u.username, u.is_superuser
+    SELECT t.id, t.scope, t.expires_at, t.last_used_at, t.user_id, u.username, u.is_superuser
     FROM accounts_token t JOIN accounts_user u ON u.id = t.user_id WHERE t.digest = %s AND u.is_active
 """
 
 
-def issue_token(user: User, name: str, expires_at: datetime | None = None) -> str:
+def issue_token(user: User, name: str, expires_at: datetime | None = None, scope: str = Scope.ALL) -> str:
     """The one time that the token itself is known."""
     secret = f"by_{secrets.token_urlsafe(32)}"
-    Token.objects.create(user=user, name=name, digest=digest_of(secret), expires_at=expires_at)
+    Token.objects.create(user=user, name=name, digest=digest_of(secret), expires_at=expires_at, scope=scope)
     return secret
 
 
@@ -35,7 +35,7 @@ def stored_token(secret: str) -> Token | None:
 
 def user_with_token(secret: str) -> User | None:
     token = stored_token(secret)
-    return token.user if token and not token.is_expired else None
+    return token.user if token and token.scope == Scope.ALL and not token.is_expired else None
 
 
 def note_use(token: Token) -> None:

@@ -1,9 +1,11 @@
 """OpenID Connect's code flow, with PKCE, state and nonce."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 import requests
 from authlib.common.errors import AuthlibBaseError
@@ -17,6 +19,7 @@ from batchyard.errors import Forbidden, Invalid, Unavailable
 logger = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 10
+_OBJECT_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def begin(provider: Provider, request: HttpRequest, return_address: str) -> HttpResponse:
@@ -44,15 +47,28 @@ def finish(provider: Provider, request: HttpRequest) -> dict[str, Any]:
         if "id_token" not in token:  # then nothing has been verified
             raise ValueError("it sent no ID token")
         claims = dict(token["userinfo"])
-        is_thin = any(
-            claim(claims, each) is None for each in (provider.username_claim, provider.groups_claim)
-        )
+        wanted = [provider.username_claims[0], provider.groups_claim]
+        wanted += ["email", "email_verified"] if provider.allowed_domains else []
+        is_thin = any(claim(claims, each) is None for each in wanted)
         if is_thin and client.server_metadata.get("userinfo_endpoint"):
             more = client.userinfo(token=token)
             if more["sub"] != claims["sub"]:
                 raise ValueError("its userinfo is about somebody else")
+            if claims.get("email", more.get("email")) != more.get("email"):
+                more.pop("email_verified", None)  # it is about another address
             claims = {**more, **claims}
+        if are_groups_left_out(provider, claims):
+            claims[provider.groups_claim] = _groups_from_graph(provider, client, token)
     return claims
+
+
+def are_groups_left_out(provider: Provider, claims: dict[str, Any]) -> bool:
+    """Above 200 groups, Entra ID sends one of two markers in their place."""
+    elsewhere = claims.get("_claim_names")
+    is_marked = claims.get("hasgroups") or (
+        isinstance(elsewhere, dict) and provider.groups_claim in elsewhere
+    )
+    return bool(is_marked) and claim(claims, provider.groups_claim) is None
 
 
 def claim(claims: dict[str, Any], name: str) -> Any:
@@ -63,6 +79,22 @@ def claim(claims: dict[str, Any], name: str) -> Any:
     for key in name.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def _groups_from_graph(provider: Provider, client: Any, token: Any) -> list[Any] | None:
+    """Microsoft Graph gives object ids, which are no answer where the settings know groups by name."""
+    host = client.server_metadata.get("msgraph_host")
+    named = {*provider.group_map, *provider.admin_groups, *provider.allowed_groups}
+    if not (host and named and all(map(_OBJECT_ID.fullmatch, named))):
+        return None
+    url = f"{urlsplit(provider.issuer).scheme}://{host}/v1.0/me/getMemberObjects"
+    try:
+        answer = client.post(url, json={"securityEnabledOnly": False}, token=token)
+        answer.raise_for_status()
+        return list(answer.json()["value"])
+    except (requests.RequestException, LookupError, TypeError) as error:
+        logger.warning("Microsoft Graph gave no groups; it needs the scope User.Read: %.300r", error)
+        return None
 
 
 @contextmanager

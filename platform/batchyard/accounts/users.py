@@ -7,13 +7,15 @@ from typing import Any
 from axes.utils import reset as forget_failed_logins
 from django.contrib.auth import password_validation
 from django.core.exceptions import ValidationError
-from django.db import IntegrityError, transaction
+from django.db import transaction
 from django.db.models import QuerySet
 
 from batchyard.accounts.audit import Change, audit
-from batchyard.accounts.models import Identity, User
+from batchyard.accounts.models import Identity, Scope, User
+from batchyard.accounts.names import look_alike
 from batchyard.accounts.services import require_admin
-from batchyard.errors import Conflict
+from batchyard.accounts.tokens import revoke_audited
+from batchyard.errors import Conflict, Problem
 from batchyard.manifests.field import Field
 
 SHORTEST_PASSWORD = 10
@@ -32,11 +34,8 @@ def create_user(user: User, arguments: Field) -> User:
     if not new.username.strip("."):  # it could not stand in a URL
         name.fail("must hold more than dots")
     new.set_unusable_password()
-    try:
-        with saving(user.username, new):
-            _fill(new, arguments)
-    except IntegrityError:
-        raise Conflict(name.problem(f"there is a user {new.username} already")) from None
+    with saving(user.username, new):
+        _fill(new, arguments)
     return new
 
 
@@ -71,12 +70,34 @@ def lock_admins() -> list[int]:
     return list(admins.order_by("pk").values_list("pk", flat=True))
 
 
+def user_named_like(name: str) -> str | None:
+    return look_alike(name, User.objects.values_list("username", flat=True))
+
+
+def require_free_name(name: str) -> None:
+    if taken := user_named_like(name):
+        raise Conflict(Problem(f"there is a user {taken} already", field="username"))
+
+
+def end_access(who: str, user: User) -> None:
+    """Ends the user's sessions and revokes their tokens. The caller saves the user."""
+    user.session_epoch += 1
+    revoke_audited(who, user.tokens.all())
+
+
 @contextmanager
 def saving(who: str, user: User) -> Iterator[None]:
     """Stores and audits what the block does to the user."""
     before, password = audited(user) if user.pk else None, user.password
     with transaction.atomic():
         yield
+        if before is None:
+            lock_admins()  # it also keeps two new users from taking one name
+            require_free_name(user.username)
+        elif before["active"] != user.is_active:  # enabling too, which then revives nothing
+            end_access(who, user)
+        elif before["admin"] and not user.is_superuser:
+            revoke_audited(who, user.tokens.filter(scope=Scope.METRICS))
         user.save()
         audit(who, Change("change" if before else "create", "User", user.username, "", before, audited(user)))
         if user.password != password and user.has_usable_password():

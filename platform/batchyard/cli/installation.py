@@ -12,7 +12,7 @@ from batchyard.accounts.audit import COMMAND_LINE
 from batchyard.accounts.models import User
 from batchyard.accounts.services import user_with_token
 from batchyard.accounts.tokens import issue_audited
-from batchyard.accounts.users import saving
+from batchyard.accounts.users import saving, user_named_like
 from batchyard.cli.startup import write_private
 from batchyard.control.installation import claim_back_end
 from batchyard.control.models import Lease
@@ -41,11 +41,15 @@ def _admin_token(file: Path) -> str:
     admin = User.objects.filter(is_superuser=True, is_active=True).order_by("id").first()
     if admin is None:
         password = get_random_string(20)
-        admin = User.objects.filter(username=ADMIN).first() or User(username=ADMIN)
+        admin = (
+            User.objects.filter(username=ADMIN).first()
+            or User.objects.filter(username=user_named_like(ADMIN)).first()
+            or User(username=ADMIN)
+        )
         with saving(COMMAND_LINE, admin):
             admin.is_superuser = admin.is_active = True
             admin.set_password(password)
-        print(f"Created the user {ADMIN} with the password {password} (it is not shown again)", flush=True)
+        print(f"Created the user {admin} with the password {password} (it is not shown again)", flush=True)
     token = file.read_text() if file.exists() else ""
     if user_with_token(token) != admin:
         write_private(file, token := issue_audited(COMMAND_LINE, admin, "batchyard up").secret)

@@ -8,9 +8,10 @@ from django.db import transaction
 from django.utils import timezone
 
 from batchyard.accounts.audit import COMMAND_LINE
-from batchyard.accounts.models import Identity, User
-from batchyard.accounts.tokens import MOST_DAYS, issue_audited, revoke_audited
+from batchyard.accounts.models import Identity, Scope, User
+from batchyard.accounts.tokens import MOST_DAYS, issue_audited, most_days_for, revoke_audited
 from batchyard.accounts.users import saving
+from batchyard.errors import Conflict
 
 
 class Command(BaseCommand):
@@ -21,19 +22,33 @@ class Command(BaseCommand):
         parser.add_argument("--admin", action="store_true", help="make the user an admin")
         parser.add_argument("--replace", action="store_true", help="revoke the user's other tokens")
         parser.add_argument("--days", type=int, help="until it expires; by default it never does")
+        parser.add_argument(
+            "--scope",
+            choices=[each.value for each in Scope],
+            default=Scope.ALL.value,
+            help="with metrics, it reads the metrics and can do nothing else",
+        )
 
-    def handle(self, username: str, admin: bool, replace: bool, days: int | None, **options: Any) -> None:
-        if days is not None and not 1 <= days <= MOST_DAYS:
-            raise CommandError(f"--days must be from 1 to {MOST_DAYS}")
+    def handle(
+        self, username: str, admin: bool, replace: bool, days: int | None, scope: str, **options: Any
+    ) -> None:
         with transaction.atomic():
-            user = _user_named(username, admin)
+            try:
+                user = _user_named(username, admin)
+            except Conflict as refusal:
+                raise CommandError(refusal) from None
+            if not user.is_active:
+                raise CommandError(f"{username} is disabled; enable them first")
+            most_days = most_days_for(user) or MOST_DAYS
+            if days is not None and not 1 <= days <= most_days:
+                raise CommandError(f"--days must be from 1 to {most_days} for {username}")
             if replace:
                 revoke_audited(COMMAND_LINE, user.tokens.all())
             expires_at = timezone.now() + timedelta(days) if days else None
-            issued = issue_audited(COMMAND_LINE, user, "create_token", expires_at)
-        if not user.is_active:
-            self.stderr.write(f"{username} is disabled, so the token does not work until they are enabled")
-        self.stdout.write(issued.secret)
+            token, secret = issue_audited(COMMAND_LINE, user, "create_token", expires_at, scope)
+        if token.expires_at and not days:
+            self.stderr.write(f"{username} uses single sign-on, so the token expires in {most_days} days")
+        self.stdout.write(secret)
 
 
 def _user_named(username: str, admin: bool) -> User:
