@@ -1,9 +1,13 @@
 from datetime import UTC, datetime
+from importlib import import_module
+from itertools import islice
 
 import pytest
+from django.apps import apps
 
 from batchyard.jobs.models import Job
-from batchyard_jobflow.models import Flow
+from batchyard_jobflow.models import Flow, Schedule
+from batchyard_jobflow.schedules.firing import timetable_of
 from tests.support.manifests import cronjob, flow, queue, step
 
 STAMP = "volcano.sh/cronjob-scheduled-timestamp"
@@ -100,3 +104,86 @@ def test_a_refused_run_is_reported_and_replaces_nothing(desk):
 def test_a_missed_time_outlives_a_change_unless_the_timetable_is_new(desk, schedule, times):
     desk.start(cronjob("@hourly", suspend=True)).wait(7200).start(cronjob(schedule))
     assert fired() == times
+
+
+def volcanos(*arguments, **fields):
+    return cronjob(*arguments, **fields) | {"apiVersion": "batch.volcano.sh/v1alpha1"}
+
+
+def next_times(desk, manifest, count=4):
+    """With the warnings that it earns."""
+    warnings = desk.api.ok("POST", "apply/", manifest)["warnings"]
+    times = timetable_of(Schedule.objects.get()).after(desk.now)
+    return [f"{each:%m-%d %H:%M:%S}" for each in islice(times, count)], warnings
+
+
+# Volcano's days and times in these tests are what robfig/cron 3.0.1 gives. 4 January 2027 is a Monday.
+@pytest.mark.parametrize(
+    ("days", "ours", "theirs"),
+    [
+        ("*/2 * 1", [11, 25, 1, 15], [5, 7, 9, 11]),
+        ("?/2 * mon", [11, 25, 1, 15], [5, 7, 9, 11]),
+        ("10 * */3", [10, 10, 10, 10], [6, 9, 10, 13]),
+        ("5,* * 1", [5, 6, 7, 8], [11, 18, 25, 1]),
+        ("* * 1/2", [6, 8, 10, 11], [6, 8, 11, 13]),
+        ("* * FRI/2", [8, 10, 15, 17], [8, 15, 22, 29]),
+        ("*/1 * 1", [11, 18, 25, 1], [11, 18, 25, 1]),
+        ("*/2 * *", [5, 7, 9, 11], [5, 7, 9, 11]),
+        ("1-31/2 * 1", [5, 7, 9, 11], [5, 7, 9, 11]),
+        ("? * */2", [5, 7, 9, 10], [5, 7, 9, 10]),
+    ],
+)
+def test_each_kind_reads_the_days_its_own_way_and_ours_warns_of_a_difference(desk, days, ours, theirs):
+    for make, expected, is_warned in ((cronjob, ours, ours != theirs), (volcanos, theirs, False)):
+        times, warnings = next_times(desk, make(f"0 0 {days}"))
+        assert [int(each[3:5]) for each in times] == expected
+        assert ["spec.schedule: is read as Debian's" in each for each in warnings] == [True] * is_warned
+
+
+@pytest.mark.parametrize(
+    ("zone", "start", "schedule", "times"),
+    [
+        ("Europe/Berlin", (3, 27), "30 2 * * *", ["03-27 01:30:00", "03-29 00:30:00", "03-30 00:30:00"]),
+        ("Europe/Berlin", (10, 31), "30 2 * * *", ["10-31 00:30:00", "10-31 01:30:00", "11-01 01:30:00"]),
+        ("Africa/Cairo", (4, 28), "0 0 30 4,6 *", ["06-29 21:00:00"]),
+    ],
+)
+def test_volcanos_kind_follows_real_time_when_the_clocks_change(desk, zone, start, schedule, times):
+    desk.now = datetime(2027, *start, tzinfo=UTC)
+    assert next_times(desk, volcanos(schedule, timeZone=zone), len(times)) == (times, [])
+    [warning] = next_times(desk, cronjob(schedule, timeZone=zone))[1]
+    assert f"a time that the clocks of {zone} skip or repeat" in warning
+
+
+@pytest.mark.parametrize("schedule", ["30 4 * * *", "*/5 * * * *", "@daily", "@every 90m", "0 12 L * 7"])
+def test_an_ordinary_schedule_earns_no_warning(desk, schedule):
+    assert next_times(desk, cronjob(schedule, timeZone="Europe/Berlin"))[1] == []
+
+
+def test_volcanos_interval_counts_from_the_schedules_creation(desk):
+    desk.start(volcanos("@every 1h")).wait(3599)
+    assert (fired(), status(desk)["nextScheduleTime"]) == ([], "2027-01-04T13:00:30+00:00")
+    desk.wait(1).wait(3600)
+    assert (fired(), status(desk)["nextScheduleTime"]) == (
+        ["01-04T13:00", "01-04T14:00"],
+        "2027-01-04T15:00:30+00:00",
+    )
+
+
+def test_volcanos_schedule_keeps_its_meaning_when_it_is_exported_and_applied_again(desk):
+    exported = status(desk.start(volcanos("0 0 */2 * 1")))["manifest"]
+    assert desk.api.ok("POST", "apply/", exported)["results"][0]["action"] == "unchanged"
+    assert status(desk)["nextScheduleTime"] == "2027-01-05T00:00:00+00:00"
+
+
+def test_a_stored_schedule_of_volcanos_gets_its_meaning_and_owes_nothing_for_the_past(desk):
+    [ours, desk.id] = desk.api.apply(cronjob("0 0 */2 * 1", "ours"), volcanos("0 0 */2 * 1"))
+    stored = Schedule.objects.get(id=desk.id)
+    stored.manifest["apiVersion"] = "batchyard.io/v1"
+    stored.save()
+    desk.settle().wait(86400)
+    import_module("batchyard_jobflow.migrations.0004_volcanos_schedules").restore_api_versions(apps, None)
+    assert fired() == [] == desk.settle().running
+    assert desk.api.get(f"cronjobs/{ours}/")["nextScheduleTime"] == "2027-01-11T00:00:00+00:00"
+    desk.wait(36 * 3600)
+    assert fired() == ["01-07T00:00"]

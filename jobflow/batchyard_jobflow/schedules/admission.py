@@ -4,11 +4,11 @@ from zoneinfo import available_timezones
 
 from batchyard.jobs.admission import host_name_problem
 from batchyard.manifests.field import Field, nearest, show
-from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.metadata import read_labels_and_annotations, read_metadata
 from batchyard_jobflow.flows.admission import read_flow_spec
-from batchyard_jobflow.job_templates.admission import read_head
+from batchyard_jobflow.job_templates.admission import is_volcanos, read_head
 from batchyard_jobflow.job_templates.rendering import draft_job
+from batchyard_jobflow.schedules.differences import warn_where_volcano_differs
 from batchyard_jobflow.schedules.timetable import Timetable
 
 _LONGEST_NAME = 52
@@ -24,7 +24,9 @@ def admit_schedule(manifest: Field) -> dict[str, Any]:
     zone = spec["timeZone"].text("UTC")
     if zone not in _zones():
         spec["timeZone"].fail(f"{show(zone)} is not an IANA time zone{nearest(zone, _zones())}")
-    Timetable(spec["schedule"], zone)
+    Timetable(spec["schedule"], zone, is_volcanos(manifest.value))
+    if not is_volcanos(manifest.value):
+        warn_where_volcano_differs(spec["schedule"], zone)
     result = {
         "schedule": spec["schedule"].text(),
         "timeZone": zone,
@@ -35,7 +37,8 @@ def admit_schedule(manifest: Field) -> dict[str, Any]:
     if spec["startingDeadlineSeconds"]:
         result["startingDeadlineSeconds"] = spec["startingDeadlineSeconds"].integer(low=1)
     result |= _read_work(manifest, metadata)
-    return {"apiVersion": API_VERSION, "kind": "CronJob", "metadata": metadata, "spec": result}
+    version = manifest["apiVersion"].text()  # it decides what the schedule means
+    return {"apiVersion": version, "kind": "CronJob", "metadata": metadata, "spec": result}
 
 
 def _read_work(manifest: Field, metadata: dict[str, Any]) -> dict[str, Any]:
@@ -47,7 +50,7 @@ def _read_work(manifest: Field, metadata: dict[str, Any]) -> dict[str, Any]:
     marks = read_labels_and_annotations(work["metadata"])
     if flow:
         return {"flowTemplate": {"metadata": marks, "spec": read_flow_spec(work["spec"], metadata)}}
-    spec = draft_job(work["spec"], marks, manifest["apiVersion"].text() != API_VERSION).manifest["spec"]
+    spec = draft_job(work["spec"], marks, is_volcanos(manifest.value)).manifest["spec"]
     for task in spec["tasks"]:
         if host_name_problem("x-00000000", task["name"], task["replicas"]):
             work["spec"]["tasks"].fail(f"the name {task['name']} leaves no room for the job's in a host name")

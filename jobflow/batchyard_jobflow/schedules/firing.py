@@ -21,6 +21,7 @@ from batchyard.manifests.kinds import API_VERSION, Admitted, admit
 from batchyard_jobflow.flows.actions import remove_flow
 from batchyard_jobflow.flows.engine import advancing
 from batchyard_jobflow.flows.services import start_flow
+from batchyard_jobflow.job_templates.admission import is_volcanos
 from batchyard_jobflow.job_templates.rendering import fitting_name
 from batchyard_jobflow.job_templates.services import named_job
 from batchyard_jobflow.models import Flow, Halt, Schedule
@@ -45,7 +46,8 @@ def locked(schedule_id: UUID) -> Schedule:
 
 def timetable_of(schedule: Schedule) -> Timetable:
     spec = schedule.manifest["spec"]
-    return Timetable(Field(spec["schedule"]), spec["timeZone"])
+    last_run = schedule.last_scheduled_at or schedule.created_at
+    return Timetable(Field(spec["schedule"]), spec["timeZone"], is_volcanos(schedule.manifest), last_run)
 
 
 def runs_of(schedule: Schedule) -> tuple[QuerySet[Job], QuerySet[Flow]]:

@@ -1,4 +1,5 @@
 import secrets
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
@@ -25,7 +26,7 @@ def apply_schedules(user: User, batch: list[Admitted]) -> list[Applied]:
         earlier = _timetable_stored_for(each)
         schedule, applied = store(Schedule, user, each, _check(user, each))
         if applied.action != "unchanged":
-            if earlier != (each.manifest["spec"]["schedule"], each.manifest["spec"]["timeZone"]):
+            if earlier != _timetable_in(each.manifest):
                 schedule.handled_until = timezone.now()  # a new timetable owes nothing for the past
             _save(schedule)
         results.append(applied)
@@ -76,7 +77,11 @@ def _save(schedule: Schedule) -> None:
     send_on_commit(settings.NOTICE_TASK)
 
 
-def _timetable_stored_for(admitted: Admitted) -> tuple[str, str] | None:
+def _timetable_stored_for(admitted: Admitted) -> tuple[str, ...] | None:
     stored = Schedule.objects.filter(name=admitted.name, namespace=admitted.manifest["metadata"]["namespace"])
     manifest = stored.values_list("manifest", flat=True).first()
-    return (manifest["spec"]["schedule"], manifest["spec"]["timeZone"]) if manifest else None
+    return _timetable_in(manifest) if manifest else None
+
+
+def _timetable_in(manifest: dict[str, Any]) -> tuple[str, ...]:
+    return manifest["apiVersion"], manifest["spec"]["schedule"], manifest["spec"]["timeZone"]
