@@ -63,7 +63,7 @@ class LocalCluster:
         pod = self._with_ports(await self.dry_run_pod(pod))
         ref = _ref(pod)
         if ref in self._pods:
-            raise ClusterError(409, f"pod {ref.name} already exists")
+            raise ClusterError(409, f"pod {ref.name} already exists", reason="AlreadyExists")
         node, wanted = pod["spec"]["nodeName"], pod_request(pod["spec"]).get(GPU, 0)
         free = self._free_gpus.get(node)
         if free is None or len(free) < wanted:
