@@ -8,14 +8,12 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from batchyard.accounts.authentication import caller
-from batchyard.accounts.services import require_admin
 from batchyard.api.bodies import MANIFEST_BODY, manifests_in, read_query
 from batchyard.api.refusals import error_body, with_warnings
 from batchyard.control.inquiries import ask_for_snapshot
 from batchyard.control.status import scheduler_status
 from batchyard.errors import Missing
 from batchyard.manifests.apply import apply_manifests
-from batchyard.metrics.exposition import as_text
 from batchyard.queues.preview import preview_queues
 
 
@@ -86,15 +84,6 @@ class SnapshotView(APIView):
         """What the scheduler sees and decides in one cycle, for `batchyard replay`. For site admins."""
         read_query(request)
         return HttpResponse(ask_for_snapshot(caller(request)), content_type="application/json")
-
-
-class MetricsView(APIView):
-    @extend_schema(responses={(200, "text/plain"): str})
-    def get(self, request: Request) -> HttpResponse:
-        """Prometheus metrics for the whole installation. For site admins."""
-        read_query(request)
-        require_admin(caller(request), "read the metrics")
-        return HttpResponse(as_text(), content_type="text/plain; version=0.0.4; charset=utf-8")
 
 
 class StatusSerializer(serializers.Serializer[None]):
