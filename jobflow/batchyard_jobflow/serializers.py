@@ -5,6 +5,8 @@ from django.utils import timezone
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from batchyard.accounts.authentication import caller
+from batchyard.jobs.redaction import Reader
 from batchyard_jobflow.flows.report import describe_steps
 from batchyard_jobflow.models import Flow, FlowPhase, Schedule, StepPhase
 from batchyard_jobflow.schedules.firing import active_runs, timetable_of
@@ -62,7 +64,7 @@ class FlowSerializer(FlowSummarySerializer):
 
     @extend_schema_field(serializers.DictField(child=StepSerializer()))
     def get_steps(self, flow: Flow) -> dict[str, Any]:
-        steps: Any = describe_steps(flow)
+        steps: Any = describe_steps(flow, Reader(caller(self.context["request"])))
         return dict(zip(steps, StepSerializer(list(steps.values()), many=True).data, strict=True))
 
 

@@ -9,6 +9,7 @@ from django.views.decorators.http import require_http_methods, require_safe
 from batchyard.accounts.rights import Rights
 from batchyard.errors import Forbidden, Refusal
 from batchyard.jobs.models import Job
+from batchyard.jobs.redaction import Reader
 from batchyard.jobs.waiting import why_waiting
 from batchyard.manifests.field import Field
 from batchyard_frontend.flows.clone_form import CloneForm
@@ -82,7 +83,7 @@ def _graph(request: HttpRequest, flow: Flow) -> dict[str, Any]:
     page = page_of(request, items.filter(phase=phase) if phase else items, 25)
     ids = [each["id"] for item in page.rows for each in item.jobs[-_ATTEMPTS_SHOWN:]]
     jobs = Job.objects.visible_to(user_of(request)).filter(id__in=ids).select_related("verdict").defer("spec")
-    found = {str(job.id): job for job in jobs}
+    found, reader = {str(job.id): job for job in jobs}, Reader(user_of(request))
     return {
         "drawing": draw(flow, groups_of(steps), chosen.name),
         "step": step,
@@ -98,7 +99,7 @@ def _graph(request: HttpRequest, flow: Flow) -> dict[str, Any]:
                 "value": as_text(item.value),
                 "jobs": [found.get(each["id"]) for each in item.jobs[-_ATTEMPTS_SHOWN:]][::-1],
                 "earlier": len(item.jobs[:-_ATTEMPTS_SHOWN]),
-                "reason": why_waiting(job).message if (job := found.get(str(item.job))) else "",
+                "reason": why_waiting(job, reader).message if (job := found.get(str(item.job))) else "",
             }
             for item in page.rows
         ],

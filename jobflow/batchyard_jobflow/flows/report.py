@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from batchyard.jobs.models import Job
+from batchyard.jobs.redaction import Reader
 from batchyard.jobs.waiting import why_waiting
 from batchyard_jobflow.flows.steps import about
 from batchyard_jobflow.models import OPEN_PHASES, Flow, FlowPhase, Item, Step
@@ -11,13 +12,13 @@ from batchyard_jobflow.models import OPEN_PHASES, Flow, FlowPhase, Item, Step
 _NAMES_SHOWN = 5
 
 
-def describe_steps(flow: Flow) -> dict[str, dict[str, Any]]:
+def describe_steps(flow: Flow, reader: Reader) -> dict[str, dict[str, Any]]:
     """In an order in which they can run."""
     items: dict[int, list[Item]] = defaultdict(list)
     for item in flow.items.order_by("step", "index").defer("outputs"):
         items[item.step_id].append(item)
     jobs = Job.objects.filter(parent=flow.as_parent).unfinished().select_related("verdict").defer("spec")
-    reasons = {job.id: why_waiting(job).message for job in jobs}
+    reasons = {job.id: why_waiting(job, reader).message for job in jobs}
     steps = {step.name: step for step in flow.steps.order_by("id").defer("dependents")}
 
     def detail(step: Step) -> str:
