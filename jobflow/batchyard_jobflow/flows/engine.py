@@ -19,7 +19,7 @@ from batchyard.jobs.state import AT_ONCE, FINAL_PHASES, Phase
 from batchyard.webhooks.outbox import Ending, announce
 from batchyard_jobflow.flows import steps
 from batchyard_jobflow.flows.launching import Launcher
-from batchyard_jobflow.flows.outputs import outputs_of
+from batchyard_jobflow.flows.outputs import OutputsCut, outputs_of
 from batchyard_jobflow.models import OPEN_PHASES, Flow, FlowPhase, Halt, Item, Step, StepPhase
 
 MAX_BACKOFF_SECONDS = 600
@@ -101,12 +101,19 @@ class Engine:
             item.save(update_fields=["phase", "started_at"])
             steps.note_start(self.flow, item.step, job.started_at)
         if job.phase == Phase.COMPLETED:
-            item.outputs = outputs_of(job.id)
-            self._end_item(item, StepPhase.COMPLETED, "")
+            self._take_success(item, job)
         elif job.phase in (*FINAL_PHASES, Phase.ABORTED):
             if job.phase == Phase.ABORTED:
                 self._cancel(job.id)  # or it could be resumed behind the flow's back
             self._take_failure(item, job)
+
+    def _take_success(self, item: Item, job: Job) -> None:
+        try:
+            item.outputs = outputs_of(job.id)
+        except OutputsCut as cut:  # no retry, since the job would write as much again
+            self._end_item(item, StepPhase.FAILED, f"job {job.name} wrote outputs that are too large: {cut}")
+        else:
+            self._end_item(item, StepPhase.COMPLETED, "")
 
     def _take_failure(self, item: Item, job: Job) -> None:
         definition = item.step.definition

@@ -6,20 +6,28 @@ from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
+from django.db.models import Q
+
+from batchyard.cluster.observed import OUTPUT_CUT
 from batchyard.jobs.models import Pod
 from batchyard_jobflow.job_templates.parameters import read_json
 
 _ASSIGNMENT = re.compile(r"([\w.-]+)=(.*)", re.ASCII)
 
 
+class OutputsCut(Exception):
+    pass
+
+
 def outputs_of(job: UUID) -> dict[str, Any]:
     """Where pods disagree, the lowest index wins."""
-    pods = Pod.objects.filter(job=job, dismissal="", fate="").exclude(output="").order_by("-index", "-task")
-    return {
-        key: value
-        for message in pods.values_list("output", flat=True)
-        for key, value in read_outputs(message).items()
-    }
+    pods = Pod.objects.filter(~Q(output="") | Q(reason=OUTPUT_CUT), job=job, dismissal="", fate="")
+    outputs: dict[str, Any] = {}
+    for pod in pods.order_by("-index", "-task").only("task", "index", "reason", "message", "output"):
+        if pod.reason == OUTPUT_CUT:
+            raise OutputsCut(f"pod {pod.task}-{pod.index}: {pod.message}")
+        outputs |= read_outputs(pod.output)
+    return outputs
 
 
 def read_outputs(message: str) -> dict[str, Any]:
