@@ -18,6 +18,7 @@ from batchyard.jobs.notices import notify
 from batchyard.jobs.state import AT_ONCE, FINAL_PHASES, Phase
 from batchyard.webhooks.outbox import Ending, announce
 from batchyard_jobflow.flows import steps
+from batchyard_jobflow.flows.claims import kept_only_for_a_retry, pass_on_claims
 from batchyard_jobflow.flows.launching import Launcher
 from batchyard_jobflow.flows.outputs import OutputsCut, outputs_of
 from batchyard_jobflow.models import OPEN_PHASES, Flow, FlowPhase, Halt, Item, Step, StepPhase
@@ -165,6 +166,8 @@ class Engine:
             self._end_item(item, StepPhase.FAILED, f"its job was refused: {refusal}")
             return
         else:
+            if item.jobs:
+                pass_on_claims(item, item.job, f"flow {self.flow.name}")
             item.jobs.append({"id": str(item.job), "name": name})
             item.start_at, item.message = None, item.message if item.retries else ""
             if timeout := item.step.definition.get("timeout"):
@@ -215,7 +218,9 @@ class Engine:
         announce([_ending(flow)])
         if flow.halt or (flow.deletes_jobs and not has_failed):
             jobs = Job.objects.filter(parent=flow.as_parent).values_list("id", flat=True)
-            self._orders = dict.fromkeys(jobs, commands.clean_up if flow.halt else commands.delete)
+            self._orders = dict.fromkeys(jobs, commands.clean_up_pods if flow.halt else commands.delete)
+        elif not has_failed:
+            self._orders |= dict.fromkeys(kept_only_for_a_retry(flow), commands.clean_up)
 
     def _next_due(self) -> datetime | None:
         if self.flow.finished_at:
