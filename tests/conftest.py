@@ -13,6 +13,7 @@ def pytest_addoption(parser):
     parser.addoption("--openb", metavar="FOLDER", help="Alibaba's cluster-trace-gpu-v2023")
     parser.addoption("--foreign", metavar="FOLDER", help="example manifests in volcano/ and kai/")
     parser.addoption("--install", action="store_true", help="also install the package afresh")
+    parser.addoption("--torchrun", metavar="PROGRAM", help="PyTorch's launcher, from any environment")
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +36,7 @@ def missing_parts(config):
             "prometheus and prometheus-node-exporter on the PATH",
         ),
         "install": (config.getoption("--install"), "a package index: --install"),
+        "torch": (config.getoption("--torchrun"), "PyTorch: --torchrun PROGRAM"),
     }
     return {marker: what for marker, (present, what) in needs.items() if not present}
 
