@@ -9,6 +9,7 @@ from django.db.models.functions import Cast
 
 from batchyard.accounts.models import User
 from batchyard.jobs.models import Job
+from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import Phase
 from batchyard.jobs.waiting import why_waiting
 
@@ -40,9 +41,9 @@ def waiting_by_reason(user: User) -> list[Waiting]:
         code = own or verdict or "Queued"
         queues[code][queue] += count
         oldest[code] = min(UUID(first), oldest.get(code, UUID(first)))
-    jobs = _SHOWN.in_bulk(oldest.values())
+    jobs, reader = _SHOWN.in_bulk(oldest.values()), Reader(user)
     found = [
-        Waiting(code, counts.total(), counts.most_common(), job, why_waiting(job).message)
+        Waiting(code, counts.total(), counts.most_common(), job, why_waiting(job, reader).message)
         for code, counts in queues.items()
         if (job := jobs.get(oldest[code]))
     ]
