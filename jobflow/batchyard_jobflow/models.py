@@ -112,6 +112,8 @@ class Schedule(Advancing):
 class Flow(Advancing):
     """One run. Whoever changes it, its steps or their items holds the lock on this row."""
 
+    QUEUED_AT = "created_at"  # tells apart the queues that have had one name
+
     parent = models.CharField(max_length=64, default="", db_index=True)
     digest = models.CharField(max_length=64)
     idempotency_key = models.CharField(max_length=255, null=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.manifests import node, priority_class, queue
+from tests.support.manifests import OPEN, node, priority_class, queue
 from tests.support.operators import COSCHEDULING, KAI, VOLCANO, Operators, guest, path_for
 from tests.support.waiting import eventually
 
@@ -44,7 +44,7 @@ def test_pod_groups(kube, control, operators, api):
     operators.install(*((each, "PodGroup") for each in (VOLCANO, KAI, COSCHEDULING)))
     control.settings.SCHEDULER_NAMES = ["volcano"]
     control.restart()
-    api.apply(queue("team"), priority_class("high", 50))
+    api.apply(queue("team", access=OPEN), priority_class("high", 50))
     volcano = {"minMember": 2, "minTaskMember": {"ps": 1}, "queue": "team", "priorityClassName": "high"}
     operators.make(VOLCANO, "PodGroup", "v", volcano | {"networkTopology": {"highestTierName": "rack"}})
     part = {"name": "decode", "minMember": 2, "topologyConstraint": {"preferredTopologyLevel": RACK}}

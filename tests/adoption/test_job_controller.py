@@ -5,7 +5,7 @@ import pytest
 from batchyard.reports.metering import roll_up
 from batchyard.reports.models import Meter
 from tests.support.kube import NODES
-from tests.support.manifests import GPU, queue
+from tests.support.manifests import GPU, OPEN, queue
 from tests.support.operators import Operators, guest
 from tests.support.waiting import eventually
 
@@ -17,13 +17,13 @@ def test_a_job_starts_as_a_gang_and_counts_against_its_queue(kube, control, api)
     eventually(lambda: kube.call("GET", f"{NODES}/node-0")["status"]["allocatable"].get(GPU) == "4")
     control.on_cluster(kube.config)
     operators = Operators(kube, api)
-    api.apply(queue("team", capability={GPU: 1}))
+    api.apply(queue("team", capability={GPU: 1}, access=OPEN))
     marks, pod = {"labels": {"batchyard.io/queue": "team"}}, guest("train", script="echo hello", gpu=1)
     operators.batch_job("train", metadata=marks, pod=pod, parallelism=2, completions=3)
     api.waits(job_id := operators.job("train"), "QueueCapability")
     assert list(operators.nodes().values()) == [None, None]  # though one would fit
 
-    api.apply(queue("team", capability={GPU: 2}))
+    api.apply(queue("team", capability={GPU: 2}, access=OPEN))
     eventually(lambda: operators.used("team").get(GPU) == "2")
     assert api.reaches(job_id, "Completed")["pods"]["succeeded"] == 3
     first, second, _ = pods = api.pods(job_id)

@@ -12,7 +12,7 @@ from batchyard.jobs.models import BindRequest, Job
 from batchyard.jobs.purge import purge_deleted_jobs
 from batchyard.reports import models as reports
 from tests.support.kube import PODS, path_of, refusal, until
-from tests.support.manifests import GPU, job, node, priority_class, queue
+from tests.support.manifests import GPU, OPEN, job, node, priority_class, queue
 from tests.support.operators import COSCHEDULING, Operators, guest, path_for
 from tests.support.waiting import eventually
 
@@ -80,7 +80,9 @@ def test_a_job_runs_in_waves_through_a_restart(kube, proxy, control, operators, 
 
 
 def test_what_holds_a_pod_back_is_told_to_it(kube, operators, api):
-    api.apply(queue("small", capability={GPU: 1}, access={"maxPriority": 5}), priority_class("high", 50))
+    api.apply(
+        queue("small", capability={GPU: 1}, access=OPEN | {"maxPriority": 5}), priority_class("high", 50)
+    )
     api.apply(queue("elsewhere", access={"namespaces": ["other"]}))
 
     def to(name):
@@ -112,7 +114,7 @@ def test_what_holds_a_pod_back_is_told_to_it(kube, operators, api):
     assert [name for name, where in operators.nodes().items() if where] == ["squatter"]
     eventually(lambda: gpus_on_node() == [0, 1])
 
-    api.apply(queue("nowhere"))
+    api.apply(queue("nowhere", access=OPEN))
     kube.call("PATCH", f"{PODS}/gated", {"spec": {"schedulingGates": None}})
     operators.bound("lost", "gated", "mate")
     eventually(lambda: gpus_on_node() == [1, 0])
@@ -158,7 +160,7 @@ def test_each_pod_goes_where_its_own_shape_was_placed(kube, proxy, control, oper
 
 @pytest.mark.parametrize("cause", ["Preempted", "Reclaimed"])
 def test_a_gang_is_evicted_and_its_replacements_start_later(kube, operators, api, cause):
-    api.apply(priority_class("high", 50), queue("team", deserved={GPU: 4}))
+    api.apply(priority_class("high", 50), queue("team", deserved={GPU: 4}, access=OPEN))
     owner = operators.batch_job("victim", parallelism=2)
     operators.add(*(guest(name, owner, gpu=2) for name in "ab"))
     kube.run(*(victims := operators.bound(*"ab")))
@@ -205,7 +207,7 @@ def test_a_running_gang_is_taken_over_and_released_only_if_a_replacement_has_no_
 
 
 def test_a_queue_that_is_full_or_no_longer_allows_the_namespace(kube, operators, api):
-    api.apply(queue("team", maxWaitingJobs=1))
+    api.apply(queue("team", maxWaitingJobs=1, access=OPEN))
     waiting = api.submit(job(queue="team", gpu=99))
     owner = operators.batch_job("next", metadata={"labels": {"kai.scheduler/queue": "team"}})
     operators.add(guest("first", owner))

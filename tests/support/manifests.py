@@ -2,6 +2,7 @@
 
 GPU = "nvidia.com/gpu"
 IMAGE = "localhost/busybox:1"
+OPEN = {"openToAll": True}  # as a queue's access
 
 
 def amounts(gpu=None, **others):

@@ -45,10 +45,7 @@ def _listed(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
     if text := query.get("q", "").strip():
         rows = rows.filter(name__contains=text.lower()[:100])
     if queue := query.get("queue"):
-        tree = rights.policy.tree
-        rows = rows.filter(
-            queue__in=[queue, *(q.name for q in tree.top_down if tree.is_within(q.name, queue))]
-        )
+        rows = rights.within(rows, queue)
     if owner := query.get("owner"):
         rows = rows.filter(owner__username=owner)
     return {

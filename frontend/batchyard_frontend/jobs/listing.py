@@ -78,10 +78,7 @@ def _matching(user: User, query: QueryDict) -> QuerySet[Job]:
     elif phase:
         jobs = jobs.filter(phase=phase)
     if queue := query.get("queue"):
-        tree = Rights(user).policy.tree
-        jobs = jobs.filter(
-            queue__in=[queue, *(each.name for each in tree.top_down if tree.is_within(each.name, queue))]
-        )
+        jobs = Rights(user).within(jobs, queue)
     exact = {"owner": "owner__username", "parent": "parent"}
     return jobs.filter(**{column: query[key] for key, column in exact.items() if query.get(key)})
 

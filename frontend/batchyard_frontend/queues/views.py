@@ -56,8 +56,7 @@ def queue_page(request: HttpRequest, name: str) -> HttpResponse:
     rights = Rights(user := user_of(request))
     queue, tree, known = known_queue(rights, name), rights.policy.tree, set(rights.known_queues())
     status, spec, line = statuses([name])[name], queue.manifest["spec"], [q.name for q in tree.path(name)]
-    within = [each.name for each in tree.top_down if tree.is_within(each.name, name)]
-    waiting = Job.objects.visible_to(user).filter(queue__in=within, phase=Phase.PENDING)
+    waiting = Job.objects.visible_to(user).filter(queue__in=rights.policy.within(name), phase=Phase.PENDING)
     page = page_of(request, waiting.order_by("id").values_list("id", flat=True), 20)
     jobs = Job.objects.filter(id__in=page.rows).select_related("owner", "verdict").defer("spec")
     members = memberships_for(user).filter(queue__name__in=line).order_by("role", "id")

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 
 import django_filters
 from django.core.validators import MaxValueValidator, MinValueValidator
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import QuerySet
 
 from batchyard.accounts.models import AuditEntry, User
 from batchyard.accounts.rights import Rights, Role
 from batchyard.errors import Forbidden
-from batchyard.queues.models import Queue
 
 KINDS = (
     *("Job", "JobFlow", "JobTemplate", "CronJob", "Queue", "PriorityClass"),
@@ -45,12 +44,10 @@ def entries_for(user: User) -> QuerySet[AuditEntry]:
     rights = Rights(user)
     if not rights.queues(Role.ADMIN):
         raise Forbidden("only site admins and queue admins may read the audit log")
-    entries = rights.in_queues(AuditEntry.objects.all(), "queue", Role.ADMIN)
+    entries = AuditEntry.objects.all()
     if user.is_superuser:
         return entries
-    # Whoever takes the name of a deleted queue must not come by its past.
-    made = Queue.objects.filter(name=OuterRef("queue"), created_at__lte=OuterRef("at"))
-    return entries.filter(Exists(made))
+    return entries.filter(rights.policy.history.rows_of(rights.queues(Role.ADMIN), "at"))
 
 
 def differences(before: Any, after: Any, path: str = "") -> Iterator[Difference]:

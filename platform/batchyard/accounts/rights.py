@@ -12,6 +12,7 @@ from batchyard.errors import Forbidden
 from batchyard.queues.models import Membership
 from batchyard.queues.policy import current_policy
 from batchyard.queues.scheduling import Policy
+from batchyard_scheduler.model.queue import ROOT
 
 Rows = TypeVar("Rows", bound=QuerySet[Any])
 
@@ -57,7 +58,13 @@ class Rights:
 
     def may_steer(self, work: Any) -> bool:
         """Of anything with an owner and a queue."""
-        return bool(work.owner_id == self.user.pk or self.role(work.queue) == Role.ADMIN)
+        return bool(work.owner_id == self.user.pk or self.role_over(work) == Role.ADMIN)
+
+    def role_over(self, work: Any) -> Role:
+        """Of anything with a queue. What a deleted queue has left is for the queues that were above it."""
+        column = getattr(work, "QUEUED_AT", None)
+        holders = self.policy.history.holders_of(work.queue, getattr(work, column) if column else None)
+        return max(map(self.role, holders or [ROOT]))
 
     def may_edit_queue(self, queue: str) -> bool:
         """Its quota comes out of its parent's, so it is the parent's admins' to set."""
@@ -72,7 +79,17 @@ class Rights:
         """Of rows with an owner and a queue: the user's own, and all in the queues that they may view."""
         if self.user.is_superuser:
             return rows
-        return rows.filter(Q(owner=self.user) | Q(queue__in=self.queues(Role.VIEWER)))
+        return rows.filter(Q(owner=self.user) | self.rows_of(rows, self.queues(Role.VIEWER)))
+
+    def rows_of(self, rows: QuerySet[Any], queues: list[str]) -> Q:
+        """Selects those of the rows that belong to these queues. See `queues.history`."""
+        return self.policy.history.rows_of(queues, getattr(rows.model, "QUEUED_AT", None))
+
+    def within(self, rows: Rows, queue: str) -> Rows:
+        """Those of a queue and of all below it. The name of a deleted queue selects what it has left."""
+        if queue not in self.policy.tree:
+            return rows.filter(queue=queue)
+        return rows.filter(self.rows_of(rows, self.policy.within(queue)))
 
     def in_queues(self, rows: Rows, column: str, role: Role | None = None) -> Rows:
         """Of rows that name a queue: those of the queues known to the user, or in which they have `role`."""

@@ -30,6 +30,8 @@ class JobQuerySet(models.QuerySet["Job"]):
 
 
 class Job(models.Model):
+    QUEUED_AT = "submitted_at"  # tells apart the queues that have had one name
+
     id = models.UUIDField(primary_key=True)
     name = models.CharField(max_length=63)
     namespace = models.CharField(max_length=63)

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 from uuid import UUID
 
 from batchyard_scheduler.model.resources import Resources
@@ -159,6 +159,8 @@ class EvictionState(NamedTuple):
 
 @dataclass(slots=True)
 class JobState:
+    QUEUED_AT: ClassVar[str] = "submitted_at"
+
     # What was submitted.
     id: UUID
     name: str

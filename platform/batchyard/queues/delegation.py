@@ -5,7 +5,6 @@ from typing import Any
 from batchyard.accounts.audit import Change
 from batchyard.accounts.rights import Rights, Role
 from batchyard.errors import Forbidden
-from batchyard.jobs.models import Job
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.queue import QueueTree
 
@@ -35,8 +34,6 @@ def _check_edit(rights: Rights, change: Change, after: QueueTree) -> None:
     for key, default in SITE_ADMINS_FIELDS.items():
         if new and old.get(key, default) != new.get(key, default):
             raise Forbidden(f"only a site admin may change a queue's {key}")
-    if not old and Job.objects.filter(queue=name).exists():
-        raise Forbidden(f"an earlier queue named {name} has left jobs, which would pass to this one")
 
 
 def _check_no_gain(rights: Rights, before: QueueTree, after: QueueTree) -> None:

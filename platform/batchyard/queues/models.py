@@ -46,6 +46,18 @@ class Membership(models.Model):
         return f"user {self.user}" if self.user else f"group {self.group}"
 
 
+class PastQueue(models.Model):
+    """Made when a queue is deleted or moved. Its columns are those of `history.Period`."""
+
+    name = models.CharField(max_length=63)
+    deleted_at = models.DateTimeField(null=True)
+    holders = models.JSONField()
+
+    @property
+    def key(self) -> str:
+        return f"~{self.pk}"  # no queue's name holds a tilde
+
+
 class Revision(models.Model):
     """One row. Every edit of queues or priority classes gives it a new value, which readers poll."""
 

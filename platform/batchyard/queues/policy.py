@@ -4,7 +4,8 @@ from functools import lru_cache
 
 from django.db import connection
 
-from batchyard.queues.models import Figures, PriorityClass, Queue, Revision
+from batchyard.queues.history import Period
+from batchyard.queues.models import Figures, PastQueue, PriorityClass, Queue, Revision
 from batchyard.queues.scheduling import Policy
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.resources import Resources, parse_resources
@@ -17,8 +18,12 @@ def current_policy() -> Policy:
 
 
 def read_policy() -> Policy:
+    queues, classes = (
+        model.objects.order_by("id").values_list("manifest", flat=True) for model in (Queue, PriorityClass)
+    )
+    past = PastQueue.objects.order_by("id")
     return Policy(
-        *(model.objects.order_by("id").values_list("manifest", flat=True) for model in (Queue, PriorityClass))
+        queues, classes, (Period(each.key, each.name, each.deleted_at, each.holders) for each in past)
     )
 
 

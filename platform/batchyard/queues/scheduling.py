@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted
+from batchyard.queues.history import History, Period
 from batchyard.queues.pools import preferred_nodes, required_nodes
 from batchyard.queues.rules import ANY, SHARED_NAMESPACE, Rules
 from batchyard_scheduler.model.gpu_models import names_model
@@ -20,10 +21,16 @@ class Rank(NamedTuple):
 
 
 class Policy:
-    def __init__(self, queues: Iterable[Manifest], priority_classes: Iterable[Manifest] = ()) -> None:
+    def __init__(
+        self,
+        queues: Iterable[Manifest],
+        priority_classes: Iterable[Manifest] = (),
+        past: Iterable[Period] = (),
+    ) -> None:
         """Queues come oldest first."""
         specs = {each["metadata"]["name"]: each["spec"] for each in queues}
         self.tree = QueueTree(_queue(name, spec, "root" in specs) for name, spec in specs.items())
+        self.history = History(past, specs.keys())
         self._classes = {each["metadata"]["name"]: each for each in priority_classes}
         self._rules: dict[str, Rules] = {}
         for queue in self.tree.top_down:
@@ -33,6 +40,10 @@ class Policy:
 
     def rules(self, queue: str) -> Rules:
         return self._rules.get(queue) or Rules()
+
+    def within(self, queue: str) -> list[str]:
+        """The queue and all below it."""
+        return [each.name for each in self.tree.top_down if self.tree.is_within(each.name, queue)]
 
     def namespace_for(self, queue: str) -> str:
         """Where a job of the queue runs if it names no namespace."""

@@ -4,6 +4,7 @@ from typing import Any
 from uuid import uuid4
 
 from django.db import transaction
+from django.utils import timezone
 
 from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
@@ -15,9 +16,10 @@ from batchyard.jobs.models import Job
 from batchyard.manifests.kinds import Admitted, Applied
 from batchyard.queues.admission import DEFAULT_QUEUE, implied_parents, plain_queue
 from batchyard.queues.delegation import check_edits
-from batchyard.queues.models import PriorityClass, Queue, Revision
+from batchyard.queues.models import PastQueue, PriorityClass, Queue, Revision
 from batchyard.queues.policy import cluster_total, lock_policy, read_policy
 from batchyard.queues.tree_rules import check_tree
+from batchyard_scheduler.model.queue import QueueTree
 
 
 def ensure_default_queue() -> None:
@@ -47,6 +49,7 @@ def apply_queues(user: User, batch: list[Admitted]) -> list[Applied]:
         tree = read_policy().tree
         check_edits(rights, changes, tree)
         check_tree(tree, batch, cluster_total())
+        _keep_past_of_moved(rights.policy.tree, tree)
         applied = _recorded(user, changes)[len(missing) :]
         parents = {tree[each.name].parent: each for each in batch if each.name in tree}
         if busy := Job.objects.unfinished().filter(queue__in=parents).values_list("queue", flat=True).first():
@@ -81,6 +84,7 @@ def delete_queue(user: User, queue: Queue) -> None:
         if count := Job.objects.unfinished().filter(queue=queue.name).count():
             raise Conflict(f"queue {queue.name} has unfinished jobs ({count}); cancel them or let them end")
         audit(user.username, change)
+        _keep_past_of_deleted(rights.policy.tree, queue.name)
         queue.delete()
 
 
@@ -92,6 +96,23 @@ def delete_priority_class(user: User, priority_class: PriorityClass) -> None:
             user.username, Change("delete", "PriorityClass", priority_class.name, "", priority_class.manifest)
         )
         priority_class.delete()
+
+
+def _keep_past_of_moved(before: QueueTree, after: QueueTree) -> None:
+    for queue in before.top_down:
+        old, new = ([each.name for each in tree.path(queue.name)] for tree in (before, after))
+        if old != new:
+            PastQueue.objects.create(name=queue.name, holders=old)
+
+
+def _keep_past_of_deleted(tree: QueueTree, name: str) -> None:
+    """A later queue of this name is another queue, so nothing stays with the name."""
+    for earlier in PastQueue.objects.all():
+        if name in earlier.holders:
+            earlier.holders.remove(name)
+            earlier.save()
+    above = [each.name for each in tree.path(name)[1:]]
+    PastQueue.objects.create(name=name, deleted_at=timezone.now(), holders=above)
 
 
 def _store(model: type[Queue | PriorityClass], manifest: dict[str, Any]) -> Change:

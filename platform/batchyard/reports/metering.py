@@ -58,6 +58,15 @@ def settle_job(job: UUID) -> None:
     _count(list(pods.values_list("id", flat=True)), is_last_chance=True)
 
 
+def close_period(queue: str, key: str, is_deleted: bool) -> None:
+    """Files the queue's use so far under `key`, since the queue is about to move or to be deleted."""
+    pods = Pod.objects.filter(Q(meter__isnull=True) | Q(meter__state__lt=Meter.SETTLED), job__queue=queue)
+    _count(list(pods.values_list("id", flat=True)), is_last_chance=is_deleted)
+    with _ledger():
+        pass  # it charges running pods up to now, and its lock lasts until the caller's transaction ends
+    Bucket.objects.filter(queue=queue).update(queue=key)
+
+
 def _first(pods: QuerySet[Pod]) -> list[UUID]:
     return list(pods.order_by("id").values_list("id", flat=True)[:_PODS_PER_RUN])
 

@@ -4,11 +4,13 @@ import csv
 import io
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from operator import add
 from typing import Any, NamedTuple
 
 from django.db.models import F, Q, QuerySet, Sum
 
 from batchyard.accounts.rights import Rights
+from batchyard.queues.policy import current_policy
 from batchyard.reports.measures import MEASURES, Measure
 from batchyard.reports.models import DAY, GRAINS, HOUR, SUMS, Bucket, Clock
 from batchyard.reports.periods import Period
@@ -27,11 +29,15 @@ class Report(NamedTuple):
 
 
 def buckets_for(rights: Rights, queue: str = "", user: str = "") -> QuerySet[Bucket]:
-    """A queue includes those below it."""
-    buckets, tree = rights.work(Bucket.objects.all()), rights.policy.tree
+    """A queue includes those that were below it at the time."""
+    buckets, policy = rights.work(Bucket.objects.all()), rights.policy
     if queue:
-        below = (each.name for each in tree.top_down if tree.is_within(each.name, queue))
-        buckets = buckets.filter(queue__in=[queue, *below])
+        past = (
+            key
+            for key, each in policy.history.periods.items()
+            if (queue in each.holders if queue in policy.tree else queue == each.name)
+        )
+        buckets = buckets.filter(queue__in=[*policy.within(queue), *past])
     return buckets.filter(username=user) if user else buckets
 
 
@@ -43,7 +49,13 @@ def counted_until() -> int | None:
 def report(buckets: QuerySet[Bucket], period: Period, by: str) -> Report:
     keys = by.split(",")
     grouped = buckets.filter(_covering(period)).values_list(*(_COLUMNS[each] for each in keys))
-    found = [(row[: len(keys)], row[len(keys) :]) for row in grouped.annotate(*SUMS)]
+    summed = list(grouped.annotate(*SUMS))
+    shown = _queue_names(row[0] for row in summed) if keys[0] == "queue" else {}
+    merged: dict[tuple[str, ...], list[int]] = defaultdict(lambda: [0] * len(MEASURES))
+    for first, *rest in summed:
+        names = (shown.get(first, first), *rest[: len(keys) - 1])
+        merged[names] = list(map(add, merged[names], rest[len(keys) - 1 :]))
+    found = list(merged.items())
     found.sort(key=lambda row: ([-each for each in row[1]], row[0]))
     rows = [dict(zip(keys, names, strict=True)) | _hours(sums) for names, sums in found if any(sums)]
     total = [sum(sums[index] for _, sums in found) for index in range(len(MEASURES))]
@@ -56,9 +68,10 @@ def over_time(buckets: QuerySet[Bucket], period: Period, step: int, of: Measure)
     within = buckets.filter(grain=grain, start__gte=period.start, start__lt=period.end)
     steps = within.annotate(step=(F("start") - period.start) / step).values_list("queue", "step")
     series: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(range(*period, step)))
-    for queue, index, amount in steps.annotate(Sum(of.column)):
-        if amount:
-            series[queue][index] = amount / of.per_unit
+    summed = [row for row in steps.annotate(Sum(of.column)) if row[-1]]
+    shown = _queue_names(row[0] for row in summed)
+    for queue, index, amount in summed:
+        series[shown[queue]][index] += amount / of.per_unit
     return dict(series)
 
 
@@ -67,6 +80,18 @@ def as_csv(found: Report) -> str:
     rows: Iterable[list[str]] = ([_cell(row[each]) for each in found.columns] for row in found.rows)
     csv.writer(text).writerows([found.columns, *rows])
     return text.getvalue()
+
+
+def _queue_names(keys: Iterable[str]) -> dict[str, str]:
+    """By the keys that buckets have. A deleted queue is marked if a present one of its name is there."""
+    periods = current_policy().history.periods
+    names = {key: periods[key].name if key in periods else key for key in keys}
+    deleted = {key for key, name in names.items() if key in periods and name not in periods[key].holders}
+    present = {name for key, name in names.items() if key not in deleted}
+    return {
+        key: f"{name} (deleted)" if key in deleted and name in present else name
+        for key, name in names.items()
+    }
 
 
 def _covering(period: Period) -> Q:

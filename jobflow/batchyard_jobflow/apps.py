@@ -1,0 +1,20 @@
+from typing import Any
+
+from django.apps import AppConfig
+from django.db.models.signals import post_save
+
+
+class JobFlowConfig(AppConfig):
+    name = "batchyard_jobflow"
+
+    def ready(self) -> None:
+        post_save.connect(self._leave_deleted_queue, sender="queues.PastQueue")
+
+    def _leave_deleted_queue(self, instance: Any, created: bool, **details: Any) -> None:
+        """What outlives its queue passes to the one above, and not to a later queue of the same name."""
+        if created and instance.deleted_at:
+            above = next(iter(instance.holders), "")
+            for model, which in (("JobTemplate", {}), ("Schedule", {}), ("Flow", {"finished_at": None})):
+                self.get_model(model)._default_manager.filter(queue=instance.name, **which).update(
+                    queue=above
+                )
