@@ -31,6 +31,9 @@ class Enqueuer:
         wanted = set(self._directory.not_enqueued.items())
         for key in self._asked.keys() - wanted:
             self._asked.pop(key).cancel()
+        for key in [key for key, each in self._asked.items() if each.done() and each.exception()]:
+            error = self._asked.pop(key).exception()
+            logger.error("PodGroup %s/%s cannot be marked Inqueue", *key[0][1:], exc_info=error)
         for key in wanted - self._asked.keys():
             self._asked[key] = self._loop.submit(self._mark(key[0]))
 

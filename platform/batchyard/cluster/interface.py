@@ -67,7 +67,7 @@ class ClusterError(Exception):
     def is_invalid(self) -> bool:
         """Unlike a 403, a 404 or a policy's denial, which a freed quota or an admin can lift.
 
-        A denial may have any status. But a webhook's gives no reason, and an admission policy's names no field.
+        A denial may have any status, but a webhook's gives no reason and a policy's names no field.
         """
         if self.status not in (400, 413, 422) or self.reason == "":
             return False

@@ -33,6 +33,8 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _RELEASES_AT_A_TIME = 2  # they free no resources, so a wave of them must not crowd out new pods
+_FIRST_RETRY_SECONDS = 0.5
+_LONGEST_RETRY_SECONDS = 30.0
 
 
 class Binder:
@@ -61,6 +63,7 @@ class Binder:
         self._logs = LogKeeper(cluster)
         self._tasks: set[asyncio.Task[None]] = set()
         self._latest: dict[PodRef, tuple[Effect, asyncio.Task[None]]] = {}
+        self._retries: dict[PodRef, asyncio.TimerHandle] = {}
 
     def send(self, orders: list[Order]) -> None:
         if orders:
@@ -79,19 +82,29 @@ class Binder:
         self._loop.submit(deliveries()).result()
 
     def close(self) -> None:
-        self._loop.call(lambda: [task.cancel() for task in self._tasks])
+        self._loop.call(self._cancel)
         self._loop.call(self._furnisher.close)
         self._loop.call(self._logs.close)
 
-    def _start(self, orders: list[Order]) -> None:
+    def _cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        for retry in self._retries.values():
+            retry.cancel()
+
+    def _start(self, orders: list[Order], retry_seconds: float = _FIRST_RETRY_SECONDS) -> None:
         for order in orders:
+            if retry := self._retries.pop(order.effect.pod, None):
+                retry.cancel()
             effect, earlier = self._latest.get(order.effect.pod, (None, None))
             if effect != order.effect:
-                task = asyncio.create_task(self._carry_out(order, earlier))
+                task = asyncio.create_task(self._carry_out(order, earlier, retry_seconds))
                 self._tasks.add(task)
                 self._latest[order.effect.pod] = order.effect, task
 
-    async def _carry_out(self, order: Order, earlier: asyncio.Task[None] | None) -> None:
+    async def _carry_out(
+        self, order: Order, earlier: asyncio.Task[None] | None, retry_seconds: float
+    ) -> None:
         """One pod's orders go one by one, so that a deletion cannot overtake the creation."""
         verb, pod, uid = order.effect
         try:
@@ -102,24 +115,40 @@ class Binder:
             if verb in (Verb.CREATE, Verb.BIND):
                 await self._deliver(order)
             elif verb is Verb.FURNISH:
-                await self._furnisher.furnish(order.job, order.digest, order.companions)
+                if refusal := await self._furnisher.furnish(order.job, order.digest, order.companions):
+                    logger.warning(
+                        "job %s: its companion objects will be tried again: %s", order.job, refusal
+                    )
+                    self._retry(order, retry_seconds)
             elif verb is Verb.CLEAR:
                 await self._furnisher.clear(order.job, order.companions, Companions(uid))
             elif verb is Verb.EVICT:
                 await self._evict(order)
             elif verb is Verb.RELEASE:
-                await self._insist(lambda: self._cluster.release_pod(pod, uid), self._release_pacer)
+                await self._insist(
+                    partial(on_same_pod, self._cluster, self._cluster.release_pod, pod, uid),
+                    self._release_pacer,
+                )
             elif verb is Verb.DELETE and (uid := uid or await self._uid_if_there(order)):
-                await self._insist(lambda: self._cluster.delete_pod(pod, uid))
+                await self._insist(partial(on_same_pod, self._cluster, self._cluster.delete_pod, pod, uid))
         except Exception as error:
             logger.exception("pod %s: %s failed", pod.name, verb.name.lower())
             if verb in (Verb.CREATE, Verb.BIND, Verb.EVICT):
                 kind = NotEvicted if verb is Verb.EVICT else ClusterError
                 self._inbox.post(NotDone(order.job, pod, kind(0, f"the binder failed: {error!r}")))
+            else:
+                self._retry(order, retry_seconds)
         finally:
             self._tasks.discard(asyncio.current_task())
             if self._latest[pod][1] is asyncio.current_task():
                 del self._latest[pod]
+
+    def _retry(self, order: Order, seconds: float) -> None:
+        """An order is given only once, so it is repeated here until a later one for its pod replaces it."""
+        if self._latest[order.effect.pod][1] is asyncio.current_task():
+            self._retries[order.effect.pod] = asyncio.get_running_loop().call_later(
+                seconds, self._start, [order], min(seconds * 2, _LONGEST_RETRY_SECONDS)
+            )
 
     async def _deliver(self, order: Order) -> None:
         pod, began = order.effect.pod, time.monotonic()
@@ -177,13 +206,11 @@ class Binder:
 
         async def evict() -> None:
             try:
-                await self._cluster.evict_pod(pod, uid)
+                await on_same_pod(self._cluster, self._cluster.evict_pod, pod, uid)
             except ClusterError as error:
                 # A budget's refusal has the status of a passing fault, but it is no reason to wait or retry.
-                if "disruption budget" in str(error) or "PodDisruptionBudget" in str(error):
+                if _is_refused_by_budget(error):
                     raise ClusterError(403, str(error)) from None
-                if error.status == 409 and "uid" in str(error).lower():
-                    raise ClusterError(404, "another pod has its name by now") from None
                 raise
 
         try:
@@ -204,14 +231,30 @@ class Binder:
         """Tries until it is done, or the pod that it was meant for is no more."""
 
         def worth_retrying(error: ClusterError) -> bool:
-            if error.status == 404 or (error.status in (409, 422) and "uid" in str(error).lower()):
-                return False
-            return keep_trying(error)
+            return error.status != 404 and keep_trying(error)
 
         try:
             return await (pacer or self._pacer).persist(call, math.inf, worth_retrying)
         except ClusterError:
             return None
+
+
+async def on_same_pod(
+    cluster: Cluster, call: Callable[[PodRef, str], Awaitable[None]], pod: PodRef, uid: str
+) -> None:
+    """A 404 also if another pod has the name. The Status does not tell that from any other conflict."""
+    try:
+        await call(pod, uid)
+    except ClusterError as error:
+        if error.status in (409, 422) and (await cluster.get_pod(pod))["metadata"]["uid"] != uid:
+            raise ClusterError(404, "another pod has its name by now") from None
+        raise
+
+
+def _is_refused_by_budget(error: ClusterError) -> bool:
+    """A pod that several budgets cover cannot be evicted at all, and that Status is a 500 with no reason."""
+    is_violation = any(each.reason == "DisruptionBudget" for each in error.causes)
+    return is_violation or (error.status == 500 and error.reason == "")
 
 
 def _kept_as(order: Order) -> PodRef:

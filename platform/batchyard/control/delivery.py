@@ -78,7 +78,7 @@ class Delivery:
         try:
             await self._cluster.create_pod(manifest)
         except ClusterError as error:
-            if error.status != 409 or "already exists" not in str(error):
+            if error.reason != "AlreadyExists":
                 raise
             return await self._read()
         return None

@@ -23,7 +23,6 @@ from batchyard.control.storage_api import StorageApi
 from batchyard.jobs.pod_manifest import Target, pod_manifest
 from batchyard.jobs.state import JobState
 from batchyard_scheduler.model.pod_size import pod_request
-from batchyard_scheduler.model.quantity import QuantityError
 from batchyard_scheduler.model.resources import Resources, sum_of
 from batchyard_scheduler.model.volumes import pod_volumes
 
@@ -123,7 +122,7 @@ class Sizer:
         self._pending[key].jobs.add(job.id)
 
     async def _ask_for_room(self, namespace: str, gang: Resources, claims: list[str]) -> Measurement:
-        with suppress(ClusterError, QuantityError):  # then creating the pods is the only way to find out
+        with suppress(Exception):  # then creating the pods is the only way to find out
             # Where claims can be listed, the scheduler waits for them, and says more exactly why.
             is_up_to_us = claims and not await self._storage.can_list("persistentvolumeclaims")
             for name in claims if is_up_to_us else ():
@@ -143,7 +142,7 @@ class Sizer:
                 changed["volumes"] = spec.get("volumes", [])
             return {"request": pod_request(spec), "spec": changed}
         except ClusterError as error:
-            return ClusterError(error.status, str(error).replace(f' "{pod["metadata"]["name"]}"', ""))
+            return error.reworded(str(error).replace(f' "{pod["metadata"]["name"]}"', ""))
         except Exception as error:
             return ClusterError(0, f"the answer to a dry run cannot be read: {error!r}")
 

@@ -1,9 +1,10 @@
 from datetime import UTC, datetime
+from typing import Any
 
 from django.db import migrations, models
 
 
-def from_usage_clock(apps, schema_editor):
+def from_usage_clock(apps: Any, schema_editor: Any) -> None:
     """Usage is rolled up only while a leader sees the cluster, so its clock stopped when the last one did."""
     if at := apps.get_model("reports", "Clock").objects.values_list("at", flat=True).first():
         apps.get_model("control", "Lease").objects.update(watched_at=datetime.fromtimestamp(at, UTC))
