@@ -7,19 +7,24 @@ from batchyard_scheduler.model.resources import LARGEST_AMOUNT, PODS, add_to, pa
 
 
 def pod_request(spec: Mapping[str, Any], status: Mapping[str, Any] | None = None) -> dict[str, int]:
-    """With `status`, a container that is being resized counts at the larger of its two sizes."""
-    granted = _granted(status or {})
+    """With `status`, a pod that is being resized counts as it does for kube-scheduler."""
+    status = status or {}
+    statuses, is_infeasible = _container_statuses(status), _is_resize_infeasible(status)
+
+    def resized(container: Mapping[str, Any]) -> dict[str, int]:
+        return _resized(_container_request(container), statuses.get(container.get("name")), is_infeasible)
+
     running: dict[str, int] = {}
     init_peak: dict[str, int] = {}
     for container in spec.get("initContainers") or ():
-        request = _container_request(container, granted)
         if is_sidecar(container):
-            add_to(running, request)
+            add_to(running, resized(container))
         else:
+            request = _container_request(container)
             add_to(request, running)  # the sidecars declared before it are already up
             raise_to(init_peak, request)
     for container in spec.get("containers") or ():
-        add_to(running, _container_request(container, granted))
+        add_to(running, resized(container))
     raise_to(running, init_peak)
 
     if pod_level := spec.get("resources"):
@@ -32,6 +37,9 @@ def pod_request(spec: Mapping[str, Any], status: Mapping[str, Any] | None = None
         }
         running |= parse_resources(pod_level.get("requests"))
     add_to(running, parse_resources(spec.get("overhead")))
+    if pod_level:  # the sizes in the pod's own status include its overhead
+        whole = _resized(running, status, is_infeasible)
+        running |= {name: whole[name] for name in pod_level.get("requests") or () if name in whole}
     running[PODS] = 1
     return {name: min(amount, LARGEST_AMOUNT) for name, amount in sorted(running.items()) if amount}
 
@@ -40,17 +48,33 @@ def is_sidecar(init_container: Mapping[str, Any]) -> bool:
     return init_container.get("restartPolicy") == "Always"
 
 
-def _container_request(container: Mapping[str, Any], granted: Mapping[str, Any]) -> dict[str, int]:
+def _container_request(container: Mapping[str, Any]) -> dict[str, int]:
     resources = container.get("resources") or {}
-    request = parse_resources((resources.get("limits") or {}) | (resources.get("requests") or {}))
-    if granted:
-        raise_to(request, parse_resources(granted.get(container["name"])))
-    return request
+    return parse_resources((resources.get("limits") or {}) | (resources.get("requests") or {}))
 
 
-def _granted(status: Mapping[str, Any]) -> dict[str, Any]:
+def _resized(wanted: dict[str, int], status: Mapping[str, Any] | None, is_infeasible: bool) -> dict[str, int]:
+    """The largest of what is asked for, allocated and in force, unless the node can never give the first."""
+    if not status or ("resources" not in status and "allocatedResources" not in status):
+        return wanted
+    size = parse_resources((status.get("resources") or {}).get("requests"))
+    raise_to(size, parse_resources(status.get("allocatedResources")))
+    if not is_infeasible:
+        raise_to(size, wanted)
+    return size
+
+
+def _container_statuses(status: Mapping[str, Any]) -> dict[str | None, Any]:
     return {
-        container["name"]: (container.get("resources") or {}).get("requests")
+        container["name"]: container
         for group in ("initContainerStatuses", "containerStatuses")
         for container in status.get(group) or ()
     }
+
+
+def _is_resize_infeasible(status: Mapping[str, Any]) -> bool:
+    """Before Kubernetes 1.33, the field `resize` said so."""
+    for condition in status.get("conditions") or ():
+        if condition["type"] == "PodResizePending":
+            return bool(condition.get("reason") == "Infeasible")
+    return status.get("resize") == "Infeasible"

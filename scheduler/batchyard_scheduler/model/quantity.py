@@ -50,7 +50,7 @@ def parse_amount(resource: str, quantity: str | float) -> int:
 
 @lru_cache(maxsize=8192)
 def saturated_amount(resource: str, quantity: str | float) -> int:
-    """For the cluster's objects, whose quantities have no bounds. One out of range gives the nearest amount."""
+    """The cluster's quantities have no bounds, so one that is out of range gives the nearest amount."""
     try:
         return parse_amount(resource, quantity)
     except QuantityError:
