@@ -11,9 +11,16 @@ from uuid import UUID
 
 from batchyard.jobs.dependencies import blocked_tasks, release_tasks
 from batchyard.jobs.evictions import settle_evictions, some_of, some_pods
-from batchyard.jobs.policies import apply_policies
+from batchyard.jobs.policies import (
+    apply_policies,
+    charge_kubelet_evictions,
+    may_complete_by_policy,
+    may_restart_for_a_loss,
+)
 from batchyard.jobs.state import (
     ACTIVE_PHASES,
+    FRAMEWORK_PLUGINS,
+    KUBELET_EVICTION,
     LIVE_PHASES,
     OWN_STOP,
     STOPPING_PHASES,
@@ -31,6 +38,7 @@ from batchyard.jobs.transitions import answer, dismiss, enter, stop
 from batchyard_scheduler.model.decisions import Placement
 
 MAX_BACKOFF_SECONDS = 60
+_LOSS_DELAY = timedelta(seconds=10)  # a kubelet may report a pod's loss after its mates have failed of it
 
 
 def step(job: JobState, now: datetime) -> JobState:
@@ -96,6 +104,8 @@ def _go_on(job: JobState, now: datetime) -> list[datetime | None]:
         _conclude(job, now)
     if job.phase in LIVE_PHASES:
         release_tasks(job, now, may_fail)
+    if job.phase in LIVE_PHASES and may_fail:
+        timers.append(_check_ranks(job, now))
     return timers
 
 
@@ -119,6 +129,8 @@ def _settle_fates(job: JobState, now: datetime) -> None:
         job.events.append(Event(now, "PodLost", f"{some_pods(lost)}: {lost[0].message}"))
         were_spare = job.is_enough(Counter(pod.task for pod in job.members()))
         answer(job, [pod for pod in lost if were_spare or pod.reason == OWN_STOP])
+        evicted = [pod for pod in lost if pod.reason == KUBELET_EVICTION and pod.phase == PodPhase.FAILED]
+        charge_kubelet_evictions(job, evicted, now)
 
 
 def _take_refusal(job: JobState, fate: Fate, message: str, now: datetime) -> None:
@@ -203,9 +215,23 @@ def _conclude(job: JobState, now: datetime) -> None:
     if job.is_success(succeeded):
         stop(job, Phase.COMPLETED, f"{succeeded.total()} of {len(members)} pods succeeded", now, 0)
     else:
-        failed = [pod for pod in members if pod.phase == PodPhase.FAILED]
-        first = min(failed, key=lambda pod: (pod.finished_at or now, pod.id))
-        stop(job, Phase.FAILED, f"pod {first.label} failed: {first.message}", now, first.exit_code)
+        _fail(job, now)
+
+
+def _check_ranks(job: JobState, now: datetime) -> datetime | None:
+    """Under a framework, the pods that are left would hold their GPUs and do nothing."""
+    if FRAMEWORK_PLUGINS.isdisjoint(job.spec["plugins"]) or job.can_succeed or may_complete_by_policy(job):
+        return None
+    failed_at = job.first_failure().finished_at
+    if failed_at and may_restart_for_a_loss(job) and now < failed_at + _LOSS_DELAY:
+        return failed_at + _LOSS_DELAY
+    _fail(job, now)
+    return None
+
+
+def _fail(job: JobState, now: datetime) -> None:
+    first = job.first_failure()
+    stop(job, Phase.FAILED, f"pod {first.label} failed: {first.message}", now, first.exit_code)
 
 
 def _wind_down(job: JobState, now: datetime) -> datetime | None:

@@ -36,8 +36,7 @@ def apply_policies(job: JobState, now: datetime) -> datetime | None:
         return None
     _restart_whole_if_evicted(job, now)
     while job.phase in ACTIVE_PHASES:  # each action answers the pods that called for it
-        matches = [match for each in _conditions(job, now) if (match := _match(job, each))]
-        matches = [each for each in matches if each.policy["action"] != "ResumeJob"]  # it is going on already
+        matches = _matches(job, now)
         if not (due := [each for each in matches if each.due <= now]):
             return min((each.due for each in matches), default=None)
         first = min(due, key=_precedence)
@@ -45,6 +44,60 @@ def apply_policies(job: JobState, now: datetime) -> datetime | None:
         setback = first.place, _budget(job, first)
         _act(job, first, [each for each in due if (each.place, _budget(job, each)) == setback], now)
     return None
+
+
+def is_policy_pending(job: JobState) -> bool:
+    """After `apply_policies`, whatever still matches waits for its timeout."""
+    return bool(_matches(job.copy(), job.submitted_at))
+
+
+def _matches(job: JobState, now: datetime) -> list[Match]:
+    matches = (match for each in _conditions(job, now) if (match := _match(job, each)))
+    return [each for each in matches if each.policy["action"] != "ResumeJob"]  # it is going on already
+
+
+def charge_kubelet_evictions(job: JobState, pods: list[PodState], now: datetime) -> None:
+    """A pod that outgrows its node will do so again, so its replacement uses a retry.
+
+    The pods have just been lost. Those that a policy acts on at once are left to it.
+    """
+    by_budget: dict[str, list[Match]] = {}
+    for pod in (job.pods[each.id] for each in pods):
+        cause = f"pod {pod.label} was evicted by its kubelet: {pod.message}"
+        condition = Condition("PodEvicted", now, cause, pod.task, (pod,), pod.exit_code)
+        own = None if pod.answered else _match(job, condition)
+        if not own or own.due > now or own.policy["action"] == "ResumeJob":
+            match = Match(now, condition, {}, "")
+            by_budget.setdefault(_budget(job, match)[0], []).append(match)
+    for first, *others in by_budget.values():
+        alike = [pod for each in (first, *others) for pod in each.condition.pods]
+        if job.phase not in ACTIVE_PHASES:
+            return
+        if _retry(job, first, alike, now):
+            for pod in alike:  # a policy with a timeout still acts if the replacement does not run
+                job.change_pod(pod, answered=pod.answered)
+            continue
+        for pod in alike:  # it is not replaced, so it counts as any failed pod does
+            job.change_pod(pod, fate="", dismissal="", dismissed_at=None, answered=True)
+        if not job.can_succeed:
+            _fail_for_lack_of_retries(job, first, now)
+
+
+def may_complete_by_policy(job: JobState) -> bool:
+    """Whether a task that has no failed pod would complete the job, however its other tasks fare."""
+    failed = {pod.task for pod in job.members() if pod.phase == PodPhase.FAILED}
+    tasks = (task["name"] for task in job.spec["tasks"] if task["replicas"] and task["name"] not in failed)
+    return any(_action_on(job, "TaskCompleted", task) == "CompleteJob" for task in tasks)
+
+
+def may_restart_for_a_loss(job: JobState) -> bool:
+    tasks = {pod.task for pod in job.members() if not pod.has_ended}
+    return any(_action_on(job, "PodEvicted", task) in ("RestartJob", "RestartTask") for task in tasks)
+
+
+def _action_on(job: JobState, event: str, task: str) -> str:
+    match = _match(job, Condition(event, job.submitted_at, "", task))
+    return str(match.policy["action"]) if match else ""
 
 
 def _precedence(match: Match) -> tuple[object, ...]:
@@ -138,18 +191,30 @@ def _act(job: JobState, match: Match, alike: list[Match], now: datetime) -> None
         code = 0 if action == "CompleteJob" else condition.exit_code
         stop(job, _STOPS[action], f"{condition.cause}, and its policy is {action}", now, code)
         return
-    budget, limit = _budget(job, match)
-    used = job.retries_used.get(budget, 0)
     pods = {pod.id: pod for each in alike for pod in _pods_to_restart(job, each)}.values()
+    if not _retry(job, match, list(pods), now):
+        _fail_for_lack_of_retries(job, match, now)
+
+
+def _retry(job: JobState, match: Match, pods: list[PodState], now: datetime) -> bool:
+    """False if no retry is left."""
+    condition, (budget, limit) = match.condition, _budget(job, match)
+    used = job.retries_used.get(budget, 0)
     if job.phase == Phase.RESTARTING and job.not_before and used:  # nothing has run again yet, so it joins in
         dismiss(job, pods, Dismissal.RESTARTED, now)
         answer(job, pods)
     elif used >= limit:
-        stop(job, Phase.FAILED, f"{condition.cause}; no retry is left of {limit}", now, condition.exit_code)
+        return False
     else:
         job.retries, job.retries_used = job.retries + 1, job.retries_used | {budget: used + 1}
         delay = min(2 ** min(used, 16), MAX_BACKOFF_SECONDS)
         restart(job, pods, f"{condition.cause}; retry {used + 1} of {limit} after {delay} s", now, delay)
+    return True
+
+
+def _fail_for_lack_of_retries(job: JobState, match: Match, now: datetime) -> None:
+    message = f"{match.condition.cause}; no retry is left of {_budget(job, match)[1]}"
+    stop(job, Phase.FAILED, message, now, match.condition.exit_code)
 
 
 def _pods_to_restart(job: JobState, match: Match) -> list[PodState]:

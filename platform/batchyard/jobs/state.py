@@ -36,6 +36,10 @@ STOPPING_PHASES = {
 }
 # The reason of a local pod that ended with the scheduler, which is no fault of its job.
 OWN_STOP = "SchedulerStopped"
+# The reason of a pod that its kubelet has evicted, to free memory, disk or process ids.
+KUBELET_EVICTION = "Evicted"
+# Under these plugins, the pods that are left would wait for the one that has failed.
+FRAMEWORK_PLUGINS = frozenset({"mpi", "pytorch", "ray", "tensorflow"})
 
 
 class Companions(StrEnum):
@@ -218,6 +222,11 @@ class JobState:
 
     def members(self) -> list[PodState]:
         return [pod for pod in self.pods.values() if pod.is_member]
+
+    def first_failure(self) -> PodState:
+        """Its mates may have failed only because it did."""
+        failed = (pod for pod in self.members() if pod.phase == PodPhase.FAILED)
+        return min(failed, key=lambda pod: (pod.finished_at is None, pod.finished_at, pod.id))
 
     @property
     def replicas(self) -> int:
