@@ -14,7 +14,8 @@ def at(second):
 def observed(status, installation="ours", **metadata):
     labels = {"batchyard.io/installation": installation, "batchyard.io/job-id": str(uuid4())}
     metadata |= {"namespace": "default", "name": "p", "uid": "u", "labels": labels}
-    spec = {"nodeName": "n1", "initContainers": [{"name": "proxy", "restartPolicy": "Always"}]}
+    init = [{"name": "proxy", "restartPolicy": "Always"}, {"name": "prepare", "restartPolicy": "Never"}]
+    spec = {"nodeName": "n1", "initContainers": init}
     return observe_pod({"metadata": metadata, "spec": spec, "status": status}, "ours")
 
 
@@ -105,3 +106,25 @@ def test_a_deletion_that_was_cut_off_half_way_is_finished(grace, finalizers, ver
         ending(0, 5), deletionTimestamp=at(40), deletionGracePeriodSeconds=grace, finalizers=finalizers
     )
     assert [each.verb for each in effects_for(None, {}, {pod.ref: pod}, datetime.now(UTC))] == verbs
+
+
+def test_an_init_container_that_is_never_restarted_is_no_sidecar():
+    status = {"phase": "Failed", "initContainerStatuses": [ended(7, 1, "prepare")]}
+    assert observed(status).report.exit_code == 7
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ({}, "container main never started"),
+        (
+            {"lastState": {"terminated": {"exitCode": 137}}},
+            "container main was lost, and its exit code with it",
+        ),
+    ],
+)
+def test_the_exit_code_that_a_kubelet_makes_up_is_not_reported(more, message):
+    state = {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown", "finishedAt": None}}
+    status = {"phase": "Failed", "containerStatuses": [{"name": "main", "state": state} | more]}
+    assert (observed(status).report.exit_code, observed(status).report.message) == (None, message)
+    assert observed(status, deletionTimestamp=at(40)).interruption == "it was deleted from outside"

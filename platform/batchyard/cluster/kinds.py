@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
+from batchyard.cluster import start_events
 from batchyard_scheduler.model.numa import NumaLayout
 from batchyard_scheduler.model.readings import Readings
 from batchyard_scheduler.model.volumes import AttachLimits, StorageClass, Volume, VolumeClaim
@@ -34,8 +36,7 @@ KINDS = {
     "nodes": Watched("/api/v1/nodes", False, "readings", Readings.from_manifest),
     "pods": Watched("/api/v1/pods", False),
     "poddisruptionbudgets": Watched("/apis/policy/v1/poddisruptionbudgets"),
-    # A volume that cannot be mounted, for a missing Secret say, shows nowhere in its pod's status.
-    "events": Watched("/api/v1/events?fieldSelector=reason%3DFailedMount"),
+    "events": Watched(f"/api/v1/events?fieldSelector={quote(start_events.SELECTOR)}"),
     "namespaces": Watched(
         "/api/v1/namespaces", True, "namespaces", lambda item: item["metadata"].get("labels")
     ),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -10,7 +11,7 @@ from batchyard.adoption.guests import Guest, is_guest, read_guest
 from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.marks import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
 from batchyard.cluster.pod_spec import all_containers, termination_limit
-from batchyard_scheduler.model.pod_size import pod_request
+from batchyard_scheduler.model.pod_size import is_sidecar, pod_request
 from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.model.traits import Traits
 
@@ -20,6 +21,8 @@ _MESSAGE_LENGTH = 2000
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 _SIGNALLED = (128 + 9, 128 + 15)
 _ONLY_FOR_RUNNING_PODS = ("TerminationByKubelet", "DeletionByPodGC")  # an eviction marks ended pods too
+# The kubelet's reason for the exit code 137 that it makes up for a container that it cannot find.
+_NOT_FOUND = "ContainerStatusUnknown"
 
 
 class Report(NamedTuple):
@@ -48,6 +51,7 @@ class ObservedPod(NamedTuple):
     is_half_deleted: bool = False  # only the API server's last step is left, which a cut request skips
     deleted: bool = False
     rejected: bool = False  # its kubelet turned it away
+    has_sandbox: bool = False  # so its volumes are mounted and its network is up
     interruption: str = ""  # what stopped it before it could end by itself
     traits: Traits | None = None  # if it is not ours
     guest: Guest | None = None  # if it is not ours, but ours to place
@@ -92,10 +96,24 @@ def observe_pod(
         is_half_deleted=metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers"),
         deleted=deleted,
         rejected=_was_rejected(status),
+        has_sandbox=report.phase != "Pending" or _has_sandbox(status),
         interruption=_interruption(metadata, status, report, deleted),
         traits=None if job else Traits.from_manifest(pod),
         guest=None if job else read_guest(pod),
     )
+
+
+def outline_pod(
+    pod: Object, installation: str, deleted: bool, scheduler_names: Collection[str], problem: str
+) -> ObservedPod:
+    """For a pod that cannot be read whole. It still holds its space, and it still ends."""
+    spec = {key: pod["spec"][key] for key in ("nodeName", "schedulerName") if key in pod["spec"]}
+    status = {"phase": (pod.get("status") or {}).get("phase", "Pending")}
+    outline = observe_pod(pod | {"spec": spec, "status": status}, installation, deleted, scheduler_names)
+    with suppress(Exception):
+        outline = outline._replace(request=pod_request(pod["spec"]))
+    guest = outline.guest and outline.guest._replace(problem=f"pod {outline.ref.name}: {problem}")
+    return outline._replace(guest=guest)
 
 
 def _report(spec: Object, status: Object) -> Report:
@@ -112,7 +130,7 @@ def _report(spec: Object, status: Object) -> Report:
         ready=report.phase == "Running" and all(each.get("ready", True) for each in main)
     )
     if phase in ENDED:
-        sidecars = {each["name"] for each in spec.get("initContainers") or () if each.get("restartPolicy")}
+        sidecars = {each["name"] for each in spec.get("initContainers") or () if is_sidecar(each)}
         return _with_outcome(report, spec, status, [each for each in every if each["name"] not in sidecars])
     for container in every:
         waiting = (container.get("state") or {}).get("waiting") or {}
@@ -134,18 +152,38 @@ def _with_outcome(report: Report, spec: Object, status: Object, containers: list
         report = report._replace(exit_code=0)
         return _with_output(report, spec, messages) if messages else report
     reason, message = status.get("reason", ""), _sentence(status.get("reason"), status.get("message"))
-    if failures := [(name, end) for name, end in ends if end.get("exitCode")]:
+    if failures := [
+        (name, end) for name, end in ends if end.get("exitCode") and end.get("reason") != _NOT_FOUND
+    ]:
         name, end = min(failures, key=lambda failure: failure[1].get("finishedAt") or "~")
         cause = f" ({end['reason']})" if end.get("reason") not in (None, "Error") else ""
-        exit_text = _sentence(
-            f"container {name} exited with code {end['exitCode']}{cause}", end.get("message")
+        what = (
+            "could not start" if end.get("reason") == "StartError" else f"exited with code {end['exitCode']}"
         )
+        exit_text = _sentence(f"container {name} {what}{cause}", end.get("message"))
         return report._replace(
             exit_code=end["exitCode"],
             reason=reason or end.get("reason", "Error"),
             message=message or exit_text,
         )
-    return report._replace(reason=reason, message=message or "the cluster gave no cause")
+    return report._replace(reason=reason, message=message or _without_exit_code(containers))
+
+
+def _without_exit_code(containers: list[Object]) -> str:
+    """The kubelet gives a container that it has lost a last state, and one that never ran none."""
+    for each in containers:
+        if ((each.get("state") or {}).get("terminated") or {}).get("reason") == _NOT_FOUND:
+            what = "was lost, and its exit code with it" if each.get("lastState") else "never started"
+            return f"container {each['name']} {what}"
+    return "the cluster gave no cause"
+
+
+def _has_sandbox(status: Object) -> bool:
+    """Before Kubernetes 1.29 there is no condition for it, and only an init container that runs shows it."""
+    for each in status.get("conditions") or ():
+        if each["type"] == "PodReadyToStartContainers":
+            return bool(each["status"] == "True")
+    return any("running" in (each.get("state") or ()) for each in status.get("initContainerStatuses") or ())
 
 
 def _with_output(report: Report, spec: Object, messages: dict[str, str]) -> Report:
@@ -210,7 +248,8 @@ def _was_running_when_told(metadata: Object, status: Object, condition: Object, 
         told_at.append(deadline - timedelta(seconds=metadata.get("deletionGracePeriodSeconds") or 0))
     first = min(filter(None, told_at), default=None)
     if first is None or report.finished_at is None:
-        return bool(condition) and report.phase == "Failed"
+        has_own_cause = report.exit_code is not None or bool(report.reason)
+        return report.phase == "Failed" and (bool(condition) or not has_own_cause)
     # Times are whole seconds. Within one, only a death by signal is blamed on the deletion.
     return report.finished_at > first or (report.finished_at == first and report.exit_code in _SIGNALLED)
 

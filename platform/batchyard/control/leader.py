@@ -112,6 +112,7 @@ class Leader:
             (min(settings.CYCLE_SECONDS, 1), self._enqueuer.enqueue),
             (min(settings.CYCLE_SECONDS, 1) * 5, self._count_leftovers),
             (min(settings.CYCLE_SECONDS, 1) * 5, self._metrics.store),
+            (min(settings.CYCLE_SECONDS, 1), partial(self._view.faults.store, epoch)),
             (60, self._queues.store_usage),
             (600, self._tidy),
             *((period, partial(send_soon, task)) for task, period in settings.PERIODIC_TASKS.items()),
@@ -232,6 +233,7 @@ class Leader:
 
     def _tidy(self) -> None:
         self._view.changed.update(self._view.strays)  # their time to be swept may have come
+        self._view.drop_old_events()
         with lease.fenced(self._epoch):
             drop_unused_verdicts()
             drop_abandoned_inquiries()

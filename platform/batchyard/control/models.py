@@ -10,6 +10,9 @@ class Installation(models.Model):
     cluster = models.CharField(max_length=16, default="")  # the back end that its jobs run on
     cluster_id = models.CharField(max_length=64, default="")
     usage = models.JSONField(default=dict)  # queues' past usage
+    object_faults = models.JSONField(
+        db_default=[]
+    )  # a line for each object that the leader cannot take as it is
 
 
 class Lease(models.Model):

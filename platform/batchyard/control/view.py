@@ -10,19 +10,23 @@ from uuid import UUID
 from batchyard.cluster.interface import ClusterError, Kind, PodRef
 from batchyard.cluster.kinds import ALWAYS_WATCHED, KINDS
 from batchyard.cluster.observed import ObservedPod
+from batchyard.cluster.start_events import StartEvent
 from batchyard.control.inbox import (
     BudgetSeen,
     Cleared,
+    Faulty,
     Identified,
     Listed,
-    MountFailed,
     News,
     NodeSeen,
     NotDone,
     SightLost,
     SurroundingSeen,
     WorkloadSeen,
+    subject_of,
 )
+from batchyard.control.object_faults import ObjectFaults, cause_of
+from batchyard.control.start_failures import StartFailures
 from batchyard.jobs.state import Companions
 from batchyard_scheduler.cache import Cache
 from batchyard_scheduler.model.disruption import DisruptionBudget
@@ -40,8 +44,9 @@ class ClusterView:
         self.cluster_id = ""
         self.cleared: dict[UUID, Companions] = {}
         self.for_adopter: deque[News] = deque()
+        self.faults = ObjectFaults()
         self._cache = cache
-        self._mount_failures: list[MountFailed] = []
+        self._start_failures = StartFailures()
         self._budgets: dict[tuple[str, str], DisruptionBudget] = {}
         self._blind: dict[Kind, str] = {
             kind: "the cluster has not been listed yet" for kind in ALWAYS_WATCHED if kind != "events"
@@ -68,43 +73,66 @@ class ClusterView:
 
     def take(self, news: Iterable[News]) -> None:
         for each in news:
-            match each:
-                case ObservedPod():
-                    self._see_pod(each)
-                case NodeSeen(node, deleted=False):
-                    self._nodes.add(node.name)
-                    self._unconfirmed_nodes.discard(node.name)
-                    self._cache.set_node(node)
-                case NodeSeen(node):
-                    self._drop_node(node.name)
-                case SurroundingSeen(kind, name, entry):
-                    self._unconfirmed[kind].discard(name)
-                    self._cache.set_surrounding(KINDS[kind].table, name, entry)
-                case BudgetSeen(budget, deleted):
-                    self._budgets[budget.namespace, budget.name] = budget
-                    if deleted:
-                        del self._budgets[budget.namespace, budget.name]
-                case MountFailed():
-                    self._mount_failures.append(each)
-                case Cleared(job, left):
-                    self.cleared[job] = left
-                    self.changed.add(job)
-                case Identified(cluster):
-                    self.cluster_id = cluster
-                case NotDone(job, pod, error):
-                    self._reports.setdefault(job, {})[pod] = error
-                    self.changed.add(job)
-                case WorkloadSeen():
-                    self.for_adopter.append(each)
-                case SightLost(kind) | Listed(kind) if KINDS[kind].is_on_demand:
-                    self.for_adopter.append(each)
-                case SightLost(kind, cause):
-                    self._lose_sight(kind, cause)
-                case Listed(kind, is_available):
-                    self._drop_unconfirmed(kind, is_available)
-        while self._mount_failures and "pods" not in self._blind:
-            self._note_mount_failure(self._mount_failures.pop())
+            if isinstance(each, SightLost):
+                self.faults.lose_sight(each.kind)
+            elif isinstance(each, Listed):
+                self.faults.listed(each.kind)
+            elif self.faults.causes and (subject := subject_of(each)):
+                self.faults.clear(*subject)
+            self._take_one(each)
         self._cache.set_budgets(self._budgets.values())
+
+    def drop_old_events(self) -> None:
+        pending = {pod.uid for pod in self._pods.values() if pod.report.phase == "Pending"}
+        self._start_failures.keep_only(pending)
+
+    def _take_one(self, news: News) -> None:
+        try:
+            self._apply(news)
+        except Exception as error:
+            if (subject := subject_of(news)) is None:
+                raise
+            self.faults.note(*subject, cause_of(error), error)
+
+    def _apply(self, news: News) -> None:
+        match news:
+            case ObservedPod():
+                self._see_pod(news)
+            case NodeSeen(node, deleted=False):
+                self._nodes.add(node.name)
+                self._unconfirmed_nodes.discard(node.name)
+                self._cache.set_node(node)
+            case NodeSeen(node):
+                self._drop_node(node.name)
+            case SurroundingSeen(kind, name, entry):
+                self._unconfirmed[kind].discard(name)
+                self._cache.set_surrounding(KINDS[kind].table, name, entry)
+            case BudgetSeen(budget, deleted):
+                self._budgets[budget.namespace, budget.name] = budget
+                if deleted:
+                    del self._budgets[budget.namespace, budget.name]
+            case StartEvent():
+                self._see_start_event(news)
+            case Faulty(kind, name, cause, error, instead):
+                self.faults.note(kind, name, cause, error)
+                for each in instead:
+                    self._take_one(each)
+            case Cleared(job, left):
+                self.cleared[job] = left
+                self.changed.add(job)
+            case Identified(cluster):
+                self.cluster_id = cluster
+            case NotDone(job, pod, error):
+                self._reports.setdefault(job, {})[pod] = error
+                self.changed.add(job)
+            case WorkloadSeen():
+                self.for_adopter.append(news)
+            case SightLost(kind) | Listed(kind) if KINDS[kind].is_on_demand:
+                self.for_adopter.append(news)
+            case SightLost(kind, cause):
+                self._lose_sight(kind, cause)
+            case Listed(kind, is_available):
+                self._drop_unconfirmed(kind, is_available)
 
     def put_off(self, job: UUID) -> None:
         self.changed.discard(job)
@@ -132,6 +160,10 @@ class ClusterView:
             self._vanish(before)
         elif before and before.interruption:
             pod = pod._replace(interruption=before.interruption)
+        if pod.job or pod.guest:
+            pod = self._start_failures.shown_on(pod)
+        if before and pod.has_sandbox != before.has_sandbox:  # no row stores that
+            before = self._pods[pod.ref] = before._replace(has_sandbox=pod.has_sandbox)
         if pod == before:
             return
         if pod.deleted:
@@ -147,19 +179,14 @@ class ClusterView:
             is_expected = pod.is_as_placed if before is None else pod == before._replace(has_finalizer=False)
             (self.unhurried if is_expected else self.changed).add(pod.job)
 
-    def _note_mount_failure(self, failure: MountFailed) -> None:
-        """It stands until the pod's status next changes."""
-        pod = self._pods.get(failure.pod)
-        if (
-            pod
-            and (pod.job or pod.guest)
-            and pod.uid == failure.uid
-            and pod.report.phase == "Pending"
-            and not pod.report.reason
-        ):
-            self._see_pod(
-                pod._replace(report=pod.report._replace(reason="FailedMount", message=failure.message))
-            )
+    def _see_start_event(self, event: StartEvent) -> None:
+        pod = self._pods.get(event.pod)
+        if pod is None or pod.uid != event.uid:
+            self._start_failures.note(event)
+        elif pod.job or pod.guest:
+            self._start_failures.note(event)
+            if pod.ref not in self._unconfirmed_pods:  # if it is, the listing brings it or its absence
+                self._see_pod(pod)
 
     def _vanish(self, pod: ObservedPod) -> None:
         self._see_pod(pod._replace(deleted=True))

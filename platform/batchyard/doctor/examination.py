@@ -18,6 +18,7 @@ def examine() -> Iterator[Finding]:
         yield from check_cluster(set(Rules().namespaces))
         return
     yield parts.check_scheduler()
+    yield from parts.check_objects()
     if other_back_end := parts.check_back_end():
         yield other_back_end
     policy = read_policy()

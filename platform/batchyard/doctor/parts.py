@@ -13,11 +13,13 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 from batchyard.celery import app
-from batchyard.control import lease
+from batchyard.control import aside, lease
 from batchyard.control.models import Installation
 from batchyard.doctor.findings import Finding, Level
+from batchyard.jobs.models import Job
 
 _MOST_MESSAGES = 60  # the leader sends about one a second
+_MOST_JOBS = 20
 
 
 def check_settings() -> Iterator[Finding]:
@@ -105,6 +107,17 @@ def check_scheduler() -> Finding:
         remedy = "It goes on by itself once that is over. Its log says more."
         return Finding(Level.FAULT, "scheduler", f"{held.holder} leads, but {held.problem}", remedy)
     return Finding(Level.OK, "scheduler", f"{held.holder} leads, and sees the cluster")
+
+
+def check_objects() -> Iterator[Finding]:
+    """What the leader has found wrong with single objects. Everything else is scheduled as usual."""
+    if not lease.live().exists():
+        return
+    for line in Installation.objects.get().object_faults:
+        yield Finding(Level.WARNING, "objects", line, "Correct or delete it. Other work goes on meanwhile.")
+    for job in Job.objects.unfinished().filter(reason_code=aside.CODE)[:_MOST_JOBS]:
+        message = f"job {job.namespace}/{job.name}: {job.reason}"
+        yield Finding(Level.WARNING, "objects", message, "The scheduler's log has the traceback.")
 
 
 def check_back_end() -> Finding | None:

@@ -9,6 +9,7 @@ from datetime import datetime, timedelta
 from itertools import count
 from uuid import UUID
 
+from batchyard.cluster.start_events import PULLING
 from batchyard.jobs.dependencies import blocked_tasks, release_tasks
 from batchyard.jobs.evictions import settle_evictions, some_of, some_pods
 from batchyard.jobs.policies import (
@@ -175,12 +176,17 @@ def _complete_early(job: JobState, now: datetime) -> None:
 
 
 def _check_start(job: JobState, now: datetime, may_fail: bool) -> datetime | None:
-    """A pod that is only slow to start, pulling a large image say, has no reason and no deadline."""
+    """A pod that is only slow to start, pulling a large image say, has no reason and no deadline.
+
+    One whose pull is being tried again keeps its deadline, but may finish that try.
+    """
     for pod in job.members():
         is_troubled = pod.phase == PodPhase.PENDING and bool(pod.reason)
         if is_troubled != bool(pod.troubled_since):
             job.change_pod(pod, troubled_since=now if is_troubled else None)
-    troubled = [(pod.troubled_since, pod.id) for pod in job.members() if pod.troubled_since]
+    troubled = [
+        (pod.troubled_since, pod.id) for pod in job.members() if pod.troubled_since and pod.reason != PULLING
+    ]
     if not troubled or not may_fail:
         return None
     (since, key), seconds = min(troubled), job.spec["startTimeoutSeconds"]

@@ -14,6 +14,7 @@ import orjson
 from batchyard.cluster.interface import ClusterError, Kind, Object, Observer
 from batchyard.cluster.kinds import KINDS
 from batchyard.cluster.kubernetes.connection import Connection
+from batchyard.cluster.kubernetes.decoding import decode
 
 logger = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ async def _list(connection: Connection, kind: Kind, observer: Observer) -> str:
     async def fetch(**more: str) -> Any:
         query = {"limit": _PAGE} | more
         async with connection.open("GET", KINDS[kind].path, query=query, limit=_LIST_TIMEOUT) as response:
-            return orjson.loads(await response.read())
+            return decode(await response.read())
 
     async def take_in(items: list[Object]) -> None:
         await asyncio.sleep(0.001)  # the request goes out first
@@ -110,7 +111,7 @@ async def _watch(connection: Connection, kind: Kind, version: str, observer: Obs
     try:
         async with connection.open("GET", KINDS[kind].path, query=query, limit=_WATCH_TIMEOUT) as response:
             async for line in _lines(response):
-                event = orjson.loads(line)
+                event = decode(line)
                 item = event["object"]
                 if event["type"] == "ERROR":
                     raise ClusterError(item.get("code") or 500, item.get("message", "the watch failed"))
