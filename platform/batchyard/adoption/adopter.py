@@ -1,7 +1,8 @@
 """Sorts guests into jobs, on the control thread. One that is in no job counts as another scheduler's pod."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 from uuid import UUID
 
@@ -9,16 +10,17 @@ from django.conf import settings
 from django.utils import timezone
 
 from batchyard.adoption import intake
-from batchyard.adoption.directory import Address, Directory, Source
+from batchyard.adoption.directory import Address, Directory, Source, source_for
 from batchyard.adoption.marks import Marks
 from batchyard.adoption.placing import is_free
 from batchyard.adoption.roster import Roster
-from batchyard.adoption.tasks import Sight, guest_of, is_alive, unplaced
+from batchyard.adoption.tasks import GroupOwner, Sight, guest_of, is_alive, unplaced
 from batchyard.bulk import chunks
 from batchyard.cluster.interface import Kind, PodRef
 from batchyard.cluster.observed import ObservedPod
-from batchyard.control import lease
+from batchyard.control import aside, lease
 from batchyard.control.inbox import Listed, SightLost, WorkloadSeen
+from batchyard.control.object_faults import cause_of
 from batchyard.control.view import ClusterView
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.state import JobState
@@ -27,7 +29,8 @@ from batchyard.queues.scheduling import Policy
 from batchyard_scheduler.model.reason import Reason
 
 _GROUPS_PER_TRANSACTION = 100
-_CYCLES_BETWEEN_TRIES = 5  # at a queue that has too many waiting jobs
+_CYCLES_BETWEEN_TRIES = 5  # after a refusal that may pass with no news of the pod
+_PASSING = (intake.QUEUE_FULL, aside.CODE)
 
 
 class _Open(NamedTuple):
@@ -63,18 +66,25 @@ class Adopter:
         elif time.monotonic() >= self._try_again_at:
             self._try_again_at = time.monotonic() + _CYCLES_BETWEEN_TRIES * settings.CYCLE_SECONDS
             refusals = self.roster.refusals.items()
-            self._unsorted |= {uid: None for uid, reason in refusals if reason.code == intake.QUEUE_FULL}
+            self._unsorted |= {uid: None for uid, reason in refusals if reason.code in _PASSING}
         self._sort(policy)
 
     def sight(self, job: JobState) -> Sight:
         source = Source(**job.spec["source"])
-        is_watched = source.watched_as and not job.finished_at
+        workload, owner = self.directory.workload_of(source), None
+        if source.kind == "PodGroup" and not job.finished_at:
+            # An operator may delete the PodGroup when its work is done, so the job remembers the owner.
+            known = Source(**job.spec["owner"]) if "owner" in job.spec else None
+            owner = (workload and source_for(workload.owner, source.namespace)) or known
+        kinds = [each.watched_as for each in (source, owner) if each and not job.finished_at]
+        is_listed = {kind: self.directory.is_available(kind) is not None for kind in kinds if kind}
         return Sight(
             self.roster.pods_of(job.id),
-            self.directory.workload_of(source),
-            not is_watched or self.directory.is_available(source.watched_as) is not None,
+            workload,
+            is_listed.get(source.watched_as, True),
             self.roster.succeeded(source),
             self.roster.turned_away(source),
+            owner and GroupOwner(owner, is_listed[owner.watched_as], self.directory.workload_of(owner)),
         )
 
     def waiting_pod(self, job: JobState, task: str) -> PodRef | None:
@@ -132,31 +142,70 @@ class Adopter:
                     self._view.changed.update(each.id for each in self._open.values())
 
     def _sort(self, policy: Policy) -> None:
-        roster, homeless = self.roster, dict[Source, list[ObservedPod]]()
-        for pod in filter(None, map(roster.pods.get, self._unsorted)):
-            read: list[Address] = []
-            source = self.directory.source_of(pod, guest_of(pod), read)
-            roster.readers.tie(pod.uid, read)
-            self._touch(roster.sources.of(pod.uid))
-            roster.sources.tie(pod.uid, [source] if isinstance(source, Source) else ())
-            self._touch(roster.sources.of(pod.uid))
-            if (job := roster.rows.of(pod.uid)) or not is_alive(pod):
-                self._assign(pod, job)
-            elif isinstance(source, Reason):
-                self._assign(pod, source)
-            elif source in self._open:
-                self._join(policy, pod, source)
-            else:
-                homeless.setdefault(source, []).append(pod)
+        homeless: dict[Source, list[ObservedPod]] = {}
+        for pod in filter(None, map(self.roster.pods.get, self._unsorted)):
+            with self._isolating(pod):
+                if source := self._sort_pod(policy, pod):
+                    homeless.setdefault(source, []).append(pod)
         for sources in chunks(homeless, _GROUPS_PER_TRANSACTION):
-            refusals = self._open_jobs({source: homeless[source] for source in sources})
+            refusals = self._open_or_narrow({source: homeless[source] for source in sources})
             for source in sources:
                 for pod in homeless[source]:
-                    if source in refusals:
-                        self._assign(pod, refusals[source])
-                    else:
-                        self._join(policy, pod, source)
+                    with self._isolating(pod):
+                        if source in refusals:
+                            self._assign(pod, refusals[source])
+                        else:
+                            self._join(policy, pod, source)
         self._unsorted.clear()
+
+    def _sort_pod(self, policy: Policy, pod: ObservedPod) -> Source | None:
+        """Returns its source, if that has no job yet."""
+        roster, read = self.roster, list[Address]()
+        source = self.directory.source_of(pod, guest_of(pod), read)
+        roster.readers.tie(pod.uid, read)
+        self._touch(roster.sources.of(pod.uid))
+        roster.sources.tie(pod.uid, [source] if isinstance(source, Source) else ())
+        self._touch(roster.sources.of(pod.uid))
+        if (job := roster.rows.of(pod.uid)) or not is_alive(pod):
+            self._assign(pod, job)
+        elif isinstance(source, Reason):
+            self._assign(pod, source)
+        elif source in self._open:
+            self._join(policy, pod, source)
+        else:
+            return source
+        return None
+
+    @contextmanager
+    def _isolating(self, pod: ObservedPod) -> Iterator[None]:
+        """A pod that has a row stays in its job, and any other waits for another try."""
+        try:
+            yield
+        except Exception as error:
+            if not aside.is_local_fault(error):
+                raise
+            refusal = self._note_fault(pod, error)
+            with suppress(Exception):
+                self._assign(pod, self.roster.rows.of(pod.uid) or (refusal if is_alive(pod) else None))
+
+    def _note_fault(self, pod: ObservedPod, error: Exception) -> Reason:
+        if not pod.deleted:
+            self._view.faults.note("pods", "/".join(pod.ref), cause_of(error), error)
+        return Reason(aside.CODE, f"{cause_of(error)}; it will be tried again")
+
+    def _open_or_narrow(self, groups: dict[Source, list[ObservedPod]]) -> dict[Source, Reason]:
+        try:
+            return self._open_jobs(groups)
+        except Exception as error:
+            if not aside.is_local_fault(error):
+                raise
+            self._is_loaded = True  # the transaction is known to have been rolled back
+            if len(groups) == 1:
+                return {source: self._note_fault(pods[0], error) for source, pods in groups.items()}
+        refusals: dict[Source, Reason] = {}
+        for half in chunks(groups, (len(groups) + 1) // 2):
+            refusals |= self._open_or_narrow({source: groups[source] for source in half})
+        return refusals
 
     def _open_jobs(self, groups: dict[Source, list[ObservedPod]]) -> dict[Source, Reason]:
         """Returns why not, for those that no queue takes."""
@@ -196,7 +245,9 @@ class Adopter:
         job = outcome if isinstance(outcome, UUID) else None
         self._view.changed.update(filter(None, (job, self.roster.jobs.of(pod.uid))))
         self.roster.jobs.tie(pod.uid, [job] if job else ())
-        self.roster.refusals.pop(pod.uid, None)
+        had_fault = _is_fault(self.roster.refusals.pop(pod.uid, None))
+        if had_fault and not _is_fault(outcome):
+            self._view.faults.clear("pods", "/".join(pod.ref))
         if isinstance(outcome, Reason):
             self.roster.refusals[pod.uid] = outcome
         self._view.count_as_other(pod, is_other=job is None)
@@ -206,3 +257,7 @@ class Adopter:
     def _touch(self, source: Source | None) -> None:
         if source and source in self._open:
             self._view.changed.add(self._open[source].id)
+
+
+def _is_fault(outcome: UUID | Reason | None) -> bool:
+    return isinstance(outcome, Reason) and outcome.code == aside.CODE

@@ -42,6 +42,13 @@ class Source(NamedTuple):
         return self.watched_as, self.namespace, self.name
 
 
+def source_for(owner: Owner | None, namespace: str) -> Source | None:
+    """None for a kind of owner that is not read."""
+    if owner is None or (kind := f"{owner.api_version}/{owner.kind.lower()}s") not in _READERS:
+        return None
+    return Source(owner.kind, namespace, owner.name, owner.uid, kind)
+
+
 def read_workload(kind: Kind, item: Object) -> Workload:
     item = storable(item)
     try:
@@ -111,15 +118,17 @@ class Directory:
 
     def _top_owner(self, source: Source, owner: Owner | None, read: list[Address]) -> Source | Reason:
         for _ in range(_LONGEST_CHAIN):
-            if owner is None or (kind := f"{owner.api_version}/{owner.kind.lower()}s") not in _READERS:
+            if (above := source_for(owner, source.namespace)) is None:
                 break
-            source = Source(owner.kind, source.namespace, owner.name, owner.uid, kind)
+            source, kind = above, above.watched_as
             read.append(source.address)
             if self.is_available(kind) is None:
                 return _unread(kind)
             workload = self.workload_of(source)
             if workload is None and self.is_available(kind):
-                return Reason("OwnerMissing", f"its owner, {owner.kind} {owner.name}, is not in the cluster")
+                return Reason(
+                    "OwnerMissing", f"its owner, {source.kind} {source.name}, is not in the cluster"
+                )
             owner = workload.owner if workload else None
         return source
 

@@ -31,6 +31,8 @@ def step(job: JobState, sight: Sight, now: datetime, new_id: Callable[[], UUID])
         return job
     if job.not_before and job.not_before <= now:
         job.not_before = None
+    if sight.owner:
+        job.spec = job.spec | {"owner": sight.owner.source._asdict()}
     settle_evictions(job, now)
     _settle_fates(job, now)
     was_running = bool(running_pods(job))

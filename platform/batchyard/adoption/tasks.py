@@ -6,12 +6,21 @@ from collections.abc import Mapping
 from itertools import count
 from typing import NamedTuple
 
+from batchyard.adoption.directory import Source
 from batchyard.adoption.guests import Guest
 from batchyard.adoption.workloads import Workload
 from batchyard.cluster.interface import Object
 from batchyard.cluster.observed import ENDED, ObservedPod
 from batchyard.jobs.state import JobState
 from batchyard_scheduler.model.reason import Reason
+
+
+class GroupOwner(NamedTuple):
+    """What made a PodGroup, such as an MPIJob."""
+
+    source: Source
+    is_listed: bool
+    workload: Workload | None  # None if it is gone, or may not be read
 
 
 class Sight(NamedTuple):
@@ -22,6 +31,7 @@ class Sight(NamedTuple):
     is_complete: bool = True  # if not, its workload may be there unseen
     succeeded: Mapping[str, int] = {}  # its group's pods by role, whichever job they ran in
     turned_away: Reason | None = None  # why some pod of its group may not join it
+    owner: GroupOwner | None = None
 
 
 def guest_of(pod: ObservedPod) -> Guest:
