@@ -8,13 +8,14 @@ from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
 from batchyard.adoption.directory import Source
 from batchyard.adoption.guests import Guest
-from batchyard.adoption.marks import QUEUE_LABEL, Marks
+from batchyard.adoption.marks import Marks
 from batchyard.cluster.pod_spec import grace_seconds
 from batchyard.errors import TooMany
 from batchyard.ids import new_id
 from batchyard.jobs import records
 from batchyard.jobs.evictions import some_of
 from batchyard.jobs.models import Job
+from batchyard.jobs.scheduler_labels import QUEUE_LABEL
 from batchyard.jobs.services import audited
 from batchyard.jobs.state import Event, JobState
 from batchyard.jobs.summary import count_pods

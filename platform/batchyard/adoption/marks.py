@@ -3,12 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from batchyard.jobs.scheduler_labels import FOREIGN_QUEUE_KEYS, QUEUE_LABEL, is_marked_unpreemptible
 from batchyard.jobs.topology_admission import read_topology
 from batchyard.manifests.field import Field
-
-QUEUE_LABEL = "batchyard.io/queue"
-_QUEUE_KEYS = ("scheduling.volcano.sh/queue-name", "kai.scheduler/queue")
-_UNPREEMPTIBLE = (("volcano.sh/preemptable", "false"), ("kai.scheduler/preemptibility", "non-preemptible"))
 
 
 class Marks(NamedTuple):
@@ -33,8 +30,8 @@ def mark(metadata: Field, keys: Iterable[str]) -> str:
 def read_marks(metadata: Field) -> Marks:
     return Marks(
         mark(metadata, [QUEUE_LABEL]),
-        mark(metadata, _QUEUE_KEYS),
+        mark(metadata, FOREIGN_QUEUE_KEYS),
         metadata["labels"]["priorityClassName"].text(),  # KAI's way
         read_topology(Field({}), metadata).get("topology", {}),
-        any(mark(metadata, [key]).lower() == value for key, value in _UNPREEMPTIBLE),
+        is_marked_unpreemptible([metadata]),
     )

@@ -5,13 +5,13 @@ from typing import Any
 
 from batchyard.jobs.plugins import read_plugins
 from batchyard.jobs.policy_admission import read_policies
+from batchyard.jobs.scheduler_labels import is_marked_unpreemptible, read_queue, warn_of_others
 from batchyard.jobs.topology_admission import read_topology
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.kubernetes_schema import conform
 from batchyard.manifests.metadata import MAX_LABEL, dns_label, dns_subdomain, read_metadata, read_name
 from batchyard.manifests.pod_template import check_unique_names, read_pod_template
-from batchyard.queues.admission import DEFAULT_QUEUE, queue_name
 from batchyard_scheduler.model import numa
 
 MAX_PODS = 20_000
@@ -68,15 +68,14 @@ def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> dict[str, 
         [each["name"].holding(task["name"]) for each, task in zip(written, tasks, strict=True)], "task"
     )
     _check_dependencies(written, tasks)
-    is_marked = any(
-        map(_is_marked_unpreemptible, [metadata, *(task["template"]["metadata"] for task in written)])
-    )
+    marked = [metadata, *(task["template"]["metadata"] for task in written)]
+    warn_of_others(marked)
     result = {
-        "queue": queue_name(spec["queue"], DEFAULT_QUEUE),
+        "queue": read_queue(spec["queue"], marked),
         "minAvailable": _job_minimum(spec, tasks),
         "maxRetry": spec["maxRetry"].integer(3) or 3 * is_volcanos,  # to Volcano, 0 means unset
         "startTimeoutSeconds": spec["startTimeoutSeconds"].integer(300, low=1),
-        "preemptible": spec["preemptible"].boolean(not is_marked),
+        "preemptible": spec["preemptible"].boolean(not is_marked_unpreemptible(marked)),
         "movable": spec["movable"].boolean(),
         "policies": read_policies(spec["policies"]),
         "plugins": read_plugins(spec["plugins"], tasks),
@@ -187,13 +186,3 @@ def _job_minimum(spec: Field, tasks: list[dict[str, Any]]) -> int:
     if minimum < task_minimums and any(0 < task["minAvailable"] < task["replicas"] for task in tasks):
         field.warn(f"is below the sum of the tasks' minAvailable ({task_minimums}), so theirs do not apply")
     return minimum
-
-
-def _is_marked_unpreemptible(metadata: Field) -> bool:
-    """As Volcano and KAI mark it."""
-    marks = (("volcano.sh/preemptable", "false"), ("kai.scheduler/preemptibility", "non-preemptible"))
-    return any(
-        metadata[group][key].text().lower() == value
-        for group in ("labels", "annotations")
-        for key, value in marks
-    )

@@ -35,6 +35,7 @@ def read_pod_template(field: Field) -> dict[str, Any]:
         spec["activeDeadlineSeconds"].integer(low=1)
     spec["preemptionPolicy"].choice(("PreemptLowerPriority", "Never"))
     restart_policy = spec["restartPolicy"].choice(("Never", "OnFailure"), "Never")
+    template["metadata"].warn_of(("namespace", "finalizers", "ownerReferences"))
     result = {"spec": spec.value | {"restartPolicy": restart_policy}}
     if metadata := read_labels_and_annotations(template["metadata"]):
         result["metadata"] = metadata

@@ -1,5 +1,6 @@
 """What a queue or a priority class must be in itself. `tree_rules` checks queues against each other."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,10 @@ DEFAULT_QUEUE = "default"
 JOB_LIMITS = ("maxRunningJobs", "maxRunningJobsPerUser", "maxWaitingJobs", "maxWaitingJobsPerUser")
 _RUNTIMES = ("minRuntime", "preemptMinRuntime", "reclaimMinRuntime")
 _NOT_ACTED_ON = ("dequeueStrategy", "type", "extendClusters")
+# A ResourceQuota's and Volcano's names for claims, devices and objects.
+_NEVER_REQUESTED = re.compile(
+    r"^(storage$|deviceclass/|count/|requests\.|limits\.)|\.(resource|storage)\.k8s\.io/"
+)
 _MAX_WEIGHT = 65535
 
 
@@ -37,6 +42,9 @@ def admit_queue(manifest: Field) -> dict[str, Any]:
         spec["weight"] = levels[-1][1]
         spec |= {"parent": levels[-2][0]} if len(levels) > 1 else {}
     name = queue_name(metadata["name"])
+    for key, note in metadata["annotations"].entries():
+        if key.partition("/")[0].endswith(("volcano.sh", "kai.scheduler")) and "/hierarchy" not in key:
+            note.warn("has no effect: Batchyard does not act on this annotation")
     return {
         "apiVersion": API_VERSION,
         "kind": "Queue",
@@ -97,6 +105,10 @@ def _read_spec(spec: Field) -> dict[str, Any]:
     guarantee = spec["guarantee"]
     if "resource" in dict(guarantee.entries()):  # Volcano's form
         guarantee = guarantee.only("resource")["resource"]
+    for quota in (spec["capability"], guarantee, spec["deserved"]):
+        for resource, amount in quota.entries():
+            if _NEVER_REQUESTED.search(resource):
+                amount.warn("has no effect: a quota counts what containers request, by the same name")
     result = {
         "capability": read_quota(spec["capability"]),
         "guarantee": read_quota(guarantee),
