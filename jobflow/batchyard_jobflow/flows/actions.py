@@ -38,7 +38,7 @@ def command_flow(user: User, flow: Flow, command: str) -> Flow:
 
 
 def clone_flow(user: User, flow: Flow, arguments: Field) -> Flow:
-    """A new run, with today's templates. It keeps the name if that is free, and else gets a number."""
+    """A new run, with today's templates. A name that is in use gets a number, or is generated anew."""
     manifest = flow.manifest
     declared = manifest["spec"]["parameters"]
     values = values_for(declared, arguments.only("name", "parameters")["parameters"])
@@ -46,7 +46,8 @@ def clone_flow(user: User, flow: Flow, arguments: Field) -> Flow:
     taken = Flow.objects.filter(namespace=flow.namespace, finished_at=None)
     names = (flow.name if n == 1 else f"{flow.name[: MAX_LABEL - 8]}-{n}" for n in count(1))
     free = (name for name in names if not taken.filter(name=name).exists())
-    manifest["metadata"]["name"] = arguments["name"].text() or next(free)
+    is_generated = "generateName" in manifest["metadata"]
+    manifest["metadata"]["name"] = arguments["name"].text() or (None if is_generated else next(free))
     return start_flow(user, admit(Field(manifest), ["JobFlow"], hooks_for(user)))[0]
 
 

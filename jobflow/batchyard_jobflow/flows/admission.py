@@ -23,7 +23,7 @@ _STEP_FIELDS = (
 
 
 def admit_flow(manifest: Field) -> dict[str, Any]:
-    metadata = read_head(manifest)
+    metadata = read_head(manifest, is_run=True)
     spec = read_flow_spec(manifest["spec"], metadata)
     return {"apiVersion": API_VERSION, "kind": "JobFlow", "metadata": metadata, "spec": spec}
 

@@ -12,6 +12,7 @@ from batchyard.bulk import chunks
 from batchyard.control.wakeups import send_on_commit
 from batchyard.errors import Conflict
 from batchyard.ids import new_id
+from batchyard.jobs.permission import fit_to_queue
 from batchyard.jobs.services import check_idempotency_key, check_job
 from batchyard.jobs.state import AT_ONCE
 from batchyard.manifests.field import Field, nearest
@@ -30,6 +31,8 @@ def start_flow(
         check_idempotency_key(idempotency_key)
     if earlier := _started_with(user, idempotency_key, admitted):
         return earlier, True
+    while admitted.has_generated_name and Flow.objects.filter(name=admitted.name).exists():
+        admitted = admitted.renamed()
     try:
         return _create(user, admitted, idempotency_key, parent), False
     except IntegrityError:
@@ -43,9 +46,10 @@ def apply_flows(user: User, batch: list[Admitted]) -> list[Applied]:
     """A flow that this user has already started just so, and that has not finished, is left alone."""
     applied = []
     for each in batch:
-        same = Flow.objects.filter(name=each.name, finished_at=None, owner=user, digest=each.digest).first()
+        alike = Flow.objects.filter(name=each.name, finished_at=None, owner=user, digest=each.digest)
+        same = None if each.has_generated_name else alike.first()
         flow = same or start_flow(user, each)[0]
-        applied.append(Applied("JobFlow", each.name, "unchanged" if same else "created", str(flow.id)))
+        applied.append(Applied("JobFlow", flow.name, "unchanged" if same else "created", str(flow.id)))
     return applied
 
 
@@ -69,7 +73,7 @@ def check_flow(user: User, written: Field, spec: Manifest, metadata: Manifest) -
     policy = rights.policy
     for job in sample_jobs(places, spec, metadata, templates):
         if job:
-            check_job(rights, job)
+            check_job(rights, fit_to_queue(policy, job))
         queues.add(job.manifest["spec"]["queue"] if job else "")
     common = (each.name for each in policy.tree.path(min(queues))) if all(queues) else ()
     return templates, next((top for top in common if all(policy.tree.is_within(q, top) for q in queues)), "")

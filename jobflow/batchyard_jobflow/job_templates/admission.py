@@ -4,7 +4,7 @@ from typing import Any
 
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import API_VERSION, Admitted
-from batchyard.manifests.metadata import MAX_LABEL, dns_label, read_metadata
+from batchyard.manifests.metadata import MAX_LABEL, dns_label, read_metadata, read_name
 from batchyard_jobflow.job_templates.parameters import Unknown, read_parameters, stand_in
 from batchyard_jobflow.job_templates.rendering import bound_spec, despite_unknowns, draft_job, render
 
@@ -22,12 +22,13 @@ def admit_template(manifest: Field) -> dict[str, Any]:
     return admitted
 
 
-def read_head(manifest: Field, longest: int = MAX_LABEL) -> dict[str, Any]:
-    """The metadata of a template, a flow or a schedule."""
+def read_head(manifest: Field, longest: int = MAX_LABEL, is_run: bool = False) -> dict[str, Any]:
+    """The metadata of a template, a flow or a schedule. Only a run's name may be generated."""
     metadata = manifest.only("apiVersion", "kind", "metadata", "spec", "status")["metadata"]
-    if len(name := dns_label(metadata["name"])) > longest:
+    named = read_name(metadata) if is_run else {"name": dns_label(metadata["name"])}
+    if len(name := named["name"]) > longest:
         metadata["name"].fail(f"has {len(name)} characters; the limit is {longest}")
-    return read_metadata(metadata, name) | {"namespace": dns_label(metadata["namespace"], "default")}
+    return read_metadata(metadata, name) | named | {"namespace": dns_label(metadata["namespace"], "default")}
 
 
 def is_volcanos(manifest: dict[str, Any]) -> bool:

@@ -8,6 +8,7 @@ from batchyard.jobs.admission import read_job_spec
 from batchyard.manifests.field import Field, Filled
 from batchyard.manifests.kinds import API_VERSION, Admitted
 from batchyard.manifests.metadata import MAX_LABEL
+from batchyard.queues.rules import SHARED_NAMESPACE
 from batchyard_jobflow.job_templates.commands import with_values_as_data
 from batchyard_jobflow.job_templates.parameters import Unknown, parameter_value
 from batchyard_jobflow.job_templates.references import Composed, bind
@@ -51,7 +52,12 @@ def draft_job(spec: Field, metadata: dict[str, Any], is_volcanos: bool) -> Admit
         "metadata": metadata,
         "spec": read_job_spec(spec.required(), Field(metadata), is_volcanos),
     }
-    return Admitted(manifest, _Around(spec))
+    return Admitted(manifest, _Around(spec, namespace_of_jobs(metadata)))
+
+
+def namespace_of_jobs(metadata: dict[str, Any]) -> str | None:
+    """Of a template, a flow or a schedule. One in the shared namespace leaves it to each job's queue."""
+    return None if (namespace := metadata.get("namespace")) == SHARED_NAMESPACE else namespace
 
 
 def fitting_name(stem: str, suffix: str, draft: Admitted) -> str:
@@ -87,8 +93,9 @@ def _are_named(items: Any) -> bool:
 class _Around(Field):
     """The job manifest around a spec that is written inside another kind."""
 
-    def __init__(self, spec: Field) -> None:
-        super().__init__({"spec": spec.value}, spec.path[:-1], spec.document)
+    def __init__(self, spec: Field, namespace: str | None) -> None:
+        manifest = {"metadata": {"namespace": namespace}, "spec": spec.value}
+        super().__init__(manifest, spec.path[:-1], spec.document)
         self._spec = spec
 
     def __getitem__(self, key: str) -> Field:

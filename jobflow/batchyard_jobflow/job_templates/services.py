@@ -11,7 +11,13 @@ from batchyard.queues.admission import DEFAULT_QUEUE
 from batchyard_jobflow.declared import store
 from batchyard_jobflow.job_templates.admission import is_volcanos, sample_job
 from batchyard_jobflow.job_templates.parameters import values_for
-from batchyard_jobflow.job_templates.rendering import bound_spec, draft_job, fitting_name, render
+from batchyard_jobflow.job_templates.rendering import (
+    bound_spec,
+    draft_job,
+    fitting_name,
+    namespace_of_jobs,
+    render,
+)
 from batchyard_jobflow.models import JobTemplate
 
 
@@ -37,7 +43,9 @@ def submit_template(user: User, template: JobTemplate, arguments: Field) -> UUID
 
 def named_job(user: User, draft: Admitted, name: str) -> Admitted:
     """It is admitted like any job that this user sends, a site's hooks included."""
-    manifest: dict[str, Any] = draft.manifest | {"metadata": draft.manifest["metadata"] | {"name": name}}
+    metadata = draft.manifest["metadata"]
+    metadata = metadata | {"name": name, "namespace": namespace_of_jobs(metadata)}
+    manifest: dict[str, Any] = draft.manifest | {"metadata": metadata}
     return admit(Field(manifest), ["Job"], hooks_for(user))
 
 

@@ -9,6 +9,7 @@ from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
 from batchyard.accounts.rights import Rights
 from batchyard.control.wakeups import send_on_commit
+from batchyard.jobs.permission import fit_to_queue
 from batchyard.jobs.services import check_job
 from batchyard.jobs.state import AT_ONCE
 from batchyard.manifests.kinds import Admitted, Applied
@@ -67,7 +68,8 @@ def _check(user: User, admitted: Admitted) -> str:
     if "flowTemplate" in spec:
         return check_flow(user, written["flowTemplate"]["spec"], spec["flowTemplate"]["spec"], metadata)[1]
     job = spec["jobTemplate"]["spec"]
-    check_job(Rights(user), draft_job(written["jobTemplate"]["spec"].holding(job), metadata, False))
+    rights, draft = Rights(user), draft_job(written["jobTemplate"]["spec"].holding(job), metadata, False)
+    check_job(rights, fit_to_queue(rights.policy, draft))
     return str(job["queue"])
 
 
