@@ -101,7 +101,7 @@ class EditableViewSet(OwnedViewSet):
 
 class TemplateViewSet(EditableViewSet):
     kind = "JobTemplate"
-    queryset = JobTemplate.objects.all()
+    queryset = JobTemplate.objects.select_related("author")
     serializer_class = summary_class = serializers.TemplateSerializer
     store = staticmethod(templates.apply_templates)
     remove = staticmethod(declared.remove)

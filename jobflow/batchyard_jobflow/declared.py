@@ -17,12 +17,14 @@ T = TypeVar("T", JobTemplate, Schedule)
 
 @transaction.atomic
 def store(model: type[T], user: User, admitted: Admitted, queue: str) -> tuple[T, Applied]:
-    """A schedule passes to whoever changes it, so that nobody's work runs with another's rights."""
+    """A schedule passes to whoever changes it, and a template's author is whoever applies it."""
     if queue and not Rights(user).may_submit(queue):
         raise Forbidden(
             admitted.origin["spec"].problem(f"{user.username} is not a submitter of queue {queue}")
         )
     content = {"manifest": admitted.manifest, "queue": queue, "owner": user}
+    if model is JobTemplate:
+        content["author"] = user
     row, created = model.objects.select_for_update().get_or_create(
         namespace=admitted.manifest["metadata"]["namespace"],
         name=admitted.name,
@@ -37,6 +39,10 @@ def store(model: type[T], user: User, admitted: Admitted, queue: str) -> tuple[T
         user.username,
         Change("create" if created else "change", admitted.kind, row.name, queue, before, admitted.manifest),
     )
+    if isinstance(row, JobTemplate) and row.author_id != user.pk:
+        authors = ({"author": each.username} for each in (row.author, user))
+        audit(user.username, Change("change", admitted.kind, row.name, queue, *authors))
+        row.author, action = user, "configured"
     if action == "configured":
         row.manifest, row.queue = admitted.manifest, queue
         if model is Schedule:

@@ -82,6 +82,7 @@ class Advancing(Owned):
 
 class JobTemplate(Owned):
     manifest = models.JSONField()
+    author = models.ForeignKey(User, on_delete=models.PROTECT, related_name="+")  # who last applied it
 
     class Meta:
         verbose_name = "template"
@@ -92,6 +93,7 @@ class Schedule(Advancing):
     """Its message says what became of its latest time, if not a start."""
 
     manifest = models.JSONField()
+    template_owners = models.JSONField(default=dict)  # user ids by template, as when it was last applied
     handled_until = models.DateTimeField(auto_now_add=True)  # no time up to this one starts anything more
     last_scheduled_at = models.DateTimeField(null=True)
     last_succeeded_at = models.DateTimeField(null=True)
@@ -155,6 +157,7 @@ class Paper(models.Model):
     flow = models.ForeignKey(Flow, on_delete=models.CASCADE, related_name="papers", db_index=False)
     key = models.CharField(max_length=80)
     content = models.JSONField()
+    authors = models.JSONField(default=list)  # the ids of other users than the flow's owner who wrote it
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["flow", "key"], name="paper_key")]

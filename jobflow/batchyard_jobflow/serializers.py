@@ -25,6 +25,9 @@ class OwnedSerializer(serializers.Serializer[Any]):
 
 
 class TemplateSerializer(OwnedSerializer):
+    author = serializers.CharField(
+        source="author.username", help_text="Who last applied it. Its jobs may do only what they may."
+    )
     parameters = serializers.ListField(source="manifest.spec.parameters", child=serializers.DictField())
     manifest = serializers.DictField()
 

@@ -22,7 +22,7 @@ from batchyard.manifests.kinds import admit
 from batchyard.manifests.metadata import MAX_LABEL
 from batchyard_jobflow.declared import check_may_change
 from batchyard_jobflow.flows.engine import Engine, advancing
-from batchyard_jobflow.flows.services import start_flow
+from batchyard_jobflow.flows.services import Provenance, start_flow
 from batchyard_jobflow.job_templates.parameters import values_for
 from batchyard_jobflow.models import Flow, FlowPhase, Halt, Item, Step, StepPhase
 
@@ -48,7 +48,9 @@ def clone_flow(user: User, flow: Flow, arguments: Field) -> Flow:
     free = (name for name in names if not taken.filter(name=name).exists())
     is_generated = "generateName" in manifest["metadata"]
     manifest["metadata"]["name"] = arguments["name"].text() or (None if is_generated else next(free))
-    return start_flow(user, admit(Field(manifest), ["JobFlow"], hooks_for(user)))[0]
+    earlier_authors = User.objects.filter(id__in=flow.papers.get(key="manifest").authors)
+    provenance = Provenance(authors=[flow.owner, *earlier_authors])
+    return start_flow(user, admit(Field(manifest), ["JobFlow"], hooks_for(user)), provenance=provenance)[0]
 
 
 def delete_flow(user: User, flow: Flow) -> None:

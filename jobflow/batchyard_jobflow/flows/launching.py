@@ -4,9 +4,11 @@ import secrets
 from typing import Any
 from uuid import UUID
 
+from batchyard.accounts.models import User
 from batchyard.errors import Conflict, Forbidden
 from batchyard.jobs.services import submit_jobs
 from batchyard.manifests.field import Field, nearest
+from batchyard_jobflow.authorship import Credit
 from batchyard_jobflow.flows.step_jobs import items_of, part_of_item, step_job
 from batchyard_jobflow.job_templates.rendering import fitting_name
 from batchyard_jobflow.job_templates.services import named_job
@@ -20,6 +22,7 @@ class Launcher:
         self._flow = flow
         self._papers: dict[str, Any] = {}
         self._steps: dict[str, Step] = {}
+        self._credits: dict[str, list[Credit]] = {}
 
     def items_of(self, step: Step) -> list[Any]:
         return items_of(Field(step.definition), self._look_up) if "forEach" in step.definition else [None]
@@ -45,9 +48,11 @@ class Launcher:
         template = self._paper(f"template/{definition['template']}") if "template" in definition else None
         draft = step_job(Field(definition), template, lookup, flow.namespace, self._paper("queue"))
 
+        credits = self._credits_for(definition.get("template", ""))
+
         def submit(suffix: str) -> tuple[UUID, str]:
             name = fitting_name(f"{flow.name}-{step.name}", suffix, draft)
-            job = named_job(flow.owner, draft, name)
+            job = named_job(flow.owner, draft, name, credits)
             return submit_jobs(flow.owner, [job], parent=flow.as_parent)[0][0].id, name
 
         index = f"-{item.index}" if "forEach" in definition else ""
@@ -55,6 +60,16 @@ class Launcher:
             return submit(index)
         except Conflict:  # the name is another job's, which is nothing to this flow
             return submit(f"{index}-{secrets.token_hex(3)}")
+
+    def _credits_for(self, template: str) -> list[Credit]:
+        if template not in self._credits:
+            texts = {"manifest": f"flow {self._flow.name}", f"template/{template}": f"template {template}"}
+            self._credits[template] = [
+                Credit(author, texts[key])
+                for key, ids in self._flow.papers.filter(key__in=texts).values_list("key", "authors")
+                for author in User.objects.filter(id__in=ids)
+            ]
+        return self._credits[template]
 
     def _look_up(self, name: str, place: Field) -> Any:
         match name.split(".", 3):

@@ -1,6 +1,7 @@
 """Starting flows. `actions` has the commands on those that exist."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db import IntegrityError, transaction
@@ -10,21 +11,34 @@ from batchyard.accounts.models import User
 from batchyard.accounts.rights import Rights
 from batchyard.bulk import chunks
 from batchyard.control.wakeups import send_on_commit
-from batchyard.errors import Conflict
+from batchyard.errors import Conflict, Forbidden
 from batchyard.ids import new_id
 from batchyard.jobs.permission import fit_to_queue
 from batchyard.jobs.services import check_idempotency_key, check_job
 from batchyard.jobs.state import AT_ONCE
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted, Applied
+from batchyard_jobflow.authorship import Credit, check_authors
 from batchyard_jobflow.flows.admission import written_steps
 from batchyard_jobflow.flows.graph import running_order
 from batchyard_jobflow.flows.step_jobs import Manifest, sample_jobs
+from batchyard_jobflow.job_templates.services import credit_for
 from batchyard_jobflow.models import Flow, JobTemplate, Paper, Step, StepPhase
 
 
+class Provenance(NamedTuple):
+    """Where a flow comes from, if its user has not just sent it."""
+
+    parent: str = ""
+    authors: Sequence[User] = ()  # of the flow that it is a clone of
+    template_owners: Mapping[str, int] = {}  # as its schedule knows them
+
+
+_SENT = Provenance()
+
+
 def start_flow(
-    user: User, admitted: Admitted, idempotency_key: str | None = None, parent: str = ""
+    user: User, admitted: Admitted, idempotency_key: str | None = None, provenance: Provenance = _SENT
 ) -> tuple[Flow, bool]:
     """Gives the flow, and whether an earlier request with this key had made it."""
     if idempotency_key is not None:
@@ -34,7 +48,7 @@ def start_flow(
     while admitted.has_generated_name and Flow.objects.filter(name=admitted.name).exists():
         admitted = admitted.renamed()
     try:
-        return _create(user, admitted, idempotency_key, parent), False
+        return _create(user, admitted, idempotency_key, provenance), False
     except IntegrityError:
         if earlier := _started_with(user, idempotency_key, admitted):
             return earlier, True
@@ -53,13 +67,15 @@ def apply_flows(user: User, batch: list[Admitted]) -> list[Applied]:
     return applied
 
 
-def check_flow(user: User, written: Field, spec: Manifest, metadata: Manifest) -> tuple[Manifest, str]:
+def check_flow(
+    user: User, written: Field, spec: Manifest, metadata: Manifest, provenance: Provenance = _SENT
+) -> tuple[dict[str, JobTemplate], str]:
     """Refuses what would be refused if its steps started now. Gives its templates, and its queue."""
     usable = JobTemplate.objects.visible_to(user).filter(namespace=metadata["namespace"])
     templates = {
-        name: manifest
+        each.name: each
         for names in chunks({step["template"] for step in spec["steps"] if "template" in step}, 900)
-        for name, manifest in usable.filter(name__in=names).values_list("name", "manifest")
+        for each in usable.filter(name__in=names).select_related("author", "owner")
     }
     places = written_steps(written)
     for place, step in zip(places, spec["steps"], strict=True):
@@ -69,14 +85,33 @@ def check_flow(user: User, written: Field, spec: Manifest, metadata: Manifest) -
                 f"step {step['name']} needs the JobTemplate {name}, "
                 f"but namespace {metadata['namespace']} has none{hint}"
             )
+    for template in templates.values():
+        _check_owner(user, template, provenance.template_owners.get(template.name))
     rights, queues = Rights(user), set()
     policy = rights.policy
-    for job in sample_jobs(places, spec, metadata, templates):
+    writers = [Credit(author, f"flow {metadata['name']}") for author in provenance.authors]
+    manifests = {name: each.manifest for name, each in templates.items()}
+    for step, job in sample_jobs(places, spec, metadata, manifests):
         if job:
             check_job(rights, fit_to_queue(policy, job))
+            credits = [credit_for(templates[step["template"]])] if "template" in step else []
+            check_authors(user, job, writers + credits, is_draft=True)
         queues.add(job.manifest["spec"]["queue"] if job else "")
     common = (each.name for each in policy.tree.path(min(queues))) if all(queues) else ()
     return templates, next((top for top in common if all(policy.tree.is_within(q, top) for q in queues)), "")
+
+
+def _check_owner(user: User, template: JobTemplate, expected: int | None) -> None:
+    """Anybody can take the name of a deleted template, and a schedule must not follow it there unseen."""
+    if (
+        expected not in (None, template.owner_id)
+        and template.owner != user
+        and not template.owner.is_superuser
+    ):
+        raise Forbidden(
+            f"template {template.name} has been deleted and made again by {template.owner.username}; "
+            "read it, and apply the cronjob again to use it"
+        )
 
 
 def _started_with(user: User, key: str | None, admitted: Admitted) -> Flow | None:
@@ -86,12 +121,14 @@ def _started_with(user: User, key: str | None, admitted: Admitted) -> Flow | Non
     return flow
 
 
-def _create(user: User, admitted: Admitted, idempotency_key: str | None, parent: str) -> Flow:
+def _create(user: User, admitted: Admitted, idempotency_key: str | None, provenance: Provenance) -> Flow:
     metadata, spec = admitted.manifest["metadata"], admitted.manifest["spec"]
-    templates, queue = check_flow(user, admitted.origin["spec"], spec, metadata)
+    templates, queue = check_flow(user, admitted.origin["spec"], spec, metadata, provenance)
     papers: dict[str, Any] = {"manifest": admitted.manifest, "queue": spec.get("queue", "")}
     papers |= {f"params.{each['name']}": each["default"] for each in spec["parameters"]}
-    papers |= {f"template/{name}": manifest for name, manifest in templates.items()}
+    papers |= {f"template/{name}": each.manifest for name, each in templates.items()}
+    authors = {f"template/{name}": {each.author_id} for name, each in templates.items()}
+    authors["manifest"] = {each.pk for each in provenance.authors}
     with transaction.atomic():
         flow: Flow = Flow.objects.create(
             id=new_id(),
@@ -99,7 +136,7 @@ def _create(user: User, admitted: Admitted, idempotency_key: str | None, parent:
             namespace=metadata["namespace"],
             owner=user,
             queue=queue,
-            parent=parent,
+            parent=provenance.parent,
             digest=admitted.digest,
             idempotency_key=idempotency_key,
             aborts_on_failure=bool(spec["policies"]),
@@ -107,9 +144,12 @@ def _create(user: User, admitted: Admitted, idempotency_key: str | None, parent:
             counts={phase.value: 0 for phase in StepPhase} | {StepPhase.PENDING.value: len(spec["steps"])},
             due_at=AT_ONCE,
         )
-        Paper.objects.bulk_create([Paper(flow=flow, key=key, content=each) for key, each in papers.items()])
+        Paper.objects.bulk_create(
+            Paper(flow=flow, key=key, content=each, authors=sorted(authors.get(key, set()) - {user.pk}))
+            for key, each in papers.items()
+        )
         Step.objects.bulk_create(_steps(flow, spec["steps"]), batch_size=500)
-        after = {"id": str(flow.id), "parent": parent, "phase": flow.phase}
+        after = {"id": str(flow.id), "parent": flow.parent, "phase": flow.phase}
         audit(user.username, Change("submit", "JobFlow", flow.name, queue, None, after))
         send_on_commit(settings.NOTICE_TASK)
     return flow

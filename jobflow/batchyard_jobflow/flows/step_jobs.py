@@ -58,8 +58,8 @@ def part_of_item(item: Any, name: str, place: Field) -> Any:
 
 def sample_jobs(
     written: list[Field], spec: Manifest, metadata: Manifest, templates: Mapping[str, Manifest]
-) -> list[Admitted | None]:
-    """One for each distinct step that is inline or has its template here; None where that cannot be told."""
+) -> list[tuple[Manifest, Admitted | None]]:
+    """Each distinct step that is inline or has its template here, with its job if that can be told."""
     values = {f"params.{each['name']}": each["default"] for each in spec["parameters"]}
     values["flow.name"] = metadata["name"]
 
@@ -72,7 +72,7 @@ def sample_jobs(
         item = next(iter(items_of(step, lookup)), unknown) if step["forEach"] else None
         return step_job(step, template, lookup, metadata["namespace"], spec.get("queue", ""))
 
-    samples: dict[str, Admitted | None] = {}
+    samples: dict[str, tuple[Manifest, Admitted | None]] = {}
     for field, step in zip(written, spec["steps"], strict=True):
         work = json.dumps([step.get(key) for key in ("job", "template", "parameters", "patch", "forEach")])
         if work in samples or ("template" in step and step["template"] not in templates):
@@ -80,7 +80,7 @@ def sample_jobs(
         check = partial(sample, field, templates.get(step.get("template", "")))
         has_unknowns = any(name not in values for name, _ in references_in(field))
         try:
-            samples[work] = despite_unknowns(check) if has_unknowns else check(Unknown("1"))
+            samples[work] = step, despite_unknowns(check) if has_unknowns else check(Unknown("1"))
         except Invalid as fault:
             named = (
                 each._replace(message=f"{each.message} (step {step['name']})") for each in fault.problems

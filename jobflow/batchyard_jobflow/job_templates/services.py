@@ -1,4 +1,5 @@
 import secrets
+from collections.abc import Sequence
 from typing import Any
 from uuid import UUID
 
@@ -8,6 +9,7 @@ from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, Applied, admit
 from batchyard.queues.admission import DEFAULT_QUEUE
+from batchyard_jobflow.authorship import Credit, check_authors
 from batchyard_jobflow.declared import store
 from batchyard_jobflow.job_templates.admission import is_volcanos, sample_job
 from batchyard_jobflow.job_templates.parameters import values_for
@@ -34,19 +36,25 @@ def job_from(user: User, template: JobTemplate, arguments: Field) -> Admitted:
         spec["queue"] = queue
     draft = draft_job(Field(spec, ("spec",)), manifest["metadata"], is_volcanos(manifest))
     name = arguments["name"].text() or fitting_name(template.name, f"-{secrets.token_hex(3)}", draft)
-    return named_job(user, draft, name)
+    return named_job(user, draft, name, [credit_for(template)])
 
 
 def submit_template(user: User, template: JobTemplate, arguments: Field) -> UUID:
     return submit_jobs(user, [job_from(user, template, arguments)])[0][0].id
 
 
-def named_job(user: User, draft: Admitted, name: str) -> Admitted:
-    """It is admitted like any job that this user sends, a site's hooks included."""
+def credit_for(template: JobTemplate) -> Credit:
+    return Credit(template.author, f"template {template.name}")
+
+
+def named_job(user: User, draft: Admitted, name: str, credits: Sequence[Credit] = ()) -> Admitted:
+    """It is admitted like any job that this user sends, hooks included, and held to its authors' rights."""
     metadata = draft.manifest["metadata"]
     metadata = metadata | {"name": name, "namespace": namespace_of_jobs(metadata)}
     manifest: dict[str, Any] = draft.manifest | {"metadata": metadata}
-    return admit(Field(manifest), ["Job"], hooks_for(user))
+    job = admit(Field(manifest), ["Job"], hooks_for(user))
+    check_authors(user, job, credits)
+    return job
 
 
 def _queue_of(template: Admitted) -> str:

@@ -20,7 +20,7 @@ from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import API_VERSION, Admitted, admit
 from batchyard_jobflow.flows.actions import remove_flow
 from batchyard_jobflow.flows.engine import advancing
-from batchyard_jobflow.flows.services import start_flow
+from batchyard_jobflow.flows.services import Provenance, start_flow
 from batchyard_jobflow.job_templates.admission import is_volcanos
 from batchyard_jobflow.job_templates.rendering import fitting_name
 from batchyard_jobflow.job_templates.services import named_job
@@ -90,7 +90,8 @@ def start_run(schedule: Schedule, suffix: str, at: datetime) -> Started:
     manifest = {"apiVersion": API_VERSION, "kind": "JobFlow", "metadata": metadata, "spec": work["spec"]}
     if "flowTemplate" in spec:
         flow = admit(Field(manifest), ["JobFlow"], hooks_for(owner))
-        return Started("JobFlow", start_flow(owner, flow, parent=schedule.as_parent)[0].id, flow.name)
+        provenance = Provenance(schedule.as_parent, template_owners=schedule.template_owners)
+        return Started("JobFlow", start_flow(owner, flow, provenance=provenance)[0].id, flow.name)
     draft = Admitted(manifest | {"kind": "Job"}, Field(None))
     job = named_job(owner, draft, fitting_name(schedule.name, suffix, draft))
     return Started("Job", submit_jobs(owner, [job], parent=schedule.as_parent)[0][0].id, job.name)

@@ -16,7 +16,7 @@ from batchyard.manifests.kinds import Admitted, Applied
 from batchyard_jobflow.declared import check_may_change, store
 from batchyard_jobflow.flows.services import check_flow
 from batchyard_jobflow.job_templates.rendering import draft_job
-from batchyard_jobflow.models import Schedule
+from batchyard_jobflow.models import JobTemplate, Schedule
 from batchyard_jobflow.schedules.firing import Started, locked, start_run
 
 
@@ -25,7 +25,14 @@ def apply_schedules(user: User, batch: list[Admitted]) -> list[Applied]:
     results = []
     for each in batch:
         earlier = _timetable_stored_for(each)
-        schedule, applied = store(Schedule, user, each, _check(user, each))
+        templates, queue = _check(user, each)
+        schedule, applied = store(Schedule, user, each, queue)
+        owners = {name: template.owner_id for name, template in templates.items()}
+        if applied.action == "unchanged" and owners != schedule.template_owners:
+            changes = ({"templateOwners": ids} for ids in (schedule.template_owners, owners))
+            audit(user.username, Change("change", "CronJob", schedule.name, queue, *changes))
+            applied = applied._replace(action="configured")
+        schedule.template_owners = owners
         if applied.action != "unchanged":
             if earlier != _timetable_in(each.manifest):
                 schedule.handled_until = timezone.now()  # a new timetable owes nothing for the past
@@ -59,18 +66,19 @@ def trigger_schedule(user: User, schedule: Schedule) -> Started:
     return started
 
 
-def _check(user: User, admitted: Admitted) -> str:
+def _check(user: User, admitted: Admitted) -> tuple[dict[str, JobTemplate], str]:
+    """Gives the templates that it names, and its queue."""
     metadata, spec, written = (
         admitted.manifest["metadata"],
         admitted.manifest["spec"],
         admitted.origin["spec"],
     )
     if "flowTemplate" in spec:
-        return check_flow(user, written["flowTemplate"]["spec"], spec["flowTemplate"]["spec"], metadata)[1]
+        return check_flow(user, written["flowTemplate"]["spec"], spec["flowTemplate"]["spec"], metadata)
     job = spec["jobTemplate"]["spec"]
     rights, draft = Rights(user), draft_job(written["jobTemplate"]["spec"].holding(job), metadata, False)
     check_job(rights, fit_to_queue(rights.policy, draft))
-    return str(job["queue"])
+    return {}, job["queue"]
 
 
 def _save(schedule: Schedule) -> None:

@@ -1,0 +1,49 @@
+"""Nobody's text runs with more rights than its author has, whoever starts it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from batchyard.accounts.models import User
+from batchyard.accounts.rights import Rights
+from batchyard.errors import Forbidden, Invalid
+from batchyard.jobs.permission import fit_to_queue
+from batchyard.jobs.services import check_job
+from batchyard.manifests.apply import hooks_for
+from batchyard.manifests.field import Field
+from batchyard.manifests.kinds import Admitted, admit
+
+
+class Credit(NamedTuple):
+    """Who has written a part of a job."""
+
+    author: User
+    text: str  # such as `template train`
+
+
+def binding_on(user: User, credits: Iterable[Credit]) -> list[Credit]:
+    """Those that limit this user's job. A site admin's text may run with anybody's rights."""
+    others = (each for each in credits if each.author != user)
+    return [each for each in others if not (each.author.is_superuser and each.author.is_active)]
+
+
+def check_authors(user: User, job: Admitted, credits: Iterable[Credit], is_draft: bool = False) -> None:
+    """Refuses the user's job unless each author could submit it too. A site's hooks see no drafts."""
+    for author, text in binding_on(user, credits):
+        rights = Rights(author)
+        job = fit_to_queue(rights.policy, job)
+        try:
+            if not author.is_active:
+                raise Forbidden(f"the account of {author.username} is disabled")
+            check_job(rights, job)
+            if not is_draft and (hooks := hooks_for(author)):
+                admit(Field(job.manifest), ["Job"], hooks)
+        except (Forbidden, Invalid) as refusal:
+            check_job(
+                Rights(user, rights.policy), job
+            )  # what holds for the user too is not the author's fault
+            first = refusal.problems[0]
+            message = (
+                f"{text} was written by {author.username}, who could not submit this job: {first.message}. "
+                "To run it with your own rights, read it and apply a copy of your own"
+            )
+            raise Forbidden(first._replace(message=message)) from None
