@@ -1,4 +1,5 @@
 from collections.abc import Iterable
+from dataclasses import replace
 
 from batchyard_scheduler.extenders.uncounted import without_resources
 from batchyard_scheduler.model.disruption import DisruptionBudget
@@ -58,8 +59,21 @@ class Cache:
 
     def set_budgets(self, budgets: Iterable[DisruptionBudget]) -> None:
         if (given := tuple(budgets)) != self._state.budgets:
+            changed = _selections(given) ^ _selections(self._state.budgets)
             self._state.budgets = given
             self.waiting.notice(Change.FREED)
+            if changed:
+                self._recheck_budgets({budget.namespace for budget in changed})
+
+    def with_budget(self, job: Job) -> Job:
+        covering = (
+            budget.name
+            for budget in self._state.budgets
+            if budget.namespace == job.namespace
+            and any(budget.covers(job.namespace, task.labels) for task in job.tasks)
+        )
+        name = min(covering, default="")
+        return job if name == job.budget else replace(job, budget=name)
 
     def set_surrounding(self, table: str, name: str, value: object) -> None:
         """An entry in one of the tables of `Surroundings`. None removes it."""
@@ -78,10 +92,15 @@ class Cache:
             self._note_capacity(Change.NODES)
 
     def set_job(self, job: Job, pods: Iterable[Pod] = ()) -> None:
-        """`pods` are all that hold or claim space. A job's queue, user and `preemptible` never change."""
+        """`pods` are all that hold or claim space. A job's queue and user never change."""
         if self._uncounted:
             job = without_resources(job, self._uncounted)
-        before, self._state.jobs[job.id] = self._state.jobs.get(job.id), job
+        if self._state.budgets or job.budget:
+            job = self.with_budget(job)
+        before = self._state.jobs.get(job.id)
+        if before and before.is_unevictable != job.is_unevictable:
+            self._set_pods(job.id, ())  # the ledger must take them out as it counted them
+        self._state.jobs[job.id] = job
         if before and before.tasks != job.tasks:
             self._state.census.forget(job.id)
             for pod in self._state.holding(job.id).pods.values():
@@ -111,6 +130,11 @@ class Cache:
                 self.waiting.update(job, state.holding(job.id))
             self.waiting.start_afresh()
 
+    def _recheck_budgets(self, namespaces: set[str]) -> None:
+        for job in [each for each in self._state.jobs.values() if each.namespace in namespaces]:
+            if self.with_budget(job) is not job:
+                self.set_job(job, list(self._state.holding(job.id).pods.values()))
+
     def _set_pods(self, job_id: str, pods: Iterable[Pod]) -> None:
         self.version += 1
         before = dict(self._state.holding(job_id).pods)
@@ -133,3 +157,8 @@ class Cache:
         self.version += 1
         self.capacity_version += 1
         self.waiting.notice(change)
+
+
+def _selections(budgets: Iterable[DisruptionBudget]) -> set[DisruptionBudget]:
+    """Without their counts, which change far more often than which pods they cover."""
+    return {replace(budget, allowed=0) for budget in budgets}

@@ -27,7 +27,15 @@ def lane_key(job: Job, holding: Holding, alone: bool, telling_labels: tuple[str,
         for task in job.tasks
     )
     terms = job.priority, job.min_available, job.time_limit, job.preemptible, job.may_evict, job.topology
-    return job.queue, job.user, job.namespace, terms, tasks, job.id if alone or holding.pods else None
+    return (
+        job.queue,
+        job.user,
+        job.namespace,
+        job.budget,
+        terms,
+        tasks,
+        job.id if alone or holding.pods else None,
+    )
 
 
 def _labels_that_tell(task: Task, to_others: tuple[str, ...]) -> Hashable:

@@ -42,7 +42,7 @@ class Ledger:
         return allocated if later else allocated + max(0, self._unsettled.get(queue, {}).get(resource, 0))
 
     def pinned(self, queue: str) -> Resources:
-        """What is allocated to jobs that are not preemptible."""
+        """What is allocated to unevictable jobs."""
         return self._pinned.get(queue, {})
 
     def allocated_to(self, queue: str, user: str) -> Resources:
@@ -60,7 +60,7 @@ class Ledger:
                 return
         totals = [self._allocated.setdefault(queue, {}) for queue in line]
         totals.append(self._by_user.setdefault((job.queue, job.user), {}))
-        if not job.preemptible:
+        if job.is_unevictable:
             totals += [self._pinned.setdefault(queue, {}) for queue in line]
         for name, amount in pod.request.items():  # `add_to`, spelt out: this is the scheduler's hottest loop
             amount *= times

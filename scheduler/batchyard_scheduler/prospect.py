@@ -17,7 +17,7 @@ class Prospect(NamedTuple):
 
 def prospect(scheduler: Scheduler, job: Job, now: float) -> Prospect:
     """After a cycle, so that the jobs that wait have had their turn. It changes nothing."""
-    scheduler.cache.state.jobs[job.id] = job
+    job = scheduler.cache.state.jobs[job.id] = scheduler.cache.with_budget(job)
     try:
         session = scheduler.open_session(now)
         scheduler.resume_reservation(session)

@@ -100,6 +100,7 @@ class History(World):
         cluster = [random_node(chance, f"n{number}") for number in range(chance.randint(1, 5))]
         super().__init__(cluster, queues=self.queues.values(), plugins=plugins)
         self.decisions = []
+        self.has_changed = False  # in its queues, or in what they share
         for number in range(chance.randint(5, 30)):
             each = replace(random_job(chance, f"j{number}", chance.choice("abcd")), submitted_at=number)
             duration, stop = chance.choice([math.inf, math.inf, 30, 200]), chance.choice([0, 0, 10, 100])
@@ -115,6 +116,7 @@ class History(World):
         return True
 
     def change_node(self):
+        self.has_changed = True
         self.cache.set_node(
             replace(
                 random_node(self.chance, f"n{self.chance.randrange(6)}"), cordoned=self.chance.random() < 0.3
@@ -122,6 +124,7 @@ class History(World):
         )
 
     def change_queue(self):
+        self.has_changed = True
         name = self.chance.choice(list(self.queues))
         self.queues[name] = random_queue(self.chance, name, self.queues[name].parent)
         self.set_queues(*self.queues.values())
@@ -131,6 +134,7 @@ class History(World):
             self.remove_pod(*self.chance.choice(pods))
 
     def add_other(self):
+        self.has_changed = True
         self.cache.set_other_pod(Pod(f"other{self.now}", "n0", size(cpu=4, pods=1)))
 
     def held(self, test, states=None):
@@ -177,7 +181,8 @@ class History(World):
             victim = self.runs[eviction.job]
             assert self.is_whole(victim) or not victim.pods_in(PodState.ACTIVE), "a partial gang was left"
             if eviction.cause != "StaleGang":
-                assert victim.job.preemptible and run.job.may_evict
+                assert run.job.may_evict
+                assert victim.job.preemptible or (eviction.cause == "Reclaimed" and self.has_changed)
                 assert self.is_whole(run, PodState.NOMINATED), "evicted for a gang that does not fit"
 
     def is_whole(self, run, *also):

@@ -19,6 +19,7 @@ from batchyard_scheduler.model.mentions import mention_job
 from batchyard_scheduler.model.quantity import describe_amount, format_amount, round_amount
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import dominant_resource
+from batchyard_scheduler.plugins.unevictable import holds_too_much
 
 _OBJECTION = "; no eviction is possible: "
 
@@ -59,9 +60,13 @@ def reclaim(session: Session, cache: Cache) -> Iterator[None]:
             if side and session.standing(side[0].name).has_borrowed(claim.request)
         ]
         for claim.from_borrowers_only in (True, False):
-            if solve(claim, Candidates(claim, borrowers, lambda job: True), partial(_why_reclaimed, claim)):
+            if take_from(claim, borrowers):
                 return True
-        return False
+        claim.is_last_resort = _is_entitled(claim) and any(holds_too_much(claim, each) for each in borrowers)
+        return claim.is_last_resort and take_from(claim, borrowers)
+
+    def take_from(claim: Claim, queues: list[str]) -> bool:
+        return solve(claim, Candidates(claim, queues, lambda job: True), partial(_why_reclaimed, claim))
 
     return _for_blocked_jobs(session, cache, Cause.RECLAIMED, press)
 
@@ -125,6 +130,13 @@ def _with(reason: Reason, claim: Claim) -> Reason:
     return reason.adding(_OBJECTION + claim.objection.redactable)
 
 
+def _is_entitled(claim: Claim) -> bool:
+    standings = (
+        claim.session.standing(each.name) for each in claim.session.snapshot.queues.path(claim.job.queue)
+    )
+    return any(share.entitles(allocated, claim.request) for share, allocated in standings)
+
+
 def _why_no_bid(claim: Claim, dominant: str) -> str:
     share, allocated = claim.session.standing(claim.job.queue)
     beyond = share.beyond_fair(allocated, claim.request)
@@ -145,8 +157,12 @@ def _why_reclaimed(claim: Claim, victim: Job) -> str:
     name = dominant_resource({name: claim.request[name] for name in contested}, session.total)
     due = theirs.share.allowance(name) if borrowed else theirs.share.deserved.get(name, 0)
     claimant = mention_job(claim.job, f"job {claim.job.name} of queue {claim.job.queue}")
+    why_despite = (
+        "" if victim.preemptible else "; its jobs that are not preemptible held more than is assured to it"
+    )
     return (
         f"reclaimed for {claimant}: queue {side} held "
         f"{describe_amount(name, theirs.allocated.get(name, 0))}, and "
         f"{'its fair share is' if borrowed else 'deserves'} {format_amount(name, round_amount(name, due))}"
+        f"{why_despite}"
     )

@@ -22,6 +22,8 @@ class Claim:
     bid: Bid | None = None  # in a reclaim
     # A reclaim first tries to take only from leaves that are above their allowance.
     from_borrowers_only: bool = False
+    # Its last try, for a queue's `deserved`, also takes unevictable work beyond a queue's assured share.
+    is_last_resort: bool = False
     objection: Reason | None = None  # the first protection that it ran into
     scarce: list[str] = field(init=False)  # the resources of which too little is unallocated
     is_only_capped: bool = field(init=False)  # the cluster has enough, but an ancestor's ceiling does not

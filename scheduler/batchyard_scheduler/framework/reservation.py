@@ -64,14 +64,24 @@ class Reservation:
         return share.entitles({}, self.request) or dominant not in share.beyond_fair({}, self.request)
 
     def gives_way_to(self, job: Job) -> bool:
-        """To a higher priority, and to another queue's due while its own queue is above its share."""
+        """To a higher priority, and to another queue's due in what the gang would have beyond its share."""
         if job.queue == self.job.queue:
             return job.priority > self.job.priority
-        return not self._is_due(self.job) and self._is_due(job)
+        if not self._is_due(self.job):
+            return self._is_due(job)
+        # A gang is due by what it needs most, which may be CPUs while it also holds another queue's GPUs.
+        ours, theirs = self._session.standing(self.job.queue), self._session.standing(job.queue)
+        beyond = ours.share.beyond_fair(ours.allocated, self.request)
+        is_contested = any(theirs.share.deserved.get(name) for name in beyond)
+        return is_contested and self._footing(job) is Footing.ENTITLED > self._footing(self.job)
 
     def passes_to(self, job: Job) -> bool:
-        """Never from a job that is due to one that is not, or two queues could pass it round for ever."""
-        return self.gives_way_to(job) and (self._is_due(job) or not self._is_due(self.job))
+        """To a better footing, or anybody's gang could keep the one hold from a queue's `deserved`.
+
+        Never to a worse one, or two queues could pass it round for ever.
+        """
+        ours, theirs = self._footing(self.job), self._footing(job)
+        return theirs > ours if job.queue != self.job.queue else theirs >= ours and self.gives_way_to(job)
 
     def withheld_from(self, job: Job) -> Amounts:
         """Another queue keeps the use of its own share, on nodes other than the planned ones."""
@@ -146,11 +156,12 @@ class Reservation:
             return now.confines
 
     def _is_due(self, job: Job) -> bool:
+        return self._footing(job) > Footing.BORROWED
+
+    def _footing(self, job: Job) -> Footing:
         request = self.request if job.id == self.job.id else self._request_of(job)
         dominant = dominant_resource(request, self._session.total)
-        return (
-            bool(request) and footing(self._session.standing(job.queue), request, dominant) > Footing.BORROWED
-        )
+        return footing(self._session.standing(job.queue), request, dominant) if request else Footing.BORROWED
 
     def _request_of(self, job: Job) -> Resources:
         need = self._session.next_need(job)

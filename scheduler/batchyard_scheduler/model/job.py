@@ -43,6 +43,12 @@ class Job:
     running_since: float | None = None  # when its present run was placed
     permit_until: float | None = None  # its nominations await a plugin's permit until then
     topology: Topology | None = None
+    budget: str = ""  # a PodDisruptionBudget that covers some of its pods; the cache fills it in
+
+    @property
+    def is_unevictable(self) -> bool:
+        """By its submitter's choice, who also chooses the labels that a budget selects."""
+        return not self.preemptible or bool(self.budget and not self.critical)
 
     @property
     def task_minimums_apply(self) -> bool:

@@ -22,10 +22,11 @@ from batchyard_scheduler.plugins.pod_affinity import AffinityOrder, PodAffinity
 from batchyard_scheduler.plugins.pools import GpuModels, NodePools
 from batchyard_scheduler.plugins.priority import Priority
 from batchyard_scheduler.plugins.protection import Conformance, DisruptionBudgets, MinimumRuntime
-from batchyard_scheduler.plugins.quotas import Capability, Guarantee, NonPreemptible, QueueGate
+from batchyard_scheduler.plugins.quotas import Capability, Guarantee, QueueGate
 from batchyard_scheduler.plugins.spare_gpus import SpareGpus
 from batchyard_scheduler.plugins.spread import TopologySpread
 from batchyard_scheduler.plugins.topology import Topologies
+from batchyard_scheduler.plugins.unevictable import NonPreemptible
 from batchyard_scheduler.plugins.unsupported import Unsupported
 from batchyard_scheduler.plugins.usage import Usage
 

@@ -9,10 +9,13 @@ from batchyard_scheduler.model.job import Job, Pod, Task
 from batchyard_scheduler.model.neighbours import PodTerm
 from batchyard_scheduler.model.node_table import Mask, Scores
 from batchyard_scheduler.model.reason import Change
+from batchyard_scheduler.model.selectors import selects
 from batchyard_scheduler.model.traits import Traits
 from batchyard_scheduler.plugins.tally import Tallies, stretched
 
 _PULL_OF_REQUIRED = 1  # in scoring, of a running pod's required affinity; kube-scheduler's default
+_HIGHEST_WEIGHT = 100  # of a preferred term
+_GIVEN_LABELS = ("batchyard.io/", "volcano.sh/")  # Batchyard puts these on every pod
 
 
 class AffinityOrder(BuiltIn):
@@ -115,7 +118,21 @@ class _Neighbours:
                 self._add(self._avoided, term, pod, sign)
         for term in theirs.terms:
             if self._meets(term, self._own):
-                self._add(self._avoiding, term, pod, sign)
+                is_soft = term.repels and not term.weight and self._shuts_out_queue(pod, term)
+                self._add(
+                    self._avoiding, term._replace(weight=_HIGHEST_WEIGHT) if is_soft else term, pod, sign
+                )
+
+    def _shuts_out_queue(self, pod: Pod, term: PodTerm) -> bool:
+        """Whether another queue's job repels this one by nothing that its submitter could change.
+
+        As a requirement, that would let one small pod keep a whole zone from every other queue.
+        """
+        other = self._attempt.session.snapshot.jobs[pod.job] if pod.job else None
+        if other is None or other.critical or other.queue == self._attempt.job.queue:
+            return False
+        given = {key: value for key, value in self._own.labels.items() if key.startswith(_GIVEN_LABELS)}
+        return selects(term.selector, given)
 
     def _add(self, barred: Tallies, term: PodTerm, pod: Pod, sign: int) -> None:
         if term.repels and not term.weight:

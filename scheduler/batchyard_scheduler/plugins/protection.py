@@ -10,13 +10,15 @@ from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.mentions import OTHER_JOB, mention_job
 from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.plugins.unevictable import holds_too_much
 
 
 class Conformance(BuiltIn):
     name = "conformance"
 
     def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
-        if victim.job.critical or not victim.job.preemptible:
+        is_excess = claim.is_last_resort and holds_too_much(claim, victim.job.queue)
+        if victim.job.critical or not (victim.job.preemptible or is_excess):
             what = "system-critical" if victim.job.critical else "not preemptible"
             return Reason("Protected", f"{mention_job(victim.job)} is {what}", Change.FREED)
         return None

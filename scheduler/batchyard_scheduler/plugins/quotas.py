@@ -3,7 +3,6 @@
 from batchyard_scheduler.framework.plugin import Ask, BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job
-from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.plugins.shortages import into_guarantees, over_capability
 
@@ -44,27 +43,6 @@ class Guarantee(BuiltIn):
     def admit(self, session: Session, ask: Ask) -> Reason | None:
         shortage = into_guarantees(session.snapshot.queues, session.snapshot.ledger, session.shares, ask)
         return shortage.reason() if shortage else None
-
-
-class NonPreemptible(BuiltIn):
-    """Work that can never be taken back must fit within `deserved`, wherever that is set."""
-
-    name = "non-preemptible"
-
-    def admit(self, session: Session, ask: Ask) -> Reason | None:
-        tree = session.snapshot.queues
-        for queue in () if ask.job.preemptible else tree.path(ask.job.queue):
-            for name in sorted(ask.request.keys() & {*queue.deserved, *queue.guarantee}):
-                limit = tree.deserved[queue.name].get(name, 0)
-                pinned, asked = session.snapshot.ledger.pinned(queue.name).get(name, 0), ask.request[name]
-                if pinned + asked > limit:
-                    message = (
-                        f"it is not preemptible, and queue {queue.name} deserves "
-                        f"{describe_amount(name, limit)}: {format_amount(name, pinned)} in use by such "
-                        f"jobs, {format_amount(name, asked)} asked"
-                    )
-                    return Reason("NonPreemptibleOverQuota", message, Change.QUEUES | Change.FREED)
-        return None
 
 
 def in_use(session: Session, ask: Ask, queue: str, resource: str) -> int:
