@@ -5,6 +5,7 @@ from aiohttp import web
 
 from batchyard.configuration import load_configuration
 from batchyard.errors import Invalid
+from batchyard.jobs.models import Pod
 from batchyard_scheduler.simulation.codec import decode
 from batchyard_scheduler.simulation.recording import Recording, replay
 from tests.support.extender import Extender
@@ -156,6 +157,34 @@ def test_an_extender_chooses_where_pods_may_be_evicted(control, api, extender, h
     for name in ("n1", "n2"):  # the newer would be the first choice
         api.reaches(api.submit(job(name, FOREVER, gpu=1, pod={"nodeSelector": {"at": name}})), "Running")
     assert node_of(api, api.submit(job("high", FOREVER, gpu=1, spec={"priorityClassName": "high"}))) == "n1"
+
+
+def test_an_extender_names_a_further_victim(control, api, extender):
+    def preempt(arguments):
+        offered = arguments["NodeNameToMetaVictims"]["n1"]["Pods"]
+        return {"NodeNameToMetaVictims": {"n1": {"Pods": [*offered, {"UID": uid}]}}}
+
+    def evictions():
+        return [len(api.get(f"jobs/{each}/why/")["evictions"]) for each in running]
+
+    extender.verbs = {"preempt": preempt}
+    control.configure(extenders=[extender.settings(nodeCacheCapable=True)])
+    control.on_local_nodes(node("n1", gpu=1))
+    api.apply(priority_class("high", 10))
+    high = {"priorityClassName": "high"}
+    running = api.apply(
+        job("peer", FOREVER, spec=high), job("bystander", FOREVER), job("in-the-way", FOREVER, gpu=1)
+    )
+    for each in running:
+        api.reaches(each, "Running")
+    uid = "another scheduler's"
+    api.waits(refused := api.submit(job("refused", gpu=1, spec=high)), "NoNodeFits")
+    api.cancel(refused)
+    api.reaches(refused, "Terminated")
+    assert evictions() == [0, 0, 0]
+    uid = Pod.objects.get(job=running[0]).uid
+    api.reaches(api.submit(job("high", FOREVER, gpu=1, spec=high)), "Running")
+    assert evictions() == [1, 0, 1]
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,16 @@ class ExtenderClient(BuiltIn):
             victims = {node: [{"UID": uid} for uid in sorted(each)] for node, each in uids.items()}
         offer = {node: {"Pods": pods, "NumPDBViolations": 0} for node, pods in victims.items()}
         arguments = {"Pod": pod, "NodeNameToMetaVictims" if is_brief else "NodeNameToVictims": offer}
-        return wire.read_preemption(self._post(extender, extender.preempt_verb, arguments), uids)
+        named = wire.read_preemption(self._post(extender, extender.preempt_verb, arguments), question.nodes)
+        refusals = {node: "it allows no eviction there" for node in question.nodes if node not in named}
+        further_victims = {}
+        for node in named:
+            if further := named[node] - uids[node]:
+                refusals[node] = "it needs other pods evicted"
+                keys = self._subjects.keys_of(node, further)
+                if len(keys) == len(further):  # Batchyard evicts no pod of another scheduler
+                    further_victims[node] = keys
+        return Answer(refusals, further_victims=further_victims)
 
     def _post(self, extender: ExtenderSettings, verb: str, arguments: Object) -> Any:
         return self._loop.submit(self._transports[extender.name].post(verb, arguments)).result()

@@ -73,6 +73,12 @@ class Subjects:
             found.append(pod)
         return found
 
+    def keys_of(self, node: str, uids: set[str]) -> tuple[str, ...]:
+        """The scheduler's keys for those of these pods that belong to a job and are on the node."""
+        keys = [pod.key for pod in self._cache.state.pods_on(node) if pod.job and pod.holds_now]
+        rows = Pod.objects.filter(id__in=keys).order_by("id").values_list("id", "uid")
+        return tuple(key.hex for key, uid in rows if uid in uids)
+
 
 def _with_requests(container: Object) -> Object:
     """As the API server would fill them in."""

@@ -1,6 +1,6 @@
 """Reading extenders' answers. Go matches field names whatever their case, and so do we."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,16 +33,15 @@ def read_priorities(result: Any, asked: Sequence[str]) -> Answer:
         )
 
 
-def read_preemption(result: Any, offered: Mapping[str, set[str]]) -> Answer:
-    """`offered` holds the victims' uids by node."""
+def read_preemption(result: Any, asked: Sequence[str]) -> dict[str, set[str]]:
+    """The victims' uids, for each node on which it allows evictions."""
     with _well_formed():
-        accepted, refusals = _get(result, "NodeNameToMetaVictims") or {}, {}
-        for node, uids in offered.items():
-            if node not in accepted:
-                refusals[node] = "it allows no eviction there"
-            elif not {_get(pod, "UID") for pod in _get(accepted[node] or {}, "Pods") or ()} <= uids:
-                refusals[node] = "it needs other pods evicted"
-        return Answer(refusals)
+        accepted = _get(result, "NodeNameToMetaVictims") or {}
+        return {
+            node: {str(_get(pod, "UID")) for pod in _get(accepted[node] or {}, "Pods") or ()}
+            for node in asked
+            if node in accepted
+        }
 
 
 def check_no_error(result: Any) -> None:

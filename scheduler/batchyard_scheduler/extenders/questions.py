@@ -25,6 +25,9 @@ class Answer(NamedTuple):
     unresolvable: tuple[str, ...] = ()  # those of the nodes where no eviction would help
     scores: Mapping[str, int] = {}  # from 0 to 10, by node
     error: str = ""
+    further_victims: Mapping[
+        str, tuple[str, ...]
+    ] = {}  # by node: pods' keys, whose eviction lifts its refusal
 
 
 AskExtender = Callable[[Question], Answer]

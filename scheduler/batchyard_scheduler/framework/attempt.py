@@ -49,6 +49,8 @@ class Attempt:
         self.helped_by = _NO_CHANGE  # plugins add what could lift their refusals, beyond more room
         self.candidates: Mask = self.nodes.schedulable  # those that have passed the filters so far
         self.columns: Columns = ALL_NODES  # those that a plugin whose sight is SPACE is asked about
+        # By node: the keys of pods that a filter needs evicted there, on top of those that are leaving.
+        self.further_victims: dict[str, tuple[str, ...]] = {}
         self.followers: list[Follower] = []
         self.statement = statement
         self.refusal: Reason | None = self.session.plugins.first(Plugin.pre_filter, self)

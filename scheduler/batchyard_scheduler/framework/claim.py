@@ -24,6 +24,8 @@ class Claim:
     from_borrowers_only: bool = False
     # Its last try, for a queue's `deserved`, also takes unevictable work beyond a queue's assured share.
     is_last_resort: bool = False
+    # The jobs that it takes from only because an extender has named their pods.
+    named: set[str] = field(default_factory=set)
     objection: Reason | None = None  # the first protection that it ran into
     scarce: list[str] = field(init=False)  # the resources of which too little is unallocated
     is_only_capped: bool = field(init=False)  # the cluster has enough, but an ancestor's ceiling does not

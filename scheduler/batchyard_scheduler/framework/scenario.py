@@ -20,8 +20,8 @@ from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.framework.victims import Candidates
 from batchyard_scheduler.model.decisions import Cause, Eviction
-from batchyard_scheduler.model.job import Job, Pod, Task
-from batchyard_scheduler.model.mentions import in_full
+from batchyard_scheduler.model.job import Job, Pod, PodState, Task
+from batchyard_scheduler.model.mentions import in_full, mention_job
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.queue import ROOT
 
@@ -34,6 +34,7 @@ def solve(claim: Claim, candidates: Candidates, explain: Callable[[Job], str]) -
     """Commits evictions and the claimant's nomination, or else changes nothing."""
     if not any(candidates.pods(lambda job, pod: True)):
         return False
+    claim.named.clear()
     scenario, statement = _Scenario(claim, candidates), claim.statement
     victims = [] if scenario.fits() else scenario.search()  # pods that are on their way out may be enough
     statement.discard()
@@ -42,7 +43,12 @@ def solve(claim: Claim, candidates: Candidates, explain: Callable[[Job], str]) -
     pods: dict[str, list[str]] = {}
     for victim in victims:
         pods.setdefault(victim.job.id, []).extend(pod.key for pod in victim.pods)
-    messages = {job: explain(claim.session.snapshot.jobs[job]) for job in pods}
+    messages = {
+        job: f"an extender chose it to make room for {mention_job(claim.job)}"
+        if job in claim.named
+        else explain(claim.session.snapshot.jobs[job])
+        for job in pods
+    }
     evictions = tuple(
         Eviction(job, tuple(keys), claim.cause, in_full(messages[job]), messages[job])
         for job, keys in pods.items()
@@ -171,9 +177,11 @@ class _Scenario:
             for pod, _ in self._candidates.in_order(
                 each for each in attempt.pods_on(node) if each.job not in barred
             ):
-                if attempt.feasible()[column]:
+                if self._passes_filters(attempt, column):
                     break
                 self._candidates.take(pod)
+            if self._claim.session.config.extenders:
+                self._passes_filters(attempt, column)  # they have yet to hear of the last victim
             if not attempt.place_on([node]):
                 placed = 1 + attempt.place(missing - 1)
                 if self._move(self._statement.victims[checkpoint.victims :]):
@@ -182,6 +190,21 @@ class _Scenario:
         self._statement.rollback(checkpoint)
         self._failures += 1
         return 0
+
+    def _passes_filters(self, attempt: Attempt, column: int) -> bool:
+        """If need be, after evicting the further victims that an extender names."""
+        node = attempt.nodes.nodes[column].name
+        attempt.further_victims.clear()
+        while not attempt.feasible()[column]:
+            keys = attempt.further_victims.pop(node, ())
+            named = (
+                [pod for pod in attempt.pods_on(node) if pod.key in keys and pod.state is PodState.ACTIVE]
+                if keys
+                else []
+            )
+            if not (named and all(map(self._candidates.take_named, named))):
+                return False
+        return True
 
     def _free_quota(self) -> bool:
         session, job, request = self._claim.session, self._claim.job, request_of(self._counts)
@@ -208,10 +231,19 @@ class _Scenario:
         def worth(number: int) -> Any:
             return self._candidates.rank(victims[number].job, victims[number].is_gang), number
 
+        def are_only_named_left(but: int) -> bool:
+            """An extender adds victims to a claim's own, and gives it no right to evict them alone."""
+            others = (
+                {each.job.id for key, each in victims.items() if key != but} if self._claim.named else None
+            )
+            return bool(others and others <= self._claim.named)
+
         is_plainly_needed = self._judge_by_room()
         for number in sorted(victims, key=worth, reverse=True):
             victim = victims[number]
             if (victim.job.id in doomed and not victim.is_gang) or is_plainly_needed(victim):
+                continue
+            if victim.job.id not in self._claim.named and are_only_named_left(but=number):
                 continue
             checkpoint = self._statement.checkpoint()
             self._statement.put_back(victim)

@@ -7,6 +7,7 @@ from batchyard_scheduler.framework.attempt import Attempt
 from batchyard_scheduler.framework.claim import Claim
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.statement import Victim
+from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import Job, Pod, PodState
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import Resources, add_to, dominant_share, sum_of
@@ -47,7 +48,7 @@ class Candidates:
     def rank(self, job: Job, is_gang: bool) -> tuple[Any, ...]:
         """The lower, the sooner it is evicted."""
         if (job.id, is_gang) not in self._ranks:
-            self._ranks[job.id, is_gang] = is_gang, -self._saturation[job.queue], *job.expendability
+            self._ranks[job.id, is_gang] = is_gang, -self._saturation.get(job.queue, 0), *job.expendability
         return self._ranks[job.id, is_gang]
 
     def cost_of(self, victims: list[Victim]) -> tuple[Any, ...]:
@@ -111,6 +112,21 @@ class Candidates:
                 return True
         statement.rollback(checkpoint)
         return False
+
+    def take_named(self, pod: Pod) -> bool:
+        """Like `take`, for a pod that an extender has named, whose job need not be a candidate."""
+        job, claim = self._job_of(pod), self._claim
+        is_leaving = self._snapshot.holding(job.id).pods[pod.key].state is not PodState.ACTIVE
+        if is_leaving or (self._has(job) and self.take(pod)):
+            return True
+        # One that started while the claimant waited may have evicted it, and the two would take turns.
+        is_earlier = job.running_since is not None and job.running_since < claim.job.short_since
+        if claim.cause is Cause.MOVED or job.id == claim.job.id or not is_earlier:
+            return False
+        claim.named.add(job.id)
+        if not (is_taken := self._is_open(job) and self.take(pod)):
+            claim.named.discard(job.id)
+        return is_taken
 
     def evict(self, victim: Victim) -> bool:
         if allowed := self._may_evict(victim):

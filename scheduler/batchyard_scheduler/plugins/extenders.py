@@ -67,6 +67,7 @@ class _Opinion:
         self._verdicts: dict[str, str | None] = {}
         self._unresolvable: set[str] = set()
         self._on_victims: dict[tuple[str, tuple[str, ...]], str | None] = {}
+        self._further_victims: dict[tuple[str, tuple[str, ...]], tuple[str, ...]] = {}
         self._scores: dict[str, int] = {}
         self._error = ""
 
@@ -114,6 +115,8 @@ class _Opinion:
                 self._on_victims[node, pods] = (
                     self._verdicts.get(node) if self._error else answer.refusals.get(node)
                 )
+                self._further_victims[node, pods] = answer.further_victims.get(node, ())
+        attempt.further_victims |= {node: self._further_victims[node, pods] for node, pods in leaving.items()}
         return {node: self._on_victims[node, pods] for node, pods in leaving.items()}
 
     def _ask(

@@ -7,7 +7,8 @@ from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.job import Job
-from batchyard_scheduler.model.mentions import mention_queue
+from batchyard_scheduler.model.mentions import mention_job, mention_queue
+from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import Resources, dominant_resource
 
@@ -35,6 +36,8 @@ class FairShare(BuiltIn):
         )
 
     def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
+        if victim.job.id in claim.named:
+            return _protect_from_extender(claim, victim)
         if claim.bid is None:
             return None
         session, tree, unit = claim.session, claim.session.snapshot.queues, victim.request
@@ -62,16 +65,14 @@ class FairShare(BuiltIn):
             session.standing(each.name).above_allowance(claim.contested) for each in theirs
         ):
             return _WITHIN_ITS_SHARE
-        if keeper := next((queue for queue in theirs if not queue.reclaimable), None):
-            return Reason("NotReclaimable", f"{mention_queue(keeper.name)} is not reclaimable", Change.QUEUES)
-        return None
+        return _not_reclaimable(theirs)
 
     def approve(self, claim: Claim) -> Reason | None:
         if claim.bid is None:
             return None
         session, tree = claim.session, claim.session.snapshot.queues
         beyond = claim.bid.beyond
-        for victim in claim.victims:
+        for victim in (each for each in claim.victims if each.job.id not in claim.named):
             ours = tree.below_fork(claim.job.queue, victim.job.queue)[-1].name
             theirs = tree.below_fork(victim.job.queue, claim.job.queue)[-1].name
             involved = [name for name in victim.request if name in claim.request and name not in beyond]
@@ -79,6 +80,24 @@ class FairShare(BuiltIn):
                 message = f"queue {ours} would be further above its share than {mention_queue(theirs)}"
                 return Reason("FairShare", message, Change.SHARES)
         return None
+
+
+def _not_reclaimable(queues: tuple[Queue, ...]) -> Reason | None:
+    if keeper := next((queue for queue in queues if not queue.reclaimable), None):
+        return Reason("NotReclaimable", f"{mention_queue(keeper.name)} is not reclaimable", Change.QUEUES)
+    return None
+
+
+def _protect_from_extender(claim: Claim, victim: Victim) -> Reason | None:
+    """An extender's choice overrides fair share, but neither a higher priority nor `deserved`."""
+    job, named = victim.job, f"an extender needs {mention_job(victim.job)} evicted too"
+    if job.queue == claim.job.queue:
+        is_higher = job.priority > claim.job.priority
+        return Reason("Protected", f"{named}, whose priority is higher", Change.FREED) if is_higher else None
+    share, allocated = claim.session.standing(job.queue)
+    if share.entitles(allocated, victim.request, times=0):
+        return Reason("Protected", f"{named}, which is within what its queue deserves", Change.ANY)
+    return _not_reclaimable(claim.session.snapshot.queues.below_fork(job.queue, claim.job.queue))
 
 
 def _next_request(session: Session, job: Job) -> tuple[Resources, str]:
