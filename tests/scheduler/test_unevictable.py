@@ -115,7 +115,8 @@ def stuck_gang(world, **fields):
 def test_a_hold_for_a_gang_does_not_keep_gpus_that_another_queue_deserves():
     world = World([node(gpu=8)], queues=[OWNER])
     stuck_gang(world, cpu=60, gpu=4)
-    assert "due" in started(world, job("due", gpu=8, queue="owner"))
+    started(world, *jobs("due", 8, gpu=1, queue="owner"))
+    assert world.pods_by_queue()["owner"] == 8
 
 
 def test_runs_that_renew_a_minimum_runtime_do_not_keep_what_another_queue_deserves():
