@@ -174,3 +174,12 @@ def test_stored_work_gets_its_authors_from_the_audit_log(desk, team):
     assert Paper.objects.get(key="template/stage").authors == [lead.pk]
     assert Schedule.objects.get().template_owners == {"stage": admin.pk}
     assert len(desk.wait(3600).running) == 2
+
+
+def test_a_users_template_cannot_name_the_keys_of_its_runners_job_ahead_of_time(desk, alice):
+    desk.api.allow(secrets=["keys-ssh"])
+    [template_id] = alice.apply(
+        template(pod={"volumes": [{"name": "v", "secret": {"secretName": "keys-ssh"}}]})
+    )
+    desk.api.ok("POST", f"templates/{template_id}/submit/", {}, 201)
+    assert desk.api.send("POST", "jobs/", job("keys", spec={"plugins": {"ssh": []}})).status == 409

@@ -9,7 +9,7 @@ from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, Applied, admit
 from batchyard.queues.admission import DEFAULT_QUEUE
-from batchyard_jobflow.authorship import Credit, check_authors
+from batchyard_jobflow.authorship import Credit, binding_on, check_authors
 from batchyard_jobflow.declared import store
 from batchyard_jobflow.job_templates.admission import is_volcanos, sample_job
 from batchyard_jobflow.job_templates.parameters import values_for
@@ -54,7 +54,7 @@ def named_job(user: User, draft: Admitted, name: str, credits: Sequence[Credit] 
     manifest: dict[str, Any] = draft.manifest | {"metadata": metadata}
     job = admit(Field(manifest), ["Job"], hooks_for(user))
     check_authors(user, job, credits)
-    return job
+    return job._replace(has_other_authors=bool(binding_on(user, credits)))
 
 
 def _queue_of(template: Admitted) -> str:

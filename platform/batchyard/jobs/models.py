@@ -182,6 +182,7 @@ class Reference(models.Model):
 
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="references")
     target = models.CharField(max_length=330, db_index=True)  # NAMESPACE/KIND/NAME
+    has_other_authors = models.BooleanField(db_default=False)  # so not even its owner's may be given to it
 
 
 class JobEvent(models.Model):

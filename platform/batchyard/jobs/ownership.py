@@ -25,7 +25,7 @@ _PART_OF_AN_ID = re.compile(r"-[0-9a-f]{10}")
 _LOCKS = 0x6279_6E73  # any number that other users of the database are unlikely to pick
 
 
-def check_ownership(owner_id: int, jobs: Mapping[UUID, Admitted]) -> list[tuple[UUID, str]]:
+def check_ownership(owner_id: int, jobs: Mapping[UUID, Admitted]) -> list[tuple[UUID, str, bool]]:
     """Call it in the transaction that stores the jobs. Returns the `Reference` rows to store with them."""
     used = {key: [each for each in references_in(job.manifest) if _makers(each)] for key, job in jobs.items()}
     made = {target: job for job in jobs.values() for target in _made_for(job)}
@@ -36,7 +36,7 @@ def check_ownership(owner_id: int, jobs: Mapping[UUID, Admitted]) -> list[tuple[
             check_references(owner_id, jobs[key])
     _check_unclaimed(owner_id, made)
     return [
-        (key, target)
+        (key, target, jobs[key].has_other_authors)
         for key, named in used.items()
         for target in {f"{_namespace(jobs[key])}/{kind}/{name}" for kind, name, _ in named if kind != CLAIM}
     ]
@@ -89,7 +89,8 @@ def _objections(owner_id: int, namespace: str, used: list[Named]) -> Iterator[Ob
 
 def _check_unclaimed(owner_id: int, made: Mapping[str, Admitted]) -> None:
     running = _pods_in_cluster("job_id").exclude(phase__in=[PodPhase.SUCCEEDED, PodPhase.FAILED])
-    others = Reference.objects.filter(Q(job__finished_at=None) | Exists(running)).exclude(job__owner=owner_id)
+    others = Reference.objects.filter(Q(job__finished_at=None) | Exists(running))
+    others = others.exclude(job__owner=owner_id, has_other_authors=False)
     for targets in chunks(made, 900):
         for target in others.filter(target__in=targets).values_list("target", flat=True)[:1]:
             _, kind, name = target.split("/")

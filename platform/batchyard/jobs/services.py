@@ -191,7 +191,7 @@ def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent:
     references = check_ownership(user.pk, {job.id: each for (job, _), each in zip(jobs, batch, strict=True)})
     with together():
         records.insert(jobs)
-        insert_rows(Reference, ("job_id", "target"), references)
+        insert_rows(Reference, ("job_id", "target", "has_other_authors"), references)
         changes = (Change("submit", "Job", job.name, job.queue, None, audited(job)) for job, _ in jobs)
         audit_all(user.username, changes)
     wake_scheduler_on_commit()

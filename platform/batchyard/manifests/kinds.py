@@ -21,6 +21,7 @@ _KINDS_NOT_READ = ("PodGroup", "Pod")  # these are no typing errors
 class Admitted(NamedTuple):
     manifest: dict[str, Any]  # complete, and in Batchyard's own form
     origin: Field  # as it was written, for pointing at in later refusals
+    has_other_authors: bool = False  # whose rights limit it, beside those of the user who submits it
 
     @property
     def kind(self) -> str:
