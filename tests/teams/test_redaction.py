@@ -67,8 +67,8 @@ def test_the_reasons_and_evictions_of_a_live_scheduler(control, api, alice, bob)
 
     give_role("alice", "viewer", "default")
     give_role("alice", "viewer", "secret-queue")
-    waiting, evicted = answers(alice, "alice", small), answers(alice, "alice", victim)
-    assert saying(OTHER, waiting) | saying(OTHER, evicted) <= {"/", "/queues/default/"}
+    waiting, evicted = answers(alice, "alice", small, f"flows/{flow_id}/"), answers(alice, "alice", victim)
+    assert saying(OTHER, waiting) | saying(OTHER, evicted) == set()
     assert "held for job secret-gang" in alice.ok("POST", "jobs/check/", job(gpu=1))["reason"]
     assert alice.get(f"jobs/{small}/why/")["ahead"] == ["secret-gang"]
     assert alice.get(f"jobs/{victim}/why/")["evictions"][0]["forJob"]["id"] == claimant

@@ -6,7 +6,6 @@ from functools import cached_property, partial
 from batchyard.accounts.models import User
 from batchyard.accounts.rights import Rights, Role
 from batchyard.jobs.models import JobEvent
-from batchyard.queues.models import Queue
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.mentions import Mention, redact
 
@@ -27,11 +26,10 @@ class Reader:
     def may_see(self, mention: Mention, written_at: datetime | None = None) -> bool:
         if self._user.is_superuser or mention.owner == self._user.username:
             return True
-        has_role = self.rights.role(mention.queue) >= Role.VIEWER
-        if not (has_role or (not mention.owner and mention.queue in self._known_queues)):
-            return False
-        # A queue that was made after the message only has the name of the one that is meant.
-        return written_at is None or self._queues_made_at.get(mention.queue, written_at) <= written_at
+        if not mention.owner:
+            return mention.queue in self._known_queues
+        holders = self.rights.policy.history.holders_of(mention.queue, written_at)
+        return any(self.rights.role(each) >= Role.VIEWER for each in holders)
 
     def read(self, message: str, written_at: datetime | None = None) -> str:
         return redact(message, partial(self.may_see, written_at=written_at))
@@ -43,7 +41,3 @@ class Reader:
     @cached_property
     def _known_queues(self) -> set[str]:
         return set(self.rights.known_queues())
-
-    @cached_property
-    def _queues_made_at(self) -> dict[str, datetime]:
-        return dict(Queue.objects.values_list("name", "created_at"))
