@@ -143,7 +143,7 @@ def test_a_users_template_gains_nothing_in_the_same_queue_either(desk, alice, mo
     assert "localProcesses" in refusal()
     desk.api.allow(allow=["localProcesses"])
     monkeypatch.setattr(
-        "batchyard_jobflow.authorship.hooks_for",
+        "batchyard.jobs.authorship.hooks_for",
         lambda user: Hooks([NoScripts()], user.username, lambda queue: "default"),
     )
     assert "no-scripts refuses it: only admins may" in refusal()

@@ -176,3 +176,13 @@ def test_a_job_that_names_no_namespace_gets_its_queues_only_one(api):
         in api.send("POST", "jobs/", job("first", queue="ml")).refusal[1]
     )
     assert "does not allow the namespace default" in refused(api, job(queue="ml", namespace="default"))
+
+
+def test_a_clone_of_anothers_job_goes_only_where_its_author_may_submit(api, alice):
+    api.apply(queue("closed"))
+    hers = alice.submit(job())
+    assert (
+        "was written by alice, who could not submit"
+        in api.command(hers, "clone", 403, queue="closed")["detail"]
+    )
+    assert api.command(hers, "clone", 201)["owner"] == "admin"

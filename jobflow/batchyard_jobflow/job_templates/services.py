@@ -4,12 +4,12 @@ from typing import Any
 from uuid import UUID
 
 from batchyard.accounts.models import User
+from batchyard.jobs.authorship import Credit, binding_on, check_authors
 from batchyard.jobs.services import submit_jobs
 from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, Applied, admit
 from batchyard.queues.admission import DEFAULT_QUEUE
-from batchyard_jobflow.authorship import Credit, binding_on, check_authors
 from batchyard_jobflow.declared import store
 from batchyard_jobflow.job_templates.admission import is_volcanos, sample_job
 from batchyard_jobflow.job_templates.parameters import values_for

@@ -19,6 +19,7 @@ from batchyard.bulk import chunks
 from batchyard.control.wakeups import wake_scheduler_on_commit
 from batchyard.errors import Conflict, Forbidden, Invalid, Missing, Refusal
 from batchyard.jobs import commands, lifecycle, records
+from batchyard.jobs.authorship import Credit, binding_on, check_authors
 from batchyard.jobs.models import Job
 from batchyard.jobs.services import audited, check_change, submit_jobs
 from batchyard.jobs.state import AT_ONCE, JobState
@@ -142,11 +143,14 @@ def _change(command: Command, user: User, job_id: UUID) -> UUID:
 
 
 def _clone(name: str, queue: str, user: User, job_id: UUID) -> UUID:
-    """It is admitted like any new job. It keeps the name if that is free, and else gets a number."""
+    """Admitted like any new job, and for its first owner too. It keeps its name if that is free."""
     job = Job.objects.visible_to(user).filter(id=job_id).first()
     if job is None:
         raise Missing(f"there is no job {job_id}")
-    return submit_jobs(user, [admit(Field(clone_of(job, name, queue)), ["Job"], hooks_for(user))])[0][0].id
+    clone = admit(Field(clone_of(job, name, queue)), ["Job"], hooks_for(user))
+    credits = binding_on(user, [Credit(job.owner, f"job {job.name}")])
+    check_authors(user, clone, credits)
+    return submit_jobs(user, [clone._replace(has_other_authors=bool(credits))])[0][0].id
 
 
 def clone_of(job: Job, name: str = "", queue: str = "") -> dict[str, Any]:
