@@ -7,6 +7,8 @@ from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
 from batchyard.errors import Invalid, Refusal
+from batchyard.health.database import cause_of
+from batchyard.health.disk import release_reserve_if_full
 from batchyard_frontend.pages import error_page
 
 _POLICY = (
@@ -34,9 +36,11 @@ class Pages:
         texts = (text for given in (request.GET, request.POST) for _, each in given.lists() for text in each)
         if "\0" in request.path or any("\0" in text for text in texts):
             return error_page(request, Invalid("the request holds a NUL character"))
+        if request.method == "POST" and request.resolver_match and request.resolver_match.url_name == "login":
+            release_reserve_if_full(keep_half=True)  # whoever is to delete a job must log in first
         return None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if isinstance(error, OperationalError | InterfaceError):
-            return HttpResponse(render_to_string("500.html", {"is_database": True}), status=503)
+            return HttpResponse(render_to_string("500.html", {"cause": cause_of(error)}), status=503)
         return error_page(request, error) if isinstance(error, Refusal) else None

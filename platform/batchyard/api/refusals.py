@@ -13,6 +13,7 @@ from rest_framework.views import exception_handler
 
 from batchyard.api.rate_limit import TooFast, count_request
 from batchyard.errors import Invalid, Missing, Problem, Refusal, Unavailable
+from batchyard.health.database import cause_of
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class NamedInErrors(GenericAPIView[Any]):
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
     if isinstance(error, OperationalError | InterfaceError):
         logger.warning("the database failed: %s", error)
-        error = Unavailable("the database cannot be reached; try again")
+        error = Unavailable(cause_of(error))
     elif isinstance(error, exceptions.ValidationError) and isinstance(error.detail, dict):
         details: dict[str, Any] = error.detail  # type: ignore[assignment]
         error = Invalid(*(Problem(str(each[0]), field=name) for name, each in details.items()))

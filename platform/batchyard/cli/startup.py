@@ -1,5 +1,6 @@
 """Getting the state folder and Django ready."""
 
+import errno
 import os
 import secrets
 from contextlib import suppress
@@ -17,7 +18,7 @@ def prepare_state_folder() -> Path:
             (state / folder).mkdir(mode=0o700, exist_ok=True)
         if not os.environ.get("BATCHYARD_DATABASE_URL") and not (state / "batchyard.db").exists():
             (state / "batchyard.db").touch(mode=0o600)
-        if not os.environ.get("BATCHYARD_SECRET_KEY"):
+        if not os.environ.get("BATCHYARD_SECRET_KEY") and not (state / "secret-key").exists():
             with suppress(FileExistsError):
                 write_private(state / "secret-key", secrets.token_urlsafe(50), overwrite=False)
     except OSError as error:
@@ -28,10 +29,14 @@ def prepare_state_folder() -> Path:
 def write_private(path: Path, text: str, overwrite: bool = True) -> None:
     """Only its owner can read the file, and nobody sees it half written."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.touch(mode=0o600)
     try:
+        draft.touch(mode=0o600)
         draft.write_text(text)
         (os.replace if overwrite else os.link)(draft, path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise SettingError(f"{path} cannot be written, since its disk is full") from None
+        raise
     finally:
         draft.unlink(missing_ok=True)
 
@@ -45,8 +50,11 @@ def set_up_django() -> None:
     from django.core.files.storage import storages
 
     from batchyard.configuration import load_configuration
+    from batchyard.health.disk import release_reserve_if_full, restore_reserve
     from batchyard.settings import CONFIG_FILE
 
+    if not release_reserve_if_full(keep_half=True):
+        restore_reserve()
     load_configuration(CONFIG_FILE)
     try:
         storages["logs"]

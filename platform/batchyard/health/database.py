@@ -8,7 +8,11 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
+from batchyard.health.disk import FULL, disk_problem
+
 UNREACHABLE = "the database cannot be reached"
+
+_DISK_FULL = "53100"  # PostgreSQL's SQLSTATE
 
 _lock = threading.Lock()
 _under_way: Future[str] | None = None
@@ -26,6 +30,20 @@ def database_problem(patience: float = 3) -> str:
         return answer.result(patience)
     except (TimeoutError, DatabaseError):  # its text may name hosts and users, and anybody can ask
         return UNREACHABLE
+
+
+def storage_problem() -> str:
+    return disk_problem() or database_problem()
+
+
+def cause_of(error: Exception) -> str:
+    """Why the database failed, in words that anybody may read."""
+    if getattr(error.__cause__, "sqlstate", None) == _DISK_FULL:
+        return "the disk of the database server is full"
+    if getattr(error.__cause__, "sqlite_errorname", None) == "SQLITE_FULL":
+        return FULL
+    # SQLite reports other writes to a full disk as I/O errors.
+    return (not settings.DATABASE_URL and disk_problem()) or f"{UNREACHABLE}; try again"
 
 
 def migration_problem() -> str:

@@ -10,7 +10,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 
 from batchyard.environment import SettingError
-from batchyard.health.database import UNREACHABLE, database_problem
+from batchyard.health.database import UNREACHABLE, database_problem, storage_problem
 
 Check = Callable[[], str]
 
@@ -28,7 +28,7 @@ class Health:
         return fault if fault and database_problem(patience=0.5) != UNREACHABLE else ""
 
     def readiness(self) -> str:
-        return database_problem() or self.fault() or self.hindrance()
+        return storage_problem() or self.fault() or self.hindrance()
 
 
 def serve_probes(address: str, health: Health) -> ThreadingTCPServer:

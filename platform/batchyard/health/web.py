@@ -5,7 +5,7 @@ import threading
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 
-from batchyard.health.database import database_problem
+from batchyard.health.database import storage_problem
 
 DRAINING = threading.Event()  # this process has been told to stop
 
@@ -17,8 +17,8 @@ def alive(request: HttpRequest) -> HttpResponse:
 
 @login_not_required
 def ready(request: HttpRequest) -> HttpResponse:
-    """Submissions need the database, and nothing else."""
-    return _answer("it is stopping" if DRAINING.is_set() else database_problem())
+    """Submissions need the database and room on its disk, and nothing else."""
+    return _answer("it is stopping" if DRAINING.is_set() else storage_problem())
 
 
 def _answer(problem: str) -> HttpResponse:

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from batchyard.cluster import log_source
 from batchyard.cluster.interface import PodRef
+from batchyard.health.disk import release_reserve_if_full
 from batchyard.jobs.models import Job, Notice, Pod
 from batchyard.jobs.pod_manifest import pod_name
 from batchyard.logs.archive import drop_kept, kept_as
@@ -26,6 +27,12 @@ def purge_deleted_jobs() -> bool:
         _drop_logs(ids)
         Job.objects.filter(id__in=ids).delete()
     return len(ids) == _BATCH
+
+
+def make_room_to_delete(jobs: list[UUID]) -> None:
+    """On a full disk, these jobs' files must go before their deletion can be committed."""
+    if jobs and release_reserve_if_full():
+        _drop_logs(jobs)
 
 
 def expire_logs() -> bool:
