@@ -154,3 +154,7 @@ def test_following_goes_on_when_a_container_restarts_in_place(api):
     pod = {"restartPolicy": "OnFailure", "volumes": [{"name": "v", "emptyDir": {}}]}
     job_id = api.submit(job(script=script, pod=pod, volumeMounts=[{"name": "v", "mountPath": "/v"}]))
     assert api.logs(job_id, "follow=true") == "first\nsecond\n"
+    assert (
+        api.logs(job_id)
+        == "(a container of this pod restarted once, and what it wrote before was not kept)\nsecond\n"
+    )

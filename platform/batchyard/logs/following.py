@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from batchyard.cluster.interface import ClusterError
 from batchyard.cluster.pod_spec import all_containers
 from batchyard.errors import Missing, TooMany
-from batchyard.jobs.models import Job
+from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.state import FINAL_PHASES, Phase, PodPhase
-from batchyard.logs.reading import Log, LogChoice, chosen_logs, read_log
+from batchyard.logs.reading import Log, LogChoice, chosen_logs
+from batchyard.logs.stream import LogStream
 
 MOST_FOLLOWERS = 24  # in one web process, where each takes a thread
 MOST_LOGS = 64
@@ -47,7 +47,7 @@ class _Follower:
         self._output: queue.Queue[bytes] = queue.Queue(64)
         self._threads: dict[tuple[object, str], threading.Thread] = {}
         self._over: set[object] = set()  # pods that will write no more
-        self._restarts: dict[object, int] = {}
+        self._pods: dict[object, Pod] = {}  # their latest rows
         self._closed = False
 
     def run(self, is_wanted: Callable[[], bool]) -> Iterator[bytes]:
@@ -72,7 +72,7 @@ class _Follower:
         """Starts on new pods, and says whether there will be no more."""
         phase = Job.objects.filter(id=self._job.id).values_list("phase", flat=True).first()
         for log in chosen_logs(self._job, self._choice, must_exist=False, followed=self._threads):
-            self._restarts[log.pod.id] = log.pod.restarts
+            self._pods[log.pod.id] = log.pod
             if log.pod.gone or log.pod.phase in (PodPhase.SUCCEEDED, PodPhase.FAILED):
                 self._over.add(log.pod.id)
             if log.pod.uid and (log.pod.id, log.container) not in self._threads:
@@ -85,33 +85,19 @@ class _Follower:
         def goes_on() -> bool:
             return not self._closed and log.pod.id not in self._over
 
+        spec = next(
+            each["template"]["spec"] for each in self._job.spec["tasks"] if each["name"] == log.pod.task
+        )
+        stream = LogStream(log, spec, self._choice.tail, lambda: self._pods[log.pod.id], goes_on)
         prefix, rest = f"[{log.label}] ".encode() * self._is_labelled, b""
-        while not self._closed:
-            is_last_try, restarts, has_written = not goes_on(), self._restarts[log.pod.id], False
-            with suppress(ClusterError):
-                for chunk in read_log(log, self._choice.tail, goes_on):
-                    has_written = True
-                    *lines, rest = (rest + chunk).split(b"\n") if prefix else (chunk,)
-                    if prefix and len(rest) > _LONGEST_LINE:
-                        lines, rest = [*lines, rest], b""
-                    if not self._send(b"".join(prefix + line + b"\n" for line in lines) if prefix else chunk):
-                        return
-            if is_last_try or (has_written and not self._runs_again(log, restarts, goes_on)):
-                break
-            time.sleep(_POLL_SECONDS)
+        for chunk in filter(None, stream.chunks()):
+            *lines, rest = (rest + chunk).split(b"\n") if prefix else (chunk,)
+            if prefix and len(rest) > _LONGEST_LINE:
+                lines, rest = [*lines, rest], b""
+            if not self._send(b"".join(prefix + line + b"\n" for line in lines) if prefix else chunk):
+                return
         if prefix and rest:
             self._send(prefix + rest + b"\n")
-
-    def _runs_again(self, log: Log, restarts: int, goes_on: Callable[[], bool]) -> bool:
-        """A cluster ends a log with each run. Restarts are counted by pod, so this suits a lone container."""
-        spec = next(
-            task["template"]["spec"] for task in self._job.spec["tasks"] if task["name"] == log.pod.task
-        )
-        if not goes_on() or [each["name"] for each in spec["containers"]] != [log.container]:
-            return False
-        while goes_on() and self._restarts[log.pod.id] == restarts:
-            time.sleep(_POLL_SECONDS)
-        return self._restarts[log.pod.id] != restarts
 
     def _send(self, chunk: bytes) -> bool:
         while not self._closed:

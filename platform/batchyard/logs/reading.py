@@ -1,13 +1,16 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from django.conf import settings
+
 from batchyard.cluster import log_source
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.pod_spec import all_containers
 from batchyard.errors import Missing, Unavailable
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.pod_manifest import pod_name
-from batchyard.logs.archive import is_kept, kept_as, read_kept
+from batchyard.logs.archive import has_copy, is_kept, kept_as, read_kept
+from batchyard.logs.gaps import LOST, gap
 from batchyard.manifests.field import nearest
 
 
@@ -79,29 +82,63 @@ def chosen_logs(
 
 
 def read_log(log: Log, tail: int | None, follow_while: Callable[[], bool] | None = None) -> Iterator[bytes]:
+    """A copy that is not known to be whole is used only if the pod gives nothing."""
     kept = kept_as(log.ref, log.pod.uid, is_adopted=bool(log.pod.name))
     if not is_kept(kept, log.container):
+        has_text = False
         try:
             if log.pod.name and log.pod.gone:  # its name may be another pod's by now
                 raise ClusterError(404, f"pod {log.pod.name} has gone")
-            yield from log_source().read(log.ref, log.container, tail, follow_while)
-            return
-        except ClusterError as error:
-            if error.status != 404 or not is_kept(kept, log.container):  # it may have just been
+            for chunk in log_source().read(log.ref, log.container, tail, follow_while):
+                has_text = True
+                yield chunk
+        except ClusterError:
+            if has_text or not has_copy(kept, log.container):
                 raise
-    yield from read_kept(kept, log.container, tail)
+        else:
+            if has_text or not has_copy(kept, log.container):
+                return
+    try:
+        yield from read_kept(kept, log.container, tail)
+    except OSError as error:
+        raise ClusterError(LOST, f"its copy in the log storage cannot be read: {error.strerror}") from None
+
+
+def missing_runs(count: int, after: bytes = b"") -> bytes:
+    """A kubelet serves only a container's latest run. The local back end keeps them all."""
+    if count <= 0 or settings.CLUSTER == "local":
+        return b""
+    times = "once" if count == 1 else f"{count} times"
+    return gap(f"a container of this pod restarted {times}, and what it wrote before was not kept", after)
+
+
+def missing_rest(pod: Pod, error: ClusterError, after: bytes) -> bytes:
+    if error.status in (404, LOST) and not (pod.started_at or after):
+        return b""
+    if error.status == 404 and not after:
+        return gap("the pod has gone, and its log could not be kept")
+    return gap(f"{'the rest of ' * bool(after)}this log cannot be read: {error}", after)
 
 
 def _read_all(logs: list[Log], tail: int | None) -> Iterator[bytes]:
     for log in logs:
-        chunks = read_log(log, tail)
-        try:
-            yield from _prefixed(chunks, f"[{log.label}] ".encode()) if len(logs) > 1 else chunks
-        except ClusterError as error:
-            if error.status != 404:
-                raise
-            if log.pod.started_at:
-                yield f"[{log.label}] (the pod has gone, and its log could not be kept)\n".encode()
+        chunks = _with_gaps_marked(log, tail, is_alone=len(logs) == 1)
+        yield from _prefixed(chunks, f"[{log.label}] ".encode()) if len(logs) > 1 else chunks
+
+
+def _with_gaps_marked(log: Log, tail: int | None, is_alone: bool) -> Iterator[bytes]:
+    """One lost node does not hide the other pods' logs. Without an API server, no more are tried."""
+    first, last = missing_runs(log.pod.restarts) if tail != 0 else b"", b""
+    try:
+        for last in read_log(log, tail):
+            yield first + last
+            first = b""
+    except ClusterError as error:
+        if error.status == 0 or (is_alone and not last and error.status not in (404, LOST)):
+            raise
+        first += missing_rest(log.pod, error, last)
+    if first:
+        yield first
 
 
 def _prefixed(chunks: Iterator[bytes], prefix: bytes) -> Iterator[bytes]:

@@ -7,6 +7,7 @@ import urllib3
 
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.kubernetes.credentials import Credentials, error_from
+from batchyard.logs.gaps import LOST, kubelet_error
 
 
 class KubernetesLogs:
@@ -34,11 +35,15 @@ class KubernetesLogs:
                 if response.status == 401:
                     self._credentials.refused(access)
                 if response.status == 200:
-                    yield from response.stream(64 * 1024)
-                elif response.status not in (204, 400):  # those say that the container has not started
-                    raise error_from(response.status, response.read())
-        except urllib3.exceptions.HTTPError as error:
-            raise ClusterError(0, f"the API server cannot be reached: {error}") from error
+                    yield from _checked(response.stream(64 * 1024))
+                elif response.status != 204:
+                    error = error_from(response.status, response.read())
+                    if response.status != 400:  # that says that the container has not started
+                        raise error
+                    if str(error).endswith("is terminated"):  # or, in these words, that it has been removed
+                        raise ClusterError(LOST, str(error))
+        except urllib3.exceptions.HTTPError as failure:
+            raise ClusterError(0, f"the API server cannot be reached: {failure}") from failure
 
     def forget(self, pod: PodRef) -> None:
         pass
@@ -50,3 +55,16 @@ class KubernetesLogs:
             options |= {"ssl_context": tls, "server_hostname": name, "cert_reqs": tls.verify_mode}
         proxy = self._credentials.proxy
         return urllib3.ProxyManager(proxy, **options) if proxy else urllib3.PoolManager(**options)
+
+
+def _checked(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Holds back what looks like the kubelet's own error, and raises it if nothing follows."""
+    held = b""
+    for chunk in chunks:
+        text = held + chunk
+        error = kubelet_error(text)
+        held = text[-len(str(error)) :] if error else b""
+        if len(text) > len(held):
+            yield text[: len(text) - len(held)]
+    if error := kubelet_error(held):
+        raise error

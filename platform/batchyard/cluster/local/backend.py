@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+import resource
 import socket
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -14,14 +15,16 @@ from batchyard.cluster.interface import ClusterError, Kind, Object, Observer, Po
 from batchyard.cluster.kinds import ALWAYS_WATCHED
 from batchyard.cluster.local.container import timestamp
 from batchyard.cluster.local.janitor import Janitor
-from batchyard.cluster.local.logs import pod_folder
+from batchyard.cluster.local.logs import LocalLogs, pod_folder
 from batchyard.cluster.local.nodes import GPU, LocalNode
 from batchyard.cluster.local.pod import LocalPod
 from batchyard.cluster.local.support import check_runnable
 from batchyard.cluster.marks import JOB_ID_LABEL, PORT_PLACEHOLDER
+from batchyard.health.disk import disk_problem
 from batchyard_scheduler.model.pod_size import pod_request
 
 _CLOSING_GRACE_SECONDS = 5
+_OPEN_FILES = 10_240
 _NO_BINDING = "the local back end has no pods without a node, so nothing else can bind them"
 
 
@@ -37,6 +40,7 @@ class LocalCluster:
         self._observers: list[Observer] = []
         self._ports: dict[tuple[str, str], int] = {}
         self._janitor = Janitor()
+        _allow_many_files()
 
     async def watch(self, observer: Observer) -> None:
         known = {
@@ -79,6 +83,8 @@ class LocalCluster:
 
     async def dry_run_pod(self, pod: Object) -> Object:
         check_runnable(pod)
+        if problem := disk_problem():  # so that waiting jobs do not start and fail one after another
+            raise ClusterError(403, problem)
         return pod
 
     async def get_pod(self, pod: PodRef) -> Object:
@@ -107,12 +113,12 @@ class LocalCluster:
         self._changed(found)
 
     async def follow_log(self, pod: PodRef, container: str) -> AsyncIterator[bytes]:
-        found, path = self._find(pod), pod_folder(self._folder, pod) / f"{container}.log"
+        found = self._find(pod)
         yield b""
         await asyncio.shield(found.task)
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            while chunk := await asyncio.to_thread(file.read, 2**20):
-                yield chunk
+        chunks = LocalLogs(self._folder).read(pod, container, None)
+        while chunk := await asyncio.to_thread(next, chunks, b""):
+            yield chunk
 
     async def find_object(self, kind: str, namespace: str, name: str) -> Object | None:
         return None
@@ -163,6 +169,15 @@ class LocalCluster:
             del self._pods[_ref(pod.manifest)]
         for observer in self._observers:
             observer.see("pods", pod.manifest, deleted)
+
+
+def _allow_many_files() -> None:
+    """Each running container takes a pipe, and the usual soft limit is 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _ref(pod: Object) -> PodRef:

@@ -2,12 +2,13 @@ import asyncio
 import os
 import signal
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 from batchyard.cluster.interface import Object
 from batchyard.cluster.local.janitor import MARK, Janitor, kill_marked, signal_group
+from batchyard.cluster.local.output import Output
 from batchyard.cluster.local.termination import TerminationMessage
 from batchyard.cluster.local.variables import environment_for, expand, inherited_environment
 
@@ -35,6 +36,7 @@ class Container:
         self.status: Object = {"name": spec["name"], "restartCount": 0, "state": {"waiting": {}}}
         self.launched = asyncio.Event()
         self._folder = folder
+        self._output = Output(folder, spec["name"])
         self._janitor = janitor
         self._on_change = on_change
         self._mark = f"{janitor.mark}{pod['metadata']['uid']}/{spec['name']}/"
@@ -50,7 +52,8 @@ class Container:
     async def run(self, restart_policy: str) -> bool:
         """Whether it succeeded in the end."""
         while not self._stopping.is_set():
-            end = await self._run_once()
+            async with AsyncExitStack() as stack:
+                end = await self._run_once(stack)
             self.status["state"] = {"terminated": end}
             if restart_policy == "Never" or (restart_policy == "OnFailure" and end["exitCode"] == 0):
                 break
@@ -64,10 +67,10 @@ class Container:
         if self._group:
             signal_group(self._group, number)
 
-    async def _run_once(self) -> Object:
+    async def _run_once(self, stack: AsyncExitStack) -> Object:
         started_at = timestamp()
         try:
-            process = await self._spawn()
+            process = await self._spawn(await stack.enter_async_context(self._output.pipe()))
         except (OSError, ValueError) as error:
             end = {"exitCode": _START_ERROR, "reason": "StartError", "message": str(error)}
             return end | {"finishedAt": timestamp()}
@@ -90,23 +93,22 @@ class Container:
             "finishedAt": finished_at,
         } | self._message.take()
 
-    async def _spawn(self) -> asyncio.subprocess.Process:
+    async def _spawn(self, output: int) -> asyncio.subprocess.Process:
         scratch, wanted = self._folder / "work", Path(self.spec.get("workingDir", ""))
         if not (wanted.is_absolute() and wanted.is_dir()):
             # A container runtime would make the folder. Here it is made inside the pod's own.
             wanted = scratch / os.path.normpath(Path("/", wanted)).lstrip("/")
         for folder in (scratch, wanted):
             folder.mkdir(parents=True, exist_ok=True)
-        with (self._folder / f"{self.spec['name']}.log").open("ab") as log:
-            return await asyncio.create_subprocess_exec(
-                *self._command,
-                cwd=wanted,
-                env=self._environment,
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        return await asyncio.create_subprocess_exec(
+            *self._command,
+            cwd=wanted,
+            env=self._environment,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
 
     async def _wait_to_restart(self, end: Object) -> None:
         if self._stopping.is_set():

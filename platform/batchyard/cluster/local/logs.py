@@ -1,10 +1,19 @@
+import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 
-from batchyard.cluster.interface import PodRef
+from django.conf import settings
+
+from batchyard.cluster.interface import ClusterError, PodRef
+from batchyard.cluster.local.output import part_path, part_starts
+from batchyard.logs.gaps import bytes_not_kept
 from batchyard.logs.tail import CHUNK, read_tail
+
+_IN_MEMORY = 16 * 2**20
 
 
 def pod_folder(root: Path, pod: PodRef) -> Path:
@@ -18,17 +27,56 @@ class LocalLogs:
     def read(
         self, pod: PodRef, container: str, tail: int | None, follow_while: Callable[[], bool] | None = None
     ) -> Iterator[bytes]:
-        path = pod_folder(self._root, pod) / f"{container}.log"
-        if not path.exists():
-            return
-        with path.open("rb") as file:
-            yield from read_tail(file, tail)
-            while follow_while:
-                goes_on = follow_while()
-                yield from iter(lambda: file.read(CHUNK), b"")
-                if not goes_on:
-                    return
-                time.sleep(0.1)
+        reader = _Reader(pod_folder(self._root, pod), container)
+        if tail is None:
+            yield from reader.news()
+        else:
+            with SpooledTemporaryFile(_IN_MEMORY) as whole:
+                for chunk in reader.news():
+                    whole.write(chunk)
+                yield from read_tail(whole, tail)
+        while follow_while:
+            goes_on = follow_while()
+            yield from reader.news()
+            if not goes_on:
+                return
+            time.sleep(0.1)
 
     def forget(self, pod: PodRef) -> None:
         shutil.rmtree(pod_folder(self._root, pod), ignore_errors=True)
+
+
+class _Reader:
+    def __init__(self, folder: Path, container: str) -> None:
+        self._folder, self._container = folder, container
+        self._position = 0
+        self._last = b""
+
+    def news(self) -> Iterator[bytes]:
+        """What has been written since the last call, or the end of that if it exceeds the cap."""
+        try:
+            starts = part_starts(self._folder, self._container)
+        except FileNotFoundError:
+            raise ClusterError(404, f"the folder of pod {self._folder.name} has been removed") from None
+        ends = {start: start + self._size(start) for start in starts}
+        first = max(ends.values(), default=0) - settings.LOG_CAP_BYTES
+        for start, end in ends.items():
+            if end >= (begin := max(start, first, self._position)):
+                with suppress(FileNotFoundError):  # it has just been dropped, and the next part says so
+                    yield from self._read(start, begin, end)
+
+    def _read(self, start: int, begin: int, end: int) -> Iterator[bytes]:
+        with part_path(self._folder, self._container, start).open("rb") as file:
+            if begin > self._position:
+                yield bytes_not_kept(begin - self._position, not self._position, self._last)
+                self._position, self._last = begin, b""
+            file.seek(begin - start, os.SEEK_SET)
+            while chunk := file.read(min(CHUNK, end - self._position)):
+                self._position, self._last = self._position + len(chunk), chunk[-1:]
+                yield chunk
+
+    def _size(self, start: int) -> int:
+        try:
+            return part_path(self._folder, self._container, start).stat().st_size
+        except FileNotFoundError:
+            return 0
