@@ -38,9 +38,8 @@ def check_authors(user: User, job: Admitted, credits: Iterable[Credit], is_draft
             if not is_draft and (hooks := hooks_for(author)):
                 admit(Field(job.manifest), ["Job"], hooks)
         except (Forbidden, Invalid) as refusal:
-            check_job(
-                Rights(user, rights.policy), job
-            )  # what holds for the user too is not the author's fault
+            # A refusal that holds for the user too is given without naming the author.
+            check_job(Rights(user, rights.policy), job)
             first = refusal.problems[0]
             message = (
                 f"{text} was written by {author.username}, who could not submit this job: {first.message}. "
