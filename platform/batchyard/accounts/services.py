@@ -2,8 +2,10 @@
 
 import hashlib
 import secrets
+from contextlib import suppress
 from datetime import datetime, timedelta
 
+from django.db import OperationalError
 from django.utils import timezone
 
 from batchyard.accounts.models import Scope, Token, User
@@ -41,7 +43,8 @@ def user_with_token(secret: str) -> User | None:
 def note_use(token: Token) -> None:
     now = timezone.now()
     if token.last_used_at is None or now - token.last_used_at > _USE_PRECISION:
-        Token.objects.filter(pk=token.pk).update(last_used_at=now)
+        with suppress(OperationalError):  # on a full disk, the request may be the one that frees it
+            Token.objects.filter(pk=token.pk).update(last_used_at=now)
 
 
 def require_admin(user: User, action: str) -> None:

@@ -17,6 +17,7 @@ from batchyard.cli.startup import write_private
 from batchyard.control.installation import claim_back_end
 from batchyard.control.models import Lease
 from batchyard.environment import SettingError
+from batchyard.health.disk import disk_problem
 
 ADMIN = "admin"
 
@@ -31,6 +32,8 @@ def prepare_database(state: Path) -> str:
             Lease.objects.update(expires_at=None)
         return _admin_token(state / "admin-token")
     except DatabaseError as error:
+        if problem := disk_problem():
+            raise SettingError(f"{state}: {problem}, such as those in {state / 'pods'}") from None
         place = "BATCHYARD_DATABASE_URL" if settings.DATABASE_URL else state / "batchyard.db"
         raise SettingError(f"{place}: the database cannot be used: {str(error).strip()}") from None
     finally:

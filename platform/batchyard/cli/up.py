@@ -36,12 +36,15 @@ def run_everything(port: int, nodes: str | None, demo: bool) -> None:
         listener = stack.enter_context(_listen(port))
         url = f"http://{_HOST}:{listener.getsockname()[1]}"
         token = _prepare(state, nodes or (str(DEMO_NODES) if demo else None))
+        # Written before any job can fill the disk, and given its name once the server answers.
+        write_private(draft := state / f"{CLIENT_FILE}.draft", json.dumps({"url": url, "token": token}))
+        stack.callback(draft.unlink, missing_ok=True)
         children = stack.enter_context(_children(listener))
         client = Client(url, token)
         if not _await_ready(client, children, stopping):
             return
         _announce(client, url, state)
-        write_private(state / CLIENT_FILE, json.dumps({"url": url, "token": token}))
+        draft.replace(state / CLIENT_FILE)
         if demo:
             stack.enter_context(running_demo(Client(url, token)))
         while not stopping.wait(0.2):

@@ -2,6 +2,7 @@ from typing import NamedTuple
 
 from batchyard.control import lease
 from batchyard.control.models import Installation
+from batchyard.health.disk import disk_problem
 
 
 class Status(NamedTuple):
@@ -12,5 +13,6 @@ class Status(NamedTuple):
 
 def scheduler_status() -> Status:
     held = lease.live().first()
-    problem = held.problem if held else "no scheduler is running"
+    # On a full disk a leader cannot store its problem, or even renew its lease.
+    problem = disk_problem() or (held.problem if held else "no scheduler is running")
     return Status(not problem, problem, Installation.objects.get().cluster)

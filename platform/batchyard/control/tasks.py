@@ -6,6 +6,7 @@ from django.contrib.sessions.backends.db import SessionStore
 
 from batchyard.control.inbox import WAKE
 from batchyard.control.wakeups import WAKE_TASK, send_soon
+from batchyard.health.disk import restore_reserve
 from batchyard.jobs.purge import expire_logs, purge_deleted_jobs
 from batchyard.jobs.retention import delete_old_jobs
 from batchyard.reports import metering
@@ -21,6 +22,7 @@ def wake() -> None:
 
 @shared_task(name="batchyard.purge")
 def purge() -> None:
+    restore_reserve()
     if purge_deleted_jobs():
         send_soon("batchyard.purge")  # through the broker, so that other tasks have their turn
 

@@ -10,6 +10,7 @@ from batchyard.queues.rules import Rules
 def examine() -> Iterator[Finding]:
     """One fault hides as few of the others as it can."""
     yield from parts.check_settings()
+    yield from parts.check_disk()
     yield (database := parts.check_database())
     yield parts.check_broker()
     yield parts.check_log_storage()

@@ -16,6 +16,7 @@ from batchyard.celery import app
 from batchyard.control import aside, lease
 from batchyard.control.models import Installation
 from batchyard.doctor.findings import Finding, Level
+from batchyard.health.disk import disk_problem
 from batchyard.jobs.models import Job
 
 _MOST_MESSAGES = 60  # the leader sends about one a second
@@ -36,6 +37,12 @@ def check_settings() -> Iterator[Finding]:
         )
     else:
         yield Finding(Level.OK, "settings", "they can be read")
+
+
+def check_disk() -> Iterator[Finding]:
+    if problem := disk_problem():
+        remedy = f"Jobs can still be deleted. `du -sh {settings.STATE / 'pods'}/*/*` shows their sizes."
+        yield Finding(Level.FAULT, "disk", problem, remedy)
 
 
 def check_database() -> Finding:

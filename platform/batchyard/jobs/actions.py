@@ -21,6 +21,7 @@ from batchyard.errors import Conflict, Forbidden, Invalid, Missing, Refusal
 from batchyard.jobs import commands, lifecycle, records
 from batchyard.jobs.authorship import Credit, binding_on, check_authors
 from batchyard.jobs.models import Job
+from batchyard.jobs.purge import make_room_to_delete
 from batchyard.jobs.services import audited, check_change, submit_jobs
 from batchyard.jobs.state import AT_ONCE, JobState
 from batchyard.manifests.apply import hooks_for
@@ -64,6 +65,8 @@ def act_on_all(user: User, jobs: QuerySet[Job], action: Action, dry_run: bool) -
     chosen = list(jobs.order_by("id").values_list("id", "name", "phase")[: MAX_BULK + 1])
     if len(chosen) > MAX_BULK:
         raise Invalid(f"more than {MAX_BULK:,} jobs match; narrow the filter")
+    if dry_run and action is delete_job:  # removing files cannot be rolled back
+        action = partial(_change, commands.delete)
     return [_try(user, Outcome(*each), action, dry_run) for each in chosen]
 
 
@@ -72,6 +75,7 @@ def delete_job(user: User, job_id: UUID) -> UUID:
     with transaction.atomic():
         _change(commands.delete, user, job_id)
         Job.objects.filter(id=job_id).update(idempotency_key=None)
+        make_room_to_delete([job_id])
     return job_id
 
 
@@ -84,6 +88,7 @@ def change_all(changes: Mapping[UUID, Command], by: str) -> None:
             with suppress(Conflict):
                 results.append((changes[job.id], job, _after(changes[job.id], job, by)))
         _save(results, by)
+        make_room_to_delete([job.id for command, job, _ in results if command is commands.delete])
 
 
 def _save(results: list[tuple[Command, JobState, JobState]], by: str) -> None:
