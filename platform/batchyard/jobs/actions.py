@@ -27,10 +27,11 @@ from batchyard.jobs.state import AT_ONCE, JobState
 from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit
+from batchyard.manifests.limits import MAX_JOBS
 from batchyard.manifests.metadata import MAX_LABEL
 from batchyard.queues.policy import current_policy, lock_policy
 
-MAX_BULK = 1000
+MAX_BULK = MAX_JOBS
 _STOPPING = (commands.cancel, commands.suspend, commands.delete)  # for these, owning the job is enough
 Command = Callable[[JobState, str, datetime], JobState]
 Action = Callable[[User, UUID], UUID]  # returns the job to show: itself, or its clone

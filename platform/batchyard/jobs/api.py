@@ -23,7 +23,6 @@ from batchyard.api.bodies import (
 )
 from batchyard.api.lists import PagesOldestFirst
 from batchyard.api.refusals import NamedInErrors, with_warnings
-from batchyard.errors import TooLarge
 from batchyard.jobs import actions, services
 from batchyard.jobs.command_routes import CommandRoutes
 from batchyard.jobs.models import Job
@@ -42,8 +41,8 @@ from batchyard.jobs.state import Phase
 from batchyard.jobs.waiting import explain
 from batchyard.logs.following import follow_logs
 from batchyard.logs.reading import LogChoice, read_logs
-from batchyard.manifests.apply import hooks_for
-from batchyard.manifests.kinds import admit, admit_all, warnings_of
+from batchyard.manifests.apply import admit_request, hooks_for
+from batchyard.manifests.kinds import admit, warnings_of
 
 IDEMPOTENCY_KEY = OpenApiParameter(
     "Idempotency-Key",
@@ -103,9 +102,7 @@ class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job
         """Submits a job, or a list of up to 1,000, answered as `results`. It also gives `warnings`."""
         read_query(request)
         user, origins = caller(request), manifests_in(request)
-        if len(origins) > actions.MAX_BULK:
-            raise TooLarge(f"one request takes at most {actions.MAX_BULK:,} jobs, not {len(origins):,}")
-        batch = admit_all(origins, ["Job"], hooks_for(user))
+        batch = admit_request(user, origins, ["Job"])
         jobs, replayed = services.submit_jobs(user, batch, request.headers.get("Idempotency-Key"))
         headers = {"Idempotent-Replayed": "true"} if replayed else {}
         if len(origins) == 1 and not origins[0].path:
