@@ -62,6 +62,7 @@ def test_tail_reaches_back_through_a_long_log(api):
     ],
 )
 def test_a_failure_has_its_exit_code_and_cause(api, fields, code, cause):
+    api.allow(secrets=["a"])
     failed = api.reaches(api.submit(job(**fields)), "Failed")
     assert failed["exitCode"] == code
     assert cause in failed["message"]
