@@ -141,3 +141,15 @@ def test_a_list_inside_a_command_is_refused(api):
 def test_text_is_read_as_people_type_it(api, kind, text, read):
     made = template(parameters=[{"name": "x", "type": kind}], script="printf %s ${{ params.x }}")
     assert output_of(submit(api, made, x=text)) == read
+
+
+def test_a_script_for_the_images_entry_point_takes_only_plain_values(api):
+    script = template(parameters=[{"name": "who"}], command=None, args=["-c", "echo hello ${{ params.who }}"])
+    path = f"templates/{api.apply(script)[0]}/submit/"
+    status, detail = api.send("POST", path, {"parameters": {"who": "a; id"}}).refusal
+    assert (status, "name the shell in `command`" in detail) == (400, True)
+    job = api.ok("POST", path, {"parameters": {"who": "world"}}, 201)
+    assert (
+        job["manifest"]["spec"]["tasks"][0]["template"]["spec"]["containers"][0]["args"][1]
+        == "echo hello world"
+    )

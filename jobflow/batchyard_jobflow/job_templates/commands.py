@@ -32,6 +32,7 @@ _INTERPRETERS = (
     _Interpreter(r"php[\d.]*", r"-r", r"-[cd]"),
 )
 _HERE_DOCUMENT = re.compile(r"(?<!<)<<(?!<)")
+_PLAIN_WORD = re.compile(r"[\w./:=@%+,-]*")
 _ARITHMETIC = "(("
 _QUOTED = {"": '"${%s}"', "`": '"${%s}"', '"': "${%s}", "'": "'\"${%s}\"'"}
 _PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
@@ -43,6 +44,8 @@ def with_values_as_data(container: dict[str, Any]) -> dict[str, Any]:
     env = container.get("env") or []
     if not all(isinstance(each, list) for each in (*lines.values(), env)):
         return container  # admission says what is wrong with it
+    if not lines.get("command"):
+        _check_entry_points_script(lines.get("args", []))
     added: list[dict[str, str]] = []
     words = iter(_command_line([word for line in lines.values() for word in line], added))
     container = container | {key: [next(words) for _ in line] for key, line in lines.items()}
@@ -56,6 +59,23 @@ def with_values_as_data(container: dict[str, Any]) -> dict[str, Any]:
         for each in env
     ]
     return container | ({"env": variables + added} if variables or added else {})
+
+
+def _check_entry_points_script(args: list[Any]) -> None:
+    """An image's entry point may be any interpreter, so its script takes only values that need no quotes."""
+    for position in _programs_among(["sh", *args], _SHELL):
+        word = args[position - 1]
+        if (
+            isinstance(word, Composed)
+            and not any(_programs_among(args[:position], _SHELL))
+            and not word.whole
+        ):
+            for value in (each for each in word.parts if not isinstance(each, str)):
+                if not _PLAIN_WORD.fullmatch(value.text):
+                    word.place.fail(
+                        f"would give {show(value.text)} to the image's entry point as part of a script; "
+                        "name the shell in `command`, or put the value in `env`"
+                    )
 
 
 def _with_handlers(
