@@ -329,7 +329,7 @@ def test_discard_restores_the_state_exactly(seed):
     assert everything_in(session.snapshot) == before == everything_in(history.cache.state)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::3])
+@pytest.mark.parametrize("seed", sorted({*SEEDS[::3], 231}))
 def test_parking_misses_no_chance_that_a_fresh_look_would_see(seed):
     history = History(seed)
     for time in range(0, 400, 7):

@@ -39,6 +39,8 @@ class Backfill(BuiltIn):
         if reservation and reservation.binds(attempt.job):
             attempt.withheld = reservation.withheld_from(attempt.job)
             attempt.state[self.name] = reservation.job
+            if reservation.job.queue != attempt.job.queue:
+                attempt.helped_by |= Change.SHARES  # they decide whether the hold gives way
             if reservation.follows_neighbours:
                 attempt.helped_by |= Change.NEIGHBOURS
 
