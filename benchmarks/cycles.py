@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from batchyard_scheduler.collector import collect_rarely
+from batchyard.core.garbage_collection import collect_rarely
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.job import Job, Pod, Task

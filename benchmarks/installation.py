@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 import urllib3
 
-from batchyard.bulk import chunks
+from batchyard.core.bulk import chunks
 
 
 class Installation:

@@ -16,7 +16,7 @@ from statistics import mean, stdev
 import numpy as np
 
 from batchyard_scheduler.config import Config
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.node import Node

@@ -38,9 +38,9 @@ def fill(server: Installation, count: int) -> None:
 
     from batchyard.accounts.audit import Change, audit_all
     from batchyard.accounts.models import User
-    from batchyard.bulk import chunks
-    from batchyard.ids import new_id
-    from batchyard.jobs import records
+    from batchyard.core.bulk import chunks
+    from batchyard.core.ids import new_id
+    from batchyard.jobs import store
     from batchyard.jobs.models import Job
     from batchyard.jobs.state import JobState, PodState
 
@@ -76,8 +76,8 @@ def fill(server: Installation, count: int) -> None:
             pairs.append((job, ran := job.copy()))
             ran.pods[pod.id] = pod._replace(started_at=began, finished_at=ended, gone=True)
         with transaction.atomic():
-            records.insert([(job, {"annotations": {}, "digest": ""}) for job, _ in pairs])
-            records.save(pairs)
+            store.insert([(job, {"annotations": {}, "digest": ""}) for job, _ in pairs])
+            store.save(pairs)
             audit_all("admin", (Change("submit", "Job", job.name, job.queue, None, {}) for job, _ in pairs))
 
 

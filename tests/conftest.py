@@ -19,7 +19,7 @@ def pytest_addoption(parser):
 @pytest.fixture(autouse=True)
 def trusted_submitters(monkeypatch):
     """Tests run on the local back end, whatever they are about, so they lift its rule on who may submit."""
-    monkeypatch.setattr("batchyard.jobs.permission.runs_as_the_server", lambda: False)
+    monkeypatch.setattr("batchyard.jobs.access.runs_as_the_server", lambda: False)
 
 
 def missing_parts(config):

@@ -6,9 +6,9 @@ from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
-from batchyard.errors import Invalid, Refusal
+from batchyard.core.disk import release_reserve_if_full
+from batchyard.core.errors import Invalid, Refusal
 from batchyard.health.database import cause_of
-from batchyard.health.disk import release_reserve_if_full
 from batchyard_frontend.pages import error_page
 
 _POLICY = (

@@ -15,7 +15,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST
 
 from batchyard.accounts.models import User
-from batchyard.errors import Forbidden, Missing, Refusal
+from batchyard.core.errors import Forbidden, Missing, Refusal
 
 M = TypeVar("M", bound=Model)
 View = Callable[..., HttpResponse]

@@ -11,15 +11,15 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 
-from batchyard.accounts.authentication import caller
 from batchyard.accounts.models import User
+from batchyard.api.authentication import caller
 from batchyard.api.bodies import MANIFEST_BODY, arguments_in, one_manifest, read_query
-from batchyard.api.refusals import NamedInErrors, with_warnings
-from batchyard.errors import Conflict
-from batchyard.jobs.api import IDEMPOTENCY_KEY
+from batchyard.api.errors import NamedInErrors, with_warnings
+from batchyard.api.job_serializers import JobSerializer
+from batchyard.api.jobs import IDEMPOTENCY_KEY
+from batchyard.core.errors import Conflict
+from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.models import Job
-from batchyard.jobs.serializers import JobSerializer
-from batchyard.manifests.apply import hooks_for
 from batchyard.manifests.kinds import Admitted, Applied, admit, warnings_of
 from batchyard_jobflow import declared, serializers
 from batchyard_jobflow.flows import actions

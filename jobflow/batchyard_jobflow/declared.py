@@ -6,10 +6,10 @@ from django.db import transaction
 
 from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
-from batchyard.accounts.rights import Rights
-from batchyard.errors import Conflict, Forbidden
-from batchyard.ids import new_id
+from batchyard.core.errors import Conflict, Forbidden
+from batchyard.core.ids import new_id
 from batchyard.manifests.kinds import Admitted, Applied
+from batchyard.queues.permissions import Rights
 from batchyard_jobflow.models import JobTemplate, Owned, Schedule
 
 T = TypeVar("T", JobTemplate, Schedule)

@@ -5,7 +5,7 @@ from django.db import models
 from django.db.models import Q
 
 from batchyard.accounts.models import User
-from batchyard.accounts.rights import Rights
+from batchyard.queues.permissions import Rights
 
 
 class FlowPhase(StrEnum):

@@ -5,7 +5,7 @@ from django.utils import timezone
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from batchyard.accounts.authentication import caller
+from batchyard.api.authentication import caller
 from batchyard.jobs.redaction import Reader
 from batchyard_jobflow.flows.report import describe_steps
 from batchyard_jobflow.models import Flow, FlowPhase, Schedule, StepPhase

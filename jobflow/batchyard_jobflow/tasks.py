@@ -11,8 +11,8 @@ from django.conf import settings
 from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
-from batchyard.control.wakeups import send_soon
 from batchyard.jobs.models import Notice
+from batchyard.leadership.wakeups import send_soon
 from batchyard_jobflow.flows.engine import advancing
 from batchyard_jobflow.flows.retention import delete_old_flows
 from batchyard_jobflow.models import Flow, Schedule

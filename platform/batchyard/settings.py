@@ -2,12 +2,13 @@
 
 import os
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
-from batchyard import environment
-from batchyard.accounts import login_settings
+from batchyard.config import login
+from batchyard.core import environment
 from batchyard.manifests.limits import MAX_BYTES
+from batchyard.manifests.metric_names import UTILISATION_SECONDS
 
 STATE = environment.state_folder()
 PRODUCTION = environment.is_production()
@@ -33,53 +34,11 @@ RATE_LIMIT = environment.number("BATCHYARD_RATE_LIMIT", 500, 0, 1_000_000)
 PROMETHEUS_URL = environment.url("BATCHYARD_PROMETHEUS_URL", ("http", "https"))
 PROMETHEUS_TOKEN_FILE = os.environ.get("BATCHYARD_PROMETHEUS_TOKEN_FILE") or None
 PROMETHEUS_CA_FILE = os.environ.get("BATCHYARD_PROMETHEUS_CA_FILE") or None
-UTILISATION_SECONDS = 30.0
 LOG_LEVEL = environment.choice("BATCHYARD_LOG_LEVEL", ("info", "debug", "warning", "error")).upper()
 LOG_FORMAT = environment.choice(
     "BATCHYARD_LOG_FORMAT", ("json", "plain") if PRODUCTION else ("plain", "json")
 )
 
-
-class ManifestKind(NamedTuple):
-    api_versions: tuple[str, ...]
-    admit: str
-    store: str = ""
-
-
-# In the order in which `apply` stores them.
-MANIFEST_KINDS = {
-    "PriorityClass": ManifestKind(
-        ("batchyard.io/v1", "scheduling.k8s.io/v1"),
-        "batchyard.queues.admission:admit_priority_class",
-        "batchyard.queues.services:apply_priority_classes",
-    ),
-    "Queue": ManifestKind(
-        ("batchyard.io/v1", "scheduling.volcano.sh/v1beta1", "scheduling.run.ai/v2"),
-        "batchyard.queues.admission:admit_queue",
-        "batchyard.queues.services:apply_queues",
-    ),
-    "Job": ManifestKind(
-        ("batchyard.io/v1", "batch.volcano.sh/v1alpha1"),
-        "batchyard.jobs.admission:admit_job",
-        "batchyard.jobs.services:apply_jobs",
-    ),
-    "JobTemplate": ManifestKind(
-        ("batchyard.io/v1", "flow.volcano.sh/v1alpha1"),
-        "batchyard_jobflow.job_templates.admission:admit_template",
-        "batchyard_jobflow.job_templates.services:apply_templates",
-    ),
-    "JobFlow": ManifestKind(
-        ("batchyard.io/v1", "flow.volcano.sh/v1alpha1"),
-        "batchyard_jobflow.flows.admission:admit_flow",
-        "batchyard_jobflow.flows.services:apply_flows",
-    ),
-    "CronJob": ManifestKind(
-        ("batchyard.io/v1", "batch.volcano.sh/v1alpha1"),
-        "batchyard_jobflow.schedules.admission:admit_schedule",
-        "batchyard_jobflow.schedules.services:apply_schedules",
-    ),
-    "Node": ManifestKind(("v1",), "batchyard.manifests.nodes:admit_node"),
-}
 
 # Database
 
@@ -128,7 +87,7 @@ if BROKER_URL:
         CELERY_BROKER_USE_SSL = {"ssl_cert_reqs": "required"}
 else:
     CELERY_BROKER_URL = "localhost"  # unused, but kombu warns without one
-    CELERY_BROKER_TRANSPORT = "batchyard.control.transport:Transport"
+    CELERY_BROKER_TRANSPORT = "batchyard.core.file_broker:Transport"
     CELERY_BROKER_TRANSPORT_OPTIONS = {"folder": str(STATE / "broker"), "polling_interval": 0.02}
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
@@ -136,7 +95,7 @@ CELERY_TASK_DEFAULT_QUEUE = "batchyard"
 CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
-CELERY_IMPORTS = ["batchyard.control.tasks", "batchyard_jobflow.tasks"]
+CELERY_IMPORTS = ["batchyard.server.tasks", "batchyard_jobflow.tasks"]
 NOTICE_TASK = "batchyard.advance"  # tells flows and schedules of their jobs
 PERIODIC_TASKS = {
     NOTICE_TASK: 1.0,
@@ -181,9 +140,10 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
     "batchyard.queues",
     "batchyard.jobs",
-    "batchyard.control",
+    "batchyard.leadership",
     "batchyard.reports",
     "batchyard.webhooks",
+    "batchyard.server",
     "batchyard_jobflow",
     "batchyard_frontend",
 ]
@@ -216,7 +176,7 @@ TEMPLATES = [
 ]
 MESSAGE_STORAGE = "django.contrib.messages.storage.session.SessionStorage"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 4 * MAX_BYTES  # a manifest grows when a browser encodes it
-ROOT_URLCONF = "batchyard.urls"
+ROOT_URLCONF = "batchyard.server.urls"
 AUTH_USER_MODEL = "accounts.User"
 LOGIN_URL = LOGOUT_REDIRECT_URL = "login"
 LOGIN_REDIRECT_URL = "home"
@@ -236,11 +196,11 @@ USE_I18N = False
 
 # Logging in. See docs/teams.md.
 
-OIDC = login_settings.provider()
+OIDC = login.provider()
 PROXIES = int(environment.number("BATCHYARD_PROXIES", 0, 0, 10))
 SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https") if PROXIES else None
 USE_X_FORWARDED_HOST = PROXIES > 0
-PUBLIC_URL, _public_host = login_settings.public_address()
+PUBLIC_URL, _public_host = login.public_address()
 if PUBLIC_URL:
     ALLOWED_HOSTS.append(_public_host)
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
@@ -267,7 +227,7 @@ AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_ENABLE_ADMIN = AXES_VERBOSE
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
-        "batchyard.accounts.authentication.BearerAuthentication",
+        "batchyard.api.authentication.BearerAuthentication",
         "rest_framework.authentication.SessionAuthentication",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
@@ -278,7 +238,7 @@ REST_FRAMEWORK = {
     "DEFAULT_FILTER_BACKENDS": ["batchyard.api.lists.StrictFilters"],
     "DEFAULT_PAGINATION_CLASS": "batchyard.api.lists.Pages",
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "EXCEPTION_HANDLER": "batchyard.api.refusals.handle_exception",
+    "EXCEPTION_HANDLER": "batchyard.api.errors.handle_exception",
     "URL_FORMAT_OVERRIDE": None,
 }
 SPECTACULAR_SETTINGS = {
@@ -292,8 +252,8 @@ SPECTACULAR_SETTINGS = {
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
     "ENUM_NAME_OVERRIDES": {
-        "JobPhase": "batchyard.jobs.serializers.JOB_PHASES",
-        "PodPhase": "batchyard.jobs.serializers.POD_PHASES",
+        "JobPhase": "batchyard.api.job_serializers.JOB_PHASES",
+        "PodPhase": "batchyard.api.job_serializers.POD_PHASES",
         "FlowPhase": "batchyard_jobflow.serializers.FLOW_PHASES",
         "StepPhase": "batchyard_jobflow.serializers.STEP_PHASES",
     },
@@ -304,7 +264,7 @@ LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {
         "plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"},
-        "json": {"()": "batchyard.own_log.JsonFormatter"},
+        "json": {"()": "batchyard.core.process_log.JsonFormatter"},
     },
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": LOG_FORMAT}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},

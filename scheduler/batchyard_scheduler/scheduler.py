@@ -3,21 +3,21 @@ from typing import Any
 
 from batchyard_scheduler.actions import BY_NAME
 from batchyard_scheduler.actions.stale_gangs import stale_at
-from batchyard_scheduler.cache import Cache
+from batchyard_scheduler.cache.live import Cache
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.extenders.questions import AskExtender, recorded
 from batchyard_scheduler.fairness.shares import Shares, work_out_shares
 from batchyard_scheduler.fairness.usage import UsageHistory
+from batchyard_scheduler.framework.hold import Reservation
 from batchyard_scheduler.framework.plugin import Plugin, Plugins
-from batchyard_scheduler.framework.reservation import Reservation
 from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.framework.timing import UNWATCHED, TimedPlugins
 from batchyard_scheduler.model.decisions import Batch
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.resources import sum_of
 from batchyard_scheduler.plugins import load_plugins
-from batchyard_scheduler.queueing import SchedulingQueue
-from batchyard_scheduler.timing import UNWATCHED, TimedPlugins
+from batchyard_scheduler.queueing.queue import SchedulingQueue
 
 BATCH_WORK = 200
 _TIMED_EVERY = 10  # cycles, for the plugins

@@ -8,12 +8,12 @@ from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
-from batchyard.accounts.audit_log import differences
 from batchyard.accounts.models import AuditEntry, User
 from batchyard.accounts.users import change_user
-from batchyard.errors import Conflict
+from batchyard.core.errors import Conflict
 from batchyard.manifests.field import Field
 from batchyard.queues.models import Membership
+from batchyard.teams.audit_log import differences
 from tests.support.api import api_for
 from tests.support.manifests import GPU, job, queue
 from tests.support.teams import give_role, pages_of

@@ -12,11 +12,11 @@ from django.test import Client
 from django.utils import timezone
 from playwright.sync_api import expect
 
-from batchyard.accounts import login_settings
 from batchyard.accounts.identities import user_with_claims
 from batchyard.accounts.models import AuditEntry, Identity, Token, User
-from batchyard.environment import SettingError
-from batchyard.errors import Forbidden
+from batchyard.config import login
+from batchyard.core.environment import SettingError
+from batchyard.core.errors import Forbidden
 from tests.support.api import Api
 from tests.support.provider import CLIENT_SECRET, OTHER_KEY, Provider
 from tests.utilisation.servers import serving
@@ -30,7 +30,7 @@ def configure(monkeypatch, settings):
     def configure(**values):
         for name, value in values.items():
             monkeypatch.setenv(name if name.startswith("BATCHYARD") else f"BATCHYARD_OIDC_{name}", value)
-        settings.OIDC = login_settings.provider()
+        settings.OIDC = login.provider()
 
     return configure
 
@@ -245,7 +245,7 @@ def test_googles_first_login_works_and_a_private_account_under_a_work_address_st
     assert "in the claim nickname" in sign_on().text
 
     configure(USERNAME_CLAIM="", ALLOW_EVERYONE="", ALLOWED_DOMAINS="example.com")
-    google = replace(login_settings.provider(), issuer="https://accounts.google.com")
+    google = replace(login.provider(), issuer="https://accounts.google.com")
     with pytest.raises(Forbidden, match="not among those"):
         user_with_claims(google, provider.claims)
     assert user_with_claims(google, provider.claims | {"hd": "example.com"}).uses_sign_on

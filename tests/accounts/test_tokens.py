@@ -9,8 +9,8 @@ from django.core.management import CommandError, call_command
 from django.test import Client, RequestFactory
 from django.utils import timezone
 
-from batchyard.accounts.authentication import BearerAuthentication
 from batchyard.accounts.models import AuditEntry, Token, User
+from batchyard.api.authentication import BearerAuthentication
 from tests.support.api import Api
 from tests.support.teams import pages_of
 from tests.teams.test_every_route import table

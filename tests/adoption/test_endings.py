@@ -2,7 +2,7 @@
 
 import pytest
 
-from batchyard.adoption import ending
+from batchyard.controller.adoption import ending
 from tests.support.manifests import node
 from tests.support.operators import VOLCANO, Operators, guest, path_for
 from tests.support.waiting import eventually

@@ -2,9 +2,9 @@
 
 import pytest
 
-from batchyard.adoption.directory import read_workload
-from batchyard.adoption.guests import read_guest
 from batchyard.cluster.kinds import JOB_SETS, JOBS, KAI_GROUPS, RAY_CLUSTERS, VOLCANO_GROUPS
+from batchyard.controller.adoption.directory import read_workload
+from batchyard.controller.adoption.guests import read_guest
 from tests.support.operators import guest
 
 PYTORCH, MPI = "kubeflow.org/v1/pytorchjobs", "kubeflow.org/v2beta1/mpijobs"

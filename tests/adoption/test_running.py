@@ -7,10 +7,10 @@ import pytest
 from django.test import Client
 
 from batchyard.accounts.models import User
-from batchyard.adoption import ending
+from batchyard.controller.adoption import ending
 from batchyard.jobs.models import BindRequest, Job
-from batchyard.jobs.purge import purge_deleted_jobs
 from batchyard.reports import models as reports
+from batchyard.retention import purge_deleted_jobs
 from tests.support.kube import PODS, path_of, refusal, until
 from tests.support.manifests import GPU, OPEN, job, node, priority_class, queue
 from tests.support.operators import COSCHEDULING, Operators, guest, path_for

@@ -34,9 +34,9 @@ class TeamNamespaces(AdmissionHook):
 @pytest.fixture
 def use_hook(monkeypatch):
     def use(hook):
-        monkeypatch.setattr("batchyard.manifests.apply.Hooks", lambda hooks, *rest: Hooks([hook()], *rest))
+        monkeypatch.setattr("batchyard.jobs.hooks.Hooks", lambda hooks, *rest: Hooks([hook()], *rest))
         monkeypatch.setattr(
-            "batchyard.manifests.apply.load_configuration", lambda _: type("", (), {"admission": [1]})
+            "batchyard.jobs.hooks.load_configuration", lambda _: type("", (), {"admission": [1]})
         )
 
     return use

@@ -3,8 +3,8 @@ import json
 import pytest
 from aiohttp import web
 
-from batchyard.configuration import load_configuration
-from batchyard.errors import Invalid
+from batchyard.config.file import load_configuration
+from batchyard.core.errors import Invalid
 from batchyard.jobs.models import Pod
 from batchyard_scheduler.simulation.codec import decode
 from batchyard_scheduler.simulation.recording import Recording, replay

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from batchyard.configuration import load_configuration
-from batchyard.errors import Invalid
+from batchyard.config.file import load_configuration
+from batchyard.core.errors import Invalid
 from batchyard.jobs.models import Job
 from batchyard_scheduler.framework.plugin import Plugin, Wait
 from tests.support.manifests import job, node

@@ -7,15 +7,17 @@ import pytest
 from django.db import Error as DatabaseError
 from django.db import OperationalError, connections
 
-from batchyard.control import lease, orders, reconciler, tenure
-from batchyard.control.leader import Leader
-from batchyard.control.models import Lease
-from batchyard.control.service import SchedulerService
-from batchyard.control.tenure import Tenure
-from batchyard.environment import SettingError
-from batchyard.jobs import lifecycle, records
+from batchyard.controller.binder import operations
+from batchyard.controller.leader import Leader
+from batchyard.controller.reconciler import jobs
+from batchyard.controller.service import SchedulerService
+from batchyard.core.environment import SettingError
+from batchyard.jobs import lifecycle, store
 from batchyard.jobs.models import Job
 from batchyard.jobs.state import AT_ONCE
+from batchyard.leadership import lease
+from batchyard.leadership.lease import Tenure
+from batchyard.leadership.models import Lease
 from batchyard.queues.models import Queue
 from tests.support.manifests import job, node
 from tests.support.waiting import eventually
@@ -90,14 +92,14 @@ def test_a_deposed_leader_stops_its_local_processes(control, api):
 
 
 def test_a_placement_whose_transaction_fails_is_made_again_and_runs_once(control, api, monkeypatch):
-    save, failures = records.save, [OperationalError("the connection was lost")]
+    save, failures = store.save, [OperationalError("the connection was lost")]
 
     def failing_save(changes):
         save(changes := list(changes))
         if failures and any(new.placements for _, new in changes):
             raise failures.pop()
 
-    monkeypatch.setattr(records, "save", failing_save)
+    monkeypatch.setattr(store, "save", failing_save)
     control.on_local_nodes(node("n1", gpu=1))
     job_id = api.submit(job(script="echo ran", gpu=1))
     api.reaches(job_id, "Completed")
@@ -120,8 +122,8 @@ def unstorable(job, now, step=lifecycle.step):
         (lifecycle, "step", raising),
         (lifecycle, "step", unstorable),
         (lifecycle, "place", raising),
-        (reconciler, "for_scheduler", raising),
-        (orders, "effects_for", raising),
+        (jobs, "for_scheduler", raising),
+        (operations, "effects_for", raising),
     ],
 )
 def test_a_job_that_raises_is_set_aside_and_the_rest_go_on(control, api, monkeypatch, owner, name, fault):
@@ -183,7 +185,7 @@ def test_a_leader_whose_loop_hangs_lets_the_lease_run_out(control, api, monkeypa
     control.on_local_nodes(node("n1"))
     eventually(lambda: api.get("status/")["scheduling"])
     assert control.service.is_alive()
-    monkeypatch.setattr(tenure, "_HUNG_SECONDS", 0.5)
+    monkeypatch.setattr(lease, "_HUNG_SECONDS", 0.5)
     monkeypatch.setattr(Leader, "tick", lambda self: freed.wait(60))
     try:
         eventually(lambda: Lease.objects.get().holder and not lease.live().exists())

@@ -4,7 +4,7 @@ from uuid import uuid4
 import pytest
 
 from batchyard.cluster.observed import observe_pod
-from batchyard.control.effects import Verb, effects_for
+from batchyard.controller.binder.operations import Verb, effects_for
 
 
 def at(second):

@@ -3,7 +3,7 @@ from queue import Empty
 
 from kombu import Connection
 
-from batchyard.control.transport import Transport
+from batchyard.core.file_broker import Transport
 
 MESSAGES = 300
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from batchyard.cluster.kubernetes.permissions import CORE, OPTIONAL, Permission
+from batchyard.cluster.kubernetes.rbac import CORE, OPTIONAL, Permission
 from tests.support import chart
 from tests.support.operators import Operators
 

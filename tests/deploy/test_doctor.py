@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import pytest
 import redis
 
-from batchyard.control import lease
 from batchyard.doctor.examination import examine
 from batchyard.doctor.findings import Level
+from batchyard.leadership import lease
 from tests.support import chart
 from tests.support.manifests import queue
 

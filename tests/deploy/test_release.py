@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import urllib3
 
-from batchyard.cluster.marks import FINALIZER
+from batchyard.cluster.labels import FINALIZER
 from tests.support import chart
 from tests.support.api import Api
 from tests.support.kube import now

@@ -60,10 +60,10 @@ def trap_call_to_cluster(name, after, before=None):
 def trap_scheduler():
     from django.db.backends.base.base import BaseDatabaseWrapper
 
-    from batchyard.control.binder import Binder
-    from batchyard.control.reconciler import Reconciler
-    from batchyard.control.service import SchedulerService
-    from batchyard.jobs import records
+    from batchyard.controller.binder.binder import Binder
+    from batchyard.controller.reconciler.jobs import Reconciler
+    from batchyard.controller.service import SchedulerService
+    from batchyard.jobs import store
 
     thread, commit, start = threading.local(), Reconciler.commit, SchedulerService.start
 
@@ -82,8 +82,8 @@ def trap_scheduler():
         start(service)
 
     Reconciler.commit, SchedulerService.start = noted_commit, announced_start
-    trap(records, "load", before="decided", when=is_placing)
-    trap(records, "save", after="written", when=is_placing)
+    trap(store, "load", before="decided", when=is_placing)
+    trap(store, "save", after="written", when=is_placing)
     trap(BaseDatabaseWrapper, "commit", before="fenced", when=is_placing)
     trap(Binder, "send", before="committed", when=is_placing)
     trap_call_to_cluster("create_pod", "created", before="creating")
@@ -98,9 +98,9 @@ def trap_worker():
 
 
 def trap_web():
-    from batchyard.jobs import services
+    from batchyard.jobs import submission
 
-    trap(services, "submit_jobs", after="submitted")
+    trap(submission, "submit_jobs", after="submitted")
 
 
 if __name__ == "__main__":

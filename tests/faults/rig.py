@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from batchyard.control.io_loop import IoLoop
+from batchyard.core.io_loop import IoLoop
 from tests.faults.children import Children
 from tests.faults.kube import PODS, Kube
 from tests.faults.kubelet import NODE_GPUS, Kubelet

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from django.db import OperationalError
 
-from batchyard.errors import Missing
+from batchyard.core.errors import Missing
 from batchyard_jobflow import tasks
 from batchyard_jobflow.flows import engine, retention
 from batchyard_jobflow.models import Flow

@@ -4,7 +4,7 @@ import pytest
 
 from batchyard.accounts.models import User
 from batchyard.jobs.models import Job
-from batchyard.jobs.purge import purge_deleted_jobs
+from batchyard.retention import purge_deleted_jobs
 from batchyard_jobflow.tasks import advance_due
 from tests.support.flows import end_job
 from tests.support.manifests import flow, job, queue, step, template

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from batchyard.ids import new_id
+from batchyard.core.ids import new_id
 from batchyard.jobs import lifecycle
 from batchyard.jobs.state import JobState
 from batchyard.manifests.field import Field

@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import pytest
 
-from batchyard.jobs.pod_manifest import Target, pod_manifest
+from batchyard.jobs.pods.manifest import Target, pod_manifest
 from batchyard.jobs.state import JobState
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit

@@ -8,10 +8,11 @@ from functools import partial
 
 import pytest
 
-from batchyard.errors import Refusal
-from batchyard.ids import new_id
-from batchyard.jobs import commands, lifecycle
-from batchyard.jobs.policy_admission import ACTIONS
+from batchyard.core.errors import Refusal
+from batchyard.core.ids import new_id
+from batchyard.jobs import lifecycle
+from batchyard.jobs.admission.policies import ACTIONS
+from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.scheduling import for_scheduler
 from batchyard.jobs.state import Fate
 from batchyard_scheduler.model.decisions import Placement

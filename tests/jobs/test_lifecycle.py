@@ -1,8 +1,8 @@
 import pytest
 
-from batchyard.ids import new_id
-from batchyard.jobs import commands
-from batchyard.jobs.evictions import request_eviction
+from batchyard.core.ids import new_id
+from batchyard.jobs.lifecycle import commands
+from batchyard.jobs.lifecycle.evictions import request_eviction
 from batchyard.jobs.state import Fate
 from batchyard_scheduler.model.decisions import Cause, Eviction
 from tests.jobs.stepping import NOW, place, placed, seeing, step

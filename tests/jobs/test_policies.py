@@ -1,9 +1,9 @@
 import pytest
 
-from batchyard.errors import Conflict
-from batchyard.ids import new_id
-from batchyard.jobs import commands
-from batchyard.jobs.evictions import request_eviction
+from batchyard.core.errors import Conflict
+from batchyard.core.ids import new_id
+from batchyard.jobs.lifecycle import commands
+from batchyard.jobs.lifecycle.evictions import request_eviction
 from batchyard.jobs.scheduling import for_scheduler
 from batchyard.jobs.state import Fate
 from batchyard_scheduler.model.decisions import Cause, Eviction

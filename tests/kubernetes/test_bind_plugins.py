@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from batchyard.control import binder
+from batchyard.controller.binder import binder
 from batchyard.jobs.models import BindRequest, Job
 from batchyard_scheduler.framework.plugin import Plugin, Plugins
 from tests.support.kube import path_of, until

@@ -15,7 +15,7 @@ from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.kubernetes import credentials, exec_plugin
 from batchyard.cluster.kubernetes.backend import KubernetesCluster
 from batchyard.cluster.kubernetes.logs import KubernetesLogs
-from batchyard.control.io_loop import IoLoop
+from batchyard.core.io_loop import IoLoop
 from tests.support.chart import run, write_kubeconfig
 from tests.support.waiting import eventually
 

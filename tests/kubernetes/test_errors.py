@@ -6,8 +6,8 @@ from aiohttp import web
 from batchyard.cluster import connect
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.kubernetes.backend import KubernetesCluster
-from batchyard.control import binder
-from batchyard.control.io_loop import IoLoop
+from batchyard.controller.binder import binder
+from batchyard.core.io_loop import IoLoop
 from tests.support.kube import COMPANIONS, PODS
 from tests.support.manifests import container, job, node, priority_class
 from tests.support.waiting import eventually

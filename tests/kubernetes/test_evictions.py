@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
-from batchyard.control.models import Installation
 from batchyard.jobs.models import Job
+from batchyard.leadership.models import Installation
 from tests.support.kube import NODES, is_create, path_of, refusal, until
 from tests.support.manifests import job, node, priority_class
 from tests.support.waiting import eventually

@@ -7,9 +7,9 @@ from django.db import DataError
 from django.test import Client
 
 from batchyard.accounts.models import User
-from batchyard.adoption import intake
-from batchyard.adoption.directory import Directory
 from batchyard.cluster import observed
+from batchyard.controller.adoption import intake
+from batchyard.controller.adoption.directory import Directory
 from batchyard.doctor import examination
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.node import Node

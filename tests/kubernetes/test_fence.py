@@ -8,7 +8,7 @@ import pytest
 
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.kubernetes.backend import KubernetesCluster
-from batchyard.control.io_loop import IoLoop
+from batchyard.core.io_loop import IoLoop
 
 pytestmark = pytest.mark.apiserver
 

@@ -6,9 +6,9 @@ from uuid import uuid4
 import pytest
 from django.core.management import CommandError, call_command
 
-from batchyard.control.models import Installation
 from batchyard.jobs.models import BindRequest, Job, Pod
 from batchyard.jobs.state import AT_ONCE
+from batchyard.leadership.models import Installation
 from tests.support.manifests import job, node
 from tests.support.metrics import scrape
 from tests.support.waiting import eventually

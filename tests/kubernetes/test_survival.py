@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from batchyard.errors import Invalid
+from batchyard.core.errors import Invalid
 from batchyard.jobs.models import Job
-from batchyard.jobs.purge import purge_deleted_jobs
 from batchyard.manifests.files import read_file
 from batchyard.manifests.kinds import admit_all
+from batchyard.retention import purge_deleted_jobs
 from tests.support.kube import COMPANIONS, NODES, until
 from tests.support.manifests import job, node, task
 from tests.support.storage import CLAIMS, Storage, claim

@@ -5,7 +5,7 @@ from uuid import uuid4
 import pytest
 
 from batchyard.jobs.models import Job
-from batchyard.jobs.purge import purge_deleted_jobs
+from batchyard.retention import purge_deleted_jobs
 from tests.support.kube import PODS, path_of, refusal
 from tests.support.manifests import container, job, node
 from tests.support.waiting import eventually

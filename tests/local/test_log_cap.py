@@ -65,5 +65,5 @@ def test_output_that_a_full_disk_refuses_is_marked(tmp_path, monkeypatch):
 
 
 def test_jobs_wait_while_the_disk_is_full(api, cluster, monkeypatch):
-    monkeypatch.setattr("batchyard.health.disk._space", lambda folder: (0, 2**30))
+    monkeypatch.setattr("batchyard.core.disk._space", lambda folder: (0, 2**30))
     assert "disk of the state folder is full" in api.waits(api.submit(job()), "ClusterRefused")

@@ -6,7 +6,7 @@ import pytest
 from django.db.models import F
 
 from batchyard.jobs.models import Job
-from batchyard.jobs.purge import expire_logs
+from batchyard.retention import expire_logs
 from tests.support.manifests import job, node, task
 from tests.support.waiting import eventually
 

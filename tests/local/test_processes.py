@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from batchyard.jobs.models import Job
-from batchyard.jobs.purge import purge_deleted_jobs
+from batchyard.retention import purge_deleted_jobs
 from tests.support.manifests import container, job, node, task
 from tests.support.waiting import eventually
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from batchyard.control.models import Installation
-from batchyard.scenarios import load_recording
+from batchyard.insights.scenarios import load_recording
+from batchyard.leadership.models import Installation
 from batchyard_scheduler.simulation.recording import replay
 from tests.support.manifests import GPU, job, node, priority_class, queue
 from tests.support.waiting import eventually
@@ -156,7 +156,7 @@ def test_a_snapshot_holds_no_secret_and_replays_to_the_same_decisions(control, a
     borrower = running(api, job("borrower", FOREVER, queue="a", replicas=8, gpu=1, **secret))
     eventually(lambda: api.job(borrower)["pods"]["running"] == 8)
     with monkeypatch.context() as patch:  # so that the recorded cycle is the first to see these
-        patch.setattr("batchyard.jobs.services.wake_scheduler_on_commit", lambda: None)
+        patch.setattr("batchyard.jobs.submission.wake_scheduler_on_commit", lambda: None)
         api.apply(job("owner", queue="b", gpu=4), job("small", cpu=1), job("huge", gpu=9))
     text = api.send("GET", "snapshot/").content
     (tmp_path / "snapshot.json").write_bytes(text)

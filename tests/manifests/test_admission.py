@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from batchyard.errors import Invalid
+from batchyard.core.errors import Invalid
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit, warnings_of
 from tests.support.manifests import GPU, container, job, node, priority_class, queue, task

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from batchyard.errors import Refusal
+from batchyard.core.errors import Refusal
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit_all
 from batchyard.manifests.reader import read_manifests

@@ -1,7 +1,7 @@
 import pytest
 
-from batchyard.errors import Invalid
-from batchyard.jobs.metric_terms import with_metrics_of, without_metrics
+from batchyard.core.errors import Invalid
+from batchyard.jobs.pods.metric_terms import with_metrics_of, without_metrics
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit
 from batchyard_scheduler.model.selectors import REQUIRED

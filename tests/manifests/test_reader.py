@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from batchyard.errors import Refusal
+from batchyard.core.errors import Refusal
 from batchyard.manifests.kinds import admit_all
 from batchyard.manifests.reader import read_manifests
 

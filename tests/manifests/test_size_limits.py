@@ -1,6 +1,6 @@
 import pytest
 
-from batchyard.errors import Invalid
+from batchyard.core.errors import Invalid
 from batchyard.manifests import json_values, limits, yaml_values
 from batchyard.manifests.reader import read_documents
 from tests.support.manifests import job, queue

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from batchyard.control import lease
+from batchyard.controller.publishers.nodes import NodeSync
+from batchyard.leadership import lease
 from batchyard.reports import models
-from batchyard.reports.node_sync import NodeSync
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.node import Node

@@ -1,10 +1,10 @@
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from batchyard.control import lease
+from batchyard.controller.publishers.nodes import NodeSync
 from batchyard.jobs.models import Job, Verdict
+from batchyard.leadership import lease
 from batchyard.reports.metering import roll_up
-from batchyard.reports.node_sync import NodeSync
 from batchyard.reports.periods import Period
 from batchyard_frontend.reports.chart import stacked
 from batchyard_scheduler.config import Config

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 from django.utils import timezone
 
-from batchyard.control.models import Installation, Lease
+from batchyard.leadership.models import Installation, Lease
 from batchyard.reports.metering import roll_up
 from batchyard.reports.models import DAY, Bucket
 from tests.support.kube import path_of
@@ -36,7 +36,7 @@ def test_local_pods_are_not_charged_while_batchyard_is_down(api, control, monkey
     running_at = timezone.now()
     with monkeypatch.context() as patch:
         if is_killed:  # then it writes nothing on its way out
-            patch.setattr("batchyard.control.lease.release", lambda epoch: None)
+            patch.setattr("batchyard.leadership.lease.release", lambda epoch: None)
         control.stop()
     stopped_at = timezone.now()
     skip_ahead(monkeypatch)

@@ -10,11 +10,11 @@ import pytest
 from django.db import connections
 
 from batchyard.accounts.models import User
-from batchyard.control import tasks
 from batchyard.jobs.models import Job, Pod
 from batchyard.reports import metering
 from batchyard.reports.metering import roll_up
 from batchyard.reports.models import MINUTE, Bucket
+from batchyard.server import tasks
 from tests.support.history import at, ran, set_time
 from tests.support.manifests import job
 

@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from batchyard_scheduler.model.job import Pod
+from batchyard_scheduler.model.pod_info import Traits
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.selectors import PREFERRED, REQUIRED
-from batchyard_scheduler.model.traits import Traits
 from tests.scheduler.world import World, job, jobs, node, size, task
 from tests.support.manifests import container
 

@@ -8,7 +8,7 @@ import pytest
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.queue import ROOT, Queue
 from batchyard_scheduler.model.selectors import REQUIRED, equal_to
-from batchyard_scheduler.prospect import prospect
+from batchyard_scheduler.queries.feasibility import prospect
 from tests.scheduler.test_properties import SEEDS, no_swallowed_faults  # noqa: F401
 from tests.scheduler.world import World, job, jobs, node, nodes, size, task
 from tests.support.manifests import GPU

@@ -5,9 +5,9 @@ import pytest
 from batchyard.cluster.kinds import KINDS
 from batchyard_scheduler.actions import evicting
 from batchyard_scheduler.model.job import Pod
+from batchyard_scheduler.model.pod_info import Traits
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.storage import MADE_FOR, SELECTED_NODE, made_for
-from batchyard_scheduler.model.traits import Traits
 from batchyard_scheduler.model.volumes import with_templates
 from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import Recording, record, replay

@@ -2,9 +2,9 @@
 
 import pytest
 
-from batchyard_scheduler.forecast import forecast
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.queue import Queue
+from batchyard_scheduler.queries.start_estimate import forecast
 from tests.scheduler.world import World, job, jobs, node, nodes, size, task
 
 

@@ -9,7 +9,7 @@ import urllib3
 from django.db import OperationalError
 
 from batchyard.accounts.models import Token
-from batchyard.health import disk
+from batchyard.core import disk
 from tests.support.manifests import job, node
 from tests.support.server import BATCHYARD
 from tests.support.waiting import eventually

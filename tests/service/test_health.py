@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from celery import signals
 
-from batchyard.environment import SettingError
+from batchyard.core.environment import SettingError
 from batchyard.health import database, worker
 from batchyard.health.server import Health, serve_probes
 

@@ -11,7 +11,7 @@ from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.kubernetes.backend import KubernetesCluster
 from batchyard.cluster.kubernetes.credentials import Credentials
 from batchyard.cluster.kubernetes.logs import KubernetesLogs
-from batchyard.control.io_loop import IoLoop
+from batchyard.core.io_loop import IoLoop
 from tests.support.chart import run
 from tests.support.server import clean_environment
 from tests.support.waiting import eventually

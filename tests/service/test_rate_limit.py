@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from batchyard.api import rate_limit
 from batchyard.cli import client
-from batchyard.errors import Refusal
+from batchyard.core.errors import Refusal
 from tests.support.api import Api
 from tests.support.manifests import job, queue
 from tests.support.teams import pages_of

@@ -3,10 +3,10 @@ from datetime import timedelta
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
-from batchyard.control import tasks
-from batchyard.jobs import retention
+from batchyard import retention
 from batchyard.jobs.models import Job, Pod
 from batchyard.reports.metering import roll_up
+from batchyard.server import tasks
 from batchyard_jobflow.tasks import expire_flows
 from tests.support.manifests import flow, job, node, step
 from tests.support.teams import pages_of

@@ -8,9 +8,9 @@ from django.db import connection, transaction
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from batchyard.configuration import load_configuration
-from batchyard.errors import Invalid
-from batchyard.webhooks import courier, deliveries
+from batchyard.config.file import load_configuration
+from batchyard.core.errors import Invalid
+from batchyard.webhooks import deliveries, dispatcher
 from batchyard.webhooks.models import Delivery
 from tests.support.flows import end_job
 from tests.support.manifests import flow, job, queue, step
@@ -39,11 +39,11 @@ def configure(settings, tmp_path, monkeypatch):
 @pytest.fixture
 def deliver(transactional_db, monkeypatch):
     """Starts one more worker's courier."""
-    monkeypatch.setattr(courier, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(dispatcher, "_POLL_SECONDS", 0.02)
     couriers = []
 
     def deliver(webhooks):
-        couriers.append(courier.Courier(webhooks))
+        couriers.append(dispatcher.Courier(webhooks))
         couriers[-1].start()
         return couriers[-1]
 
@@ -224,7 +224,7 @@ def test_old_deliveries_are_tidied(configure, receiver, desk, api, settings):
 )
 def test_a_bad_webhook_is_named_at_start(configure, receiver, fields, cause):
     with pytest.raises(Invalid, match=rf"config.yaml:1: webhooks\[1\].*{cause}"):
-        courier.Courier(configure(receiver.webhook(), receiver.webhook("second") | fields))
+        dispatcher.Courier(configure(receiver.webhook(), receiver.webhook("second") | fields))
 
 
 def test_a_secret_file_can_be_replaced(configure, receiver, tmp_path):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import yaml
 
-from batchyard.cluster.kubernetes.permissions import OPTIONAL
+from batchyard.cluster.kubernetes.rbac import OPTIONAL
 from tests.support.waiting import eventually
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

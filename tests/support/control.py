@@ -7,9 +7,9 @@ from uuid import uuid4
 
 import pytest
 
-from batchyard.control import wakeups
-from batchyard.control.leader import Leader
-from batchyard.control.service import SchedulerService
+from batchyard.controller.leader import Leader
+from batchyard.controller.service import SchedulerService
+from batchyard.leadership import wakeups
 from tests.support.waiting import eventually
 
 

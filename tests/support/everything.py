@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 from django.db import transaction
 from django.utils import timezone
 
-from batchyard.control.models import Totals
-from batchyard.jobs import lifecycle, records
+from batchyard.jobs import lifecycle, store
 from batchyard.jobs.models import Pod
 from batchyard.jobs.state import Phase
+from batchyard.leadership.models import Totals
 from batchyard.reports.metering import roll_up
 from batchyard.reports.models import Node
 from batchyard_jobflow.tasks import advance_due
@@ -123,8 +123,8 @@ def _run_flows(user):
 
 @transaction.atomic
 def _end_first_task(job_id):
-    [before], now = records.load([job_id]).values(), timezone.now()
+    [before], now = store.load([job_id]).values(), timezone.now()
     after = before.copy()
     first = next(pod for pod in after.members() if pod.task == "first")
     after.change_pod(first, phase="Succeeded", exit_code=0, finished_at=now)
-    records.save([(before, lifecycle.step(after, now))])
+    store.save([(before, lifecycle.step(after, now))])

@@ -4,7 +4,7 @@ import asyncio
 
 from aiohttp import web
 
-from batchyard.control.io_loop import IoLoop
+from batchyard.core.io_loop import IoLoop
 
 
 class Extender:

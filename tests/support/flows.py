@@ -7,8 +7,8 @@ import pytest
 from django.db import connection, transaction
 from django.utils import timezone
 
-from batchyard.ids import new_id
-from batchyard.jobs import lifecycle, records
+from batchyard.core.ids import new_id
+from batchyard.jobs import lifecycle, store
 from batchyard.jobs.models import Job
 from batchyard_jobflow.tasks import advance_due
 from batchyard_scheduler.model.decisions import Placement
@@ -64,13 +64,13 @@ class Desk:
 
 @transaction.atomic
 def end_job(job_id, code=0, output=""):
-    [before], now = records.load([job_id]).values(), timezone.now()
+    [before], now = store.load([job_id]).values(), timezone.now()
     places = [Placement(task, "node", {}) for task in before.vacancies().elements()]
     job = lifecycle.place(before, places, now, new_id)
     for pod in job.members():
         facts = {"uid": "1", "exit_code": code, "output": output, "message": f"code {code}"}
         job.change_pod(pod, phase="Failed" if code else "Succeeded", started_at=now, finished_at=now, **facts)
-    records.save([(before, lifecycle.step(job, now))])
+    store.save([(before, lifecycle.step(job, now))])
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
-from batchyard.bulk import insert_rows
-from batchyard.ids import new_id
+from batchyard.core.bulk import insert_rows
+from batchyard.core.ids import new_id
 from batchyard.jobs.models import Pod
 from batchyard.jobs.state import PodState
 from tests.support.manifests import GPU

@@ -12,7 +12,7 @@ import pytest
 import urllib3
 from aiohttp import web
 
-from batchyard.control.io_loop import IoLoop
+from batchyard.core.io_loop import IoLoop
 from tests.support import chart
 from tests.support.waiting import eventually
 

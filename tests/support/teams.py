@@ -7,7 +7,7 @@ from django.test import Client
 
 from batchyard.accounts.models import User
 from batchyard.manifests.field import Field
-from batchyard.queues.memberships import grant
+from batchyard.teams.memberships import grant
 from tests.support.api import api_for
 from tests.support.manifests import GPU, queue
 

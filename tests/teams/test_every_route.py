@@ -9,12 +9,12 @@ from django.urls import get_resolver, resolve
 
 from batchyard.accounts.models import AuditEntry, Token, User
 from batchyard.accounts.services import issue_token
-from batchyard.control import lease
-from batchyard.control.models import Lease
+from batchyard.controller.publishers.nodes import NodeSync
 from batchyard.jobs.models import Job, JobEvent, Pod
+from batchyard.leadership import lease
+from batchyard.leadership.models import Lease
 from batchyard.queues.models import Membership
 from batchyard.reports.metering import roll_up
-from batchyard.reports.node_sync import NodeSync
 from batchyard_jobflow.models import Flow, Step
 from batchyard_jobflow.tasks import advance_due
 from batchyard_scheduler.model.node import Node

@@ -3,8 +3,8 @@ from django.contrib.auth.models import Group
 
 from batchyard.accounts.models import AuditEntry, User
 from batchyard.manifests.field import Field
-from batchyard.queues.memberships import grant
 from batchyard.queues.models import Membership
+from batchyard.teams.memberships import grant
 from tests.support.manifests import GPU, cronjob, flow, job, priority_class, queue, step, template
 
 

@@ -8,10 +8,11 @@ from urllib.parse import parse_qs
 
 import pytest
 
+from batchyard.config.utilisation import Collection
+from batchyard.manifests.metric_names import Query
 from batchyard.utilisation import prometheus
 from batchyard.utilisation.collector import Collector
 from batchyard.utilisation.directory import Directory
-from batchyard.utilisation.queries import Collection, Query
 from batchyard.utilisation.writes import plan_writes
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.model.readings import READ_AT

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 import psutil
 import pytest
 
-from batchyard.control.tasks import read_utilisation
+from batchyard.manifests.metric_names import DEFAULT_QUERIES
+from batchyard.server.tasks import read_utilisation
 from batchyard.utilisation.collector import Collector
-from batchyard.utilisation.queries import DEFAULT_QUERIES
 from batchyard_scheduler.model.readings import READ_AT, Readings
 from tests.support.kube import NODES
 from tests.support.manifests import job, node

@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from batchyard.configuration import load_configuration
-from batchyard.errors import Invalid
+from batchyard.config.file import load_configuration
+from batchyard.core.errors import Invalid
+from batchyard.insights.scenarios import load_scenario
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit, warnings_of
-from batchyard.scenarios import load_scenario
-from batchyard.utilisation.queries import DEFAULT_QUERIES, Query
+from batchyard.manifests.metric_names import DEFAULT_QUERIES, Query
 from tests.support.manifests import job, node
 from tests.support.readings import reading_affinity
 

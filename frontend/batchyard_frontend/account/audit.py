@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
-from batchyard.accounts.audit_log import KINDS, AuditFilter, Difference, differences, entries_for
 from batchyard.accounts.models import AuditEntry
+from batchyard.teams.audit_log import KINDS, AuditFilter, Difference, differences, entries_for
 from batchyard_frontend.account.frame import show
 from batchyard_frontend.pages import page_of, user_of
 

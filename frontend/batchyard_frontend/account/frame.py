@@ -8,8 +8,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
-from batchyard.accounts.rights import Rights, Role
-from batchyard.errors import Conflict, Invalid
+from batchyard.core.errors import Conflict, Invalid
+from batchyard.queues.permissions import Rights, Role
 from batchyard_frontend.pages import show_refusal, user_of
 
 T = TypeVar("T")

@@ -6,6 +6,7 @@ from django.shortcuts import redirect
 
 from batchyard.accounts import groups
 from batchyard.manifests.field import Field
+from batchyard.teams.groups import delete_group
 from batchyard_frontend.account.forms import GroupForm, MemberForm
 from batchyard_frontend.account.frame import attempt, page_with_form, posted, show
 from batchyard_frontend.pages import back, command, one_of, page_of, user_of
@@ -38,10 +39,10 @@ def group_page(request: HttpRequest, group_id: int) -> HttpResponse:
 
 
 @command
-def delete_group(request: HttpRequest, group_id: int) -> HttpResponse:
+def delete(request: HttpRequest, group_id: int) -> HttpResponse:
     user = user_of(request)
     group = one_of(groups.groups_for(user), pk=group_id)
-    groups.delete_group(user, group)
+    delete_group(user, group)
     messages.success(request, f"The group {group.name} is deleted.")
     return redirect("account:groups")
 

@@ -15,9 +15,9 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.text import capfirst
 
 from batchyard.accounts import identities, sign_on
-from batchyard.accounts.login_settings import Provider
 from batchyard.accounts.throttling import remember_browser
-from batchyard.errors import Refusal
+from batchyard.config.login import Provider
+from batchyard.core.errors import Refusal
 from batchyard_frontend.pages import View
 
 _NEXT = "after_sign_on"

@@ -10,10 +10,10 @@ from django.views.decorators.http import require_safe
 
 from batchyard.accounts import tokens, users
 from batchyard.accounts.models import User
-from batchyard.accounts.rights import Rights
-from batchyard.errors import Invalid, Problem
+from batchyard.core.errors import Invalid, Problem
 from batchyard.manifests.field import Field
-from batchyard.queues.memberships import held_by
+from batchyard.queues.permissions import Rights
+from batchyard.teams.memberships import held_by
 from batchyard_frontend.account.forms import OwnPasswordForm, TokenForm
 from batchyard_frontend.account.frame import attempt, page_with_form, posted, show
 from batchyard_frontend.pages import back, command, one_of, user_of

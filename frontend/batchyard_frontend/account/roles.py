@@ -6,11 +6,11 @@ from django.contrib import messages
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
-from batchyard.accounts.rights import Rights, Role
-from batchyard.errors import Forbidden
+from batchyard.core.errors import Forbidden
 from batchyard.manifests.field import Field
-from batchyard.queues import memberships
 from batchyard.queues.models import Membership
+from batchyard.queues.permissions import Rights, Role
+from batchyard.teams import memberships
 from batchyard_frontend.account.forms import RoleForm
 from batchyard_frontend.account.frame import attempt, page_with_form, posted, show
 from batchyard_frontend.pages import back, command, one_of, page_of, user_of

@@ -15,7 +15,7 @@ urlpatterns = [
     path("users/<int:user_id>/command/", users.user_command, name="user-command"),
     path("groups/", groups.group_list, name="groups"),
     path("groups/<int:group_id>/", groups.group_page, name="group"),
-    path("groups/<int:group_id>/delete/", groups.delete_group, name="delete-group"),
+    path("groups/<int:group_id>/delete/", groups.delete, name="delete-group"),
     path("groups/<int:group_id>/members/<int:user_id>/remove/", groups.remove_member, name="remove-member"),
     path("audit/", audit.audit_log, name="audit"),
 ]

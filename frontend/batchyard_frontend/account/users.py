@@ -7,9 +7,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from batchyard.accounts import tokens, users
-from batchyard.errors import Invalid
+from batchyard.core.errors import Invalid
 from batchyard.manifests.field import Field
-from batchyard.queues.memberships import held_by
+from batchyard.teams.memberships import held_by
 from batchyard_frontend.account.forms import SetPasswordForm, UserForm
 from batchyard_frontend.account.frame import attempt, page_with_form, posted, show
 from batchyard_frontend.pages import command, one_of, page_of, user_of

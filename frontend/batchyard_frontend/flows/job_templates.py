@@ -5,8 +5,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
-from batchyard.accounts.rights import Rights, Role
 from batchyard.manifests.field import Field
+from batchyard.queues.permissions import Rights, Role
 from batchyard_frontend.flows.offers import offers
 from batchyard_frontend.pages import command, one_of, user_of
 from batchyard_jobflow import declared

@@ -5,7 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from batchyard.accounts.rights import Rights
+from batchyard.queues.permissions import Rights
 from batchyard_frontend.flows.progress import Progress
 from batchyard_frontend.flows.schedules import next_times
 from batchyard_frontend.pages import page_of, user_of

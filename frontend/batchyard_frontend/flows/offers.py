@@ -1,4 +1,4 @@
-from batchyard.accounts.rights import Rights, Role
+from batchyard.queues.permissions import Rights, Role
 from batchyard_jobflow.models import Owned
 
 

@@ -6,12 +6,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
-from batchyard.accounts.rights import Rights
-from batchyard.errors import Forbidden, Refusal
+from batchyard.core.errors import Forbidden, Refusal
 from batchyard.jobs.models import Job
+from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
-from batchyard.jobs.waiting import why_waiting
 from batchyard.manifests.field import Field
+from batchyard.queues.permissions import Rights
 from batchyard_frontend.flows.clone_form import CloneForm
 from batchyard_frontend.flows.graph import Outline, draw, groups_of, most_urgent, outlines
 from batchyard_frontend.flows.offers import offers

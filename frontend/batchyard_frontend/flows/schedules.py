@@ -11,8 +11,8 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from batchyard.accounts.rights import Rights
 from batchyard.manifests.field import Field
+from batchyard.queues.permissions import Rights
 from batchyard_frontend.flows.offers import offers
 from batchyard_frontend.pages import back, command, one_of, page_of, user_of
 from batchyard_jobflow import declared

@@ -9,14 +9,14 @@ from django.urls import reverse
 from django.views.decorators.http import require_safe
 
 from batchyard.accounts.models import User
-from batchyard.accounts.rights import Rights
-from batchyard.errors import Invalid
-from batchyard.jobs import actions
+from batchyard.core.errors import Invalid
+from batchyard.jobs import management
 from batchyard.jobs.models import Job
+from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import FINAL_PHASES, Phase
-from batchyard.jobs.waiting import why_waiting
 from batchyard.manifests.field import Field
+from batchyard.queues.permissions import Rights
 from batchyard_frontend.pages import command, page_of, user_of
 
 BULK_COMMANDS = ("suspend", "resume", "restart", "cancel", "delete")
@@ -55,7 +55,7 @@ def bulk(request: HttpRequest) -> HttpResponse:
     filters = QueryDict(form.get("filters", ""))
     jobs = _matching(user, filters) if form.get("all") else _ticked(user, form.getlist("job"))
     is_confirmed, address = bool(form.get("confirmed")), f"{reverse('jobs:list')}?{filters.urlencode()}"
-    outcomes = actions.act_on_all(user, jobs, actions.read_action(name, Field(None)), not is_confirmed)
+    outcomes = management.act_on_all(user, jobs, management.read_action(name, Field(None)), not is_confirmed)
     suited = [each for each in outcomes if not each.error]
     if not is_confirmed:
         context = {"command": name, "outcomes": outcomes, "suited": suited, "address": address}
@@ -86,7 +86,7 @@ def _matching(user: User, query: QueryDict) -> QuerySet[Job]:
 def _ticked(user: User, given: list[str]) -> QuerySet[Job]:
     if not (ids := [key for text in given for word in text.split() if (key := _as_id(word))]):
         raise Invalid("Tick some jobs first.")
-    return Job.objects.visible_to(user).filter(id__in=ids[: actions.MAX_BULK + 1])
+    return Job.objects.visible_to(user).filter(id__in=ids[: management.MAX_BULK + 1])
 
 
 def _as_id(text: str) -> UUID | None:

@@ -11,11 +11,11 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from batchyard.cluster.pod_spec import all_containers
-from batchyard.jobs import actions
+from batchyard.insights.why import explain
+from batchyard.jobs import management
 from batchyard.jobs.models import Job
 from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import ACTIVE_PHASES, Phase
-from batchyard.jobs.waiting import explain
 from batchyard.logs.following import MOST_LOGS
 from batchyard.manifests.field import Field, Filled
 from batchyard.queues.models import PriorityClass
@@ -75,7 +75,7 @@ def job_command(request: HttpRequest, job_id: UUID) -> HttpResponse:
     job = one_of(Job.objects.visible_to(user), id=job_id)
     name = Field(request.POST.get("command"), ("command",)).required().choice(_COMMANDS)
     arguments = {key: Filled(request.POST.get(key, "")) for key in _ARGUMENTS.get(name, ())}
-    actions.read_action(name, Field(arguments))(user, job.id)
+    management.read_action(name, Field(arguments))(user, job.id)
     if name == "delete":
         messages.success(request, f"Job {job.name} is deleted.")
         return redirect("jobs:list")

@@ -8,14 +8,14 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
 from batchyard.accounts.models import User
-from batchyard.accounts.rights import Rights, Role
-from batchyard.errors import Conflict, Forbidden, Problem, Refusal, Unavailable
-from batchyard.manifests.apply import hooks_for
+from batchyard.core.errors import Conflict, Forbidden, Problem, Refusal, Unavailable
+from batchyard.insights.preview import preview_queues
+from batchyard.jobs.hooks import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit, warnings_of
 from batchyard.queues.models import Queue
-from batchyard.queues.preview import preview_queues
-from batchyard.queues.services import apply_queues, delete_queue, editing_policy
+from batchyard.queues.permissions import Rights, Role
+from batchyard.teams.queues import apply_queues, delete_queue, editing_policy
 from batchyard_frontend.pages import back, command, show_refusal, user_of
 from batchyard_frontend.queues.bars import in_order, rounded
 from batchyard_frontend.queues.form import Manifest, QueueForm, digest

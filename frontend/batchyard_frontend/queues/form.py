@@ -8,12 +8,12 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from batchyard.accounts.rights import Rights, Role
 from batchyard.queues.admission import plain_queue
-from batchyard.queues.delegation import SITE_ADMINS_FIELDS
+from batchyard.queues.permissions import Rights, Role
 from batchyard.queues.policy import cluster_total
 from batchyard.queues.pools import GROUP_LABEL
 from batchyard.queues.rules import PRIVILEGES
+from batchyard.teams.delegation import SITE_ADMINS_FIELDS
 from batchyard_frontend.forms import PlainForm
 from batchyard_frontend.queues.bars import in_order
 from batchyard_frontend.queues.fields import Labels, Names, Text, labels_as_text

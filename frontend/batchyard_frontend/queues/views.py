@@ -4,17 +4,17 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from batchyard.accounts.rights import Rights, Role
 from batchyard.jobs.models import Job
+from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import Phase
-from batchyard.jobs.waiting import why_waiting
 from batchyard.queues.admission import DEFAULT_QUEUE
-from batchyard.queues.memberships import memberships_for
 from batchyard.queues.models import Queue
+from batchyard.queues.permissions import Rights, Role
 from batchyard.queues.pools import describe_nodes
 from batchyard.queues.rules import PRIVILEGES
-from batchyard.queues.status import statuses
+from batchyard.teams.memberships import memberships_for
+from batchyard.teams.queue_status import statuses
 from batchyard_frontend.pages import one_of, page_of, user_of
 from batchyard_frontend.queues.bars import amounts_of, bars, resources_in
 from batchyard_frontend.queues.form import LIMITS, RUNTIMES

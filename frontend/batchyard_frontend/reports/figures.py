@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from django.http import HttpRequest
 
-from batchyard.reports.measures import MEASURES, Measure, is_gpu
+from batchyard.reports.measures import MEASURES, Measure
 from batchyard.reports.models import Capacity
 from batchyard_scheduler.model.quantity import is_bytes
+from batchyard_scheduler.model.resources import is_gpu
 
 _TITLES = {
     "nvidia.com/gpu": "GPU",

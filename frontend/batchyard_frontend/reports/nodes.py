@@ -9,7 +9,7 @@ from django.shortcuts import render
 from django.utils.safestring import mark_safe
 from django.views.decorators.http import require_safe
 
-from batchyard.errors import Invalid
+from batchyard.core.errors import Invalid
 from batchyard.reports import nodes
 from batchyard.reports.measures import MEASURES, Measure
 from batchyard.reports.models import NODE_STATES, Node

@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from batchyard.accounts.rights import Rights
+from batchyard.queues.permissions import Rights
 from batchyard.reports import attention, nodes, usage
 from batchyard.reports.measures import MEASURES
 from batchyard.reports.models import DAY, HOUR, MINUTE

@@ -8,8 +8,8 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from batchyard.accounts.rights import Rights
-from batchyard.errors import Invalid
+from batchyard.core.errors import Invalid
+from batchyard.queues.permissions import Rights
 from batchyard.reports import nodes, usage
 from batchyard.reports.measures import MEASURES, Measure
 from batchyard.reports.models import DAY, HOUR

@@ -6,11 +6,11 @@ from typing import Any
 
 from django import forms
 
-from batchyard.accounts.rights import Rights
 from batchyard.jobs.admission import MAX_PODS
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.shorthand import literal, without_blanks
 from batchyard.queues.models import PriorityClass
+from batchyard.queues.permissions import Rights
 from batchyard.queues.rules import ANY
 from batchyard_frontend.forms import PlainForm
 

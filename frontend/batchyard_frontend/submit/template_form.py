@@ -2,7 +2,7 @@ from typing import Any
 
 from django import forms
 
-from batchyard.accounts.rights import Rights
+from batchyard.queues.permissions import Rights
 from batchyard_frontend.forms import PlainForm
 from batchyard_frontend.submit.job_form import queue_choices
 from batchyard_jobflow.job_templates.references import as_text

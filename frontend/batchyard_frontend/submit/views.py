@@ -13,17 +13,18 @@ from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_safe
 
 from batchyard.accounts.models import User
-from batchyard.accounts.rights import Rights
-from batchyard.errors import Missing, Refusal, Unavailable
-from batchyard.jobs.actions import clone_of
+from batchyard.apply import apply_manifests
+from batchyard.core.errors import Missing, Refusal, Unavailable
+from batchyard.insights.feasibility import prospect_of
+from batchyard.jobs.hooks import hooks_for
+from batchyard.jobs.management import clone_of
 from batchyard.jobs.models import Job
-from batchyard.jobs.prospects import prospect_of
-from batchyard.jobs.services import submit_jobs
-from batchyard.manifests.apply import apply_manifests, hooks_for
+from batchyard.jobs.submission import submit_jobs
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, admit, warnings_of
 from batchyard.manifests.limits import MAX_BYTES
 from batchyard.manifests.reader import decode_text, read_manifests
+from batchyard.queues.permissions import Rights
 from batchyard_frontend.forms import PlainForm
 from batchyard_frontend.pages import one_of, page_of, show_refusal, user_of
 from batchyard_frontend.submit.job_form import JobForm

@@ -9,7 +9,7 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html
 
-from batchyard.control.status import scheduler_status
+from batchyard.leadership.lease import scheduler_status
 
 register = template.Library()
 

@@ -9,14 +9,14 @@ from django.db import IntegrityError, transaction
 
 from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
-from batchyard.bulk import chunks
-from batchyard.control.wakeups import send_on_commit
-from batchyard.errors import Conflict
-from batchyard.jobs import commands
-from batchyard.jobs.actions import change_all
+from batchyard.core.bulk import chunks
+from batchyard.core.errors import Conflict
+from batchyard.jobs.hooks import hooks_for
+from batchyard.jobs.lifecycle import commands
+from batchyard.jobs.management import change_all
 from batchyard.jobs.models import Job
-from batchyard.jobs.notices import notify
-from batchyard.manifests.apply import hooks_for
+from batchyard.jobs.outbox import notify
+from batchyard.leadership.wakeups import send_on_commit
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit
 from batchyard.manifests.metadata import MAX_LABEL

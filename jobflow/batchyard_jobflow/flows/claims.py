@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import partial
 from uuid import UUID
 
-from batchyard.jobs import commands
-from batchyard.jobs.actions import change_all
+from batchyard.jobs.lifecycle import commands
+from batchyard.jobs.management import change_all
 from batchyard.jobs.models import Job
-from batchyard.jobs.pod_manifest import claim_stem
+from batchyard.jobs.pods.manifest import claim_stem
 from batchyard_jobflow.models import Flow, Item
 
 

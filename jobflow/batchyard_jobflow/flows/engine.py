@@ -10,11 +10,11 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from batchyard.errors import Invalid, Missing, Refusal, TooMany, Unavailable
-from batchyard.jobs import commands
-from batchyard.jobs.actions import Command, change_all
+from batchyard.core.errors import Invalid, Missing, Refusal, TooMany, Unavailable
+from batchyard.jobs.lifecycle import commands
+from batchyard.jobs.management import Command, change_all
 from batchyard.jobs.models import Job, Notice
-from batchyard.jobs.notices import notify
+from batchyard.jobs.outbox import notify
 from batchyard.jobs.state import AT_ONCE, FINAL_PHASES, Phase
 from batchyard.webhooks.outbox import Ending, announce
 from batchyard_jobflow.flows import steps

@@ -5,9 +5,9 @@ from typing import Any
 from uuid import UUID
 
 from batchyard.accounts.models import User
-from batchyard.errors import Conflict, Forbidden
+from batchyard.core.errors import Conflict, Forbidden
 from batchyard.jobs.authorship import Credit
-from batchyard.jobs.services import submit_jobs
+from batchyard.jobs.submission import submit_jobs
 from batchyard.manifests.field import Field, nearest
 from batchyard_jobflow.flows.step_jobs import items_of, part_of_item, step_job
 from batchyard_jobflow.job_templates.rendering import fitting_name

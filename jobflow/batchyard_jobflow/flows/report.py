@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 from batchyard.jobs.models import Job
+from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
-from batchyard.jobs.waiting import why_waiting
 from batchyard_jobflow.flows.steps import about
 from batchyard_jobflow.models import OPEN_PHASES, Flow, FlowPhase, Item, Step
 

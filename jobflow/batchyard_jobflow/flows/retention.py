@@ -4,8 +4,8 @@ import logging
 
 from django.db import transaction
 
+from batchyard.core.retention import RETENTION, history_cutoff
 from batchyard.jobs.models import Job
-from batchyard.jobs.retention import RETENTION, history_cutoff
 from batchyard_jobflow.flows.actions import remove_flow
 from batchyard_jobflow.models import Flow
 

@@ -8,17 +8,17 @@ from django.db import IntegrityError, transaction
 
 from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
-from batchyard.accounts.rights import Rights
-from batchyard.bulk import chunks
-from batchyard.control.wakeups import send_on_commit
-from batchyard.errors import Conflict, Forbidden
-from batchyard.ids import new_id
+from batchyard.core.bulk import chunks
+from batchyard.core.errors import Conflict, Forbidden
+from batchyard.core.ids import new_id
+from batchyard.jobs.access import fit_to_queue
 from batchyard.jobs.authorship import Credit, check_authors
-from batchyard.jobs.permission import fit_to_queue
-from batchyard.jobs.services import check_idempotency_key, check_job
 from batchyard.jobs.state import AT_ONCE
+from batchyard.jobs.submission import check_idempotency_key, check_job
+from batchyard.leadership.wakeups import send_on_commit
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted, Applied
+from batchyard.queues.permissions import Rights
 from batchyard_jobflow.flows.admission import written_steps
 from batchyard_jobflow.flows.graph import running_order
 from batchyard_jobflow.flows.step_jobs import Manifest, sample_jobs

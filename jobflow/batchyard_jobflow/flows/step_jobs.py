@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from batchyard.errors import Invalid
+from batchyard.core.errors import Invalid
 from batchyard.manifests.field import Field, nearest, show
 from batchyard.manifests.kinds import Admitted
 from batchyard_jobflow.job_templates.admission import is_volcanos

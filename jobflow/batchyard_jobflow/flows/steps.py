@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import F
 
-from batchyard.bulk import chunks
+from batchyard.core.bulk import chunks
 from batchyard_jobflow.models import Flow, Halt, Item, Step, StepPhase
 
 _KEYS_GATHERED = 100  # items may each have keys of their own; further ones are gathered when referred to

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
-from batchyard.errors import Invalid
+from batchyard.core.errors import Invalid
 from batchyard.manifests.field import Field, nearest, show
 from batchyard.manifests.json_values import load_json
 from batchyard.manifests.pod_template import check_unique_names

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from batchyard.errors import Invalid
+from batchyard.core.errors import Invalid
 from batchyard.jobs.admission import read_job_spec
 from batchyard.manifests.field import Field, Filled
 from batchyard.manifests.kinds import API_VERSION, Admitted

@@ -5,8 +5,8 @@ from uuid import UUID
 
 from batchyard.accounts.models import User
 from batchyard.jobs.authorship import Credit, binding_on, check_authors
-from batchyard.jobs.services import submit_jobs
-from batchyard.manifests.apply import hooks_for
+from batchyard.jobs.hooks import hooks_for
+from batchyard.jobs.submission import submit_jobs
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, Applied, admit
 from batchyard.queues.admission import DEFAULT_QUEUE

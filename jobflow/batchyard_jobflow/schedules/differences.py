@@ -6,7 +6,7 @@ from functools import cache
 from itertools import islice, pairwise
 from zoneinfo import ZoneInfo
 
-from batchyard.errors import Invalid
+from batchyard.core.errors import Invalid
 from batchyard.manifests.field import Field
 from batchyard_jobflow.schedules.timetable import Timetable
 

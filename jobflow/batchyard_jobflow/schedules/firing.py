@@ -9,13 +9,13 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from batchyard.errors import Forbidden, Missing, Refusal, TooMany, Unavailable
-from batchyard.jobs import commands
-from batchyard.jobs.actions import change_all
+from batchyard.core.errors import Forbidden, Missing, Refusal, TooMany, Unavailable
+from batchyard.jobs.hooks import hooks_for
+from batchyard.jobs.lifecycle import commands
+from batchyard.jobs.management import change_all
 from batchyard.jobs.models import Job, Notice
-from batchyard.jobs.services import submit_jobs
 from batchyard.jobs.state import Phase
-from batchyard.manifests.apply import hooks_for
+from batchyard.jobs.submission import submit_jobs
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import API_VERSION, Admitted, admit
 from batchyard_jobflow.flows.actions import remove_flow

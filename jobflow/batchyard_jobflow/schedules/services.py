@@ -7,12 +7,12 @@ from django.utils import timezone
 
 from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
-from batchyard.accounts.rights import Rights
-from batchyard.control.wakeups import send_on_commit
-from batchyard.jobs.permission import fit_to_queue
-from batchyard.jobs.services import check_job
+from batchyard.jobs.access import fit_to_queue
 from batchyard.jobs.state import AT_ONCE
+from batchyard.jobs.submission import check_job
+from batchyard.leadership.wakeups import send_on_commit
 from batchyard.manifests.kinds import Admitted, Applied
+from batchyard.queues.permissions import Rights
 from batchyard_jobflow.declared import check_may_change, store
 from batchyard_jobflow.flows.services import check_flow
 from batchyard_jobflow.job_templates.rendering import draft_job

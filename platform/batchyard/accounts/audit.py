@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from django.utils import timezone
 
 from batchyard.accounts.models import AuditEntry
-from batchyard.bulk import insert_rows
+from batchyard.core.bulk import insert_rows
 
 # These hold a space, so that no user can have the name.
 COMMAND_LINE = "command line"

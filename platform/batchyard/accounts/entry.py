@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batchyard.accounts.login_settings import Provider
+from batchyard.config.login import Provider
 
 _GOOGLE = "https://accounts.google.com"
 

@@ -5,14 +5,13 @@ from django.db import transaction
 from django.db.models import Count, QuerySet
 
 from batchyard.accounts.audit import Change, audit
-from batchyard.accounts.login_settings import GROUP_NAME, GROUP_NAME_RULE
 from batchyard.accounts.models import Identity, User
 from batchyard.accounts.names import look_alike
 from batchyard.accounts.services import require_admin
 from batchyard.accounts.users import lock_admins
-from batchyard.errors import Conflict
+from batchyard.config.login import GROUP_NAME, GROUP_NAME_RULE
+from batchyard.core.errors import Conflict
 from batchyard.manifests.field import Field
-from batchyard.queues import memberships
 
 
 def groups_for(user: User) -> QuerySet[Group]:
@@ -42,16 +41,6 @@ def ensure_group(who: str, name: str) -> tuple[Group, bool]:
     if is_new:
         audit(who, Change("create", "Group", name, after={}))
     return group, is_new
-
-
-@transaction.atomic
-def delete_group(user: User, group: Group) -> None:
-    require_admin(user, "manage groups")
-    for membership in group.memberships.all():  # one by one, so that each queue's admins can read of it
-        memberships.revoke(user, membership)
-    members = sorted(group.user_set.values_list("username", flat=True))
-    audit(user.username, Change("delete", "Group", group.name, before={"members": members}))
-    group.delete()
 
 
 @transaction.atomic

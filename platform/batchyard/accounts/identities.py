@@ -13,12 +13,12 @@ from django.utils import timezone
 from batchyard.accounts.audit import SIGN_ON
 from batchyard.accounts.entry import is_allowed
 from batchyard.accounts.groups import ensure_group, join, leave
-from batchyard.accounts.login_settings import GROUP_NAME, Provider
 from batchyard.accounts.models import Identity, User
 from batchyard.accounts.names import look_alike
 from batchyard.accounts.sign_on import are_groups_left_out, claim
 from batchyard.accounts.users import end_access, lock_admins, saving, user_named_like
-from batchyard.errors import Forbidden
+from batchyard.config.login import GROUP_NAME, Provider
+from batchyard.core.errors import Forbidden
 
 logger = logging.getLogger(__name__)
 

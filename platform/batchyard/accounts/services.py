@@ -9,7 +9,7 @@ from django.db import OperationalError
 from django.utils import timezone
 
 from batchyard.accounts.models import Scope, Token, User
-from batchyard.errors import Forbidden
+from batchyard.core.errors import Forbidden
 
 _USE_PRECISION = timedelta(minutes=10)
 # Every request asks this, and the ORM would take three times as long to write it as the database to answer.

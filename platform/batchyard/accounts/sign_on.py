@@ -13,8 +13,8 @@ from authlib.integrations.base_client import MismatchingStateError
 from authlib.integrations.django_client import OAuth
 from django.http import HttpRequest, HttpResponse
 
-from batchyard.accounts.login_settings import Provider
-from batchyard.errors import Forbidden, Invalid, Unavailable
+from batchyard.config.login import Provider
+from batchyard.core.errors import Forbidden, Invalid, Unavailable
 
 logger = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from django.utils import timezone
 from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import Scope, Token, User
 from batchyard.accounts.services import digest_of, issue_token, require_admin
-from batchyard.errors import Conflict, Forbidden
+from batchyard.core.errors import Conflict, Forbidden
 from batchyard.manifests.field import Field
 
 DEFAULT_DAYS = 90

@@ -15,7 +15,7 @@ from batchyard.accounts.models import Identity, Scope, User
 from batchyard.accounts.names import look_alike
 from batchyard.accounts.services import require_admin
 from batchyard.accounts.tokens import revoke_audited
-from batchyard.errors import Conflict, Problem
+from batchyard.core.errors import Conflict, Problem
 from batchyard.manifests.field import Field
 
 SHORTEST_PASSWORD = 10

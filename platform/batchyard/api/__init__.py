@@ -1,1 +1,1 @@
-"""What the REST routes of every app share, and the routes that belong to none."""
+"""The REST API: routes, views and serializers."""

@@ -12,11 +12,11 @@ from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 from rest_framework.serializers import Serializer
 
-from batchyard.errors import Invalid, Problem, Refusal
+from batchyard.core.encoding import dump_json
+from batchyard.core.errors import Invalid, Problem, Refusal
 from batchyard.health.web import DRAINING
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.files import FILES_TYPE, read_bundle
-from batchyard.manifests.json_values import dump_json
 from batchyard.manifests.limits import MAX_BYTES, too_large
 from batchyard.manifests.reader import read_documents, read_manifests
 

@@ -8,7 +8,7 @@ from rest_framework.pagination import CursorPagination
 from rest_framework.request import Request
 
 from batchyard.api.bodies import refuse_unknown_parameters
-from batchyard.errors import Invalid, Problem
+from batchyard.core.errors import Invalid, Problem
 
 
 class Pages(CursorPagination):

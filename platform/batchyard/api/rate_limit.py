@@ -12,7 +12,7 @@ from django.http import HttpRequest, HttpResponse
 from rest_framework.throttling import BaseThrottle
 
 from batchyard.accounts.throttling import address_of
-from batchyard.errors import TooMany
+from batchyard.core.errors import TooMany
 
 BURST_SECONDS = 10
 _PROBES = ("/healthz", "/readyz")

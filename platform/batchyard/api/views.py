@@ -7,14 +7,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from batchyard.accounts.authentication import caller
+from batchyard.api.authentication import caller
 from batchyard.api.bodies import MANIFEST_BODY, manifests_in, read_query
-from batchyard.api.refusals import error_body, with_warnings
-from batchyard.control.inquiries import ask_for_snapshot
-from batchyard.control.status import scheduler_status
-from batchyard.errors import Missing
-from batchyard.manifests.apply import apply_manifests
-from batchyard.queues.preview import preview_queues
+from batchyard.api.errors import error_body, with_warnings
+from batchyard.apply import apply_manifests
+from batchyard.core.errors import Missing
+from batchyard.insights.preview import preview_queues
+from batchyard.insights.queries import ask_for_snapshot
+from batchyard.leadership.lease import scheduler_status
 
 
 class ApplyQuerySerializer(serializers.Serializer[None]):

@@ -12,8 +12,8 @@ from uuid import UUID
 import urllib3
 
 from batchyard.cli.output import warn
-from batchyard.environment import state_folder
-from batchyard.errors import Invalid, Missing, Problem, Refusal, Unavailable
+from batchyard.core.environment import state_folder
+from batchyard.core.errors import Invalid, Missing, Problem, Refusal, Unavailable
 
 CLIENT_FILE = "client.json"
 _PATIENCE_SECONDS = 120  # with a server that asks us to slow down

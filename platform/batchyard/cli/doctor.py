@@ -7,9 +7,9 @@ import typer
 
 from batchyard.cli.output import printable
 from batchyard.cli.startup import set_up_django
+from batchyard.core.environment import SettingError
+from batchyard.core.errors import Refusal
 from batchyard.doctor.findings import Finding, Level
-from batchyard.environment import SettingError
-from batchyard.errors import Refusal
 
 app = typer.Typer()
 

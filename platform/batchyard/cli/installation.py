@@ -14,10 +14,10 @@ from batchyard.accounts.services import user_with_token
 from batchyard.accounts.tokens import issue_audited
 from batchyard.accounts.users import saving, user_named_like
 from batchyard.cli.startup import write_private
-from batchyard.control.installation import claim_back_end
-from batchyard.control.models import Lease
-from batchyard.environment import SettingError
-from batchyard.health.disk import disk_problem
+from batchyard.controller.installation import claim_back_end
+from batchyard.core.disk import disk_problem
+from batchyard.core.environment import SettingError
+from batchyard.leadership.models import Lease
 
 ADMIN = "admin"
 

@@ -19,7 +19,7 @@ from batchyard.cli.output import (
     seconds_until,
     warn,
 )
-from batchyard.errors import Missing, Refusal, Unavailable
+from batchyard.core.errors import Missing, Refusal, Unavailable
 
 app = typer.Typer()
 

@@ -8,8 +8,8 @@ import typer
 
 from batchyard.cli import commands, describe, doctor, flows, get, jobs, manifests, run, server, simulate
 from batchyard.cli.output import printable
-from batchyard.environment import SettingError
-from batchyard.errors import Refusal
+from batchyard.core.environment import SettingError
+from batchyard.core.errors import Refusal
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for module in (server, doctor, manifests, run, get, describe, jobs, commands, flows, simulate):

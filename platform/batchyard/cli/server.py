@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from batchyard.cli.startup import run_django_command, set_up_django
-from batchyard.own_log import log_what_python_would_print
+from batchyard.core.process_log import log_what_python_would_print
 
 app = typer.Typer()
 DEFAULT_PORT = 8470
@@ -76,11 +76,11 @@ def serve(
     set_up_django()
     log_what_python_would_print()
     if part is Part.WEB:
-        from batchyard.cli.web import run_web_server
+        from batchyard.server.web import run_web_server
 
         run_web_server(bind)
         return
-    from batchyard.control import workers
+    from batchyard.server import workers
 
     (workers.run_scheduler if part is Part.SCHEDULER else workers.run_worker)(health)
 

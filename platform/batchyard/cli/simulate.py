@@ -38,7 +38,7 @@ def simulate(
     verbose: Verbose = False,
 ) -> None:
     """Run the real scheduler on virtual time, without a server."""
-    from batchyard.scenarios import load_scenario
+    from batchyard.insights.scenarios import load_scenario
     from batchyard_scheduler.simulation.report import report
 
     if until != until:
@@ -65,7 +65,7 @@ def snapshot() -> None:
 @app.command()
 def replay(file: str, config: ConfigOption = None, verbose: Verbose = False) -> None:
     """Run a snapshot's cycle again. Exits 1 if the decisions or the reasons differ from the recorded ones."""
-    from batchyard.scenarios import load_recording
+    from batchyard.insights.scenarios import load_recording
     from batchyard_scheduler.simulation import recording
 
     _trace(verbose)

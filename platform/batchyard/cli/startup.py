@@ -6,7 +6,7 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from batchyard.environment import SettingError, is_production, state_folder
+from batchyard.core.environment import SettingError, is_production, state_folder
 
 
 def prepare_state_folder() -> Path:
@@ -49,8 +49,8 @@ def set_up_django() -> None:
     django.setup()
     from django.core.files.storage import storages
 
-    from batchyard.configuration import load_configuration
-    from batchyard.health.disk import release_reserve_if_full, restore_reserve
+    from batchyard.config.file import load_configuration
+    from batchyard.core.disk import release_reserve_if_full, restore_reserve
     from batchyard.settings import CONFIG_FILE
 
     if not release_reserve_if_full(keep_half=True):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from batchyard.cli.output import warn
-from batchyard.errors import Unavailable
+from batchyard.core.errors import Unavailable
 
 _STOP_SECONDS = 20
 _STARTING_SECONDS = 10

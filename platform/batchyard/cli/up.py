@@ -16,7 +16,7 @@ from batchyard.cli.demo import DEMO_NODES, running_demo
 from batchyard.cli.startup import prepare_state_folder, set_up_django, write_private
 from batchyard.cli.supervisor import Child
 from batchyard.cluster.local.support import NOTICE
-from batchyard.errors import Conflict, Unavailable
+from batchyard.core.errors import Conflict, Unavailable
 from batchyard.manifests.files import read_file
 
 _HOST = "127.0.0.1"

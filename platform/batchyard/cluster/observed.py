@@ -1,19 +1,18 @@
 """What a pod object says, reduced to the facts that jobs and the scheduler need."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from batchyard.adoption.guests import Guest, is_guest, read_guest
 from batchyard.cluster.interface import Object, PodRef
-from batchyard.cluster.marks import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
+from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
 from batchyard.cluster.pod_spec import all_containers, termination_limit
+from batchyard_scheduler.model.pod_info import Traits
 from batchyard_scheduler.model.pod_size import is_sidecar, pod_request
 from batchyard_scheduler.model.resources import Resources
-from batchyard_scheduler.model.traits import Traits
 
 ENDED = ("Succeeded", "Failed")
 OUTPUT_CUT = "OutputCut"  # the reason of a succeeded pod whose termination message is not whole
@@ -23,6 +22,9 @@ _SIGNALLED = (128 + 9, 128 + 15)
 _ONLY_FOR_RUNNING_PODS = ("TerminationByKubelet", "DeletionByPodGC")  # an eviction marks ended pods too
 # The kubelet's reason for the exit code 137 that it makes up for a container that it cannot find.
 _NOT_FOUND = "ContainerStatusUnknown"
+
+
+ReadGuest = Callable[[Object], object]
 
 
 class Report(NamedTuple):
@@ -54,7 +56,7 @@ class ObservedPod(NamedTuple):
     has_sandbox: bool = False  # so its volumes are mounted and its network is up
     interruption: str = ""  # what stopped it before it could end by itself
     traits: Traits | None = None  # if it is not ours
-    guest: Guest | None = None  # if it is not ours, but ours to place
+    guest: object = None  # what the caller has read of it, if it is not ours but is ours to place
 
     @property
     def holds_space(self) -> bool:
@@ -77,13 +79,14 @@ def owning_job(pod: Object, installation: str) -> UUID | None:
 
 
 def observe_pod(
-    pod: Object, installation: str, deleted: bool = False, scheduler_names: Collection[str] = ()
+    pod: Object, installation: str, deleted: bool = False, read_guest: ReadGuest = lambda pod: None
 ) -> ObservedPod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     ref = PodRef(metadata["namespace"], metadata["name"])
     basics = ref, metadata["uid"], spec.get("nodeName", ""), pod_request(spec, status)
     job = owning_job(pod, installation)
-    if job is None and not is_guest(pod, scheduler_names):
+    guest = None if job else read_guest(pod)
+    if job is None and guest is None:
         report = Report(status.get("phase", "Pending"))
         return ObservedPod(*basics, report, deleted=deleted, traits=Traits.from_manifest(pod))
     report = _report(spec, status)
@@ -99,21 +102,18 @@ def observe_pod(
         has_sandbox=report.phase != "Pending" or _has_sandbox(status),
         interruption=_interruption(metadata, status, report, deleted),
         traits=None if job else Traits.from_manifest(pod),
-        guest=None if job else read_guest(pod),
+        guest=guest,
     )
 
 
-def outline_pod(
-    pod: Object, installation: str, deleted: bool, scheduler_names: Collection[str], problem: str
-) -> ObservedPod:
+def outline_pod(pod: Object, installation: str, deleted: bool, read_guest: ReadGuest) -> ObservedPod:
     """For a pod that cannot be read whole. It still holds its space, and it still ends."""
     spec = {key: pod["spec"][key] for key in ("nodeName", "schedulerName") if key in pod["spec"]}
     status = {"phase": (pod.get("status") or {}).get("phase", "Pending")}
-    outline = observe_pod(pod | {"spec": spec, "status": status}, installation, deleted, scheduler_names)
+    outline = observe_pod(pod | {"spec": spec, "status": status}, installation, deleted, read_guest)
     with suppress(Exception):
         outline = outline._replace(request=pod_request(pod["spec"]))
-    guest = outline.guest and outline.guest._replace(problem=f"pod {outline.ref.name}: {problem}")
-    return outline._replace(guest=guest)
+    return outline
 
 
 def _report(spec: Object, status: Object) -> Report:

@@ -7,9 +7,9 @@ from django.conf import settings
 
 from batchyard.cluster import connect
 from batchyard.cluster.interface import Cluster, ClusterError
-from batchyard.cluster.kubernetes.permissions import CORE, OPTIONAL, Feature, Permission
+from batchyard.cluster.kubernetes.rbac import CORE, OPTIONAL, Feature, Permission
+from batchyard.core.environment import SettingError
 from batchyard.doctor.findings import Finding, Level
-from batchyard.environment import SettingError
 from batchyard.queues.rules import ANY
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"

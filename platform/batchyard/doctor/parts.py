@@ -12,12 +12,13 @@ from django.db import Error as DatabaseError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
-from batchyard.celery import app
-from batchyard.control import aside, lease
-from batchyard.control.models import Installation
+from batchyard.controller.reconciler import requeue
+from batchyard.core.celery import app
+from batchyard.core.disk import disk_problem
 from batchyard.doctor.findings import Finding, Level
-from batchyard.health.disk import disk_problem
 from batchyard.jobs.models import Job
+from batchyard.leadership import lease
+from batchyard.leadership.models import Installation
 
 _MOST_MESSAGES = 60  # the leader sends about one a second
 _MOST_JOBS = 20
@@ -122,7 +123,7 @@ def check_objects() -> Iterator[Finding]:
         return
     for line in Installation.objects.get().object_faults:
         yield Finding(Level.WARNING, "objects", line, "Correct or delete it. Other work goes on meanwhile.")
-    for job in Job.objects.unfinished().filter(reason_code=aside.CODE)[:_MOST_JOBS]:
+    for job in Job.objects.unfinished().filter(reason_code=requeue.CODE)[:_MOST_JOBS]:
         message = f"job {job.namespace}/{job.name}: {job.reason}"
         yield Finding(Level.WARNING, "objects", message, "The scheduler's log has the traceback.")
 

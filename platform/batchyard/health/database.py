@@ -8,7 +8,7 @@ from django.db import connection
 from django.db.migrations.loader import MigrationLoader
 from django.db.migrations.recorder import MigrationRecorder
 
-from batchyard.health.disk import FULL, disk_problem
+from batchyard.core.disk import FULL, disk_problem
 
 UNREACHABLE = "the database cannot be reached"
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from batchyard.environment import SettingError
+from batchyard.core.environment import SettingError
 from batchyard.health.database import UNREACHABLE, database_problem, storage_problem
 
 Check = Callable[[], str]

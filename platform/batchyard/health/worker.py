@@ -5,7 +5,7 @@ from typing import Any
 
 from celery import signals
 
-from batchyard.celery import app
+from batchyard.core.celery import app
 
 _LONGEST_TASK_SECONDS = 600  # every task takes a bounded batch
 

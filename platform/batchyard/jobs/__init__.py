@@ -1,1 +1,1 @@
-"""Jobs and their pods: admission, storage, the lifecycle and the API."""
+"""Jobs and their pods: admission, storage and the lifecycle."""

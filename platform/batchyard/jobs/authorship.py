@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from batchyard.accounts.models import User
-from batchyard.accounts.rights import Rights
-from batchyard.errors import Forbidden, Invalid
-from batchyard.jobs.permission import fit_to_queue
-from batchyard.jobs.services import check_job
-from batchyard.manifests.apply import hooks_for
+from batchyard.core.errors import Forbidden, Invalid
+from batchyard.jobs.access import fit_to_queue
+from batchyard.jobs.hooks import hooks_for
+from batchyard.jobs.submission import check_job
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, admit
+from batchyard.queues.permissions import Rights
 
 
 class Credit(NamedTuple):

@@ -6,9 +6,9 @@ from django.db import models
 from django.db.models import Q
 
 from batchyard.accounts.models import User
-from batchyard.accounts.rights import Rights
 from batchyard.jobs.state import Phase, PodPhase
 from batchyard.manifests.kinds import API_VERSION
+from batchyard.queues.permissions import Rights
 
 _UNFINISHED = Q(finished_at__isnull=True, deleted_at__isnull=True)
 

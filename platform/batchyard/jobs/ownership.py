@@ -12,11 +12,11 @@ from zlib import crc32
 from django.db import connection
 from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from batchyard.bulk import chunks
-from batchyard.errors import Conflict
+from batchyard.core.bulk import chunks
+from batchyard.core.errors import Conflict
+from batchyard.jobs.access import Objection, forbid
+from batchyard.jobs.admission.references import CLAIM, CONFIG_MAP, SECRET, Named, references_in
 from batchyard.jobs.models import Job, Pod, Reference
-from batchyard.jobs.permission import Objection, forbid
-from batchyard.jobs.references import CLAIM, CONFIG_MAP, SECRET, Named, references_in
 from batchyard.jobs.state import PodPhase
 from batchyard.manifests.kinds import Admitted
 

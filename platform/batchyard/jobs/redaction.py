@@ -4,8 +4,8 @@ from datetime import datetime
 from functools import cached_property, partial
 
 from batchyard.accounts.models import User
-from batchyard.accounts.rights import Rights, Role
 from batchyard.jobs.models import JobEvent
+from batchyard.queues.permissions import Rights, Role
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.mentions import Mention, redact
 

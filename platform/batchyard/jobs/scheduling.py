@@ -6,11 +6,11 @@ from datetime import datetime
 from hashlib import blake2b
 from typing import Any
 
+from batchyard.core.encoding import dump_json
 from batchyard.jobs import state
-from batchyard.jobs.dependencies import blocked_tasks
-from batchyard.jobs.metric_terms import with_metrics_of
-from batchyard.jobs.pod_manifest import claim_volumes, own_claims, task_labels
-from batchyard.manifests.json_values import dump_json
+from batchyard.jobs.lifecycle.dependencies import blocked_tasks
+from batchyard.jobs.pods.manifest import claim_volumes, own_claims, task_labels
+from batchyard.jobs.pods.metric_terms import with_metrics_of
 from batchyard.queues.rules import CRITICAL_CLASSES, CRITICAL_NAMESPACE, CRITICAL_PRIORITY
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.shape import PodShape

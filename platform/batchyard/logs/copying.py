@@ -12,8 +12,8 @@ from contextlib import closing
 from typing import NamedTuple
 
 from batchyard.cluster.interface import Cluster, ClusterError, PodRef
-from batchyard.logs.archive import Spool, provisional_size
-from batchyard.logs.gaps import LOST, gap, kubelet_error
+from batchyard.cluster.log_gaps import LOST, gap, kubelet_error
+from batchyard.log_archive import Spool, provisional_size
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from batchyard.cluster.pod_spec import all_containers
-from batchyard.errors import Missing, TooMany
+from batchyard.core.errors import Missing, TooMany
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.state import FINAL_PHASES, Phase, PodPhase
 from batchyard.logs.reading import Log, LogChoice, chosen_logs

@@ -5,12 +5,12 @@ from django.conf import settings
 
 from batchyard.cluster import log_source
 from batchyard.cluster.interface import ClusterError, PodRef
+from batchyard.cluster.log_gaps import LOST, gap
 from batchyard.cluster.pod_spec import all_containers
-from batchyard.errors import Missing, Unavailable
+from batchyard.core.errors import Missing, Unavailable
 from batchyard.jobs.models import Job, Pod
-from batchyard.jobs.pod_manifest import pod_name
-from batchyard.logs.archive import has_copy, is_kept, kept_as, read_kept
-from batchyard.logs.gaps import LOST, gap
+from batchyard.jobs.pods.manifest import pod_name
+from batchyard.log_archive import has_copy, is_kept, kept_as, read_kept
 from batchyard.manifests.field import nearest
 
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from django.conf import settings
 
 from batchyard.cluster.interface import ClusterError, Object
+from batchyard.cluster.log_gaps import END_BYTES, gap
 from batchyard.cluster.pod_spec import all_containers
 from batchyard.jobs.models import Pod
-from batchyard.logs.gaps import END_BYTES, gap
 from batchyard.logs.reading import Log, missing_rest, missing_runs, read_log
 
 _POLL_SECONDS = 0.3

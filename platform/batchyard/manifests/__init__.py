@@ -1,1 +1,1 @@
-"""Reading and checking what users write. All but `apply` works offline, without Django."""
+"""Reads and checks what users write. It works offline, without Django."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, NoReturn
 
-from batchyard.errors import Invalid, Problem
+from batchyard.core.errors import Invalid, Problem
 from batchyard.manifests.yaml_values import Lines, Path, describe_path
 
 INT32_MAX = 2**31 - 1

@@ -4,7 +4,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from pathlib import Path
 
-from batchyard.errors import Invalid, Problem
+from batchyard.core.errors import Invalid, Problem
 from batchyard.manifests.field import Field
 from batchyard.manifests.limits import MAX_BYTES, too_large
 from batchyard.manifests.reader import read_documents, read_manifests

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, NamedTuple
 
-from batchyard.errors import Unavailable
+from batchyard.core.errors import Unavailable
 from batchyard.manifests.field import Field
 
 logger = logging.getLogger(__name__)

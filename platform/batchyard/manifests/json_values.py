@@ -5,9 +5,7 @@ import math
 import re
 from typing import Any
 
-import orjson
-
-from batchyard.errors import Invalid, Problem
+from batchyard.core.errors import Invalid, Problem
 from batchyard.manifests.limits import MAX_DEPTH, MAX_VALUES, TOO_DEEP, too_many_values
 from batchyard.manifests.yaml_values import Path, describe_path, storable
 
@@ -76,10 +74,3 @@ def _checked(value: Any, path: Path, source: str) -> Any:
             raise refusal("is a number with too many digits")
         return storable(value)
     return value
-
-
-def dump_json(value: Any, option: int) -> bytes:
-    try:
-        return orjson.dumps(value, option=option)
-    except TypeError:  # PostgreSQL gives 1e30 back as a whole number, too large for orjson
-        return json.dumps(value, default=str, sort_keys=bool(option & orjson.OPT_SORT_KEYS)).encode()

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from batchyard.errors import MAX_PROBLEMS, Invalid, Problem
+from batchyard.core.encoding import dump_json
+from batchyard.core.errors import MAX_PROBLEMS, Invalid, Problem
 from batchyard.manifests.field import Field, nearest, show
 from batchyard.manifests.hooks import Hooks
-from batchyard.manifests.json_values import dump_json
 from batchyard.manifests.metadata import with_new_suffix
-from batchyard.settings import MANIFEST_KINDS
+from batchyard.manifests.registry import MANIFEST_KINDS
 
 API_VERSION = "batchyard.io/v1"
 _KINDS_NOT_READ = ("PodGroup", "Pod")  # these are no typing errors

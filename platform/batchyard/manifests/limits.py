@@ -1,4 +1,4 @@
-from batchyard.errors import Invalid, Problem, TooLarge
+from batchyard.core.errors import Invalid, Problem, TooLarge
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 64

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from batchyard.manifests.field import Field, Filled, show
 from batchyard.manifests.metadata import check_qualified_name
-from batchyard.utilisation.queries import DEFAULT_QUERIES
+from batchyard.manifests.metric_names import DEFAULT_QUERIES
 from batchyard_scheduler.model.readings import READ_AT, parse_reading, parse_time
 from batchyard_scheduler.model.selectors import METRIC_PREFIX, is_metric
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from batchyard.errors import Invalid, Problem
+from batchyard.core.errors import Invalid, Problem
 from batchyard.manifests.field import Document, Field
 from batchyard.manifests.json_values import load_json
 from batchyard.manifests.limits import MAX_BYTES, too_large

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import yaml
 
-from batchyard.errors import Invalid, Problem
+from batchyard.core.errors import Invalid, Problem
 from batchyard.manifests.limits import MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_VALUES, TOO_DEEP, too_many_values
 
 Path = tuple[str | int, ...]

@@ -7,10 +7,10 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from batchyard.control.models import Totals
-from batchyard.control.status import scheduler_status
 from batchyard.jobs.models import Job
 from batchyard.jobs.state import Phase
+from batchyard.leadership.lease import scheduler_status
+from batchyard.leadership.models import Totals
 from batchyard.metrics.catalogue import METRICS
 from batchyard.metrics.recorder import SEPARATOR
 from batchyard.queues.models import Figures

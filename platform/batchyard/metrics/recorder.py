@@ -1,8 +1,8 @@
 import threading
 from bisect import bisect_left
 
-from batchyard.control import lease
-from batchyard.control.models import Totals
+from batchyard.leadership import lease
+from batchyard.leadership.models import Totals
 from batchyard.metrics.catalogue import METRICS
 
 SEPARATOR = "\n"  # between a metric's key and its labels' values, which never hold one

@@ -12,6 +12,6 @@ class QueuesConfig(AppConfig):
 
 
 def _seed(**details: Any) -> None:
-    from batchyard.queues.services import ensure_default_queue
+    from batchyard.queues.policy import ensure_default_queue
 
     ensure_default_queue()

@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from django.db import connection
 
+from batchyard.queues.admission import DEFAULT_QUEUE, plain_queue
 from batchyard.queues.history import Period
 from batchyard.queues.models import Figures, PastQueue, PriorityClass, Queue, Revision
 from batchyard.queues.scheduling import Policy
@@ -51,3 +52,10 @@ def _policy_after(statement: str) -> Policy:
 @lru_cache(maxsize=1)
 def _policy_at(revision: object) -> Policy:
     return read_policy()
+
+
+def ensure_default_queue() -> None:
+    Revision.objects.get_or_create(pk=1)
+    manifest = plain_queue(DEFAULT_QUEUE)
+    manifest["spec"]["access"] = {"openToAll": True}
+    Queue.objects.get_or_create(name=DEFAULT_QUEUE, defaults={"manifest": manifest})

@@ -9,9 +9,9 @@ from django.db.models.functions import Cast
 
 from batchyard.accounts.models import User
 from batchyard.jobs.models import Job
+from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import Phase
-from batchyard.jobs.waiting import why_waiting
 
 MOST_WAITING = 10_000  # grouping more would make a page slow
 

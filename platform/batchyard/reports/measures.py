@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from batchyard_scheduler.model.resources import Resources
+from batchyard_scheduler.model.resources import Resources, is_gpu
 
 _MOST = 2**31  # of one node or pod, so that no sum leaves 64 bits
 
@@ -19,10 +19,6 @@ MEASURES = {
     "cpu": Measure("cpu", "CPU", "cores", 1000),
     "memory": Measure("memory", "Memory", "GiB", 1024),
 }
-
-
-def is_gpu(resource: str) -> bool:
-    return resource.endswith("/gpu")
 
 
 def measure(amounts: Resources) -> tuple[int, ...]:

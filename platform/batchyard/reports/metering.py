@@ -15,7 +15,7 @@ from django.db import connection, transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from batchyard.bulk import chunks, insert_rows
+from batchyard.core.bulk import chunks, insert_rows
 from batchyard.jobs.models import Pod
 from batchyard.reports.measures import MEASURES, measure
 from batchyard.reports.models import GRAINS, HOUR, MINUTE, SUMS, Bucket, Clock, Meter

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from django.db.models import F, Func, QuerySet, TextField, Value
 
 from batchyard.accounts.models import User
-from batchyard.errors import Invalid, Problem
+from batchyard.core.errors import Invalid, Problem
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.state import PodPhase
 from batchyard.reports.measures import MEASURES

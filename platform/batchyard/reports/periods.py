@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from django.utils import timezone
 
-from batchyard.errors import Invalid, Problem
+from batchyard.core.errors import Invalid, Problem
 from batchyard.reports.models import DAY, HOUR
 
 _DEFAULT_DAYS = 30

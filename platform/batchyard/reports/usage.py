@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from django.db.models import F, Q, QuerySet, Sum
 
-from batchyard.accounts.rights import Rights
+from batchyard.queues.permissions import Rights
 from batchyard.queues.policy import current_policy
 from batchyard.reports.measures import MEASURES, Measure
 from batchyard.reports.models import DAY, GRAINS, HOUR, SUMS, Bucket, Clock

@@ -11,8 +11,8 @@ from django.conf import settings
 
 from batchyard.cluster.interface import ClusterError, Object
 from batchyard.cluster.kubernetes.connection import Connection
-from batchyard.configuration import load_configuration
-from batchyard.environment import SettingError
+from batchyard.config.file import load_configuration
+from batchyard.core.environment import SettingError
 from batchyard.utilisation import nodes
 from batchyard.utilisation.directory import Directory
 from batchyard.utilisation.prometheus import Prometheus, Sample, ask

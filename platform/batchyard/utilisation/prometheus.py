@@ -12,7 +12,8 @@ from urllib.parse import unquote, urlsplit
 import aiohttp
 import orjson
 
-from batchyard.utilisation.queries import NODE_LABELS, Collection
+from batchyard.config.utilisation import Collection
+from batchyard.manifests.metric_names import NODE_LABELS
 
 TIMEOUT_SECONDS = 10.0
 

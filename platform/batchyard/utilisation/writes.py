@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from math import inf
 
 from batchyard.cluster.interface import Object
-from batchyard.settings import UTILISATION_SECONDS
-from batchyard.utilisation.queries import Collection, Query
+from batchyard.config.utilisation import Collection
+from batchyard.manifests.metric_names import UTILISATION_SECONDS, Query
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.model.quantity import MAX_QUANTITY
 from batchyard_scheduler.model.readings import READ_AT, Readings

@@ -10,10 +10,10 @@ from django.utils import timezone
 
 from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
-from batchyard.configuration import load_configuration
-from batchyard.jobs.retention import history_cutoff
+from batchyard.config.file import load_configuration
+from batchyard.config.webhooks import Webhook
+from batchyard.core.retention import history_cutoff
 from batchyard.webhooks.models import Delivery, State
-from batchyard.webhooks.options import Webhook
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ import orjson
 from django.conf import settings
 from django.utils import timezone
 
-from batchyard.bulk import insert_rows
-from batchyard.configuration import load_configuration
-from batchyard.ids import new_id
-from batchyard.manifests.json_values import dump_json
+from batchyard.config.file import load_configuration
+from batchyard.core.bulk import insert_rows
+from batchyard.core.encoding import dump_json
+from batchyard.core.ids import new_id
 from batchyard.queues.policy import current_policy
 from batchyard.webhooks.models import Delivery
 

@@ -4,9 +4,9 @@ import asyncio
 import hmac
 import time
 
-from batchyard.errors import Invalid
+from batchyard.config.webhooks import Webhook
+from batchyard.core.errors import Invalid
 from batchyard.webhooks.models import Delivery
-from batchyard.webhooks.options import Webhook
 
 
 async def post(webhook: Webhook, delivery: Delivery) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from batchyard_scheduler.actions.nominations import honour_nominations, waiting_for_space
-from batchyard_scheduler.cache import Cache
+from batchyard_scheduler.cache.live import Cache
+from batchyard_scheduler.framework.hold import Reservation
 from batchyard_scheduler.framework.placing import place_need
 from batchyard_scheduler.framework.plugin import Need, Plugin
-from batchyard_scheduler.framework.reservation import Reservation
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.starting import start
 from batchyard_scheduler.framework.turns import Turn, turns

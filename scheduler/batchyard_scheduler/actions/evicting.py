@@ -4,15 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from batchyard_scheduler.actions.nominations import waiting_for_space
-from batchyard_scheduler.cache import Cache
+from batchyard_scheduler.cache.live import Cache
 from batchyard_scheduler.fairness.reclaim import make_bid
-from batchyard_scheduler.framework.claim import Claim
 from batchyard_scheduler.framework.placing import quota_refusal, request_of, smallest_choice
 from batchyard_scheduler.framework.plugin import Plugin
-from batchyard_scheduler.framework.scenario import solve
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.turns import turns
-from batchyard_scheduler.framework.victims import Candidates
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job
@@ -20,6 +17,9 @@ from batchyard_scheduler.model.quantity import describe_amount, format_amount, r
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import dominant_resource
 from batchyard_scheduler.plugins.unevictable import holds_too_much
+from batchyard_scheduler.preemption.preemptor import Claim
+from batchyard_scheduler.preemption.solver import solve
+from batchyard_scheduler.preemption.victims import Candidates
 
 _OBJECTION = "; no eviction is possible: "
 

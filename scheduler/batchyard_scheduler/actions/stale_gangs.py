@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from batchyard_scheduler.cache import Cache
+from batchyard_scheduler.cache.live import Cache
+from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.decisions import Cause, Eviction
 from batchyard_scheduler.model.job import Job, PodState
-from batchyard_scheduler.snapshot import Snapshot
 
 
 def evict_stale_gangs(session: Session, cache: Cache) -> Iterator[None]:

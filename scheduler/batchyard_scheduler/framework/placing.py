@@ -2,15 +2,15 @@
 
 from bisect import bisect_left
 
-from batchyard_scheduler.framework import gathering
-from batchyard_scheduler.framework.attempt import Attempt
-from batchyard_scheduler.framework.packing import pack
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import Ask, Need, Plugin
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Statement
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.reason import Reason, lack_of_room
 from batchyard_scheduler.model.resources import Resources, add_to, sum_of
+from batchyard_scheduler.topology import constraints
+from batchyard_scheduler.topology.packing import pack
 
 
 def place_need(statement: Statement, need: Need, later: bool = False) -> Reason | None:
@@ -18,26 +18,26 @@ def place_need(statement: Statement, need: Need, later: bool = False) -> Reason 
     session, job = statement.session, statement.job
     if reason := quota_refusal(session, job, least_request(session, job, need), later):
         return reason
-    return _place_gathered(statement, need, later, gathering.of_job(session, job))
+    return _place_gathered(statement, need, later, constraints.of_job(session, job))
 
 
 def _place_gathered(
-    statement: Statement, need: Need, later: bool, gatherings: list[gathering.Gathering]
+    statement: Statement, need: Need, later: bool, gatherings: list[constraints.Gathering]
 ) -> Reason | None:
     if not gatherings:
         return _place_freely(statement, need, later)
     first, *rest = gatherings
     counts, reason = smallest_choice(statement.session, statement.job, need), None
-    for confine in gathering.tightest_first(statement, first, counts, later):
+    for confine in constraints.tightest_first(statement, first, counts, later):
         with statement.confined(confine):
             if (refusal := _place_gathered(statement, need, later, rest)) is None:
                 return None
         reason = reason if confine.name else refusal
     if reason:
         return reason
-    with statement.confined(gathering.roomiest(statement, first, counts, later)):
+    with statement.confined(constraints.roomiest(statement, first, counts, later)):
         reason = _place_gathered(statement, need, later, rest)
-    return reason and gathering.no_domain(statement, first, reason)
+    return reason and constraints.no_domain(statement, first, reason)
 
 
 def _place_freely(statement: Statement, need: Need, later: bool) -> Reason | None:
@@ -106,7 +106,7 @@ def _place_in_order(statement: Statement, need: Need, tasks: list[Task], later: 
     for task in tasks:
         if count := need.by_task.get(task.name, 0):
             attempt = statement.attempt(task, later)
-            done = gathering.place_task(attempt, count)
+            done = constraints.place_task(attempt, count)
             placed += done
             if done < count:
                 return _misfit(attempt, placed, need)
@@ -120,7 +120,7 @@ def _place_in_order(statement: Statement, need: Need, tasks: list[Task], later: 
             continue
         admitted, refusal = _admitted(session, job, task, count, later)
         attempt = statement.attempt(task, later)
-        done = gathering.place_task(attempt, admitted)
+        done = constraints.place_task(attempt, admitted)
         placed += done
         if done < count:
             reason = _either(reason, _misfit(attempt, placed, need) if done < admitted else refusal)

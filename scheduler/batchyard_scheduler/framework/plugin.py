@@ -16,10 +16,10 @@ from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import Resources
 
 if TYPE_CHECKING:
-    from batchyard_scheduler.framework.attempt import Attempt
-    from batchyard_scheduler.framework.claim import Claim
+    from batchyard_scheduler.framework.cycle_state import Attempt
     from batchyard_scheduler.framework.session import Session
     from batchyard_scheduler.framework.statement import Victim
+    from batchyard_scheduler.preemption.preemptor import Claim
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from batchyard_scheduler.framework.plugin import BuiltIn, Plugin, Sight
 from batchyard_scheduler.model.node_table import ALL_NODES, Mask, NodeTable, RoughScores, Scores
 
 if TYPE_CHECKING:
-    from batchyard_scheduler.framework.attempt import Attempt
+    from batchyard_scheduler.framework.cycle_state import Attempt
 
 _TIE = 1e-6  # the most that the seeded choice adds to a score
 _LARGEST_SCORE, _REFUSED = 1e30, np.float32(-1e38)  # so no score lets a refused node in

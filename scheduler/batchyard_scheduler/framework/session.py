@@ -6,6 +6,8 @@ from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
+from batchyard_scheduler.cache.running import RunningJobs
+from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.extenders.questions import AskExtender, recorded
 from batchyard_scheduler.fairness.reclaim import Standing
@@ -13,17 +15,15 @@ from batchyard_scheduler.fairness.shares import Share, Shares
 from batchyard_scheduler.framework.plugin import Need, Plugin, PluginError, Plugins
 from batchyard_scheduler.framework.ranking import Rankings
 from batchyard_scheduler.framework.statement import Statement
+from batchyard_scheduler.framework.timing import UNWATCHED
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.job import Job, Pod, Task
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import Resources
-from batchyard_scheduler.running import RunningJobs
-from batchyard_scheduler.snapshot import Snapshot
-from batchyard_scheduler.timing import UNWATCHED
 
 if TYPE_CHECKING:
-    from batchyard_scheduler.framework.reservation import Reservation
+    from batchyard_scheduler.framework.hold import Reservation
 
 logger = logging.getLogger(__name__)
 

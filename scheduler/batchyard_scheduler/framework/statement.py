@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
-from batchyard_scheduler.framework.attempt import Attempt
-from batchyard_scheduler.framework.gathering import Confine
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.model.decisions import Decision, Eviction, Placement
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.resources import Resources, sum_of
+from batchyard_scheduler.topology.constraints import Confine
 
 if TYPE_CHECKING:
     from batchyard_scheduler.framework.session import Session

@@ -7,9 +7,9 @@ from itertools import count
 from typing import Any
 
 from batchyard_scheduler.framework.session import Session
-from batchyard_scheduler.lane import Lane
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.queue import ROOT
+from batchyard_scheduler.queueing.equivalence import Lane
 
 # A place in the line is a queue's name, or a queue's name with a user.
 _Place = str | tuple[str, str]

@@ -3,10 +3,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from batchyard_scheduler.model.pod_info import Traits
 from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.model.shape import PodShape
 from batchyard_scheduler.model.topology import Topology
-from batchyard_scheduler.model.traits import Traits
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,3 +56,7 @@ def dominant_resource(request: Resources, total: Resources) -> str:
         if (share := amount / whole if (whole := total.get(name)) else 0.0) > largest:
             dominant, largest = name, share
     return dominant
+
+
+def is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu")

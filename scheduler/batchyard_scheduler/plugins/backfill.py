@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import Ask, BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.mentions import mention_job

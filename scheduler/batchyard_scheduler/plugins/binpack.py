@@ -2,7 +2,7 @@ from collections.abc import Iterable
 from typing import Any, cast
 
 from batchyard_scheduler.config import Config
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn, Sight
 from batchyard_scheduler.model.node_table import Mask, NodeTable, RoughScores
 from batchyard_scheduler.model.resources import PODS

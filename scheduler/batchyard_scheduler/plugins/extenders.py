@@ -5,7 +5,7 @@ import numpy as np
 
 from batchyard_scheduler.extenders.questions import Answer, Question
 from batchyard_scheduler.extenders.settings import ExtenderSettings
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.node_table import Mask, Scores
 from batchyard_scheduler.model.reason import Change, Reason

@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.node_table import Mask

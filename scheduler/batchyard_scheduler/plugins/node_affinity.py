@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn, Sight
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.node_table import Mask, NodeTable, Scores

@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn, Sight
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job, Task

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn, Sight
 from batchyard_scheduler.model.node import Taint
 from batchyard_scheduler.model.node_table import Mask, NodeTable, Scores

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.cache.snapshot import Snapshot
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Pod
@@ -16,7 +17,6 @@ from batchyard_scheduler.model.node_table import Mask, Scores
 from batchyard_scheduler.model.numa import POLICIES, NumaLayout
 from batchyard_scheduler.model.numa_zones import Fit, Tenant, Zones
 from batchyard_scheduler.model.reason import Change
-from batchyard_scheduler.snapshot import Snapshot
 
 _NO_REPORT = -1
 _BEST_EFFORT, _RESTRICTED = POLICIES.index("best-effort"), POLICIES.index("restricted")

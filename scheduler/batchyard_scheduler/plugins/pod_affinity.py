@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job, Pod, Task
 from batchyard_scheduler.model.neighbours import PodTerm
 from batchyard_scheduler.model.node_table import Mask, Scores
+from batchyard_scheduler.model.pod_info import Traits
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.selectors import selects
-from batchyard_scheduler.model.traits import Traits
 from batchyard_scheduler.plugins.tally import Tallies, stretched
 
 _PULL_OF_REQUIRED = 1  # in scoring, of a running pod's required affinity; kube-scheduler's default

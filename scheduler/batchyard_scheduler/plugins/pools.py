@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.fairness.shares import work_out_shares
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import Ask, BuiltIn, Sight
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.gpu_models import models_of, nodes_with, split_name
@@ -17,7 +18,6 @@ from batchyard_scheduler.model.selectors import Term
 from batchyard_scheduler.model.shape import PodShape
 from batchyard_scheduler.plugins.node_affinity import matching
 from batchyard_scheduler.plugins.shortages import Shortage, into_guarantees, over_capability
-from batchyard_scheduler.snapshot import Snapshot
 
 
 class NodePools(BuiltIn):

@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from batchyard_scheduler.framework.claim import Claim
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.decisions import Cause
@@ -11,6 +10,7 @@ from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.mentions import OTHER_JOB, mention_job
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.plugins.unevictable import holds_too_much
+from batchyard_scheduler.preemption.preemptor import Claim
 
 
 class Conformance(BuiltIn):

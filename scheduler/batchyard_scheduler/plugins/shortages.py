@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from batchyard_scheduler.cache.queue_usage import Ledger
 from batchyard_scheduler.fairness.shares import Shares
 from batchyard_scheduler.framework.plugin import Ask
-from batchyard_scheduler.ledger import Ledger
 from batchyard_scheduler.model.gpu_models import split_name
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.queue import ROOT, QueueTree

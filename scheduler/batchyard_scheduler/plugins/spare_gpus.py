@@ -3,7 +3,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn, Sight
 from batchyard_scheduler.model.node_table import NodeTable, RoughScores
 

@@ -5,7 +5,7 @@ from math import log
 
 import numpy as np
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.neighbours import Spread, narrowed

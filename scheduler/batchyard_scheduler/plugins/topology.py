@@ -3,7 +3,7 @@ from functools import partial
 
 import numpy as np
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job, Pod

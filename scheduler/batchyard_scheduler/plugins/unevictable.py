@@ -3,13 +3,13 @@
 from functools import lru_cache
 
 from batchyard_scheduler.fairness.assured import AssuredShares
-from batchyard_scheduler.framework.claim import Claim
 from batchyard_scheduler.framework.plugin import Ask, BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.preemption.preemptor import Claim
 
 
 class NonPreemptible(BuiltIn):

@@ -8,7 +8,7 @@ from math import inf, nan
 
 import numpy as np
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn, Sight
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.node_table import Mask, Scores

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field, replace
 from batchyard_scheduler.config import Config, PluginChoice
 from batchyard_scheduler.extenders.questions import Answer, recorded
 from batchyard_scheduler.fairness.usage import UsageHistory
+from batchyard_scheduler.model.cluster_objects import Surroundings
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Job, Pod
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.queue import Queue
-from batchyard_scheduler.model.surroundings import Surroundings
 from batchyard_scheduler.scheduler import Scheduler
 from batchyard_scheduler.simulation.engine import Simulation
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from batchyard.cluster.kubernetes.backend import KubernetesCluster
-from batchyard.control.inbox import Inbox
-from batchyard.control.io_loop import IoLoop
-from batchyard.control.view import ClusterView
+from batchyard.controller.informer.cache import ClusterView
+from batchyard.controller.informer.events import Inbox
+from batchyard.core.io_loop import IoLoop
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.queue import Queue

@@ -1,4 +1,4 @@
-{{- /* A test holds these rules equal to platform/batchyard/cluster/kubernetes/permissions.py. */}}
+{{- /* A test holds these rules equal to platform/batchyard/cluster/kubernetes/rbac.py. */}}
 {{- if .Values.rbac.create }}
 {{- $name := include "batchyard.clusterName" . }}
 {{- $rbac := .Values.rbac }}

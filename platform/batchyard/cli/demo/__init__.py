@@ -10,7 +10,7 @@ from pathlib import Path
 from batchyard.cli.client import Client
 from batchyard.cli.jobs import await_end
 from batchyard.cli.output import warn
-from batchyard.errors import Refusal
+from batchyard.core.errors import Refusal
 
 DEMO_NODES = Path(__file__).with_name("nodes.yaml")
 _JOBS = Path(__file__).with_name("jobs.yaml")

@@ -9,7 +9,7 @@ from batchyard.cluster.interface import ClusterError, Kind, Object, Observer, Po
 from batchyard.cluster.kinds import ALWAYS_WATCHED
 from batchyard.cluster.kubernetes.connection import Connection
 from batchyard.cluster.kubernetes.watch import follow
-from batchyard.cluster.marks import FINALIZER
+from batchyard.cluster.labels import FINALIZER
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 

@@ -19,8 +19,8 @@ from kubernetes.config.kube_config import KUBE_CONFIG_DEFAULT_LOCATION, KubeConf
 
 from batchyard.cluster.interface import ClusterError
 from batchyard.cluster.kubernetes.exec_plugin import ExecPlugin, PluginFailed
-from batchyard.environment import SettingError
-from batchyard.proxies import proxy_for
+from batchyard.core.environment import SettingError
+from batchyard.core.proxies import proxy_for
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import urllib3
 
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.kubernetes.credentials import Credentials, error_from
-from batchyard.logs.gaps import LOST, kubelet_error
+from batchyard.cluster.log_gaps import LOST, kubelet_error
 
 
 class KubernetesLogs:

@@ -13,14 +13,14 @@ from uuid import uuid4
 
 from batchyard.cluster.interface import ClusterError, Kind, Object, Observer, PodRef
 from batchyard.cluster.kinds import ALWAYS_WATCHED
+from batchyard.cluster.labels import JOB_ID_LABEL, PORT_PLACEHOLDER
 from batchyard.cluster.local.container import timestamp
 from batchyard.cluster.local.janitor import Janitor
 from batchyard.cluster.local.logs import LocalLogs, pod_folder
 from batchyard.cluster.local.nodes import GPU, LocalNode
 from batchyard.cluster.local.pod import LocalPod
 from batchyard.cluster.local.support import check_runnable
-from batchyard.cluster.marks import JOB_ID_LABEL, PORT_PLACEHOLDER
-from batchyard.health.disk import disk_problem
+from batchyard.core.disk import disk_problem
 from batchyard_scheduler.model.pod_size import pod_request
 
 _CLOSING_GRACE_SECONDS = 5

@@ -10,8 +10,8 @@ from django.conf import settings
 
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.local.output import part_path, part_starts
-from batchyard.logs.gaps import bytes_not_kept
-from batchyard.logs.tail import CHUNK, read_tail
+from batchyard.cluster.log_gaps import bytes_not_kept
+from batchyard.core.tail import CHUNK, read_tail
 
 _IN_MEMORY = 16 * 2**20
 

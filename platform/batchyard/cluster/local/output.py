@@ -13,8 +13,8 @@ from pathlib import Path
 
 from django.conf import settings
 
-from batchyard.health.disk import has_room_for_logs
-from batchyard.logs.tail import CHUNK
+from batchyard.core.disk import has_room_for_logs
+from batchyard.core.tail import CHUNK
 
 _PARTS_PER_CAP = 4
 _DRAIN_SECONDS = 5  # a process that has escaped its container may hold the pipe for ever

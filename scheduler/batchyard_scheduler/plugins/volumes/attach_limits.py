@@ -5,15 +5,15 @@ from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
+from batchyard_scheduler.model.cluster_objects import Surroundings
 from batchyard_scheduler.model.disks import Attachment, driver_of
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.node_table import Amounts, Mask, NodeTable
+from batchyard_scheduler.model.pod_info import Traits
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.storage import VolumeClaim
-from batchyard_scheduler.model.surroundings import Surroundings
-from batchyard_scheduler.model.traits import Traits
 from batchyard_scheduler.model.volumes import HAS_TEMPLATE, claim_tag, driver_tag
 from batchyard_scheduler.plugins.volumes.claims import class_of, knows_storage, uses
 from batchyard_scheduler.plugins.volumes.objections import Objection, count_first, passing

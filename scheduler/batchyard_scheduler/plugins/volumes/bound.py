@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.cluster_objects import Surroundings
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.storage import VolumeClaim
-from batchyard_scheduler.model.surroundings import Surroundings
 from batchyard_scheduler.plugins.volumes.claims import class_of, knows_claims, knows_storage, own_uses
 from batchyard_scheduler.plugins.volumes.objections import Objection, count_first, passing
 from batchyard_scheduler.plugins.volumes.reach import in_zone, within

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.model.cluster_objects import Surroundings
 from batchyard_scheduler.model.storage import StorageClass, VolumeClaim, with_default_class
-from batchyard_scheduler.model.surroundings import Surroundings
 from batchyard_scheduler.model.volumes import PodVolume
 
 _NO_CLASS = StorageClass()

@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.model.cluster_objects import Surroundings
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.storage import Volume, made_for
-from batchyard_scheduler.model.surroundings import Surroundings
 from batchyard_scheduler.model.volumes import HAS_TEMPLATE, claim_tag
 from batchyard_scheduler.plugins.volumes.claims import Use, uses
 from batchyard_scheduler.plugins.volumes.stock import Stock

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batchyard_scheduler.framework.attempt import Attempt
+from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.model.job import Task
 from batchyard_scheduler.model.node_table import Amounts, Mask
 from batchyard_scheduler.plugins.volumes.claims import Use

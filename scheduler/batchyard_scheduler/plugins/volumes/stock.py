@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from batchyard_scheduler.model.cluster_objects import Surroundings
 from batchyard_scheduler.model.node_table import Mask, NodeTable
 from batchyard_scheduler.model.selectors import Term
 from batchyard_scheduler.model.storage import ClaimRequest
-from batchyard_scheduler.model.surroundings import Surroundings
 from batchyard_scheduler.plugins.volumes.reach import within
 
 Ranks = NDArray[np.intp]

@@ -11,7 +11,7 @@ from batchyard.accounts.audit import COMMAND_LINE
 from batchyard.accounts.models import Identity, Scope, User
 from batchyard.accounts.tokens import MOST_DAYS, issue_audited, most_days_for, revoke_audited
 from batchyard.accounts.users import saving
-from batchyard.errors import Conflict
+from batchyard.core.errors import Conflict
 
 
 class Command(BaseCommand):

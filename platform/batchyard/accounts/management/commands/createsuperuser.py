@@ -9,7 +9,7 @@ from django.db.models.signals import post_save, pre_save
 from batchyard.accounts.audit import COMMAND_LINE, Change, audit
 from batchyard.accounts.models import User
 from batchyard.accounts.users import audited, require_free_name
-from batchyard.errors import Conflict
+from batchyard.core.errors import Conflict
 
 
 class Command(createsuperuser.Command):

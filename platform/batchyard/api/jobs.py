@@ -1,0 +1,164 @@
+from functools import cached_property, partial
+from typing import Any
+from uuid import UUID
+
+import django_filters
+from django import forms
+from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
+from rest_framework import status, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.serializers import BaseSerializer
+
+from batchyard.api.authentication import caller
+from batchyard.api.bodies import (
+    MANIFEST_BODY,
+    is_connected,
+    manifests_in,
+    one_manifest,
+    read_query,
+)
+from batchyard.api.errors import NamedInErrors, with_warnings
+from batchyard.api.job_commands import CommandRoutes
+from batchyard.api.job_serializers import (
+    EventSerializer,
+    JobSerializer,
+    JobSummarySerializer,
+    LogQuerySerializer,
+    PodSerializer,
+    ProspectSerializer,
+    WhySerializer,
+)
+from batchyard.api.lists import PagesOldestFirst
+from batchyard.apply import admit_request
+from batchyard.insights.feasibility import prospect_of
+from batchyard.insights.why import explain
+from batchyard.jobs import management, submission
+from batchyard.jobs.hooks import hooks_for
+from batchyard.jobs.models import Job
+from batchyard.jobs.redaction import Reader
+from batchyard.jobs.state import Phase
+from batchyard.logs.following import follow_logs
+from batchyard.logs.reading import LogChoice, read_logs
+from batchyard.manifests.kinds import admit, warnings_of
+
+IDEMPOTENCY_KEY = OpenApiParameter(
+    "Idempotency-Key",
+    location=OpenApiParameter.HEADER,
+    description="Sending the same manifest with the same key again returns the first answer.",
+)
+_WHOLE, _SUMMARY = JobSerializer(), JobSummarySerializer()  # making one costs more than using it
+
+
+class IdsField(forms.Field):
+    widget = forms.SelectMultiple
+
+    def to_python(self, value: Any) -> list[Any]:
+        return [forms.UUIDField().clean(each) for each in value or ()]
+
+
+@extend_schema_field(UUID)
+class IdsFilter(django_filters.Filter):  # type: ignore[misc]
+    field_class = IdsField
+
+
+class JobFilter(django_filters.FilterSet):  # type: ignore[misc]
+    id = IdsFilter(lookup_expr="in", help_text="May be repeated.")
+    name = django_filters.CharFilter()
+    namespace = django_filters.CharFilter()
+    queue = django_filters.CharFilter()
+    parent = django_filters.CharFilter()
+    owner = django_filters.CharFilter("owner__username")
+    phase = django_filters.MultipleChoiceFilter(
+        choices=[(each.value, each.value) for each in Phase], distinct=False
+    )
+
+
+class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job]):
+    """Your own jobs, and those of the queues that you may view. Lists are newest first."""
+
+    queryset = Job.objects.none()
+    lookup_field = "id"
+    filterset_class = JobFilter
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(caller(self.request))
+
+    def get_serializer_context(self) -> dict[str, Any]:
+        return {"reader": self.reader} if self.request else {}
+
+    def get_queryset(self) -> QuerySet[Job]:
+        jobs = self.reader.rights.work(Job.objects.filter(deleted_at=None)).select_related("owner", "verdict")
+        return jobs.defer("spec", "labels", "annotations", "measured") if self.action == "list" else jobs
+
+    def get_serializer_class(self) -> type[BaseSerializer[Job]]:
+        return JobSummarySerializer if self.action == "list" else JobSerializer
+
+    @extend_schema(request=MANIFEST_BODY, parameters=[IDEMPOTENCY_KEY])
+    def create(self, request: Request) -> Response:
+        """Submits a job, or a list of up to 1,000, answered as `results`. It also gives `warnings`."""
+        read_query(request)
+        user, origins = caller(request), manifests_in(request)
+        batch = admit_request(user, origins, ["Job"])
+        jobs, replayed = submission.submit_jobs(user, batch, request.headers.get("Idempotency-Key"))
+        headers = {"Idempotent-Replayed": "true"} if replayed else {}
+        if len(origins) == 1 and not origins[0].path:
+            body, headers["Location"] = _WHOLE.to_representation(jobs[0]), f"{request.path}{jobs[0].id}/"
+        else:
+            body = {"results": [_SUMMARY.to_representation(each) for each in jobs]}
+        return Response(with_warnings(body, warnings_of(batch)), status.HTTP_201_CREATED, headers=headers)
+
+    def destroy(self, request: Request, id: str) -> Response:
+        """Cancels the job if need be, and removes it with its pods, logs and events."""
+        management.delete_job(caller(request), self.get_object().id)
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
+    @extend_schema(request=MANIFEST_BODY, responses=ProspectSerializer)
+    @action(["post"], detail=False)
+    def check(self, request: Request) -> Response:
+        """Whether the job would start now, wait or never fit. It submits nothing."""
+        read_query(request)
+        job = admit(one_manifest(request), ["Job"], hooks_for(caller(request)))
+        return Response(with_warnings(prospect_of(caller(request), job)._asdict(), warnings_of([job])))
+
+    @extend_schema(responses=WhySerializer)
+    @action(detail=True)
+    def why(self, request: Request, id: str) -> Response:
+        """Why the job waits, its place in line, when it may start, and its latest evictions."""
+        return Response(WhySerializer(explain(self.get_object(), self.reader)).data)
+
+    @extend_schema(responses=EventSerializer(many=True), filters=False)
+    @action(detail=True, pagination_class=PagesOldestFirst)
+    def events(self, request: Request, id: str) -> Response:
+        """The job's history, oldest first."""
+        return self._page(self.get_object().events.all(), EventSerializer)
+
+    @extend_schema(responses=PodSerializer(many=True), filters=False)
+    @action(detail=True, pagination_class=PagesOldestFirst)
+    def pods(self, request: Request, id: str) -> Response:
+        """Every attempt at every replica, in the order of placement."""
+        return self._page(self.get_object().pods.all(), PodSerializer)
+
+    @extend_schema(parameters=[LogQuerySerializer], responses={(200, "text/plain"): str})
+    @action(detail=True, filter_backends=[])
+    def logs(self, request: Request, id: str) -> StreamingHttpResponse:
+        """The output of the job's containers. Where there are several, each line names its own."""
+        query, job = read_query(request, LogQuerySerializer), self.get_object()
+        follow, choice = query.pop("follow", False), LogChoice(**query)
+        chunks = (
+            follow_logs(job, choice, partial(is_connected, request)) if follow else read_logs(job, choice)
+        )
+        headers = {"X-Accel-Buffering": "no"}  # asks a proxy to pass each piece on
+        return StreamingHttpResponse(chunks, content_type="text/plain; charset=utf-8", headers=headers)
+
+    def describe(self, job_id: UUID) -> Any:
+        job = Job.objects.select_related("owner", "verdict").get(id=job_id)
+        return JobSerializer(job, context=self.get_serializer_context()).data
+
+    def _page(self, rows: QuerySet[Any], serializer: type[BaseSerializer[Any]]) -> Response:
+        page = serializer(self.paginate_queryset(rows), many=True, context=self.get_serializer_context())
+        return self.get_paginated_response(page.data)

@@ -1,0 +1,134 @@
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, ClassVar
+
+from django.db.models import QuerySet
+from drf_spectacular.utils import extend_schema, extend_schema_view
+from rest_framework import serializers, status, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from batchyard.accounts.models import User
+from batchyard.api.authentication import caller
+from batchyard.api.bodies import MANIFEST_BODY, one_manifest
+from batchyard.api.errors import NamedInErrors, with_warnings
+from batchyard.api.lists import PagesByName
+from batchyard.core.errors import Conflict
+from batchyard.jobs.hooks import hooks_for
+from batchyard.manifests.field import Field
+from batchyard.manifests.kinds import Admitted, Applied, admit, warnings_of
+from batchyard.queues.models import PriorityClass, Queue
+from batchyard.queues.permissions import Rights
+from batchyard.teams import queues
+from batchyard.teams.queue_status import statuses
+
+
+class QueueSerializer(serializers.Serializer[Queue]):
+    name = serializers.CharField()
+    spec = serializers.DictField(source="manifest.spec")
+    status = serializers.SerializerMethodField(
+        help_text="Its state, and the scheduler's figures and warnings."
+    )
+    createdAt = serializers.DateTimeField(source="created_at")
+
+    def get_status(self, queue: Queue) -> dict[str, Any]:
+        return self._statuses[queue.name]
+
+    @cached_property
+    def _statuses(self) -> dict[str, dict[str, Any]]:
+        """For a whole page at once."""
+        queues: Any = self.parent.instance if self.parent else [self.instance]
+        return statuses([each.name for each in queues])
+
+
+class PriorityClassSerializer(serializers.Serializer[PriorityClass]):
+    name = serializers.CharField()
+    value = serializers.IntegerField(source="manifest.value")
+    globalDefault = serializers.BooleanField(source="manifest.globalDefault")
+    preemptionPolicy = serializers.CharField(source="manifest.preemptionPolicy")
+    description = serializers.CharField(source="manifest.description")
+    createdAt = serializers.DateTimeField(source="created_at")
+
+
+@extend_schema_view(
+    create=extend_schema(request=MANIFEST_BODY),
+    update=extend_schema(request=MANIFEST_BODY),
+    partial_update=extend_schema(request=MANIFEST_BODY),
+)
+class DeclaredViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Any]):
+    kind: ClassVar[str]
+    store: Callable[[User, list[Admitted]], list[Applied]]
+    remove: Callable[[User, Any], None]
+    lookup_field = "name"
+    lookup_value_regex = "[a-z0-9.-]+"
+    pagination_class = PagesByName
+    filterset_fields = ["name"]
+
+    def create(self, request: Request) -> Response:
+        """Creates one from its manifest. For admins."""
+        with queues.editing_policy(caller(request)):
+            admitted = admit(one_manifest(request), [self.kind], hooks_for(caller(self.request)))
+            if self.get_queryset().model.objects.filter(name=admitted.name).exists():
+                raise Conflict(f"{self.kind} {admitted.name} exists already")
+            self.store(caller(request), [admitted])
+        return self._describe(admitted, status.HTTP_201_CREATED)
+
+    def update(self, request: Request, name: str) -> Response:
+        """Replaces the manifest. For admins."""
+        return self._replace(name, lambda stored: one_manifest(request))
+
+    def partial_update(self, request: Request, name: str) -> Response:
+        """Changes the given fields of the manifest, and removes those given as null. For admins."""
+        patch = one_manifest(request)
+        return self._replace(name, lambda stored: patch.holding(_merge_patch(stored, patch.value)))
+
+    def destroy(self, request: Request, name: str) -> Response:
+        """Deletes one. For admins."""
+        self.remove(caller(request), self.get_object())
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
+    def _replace(self, name: str, rewrite: Callable[[Any], Field]) -> Response:
+        with queues.editing_policy(caller(self.request)):
+            admitted = admit(
+                rewrite(self.get_object().manifest), [self.kind], hooks_for(caller(self.request))
+            )
+            if admitted.name != name:
+                admitted.origin["metadata"]["name"].fail(f"must be {name}: a name cannot change")
+            self.store(caller(self.request), [admitted])
+        return self._describe(admitted, status.HTTP_200_OK)
+
+    def _describe(self, admitted: Admitted, code: int) -> Response:
+        stored = self.get_serializer(self.get_queryset().get(name=admitted.name)).data
+        return Response(with_warnings(stored, warnings_of([admitted])), code)
+
+
+class QueueViewSet(DeclaredViewSet):
+    kind = "Queue"
+    queryset = Queue.objects.all()
+    serializer_class = QueueSerializer
+    store = staticmethod(queues.apply_queues)
+    remove = staticmethod(queues.delete_queue)
+
+    def get_queryset(self) -> QuerySet[Queue]:
+        return Rights(caller(self.request)).in_queues(Queue.objects.all(), "name")
+
+
+class PriorityClassViewSet(DeclaredViewSet):
+    kind = "PriorityClass"
+    queryset = PriorityClass.objects.all()
+    serializer_class = PriorityClassSerializer
+    store = staticmethod(queues.apply_priority_classes)
+    remove = staticmethod(queues.delete_priority_class)
+
+
+def _merge_patch(target: Any, patch: Any) -> Any:
+    """RFC 7396."""
+    if not isinstance(patch, dict):
+        return patch
+    merged = dict(target) if isinstance(target, dict) else {}
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = _merge_patch(merged.get(key), value)
+    return merged

@@ -1,0 +1,32 @@
+"""The routes under /api/v1/. Those of flows, templates and schedules are in `batchyard_jobflow.urls`."""
+
+from django.urls import path
+from drf_spectacular.renderers import OpenApiJsonRenderer2
+from drf_spectacular.views import SpectacularAPIView
+from rest_framework.routers import SimpleRouter
+
+from batchyard.api import accounts, jobs, metrics, queues, reports, views, webhooks
+
+router = SimpleRouter()
+router.register("jobs", jobs.JobViewSet)
+router.register("queues", queues.QueueViewSet)
+router.register("priorityclasses", queues.PriorityClassViewSet)
+router.register("webhook-deliveries", webhooks.DeliveryViewSet)
+router.register("tokens", accounts.TokenViewSet)
+router.register("users", accounts.UserViewSet)
+router.register("groups", accounts.GroupViewSet)
+router.register("memberships", accounts.MembershipViewSet)
+router.register("audit", accounts.AuditViewSet)
+router.register("nodes", reports.NodeViewSet)
+
+urlpatterns = [
+    *router.urls,
+    path("me/", accounts.MeView.as_view()),
+    path("usage/", reports.UsageView.as_view()),
+    path("apply/", views.ApplyView.as_view()),
+    path("preview/", views.PreviewView.as_view()),
+    path("snapshot/", views.SnapshotView.as_view()),
+    path("metrics/", metrics.MetricsView.as_view()),
+    path("status/", views.StatusView.as_view()),
+    path("schema/", SpectacularAPIView.as_view(renderer_classes=[OpenApiJsonRenderer2]), name="schema"),
+]

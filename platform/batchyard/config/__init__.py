@@ -1,0 +1,1 @@
+"""Reads the configuration file and the settings for logging in."""

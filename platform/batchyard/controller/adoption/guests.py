@@ -1,0 +1,111 @@
+"""A guest is a pod that another operator has made and that names us as its scheduler."""
+
+from collections.abc import Collection
+from hashlib import blake2b
+from typing import NamedTuple
+
+import orjson
+
+from batchyard.cluster.interface import Kind, Object
+from batchyard.cluster.kinds import COSCHEDULING_GROUPS, KAI_GROUPS, VOLCANO_GROUPS
+from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL
+from batchyard.controller.adoption.marks import Marks, mark, read_marks
+from batchyard.controller.adoption.templates import template_of
+from batchyard.core.errors import Invalid
+from batchyard.manifests.field import Field
+from batchyard_scheduler.model.numa import POLICIES
+
+_GROUP_KEYS = {
+    VOLCANO_GROUPS: ("scheduling.k8s.io/group-name",),
+    KAI_GROUPS: ("pod-group-name",),
+    COSCHEDULING_GROUPS: ("scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io"),
+}
+_ROLE_KEYS = (
+    "kai.scheduler/subgroup-name",
+    "volcano.sh/task-spec",
+    "training.kubeflow.org/replica-type",
+    "training.kubeflow.org/job-role",
+    "jobset.sigs.k8s.io/replicatedjob-name",
+    "ray.io/group",
+    "spark-role",
+)
+_GPU_SHARES = ("gpu-fraction", "gpu-memory")  # KAI's annotations: such a pod requests no GPU, yet uses one
+
+
+class Owner(NamedTuple):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+
+class Guest(NamedTuple):
+    task: Object  # what it has in common with the pods that can take its place
+    digest: str  # of that
+    role: str
+    marks: Marks
+    priority: int | None  # the value of the Kubernetes PriorityClass that it names
+    groups: tuple[tuple[Kind, str], ...]  # the PodGroups that it names
+    owner: Owner | None
+    spark_application: str
+    gates: tuple[str, ...]
+    problem: str
+    version: str  # until it is bound
+    told: tuple[str, str]  # the reason and message of its PodScheduled condition
+
+
+def is_guest(pod: Object, scheduler_names: Collection[str]) -> bool:
+    """A pod that any Batchyard has made is none, even while it has no node."""
+    metadata = pod["metadata"]
+    return (
+        INSTALLATION_LABEL not in (metadata.get("labels") or ())
+        and pod["spec"].get("schedulerName") in scheduler_names
+        and FINALIZER not in (metadata.get("finalizers") or ())
+    )
+
+
+def read_guest(pod: Object) -> Guest:
+    pod = storable(pod)
+    metadata, spec = Field(pod)["metadata"], pod["spec"]
+    role = "head" if mark(metadata, ["ray.io/node-type"]) == "head" else mark(metadata, _ROLE_KEYS).lower()
+    task: Object = {"role": role, "template": template_of(pod)}
+    marks, problem = Marks(), ""
+    try:
+        marks = read_marks(metadata)
+        policy = metadata["annotations"]["volcano.sh/numa-topology-policy"]
+        if policy.text() and policy.choice(POLICIES) != "none":
+            task["topologyPolicy"] = policy.value
+        for share in filter(None, (metadata["annotations"][key] for key in _GPU_SHARES)):
+            share.fail("is not supported: Batchyard gives out whole GPUs")
+    except Invalid as error:
+        problem = f"pod {metadata['name'].text()}: {error}"
+    conditions = (pod.get("status") or {}).get("conditions") or ()
+    told: Object = next((each for each in conditions if each["type"] == "PodScheduled"), {})
+    class_name = spec.get("priorityClassName", "")
+    return Guest(
+        task,
+        blake2b(orjson.dumps(task, option=orjson.OPT_SORT_KEYS), digest_size=8).hexdigest(),
+        role,
+        marks.before(Marks(priority_class=class_name)),
+        spec.get("priority") if class_name else None,
+        tuple((kind, name) for kind, keys in _GROUP_KEYS.items() if (name := mark(metadata, keys))),
+        controller_of(pod),
+        metadata["labels"]["spark-app-selector"].text(),
+        tuple(each["name"] for each in spec.get("schedulingGates") or ()),
+        problem,
+        "" if spec.get("nodeName") else metadata["resourceVersion"].text(),
+        (told.get("reason", ""), told.get("message", "")),
+    )
+
+
+def storable(item: Object) -> Object:
+    """Kubernetes takes NUL in text. PostgreSQL does not, and would fail every transaction that held it."""
+    text = orjson.dumps(item)
+    return dict(orjson.loads(text.replace(b"\\u0000", b"\\ufffd"))) if b"\\u0000" in text else item
+
+
+def controller_of(item: Object) -> Owner | None:
+    for each in item["metadata"].get("ownerReferences") or ():
+        if each.get("controller"):
+            return Owner(each["apiVersion"], each["kind"], each["name"], each["uid"])
+    return None

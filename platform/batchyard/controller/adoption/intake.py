@@ -1,0 +1,148 @@
+"""Which queue takes a group of guests, and the job that is stored for it."""
+
+from datetime import datetime
+
+from django.contrib.auth.hashers import make_password
+
+from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.models import User
+from batchyard.cluster.pod_spec import grace_seconds
+from batchyard.controller.adoption.directory import Source
+from batchyard.controller.adoption.guests import Guest
+from batchyard.controller.adoption.marks import Marks
+from batchyard.core.errors import TooMany
+from batchyard.core.ids import new_id
+from batchyard.jobs import store
+from batchyard.jobs.admission.labels import QUEUE_LABEL
+from batchyard.jobs.lifecycle.evictions import some_of
+from batchyard.jobs.lifecycle.summary import count_pods
+from batchyard.jobs.models import Job
+from batchyard.jobs.state import Event, JobState
+from batchyard.jobs.submission import audited
+from batchyard.jobs.waiting_limits import check_waiting_limits
+from batchyard.manifests.field import Field
+from batchyard.manifests.metadata import MAX_LABEL
+from batchyard.queues.admission import DEFAULT_QUEUE
+from batchyard.queues.rules import (
+    CRITICAL_CLASSES,
+    CRITICAL_NAMESPACE,
+    CRITICAL_PRIORITY,
+    PRIVILEGES,
+    refusal,
+)
+from batchyard.queues.scheduling import Policy, Rank
+from batchyard_scheduler.model.reason import Reason
+
+QUEUE_FULL = "QueueFull"
+
+
+def take_in(
+    policy: Policy, source: Source, marks: Marks, guest: Guest, notes: list[str], now: datetime
+) -> JobState | Reason:
+    """In a transaction that holds the policy's lock. `guest` is the first of the group's pods."""
+    queue = marks.own_queue or marks.queue or _queue_for(policy, source.namespace)
+    if isinstance(queue, Reason):
+        return queue
+    if closed := policy.tree.refusal(queue):
+        return Reason(*closed)
+    rank = _rank(policy, marks.priority_class, guest, notes)
+    if reason := objection(policy, queue, source.namespace, guest, rank.priority):
+        return reason
+    user = _user_for(source.namespace)
+    try:
+        check_waiting_limits(policy.tree, user, [queue])
+    except TooMany as error:
+        return Reason(QUEUE_FULL, str(error))
+    spec = {
+        "queue": queue,
+        "source": source._asdict(),
+        "minAvailable": 1,
+        "preemptible": not marks.is_unpreemptible,
+        "plugins": {},
+        "volumes": [],
+        "tasks": [],
+    }
+    job = JobState(
+        new_id(),
+        _free_name(source),
+        source.namespace,
+        queue,
+        user.pk,
+        spec,
+        rank.priority,
+        now,
+        rank.may_evict,
+    )
+    job.source, job.measured = f"{source.kind}/{source.name}", {}
+    job.events.append(Event(now, "Submitted", f"by {source.kind} {source.name} to queue {queue}"))
+    job.events += [Event(now, "Warning", note) for note in notes]
+    count_pods(job, [], 0)
+    store.insert([(job, {"annotations": {}, "digest": "", "idempotency_key": None})])
+    audit(user.username, Change("submit", "Job", job.name, queue, None, audited(job)))
+    return job
+
+
+def objection(
+    policy: Policy, queue: str, namespace: str, guest: Guest, job_priority: int | None = None
+) -> Reason | None:
+    """The rules that protect other queues. The rest guard what Batchyard creates with its own rights."""
+    rules, spec = policy.rules(queue), guest.task["template"]["spec"]
+    highest = max((each for each in (job_priority, guest.priority) if each is not None), default=None)
+    is_critical = (
+        namespace == CRITICAL_NAMESPACE
+        or spec.get("priorityClassName") in CRITICAL_CLASSES
+        or (highest or 0) >= CRITICAL_PRIORITY
+    )
+    if not rules.adopts_from(namespace):
+        code, what, key = "NamespaceNotAllowed", f"the namespace {namespace}", "namespaces"
+    elif highest is not None and rules.max_priority is not None and highest > rules.max_priority:
+        code, key = "PriorityNotAllowed", "maxPriority"
+        what = f"priority {highest}, above {rules.max_priority}"
+    elif is_critical and "criticalPriority" not in rules.allow:
+        code, what, key = (
+            "PriorityNotAllowed",
+            PRIVILEGES["criticalPriority"],
+            "allow to hold criticalPriority",
+        )
+    elif grace_seconds(spec) > rules.max_grace_seconds:
+        code, key = "GracePeriodNotAllowed", "maxGracePeriod"
+        what = f"a grace period above {rules.max_grace_seconds:.0f} s"
+    else:
+        return None
+    return Reason(code, refusal(queue, what, key))
+
+
+def _queue_for(policy: Policy, namespace: str) -> str | Reason:
+    """A queue that lists the namespace comes before one that allows all."""
+    takers = [each.name for each in policy.tree.top_down if not policy.tree.refusal(each.name)]
+    takers = [name for name in takers if policy.rules(name).adopts_from(namespace)]
+    takers = [name for name in takers if namespace in policy.rules(name).namespaces] or takers
+    if not takers:
+        hint = "a site admin can add it to a queue's access.namespaces"
+        return Reason("NoQueue", f"no open queue allows the namespace {namespace}; {hint}")
+    if len(takers) > 1 and DEFAULT_QUEUE not in takers:
+        hint = f"name one with the label {QUEUE_LABEL}"
+        return Reason("NoQueue", f"the queues {some_of(takers)} allow the namespace {namespace}; {hint}")
+    return DEFAULT_QUEUE if DEFAULT_QUEUE in takers else takers[0]
+
+
+def _rank(policy: Policy, class_name: str, guest: Guest, notes: list[str]) -> Rank:
+    if policy.value_of(class_name) is not None:
+        return policy.rank(Field(class_name))
+    rank = policy.rank(Field(None)) if guest.priority is None else Rank(guest.priority)
+    if class_name and class_name != guest.task["template"]["spec"].get("priorityClassName"):
+        notes.append(f"Batchyard has no PriorityClass {class_name}, so its priority is {rank.priority}")
+    return rank
+
+
+def _user_for(namespace: str) -> User:
+    """Nobody can log in as it, and no person's name can hold a colon."""
+    defaults = {"is_active": False, "password": make_password(None)}
+    return User.objects.get_or_create(username=f"namespace:{namespace}", defaults=defaults)[0]
+
+
+def _free_name(source: Source) -> str:
+    name = source.name[:MAX_LABEL]
+    if Job.objects.unfinished().filter(namespace=source.namespace, name=name).exists():
+        return f"{name[: MAX_LABEL - 9]}-{new_id().hex[-8:]}"
+    return name

@@ -1,0 +1,54 @@
+"""Gives rows to the pods of an adopted job."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from uuid import UUID
+
+from batchyard.cluster.observed import ObservedPod
+from batchyard.controller.adoption.tasks import Sight, guest_of, unplaced
+from batchyard.jobs.lifecycle.evictions import some_of
+from batchyard.jobs.state import Event, JobState, PodPhase, PodState
+from batchyard_scheduler.model.decisions import Placement
+
+
+def place(
+    job: JobState, sight: Sight, placements: Iterable[Placement], now: datetime, new_id: Callable[[], UUID]
+) -> JobState:
+    """Gives each placement to a waiting pod of the shape that was placed."""
+    job, waiting = job.copy(), dict[str, list[ObservedPod]]()
+    for pod in filter(is_free, reversed(unplaced(job, sight))):
+        waiting.setdefault(guest_of(pod).digest, []).append(pod)
+    by_task = {task["name"]: waiting.get(task["digest"], []) for task in job.spec["tasks"]}
+    job.verdict_id = None
+    add_rows(job, [(task, node, by_task[task].pop()) for task, node, _ in placements], "Placed", now, new_id)
+    return job
+
+
+def is_free(pod: ObservedPod) -> bool:
+    return not (pod.node or guest_of(pod).gates or guest_of(pod).problem)
+
+
+def add_rows(
+    job: JobState,
+    pods: list[tuple[str, str, ObservedPod]],
+    event: str,
+    now: datetime,
+    new_id: Callable[[], UUID],
+) -> None:
+    """Each pod is a replica of its own. It has a further attempt only if it could not be bound."""
+    job.placements += 1
+    earlier = {(row.task, row.uid): row for row in job.pods.values()}
+    indices = Counter(task for task, _ in earlier)
+    for task, node, pod in pods:
+        before = earlier.get((task, pod.uid))
+        index, attempt = (before.index, before.attempt + 1) if before else (indices[task], 1)
+        indices[task] += before is None
+        row = PodState(new_id(), task, index, attempt, job.placements, node, pod.request, now)
+        row = row._replace(name=pod.ref.name, uid=pod.uid)
+        if pod.node:  # its time is charged from now: what came before was another scheduler's affair
+            started_at = now if pod.report.phase == PodPhase.RUNNING else None
+            row = row._replace(**pod.report._replace(started_at=started_at)._asdict())
+        job.pods[row.id] = row
+    nodes = some_of(sorted({node for _, node, _ in pods}))
+    job.events.append(Event(now, event, f"{len(pods)} pod{'s' * (len(pods) > 1)} on {nodes}"))

@@ -1,0 +1,22 @@
+"""A workload is what makes pods a gang: a PodGroup, or an owner such as a Job."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from batchyard.controller.adoption.guests import Owner
+from batchyard.controller.adoption.marks import Marks
+
+
+class Workload(NamedTuple):
+    uid: str = ""
+    owner: Owner | None = None
+    minimum: int = 1
+    role_minimums: Mapping[str, int] = {}
+    later_roles: Mapping[str, int] = {}  # their pods are made later, and then add so many to the minimum
+    role_topologies: Mapping[str, Mapping[str, str]] = {}
+    settled: Mapping[str, int] = {}  # by role: pods that have ended and will not be replaced
+    marks: Marks = Marks()
+    is_owner: bool = False  # then more pods may come for as long as it has no outcome
+    awaits_enqueueing: bool = False
+    outcome: tuple[str, str] | None = None  # a phase and a message
+    problem: str = ""  # why its pods cannot be placed as it asks

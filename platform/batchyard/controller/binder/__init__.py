@@ -1,0 +1,1 @@
+"""Carries out operations in the cluster, on the I/O thread."""

@@ -1,0 +1,184 @@
+"""What a job's stored state calls for in the cluster. Asking twice does no harm."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+from enum import Enum, auto
+from typing import NamedTuple
+from uuid import UUID
+
+from django.conf import settings
+from django.utils import timezone
+
+from batchyard.cluster.interface import Object, PodRef
+from batchyard.cluster.observed import ENDED, ObservedPod
+from batchyard.cluster.pod_spec import all_containers
+from batchyard.controller.binder.auxiliary import digest_of
+from batchyard.controller.reconciler.facts import ref_of
+from batchyard.jobs.pods.manifest import Target, companion_manifests, pod_manifest
+from batchyard.jobs.state import Companions, JobState, PodPhase, PodState
+
+_DEBRIS_AFTER = timedelta(hours=1)  # until then its logs can be read
+
+
+class Verb(Enum):
+    CREATE = auto()
+    BIND = auto()  # these two are for other operators' pods
+    KEEP_LOGS = auto()
+    DELETE = auto()
+    EVICT = auto()
+    RELEASE = auto()
+    FURNISH = auto()  # these two are for the job's companion objects
+    CLEAR = auto()
+
+
+class Effect(NamedTuple):
+    verb: Verb
+    pod: PodRef
+    uid: str = ""  # unknown for a pod that has not been seen
+
+
+def rows_by_ref(job: JobState | None) -> dict[PodRef, PodState]:
+    return {ref_of(job, pod): pod for pod in job.pods.values()} if job else {}
+
+
+def is_stray(observed: ObservedPod, rows: Mapping[PodRef, PodState]) -> bool:
+    row = rows.get(observed.ref)
+    return row is None or row.gone or row.uid != observed.uid
+
+
+def effects_for(
+    job: JobState | None, rows: Mapping[PodRef, PodState], seen: Mapping[PodRef, ObservedPod], now: datetime
+) -> Iterator[Effect]:
+    is_expired = job is not None and (job.is_expired or job.pods_expired)
+    for ref, row in rows.items():
+        if row.awaits_creation:
+            yield Effect(Verb.CREATE, ref)
+        elif row.dismissal and not row.uid and not row.gone:
+            yield Effect(Verb.DELETE, ref)
+    for ref, observed in seen.items():
+        if observed.deleted:
+            continue
+        known = rows.get(ref)
+        if known is None:
+            is_unwanted = _is_debris(job, observed, now)
+        else:  # a row that has just been placed takes up a pod that is there from before a restore
+            is_foreign = is_stray(observed, rows) and not known.awaits_creation
+            is_unwanted = bool(known.dismissal) or is_expired or is_foreign
+        if observed.is_half_deleted or (is_unwanted and not observed.terminating):
+            yield Effect(Verb.DELETE, ref, observed.uid)
+        elif known and known.eviction and not observed.terminating:
+            yield Effect(Verb.EVICT, ref, observed.uid)
+        elif observed.has_finalizer and (observed.terminating or (known and known.has_ended)):
+            yield Effect(Verb.RELEASE, ref, observed.uid)
+
+
+def _is_debris(job: JobState | None, pod: ObservedPod, now: datetime) -> bool:
+    """One with no row is left to run, since the database may be at fault. Its job may yet take it up."""
+    if pod.report.phase not in ENDED or (job and not job.finished_at):
+        return False
+    return (pod.report.finished_at or now - _DEBRIS_AFTER) <= now - _DEBRIS_AFTER
+
+
+def effect_for_guest(row: PodState, observed: ObservedPod) -> Effect | None:
+    """Another operator's pod is never created or deleted."""
+    if row.has_ended or observed.terminating:
+        return Effect(Verb.KEEP_LOGS, observed.ref, row.uid)
+    if row.eviction:
+        return Effect(Verb.EVICT, observed.ref, row.uid)
+    return Effect(Verb.BIND, observed.ref, row.uid) if row.awaits_creation else None
+
+
+def companions_to_keep(job: JobState) -> Companions:
+    """They stay for as long as a pod may use them, and claims until the job expires."""
+    if not job.finished_at or any(pod.holds_space for pod in job.pods.values()):
+        return Companions(job.companions)
+    has_claims = any("volumeClaim" in each for each in job.spec["volumes"])
+    return Companions.CLAIMS if job.companions and has_claims and not job.is_expired else Companions.NONE
+
+
+class Order(NamedTuple):
+    job: UUID
+    effect: Effect
+    manifest: Object | None = None
+    companions: list[Object] = []
+    digest: str = ""  # of the companions
+    logs: tuple[str, ...] = ()  # the containers whose logs are to be kept first
+    has_ended: bool = False
+    node: str = ""  # for another operator's pod
+
+
+class OrderBook:
+    """Gives each order once, for as long as it is called for."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._given: dict[UUID, set[Effect]] = {}
+
+    def forget_all(self) -> list[UUID]:
+        jobs, self._given = list(self._given), {}
+        return jobs
+
+    def new_orders(
+        self,
+        key: UUID,
+        job: JobState | None,
+        rows: Mapping[PodRef, PodState],
+        seen: Mapping[PodRef, ObservedPod],
+    ) -> list[Order]:
+        orders = [self._for_companions(job)] if job and job.companions else []
+        needs = (orders[0].companions, orders[0].digest) if orders and orders[0].digest else ([], "")
+        effects = list(effects_for(job, rows, seen, timezone.now()))
+        given = self._given.pop(key, set())
+        wanted = {*effects, *(each.effect for each in orders)}
+        orders = [
+            each
+            for each in orders
+            if each.effect not in given and (each.companions or each.effect.verb is Verb.CLEAR)
+        ]
+        orders += [
+            self._for_pod(Order(key, each, None, *needs), job, rows.get(each.pod))
+            for each in effects
+            if each not in given
+        ]
+        if wanted:  # last, so that an order that could not be made does not count as given
+            self._given[key] = wanted
+        return orders
+
+    def orders_for_guests(self, job: JobState, seen: Mapping[str, ObservedPod]) -> list[Order]:
+        # An ended pod may lie in the cluster for longer than its logs are to be kept.
+        cutoff = timezone.now() - timedelta(days=settings.LOG_RETENTION_DAYS)
+        is_expired = job.finished_at and job.finished_at < cutoff
+        rows = (row for row in job.pods.values() if not (row.gone or is_expired) and row.uid in seen)
+        wanted = {effect: row for row in rows if (effect := effect_for_guest(row, seen[row.uid]))}
+        given = self._given.pop(job.id, set())
+        if wanted:
+            self._given[job.id] = set(wanted)
+        return [
+            self._for_pod(Order(job.id, effect, node=row.node), job, row)
+            for effect, row in wanted.items()
+            if effect not in given
+        ]
+
+    def _for_companions(self, job: JobState) -> Order:
+        ref, left = PodRef(job.namespace, str(job.id)), companions_to_keep(job)
+        objects = companion_manifests(self._target, job)
+        if left == job.companions:
+            wanted = [] if job.finished_at or job.deleted_at else objects  # its name may be another's by now
+            return Order(job.id, Effect(Verb.FURNISH, ref, digest := digest_of(wanted)), None, wanted, digest)
+        unwanted = [
+            each for each in objects if left == Companions.NONE or each["kind"] != "PersistentVolumeClaim"
+        ]
+        return Order(job.id, Effect(Verb.CLEAR, ref, left), None, unwanted)
+
+    def _for_pod(self, order: Order, job: JobState | None, pod: PodState | None) -> Order:
+        if job is None or pod is None:
+            return order
+        if order.effect.verb is Verb.CREATE:
+            return order._replace(
+                manifest=pod_manifest(self._target, job, pod.task, pod.index, pod.attempt, pod.node)
+            )
+        if job.deleted_at or not pod.uid or pod.phase == PodPhase.BINDING:
+            return order
+        spec = job.task(pod.task)["template"]["spec"]
+        names = tuple(each["name"] for each in all_containers(spec))
+        return order._replace(logs=names, has_ended=pod.has_ended)

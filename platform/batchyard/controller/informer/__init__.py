@@ -1,0 +1,1 @@
+"""Watches the cluster and keeps what it has seen."""

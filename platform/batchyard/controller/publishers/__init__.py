@@ -1,0 +1,1 @@
+"""Writes what the leader knows to where others read it: the database, and pods' conditions."""

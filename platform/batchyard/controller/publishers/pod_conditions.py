@@ -1,0 +1,113 @@
+"""Tells guests why they wait, where kubectl and autoscalers look: in an event and a condition."""
+
+import logging
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import NamedTuple
+
+from batchyard.cluster.interface import Cluster, ClusterError
+from batchyard.cluster.observed import ObservedPod
+from batchyard.cluster.pod_events import mark_unscheduled, record_event
+from batchyard.cluster.throttle import Pacer
+from batchyard.controller.adoption.adopter import Adopter
+from batchyard.controller.adoption.tasks import guest_of, is_alive
+from batchyard.core.io_loop import IoLoop
+from batchyard_scheduler.model.mentions import redact
+from batchyard_scheduler.model.reason import Reason
+from batchyard_scheduler.queueing.queue import SchedulingQueue
+
+logger = logging.getLogger(__name__)
+
+_REWORDING_SECONDS = 60.0  # the figures in a message may change with every cycle
+# More nodes would not help with these, so an autoscaler must not take the pod for Unschedulable.
+_NOT_FOR_LACK_OF_NODES = frozenset(
+    {
+        "AwaitingPermit", "Nominated", "NonPreemptibleOverQuota", "OwnPodsStopping", "PermitTimedOut",
+        "PluginFailed", "QueueCapability", "QueueIsParent", "QueueJobLimit", "QueueMissing", "Unsupported",
+    }
+)  # fmt: skip
+
+
+def _for_namespace(reason: Reason, namespace: str) -> str:
+    """Whoever reads a namespace's pods and events needs no role here, so only its own workloads are named."""
+    return redact(reason.redactable, lambda mention: mention.owner == f"namespace:{namespace}")
+
+
+class _Word(NamedTuple):
+    code: str
+    at: float
+    is_done: Future[bool]
+
+
+class Herald:
+    def __init__(self, cluster: Cluster, loop: IoLoop, adopter: Adopter, waiting: SchedulingQueue) -> None:
+        self._cluster = cluster
+        self._loop = loop
+        self._adopter = adopter
+        self._waiting = waiting
+        self._pacer = Pacer(4)
+        self._last_codes: dict[str, str] = {}
+        self._told: dict[str, _Word] = {}
+
+    def tell(self) -> None:
+        """A reason must last from one call to the next: most pods start before it is worth a write."""
+        before, self._last_codes = self._last_codes, {}
+        for uid, pod in self._adopter.roster.unbound.items():
+            if found := self._reason_for(pod):
+                condition, reason = found
+                self._last_codes[uid] = reason.code
+                is_new = guest_of(pod).told != (condition, reason.message)
+                if is_new and before.get(uid) == reason.code and self._is_due(uid, reason):
+                    writing = self._loop.submit(self._write(pod, condition, reason.message))
+                    self._told[uid] = _Word(reason.code, time.monotonic(), writing)
+        for uid in self._told.keys() - self._adopter.roster.unbound.keys():
+            self._told.pop(uid).is_done.cancel()
+
+    def close(self) -> None:
+        for word in self._told.values():
+            word.is_done.cancel()
+
+    def _reason_for(self, pod: ObservedPod) -> tuple[str, Reason] | None:
+        """With the word for the condition. The API server itself marks a pod that has gates."""
+        roster, guest = self._adopter.roster, guest_of(pod)
+        if guest.gates or not is_alive(pod) or roster.rows.of(pod.uid):
+            return None
+        job = roster.jobs.of(pod.uid)
+        own = Reason("Unsupported", guest.problem) if guest.problem else roster.refusals.get(pod.uid)
+        if own := own or (self._adopter.hindrances.get(job) if job else None):
+            # With that word, tools would look for gates on this pod.
+            return "AwaitingPods" if own.code == "SchedulingGated" else own.code, own
+        if (lane := self._waiting.lane_of(str(job))) and (reason := lane.reason):
+            reason = Reason(reason.code, _for_namespace(reason, pod.ref.namespace))
+            return reason.code if reason.code in _NOT_FOR_LACK_OF_NODES else "Unschedulable", reason
+        return None
+
+    def _is_due(self, uid: str, reason: Reason) -> bool:
+        if (word := self._told.get(uid)) is None:
+            return True
+        return word.is_done.done() and (
+            not word.is_done.result()
+            or word.code != reason.code
+            or time.monotonic() >= word.at + _REWORDING_SECONDS
+        )
+
+    async def _write(self, pod: ObservedPod, condition: str, message: str) -> bool:
+        """False if it is worth another try at once."""
+        guest = guest_of(pod)
+        is_first = not any(guest.told)
+        try:
+            await self._pacer.persist(
+                lambda: mark_unscheduled(self._cluster, pod.ref, guest.version, condition, message, is_first),
+                0,
+            )
+        except ClusterError as error:
+            if error.is_transient or error.status == 404:
+                return False
+            logger.warning("the condition of pod %s cannot be written: %s", pod.ref.name, error)
+        with suppress(ClusterError):
+            await self._pacer.persist(
+                lambda: record_event(self._cluster, pod.ref, pod.uid, "Warning", "FailedScheduling", message),
+                0,
+            )
+        return True

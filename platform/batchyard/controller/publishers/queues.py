@@ -1,0 +1,94 @@
+"""Queues go from the database to the cache, and their figures come back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.conf import settings
+
+from batchyard.leadership import lease
+from batchyard.leadership.models import Installation
+from batchyard.queues.models import Figures
+from batchyard.queues.policy import current_policy
+from batchyard_scheduler.cache.snapshot import Snapshot
+from batchyard_scheduler.fairness.shares import overpromises, work_out_shares
+from batchyard_scheduler.fairness.usage import UsageHistory
+from batchyard_scheduler.model.queue import ROOT
+from batchyard_scheduler.model.resources import format_resources
+from batchyard_scheduler.scheduler import Scheduler
+from batchyard_scheduler.simulation.codec import decode, encode
+
+
+class QueueSync:
+    def __init__(self, epoch: int, scheduler: Scheduler) -> None:
+        self._epoch = epoch
+        self._scheduler = scheduler
+        self._shares: object = None
+        self._stored: dict[str, Any] = dict(Figures.objects.values_list("queue", "status"))
+        if half_life := scheduler.config.usage_half_life_seconds:
+            scheduler.usage = usage = decode(UsageHistory, Installation.objects.get().usage)
+            if settings.CLUSTER == "local" and (stopped_at := lease.watched_at()):
+                # Local pods ended with the last leader, so no queue has held anything since.
+                usage.advance(stopped_at.timestamp(), half_life)
+                usage.rates = {name: held if name == ROOT else {} for name, held in usage.rates.items()}
+
+    def load_edits(self) -> None:
+        self._scheduler.cache.set_queues(current_policy().tree.given)
+
+    def store_figures(self) -> None:
+        state, shares = self._scheduler.cache.state, self._scheduler.shares()
+        if shares is self._shares:
+            return
+        warnings = overpromises(state.queues, shares[ROOT].fair)
+        figures = {
+            name: {
+                "used": format_resources(state.ledger.held(name)),
+                "demand": format_resources(share.demand),
+                "guarantee": format_resources(share.guarantee),
+                "deserved": format_resources(share.deserved),
+                "fairShare": format_resources(share.fair),
+                "ceiling": format_resources(share.ceiling),
+                "pastUsage": self._scheduler.usage.parts.get(name, {}),
+                "warnings": warnings.get(name, []),
+            }
+            for name, share in shares.items()
+        }
+        add_model_figures(figures, state)
+        if figures != self._stored:
+            news = [
+                Figures(name, status) for name, status in figures.items() if status != self._stored.get(name)
+            ]
+            with lease.fenced(self._epoch):
+                Figures.objects.filter(queue__in=self._stored.keys() - figures.keys()).delete()
+                Figures.objects.bulk_create(
+                    news,
+                    batch_size=300,
+                    update_conflicts=True,
+                    unique_fields=["queue"],
+                    update_fields=["status"],
+                )
+        self._stored, self._shares = figures, shares
+
+    def store_usage(self) -> None:
+        if self._scheduler.config.usage_half_life_seconds:
+            with lease.fenced(self._epoch):
+                Installation.objects.update(usage=encode(self._scheduler.usage))
+
+
+def add_model_figures(figures: Mapping[str, dict[str, Any]], state: Snapshot) -> None:
+    """A model has no demand and no share of its own."""
+    if not state.queues.model_quotas:
+        return
+    tree = state.queues.by_model
+    total = {name: state.total_of_model(name) for name in state.queues.model_quotas}
+    shares, warnings = work_out_shares(tree, total, {}), overpromises(tree, total)
+    for queue, status in figures.items():
+        status["used"] |= format_resources(state.model_ledger.held(queue))
+        status["guarantee"] |= format_resources(shares[queue].guarantee)
+        status["ceiling"] |= format_resources(shares[queue].ceiling)
+        status["warnings"] = [*status["warnings"], *warnings.get(queue, ())]
+    for queue in (each.name for each in tree.top_down):
+        figures[queue]["warnings"] += [
+            f"no node that takes pods has {name}; a model is a value of the label {state.model_label}"
+            for name in tree[queue].capability
+            if not total[name]
+        ]

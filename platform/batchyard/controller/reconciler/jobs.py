@@ -1,0 +1,225 @@
+"""Brings jobs up to date: store the facts and what follows from them, then tell the cache, then act."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from operator import attrgetter
+from uuid import UUID
+
+from django.utils import timezone
+
+from batchyard.cluster.interface import ClusterError
+from batchyard.controller.adoption import lifecycle as adopted
+from batchyard.controller.adoption import placing
+from batchyard.controller.adoption.adopter import Adopter
+from batchyard.controller.adoption.facts import with_guest_facts
+from batchyard.controller.binder.binder import Binder
+from batchyard.controller.binder.operations import Order, OrderBook, is_stray, rows_by_ref
+from batchyard.controller.informer.cache import ClusterView
+from batchyard.controller.reconciler.dry_runs import Sizer
+from batchyard.controller.reconciler.facts import fate_of, with_facts
+from batchyard.controller.reconciler.requeue import is_local_fault, set_aside
+from batchyard.core.bulk import chunks
+from batchyard.core.ids import new_id
+from batchyard.jobs import lifecycle, store
+from batchyard.jobs.lifecycle import evictions
+from batchyard.jobs.pods.manifest import Target
+from batchyard.jobs.scheduling import for_scheduler
+from batchyard.jobs.state import JobState
+from batchyard.leadership import lease
+from batchyard.metrics.recorder import Recorder
+from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.model.decisions import Decision
+from batchyard_scheduler.model.reason import Change
+from batchyard_scheduler.scheduler import Scheduler
+
+_JOBS_PER_TRANSACTION = 250
+
+
+class Reconciler:
+    def __init__(
+        self,
+        epoch: int,
+        target: Target,
+        scheduler: Scheduler,
+        view: ClusterView,
+        sizer: Sizer,
+        binder: Binder,
+        adopter: Adopter,
+        metrics: Recorder,
+    ) -> None:
+        self._metrics = metrics
+        self._epoch = epoch
+        self._is_local = target.is_local
+        self._scheduler = scheduler
+        self._cache = scheduler.cache
+        self._view = view
+        self._sizer = sizer
+        self._binder = binder
+        self._adopter = adopter
+        self._book = OrderBook(target)
+        self.unseen_since: datetime | None = None  # until what happened in a gap in the watch is stored
+
+    def load_backlog(self) -> set[UUID]:
+        """Jobs that only wait need neither the cluster's news nor a lock. Gives their ids."""
+        loaded = set()
+        for job in store.settled_backlog():
+            with suppress(Exception):  # then the usual way sets it aside, and says why
+                self._tell_cache(job.id, job)
+                loaded.add(job.id)
+        return loaded
+
+    def catch_up(self) -> None:
+        for ids in chunks(sorted(self._view.changed, key=attrgetter("int")), _JOBS_PER_TRANSACTION):
+            self._reconcile_or_narrow(ids)
+
+    def commit(self, decisions: Sequence[Decision]) -> None:
+        """In one transaction, unless one of them cannot be stored."""
+        ids = {UUID(job) for decision in decisions for job in decision.jobs}
+        # If the commit's outcome is unknown, these are read again before the next decision.
+        self._view.changed |= ids
+        try:
+            self._reconcile(sorted(ids), decisions)
+        except Exception as error:
+            if not is_local_fault(error):
+                raise
+            if len(decisions) == 1:
+                self._set_aside(UUID(decisions[0].job), error)
+                self._cache.waiting.notice(Change.FREED)
+            else:
+                for decision in decisions:
+                    self.commit([decision])
+
+    def order_again(self) -> None:
+        """After a gap in the watch, an effect whose result we await may have come and gone unseen."""
+        self._view.changed.update(self._book.forget_all())
+
+    def _reconcile_or_narrow(self, ids: list[UUID]) -> None:
+        try:
+            self._reconcile(ids, ())
+        except Exception as error:
+            if not is_local_fault(error):
+                raise
+            if len(ids) == 1:
+                self._set_aside(ids[0], error)
+            else:
+                self._reconcile_or_narrow(ids[: len(ids) // 2])
+                self._reconcile_or_narrow(ids[len(ids) // 2 :])
+
+    def _set_aside(self, key: UUID, error: Exception) -> None:
+        set_aside(key, error, self._epoch, self._cache, self._view, self._metrics)
+
+    def _reconcile(self, ids: list[UUID], decisions: Sequence[Decision]) -> None:
+        with lease.fenced(self._epoch):
+            stored, now = store.load(ids), timezone.now()
+            jobs = {key: self._take_in_facts(job, now) for key, job in stored.items()}
+            for decision in decisions:
+                self._carry_out(decision, jobs, now)
+            if decisions:
+                jobs = {key: self._step(job, now) for key, job in jobs.items()}
+            store.save((stored[key], job) for key, job in jobs.items())
+        orders: list[Order] = []
+        failures: dict[UUID, Exception] = {}
+        for key in ids:
+            try:
+                orders += self._follow_up(key, stored.get(key), jobs.get(key))
+            except Exception as error:  # the change is stored, so it must not be tried again
+                failures[key] = error
+        self._binder.send(orders)
+        for key, failure in failures.items():
+            self._set_aside(key, failure)
+
+    def _follow_up(self, key: UUID, before: JobState | None, job: JobState | None) -> list[Order]:
+        if before and job:
+            self._count(before, job)
+            if _has_lost_its_place(before, job) and (known := self._cache.state.jobs.get(str(key))):
+                self._scheduler.plugins.tell(Plugin.unreserve, known)
+        self._tell_cache(key, job)
+        return self._orders(key, job)
+
+    def _count(self, before: JobState, job: JobState) -> None:
+        if job.started_at and not before.started_at:
+            self._metrics.observe("start", (), max(0, (job.started_at - job.submitted_at).total_seconds()))
+        for eviction in job.new_evictions:
+            self._metrics.observe("evictions", (eviction.cause,))
+
+    def _step(self, job: JobState, now: datetime) -> JobState:
+        job = (
+            adopted.step(job, self._adopter.sight(job), now, new_id)
+            if job.source
+            else lifecycle.step(job, now)
+        )
+        return evictions.flag_stuck_pods(job, now, self._scheduler.config.stuck_pod_seconds)
+
+    def _take_in_facts(self, before: JobState, now: datetime) -> JobState:
+        reports, last_seen = self._view.reports_on(before.id), min(self.unseen_since or now, now)
+        if before.source:
+            seen = self._adopter.roster.pods_of(before.id)
+            return self._step(with_guest_facts(before, seen, reports, now, last_seen), now)
+        job = with_facts(before, self._view.pods_of(before.id), reports, now, last_seen, self._is_local)
+        job.companions = self._view.cleared.get(job.id, job.companions)
+        job = self._step(job, now)
+        if before.measured not in (None, job.measured):
+            self._sizer.distrust(job)
+        if job.measured is not None or not job.wants_pods:
+            self._sizer.forget(job.id)
+        elif isinstance(measured := self._sizer.measure(job), ClusterError):
+            job = lifecycle.refuse(job, fate_of(measured), f"the cluster refuses its pods: {measured}", now)
+            job = self._step(job, now)
+        else:
+            job.measured = measured
+        return job
+
+    def _carry_out(self, decision: Decision, jobs: dict[UUID, JobState], now: datetime) -> None:
+        claimant = jobs.get(UUID(decision.job))
+        if claimant is None or _is_outdated(decision, claimant):
+            self._cache.waiting.notice(Change.FREED)  # others were refused the space that it was to have
+            if job := self._cache.state.jobs.get(decision.job):
+                self._scheduler.plugins.tell(Plugin.unreserve, job)
+            return
+        for eviction in decision.evictions:
+            if victim := jobs.get(UUID(eviction.job)):
+                jobs[victim.id] = evictions.request_eviction(victim, eviction, claimant, now, new_id)
+        for key, places in decision.nominations.items():
+            until = decision.permit_until if key == decision.job else None
+            if nominee := jobs.get(UUID(key)):
+                jobs[nominee.id] = evictions.nominate(
+                    nominee, places, datetime.fromtimestamp(until, UTC) if until else None
+                )
+        if decision.placements and claimant.source:
+            sight = self._adopter.sight(claimant)
+            jobs[claimant.id] = placing.place(jobs[claimant.id], sight, decision.placements, now, new_id)
+        elif decision.placements:
+            jobs[claimant.id] = lifecycle.place(jobs[claimant.id], decision.placements, now, new_id)
+
+    def _tell_cache(self, key: UUID, job: JobState | None) -> None:
+        if job and (job.wants_pods or any(pod.holds_space for pod in job.pods.values())):
+            self._cache.set_job(*for_scheduler(job))
+        else:
+            self._cache.remove_job(str(key))
+
+    def _orders(self, key: UUID, job: JobState | None) -> list[Order]:
+        if job and job.source:
+            orders = self._book.orders_for_guests(job, self._adopter.roster.pods_of(key))
+            self._view.stored(key, ())
+            self._adopter.stored(job)
+            return orders
+        rows, seen = rows_by_ref(job), self._view.pods_of(key)
+        orders = self._book.new_orders(key, job, rows, seen)
+        is_there_already = any(ref in rows and rows[ref].awaits_creation and seen[ref].node for ref in seen)
+        self._view.stored(key, {ref for ref, pod in seen.items() if is_stray(pod, rows)})
+        if is_there_already:  # from before a restore, so no event will come
+            self._view.unhurried.add(key)
+        return orders
+
+
+def _has_lost_its_place(before: JobState, after: JobState) -> bool:
+    """Its gang was taken back, or it was stopped while it waited for a permit."""
+    return after.setbacks > before.setbacks or bool(before.permit_until and after.finished_at)
+
+
+def _is_outdated(decision: Decision, job: JobState) -> bool:
+    """A user may have stopped the job, or scaled it down, since the snapshot."""
+    fits = Counter(each.task for each in decision.placements) <= job.vacancies()
+    return bool(decision.placements or decision.nominations) and not (job.wants_pods and fits)

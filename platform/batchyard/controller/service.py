@@ -1,0 +1,111 @@
+"""The threads of a scheduler process: it stands by, takes the lease when it can, and then leads."""
+
+import logging
+import secrets
+import threading
+import time
+from contextlib import ExitStack, closing, suppress
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+from django.db import connection
+
+from batchyard.cluster import connect
+from batchyard.controller.installation import claim_back_end
+from batchyard.controller.leader import Leader
+from batchyard.core.io_loop import IoLoop
+from batchyard.leadership import lease
+from batchyard.leadership.lease import RENEWALS_PER_LEASE, Tenure, has_hung
+
+logger = logging.getLogger(__name__)
+
+_SHORTEST_TICK = 0.005
+_DRAIN_SECONDS = 3.0
+
+
+class SchedulerService:
+    def __init__(self, alarm: threading.Event) -> None:
+        self.holder = secrets.token_hex(6)
+        self._alarm = alarm
+        self._stopping = threading.Event()
+        self._installation = claim_back_end()
+        self._tenure: Tenure | None = None
+        self._cluster = connect(self._leads)
+        self._loop = IoLoop()
+        self._turned_at = time.monotonic()
+        self._thread = threading.Thread(target=self._run, name="control", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def is_alive(self) -> bool:
+        """Whether its threads run and its loop turns, as it does through any outage."""
+        return not has_hung(self._turned_at) and self._thread.is_alive() and self._loop.is_alive()
+
+    def stop(self) -> None:
+        """The cluster closes last, so that local pods that it ends are not stored as failures."""
+        if self._stopping.is_set():
+            return
+        self._stopping.set()
+        self._alarm.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._loop.submit(self._cluster.close()).result()
+        self._loop.close()
+
+    def _leads(self) -> bool:
+        return self._tenure is not None and self._tenure.is_sure()
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            self._turned_at = time.monotonic()
+            try:
+                if epoch := lease.acquire(self.holder):
+                    self._lead(epoch)
+            except DatabaseError as error:
+                logger.warning("the lease cannot be read: %s", error)
+                connection.close()
+            except Exception:
+                logger.exception("the scheduler failed, and starts afresh")
+            self._stopping.wait(min(1, settings.LEASE_SECONDS / RENEWALS_PER_LEASE))
+        connection.close()
+
+    def _lead(self, epoch: int) -> None:
+        logger.debug("scheduler %s leads, in epoch %d", self.holder, epoch)
+        with ExitStack() as stack:
+            stack.callback(_release, epoch)
+            self._tenure = tenure = stack.enter_context(closing(Tenure(epoch)))
+            leader = Leader(epoch, self._installation, self._cluster, self._loop, self._alarm, tenure.is_sure)
+            stack.enter_context(closing(leader))
+            with suppress(lease.Deposed):
+                while not self._stopping.is_set() and tenure.is_alive():
+                    self._turned_at = began = time.monotonic()
+                    self._alarm.clear()
+                    tenure.report(self._tick(leader))
+                    self._alarm.wait(began + settings.CYCLE_SECONDS - time.monotonic())
+                    self._stopping.wait(began + _SHORTEST_TICK - time.monotonic())
+            if self._stopping.is_set():
+                leader.drain(_DRAIN_SECONDS)
+            else:
+                logger.warning("the lease is lost; standing by")
+        if not self._stopping.is_set():
+            # Local pods live in this process, and the new leader will take them for lost.
+            self._loop.submit(self._cluster.close()).result()
+            self._cluster = connect(self._leads)
+
+    def _tick(self, leader: Leader) -> str:
+        """Returns what keeps it from scheduling. Nothing is lost with a failed transaction."""
+        try:
+            leader.tick()
+        except DatabaseError as error:
+            connection.close()
+            self._stopping.wait(0.5)
+            self._alarm.set()
+            return f"the database failed: {str(error).strip()}"
+        return leader.problem
+
+
+def _release(epoch: int) -> None:
+    """So that a standby need not wait for it to run out."""
+    with suppress(DatabaseError):
+        lease.release(epoch)

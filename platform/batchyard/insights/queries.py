@@ -1,0 +1,69 @@
+"""Questions that only the leader can answer, since only it sees the cluster. They travel as rows."""
+
+import json
+import time
+from dataclasses import replace
+from datetime import timedelta
+from uuid import UUID
+
+from django.conf import settings
+from django.utils import timezone
+
+from batchyard.accounts.models import User
+from batchyard.accounts.services import require_admin
+from batchyard.config.file import load_configuration
+from batchyard.core.errors import Unavailable
+from batchyard.jobs.redaction import Reader
+from batchyard.leadership.lease import scheduler_status
+from batchyard.leadership.models import Inquiry
+from batchyard.leadership.wakeups import wake_scheduler_on_commit
+from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.queries.feasibility import Prospect
+from batchyard_scheduler.queries.start_estimate import Forecast
+from batchyard_scheduler.simulation.codec import decode, encode
+from batchyard_scheduler.simulation.recording import Recording
+
+
+def ask_for_forecast(job: UUID) -> Forecast:
+    forecast: Forecast = decode(Forecast, json.loads(_ask(job, seconds=5)))
+    return forecast
+
+
+def ask_for_prospect(draft: Job) -> Prospect:
+    """As the draft's owner may read it."""
+    prospect: Prospect = decode(Prospect, json.loads(_ask(None, seconds=5, draft=encode(draft))))
+    reader = Reader(User.objects.get(username=draft.user))
+    return prospect._replace(reason=reader.read(prospect.reason))
+
+
+def ask_for_snapshot(user: User) -> str:
+    """A `Recording`, as JSON. Plugins' options are left out, since they may hold secrets."""
+    require_admin(user, "see the whole cluster")
+    return _ask(None, seconds=60)
+
+
+def ask_for_recording() -> Recording:
+    """It holds everybody's work: show a user only what they may view."""
+    recording: Recording = decode(Recording, json.loads(_ask(None, seconds=60)))
+    plugins = load_configuration(settings.CONFIG_FILE).scheduler.plugins
+    return replace(recording, config=replace(recording.config, plugins=plugins))
+
+
+def drop_abandoned_inquiries() -> None:
+    Inquiry.objects.filter(asked_at__lt=timezone.now() - timedelta(minutes=10)).delete()
+
+
+def _ask(job: UUID | None, seconds: float, draft: object = None) -> str:
+    if problem := scheduler_status().problem:
+        raise Unavailable(f"the scheduler cannot be asked: {problem}")
+    asked = Inquiry.objects.filter(pk=Inquiry.objects.create(job=job, draft=draft).pk)
+    wake_scheduler_on_commit()
+    began = time.monotonic()
+    try:
+        while not (answer := asked.values_list("answer", flat=True).first()):
+            if (waited := time.monotonic() - began) > seconds:
+                raise Unavailable(f"the scheduler did not answer within {seconds:g} s")
+            time.sleep(0.01 + waited / 10)
+        return answer
+    finally:
+        asked.delete()

@@ -1,0 +1,62 @@
+"""A job's place in line, its start estimate and its evictions."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from django.db.models import Count, Q
+
+from batchyard.core.errors import Unavailable
+from batchyard.insights.queries import ask_for_forecast
+from batchyard.jobs.models import Eviction, Job
+from batchyard.jobs.reasons import why_waiting
+from batchyard.jobs.redaction import Reader
+from batchyard.jobs.state import Dismissal, Phase
+from batchyard_scheduler.model.mentions import mentions_in
+from batchyard_scheduler.queries.start_estimate import MOST_TURNS, Forecast
+
+_EVICTIONS_SHOWN = 100
+
+
+def explain(job: Job, reader: Reader) -> dict[str, Any]:
+    forecast, note = Forecast(), ""
+    if job.phase == Phase.PENDING:
+        try:
+            forecast = ask_for_forecast(job.id)
+            job.refresh_from_db()  # the scheduler has looked at it by now
+        except Unavailable as refusal:
+            note = str(refusal)
+    if forecast.is_beyond:
+        note = f"more than {MOST_TURNS:,} jobs are served before it"
+    reason = why_waiting(job, reader)
+    evictions = job.eviction_set.order_by("-id").annotate(
+        stopped=Count("pod", filter=Q(pod__dismissal=Dismissal.EVICTED)), asked=Count("pod")
+    )
+    return {
+        "name": job.name,
+        "queue": job.queue,
+        "phase": job.phase,
+        "message": job.message,
+        "reason": reason.message,
+        "reasonCode": reason.code,
+        "position": forecast.position,
+        "ahead": [reader.read(each) for each in forecast.ahead_redactable],
+        "estimatedStart": forecast.starts_by and datetime.fromtimestamp(min(forecast.starts_by, 2**37), UTC),
+        "note": note,
+        "evictions": [
+            {
+                "at": each.at,
+                "cause": each.cause,
+                "forJob": _claimant(each, reader),
+                "message": reader.read(each.message, each.at),
+                "pods": each.asked,
+                "outcome": "Done" if each.stopped else "Asked" if each.asked else "Refused",
+            }
+            for each in evictions[:_EVICTIONS_SHOWN]
+        ],
+    }
+
+
+def _claimant(eviction: Eviction, reader: Reader) -> dict[str, Any] | None:
+    """It is the one job that an eviction's message mentions."""
+    is_visible = any(reader.may_see(each, eviction.at) for each in mentions_in(eviction.message))
+    return {"id": eviction.for_job, "name": eviction.for_name} if is_visible else None

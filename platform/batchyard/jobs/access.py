@@ -1,0 +1,114 @@
+"""Whether a user may run a job in its queue."""
+
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+
+from django.conf import settings
+
+from batchyard.accounts.models import User
+from batchyard.core.errors import Forbidden, Problem
+from batchyard.jobs.admission.references import SECRET, references_in
+from batchyard.manifests.field import Field
+from batchyard.manifests.kinds import Admitted, in_namespace
+from batchyard.queues.permissions import Rights
+from batchyard.queues.rules import (
+    CRITICAL_CLASSES,
+    CRITICAL_NAMESPACE,
+    CRITICAL_PRIORITY,
+    PRIVILEGES,
+    SHARED_NAMESPACE,
+    grace_periods_in,
+    privileges_in,
+    refusal,
+)
+from batchyard.queues.scheduling import Policy
+
+Objection = tuple[Field, str]  # a place in the admitted manifest, and what is wrong there
+
+
+def fit_to_queue(policy: Policy, job: Admitted) -> Admitted:
+    """Gives the job its queue's only namespace, and leaves out the pull Secrets that it may not use.
+
+    A kubelet too goes on without a pull Secret that it cannot find, and published manifests rely on that.
+    """
+    queue = job.manifest["spec"]["queue"]
+    job = in_namespace(job, policy.namespace_for(queue))
+    rules, namespace = policy.rules(queue), job.manifest["metadata"]["namespace"]
+    for number, task in enumerate(job.manifest["spec"]["tasks"]):
+        named = task["template"]["spec"].get("imagePullSecrets", [])
+        if barred := [each for each in named if not rules.has_secret(namespace, each.get("name", ""))]:
+            job = job._replace(manifest=deepcopy(job.manifest))
+            pod = Field(job.manifest)["spec"]["tasks"].items()[number]["template"]["spec"]
+            pod.value["imagePullSecrets"] = [each for each in named if each not in barred]
+            cause = refusal(queue, f"the Secret {barred[0].get('name', '')}", "secrets")
+            _as_written(job, pod["imagePullSecrets"]).warn(f"is left out, since {cause}")
+    return job
+
+
+def check_permitted(rights: Rights, job: Admitted, priority: int, owner: User) -> None:
+    """A queue's rules bind site admins too: what a queue allows can be read from it."""
+    forbid(job, _objections(rights, Field(job.manifest), priority, owner))
+
+
+def forbid(job: Admitted, objections: Iterable[Objection]) -> None:
+    problems: list[Problem] = [_as_written(job, place).problem(message) for place, message in objections]
+    if problems:
+        raise Forbidden(*problems)
+
+
+def runs_as_the_server() -> bool:
+    """Whether a job's commands can read all that the server can, such as the admin's token."""
+    return bool(settings.CLUSTER == "local")
+
+
+def _as_written(job: Admitted, place: Field) -> Field:
+    """It is the admitted manifest that runs, but the lines are those of the one that was written."""
+    written = job.origin["spec"]
+    top = written.path if place.path[0] == "spec" else (*job.origin.path, place.path[0])
+    return Field(None, (*top, *place.path[1:]), written.document)
+
+
+def _objections(rights: Rights, job: Field, priority: int, owner: User) -> Iterator[Objection]:
+    spec, namespace = job["spec"], job["metadata"]["namespace"]
+    queue = spec["queue"].text()
+    if not rights.may_submit(queue):
+        yield spec["queue"], f"{rights.user.username} is not a submitter of queue {queue}"
+        return
+    for place, what, key in _beyond_rules(rights.policy, job, priority):
+        yield place, refusal(queue, what, key)
+    privileges = [each for task in spec["tasks"].items() for each in privileges_in(task["template"])]
+    if namespace.value == CRITICAL_NAMESPACE:
+        privileges.append(("criticalPriority", namespace))
+    if priority >= CRITICAL_PRIORITY or spec["priorityClassName"].value in CRITICAL_CLASSES:
+        privileges.append(("criticalPriority", spec["priorityClassName"]))
+    if runs_as_the_server() and not owner.is_superuser:
+        privileges.append(("localProcesses", spec["queue"]))
+    for privilege, place in privileges:
+        if privilege not in rights.policy.rules(queue).allow:
+            yield place, refusal(queue, PRIVILEGES[privilege], f"allow to hold {privilege}")
+
+
+def _beyond_rules(policy: Policy, job: Field, priority: int) -> Iterator[tuple[Field, str, str]]:
+    """Each place, with what it asks for and the key of `access` that would allow it."""
+    spec, namespace = job["spec"], job["metadata"]["namespace"]
+    rules = policy.rules(spec["queue"].text())
+    if not rules.has_namespace(namespace.text()):
+        yield namespace, f"the namespace {namespace.text()}", "namespaces"
+    highest = rules.max_priority
+    if highest is not None and priority > highest:
+        yield spec["priorityClassName"], f"priority {priority}, above {highest}", "maxPriority"
+    for template in (task["template"] for task in spec["tasks"].items()):
+        pod = template["spec"]
+        account = pod["serviceAccountName" if pod["serviceAccountName"].text() else "serviceAccount"]
+        if not rules.has_service_account(name := account.text("default")):
+            yield account, f"the service account {name}", "serviceAccounts"
+        if highest is not None and (name := pod["priorityClassName"].text()):
+            value = CRITICAL_PRIORITY if name in CRITICAL_CLASSES else policy.value_of(name)
+            if value is None or value > highest:
+                yield pod["priorityClassName"], f"the pod priority {name}", "maxPriority"
+        for period in grace_periods_in(template):
+            if period.value > rules.max_grace_seconds:
+                yield period, f"a grace period above {rules.max_grace_seconds:.0f} s", "maxGracePeriod"
+    for kind, name, place in references_in(job.value, with_pull_secrets=False):
+        if kind == SECRET and not rules.has_secret(namespace.text(), name):
+            yield place, f"the Secret {name} of the shared namespace {SHARED_NAMESPACE}", "secrets"

@@ -1,0 +1,128 @@
+"""What a user can tell a job to do, as pure functions. One that is done already changes nothing."""
+
+from datetime import datetime
+
+from batchyard.core.errors import Conflict, Invalid
+from batchyard.jobs.admission import MAX_PODS, host_name_problem
+from batchyard.jobs.lifecycle import transitions
+from batchyard.jobs.pods.manifest import own_claims
+from batchyard.jobs.state import (
+    ACTIVE_PHASES,
+    FINAL_PHASES,
+    Companions,
+    Dismissal,
+    Event,
+    JobState,
+    Phase,
+    PodPhase,
+)
+from batchyard.manifests.field import nearest
+
+_SUSPENDED = (Phase.ABORTING, Phase.ABORTED)
+
+
+def cancel(job: JobState, by: str, now: datetime) -> JobState:
+    if job.phase in (Phase.TERMINATING, Phase.TERMINATED):
+        return job
+    job = _changeable(job, "cancelled")
+    transitions.stop(job, Phase.TERMINATING, f"cancelled by {by}", now)
+    return job
+
+
+def delete(job: JobState, by: str, now: datetime) -> JobState:
+    job = cancel(job, by, now).copy() if job.phase in (*ACTIVE_PHASES, *_SUSPENDED) else job.copy()
+    job.deleted_at = now
+    return job
+
+
+def clean_up(job: JobState, by: str, now: datetime) -> JobState:
+    """Stops the job if need be, and removes what it has in the cluster. Its history and logs stay."""
+    job = (job if job.finished_at else cancel(job, by, now)).copy()
+    job.is_expired = True
+    return job
+
+
+def clean_up_pods(job: JobState, by: str, now: datetime) -> JobState:
+    """As `clean_up`, but the claims that were made for it stay."""
+    if not (job.companions and own_claims(job)):
+        return clean_up(job, by, now)
+    job = (job if job.finished_at else cancel(job, by, now)).copy()
+    job.pods_expired = True
+    return job
+
+
+def take_over_claims(job: JobState, by: str, now: datetime, stem: str) -> JobState:
+    """For a new job. They are relabelled as its own at once, so that they outlive the job that had them."""
+    job = job.copy()
+    job.claim_stem, job.companions = stem, Companions.ALL
+    return job
+
+
+def suspend(job: JobState, by: str, now: datetime) -> JobState:
+    if job.phase in _SUSPENDED:
+        return job
+    job = _changeable(job, "suspended")
+    transitions.stop(job, Phase.ABORTING, f"suspended by {by}", now)
+    return job
+
+
+def resume(job: JobState, by: str, now: datetime) -> JobState:
+    """Pods that have succeeded do not run again."""
+    if job.phase in ACTIVE_PHASES:
+        return job
+    job = _changeable(job, "resumed")
+    again = [pod for pod in job.pods.values() if not (pod.is_member and pod.phase == PodPhase.SUCCEEDED)]
+    transitions.restart(job, again, f"resumed by {by}", now)
+    return job
+
+
+def restart(job: JobState, by: str, now: datetime) -> JobState:
+    job = _changeable(job, "restarted")
+    transitions.restart(job, job.pods.values(), f"restarted by {by}", now)
+    return job
+
+
+def reprioritise(
+    job: JobState, by: str, now: datetime, name: str, priority: int, may_evict: bool
+) -> JobState:
+    job = _changeable(job, "given another priority")
+    if (job.spec.get("priorityClassName"), job.priority, job.may_evict) != (name, priority, may_evict):
+        job.events.append(Event(now, "Reprioritised", f"from {job.priority} to {priority} ({name}) by {by}"))
+        job.spec, job.priority, job.may_evict = job.spec | {"priorityClassName": name}, priority, may_evict
+    return job
+
+
+def scale(job: JobState, by: str, now: datetime, replicas: int, task: str | None = None) -> JobState:
+    """Scaling down stops the highest indices."""
+    job, names = _changeable(job, "scaled"), [each["name"] for each in job.spec["tasks"]]
+    if task is None and len(names) > 1:
+        raise Invalid(f"job {job.name} has the tasks {', '.join(names)}; say which to scale")
+    if (task := task or names[0]) not in names:
+        raise Invalid(f"job {job.name} has no task {task}{nearest(task, names)}")
+    before = job.task(task)
+    others = job.replicas - before["replicas"]
+    least = max(job.spec["minAvailable"], job.spec.get("minSuccess", 0)) - others
+    least = max(least, before["minAvailable"] if job.task_minimums_apply else 0)
+    if not least <= replicas <= MAX_PODS - others:
+        raise Conflict(
+            f"task {task} of job {job.name} can have from {least} to {MAX_PODS - others:,} replicas"
+        )
+    if problem := host_name_problem(job.name, task, replicas):
+        raise Conflict(f"the job's name {problem}")
+    if replicas != before["replicas"]:
+        after = before | {"replicas": replicas, "minAvailable": min(before["minAvailable"], replicas)}
+        job.spec = job.spec | {"tasks": [after if each is before else each for each in job.spec["tasks"]]}
+        surplus = [pod for pod in job.pods.values() if pod.task == task and pod.index >= replicas]
+        transitions.dismiss(job, surplus, Dismissal.SCALED_DOWN, now)
+        transitions.answer(job, surplus)
+        job.events.append(
+            Event(now, "Scaled", f"task {task} from {before['replicas']} to {replicas} by {by}")
+        )
+    return job
+
+
+def _changeable(job: JobState, verb: str) -> JobState:
+    if job.phase in (*FINAL_PHASES, Phase.COMPLETING, Phase.TERMINATING):
+        hint = "; clone it to run it again" if verb in ("restarted", "resumed") else ""
+        raise Conflict(f"job {job.name} is {job.phase}, so it cannot be {verb}{hint}")
+    return job.copy()

@@ -1,0 +1,179 @@
+"""Commands on stored jobs, one job at a time or by the many."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.models import User
+from batchyard.core.bulk import chunks
+from batchyard.core.errors import Conflict, Forbidden, Invalid, Missing, Refusal
+from batchyard.jobs import lifecycle, store
+from batchyard.jobs.authorship import Credit, binding_on, check_authors
+from batchyard.jobs.hooks import hooks_for
+from batchyard.jobs.lifecycle import commands
+from batchyard.jobs.log_files import make_room_to_delete
+from batchyard.jobs.models import Job
+from batchyard.jobs.state import AT_ONCE, JobState
+from batchyard.jobs.submission import audited, check_change, submit_jobs
+from batchyard.leadership.wakeups import wake_scheduler_on_commit
+from batchyard.manifests.field import Field
+from batchyard.manifests.kinds import admit
+from batchyard.manifests.limits import MAX_JOBS
+from batchyard.manifests.metadata import MAX_LABEL
+from batchyard.queues.permissions import Rights
+from batchyard.queues.policy import current_policy, lock_policy
+
+MAX_BULK = MAX_JOBS
+_STOPPING = (commands.cancel, commands.suspend, commands.delete)  # for these, owning the job is enough
+Command = Callable[[JobState, str, datetime], JobState]
+Action = Callable[[User, UUID], UUID]  # returns the job to show: itself, or its clone
+
+
+class Outcome(NamedTuple):
+    id: UUID
+    name: str
+    phase: str
+    error: str = ""
+
+
+def read_action(command: str, arguments: Field) -> Action:
+    if command == "scale":
+        arguments.only("replicas", "task")
+        replicas, task = arguments["replicas"].required().integer(), arguments["task"].text() or None
+        return partial(_change, partial(commands.scale, replicas=replicas, task=task))
+    if command == "priority":
+        name = arguments.only("priorityClassName")["priorityClassName"].required()
+        priority, may_evict = current_policy().rank(name)
+        return partial(
+            _change, partial(commands.reprioritise, name=name.text(), priority=priority, may_evict=may_evict)
+        )
+    if command == "clone":
+        return partial(_clone, arguments.only("name", "queue")["name"].text(), arguments["queue"].text())
+    arguments.only()
+    return delete_job if command == "delete" else partial(_change, getattr(commands, command))
+
+
+def act_on_all(user: User, jobs: QuerySet[Job], action: Action, dry_run: bool) -> list[Outcome]:
+    """Each job on its own: one that the command does not suit is reported, and the rest go on."""
+    chosen = list(jobs.order_by("id").values_list("id", "name", "phase")[: MAX_BULK + 1])
+    if len(chosen) > MAX_BULK:
+        raise Invalid(f"more than {MAX_BULK:,} jobs match; narrow the filter")
+    if dry_run and action is delete_job:  # removing files cannot be rolled back
+        action = partial(_change, commands.delete)
+    return [_try(user, Outcome(*each), action, dry_run) for each in chosen]
+
+
+def delete_job(user: User, job_id: UUID) -> UUID:
+    """Hides the job and frees its name at once. Its rows go when its pods have."""
+    with transaction.atomic():
+        _change(commands.delete, user, job_id)
+        Job.objects.filter(id=job_id).update(idempotency_key=None)
+        make_room_to_delete([job_id])
+    return job_id
+
+
+@transaction.atomic
+def change_all(changes: Mapping[UUID, Command], by: str) -> None:
+    """For a parent, whose right to its children is given. A job that a command does not suit is left."""
+    for ids in chunks(sorted(changes), MAX_BULK):
+        results = []
+        for job in store.load(ids).values():
+            with suppress(Conflict):
+                results.append((changes[job.id], job, _after(changes[job.id], job, by)))
+        _save(results, by)
+        make_room_to_delete([job.id for command, job, _ in results if command is commands.delete])
+
+
+def _save(results: list[tuple[Command, JobState, JobState]], by: str) -> None:
+    store.save((before, after) for _, before, after in results)
+    for command, before, after in results:
+        old, new = audited(before), audited(after)
+        if len(after.events) > len(before.events):
+            new["event"] = after.events[0].message
+        audit(
+            by, Change(getattr(command, "func", command).__name__, "Job", before.name, before.queue, old, new)
+        )
+    wake_scheduler_on_commit()
+
+
+def _after(command: Command, job: JobState, by: str) -> JobState:
+    now = timezone.now()
+    if job.source and not (command is commands.delete and job.finished_at):
+        raise _not_ours(job, getattr(command, "func", command).__name__)
+    changed = command(job, by, now)
+    changed = changed if job.source else lifecycle.step(changed, now)
+    changed.due_at = AT_ONCE
+    return changed
+
+
+def _not_ours(job: Job | JobState, command: str) -> Conflict:
+    source = job.source.replace("/", " ", 1)
+    return Conflict(
+        f"job {job.name} stands for {source} in namespace {job.namespace}, whose pods Batchyard only places, "
+        f"so it cannot {command} it{' until it has ended' * (command == 'delete')}; "
+        f"change or delete {source} in Kubernetes"
+    )
+
+
+def _try(user: User, job: Outcome, action: Action, dry_run: bool) -> Outcome:
+    try:
+        with transaction.atomic():
+            outcome = Outcome(*Job.objects.values_list("id", "name", "phase").get(id=action(user, job.id)))
+            transaction.set_rollback(dry_run)
+        return outcome
+    except Refusal as refusal:
+        return job._replace(error=str(refusal))
+
+
+@transaction.atomic
+def _change(command: Command, user: User, job_id: UUID) -> UUID:
+    rights = Rights(user, lock_policy(to_edit=False))  # before the job's lock, as a submission takes it
+    visible: Iterable[UUID] = Job.objects.visible_to(user).filter(id=job_id).values_list("id", flat=True)
+    if (job := store.load(visible).get(job_id)) is None:
+        raise Missing(f"there is no job {job_id}")
+    if not rights.may_steer(job):
+        raise Forbidden(f"job {job.name} is {job.user}'s; only they or an admin of its queue may change it")
+    changed = _after(command, job, user.username)
+    if command not in _STOPPING:
+        check_change(rights, job, changed)
+    _save([(command, job, changed)], user.username)
+    return job_id
+
+
+def _clone(name: str, queue: str, user: User, job_id: UUID) -> UUID:
+    """Admitted like any new job, and for its first owner too. It keeps its name if that is free."""
+    job = Job.objects.visible_to(user).filter(id=job_id).first()
+    if job is None:
+        raise Missing(f"there is no job {job_id}")
+    clone = admit(Field(clone_of(job, name, queue)), ["Job"], hooks_for(user))
+    credits = binding_on(user, [Credit(job.owner, f"job {job.name}")])
+    check_authors(user, clone, credits)
+    return submit_jobs(user, [clone._replace(has_other_authors=bool(credits))])[0][0].id
+
+
+def clone_of(job: Job, name: str = "", queue: str = "") -> dict[str, Any]:
+    if job.source:
+        raise _not_ours(job, "clone")
+    manifest: dict[str, Any] = job.manifest()
+    taken = Job.objects.unfinished().filter(namespace=job.namespace)
+    names = (job.name if number == 1 else _numbered(job, number) for number in count(1))
+    manifest["metadata"]["name"] = name or next(
+        each for each in names if not taken.filter(name=each).exists()
+    )
+    manifest["spec"] = manifest["spec"] | {"queue": queue or job.queue}
+    return manifest
+
+
+def _numbered(job: Job, number: int) -> str:
+    """Shortened if its pods' host names would otherwise be too long."""
+    longest = max(len(f"-{number}-{task['name']}-{task['replicas']}") for task in job.spec["tasks"])
+    return f"{job.name[: max(1, MAX_LABEL - longest)]}-{number}"

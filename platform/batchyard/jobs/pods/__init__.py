@@ -1,0 +1,1 @@
+"""What the cluster is given for a job: its pods and their auxiliary resources."""

@@ -1,0 +1,135 @@
+"""What the cluster is given: a pod for each attempt at each replica, and the objects that go with them."""
+
+from copy import deepcopy
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from batchyard.cluster.interface import Object
+from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL, JOB_LABEL, SCHEDULER_NAME
+from batchyard.jobs.pods.metric_terms import without_metrics
+from batchyard.jobs.pods.plugins import active_plugins
+from batchyard.jobs.pods.plugins.base import PodDraft, Site
+from batchyard.jobs.state import JobState
+
+
+class Target(NamedTuple):
+    installation: str
+    is_local: bool
+
+
+def pod_name(job_name: str, job_id: UUID, task: str, index: int, attempt: int) -> str:
+    """The same on every try, so that creating a pod twice makes one pod."""
+    return f"{job_name}-{task}-{index}-{job_id.hex[-10:]}-{attempt}"
+
+
+def claim_stem(job_name: str, job_id: UUID) -> str:
+    return f"{job_name}-pvc-{job_id.hex[-10:]}"
+
+
+def task_labels(job: JobState, task: dict[str, Any]) -> dict[str, str]:
+    """Those that all the task's pods have."""
+    own = {
+        JOB_ID_LABEL: str(job.id),
+        JOB_LABEL: job.name,
+        "batchyard.io/queue": job.queue,
+        "batchyard.io/task": task["name"],
+    }
+    return {
+        **task["template"].get("metadata", {}).get("labels", {}),
+        **_volcanos_marks(job, task["name"]),
+        **own,
+    }
+
+
+def pod_manifest(
+    target: Target, job: JobState, task: str, index: int, attempt: int, node: str | None
+) -> Object:
+    template = job.task(task)["template"]
+    labels = {
+        INSTALLATION_LABEL: target.installation,
+        "batchyard.io/index": str(index),
+        "batchyard.io/attempt": str(attempt),
+    }
+    annotations = dict(template.get("metadata", {}).get("annotations", {}))
+    if marks := _volcanos_marks(job, task):
+        labels["volcano.sh/task-index"] = str(index)
+        annotations |= marks | {
+            "volcano.sh/task-index": str(index),
+            "volcano.sh/job-retry-count": str(job.retries),
+        }
+    spec = {"hostname": f"{job.name}-{task}-{index}", "subdomain": job.name} | template["spec"]
+    spec["schedulerName"] = SCHEDULER_NAME
+    spec.pop("preemptionPolicy", None)  # ours to honour; the API server takes it only from a class
+    if spec.get("hostNetwork"):
+        spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
+    if node:
+        spec["nodeName"] = node
+    if "affinity" in spec:
+        spec["affinity"] = without_metrics(spec["affinity"])
+    if job.spec["plugins"] or job.spec["volumes"]:
+        spec = deepcopy(spec)
+        _equip(PodDraft(Site(job, target.is_local), task, index, spec, annotations))
+    metadata = {
+        "name": pod_name(job.name, job.id, task, index, attempt),
+        "namespace": job.namespace,
+        "labels": task_labels(job, job.task(task)) | labels,
+        "annotations": annotations,
+        "finalizers": [FINALIZER],
+    }
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def companion_manifests(target: Target, job: JobState) -> list[Object]:
+    if target.is_local:
+        return []
+    site = Site(job, is_local=False)
+    objects = [
+        each for plugin, flags in active_plugins(job.spec["plugins"]) for each in plugin.objects(site, flags)
+    ]
+    objects += [
+        {"kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
+        for name, spec in own_claims(job).items()
+    ]
+    labels = {INSTALLATION_LABEL: target.installation, JOB_ID_LABEL: str(job.id), JOB_LABEL: job.name}
+    for each in objects:
+        each["metadata"] |= {"namespace": job.namespace, "labels": labels}
+    return objects
+
+
+def own_claims(job: JobState) -> dict[str, Object]:
+    """The specs, by name, of those that are made for the job once it is placed."""
+    volumes = enumerate(job.spec["volumes"])
+    return {
+        _claim_name(job, number): each["volumeClaim"] for number, each in volumes if "volumeClaim" in each
+    }
+
+
+def claim_volumes(job: JobState) -> dict[str, Object]:
+    """The job's own `volumes` as a pod's, by mount path."""
+    claims: dict[str, str] = {}
+    for number, volume in enumerate(job.spec["volumes"]):
+        claims.setdefault(volume.get("volumeClaimName") or _claim_name(job, number), volume["mountPath"])
+    return {
+        path: {"name": f"batchyard-claim-{number}", "persistentVolumeClaim": {"claimName": claim}}
+        for number, (claim, path) in enumerate(claims.items())
+    }
+
+
+def _equip(pod: PodDraft) -> None:
+    job = pod.site.job
+    for path, volume in claim_volumes(job).items():
+        pod.mount(volume, path, False)
+    for plugin, flags in active_plugins(job.spec["plugins"]):
+        plugin.change_pod(pod, flags)
+
+
+def _claim_name(job: JobState, number: int) -> str:
+    return f"{job.claim_stem or claim_stem(job.name, job.id)}{number:02x}"
+
+
+def _volcanos_marks(job: JobState, task: str) -> dict[str, str]:
+    """Images, Services and dashboards that were made for Volcano look for these."""
+    if not (job.spec["plugins"] or job.spec.get("schedulerName")):
+        return {}
+    marks = {"job-name": job.name, "job-namespace": job.namespace, "queue-name": job.queue, "task-spec": task}
+    return {f"volcano.sh/{key}": value for key, value in marks.items()}

@@ -1,0 +1,31 @@
+"""Why a job waits, and why it was evicted."""
+
+from batchyard.jobs.models import Job
+from batchyard.jobs.redaction import Reader
+from batchyard.jobs.state import Phase
+from batchyard_scheduler.model.mentions import has_mentions, redact
+from batchyard_scheduler.model.reason import Reason
+
+_NOT_WAITING = Reason("", "")
+_UNSEEN = Reason("Queued", "the scheduler has not looked at it yet")
+
+
+def why_waiting(job: Job, reader: Reader | None = None) -> Reason:
+    """Without a reader, it names no other job."""
+    reason = _stored_reason(job)
+    if not has_mentions(reason.redactable):
+        return reason
+    return Reason(reason.code, redact(reason.redactable, reader.may_see if reader else lambda _: False))
+
+
+def _stored_reason(job: Job) -> Reason:
+    if job.reason:
+        return Reason(job.reason_code, job.reason)
+    if job.phase == Phase.PENDING:
+        return Reason(job.verdict.code, job.verdict.message) if job.verdict else _UNSEEN
+    unplaced = job.counts["total"] - sum(count for state, count in job.counts.items() if state != "total")
+    if job.phase == Phase.RUNNING and job.verdict and unplaced:
+        return Reason(
+            job.verdict.code, f"{unplaced} of its {job.counts['total']} pods wait: {job.verdict.message}"
+        )
+    return _NOT_WAITING

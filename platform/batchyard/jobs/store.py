@@ -1,0 +1,135 @@
+"""Between rows and `JobState`. Every change to a job is: load it locked, compute, save the difference."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+from uuid import UUID
+
+from django.db.models import F, JSONField, TextField
+from django.db.models.functions import Cast
+
+from batchyard.core.bulk import chunks, insert_rows, together, update_rows
+from batchyard.jobs.models import BindRequest, Eviction, Job, JobEvent, Pod
+from batchyard.jobs.outbox import notify
+from batchyard.jobs.state import Event, EvictionState, JobState, Phase, PodState
+from batchyard.webhooks.outbox import Ending, announce
+
+_COLUMNS = tuple(
+    each.name for each in fields(JobState) if each.name not in ("user", "pods", "events", "new_evictions")
+)
+_values = attrgetter(*_COLUMNS)
+_PAGE = 5000
+
+
+def load(ids: Iterable[UUID], lock: bool = True) -> dict[UUID, JobState]:
+    """Locks in id order, so that two writers cannot deadlock. Ids without a job are left out."""
+    rows = Job.objects.select_for_update(no_key=True, of=["self"]) if lock else Job.objects.all()
+    jobs: dict[UUID, JobState] = {}
+    for chunk in chunks(sorted(ids), 900):
+        found = [
+            JobState(*row)
+            for row in rows.filter(id__in=chunk).order_by("id").values_list(*_COLUMNS, "owner__username")
+        ]
+        jobs |= {job.id: job for job in found}
+        if placed := [job.id for job in found if job.placements]:
+            pods = Pod.objects.filter(job_id__in=placed).order_by("id")
+            for job_id, *row in pods.values_list("job_id", *PodState._fields):
+                jobs[job_id].pods[row[0]] = PodState(*row)
+    return jobs
+
+
+def settled_backlog() -> Iterator[JobState]:
+    """The jobs that have never been placed and are not due, to read only: equal values are shared."""
+    waiting = Job.objects.unfinished().filter(
+        phase=Phase.PENDING, due_at=None, placements=0, source="", companions="", measured__isnull=False
+    )
+    parse = lru_cache(maxsize=4096)(json.loads)
+    is_json = [isinstance(Job._meta.get_field(each), JSONField) for each in _COLUMNS]
+    columns = [
+        Cast(name, TextField()) if each else F(name) for name, each in zip(_COLUMNS, is_json, strict=True)
+    ]
+    places = [place for place, each in enumerate(is_json) if each]
+    rest = waiting.order_by("id").values_list(*columns, "owner__username")
+    rows = list(rest[:_PAGE])
+    while rows:
+        for row in map(list, rows):
+            for place in places:
+                row[place] = parse(row[place])
+            yield JobState(*row)
+        rows = list(rest.filter(id__gt=rows[-1][0])[:_PAGE])
+
+
+def insert(jobs: Sequence[tuple[JobState, Mapping[str, Any]]]) -> None:
+    """Each job comes with the columns that `JobState` does not carry."""
+    if jobs:
+        insert_rows(Job, (*_COLUMNS, *jobs[0][1]), [(*_values(job), *more.values()) for job, more in jobs])
+        _insert_events(job for job, _ in jobs)
+
+
+def as_row(job: JobState, more: Mapping[str, Any]) -> Job:
+    """What `insert` has stored, without reading it back."""
+    return Job(**dict(zip(_COLUMNS, _values(job), strict=True)), **more)
+
+
+@together()
+def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
+    """Takes each job as it was loaded and as it is to be."""
+    changes = list(changes)
+    update_rows(Job, ((new.id, _difference(_COLUMNS, _values(old), _values(new))) for old, new in changes))
+    _insert_events(new for _, new in changes)
+
+    notify([(new.parent, new.id) for old, new in changes if new.parent and new.phase != old.phase])
+    announce(_ending(new) for old, new in changes if new.finished_at and not old.finished_at)
+    evictions = [(new.id, *each) for _, new in changes for each in new.new_evictions]
+    insert_rows(Eviction, ("job_id", *EvictionState._fields), evictions)
+
+    added: list[tuple[UUID, PodState]] = []
+    changed: list[tuple[PodState, PodState]] = []
+    for old, new in changes:
+        for pod in new.pods.values():
+            if (before := old.pods.get(pod.id)) is None:
+                added.append((new.id, pod))
+            elif before != pod:
+                changed.append((before, pod))
+    insert_rows(Pod, ("job_id", *PodState._fields), [(job_id, *pod) for job_id, pod in added])
+    released = [pod for before, pod in changed if not before.awaits_creation]
+    to_bind = [pod for pod in (*(pod for _, pod in added), *released) if pod.awaits_creation]
+    insert_rows(BindRequest, ("pod_id",), [(pod.id,) for pod in to_bind])
+    update_rows(Pod, ((pod.id, _difference(PodState._fields, before, pod)) for before, pod in changed))
+    settled = (pod.id for before, pod in changed if before.awaits_creation and not pod.awaits_creation)
+    for chunk in chunks(settled, 900):
+        BindRequest.objects.filter(pod_id__in=chunk).delete()
+
+
+def _ending(job: JobState) -> Ending:
+    details = {
+        "id": job.id,
+        "name": job.name,
+        "namespace": job.namespace,
+        "queue": job.queue,
+        "owner": job.user,
+        "parent": job.parent,
+        "labels": job.labels,
+        "phase": job.phase,
+        "message": job.message,
+        "exitCode": job.exit_code,
+        "retries": job.retries,
+        "evictions": job.evictions,
+        "submittedAt": job.submitted_at,
+        "startedAt": job.started_at,
+        "finishedAt": job.finished_at,
+    }
+    return Ending("job", details)
+
+
+def _insert_events(jobs: Iterable[JobState]) -> None:
+    insert_rows(
+        JobEvent, ("job_id", *Event._fields), [(job.id, *event) for job in jobs for event in job.events]
+    )
+
+
+def _difference(names: Sequence[str], old: Sequence[Any], new: Sequence[Any]) -> dict[str, Any]:
+    return {name: after for name, before, after in zip(names, old, new, strict=True) if before != after}

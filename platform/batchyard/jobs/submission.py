@@ -1,0 +1,215 @@
+"""Submitting jobs. `actions` has the commands on those that exist."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+from django.conf import settings
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+
+from batchyard.accounts.audit import Change, audit_all
+from batchyard.accounts.models import User
+from batchyard.cluster.local.support import warn_of_ignored_fields
+from batchyard.core.bulk import chunks, insert_rows, together
+from batchyard.core.errors import Conflict, Invalid
+from batchyard.core.ids import new_id
+from batchyard.jobs import lifecycle, store
+from batchyard.jobs.access import check_permitted, fit_to_queue
+from batchyard.jobs.hooks import hooks_for
+from batchyard.jobs.models import Job, Reference
+from batchyard.jobs.ownership import check_ownership, check_references
+from batchyard.jobs.state import AT_ONCE, Event, JobState, Phase
+from batchyard.jobs.waiting_limits import WAITING_PHASES, check_waiting_limits
+from batchyard.leadership.wakeups import wake_scheduler_on_commit
+from batchyard.manifests.field import Field, show
+from batchyard.manifests.kinds import Admitted, Applied
+from batchyard.queues.permissions import Rights
+from batchyard.queues.policy import current_policy, lock_policy
+from batchyard.queues.scheduling import Policy, Rank
+
+MAX_KEY_LENGTH = 255
+
+
+def submit_jobs(
+    user: User, batch: list[Admitted], idempotency_key: str | None = None, parent: str = ""
+) -> tuple[list[Job], bool]:
+    """All or nothing. Gives the jobs, and whether an earlier submission with this key had made them."""
+    keys: list[str] = []
+    if idempotency_key is not None:
+        check_idempotency_key(idempotency_key)
+        # No key holds a line break, so these cannot be another request's.
+        keys = [idempotency_key, *(f"{idempotency_key}\n{number}" for number in range(1, len(batch)))]
+        batch = _fitted(user, current_policy(), batch)
+        if earlier := _submitted_with(user, keys, batch):
+            return earlier, True
+    try:
+        return _create(user, batch, keys, parent), False
+    except IntegrityError:
+        if keys and (earlier := _submitted_with(user, keys, batch)):
+            return earlier, True
+        batch = _fitted(user, current_policy(), batch)
+        in_use = (each for each, job in zip(batch, _unfinished(batch), strict=True) if job)
+        raise _name_in_use(next(in_use, batch[0])) from None
+
+
+def audited(job: JobState) -> dict[str, Any]:
+    """What commands can change of a job."""
+    return {
+        "id": str(job.id),
+        "parent": job.parent,
+        "phase": "Deleted" if job.deleted_at else str(job.phase),
+        "priority": job.priority,
+        "replicas": {task["name"]: task["replicas"] for task in job.spec["tasks"]},
+    }
+
+
+def check_idempotency_key(key: str) -> None:
+    if not (0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()):
+        raise Invalid(f"Idempotency-Key must be 1 to {MAX_KEY_LENGTH} printable characters")
+
+
+def apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
+    """A job that this user has already submitted just so, and that has not finished, is left alone."""
+    try:
+        return _apply_jobs(user, batch)
+    except IntegrityError:  # another request has just taken one of the names, perhaps for the same job
+        try:
+            return _apply_jobs(user, batch)
+        except IntegrityError:
+            raise Conflict("another request has just taken the name of one of these jobs") from None
+
+
+def check_job(rights: Rights, job: Admitted) -> Rank:
+    """Whether the user may submit it now. Every road by which a job comes leads through here."""
+    rights.policy.check_queue_of(job, is_known=rights.may_submit)
+    rank = rights.policy.rank_of(job)
+    check_permitted(rights, job, rank.priority, rights.user)
+    check_references(rights.user.pk, job)
+    if settings.CLUSTER == "local":
+        warn_of_ignored_fields(job.origin["spec"])
+    return rank
+
+
+def check_change(rights: Rights, before: JobState, after: JobState) -> None:
+    """A command is admitted as the job that it leads to would be. The job keeps its rank and its defaults."""
+    row = Job.objects.select_related("owner").get(id=before.id)
+    manifest = row.manifest() | {"spec": after.spec}
+    job = Admitted(manifest, Field(manifest))
+    is_requeued = after.phase in WAITING_PHASES and before.phase not in WAITING_PHASES
+    rights.policy.check_queue_of(job, must_be_open=is_requeued or after.replicas > before.replicas)
+    check_permitted(rights, job, after.priority, row.owner)
+    if hooks := hooks_for(rights.user):
+        _check_defaults_agree(hooks.with_defaults(job.origin)["spec"], before, after)
+        hooks.validate(job.origin, manifest)
+    if is_requeued:
+        check_waiting_limits(rights.policy.tree, row.owner, [after.queue])
+
+
+def _check_defaults_agree(spec: Field, before: JobState, after: JobState) -> None:
+    """A hook may hold a limit by rewriting a value. A command that sets that value is then refused."""
+    key = "priorityClassName"
+    values = [(spec[key], before.spec.get(key), after.spec.get(key))]
+    values += [
+        (task["replicas"], old["replicas"], new["replicas"])
+        for task, old, new in zip(
+            spec["tasks"].items(), before.spec["tasks"], after.spec["tasks"], strict=False
+        )
+    ]
+    for field, old, new in values:
+        if new not in (old, field.value):
+            field.fail(f"cannot be {show(new)}: an admission hook sets it to {show(field.value)}")
+
+
+def _fitted(user: User, policy: Policy, batch: list[Admitted]) -> list[Admitted]:
+    """Hooks see a job again if it has changed, as when its queue came in the same file."""
+    fitted = [fit_to_queue(policy, each) for each in batch]
+    changed = [new for old, new in zip(batch, fitted, strict=True) if new is not old]
+    if changed and (hooks := hooks_for(user)):
+        for each in changed:
+            hooks.validate(each.origin, each.manifest)
+    return fitted
+
+
+def _with_free_names(batch: list[Admitted]) -> list[Admitted]:
+    """A generated name that is in use is generated again."""
+    while generated := [each for each in batch if each.has_generated_name]:
+        taken = {job.name for job in _unfinished(generated) if job}
+        if not taken:
+            break
+        batch = [each.renamed() if each.has_generated_name and each.name in taken else each for each in batch]
+    return batch
+
+
+def _unfinished(batch: list[Admitted]) -> list[Job | None]:
+    jobs = Job.objects.unfinished().only("namespace", "name", "digest", "owner", "phase")
+    found = {
+        (job.namespace, job.name): job
+        for names in chunks((each.name for each in batch), 900)
+        for job in jobs.filter(name__in=names)
+    }
+    return [found.get((each.manifest["metadata"]["namespace"], each.name)) for each in batch]
+
+
+def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
+    batch = _with_free_names(_fitted(user, current_policy(), batch))
+    existing = _unfinished(batch)
+    for each, job in zip(batch, existing, strict=True):
+        if job and job.phase in (Phase.TERMINATING, Phase.COMPLETING):
+            message = f"job {each.name} is still terminating; apply this again when it has ended"
+            raise Conflict(each.origin["metadata"]["name"].problem(message))
+        if job and (job.owner_id, job.digest) != (user.pk, each.digest):
+            raise _name_in_use(each)
+    created = iter(_create(user, [each for each, job in zip(batch, existing, strict=True) if not job]))
+    return [
+        Applied("Job", each.name, "unchanged" if job else "created", str((job or next(created)).id))
+        for each, job in zip(batch, existing, strict=True)
+    ]
+
+
+@transaction.atomic
+def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent: str = "") -> list[Job]:
+    rights, now, jobs = Rights(user, lock_policy(to_edit=False)), timezone.now(), []
+    batch = _with_free_names(_fitted(user, rights.policy, batch))
+    for each, idempotency_key in zip_longest(batch, keys):
+        metadata, spec = each.manifest["metadata"], each.manifest["spec"]
+        priority, may_evict = check_job(rights, each)
+        job = JobState(
+            new_id(), each.name, metadata["namespace"], spec["queue"], user.pk, spec, priority, now, may_evict
+        )
+        job.labels, job.parent = metadata.get("labels", {}), parent
+        job.events.append(Event(now, "Submitted", f"by {user.username} to queue {job.queue}"))
+        job = lifecycle.step(job, now)
+        job.due_at = AT_ONCE
+        more = {
+            "annotations": metadata.get("annotations", {}),
+            "digest": each.digest,
+            "idempotency_key": idempotency_key,
+        }
+        jobs.append((job, more))
+    check_waiting_limits(rights.policy.tree, user, [job.queue for job, _ in jobs])
+    references = check_ownership(user.pk, {job.id: each for (job, _), each in zip(jobs, batch, strict=True)})
+    with together():
+        store.insert(jobs)
+        insert_rows(Reference, ("job_id", "target", "has_other_authors"), references)
+        changes = (Change("submit", "Job", job.name, job.queue, None, audited(job)) for job, _ in jobs)
+        audit_all(user.username, changes)
+    wake_scheduler_on_commit()
+    return [store.as_row(job, more | {"owner": user}) for job, more in jobs]
+
+
+def _submitted_with(user: User, keys: list[str], batch: list[Admitted]) -> list[Job]:
+    beyond = f"{keys[0]}\n{len(keys)}"
+    earlier = Job.objects.filter(owner=user, idempotency_key__in=[*keys, beyond]).order_by("id")
+    found = list(earlier.select_related("owner", "verdict"))
+    if found and [job.digest for job in found] != [each.digest for each in batch]:
+        raise Conflict(f"this Idempotency-Key was used for a different manifest, that of job {found[0].id}")
+    return found
+
+
+def _name_in_use(admitted: Admitted) -> Conflict:
+    namespace = admitted.manifest["metadata"]["namespace"]
+    message = (
+        f"an unfinished job in namespace {namespace} is named {admitted.name}; cancel it or use another name"
+    )
+    return Conflict(admitted.origin["metadata"]["name"].problem(message))

@@ -1,0 +1,1 @@
+"""Which scheduler leads, and how other processes wake it. The app's label is `control`."""

@@ -1,0 +1,103 @@
+"""Who may see and do what. Every query for a user is narrowed here, for the API and the pages alike."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, TypeVar
+
+from django.db.models import Q, QuerySet
+
+from batchyard.accounts.models import User
+from batchyard.core.errors import Forbidden
+from batchyard.queues.models import Membership
+from batchyard.queues.policy import current_policy
+from batchyard.queues.scheduling import Policy
+from batchyard_scheduler.model.queue import ROOT
+
+Rows = TypeVar("Rows", bound=QuerySet[Any])
+
+
+class Role(IntEnum):
+    """Each includes those before it."""
+
+    NONE = 0
+    VIEWER = 1
+    SUBMITTER = 2
+    ADMIN = 3
+
+
+class Rights:
+    """A user's roles, as of now."""
+
+    def __init__(self, user: User, policy: Policy | None = None) -> None:
+        self.user = user
+        self._policy = policy
+        self._granted = {} if user.is_superuser else _granted_to(user)
+
+    @cached_property
+    def policy(self) -> Policy:
+        return self._policy or current_policy()
+
+    def role(self, queue: str) -> Role:
+        """It holds for all below the queue. At the top, which has no name, only site admins have a role."""
+        if self.user.is_superuser:
+            return Role.ADMIN
+        path = self.policy.tree.path(queue)
+        return max((self._granted.get(each.name, Role.NONE) for each in path), default=Role.NONE)
+
+    def queues(self, role: Role) -> list[str]:
+        return [each.name for each in self.policy.tree.top_down if self.role(each.name) >= role]
+
+    def known_queues(self) -> list[str]:
+        """Those whose settings and figures the user sees."""
+        names = (each.name for each in self.policy.tree.top_down)
+        return [name for name in names if self.role(name) or self.may_submit(name)]
+
+    def may_submit(self, queue: str) -> bool:
+        return self.role(queue) >= Role.SUBMITTER or self.policy.rules(queue).open_to_all
+
+    def may_steer(self, work: Any) -> bool:
+        """Of anything with an owner and a queue."""
+        return bool(work.owner_id == self.user.pk or self.role_over(work) == Role.ADMIN)
+
+    def role_over(self, work: Any) -> Role:
+        """Of anything with a queue. What a deleted queue has left is for the queues that were above it."""
+        column = getattr(work, "QUEUED_AT", None)
+        holders = self.policy.history.holders_of(work.queue, getattr(work, column) if column else None)
+        return max(map(self.role, holders or [ROOT]))
+
+    def may_edit_queue(self, queue: str) -> bool:
+        """Its quota comes out of its parent's, so it is the parent's admins' to set."""
+        tree = self.policy.tree
+        return self.role(tree[queue].parent if queue in tree else "") == Role.ADMIN
+
+    def require_admin_of(self, queue: str, action: str) -> None:
+        if self.role(queue) < Role.ADMIN:
+            raise Forbidden(f"only {f'an admin of queue {queue}' if queue else 'a site admin'} may {action}")
+
+    def work(self, rows: Rows) -> Rows:
+        """Of rows with an owner and a queue: the user's own, and all in the queues that they may view."""
+        if self.user.is_superuser:
+            return rows
+        return rows.filter(Q(owner=self.user) | self.rows_of(rows, self.queues(Role.VIEWER)))
+
+    def rows_of(self, rows: QuerySet[Any], queues: list[str]) -> Q:
+        """Selects those of the rows that belong to these queues. See `queues.history`."""
+        return self.policy.history.rows_of(queues, getattr(rows.model, "QUEUED_AT", None))
+
+    def within(self, rows: Rows, queue: str) -> Rows:
+        """Those of a queue and of all below it. The name of a deleted queue selects what it has left."""
+        if queue not in self.policy.tree:
+            return rows.filter(queue=queue)
+        return rows.filter(self.rows_of(rows, self.policy.within(queue)))
+
+    def in_queues(self, rows: Rows, column: str, role: Role | None = None) -> Rows:
+        """Of rows that name a queue: those of the queues known to the user, or in which they have `role`."""
+        if self.user.is_superuser:
+            return rows
+        return rows.filter(**{f"{column}__in": self.queues(role) if role else self.known_queues()})
+
+
+def _granted_to(user: User) -> Mapping[str, Role]:
+    rows = Membership.objects.filter(Q(user=user) | Q(group__user=user)).values_list("queue__name", "role")
+    return dict(sorted((queue, Role[role.upper()]) for queue, role in rows))  # the highest comes last

@@ -1,0 +1,134 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from uuid import uuid4
+
+from django.db import transaction
+from django.utils import timezone
+
+from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.models import User
+from batchyard.accounts.services import require_admin
+from batchyard.core.errors import Conflict, Forbidden
+from batchyard.jobs.models import Job
+from batchyard.leadership.wakeups import wake_scheduler_on_commit
+from batchyard.manifests.kinds import Admitted, Applied
+from batchyard.queues.admission import DEFAULT_QUEUE, implied_parents
+from batchyard.queues.models import PastQueue, PriorityClass, Queue, Revision
+from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.policy import cluster_total, lock_policy, read_policy
+from batchyard.queues.tree_rules import check_tree
+from batchyard.teams.delegation import check_edits
+from batchyard_scheduler.model.queue import QueueTree
+
+
+@contextmanager
+def editing_policy(user: User) -> Iterator[Rights]:
+    """Gives the user's rights as they are before the edit."""
+    if not Rights(user).queues(Role.ADMIN):
+        raise Forbidden("only an admin may change queues and priority classes")
+    with transaction.atomic():
+        lock_policy(to_edit=True)
+        yield Rights(user, read_policy())
+        Revision.objects.update(value=uuid4())
+        wake_scheduler_on_commit()
+
+
+def apply_queues(user: User, batch: list[Admitted]) -> list[Applied]:
+    with editing_policy(user) as rights:
+        implied = implied_parents(each.manifest for each in batch)
+        missing = [each for each in implied if each["metadata"]["name"] not in rights.policy.tree]
+        changes = [_store(Queue, each) for each in (*missing, *(each.manifest for each in batch))]
+        tree = read_policy().tree
+        check_edits(rights, changes, tree)
+        check_tree(tree, batch, cluster_total())
+        _keep_past_of_moved(rights.policy.tree, tree)
+        applied = _recorded(user, changes)[len(missing) :]
+        parents = {tree[each.name].parent: each for each in batch if each.name in tree}
+        if busy := Job.objects.unfinished().filter(queue__in=parents).values_list("queue", flat=True).first():
+            message = f"queue {busy} has unfinished jobs, so it cannot become a parent; jobs go in leaves"
+            raise Conflict(parents[busy].origin["spec"]["parent"].problem(message))
+        return applied
+
+
+def apply_priority_classes(user: User, batch: list[Admitted]) -> list[Applied]:
+    require_admin(user, "change priority classes")
+    with editing_policy(user):
+        applied = _recorded(user, [_store(PriorityClass, each.manifest) for each in batch])
+        defaults = sorted(each.name for each in PriorityClass.objects.filter(manifest__globalDefault=True))
+        if len(defaults) > 1:
+            culprit = next(each for each in reversed(batch) if each.name in defaults)
+            culprit.origin["globalDefault"].fail(
+                f"only one class can be the default, not {' and '.join(defaults)}"
+            )
+        return applied
+
+
+def delete_queue(user: User, queue: Queue) -> None:
+    with editing_policy(user) as rights:
+        change = Change(
+            "delete", "Queue", queue.name, queue.manifest["spec"].get("parent", ""), queue.manifest
+        )
+        check_edits(rights, [change], rights.policy.tree)
+        if queue.name == DEFAULT_QUEUE:
+            raise Conflict("the queue default cannot be deleted")
+        if below := read_policy().tree.children.get(queue.name):
+            raise Conflict(f"queue {queue.name} has queues below it, such as {below[0].name}")
+        if count := Job.objects.unfinished().filter(queue=queue.name).count():
+            raise Conflict(f"queue {queue.name} has unfinished jobs ({count}); cancel them or let them end")
+        audit(user.username, change)
+        _keep_past_of_deleted(rights.policy.tree, queue.name)
+        queue.delete()
+
+
+def delete_priority_class(user: User, priority_class: PriorityClass) -> None:
+    """Jobs keep the priority that they were submitted with."""
+    require_admin(user, "change priority classes")
+    with editing_policy(user):
+        audit(
+            user.username, Change("delete", "PriorityClass", priority_class.name, "", priority_class.manifest)
+        )
+        priority_class.delete()
+
+
+def _keep_past_of_moved(before: QueueTree, after: QueueTree) -> None:
+    for queue in before.top_down:
+        old, new = ([each.name for each in tree.path(queue.name)] for tree in (before, after))
+        if old != new:
+            PastQueue.objects.create(name=queue.name, holders=old)
+
+
+def _keep_past_of_deleted(tree: QueueTree, name: str) -> None:
+    """A later queue of this name is another queue, so nothing stays with the name."""
+    for earlier in PastQueue.objects.all():
+        if name in earlier.holders:
+            earlier.holders.remove(name)
+            earlier.save()
+    above = [each.name for each in tree.path(name)[1:]]
+    PastQueue.objects.create(name=name, deleted_at=timezone.now(), holders=above)
+
+
+def _store(model: type[Queue | PriorityClass], manifest: dict[str, Any]) -> Change:
+    name = manifest["metadata"]["name"]
+    row = model.objects.filter(name=name).first() or model(name=name)
+    before = row.manifest if row.pk else None
+    # Volcano's and KAI's files have no `access`, and applying one again must not lock its users out.
+    if model is Queue and before and "access" in before["spec"] and "access" not in manifest["spec"]:
+        manifest = manifest | {"spec": manifest["spec"] | {"access": before["spec"]["access"]}}
+    if before != manifest:
+        row.manifest = manifest
+        row.save()
+    queue = name if model is Queue else ""
+    return Change("change" if before else "create", manifest["kind"], name, queue, before, manifest)
+
+
+def _recorded(user: User, changes: list[Change]) -> list[Applied]:
+    audit(user.username, *changes)
+    return [
+        Applied(
+            each.kind,
+            each.name,
+            "created" if not each.before else "unchanged" if each.before == each.after else "configured",
+        )
+        for each in changes
+    ]

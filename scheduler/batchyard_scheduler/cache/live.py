@@ -1,0 +1,164 @@
+from collections.abc import Iterable
+from dataclasses import replace
+
+from batchyard_scheduler.cache.running import RunningJobs
+from batchyard_scheduler.cache.snapshot import Snapshot
+from batchyard_scheduler.cache.uncounted import without_resources
+from batchyard_scheduler.model.disruption import DisruptionBudget
+from batchyard_scheduler.model.job import Job, Pod
+from batchyard_scheduler.model.node import Node
+from batchyard_scheduler.model.node_table import NodeTable
+from batchyard_scheduler.model.queue import Queue, QueueTree
+from batchyard_scheduler.model.reason import Change
+from batchyard_scheduler.queueing.queue import SchedulingQueue
+
+
+class Cache:
+    """The scheduler's picture of the world, kept current one change at a time, by one thread.
+
+    A cycle never changes it. A decision counts once its caller has stored it and passed the
+    job's new pods to `set_job`, so a decision that could not be stored leaves no trace.
+    """
+
+    def __init__(self, waiting: SchedulingQueue, uncounted: frozenset[str] = frozenset()) -> None:
+        self.waiting = waiting
+        self._uncounted = uncounted
+        self.broken_gangs: dict[str, Job] = {}  # some pods run, but too few, and nothing is on its way
+        self.running = RunningJobs()
+        self.version = 0  # goes up with every change
+        self.capacity_version = 0  # goes up when what an empty cluster could hold may have changed
+        self._state = Snapshot()
+        self.other_pods = self._state.census.others
+        self._nodes: dict[str, Node] = {}
+        self._nodes_changed = False
+
+    @property
+    def state(self) -> Snapshot:
+        """To read. A cycle works on a fork of it."""
+        if self._nodes_changed:
+            self._state.set_nodes(NodeTable(self._nodes.values()))
+            self._nodes_changed = False
+        return self._state
+
+    def set_node(self, node: Node) -> None:
+        if self._nodes.get(node.name) != node:
+            self._nodes[node.name] = node
+            self._nodes_changed = True
+            self._note_capacity(Change.NODES)
+
+    def remove_node(self, name: str) -> None:
+        if self._nodes.pop(name, None):
+            self._nodes_changed = True
+            self._note_capacity(Change.NODES)
+
+    def set_queues(self, queues: Iterable[Queue]) -> None:
+        """Oldest first."""
+        if (given := tuple(queues)) != self._state.queues.given:
+            self._state.set_queues(QueueTree(given))
+            self._note_capacity(Change.QUEUES)
+
+    def set_budgets(self, budgets: Iterable[DisruptionBudget]) -> None:
+        if (given := tuple(budgets)) != self._state.budgets:
+            changed = _selections(given) ^ _selections(self._state.budgets)
+            self._state.budgets = given
+            self.waiting.notice(Change.FREED)
+            if changed:
+                self._recheck_budgets({budget.namespace for budget in changed})
+
+    def with_budget(self, job: Job) -> Job:
+        covering = (
+            budget.name
+            for budget in self._state.budgets
+            if budget.namespace == job.namespace
+            and any(budget.covers(job.namespace, task.labels) for task in job.tasks)
+        )
+        name = min(covering, default="")
+        return job if name == job.budget else replace(job, budget=name)
+
+    def set_surrounding(self, table: str, name: str, value: object) -> None:
+        """An entry in one of the tables of `Surroundings`. None removes it."""
+        if self._state.surroundings.put(table, name, value):
+            self.waiting.notice(Change.SURROUNDINGS)
+
+    def set_other_pod(self, pod: Pod) -> None:
+        """A pod that belongs to no job of ours."""
+        if (before := self.other_pods.get(pod.key)) != pod:
+            self._replace(before, pod)
+            self._note_capacity(Change.NODES if before else Change(0))
+
+    def remove_other_pod(self, key: str) -> None:
+        if before := self.other_pods.get(key):
+            self._replace(before, None)
+            self._note_capacity(Change.NODES)
+
+    def set_job(self, job: Job, pods: Iterable[Pod] = ()) -> None:
+        """`pods` are all that hold or claim space. A job's queue and user never change."""
+        if self._uncounted:
+            job = without_resources(job, self._uncounted)
+        if self._state.budgets or job.budget:
+            job = self.with_budget(job)
+        before = self._state.jobs.get(job.id)
+        if before and before.is_unevictable != job.is_unevictable:
+            self._set_pods(job.id, ())  # the ledger must take them out as it counted them
+        self._state.jobs[job.id] = job
+        if before and before.tasks != job.tasks:
+            self._state.census.forget(job.id)
+            for pod in self._state.holding(job.id).pods.values():
+                self._state.census.note(pod, job)
+        self._set_pods(job.id, pods)
+        holding = self._state.holding(job.id)
+        self.waiting.update(job, holding)
+        self.running.update(job, holding)
+        if holding.active and not (holding.nominated or holding.evicted) and holding.spare(job) < 0:
+            self.broken_gangs[job.id] = job
+        else:
+            self.broken_gangs.pop(job.id, None)
+
+    def remove_job(self, job_id: str) -> None:
+        if job_id in self._state.jobs:
+            self._set_pods(job_id, ())
+            self.running.update(self._state.jobs.pop(job_id), self._state.holding(job_id))
+            self._state.census.forget(job_id)
+            self.broken_gangs.pop(job_id, None)
+            self.waiting.remove(job_id)
+
+    def part_lanes(self) -> None:
+        """Jobs that some pod's anti-affinity could tell apart must not share a verdict."""
+        state = self._state
+        if self.waiting.tell_apart_by(state.census.repelled_keys):
+            for job in [job for lane in self.waiting.lanes.values() for job in lane.jobs.values()]:
+                self.waiting.update(job, state.holding(job.id))
+            self.waiting.start_afresh()
+
+    def _recheck_budgets(self, namespaces: set[str]) -> None:
+        for job in [each for each in self._state.jobs.values() if each.namespace in namespaces]:
+            if self.with_budget(job) is not job:
+                self.set_job(job, list(self._state.holding(job.id).pods.values()))
+
+    def _set_pods(self, job_id: str, pods: Iterable[Pod]) -> None:
+        self.version += 1
+        before = dict(self._state.holding(job_id).pods)
+        for pod in pods:
+            self._replace(before.pop(pod.key, None), pod)
+        for pod in before.values():
+            self._replace(pod, None)
+
+    def _replace(self, old: Pod | None, new: Pod | None) -> None:
+        if old == new:
+            return
+        self.waiting.notice(Change.NEIGHBOURS)
+        if old:
+            self._state.remove_pod(old)
+            self.waiting.notice(Change.FREED)
+        if new:
+            self._state.add_pod(new)
+
+    def _note_capacity(self, change: Change) -> None:
+        self.version += 1
+        self.capacity_version += 1
+        self.waiting.notice(change)
+
+
+def _selections(budgets: Iterable[DisruptionBudget]) -> set[DisruptionBudget]:
+    """Without their counts, which change far more often than which pods they cover."""
+    return {replace(budget, allowed=0) for budget in budgets}

@@ -1,0 +1,51 @@
+from batchyard_scheduler.cache.snapshot import Holding
+from batchyard_scheduler.model.job import Job
+
+
+class RunningJobs:
+    """By queue, the likeliest victims first. A queue is sorted only on demand, and only if it has changed."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[str, dict[str, Job]] = {}
+        self._elastic: set[str] = set()
+        self._changed: set[str] = set()
+        self._in_order: dict[str, list[Job]] = {}
+        self._elastic_in_order: dict[str, list[Job]] = {}
+        self._with_movable: set[str] = set()
+
+    def update(self, job: Job, holding: Holding) -> None:
+        if holding.active:
+            self._jobs.setdefault(job.queue, {})[job.id] = job
+        elif self._jobs.get(job.queue, {}).pop(job.id, None) is None:
+            return
+        self._changed.add(job.queue)
+        if holding.active and holding.spare(job) > 0:
+            self._elastic.add(job.id)
+        else:
+            self._elastic.discard(job.id)
+
+    def by_queue(self) -> dict[str, list[Job]]:
+        self._sort()
+        return dict(self._in_order)
+
+    def elastic_by_queue(self) -> dict[str, list[Job]]:
+        """Those that have spare pods."""
+        self._sort()
+        return dict(self._elastic_in_order)
+
+    def queues_with_movable(self) -> list[str]:
+        self._sort()
+        return sorted(self._with_movable)
+
+    def _sort(self) -> None:
+        while self._changed:
+            queue = self._changed.pop()
+            self._with_movable.discard(queue)
+            if not (jobs := sorted(self._jobs[queue].values(), key=lambda job: (job.expendability, job.id))):
+                for each in (self._jobs, self._in_order, self._elastic_in_order):
+                    each.pop(queue, None)
+                continue
+            self._in_order[queue] = jobs
+            self._elastic_in_order[queue] = [job for job in jobs if job.id in self._elastic]
+            if any(job.movable for job in jobs):
+                self._with_movable.add(queue)

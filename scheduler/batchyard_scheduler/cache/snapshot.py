@@ -1,0 +1,295 @@
+"""Who holds what, at one moment."""
+
+from collections.abc import Collection, Iterable, Iterator
+from copy import copy
+
+import numpy as np
+from numpy.typing import NDArray
+
+from batchyard_scheduler.cache.free_space import EMPTY, LATER, NOW, FreeSpace
+from batchyard_scheduler.cache.pod_index import Census
+from batchyard_scheduler.cache.queue_usage import Ledger
+from batchyard_scheduler.model.cluster_objects import Surroundings
+from batchyard_scheduler.model.disruption import DisruptionBudget
+from batchyard_scheduler.model.gpu_models import (
+    DEFAULT_MODEL_LABEL,
+    models_of,
+    nodes_with,
+    on_model,
+    split_name,
+)
+from batchyard_scheduler.model.job import Job, Pod, PodState, Task
+from batchyard_scheduler.model.node_table import Amounts, NodeTable, RoughScores
+from batchyard_scheduler.model.queue import ROOT, QueueTree
+from batchyard_scheduler.model.resources import Resources, add_to
+
+_MARK_BITS = 2**63 - 1
+
+
+class Holding:
+    """The pods of one job."""
+
+    __slots__ = ("active", "allocated", "evicted", "nominated", "pods")
+
+    def __init__(self, source: "Holding | None" = None) -> None:
+        self.pods: dict[str, Pod] = dict(source.pods) if source else {}
+        self.active: dict[str, int] = dict(source.active) if source else {}  # pods by task
+        self.nominated: dict[str, int] = dict(source.nominated) if source else {}
+        self.evicted: int = source.evicted if source else 0
+        self.allocated: dict[str, int] = dict(source.allocated) if source else {}
+
+    def present(self, task: Task) -> int:
+        return self.active.get(task.name, 0) + task.finished
+
+    def filled(self, task: Task) -> int:
+        return self.active.get(task.name, 0) + task.finished + self.nominated.get(task.name, 0)
+
+    def vacant(self, task: Task) -> int:
+        return max(0, task.replicas - self.filled(task))
+
+    def in_state(self, state: PodState) -> list[Pod]:
+        return [pod for pod in self.pods.values() if pod.state is state]
+
+    def spare(self, job: Job, task: Task | None = None) -> int:
+        """How many pods the job can lose and keep its minimum. Negative for a gang that is not whole."""
+        if job.has_one_minimum:  # the same, sooner
+            return self.present(job.tasks[0]) - job.min_available
+        over = sum(map(self.present, job.tasks)) - job.min_available
+        if not job.task_minimums_apply:
+            return over
+        by_task = [self.present(each) - each.min_available for each in job.tasks]
+        if min(by_task) < 0:
+            return min(over, *by_task)
+        return min(over, self.present(task) - task.min_available) if task else over
+
+
+_NOTHING = Holding()
+
+
+class Snapshot:
+    """Nodes, queues, jobs and pods, with the totals that follow from them.
+
+    `fork` is cheap: the copies share each job's and each node's pods until one side changes them.
+    """
+
+    def __init__(self) -> None:
+        self.nodes = NodeTable()
+        self.queues = QueueTree()
+        self.ledger = Ledger(self.queues)
+        self.model_label = DEFAULT_MODEL_LABEL
+        self.model_ledger = Ledger(self.queues)  # of the `resource@model` that some quota names
+        self.budgets: tuple[DisruptionBudget, ...] = ()
+        self.surroundings = Surroundings()
+        self.census = Census()
+        self.jobs: dict[str, Job] = {}
+        self._free = FreeSpace(self.nodes, self.nodes.allocatable)
+        # A checksum of each node's pods. What is derived from them holds for as long as it is the same.
+        self.pod_marks: NDArray[np.int64] = np.zeros(0, dtype=np.int64)
+        self._nominations = 0
+        self._holdings: dict[str, Holding] = {}
+        self._pods_by_node: dict[str, dict[str, Pod]] = {}
+        self._own_jobs: set[str] = set()
+        self._own_nodes: set[str] = set()
+
+    @property
+    def free(self) -> Amounts:
+        """What a new pod can have: it is free now, and nominated to nobody."""
+        free: Amounts = (
+            np.minimum(self._free[NOW], self._free[LATER]) if self._nominations else self._free[NOW]
+        )
+        return free
+
+    @property
+    def free_later(self) -> Amounts:
+        """Once terminating pods have gone and nominated ones have come."""
+        return self._free[LATER]
+
+    def free_on(self, column: int, later: bool) -> list[int]:
+        if later or not self._nominations:
+            return self._free.on(column, LATER if later else NOW)
+        return list(map(min, self._free.on(column, NOW), self._free.on(column, LATER)))
+
+    def rough_free(self, later: bool) -> RoughScores:
+        """For scorers to read."""
+        rough = self._free.rough()
+        free: RoughScores = rough[LATER if later else NOW]
+        return np.minimum(free, rough[LATER]) if self._nominations and not later else free
+
+    def changed_columns(self) -> list[int]:
+        """From now on, it gets the column of each node whose free space changes."""
+        if self._free.changed is None:
+            self._free.changed = []
+        return self._free.changed
+
+    def total(self) -> Resources:
+        """What the queues share: what they hold, and what is free on nodes that take pods."""
+        total = dict(self.ledger.held(ROOT))
+        free = self._free[NOW][:, self.nodes.schedulable].clip(0)
+        add_to(total, {name: sum(free[row].tolist()) for name, row in self.nodes.rows.items()})
+        return total
+
+    def total_of_model(self, name: str) -> int:
+        """The same, for a `resource@model`."""
+        resource, model = split_name(name)
+        held, row = self.model_ledger.held(ROOT).get(name, 0), self.nodes.rows.get(resource)
+        there = nodes_with(self.nodes, self.model_label, model) & self.nodes.schedulable
+        return held if row is None else held + sum(self._free[NOW][row, there].clip(0).tolist())
+
+    def fork(self) -> "Snapshot":
+        twin = copy(self)
+        twin._free = self._free.copy()
+        twin.jobs = self.jobs.copy()
+        twin.ledger, twin.model_ledger = self.ledger.fork(), self.model_ledger.fork()
+        twin.pod_marks = self.pod_marks.copy()
+        twin._holdings = self._holdings.copy()
+        twin._pods_by_node = self._pods_by_node.copy()
+        for side in (self, twin):
+            side._own_jobs, side._own_nodes = set(), set()
+        return twin
+
+    def emptied(self) -> "Snapshot":
+        """The same cluster with none of our pods on it. Other schedulers' pods still take their space."""
+        empty = Snapshot()
+        empty.nodes, empty.jobs = self.nodes, self.jobs
+        empty.surroundings, empty.census = self.surroundings, self.census
+        empty.model_label, empty.pod_marks = self.model_label, np.zeros_like(self.pod_marks)
+        empty.set_queues(self.queues)
+        empty._free = FreeSpace(self.nodes, self._free[EMPTY])
+        return empty
+
+    def holding(self, job_id: str) -> Holding:
+        """Valid until the next change: ask again after one."""
+        return self._holdings.get(job_id, _NOTHING)
+
+    def running_jobs(self) -> Iterator[Job]:
+        return (self.jobs[key] for key, holding in self._holdings.items() if holding.active)
+
+    def pods_on(self, node: str) -> Iterable[Pod]:
+        return self._pods_by_node.get(node, {}).values()
+
+    def pods_of(self, owners: Iterable[str]) -> Iterator[Pod]:
+        """The owners are the census's."""
+        for owner in owners:
+            if other := self.census.others.get(owner):
+                yield other
+            else:
+                yield from self.holding(owner).pods.values()
+
+    def add_pod(self, pod: Pod) -> None:
+        self.census.note(pod, None if pod.job is None else self.jobs[pod.job])
+        self._node_pods(pod.node)[pod.key] = pod
+        if pod.job is not None:
+            self._job_holding(pod.job).pods[pod.key] = pod
+        self._count(pod, +1)
+
+    def add_alike(self, by_node: list[list[Pod]]) -> None:
+        """Pods of one task and state. They are counted together, which is far quicker."""
+        first = by_node[0][0]
+        job = self.jobs[first.job or ""]
+        self.census.note(first, job)
+        holding = self._job_holding(job.id)
+        for pods in by_node:
+            there = {pod.key: pod for pod in pods}
+            self._node_pods(pods[0].node).update(there)
+            holding.pods.update(there)
+            self._count_on_node(pods[0], there, +1)
+            if self.queues.model_quotas:
+                self._count_model(job, pods[0], len(pods))
+        self._count_for_job(job, first, sum(map(len, by_node)))
+
+    def remove_pod(self, pod: Pod) -> None:
+        self._count(pod, -1)
+        node_pods = self._node_pods(pod.node)
+        del node_pods[pod.key]
+        if not node_pods:
+            del self._pods_by_node[pod.node]
+            self._own_nodes.remove(pod.node)
+        if pod.job is None:
+            self.census.forget(pod.key)
+        else:
+            job_pods = self._holdings[pod.job].pods
+            del job_pods[pod.key]
+            if not job_pods:
+                del self._holdings[pod.job]
+                self._own_jobs.remove(pod.job)
+
+    def set_nodes(self, table: NodeTable) -> None:
+        old, taken = self.nodes, self.nodes.allocatable - self._free.amounts
+        saturated = self._free.saturated_nodes()
+        self.nodes, self._free = table, FreeSpace(table, table.allocatable)
+        marks, self.pod_marks = self.pod_marks, np.zeros(len(table), dtype=np.int64)
+        self.surroundings.drop_memos()
+        kept = (table.columns.keys() & old.columns.keys()) - saturated if table.rows == old.rows else set()
+        if kept:
+            new_columns, old_columns = np.array([(table.columns[name], old.columns[name]) for name in kept]).T
+            self._free.amounts[:, :, new_columns] -= taken[:, :, old_columns]
+            self.pod_marks[new_columns] = marks[old_columns]
+        for name in table.columns.keys() - kept:
+            for pod in self.pods_on(name):
+                self._count_on_node(pod, (pod.key,), +1)
+        if self.queues.model_quotas and models_of(old, self.model_label) != models_of(
+            table, self.model_label
+        ):
+            self._recount_models()
+
+    def set_queues(self, tree: QueueTree) -> None:
+        self.queues, self.ledger = tree, Ledger(tree)
+        for key, holding in self._holdings.items():
+            for pod in holding.pods.values():
+                self.ledger.count_pod(self.jobs[key], pod, +1)
+            if holding.allocated:
+                self.ledger.count_job(self.jobs[key], +1)
+        self._recount_models()
+
+    def _recount_models(self) -> None:
+        self.model_ledger = Ledger(self.queues)
+        for key, holding in self._holdings.items() if self.queues.model_quotas else ():
+            for pod in holding.pods.values():
+                self._count_model(self.jobs[key], pod, +1)
+
+    def _count_model(self, job: Job, pod: Pod, sign: int) -> None:
+        model = models_of(self.nodes, self.model_label).get(pod.node)
+        if request := model and on_model(pod.request, model, self.queues.model_quotas):
+            self.model_ledger.count_pod(job, pod._replace(request=request), sign)
+
+    def _count(self, pod: Pod, sign: int) -> None:
+        self._count_on_node(pod, (pod.key,), sign)
+        if pod.job is not None:
+            self._count_for_job(self.jobs[pod.job], pod, sign)
+            if self.queues.model_quotas:
+                self._count_model(self.jobs[pod.job], pod, sign)
+
+    def _count_for_job(self, job: Job, pod: Pod, times: int) -> None:
+        holding = self._job_holding(job.id)
+        self.ledger.count_pod(job, pod, times)
+        if pod.state is PodState.EVICTED:
+            holding.evicted += times
+        elif pod.is_allocated:
+            is_nominated, was_running = pod.state is PodState.NOMINATED, bool(holding.allocated)
+            self._nominations += times * is_nominated
+            add_to(holding.nominated if is_nominated else holding.active, {pod.task: 1}, times)
+            add_to(holding.allocated, pod.request, times)
+            if bool(holding.allocated) != was_running:
+                self.ledger.count_job(job, -1 if was_running else 1)
+
+    def _count_on_node(self, pod: Pod, keys: Collection[str], sign: int) -> None:
+        """The keys are those of pods that are otherwise like this one."""
+        column = self.nodes.columns.get(pod.node)
+        if column is None:
+            return
+        views = range(NOW if pod.holds_now else LATER, 3 if pod.job is None else 1 + pod.holds_later)
+        self._free.take(column, views, pod.request, sign * len(keys))
+        marks, common = self.pod_marks.data, hash((pod.job, pod.task, pod.state, *pod.request.values())) | 1
+        marks[column] = (marks[column] + sign * common * sum(map(hash, keys))) & _MARK_BITS
+
+    def _job_holding(self, job_id: str) -> Holding:
+        if job_id not in self._own_jobs:
+            self._own_jobs.add(job_id)
+            self._holdings[job_id] = Holding(self._holdings.get(job_id))
+        return self._holdings[job_id]
+
+    def _node_pods(self, node: str) -> dict[str, Pod]:
+        if node not in self._own_nodes:
+            self._own_nodes.add(node)
+            self._pods_by_node[node] = dict(self._pods_by_node.get(node, {}))
+        return self._pods_by_node[node]

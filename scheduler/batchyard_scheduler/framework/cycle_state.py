@@ -1,0 +1,179 @@
+"""Finding nodes for the pods of one task: one pass over all nodes serves them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.model.job import Job, Pod, Task
+from batchyard_scheduler.model.node_table import (
+    ALL_NODES,
+    Amounts,
+    Columns,
+    Mask,
+    RoughScores,
+)
+from batchyard_scheduler.model.pod_info import Traits
+from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.resources import Resources
+
+if TYPE_CHECKING:
+    from batchyard_scheduler.framework.statement import Statement
+    from batchyard_scheduler.topology.constraints import Confine
+
+Follower = Callable[[Pod, int], None]  # +1 for a pod that comes, and -1 for one that goes
+
+_NO_CHANGE = Change(0)
+_SINGULAR = {"are": "is", "have": "has", "do": "does"}
+
+
+class Attempt:
+    """What filters and scorers see. With `later`, terminating pods count as gone, and pods are nominated."""
+
+    def __init__(self, statement: Statement, job: Job, task: Task, later: bool) -> None:
+        self.session = statement.session
+        self.job = job
+        self.task = task
+        self.later = later
+        self.shape = task.shape
+        self.nodes = self.session.snapshot.nodes
+        self.state: dict[str, Any] = {}  # for plugins, by name; it lasts as long as the attempt
+        self.withheld: Amounts | None = None  # what must be left over on each node
+        # A pass fills the best node, then the next. A plugin whose answer that would outdate
+        # (spreading, say) sets this, and is asked again for every pod.
+        self.one_pod_per_pass = False
+        self.helped_by = _NO_CHANGE  # plugins add what could lift their refusals, beyond more room
+        self.candidates: Mask = self.nodes.schedulable  # those that have passed the filters so far
+        self.columns: Columns = ALL_NODES  # those that a plugin whose sight is SPACE is asked about
+        # By node: the keys of pods that a filter needs evicted there, on top of those that are leaving.
+        self.further_victims: dict[str, tuple[str, ...]] = {}
+        self.followers: list[Follower] = []
+        self.statement = statement
+        self.refusal: Reason | None = self.session.plugins.first(Plugin.pre_filter, self)
+
+    @property
+    def free(self) -> Amounts:
+        return self.session.snapshot.free_later if self.later else self.session.snapshot.free
+
+    @property
+    def usable(self) -> Amounts:
+        if self.withheld is None:
+            return self.free
+        usable: Amounts = np.minimum(self.free, self.session.snapshot.free_later - self.withheld)
+        return usable
+
+    def rough_free(self) -> RoughScores:
+        free = self.session.snapshot.rough_free(self.later)
+        return free if isinstance(self.columns, slice) else free.take(self.columns, 1)
+
+    @cached_property
+    def traits(self) -> Traits:
+        return self.job.traits_of(self.task)
+
+    @property
+    def confines(self) -> list[Confine]:
+        return self.statement.confines_of(self.task) if self.job.id == self.statement.job.id else []
+
+    def follow(self, owners: Iterable[str], follower: Follower) -> None:
+        """Tells it of these owners' pods that the attempt sees, and from then on of anybody's changes."""
+        for pod in filter(self.sees, self.session.snapshot.pods_of(owners)):
+            follower(pod, +1)
+        self.followers.append(follower)
+        self.statement.is_followed = True
+
+    def sees(self, pod: Pod) -> bool:
+        return pod.holds_later or not self.later
+
+    def pods_on(self, node: str) -> list[Pod]:
+        """The pods that this attempt must reckon with."""
+        return [pod for pod in self.session.snapshot.pods_on(node) if self.sees(pod)]
+
+    def has_enough(self, free: Amounts, resources: Iterable[str]) -> Mask:
+        mask, rows, request = None, self.nodes.rows, self.shape.request
+        for name in resources:
+            if name not in rows:
+                return np.zeros(free.shape[1], np.bool_)
+            enough = free[rows[name]] >= request[name]
+            mask = enough if mask is None else np.logical_and(mask, enough, mask)
+        return np.ones(free.shape[1], np.bool_) if mask is None else mask
+
+    def place(self, count: int) -> int:
+        """Places up to `count` pods and says how many it did."""
+        placed = 0
+        while placed < count and self.refusal is None:
+            chosen: dict[str, int] = {}
+            for column in self.session.rankings.best_first(self):
+                if room := min(self.room(column), 1 if self.one_pod_per_pass else count - placed):
+                    chosen[self.nodes.nodes[column].name] = room
+                    placed += room
+                    if placed == count or self.one_pod_per_pass:
+                        break
+            self.statement.place_all(self.job, self.task, chosen, self.later)
+            if not (chosen and self.one_pod_per_pass):
+                break
+        return placed
+
+    def place_on(self, nodes: Iterable[str]) -> list[str]:
+        """Places a pod on each of these nodes that takes it, and returns the others."""
+        refused, feasible = [], None
+        for node in nodes:
+            if feasible is None or self.one_pod_per_pass:
+                feasible = self.feasible()
+            column = self.nodes.columns.get(node)
+            if column is not None and feasible[column] and self.room(column):
+                self.statement.place(self.job, self.task, node, self.later)
+            else:
+                refused.append(node)
+        return refused
+
+    def feasible(self) -> Mask:
+        self.candidates = mask = self.nodes.everywhere()
+        if self.refusal:
+            return ~mask
+        for _, answer in self.session.plugins.opinions(Plugin.filter, self):
+            mask &= answer
+        return mask
+
+    def usable_on(self, column: int) -> list[int]:
+        snapshot = self.session.snapshot
+        free = snapshot.free_on(column, self.later)
+        if self.withheld is None:
+            return free
+        return list(map(min, free, (snapshot.free_later[:, column] - self.withheld[:, column]).tolist()))
+
+    def room(self, column: int, beside: Resources | None = None) -> int:
+        free, rows = self.usable_on(column), self.nodes.rows
+        if beside:
+            free = [amount - beside.get(name, 0) for name, amount in zip(rows, free, strict=True)]
+        request = self.shape.request.items()
+        return max(0, min([free[rows[name]] // amount if name in rows else 0 for name, amount in request]))
+
+    def slots(self) -> Amounts:
+        """How many such pods each node has the resources for, whatever the filters say."""
+        return self.nodes.slots(self.usable, self.shape.request)
+
+    def describe_misfit(self) -> str:
+        """`0 of 40 nodes fit: 32 lack cpu, 8 are tainted`. A node counts under its first objection."""
+        if not self.nodes:
+            return "the cluster has no nodes"
+        left, plugins = self.nodes.everywhere(), self.session.plugins
+        self.candidates = left
+        causes: list[tuple[int, str]] = []
+        for plugin, answer in plugins.opinions(Plugin.filter, self):
+            if (refused := left & ~answer).any():
+                causes += plugin.explain(self, refused)
+                left &= answer
+        causes.sort(key=lambda cause: -cause[0])
+        phrases = ", ".join(_count_phrase(count, phrase) for count, phrase in causes if count)
+        return f"{int(left.sum())} of {len(self.nodes)} nodes fit: {phrases}"
+
+
+def _count_phrase(count: int, phrase: str) -> str:
+    if count != 1:
+        return f"{count} {phrase}"
+    verb, _, rest = phrase.partition(" ")
+    return f"1 {_SINGULAR.get(verb, verb + 's')} {rest}"

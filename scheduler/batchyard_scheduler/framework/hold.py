@@ -1,0 +1,178 @@
+"""Holding space, as it frees, for the one gang that would otherwise starve."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from batchyard_scheduler.fairness.reclaim import Footing, footing
+from batchyard_scheduler.framework.deadlines import Deadlines
+from batchyard_scheduler.framework.placing import least_request, smallest_choice
+from batchyard_scheduler.framework.plugin import Need
+from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.job import Job, PodState
+from batchyard_scheduler.model.node_table import Amounts
+from batchyard_scheduler.model.resources import Resources, dominant_resource, dominant_share
+from batchyard_scheduler.topology import constraints
+
+# With no time limits to go by, any node may be the first to drain. So more are held than the gang
+# needs: this many times as many, at least so many, and twice as many for each hour of waiting.
+_SPREAD, _FEWEST_NODES, _DOUBLING_SECONDS = 4, 16, 3600
+
+
+class Hold(NamedTuple):
+    starts_by: float | None
+    planned: Amounts  # on the nodes where it is expected to start
+    wide: Amounts  # also on those where it might
+
+
+class Reservation:
+    def __init__(self, session: Session, job: Job, need: Need) -> None:
+        self.job = job
+        self.request = least_request(session, job, need)
+        self.turn_has_come = False
+        self._session = session
+        self._need = need
+        self._is_planning = False
+
+    @cached_property
+    def follows_neighbours(self) -> bool:
+        """Whether any pod that is placed may move the hold elsewhere."""
+        return bool(self.job.topology) or any(
+            task.topology or task.shape.pod_terms or task.shape.spreads for task in self.job.tasks
+        )
+
+    def binds(self, job: Job) -> bool:
+        """Whether the job must keep off what is held."""
+        session = self._session
+        if job.id == self.job.id or self._is_planning or self.gives_way_to(job):
+            return False
+        # A job that is ahead in line and no smaller is not one of those that starve it.
+        if not self.turn_has_come and self._size(self._request_of(job)) >= self._size(self.request):
+            return False
+        ends_by, starts_by = job.ends_by(session.now), self.hold.starts_by
+        return ends_by is None or starts_by is None or ends_by > starts_by
+
+    def plan_before(self, job: Job) -> None:
+        """The hold must not be worked out from the middle of a trial. The holder's own turn needs none."""
+        if not self._is_planning and (job.id != self.job.id or self.turn_has_come):
+            _ = self.hold
+
+    def is_within_share(self) -> bool:
+        share = self._session.standing(self.job.queue).share
+        dominant = dominant_resource(self.request, self._session.total)
+        return share.entitles({}, self.request) or dominant not in share.beyond_fair({}, self.request)
+
+    def gives_way_to(self, job: Job) -> bool:
+        """To a higher priority, and to another queue's due in what the gang would have beyond its share."""
+        if job.queue == self.job.queue:
+            return job.priority > self.job.priority
+        if not self._is_due(self.job):
+            return self._is_due(job)
+        # A gang is due by what it needs most, which may be CPUs while it also holds another queue's GPUs.
+        ours, theirs = self._session.standing(self.job.queue), self._session.standing(job.queue)
+        beyond = ours.share.beyond_fair(ours.allocated, self.request)
+        is_contested = any(theirs.share.deserved.get(name) for name in beyond)
+        return is_contested and self._footing(job) is Footing.ENTITLED > self._footing(self.job)
+
+    def passes_to(self, job: Job) -> bool:
+        """To a better footing, or anybody's gang could keep the one hold from a queue's `deserved`.
+
+        Never to a worse one, or two queues could pass it round for ever.
+        """
+        ours, theirs = self._footing(self.job), self._footing(job)
+        return theirs > ours if job.queue != self.job.queue else theirs >= ours and self.gives_way_to(job)
+
+    def withheld_from(self, job: Job) -> Amounts:
+        """Another queue keeps the use of its own share, on nodes other than the planned ones."""
+        return self.hold.planned if job.queue != self.job.queue and self._is_due(job) else self.hold.wide
+
+    @cached_property
+    def hold(self) -> Hold:
+        self._is_planning = True
+        try:
+            starts_by, *arrays = self._by_time_limits() or self._by_nearness()
+            # Only what is free is held, or a job that evicts would have to evict for the gang too.
+            free = self._session.snapshot.free_later.clip(0)
+            return Hold(starts_by, *(np.minimum(each, free) for each in arrays))
+        finally:
+            self._is_planning = False
+
+    def _by_time_limits(self) -> Hold | None:
+        """What is free at the start time, beyond the gang's need, can be lent for any length of time."""
+        snapshot = self._session.snapshot
+        before = snapshot.free_later.copy()
+        with self._session.statement(self.job) as statement:
+            starts_by = Deadlines(self._session).place_soonest(statement, self._need)
+            if starts_by is None:
+                return None
+            planned = np.zeros(len(snapshot.nodes), dtype=np.bool_)
+            for pod in snapshot.holding(self.job.id).in_state(PodState.NOMINATED):
+                planned[snapshot.nodes.columns[pod.node]] = True
+            held = (before - snapshot.free_later).clip(0) * planned
+        return Hold(starts_by, held, held)
+
+    def _by_nearness(self) -> Hold:
+        session, nodes = self._session, self._session.snapshot.nodes
+        free, empty = session.snapshot.free_later, session.emptied.snapshot.free
+        planned, wide = np.zeros_like(free), np.zeros_like(free)
+        hours = min(20, int((session.now - self.job.short_since) // _DOUBLING_SECONDS))
+        counts = smallest_choice(session, self.job, self._need)
+        confines = self._nearest_domains(counts)
+        for task, count in counts:
+            with session.emptied.statement(self.job) as statement:
+                statement.confines += confines
+                possible = statement.attempt(task).feasible()
+            size, left = nodes.vector(task.shape.request), free - planned
+            most = np.minimum(nodes.slots(empty - planned, task.shape.request) * possible, count)
+            ready = np.minimum(nodes.slots(left, task.shape.request), most)
+            lacking = (((ready + 1) * size - left) / np.maximum(size, 1) * (size > 0)).max(axis=0)
+            nearest = np.argsort(np.where(most > ready, lacking, np.inf), kind="stable")
+            pods = _first_of(ready, np.argsort(-ready, kind="stable"), count)
+            pods += _first_of(most - pods, nearest, count - int(pods.sum()))
+            planned += pods * size
+            width = max(_FEWEST_NODES, _SPREAD * int(np.count_nonzero(pods))) << hours
+            if int(ready.sum()) < count:
+                pods[nearest[:width]] = most[nearest[:width]]
+            wide += pods * size
+        return Hold(None, planned, np.maximum(wide, planned))
+
+    def _nearest_domains(self, counts: constraints.Counts) -> list[constraints.Confine]:
+        """Space in several racks is of no use to pods that must share one."""
+        session, nodes = self._session, self._session.snapshot.nodes
+        wanted = [
+            *constraints.of_job(session, self.job),
+            *(constraints.of_task(session, task) for task, _ in counts),
+        ]
+        with session.statement(self.job) as now, session.emptied.statement(self.job) as empty:
+            for each in wanted:
+                if each and each.paths[-1]:
+                    domains, own = nodes.domains(*each.paths[-1]), each.own(counts)
+                    fits = constraints.room_in(empty, domains, own, later=False) >= 1
+                    order = (-constraints.room_in(now, domains, own, later=True)).argsort(kind="stable")
+                    for code in constraints.near_mates(now, each, domains, order[fits[order]])[:1]:
+                        now.confines.append(constraints.Confine(each.tasks, domains.codes == code))
+                        empty.confines = now.confines
+            return now.confines
+
+    def _is_due(self, job: Job) -> bool:
+        return self._footing(job) > Footing.BORROWED
+
+    def _footing(self, job: Job) -> Footing:
+        request = self.request if job.id == self.job.id else self._request_of(job)
+        dominant = dominant_resource(request, self._session.total)
+        return footing(self._session.standing(job.queue), request, dominant) if request else Footing.BORROWED
+
+    def _request_of(self, job: Job) -> Resources:
+        need = self._session.next_need(job)
+        return least_request(self._session, job, need) if need else {}
+
+    def _size(self, request: Resources) -> float:
+        return dominant_share(request, self._session.total)
+
+
+def _first_of(slots: Amounts, order: Amounts, count: int) -> Amounts:
+    """Up to `count` of the slots, taking the nodes in this order."""
+    taken = np.zeros_like(slots)
+    taken[order] = np.diff(np.minimum(slots[order].cumsum(), count), prepend=0)
+    return taken

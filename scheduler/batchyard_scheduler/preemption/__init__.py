@@ -1,0 +1,1 @@
+"""Chooses victims, for reclaim, preemption and consolidation alike."""

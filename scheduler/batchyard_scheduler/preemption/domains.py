@@ -1,0 +1,61 @@
+"""Choosing the rack or zone in which to evict."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from batchyard_scheduler.model.node_table import Amounts
+from batchyard_scheduler.preemption.preemptor import Claim
+from batchyard_scheduler.preemption.victims import Candidates
+from batchyard_scheduler.topology import constraints
+
+_COMPARED = 4  # domains in which room can be made
+_MOST_FREED = 2**60  # on one node, so that the sum stays inside an int64
+
+
+def in_best_domain(
+    claim: Claim,
+    candidates: Candidates,
+    wanted: constraints.Gathering,
+    counts: constraints.Counts,
+    make_room: Callable[[], bool],
+) -> bool:
+    """At the first level that works: the domain whose evictions hurt least and, of those, the tightest."""
+    statement, nodes = claim.statement, claim.session.snapshot.nodes
+    counts, checkpoint, freed = wanted.own(counts), statement.checkpoint(), _freeable(claim, candidates)
+    for path in wanted.paths:
+        if not path or not counts:
+            if make_room():
+                return True
+            statement.rollback(checkpoint)
+            continue
+        domains = nodes.domains(*path)
+        most = constraints.room_in(statement, domains, counts, later=True, freed=freed)
+        order = np.lexsort((most, -constraints.room_in(statement, domains, counts, later=True)))
+        tried: list[tuple[Any, constraints.Confine]] = []
+        for code in constraints.near_mates(statement, wanted, domains, order[most[order] >= 1])[
+            : constraints.MOST_DOMAINS
+        ]:
+            confine = constraints.confine_to(statement, wanted, path, code, counts, later=True)
+            with statement.confined(confine):
+                if make_room():
+                    tried.append(
+                        ((candidates.cost_of(statement.victims[checkpoint.victims :]), most[code]), confine)
+                    )
+            statement.rollback(checkpoint)
+            if len(tried) == _COMPARED:
+                break
+        if tried:
+            with statement.confined(min(tried, key=lambda each: each[0])[1]):
+                return make_room()
+    return False
+
+
+def _freeable(claim: Claim, candidates: Candidates) -> Amounts:
+    nodes = claim.session.snapshot.nodes
+    freed = np.zeros_like(nodes.allocatable)
+    for pod in {pod.key: pod for pod in candidates.pods(lambda job, pod: pod.node in nodes.columns)}.values():
+        there = freed[:, nodes.columns[pod.node]]
+        np.minimum(there + nodes.vector(pod.request)[:, 0], _MOST_FREED, out=there)
+    return freed

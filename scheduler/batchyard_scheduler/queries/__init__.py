@@ -1,0 +1,1 @@
+"""Answers questions about a job by trying it on a snapshot."""

@@ -1,0 +1,1 @@
+"""The jobs that wait, in equivalence classes."""

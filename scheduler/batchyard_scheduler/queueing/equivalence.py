@@ -1,0 +1,112 @@
+from bisect import insort
+from collections.abc import Callable, Hashable, Iterator
+from hashlib import blake2b
+from typing import Any
+
+from batchyard_scheduler.cache.snapshot import Holding
+from batchyard_scheduler.model.job import Job, Task
+from batchyard_scheduler.model.reason import Reason
+from batchyard_scheduler.model.resources import sum_of
+from batchyard_scheduler.model.selectors import Term
+
+# No two jobs share these, and rules use them to keep a job's own pods apart or together.
+PER_JOB_LABELS = frozenset({"batchyard.io/job", "batchyard.io/job-id", "volcano.sh/job-name"})
+
+
+def lane_key(job: Job, holding: Holding, alone: bool, telling_labels: tuple[str, ...] = ()) -> Hashable:
+    tasks = tuple(
+        (
+            task.name,
+            task.shape.fingerprint,
+            task.replicas,
+            task.min_available,
+            holding.filled(task),
+            task.topology,
+            _labels_that_tell(task, telling_labels),
+        )
+        for task in job.tasks
+    )
+    terms = job.priority, job.min_available, job.time_limit, job.preemptible, job.may_evict, job.topology
+    return (
+        job.queue,
+        job.user,
+        job.namespace,
+        job.budget,
+        terms,
+        tasks,
+        job.id if alone or holding.pods else None,
+    )
+
+
+def _labels_that_tell(task: Task, to_others: tuple[str, ...]) -> Hashable:
+    keys = list(to_others)
+    for term in task.shape.pod_terms:
+        keys += _keys_read(term.selector, term.same_keys + term.other_keys)
+    for spread in task.shape.spreads:
+        keys += _keys_read(spread.selector, spread.same_keys)
+    return tuple(map(task.labels.get, keys))
+
+
+def _keys_read(selector: Term | None, own_keys: tuple[str, ...]) -> list[str]:
+    return [each.key for each in selector or ()] + [key for key in own_keys if key not in PER_JOB_LABELS]
+
+
+class Lane:
+    """Jobs that differ only in their turn: if the first cannot start, none can."""
+
+    def __init__(self, key: Hashable, job: Job, holding: Holding) -> None:
+        self.key = key
+        self.queue = job.queue
+        self.user = job.user
+        self.urgency = -job.priority, job.submitted_at, job.id
+        self.request = sum_of((task.shape.request, holding.vacant(task)) for task in job.tasks)  # of each job
+        self.jobs: dict[str, Job] = {}
+        self.reason: Reason | None = None
+        self.reported: tuple[str, str] | None = None
+        self.untold: set[str] = set()
+        self.known_to_fit = -1  # the capacity version at which it was last seen to fit an empty cluster
+        self._order: list[Job] = []
+        self._arrivals: list[Job] = []
+        self._departures = 0
+
+    @property
+    def name(self) -> str:
+        return blake2b(repr(self.key).encode(), digest_size=16).hexdigest()
+
+    @property
+    def is_demand(self) -> bool:
+        return self.reason is None or self.reason.is_demand
+
+    def add(self, job: Job) -> None:
+        if self.jobs.get(job.id) != job:
+            self._departures += job.id in self.jobs
+            self.jobs[job.id] = job
+            self._arrivals.append(job)
+            self.untold.add(job.id)
+
+    def remove(self, job_id: str) -> None:
+        del self.jobs[job_id]
+        self.untold.discard(job_id)
+        self._departures += 1
+        if self._departures > len(self.jobs) + 16:
+            self._drop_departed()
+
+    def in_order(self, key: Callable[[Job], Any]) -> Iterator[Job]:
+        if self._arrivals and self._departures:
+            self._drop_departed()  # their keys have changed, which would mislead the search
+        arrivals, self._arrivals = self._arrivals, []
+        if len(arrivals) * 16 > len(self._order):
+            self._order = sorted(self._order + arrivals, key=key)
+        else:
+            for job in arrivals:
+                insort(self._order, job, key=key)
+        return filter(self._is_member, self._order)
+
+    def _drop_departed(self) -> None:
+        # By id, since a job that left and came back unchanged is in both lists.
+        arrivals = {job.id: job for job in filter(self._is_member, self._arrivals)}
+        self._order = [job for job in filter(self._is_member, self._order) if job.id not in arrivals]
+        self._arrivals, self._departures = list(arrivals.values()), 0
+
+    def _is_member(self, job: Job) -> bool:
+        return self.jobs.get(job.id) is job

@@ -1,0 +1,1 @@
+"""Keeps a gang within one rack, zone or other domain."""
