@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
 from batchyard.core.disk import release_reserve_if_full
-from batchyard.core.errors import Invalid, Refusal
+from batchyard.core.errors import ApiError, Invalid
 from batchyard.health.database import cause_of
 from batchyard_frontend.pages import error_page
 
@@ -43,4 +43,4 @@ class Pages:
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if isinstance(error, OperationalError | InterfaceError):
             return HttpResponse(render_to_string("500.html", {"cause": cause_of(error)}), status=503)
-        return error_page(request, error) if isinstance(error, Refusal) else None
+        return error_page(request, error) if isinstance(error, ApiError) else None

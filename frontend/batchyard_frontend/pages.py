@@ -15,7 +15,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST
 
 from batchyard.accounts.models import User
-from batchyard.core.errors import Forbidden, Missing, Refusal
+from batchyard.core.errors import ApiError, Forbidden, NotFound
 
 M = TypeVar("M", bound=Model)
 View = Callable[..., HttpResponse]
@@ -41,7 +41,7 @@ def one_of(rows: QuerySet[M], **key: Any) -> M:
     with suppress(ValidationError):  # of a key that is no id
         if (row := rows.filter(**key).first()) is not None:
             return row
-    raise Missing(f"there is no such {rows.model._meta.verbose_name}, or you may not see it")
+    raise NotFound(f"there is no such {rows.model._meta.verbose_name}, or you may not see it")
 
 
 def page_of(request: HttpRequest, rows: Any, size: int = 50, parameter: str = "page") -> Page:
@@ -61,9 +61,9 @@ def command(view: View) -> View:
     def guarded(request: HttpRequest, **arguments: Any) -> HttpResponse:
         try:
             return view(request, **arguments)
-        except (Forbidden, Missing):
+        except (Forbidden, NotFound):
             raise
-        except Refusal as refusal:
+        except ApiError as refusal:
             messages.error(request, str(refusal))
             return back(request)
 
@@ -76,13 +76,13 @@ def back(request: HttpRequest) -> HttpResponse:
     return redirect(address if is_ours else "/")
 
 
-def show_refusal(form: Form, refusal: Refusal, field_for: Callable[[str], str | None]) -> None:
+def show_refusal(form: Form, refusal: ApiError, field_for: Callable[[str], str | None]) -> None:
     """Puts each problem beside the form's field that `field_for` gives for its place in the manifest."""
     for problem in refusal.problems:
         name = field_for(problem.field)
         form.add_error(*((name, problem.message) if name in form.fields else (None, str(problem))))
 
 
-def error_page(request: HttpRequest, refusal: Refusal) -> HttpResponse:
+def error_page(request: HttpRequest, refusal: ApiError) -> HttpResponse:
     context = {"title": _TITLES.get(refusal.status, "That did not work"), "problems": refusal.problems}
     return render(request, "batchyard/error.html", context, status=refusal.status)

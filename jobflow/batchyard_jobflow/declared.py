@@ -9,7 +9,7 @@ from batchyard.accounts.models import User
 from batchyard.core.errors import Conflict, Forbidden
 from batchyard.core.ids import new_id
 from batchyard.manifests.kinds import Admitted, Applied
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard_jobflow.models import JobTemplate, Owned, Schedule
 
 T = TypeVar("T", JobTemplate, Schedule)
@@ -18,7 +18,7 @@ T = TypeVar("T", JobTemplate, Schedule)
 @transaction.atomic
 def store(model: type[T], user: User, admitted: Admitted, queue: str) -> tuple[T, Applied]:
     """A schedule passes to whoever changes it, and a template's author is whoever applies it."""
-    if queue and not Rights(user).may_submit(queue):
+    if queue and not Permissions(user).may_submit(queue):
         raise Forbidden(
             admitted.origin["spec"].problem(f"{user.username} is not a submitter of queue {queue}")
         )

@@ -5,7 +5,7 @@ from django.db import models
 from django.db.models import Q
 
 from batchyard.accounts.models import User
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 
 
 class FlowPhase(StrEnum):
@@ -39,10 +39,12 @@ class Halt(StrEnum):
 
 class OwnedQuerySet(models.QuerySet[Any]):
     def visible_to(self, user: User) -> Self:
-        rights = Rights(user)
+        permissions = Permissions(user)
         if self.model is JobTemplate:  # what a site admin publishes is for all who can use its queue
-            return rights.work(self) | rights.in_queues(self.filter(owner__is_superuser=True), "queue")
-        return rights.work(self)
+            return permissions.work(self) | permissions.in_queues(
+                self.filter(owner__is_superuser=True), "queue"
+            )
+        return permissions.work(self)
 
 
 class Owned(models.Model):
@@ -59,7 +61,7 @@ class Owned(models.Model):
         abstract = True
 
     def may_be_changed_by(self, user: User) -> bool:
-        return Rights(user).may_steer(self)
+        return Permissions(user).may_manage(self)
 
 
 class Advancing(Owned):
@@ -148,18 +150,19 @@ class Flow(Advancing):
 
     @property
     def manifest(self) -> dict[str, Any]:
-        return dict(self.papers.get(key="manifest").content)
+        return dict(self.inputs.get(key="manifest").content)
 
 
-class Paper(models.Model):
+class FlowInput(models.Model):
     """A flow's `manifest`, `queue`, `params.NAME` or `template/NAME`: apart, so that a step reads little."""
 
-    flow = models.ForeignKey(Flow, on_delete=models.CASCADE, related_name="papers", db_index=False)
+    flow = models.ForeignKey(Flow, on_delete=models.CASCADE, related_name="inputs", db_index=False)
     key = models.CharField(max_length=80)
     content = models.JSONField()
     authors = models.JSONField(default=list)  # the ids of other users than the flow's owner who wrote it
 
     class Meta:
+        db_table = "batchyard_jobflow_paper"
         constraints = [models.UniqueConstraint(fields=["flow", "key"], name="paper_key")]
 
 

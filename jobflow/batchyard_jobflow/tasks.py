@@ -11,7 +11,7 @@ from django.conf import settings
 from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
-from batchyard.jobs.models import Notice
+from batchyard.jobs.models import OutboxEvent
 from batchyard.leadership.wakeups import send_soon
 from batchyard_jobflow.flows.engine import advancing
 from batchyard_jobflow.flows.retention import delete_old_flows
@@ -35,10 +35,10 @@ _KINDS: dict[str, tuple[Any, Callable[[UUID], None]]] = {
 }
 
 
-@shared_task(name=settings.NOTICE_TASK)
+@shared_task(name=settings.OUTBOX_TASK)
 def advance() -> None:
     if advance_due():
-        send_soon(settings.NOTICE_TASK)  # through the broker, so that other tasks have their turn
+        send_soon(settings.OUTBOX_TASK)  # through the broker, so that other tasks have their turn
 
 
 @shared_task(name="batchyard.expire-flows")
@@ -53,7 +53,9 @@ def advance_due() -> bool:
         ids = model.objects.order_by("due_at").values_list("id", flat=True)
         aside += [f"{kind}/{each}" for each in ids.filter(faults__gt=0, due_at__gt=now)]
         timed += [f"{kind}/{each}" for each in ids.filter(due_at__lte=now)[:_PER_RUN]]
-    told = Notice.objects.exclude(parent__in=aside).values_list("parent", flat=True).distinct()[:_PER_RUN]
+    told = (
+        OutboxEvent.objects.exclude(parent__in=aside).values_list("parent", flat=True).distinct()[:_PER_RUN]
+    )
     had_turn = False
     for parent in dict.fromkeys([*told, *timed]):
         try:
@@ -70,7 +72,7 @@ def _take_turn(parent: str) -> bool:
         take_turn(UUID(key))
     except Exception as error:  # one must not stop the rest
         if (row := model.objects.filter(id=key).only("faults").first()) is None:
-            Notice.objects.filter(parent=parent).delete()
+            OutboxEvent.objects.filter(parent=parent).delete()
             return True
         _set_aside(row, error)
         return False

@@ -9,7 +9,7 @@ from batchyard.core.retention import RETENTION, history_cutoff
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.log_files import drop_logs
 from batchyard.jobs.management import change_all
-from batchyard.jobs.models import Job, Notice, Pod
+from batchyard.jobs.models import Job, OutboxEvent, Pod
 
 _BATCH = 200
 
@@ -20,8 +20,10 @@ def purge_deleted_jobs() -> bool:
     It takes one batch, and says whether there may be more.
     """
     in_cluster = Exists(Pod.objects.filter(job=OuterRef("id"), gone=False))
-    done = Job.objects.filter(~in_cluster, deleted_at__isnull=False, due_at__isnull=True, companions="")
-    done = done.exclude(id__in=Notice.objects.values("child"))  # its parent has yet to learn how it ended
+    done = Job.objects.filter(~in_cluster, deleted_at__isnull=False, due_at__isnull=True, auxiliary="")
+    done = done.exclude(
+        id__in=OutboxEvent.objects.values("child")
+    )  # its parent has yet to learn how it ended
     if ids := list(done.values_list("id", flat=True)[:_BATCH]):
         drop_logs(ids)
         Job.objects.filter(id__in=ids).delete()

@@ -96,9 +96,9 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_TASK_PUBLISH_RETRY = False
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_IMPORTS = ["batchyard.server.tasks", "batchyard_jobflow.tasks"]
-NOTICE_TASK = "batchyard.advance"  # tells flows and schedules of their jobs
+OUTBOX_TASK = "batchyard.advance"  # tells flows and schedules of their jobs
 PERIODIC_TASKS = {
-    NOTICE_TASK: 1.0,
+    OUTBOX_TASK: 1.0,
     "batchyard.purge": 60.0,
     "batchyard.roll-up-usage": 10.0,
     "batchyard.sweep-usage": 3600.0,

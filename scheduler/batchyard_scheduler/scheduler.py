@@ -49,7 +49,7 @@ class Scheduler:
         waiting = self.cache.waiting
         if self.config.usage_half_life_seconds:
             self.usage.advance(now, self.config.usage_half_life_seconds)
-        if self.reserved_for and not waiting.lane_of(self.reserved_for):
+        if self.reserved_for and not waiting.class_of(self.reserved_for):
             self._reserve_for(None)
         self.cache.part_lanes()
         self.shares()
@@ -61,10 +61,10 @@ class Scheduler:
             self.stopwatch.note("cycle", began)
         if self.config.usage_half_life_seconds:
             state = self.cache.state
-            rates = {queue.name: dict(state.ledger.held(queue.name)) for queue in state.queues.top_down}
+            rates = {queue.name: dict(state.queue_usage.held(queue.name)) for queue in state.queues.top_down}
             self.usage.rates = rates | {ROOT: dict(state.total())}
-        for verdicts in waiting.report():
-            yield Batch(verdicts=verdicts)
+        for diagnoses in waiting.report():
+            yield Batch(diagnoses=diagnoses)
 
     def next_wake(self) -> float | None:
         """When time alone may change a decision."""
@@ -79,7 +79,7 @@ class Scheduler:
         if self._shares_follow_from != (inputs := (self.cache.version, pending, self.usage.parts)):
             demand = {
                 queue.name: sum_of(
-                    [(state.ledger.allocated(queue.name), 1), (pending.get(queue.name, {}), 1)]
+                    [(state.queue_usage.allocated(queue.name), 1), (pending.get(queue.name, {}), 1)]
                 )
                 for queue in state.queues.top_down
             }
@@ -172,7 +172,7 @@ class Scheduler:
                 session.reservation = None
 
     def resume_reservation(self, session: Session) -> None:
-        if self.reserved_for and (lane := self.cache.waiting.lane_of(self.reserved_for)):
+        if self.reserved_for and (lane := self.cache.waiting.class_of(self.reserved_for)):
             job = lane.jobs[self.reserved_for]
             with session.guarding(job):
                 if (need := session.next_need(job)) and not need.is_spare:

@@ -16,7 +16,7 @@ from batchyard.jobs import lifecycle, store
 from batchyard.jobs.models import Job
 from batchyard.jobs.state import AT_ONCE
 from batchyard.leadership import lease
-from batchyard.leadership.lease import Tenure
+from batchyard.leadership.lease import LeaseRenewer
 from batchyard.leadership.models import Lease
 from batchyard.queues.models import Queue
 from tests.support.manifests import job, node
@@ -170,7 +170,7 @@ def test_a_leader_frozen_with_the_lease_locked_is_cut_off_and_commits_nothing():
 
 def test_a_leader_that_is_not_sure_of_its_lease_creates_no_pod(control, api, monkeypatch):
     is_sure = False
-    monkeypatch.setattr(Tenure, "is_sure", lambda self: is_sure)
+    monkeypatch.setattr(LeaseRenewer, "is_sure", lambda self: is_sure)
     control.on_local_nodes(node("n1"))
     job_id = api.submit(job())
     eventually(lambda: api.pods(job_id))

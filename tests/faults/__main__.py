@@ -37,11 +37,11 @@ def main():
         if seconds > limit
     ]
     print("", *found, sep="\n")
-    verdict = f"FAILED: {len(found)} breaches" if found else "PASSED: no invariant was broken"
+    result = f"FAILED: {len(found)} breaches" if found else "PASSED: no invariant was broken"
     extent = (
         f"{runner.struck.total()} faults over {len(records.jobs)} jobs in {time.monotonic() - began:.0f} s"
     )
-    print(f"{verdict}, with {extent}.")
+    print(f"{result}, with {extent}.")
     return bool(found)
 
 

@@ -10,7 +10,7 @@ from batchyard.accounts.models import User
 from batchyard.jobs.models import Job
 from batchyard.manifests.hooks import AdmissionHook, Hooks
 from batchyard.queues.models import Membership
-from batchyard_jobflow.models import JobTemplate, Paper, Schedule
+from batchyard_jobflow.models import FlowInput, JobTemplate, Schedule
 from tests.support.api import api_for
 from tests.support.manifests import cronjob, flow, job, queue, step, template
 from tests.support.teams import give_role, pages_of
@@ -167,11 +167,11 @@ def test_stored_work_gets_its_authors_from_the_audit_log(desk, team):
     desk.start(hourly())
     admin, lead = (User.objects.get(username=name) for name in ("admin", "lead"))
     JobTemplate.objects.update(author=admin)
-    Paper.objects.update(authors=[])
+    FlowInput.objects.update(authors=[])
     Schedule.objects.update(template_owners={})
     import_module("batchyard_jobflow.migrations.0006_stored_authors").credit_authors(apps, None)
     assert JobTemplate.objects.get().author == lead
-    assert Paper.objects.get(key="template/stage").authors == [lead.pk]
+    assert FlowInput.objects.get(key="template/stage").authors == [lead.pk]
     assert Schedule.objects.get().template_owners == {"stage": admin.pk}
     assert len(desk.wait(3600).running) == 2
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 from django.db import OperationalError
 
-from batchyard.core.errors import Missing
+from batchyard.core.errors import NotFound
 from batchyard_jobflow import tasks
 from batchyard_jobflow.flows import engine, retention
 from batchyard_jobflow.models import Flow
@@ -37,7 +37,7 @@ def spoil(monkeypatch, caplog):
 
 
 @pytest.mark.parametrize(
-    ("error", "tries"), [(KeyError("x"), 3), (Missing("a job"), 3), (OperationalError("row too big"), 7)]
+    ("error", "tries"), [(KeyError("x"), 3), (NotFound("a job"), 3), (OperationalError("row too big"), 7)]
 )
 def test_a_flow_that_raises_is_tried_rarely_and_says_so(desk, spoil, error, tries):
     desk.start(flow(step("a"), step("b", "a"), name="bad"))

@@ -8,13 +8,13 @@ from functools import partial
 
 import pytest
 
-from batchyard.core.errors import Refusal
+from batchyard.core.errors import ApiError
 from batchyard.core.ids import new_id
 from batchyard.jobs import lifecycle
 from batchyard.jobs.admission.policies import ACTIONS
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.scheduling import for_scheduler
-from batchyard.jobs.state import Fate
+from batchyard.jobs.state import Disruption
 from batchyard_scheduler.model.decisions import Placement
 from tests.jobs.stepping import NOW, placed
 from tests.support.manifests import task
@@ -52,7 +52,7 @@ def next_fact(chance, pod, now, is_calm):
     if not pod.has_started:
         return {"phase": "Running", "ready": True, "started_at": now}
     if not is_calm and chance.random() < 0.3:
-        return chance.choice([{"fate": Fate.LOST}, {"restarts": pod.restarts + 2, "restarted_at": now}])
+        return chance.choice([{"fate": Disruption.LOST}, {"restarts": pod.restarts + 2, "restarted_at": now}])
     code = int(not is_calm and chance.random() < 0.4)
     return {"phase": "Failed" if code else "Succeeded", "exit_code": code, "finished_at": now, "ready": False}
 
@@ -68,7 +68,7 @@ def test_every_history_ends(seeds):
                 if (pod.dismissal or not pod.held) and chance.random() < 0.6:
                     job.change_pod(pod, **next_fact(chance, pod, now, is_calm))
             if not is_calm and chance.random() < 0.1:
-                with suppress(Refusal):
+                with suppress(ApiError):
                     job = chance.choice(COMMANDS)(job, "alice", now)
             job = lifecycle.step(job, now)
             if job.wants_pods and not any(pod.is_stopping for pod in job.pods.values()):

@@ -5,12 +5,12 @@ from batchyard.core.ids import new_id
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.lifecycle.evictions import request_eviction
 from batchyard.jobs.scheduling import for_scheduler
-from batchyard.jobs.state import Fate
+from batchyard.jobs.state import Disruption
 from batchyard_scheduler.model.decisions import Cause, Eviction
 from tests.jobs.stepping import NOW, place, placed, seeing, step
 from tests.support.manifests import task
 
-LOST, RUNS = {"fate": Fate.LOST, "gone": True}, "Running"
+LOST, RUNS = {"fate": Disruption.LOST, "gone": True}, "Running"
 
 
 def on(event, action, **more):

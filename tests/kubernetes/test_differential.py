@@ -153,11 +153,11 @@ def compare(seed, folder, decisive, sizes):
             for field in FIELDS:
                 if (plainer := without(field, written)) != written:
                     decisive[field] += filters.judge(plainer).nodes != ours.nodes
-        for verdict in (ours, without_admission):
-            if verdict.nodes != theirs.nodes:
+        for diagnosis in (ours, without_admission):
+            if diagnosis.nodes != theirs.nodes:
                 yield (
-                    f"seed {seed}: only we allow {sorted(verdict.nodes - theirs.nodes)} {verdict.words}; "
-                    f"only it allows {sorted(theirs.nodes - verdict.nodes)} {theirs.words}; "
+                    f"seed {seed}: only we allow {sorted(diagnosis.nodes - theirs.nodes)} {diagnosis.words}; "
+                    f"only it allows {sorted(theirs.nodes - diagnosis.nodes)} {theirs.words}; "
                     f"the pod is {json.dumps(written)}"
                 )
                 break

@@ -77,7 +77,7 @@ def test_an_object_that_cannot_be_read_is_named_and_the_rest_go_on(
         monkeypatch, Node, "from_manifest", lambda item: is_odd(item) and "labels" not in item["metadata"]
     )
     failing(monkeypatch, DisruptionBudget, "from_manifest", is_odd)
-    failing(monkeypatch, observed.Traits, "from_manifest", lambda pod: pod["spec"].get("hostname") == "odd")
+    failing(monkeypatch, observed.PodInfo, "from_manifest", lambda pod: pod["spec"].get("hostname") == "odd")
     failing(monkeypatch, observed, "_report", lambda spec, status: status.get("message") == "odd")
     kube.add_nodes(node("odd", gpu=8), node("n1", gpu=2))
     kube.create(PODS, other("odd", {"nodeName": "n1", "hostname": "odd"}, gpu=1))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from batchyard.core.errors import Refusal
+from batchyard.core.errors import ApiError
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit_all
 from batchyard.manifests.reader import read_manifests
@@ -48,7 +48,7 @@ def check(content):
     """Whether it was accepted. What is must be fit to store and to schedule."""
     try:
         batch = admit_all(read_manifests(content, "file"))
-    except Refusal as refusal:
+    except ApiError as refusal:
         assert str(refusal).startswith("file")
         return False
     for each in batch:
@@ -121,7 +121,7 @@ def test_a_parameter_is_refused_or_has_its_type():
     for _ in range(ROUNDS * 2):
         declared = {"name": "x", "type": chance.choice(list(kinds))}
         declared |= {key: chance.choice(values) for key in ("default", "choices") if chance.random() < 0.2}
-        with suppress(Refusal):
+        with suppress(ApiError):
             value = values_for(read_parameters(Field([declared])), Field({"x": chance.choice(values)}))["x"]
             accepted += 1
             assert type(value) in kinds[declared["type"]] and json.dumps(value, allow_nan=False)

@@ -3,7 +3,7 @@ import json
 import pytest
 import yaml
 
-from batchyard.core.errors import Refusal
+from batchyard.core.errors import ApiError
 from batchyard.manifests.kinds import admit_all
 from batchyard.manifests.reader import read_manifests
 
@@ -98,11 +98,11 @@ REFUSALS = {
 
 @pytest.mark.parametrize(("content", "cause"), REFUSALS.values(), ids=REFUSALS)
 def test_a_bad_file_is_refused_with_its_cause(content, cause):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(ApiError) as refusal:
         admitted(content)
     assert cause in str(refusal.value)
 
 
 def test_an_error_in_json_has_its_line_too():
-    with pytest.raises(Refusal, match=r"job.yaml:\d+: spec.tasks\[0\].replica: .* did you mean replicas\?"):
+    with pytest.raises(ApiError, match=r"job.yaml:\d+: spec.tasks\[0\].replica: .* did you mean replicas\?"):
         admitted(json.dumps(AS_DATA, indent=2).replace("replicas", "replica").encode())

@@ -2,7 +2,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from batchyard.controller.publishers.nodes import NodeSync
-from batchyard.jobs.models import Job, Verdict
+from batchyard.jobs.models import Diagnosis, Job
 from batchyard.leadership import lease
 from batchyard.reports.metering import roll_up
 from batchyard.reports.periods import Period
@@ -17,8 +17,8 @@ from tests.support.teams import pages_of
 
 def add_work(api, name, queue="team"):
     """One job that waits, and one that has failed and whose pod still runs."""
-    Verdict.objects.get_or_create(id="lane", code="NoNodeFits", message="<b>full</b>")
-    Job.objects.filter(id=api.submit(job(f"{name}-waits", queue=queue))).update(verdict="lane")
+    Diagnosis.objects.get_or_create(id="lane", code="NoNodeFits", message="<b>full</b>")
+    Job.objects.filter(id=api.submit(job(f"{name}-waits", queue=queue))).update(diagnosis="lane")
     failed = api.submit(job(f"{name}-fails", queue=queue))
     Job.objects.filter(id=failed).update(phase="Failed", finished_at=at(1), message="<b>oops</b>")
     ran(failed, 0, None, gpu=4)

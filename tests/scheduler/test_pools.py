@@ -89,7 +89,7 @@ def test_use_follows_new_quotas_and_labels():
     world.cache.set_node(node("a1", gpu=8, labels={DEFAULT_MODEL_LABEL: "H100"}))
     assert world.settle() == {"a": 1, "b": 1}
     world.end("b")
-    assert world.cache.state.model_ledger.held("default") == {}
+    assert world.cache.state.model_usage.held("default") == {}
 
 
 def test_small_jobs_do_not_starve_a_gang_of_its_model():

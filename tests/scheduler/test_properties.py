@@ -282,16 +282,21 @@ def test_a_recording_replays_to_the_same_decisions(seed):
 
 
 def everything_in(snapshot):
-    ledger, queues = snapshot.ledger, [ROOT, *(each.name for each in snapshot.queues.top_down)]
+    queue_usage, queues = snapshot.queue_usage, [ROOT, *(each.name for each in snapshot.queues.top_down)]
     holdings = {key: snapshot.holding(key) for key in snapshot.jobs}
     return (
         snapshot.free.tolist(),
         snapshot.free_later.tolist(),
         [
-            (dict(ledger.held(q)), dict(ledger.allocated(q)), dict(ledger.pinned(q)), ledger.running_jobs(q))
+            (
+                dict(queue_usage.held(q)),
+                dict(queue_usage.allocated(q)),
+                dict(queue_usage.pinned(q)),
+                queue_usage.running_jobs(q),
+            )
             for q in queues
         ],
-        [dict(ledger.allocated_to(queue, user)) for queue in queues for user in "uv"],
+        [dict(queue_usage.allocated_to(queue, user)) for queue in queues for user in "uv"],
         {
             key: (dict(h.pods), dict(h.active), dict(h.nominated), h.evicted, dict(h.allocated))
             for key, h in holdings.items()

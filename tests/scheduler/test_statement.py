@@ -7,7 +7,11 @@ def open_session():
 
 
 def state_of(snapshot):
-    return snapshot.free.tolist(), dict(snapshot.ledger.held("default")), dict(snapshot.holding("a").pods)
+    return (
+        snapshot.free.tolist(),
+        dict(snapshot.queue_usage.held("default")),
+        dict(snapshot.holding("a").pods),
+    )
 
 
 def test_a_rollback_returns_to_its_checkpoint_and_a_commit_keeps_the_rest():

@@ -8,7 +8,7 @@ import pytest
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.queue import ROOT, Queue
 from batchyard_scheduler.model.selectors import REQUIRED, equal_to
-from batchyard_scheduler.queries.feasibility import prospect
+from batchyard_scheduler.queries.feasibility import check_feasibility
 from tests.scheduler.test_properties import SEEDS, no_swallowed_faults  # noqa: F401
 from tests.scheduler.world import World, job, jobs, node, nodes, size, task
 from tests.support.manifests import GPU
@@ -33,7 +33,7 @@ def test_unevictable_work_stays_out_of_what_another_queue_deserves(amount):
     assert started(world, job("hog", preemptible=False, **amount), covered("covered", **amount)) == {}
     assert world.reason("hog").startswith("it is not preemptible, and queue default would keep 0 ")
     assert world.reason("covered").startswith("PodDisruptionBudget db covers it, and queue default would")
-    assert prospect(world.scheduler, covered("draft", **amount), 0).outcome == "NeverFits"
+    assert check_feasibility(world.scheduler, covered("draft", **amount), 0).outcome == "NeverFits"
     assert started(world, job("due", queue="owner", **amount)) == {"due": 1}
 
 
@@ -101,7 +101,7 @@ def test_jobs_count_as_unevictable_while_a_budget_covers_them():
     assert "second" not in started(world, covered("second", gpu=1))
     world.cache.set_budgets([])
     assert "second" in world.settle()
-    assert world.cache.state.ledger.pinned(ROOT) == {}
+    assert world.cache.state.queue_usage.pinned(ROOT) == {}
 
 
 def stuck_gang(world, **fields):

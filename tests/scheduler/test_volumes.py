@@ -5,7 +5,7 @@ import pytest
 from batchyard.cluster.kinds import KINDS
 from batchyard_scheduler.actions import evicting
 from batchyard_scheduler.model.job import Pod
-from batchyard_scheduler.model.pod_info import Traits
+from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.storage import MADE_FOR, SELECTED_NODE, made_for
 from batchyard_scheduler.model.volumes import with_templates
@@ -43,7 +43,7 @@ class Cluster(World):
             self.cache.set_surrounding(kind.table, name, kind.read(each))
 
     def add_other_pod(self, name, on, *sources):
-        traits = Traits.from_manifest(
+        traits = PodInfo.from_manifest(
             {"metadata": {"name": name, "namespace": "default"}, "spec": using(*sources)}
         )
         self.cache.set_other_pod(Pod(name, on, size(pods=1), traits=traits))

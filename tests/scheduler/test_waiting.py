@@ -4,7 +4,7 @@ import pytest
 
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.queue import Queue
-from batchyard_scheduler.queries.start_estimate import forecast
+from batchyard_scheduler.queries.start_estimate import estimate_start
 from tests.scheduler.world import World, job, jobs, node, nodes, size, task
 
 
@@ -219,7 +219,9 @@ def test_a_forecast_gives_the_place_in_line_and_a_start_where_limits_allow():
     ]
     world = World([node(gpu=1)], [*work, job("last", gpu=1), job("never", gpu=2)])
     world.settle(until=10)
-    assert [forecast(world.scheduler, name, 10)[:3] for name in ("next", "open-ended", "last", "never")] == [
+    assert [
+        estimate_start(world.scheduler, name, 10)[:3] for name in ("next", "open-ended", "last", "never")
+    ] == [
         (1, (), 100),
         (2, ("next",), 150),
         (3, ("next", "open-ended"), None),
@@ -232,7 +234,7 @@ def test_the_line_alternates_between_users():
     world.settle()
     world.submit(*jobs("alice", 3, gpu=1, user="alice"), job("bob", gpu=1, user="bob"))
     world.settle()
-    assert forecast(world.scheduler, "bob", 0).ahead == ("alice0",)
+    assert estimate_start(world.scheduler, "bob", 0).ahead == ("alice0",)
 
 
 def test_the_hold_does_not_pass_round_between_two_queues():

@@ -86,7 +86,7 @@ class World(Simulation):
         return {name: len(pods) for name in self.runs if (pods := self.nodes_of(name))}
 
     def reason(self, name):
-        return self.cache.waiting.lane_of(name).reason.message
+        return self.cache.waiting.class_of(name).reason.message
 
     def nodes_of(self, name):
         return sorted(pod.node for pod in self.runs[name].pods_in(PodState.ACTIVE))

@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 
 from batchyard.api import rate_limit
 from batchyard.cli import client
-from batchyard.core.errors import Refusal
+from batchyard.core.errors import ApiError
 from tests.support.api import Api
 from tests.support.manifests import job, queue
 from tests.support.teams import pages_of
@@ -83,9 +83,9 @@ def test_the_client_waits_out_the_limit_but_not_a_full_queue(live_server, api, c
     assert [len(cli.call("GET", "jobs/")["results"]) for _ in range(3)] == [1, 1, 1]
     assert clock.now == 10
     clock.sleep(10)
-    with pytest.raises(Refusal, match="team"):
+    with pytest.raises(ApiError, match="team"):
         cli.call("POST", "jobs/", json.dumps(job("second", queue="team")).encode())
     assert clock.now == 20
     settings.RATE_LIMIT = 0.001
-    with pytest.raises(Refusal, match="too many requests"):
+    with pytest.raises(ApiError, match="too many requests"):
         [cli.call("GET", "jobs/") for _ in range(2)]

@@ -43,7 +43,7 @@ def deliver(transactional_db, monkeypatch):
     couriers = []
 
     def deliver(webhooks):
-        couriers.append(dispatcher.Courier(webhooks))
+        couriers.append(dispatcher.WebhookDispatcher(webhooks))
         couriers[-1].start()
         return couriers[-1]
 
@@ -224,7 +224,7 @@ def test_old_deliveries_are_tidied(configure, receiver, desk, api, settings):
 )
 def test_a_bad_webhook_is_named_at_start(configure, receiver, fields, cause):
     with pytest.raises(Invalid, match=rf"config.yaml:1: webhooks\[1\].*{cause}"):
-        dispatcher.Courier(configure(receiver.webhook(), receiver.webhook("second") | fields))
+        dispatcher.WebhookDispatcher(configure(receiver.webhook(), receiver.webhook("second") | fields))
 
 
 def test_a_secret_file_can_be_replaced(configure, receiver, tmp_path):

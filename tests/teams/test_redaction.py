@@ -5,13 +5,13 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
-from django.apps import apps
 from django.db import connection
+from django.db.migrations.loader import MigrationLoader
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from batchyard.jobs import migrations
-from batchyard.jobs.models import Eviction, Job, JobEvent, Verdict
+from batchyard.jobs.models import Diagnosis, Eviction, Job, JobEvent
 from tests.support.api import api_for
 from tests.support.flows import Desk
 from tests.support.manifests import GPU, flow, job, node, priority_class, queue, step
@@ -94,6 +94,7 @@ def test_a_pods_condition_and_events_name_no_job_of_another_team(kube, control, 
 
 def migrate_old_messages():
     [file] = Path(migrations.__file__).parent.glob("*_mentions.py")
+    apps = MigrationLoader(None).project_state(("jobs", file.stem)).apps
     for operation in import_module(f"{migrations.__name__}.{file.stem}").Migration.operations:
         operation.code(apps, None)
 
@@ -112,7 +113,9 @@ def migrate_old_messages():
 def test_a_reason_from_before_redaction_is_redacted(api, alice, message, redacted):
     api.apply(queue("secret"), job("secret", queue="secret"))
     job_id = alice.submit(job())
-    Job.objects.filter(id=job_id).update(verdict=Verdict.objects.create(id="v", code="X", message=message))
+    Job.objects.filter(id=job_id).update(
+        diagnosis=Diagnosis.objects.create(id="v", code="X", message=message)
+    )
     migrate_old_messages()
     assert alice.job(job_id)["reason"].endswith(redacted)
     assert "secret" not in alice.job(job_id)["reason"]
@@ -156,7 +159,9 @@ def test_redaction_costs_a_list_no_query(api):
     reader.apply(*(job(f"job{number}") for number in range(5)))
     queries()
     before = queries()
-    Job.objects.update(verdict=Verdict.objects.create(id="v", code="X", message="1 is held for job secret"))
+    Job.objects.update(
+        diagnosis=Diagnosis.objects.create(id="v", code="X", message="1 is held for job secret")
+    )
     migrate_old_messages()
     assert queries() == before
     assert reader.get("jobs/")["results"][0]["reason"] == f"1 is held for {OTHER}"

@@ -9,7 +9,7 @@ from urllib.parse import parse_qs
 import pytest
 
 from batchyard.config.utilisation import Collection
-from batchyard.manifests.metric_names import Query
+from batchyard.manifests.metric_names import PromQuery
 from batchyard.utilisation import prometheus
 from batchyard.utilisation.collector import Collector
 from batchyard.utilisation.directory import Directory
@@ -85,7 +85,7 @@ def test_a_query_fails_alone_and_credentials_go_only_in_the_header(tmp_path):
         "scalar": result("scalar", [0, "1"]),
         "proxy": (502, "<html>"),
     }
-    collection, seen = Collection({name: Query(name) for name in replies}), set()
+    collection, seen = Collection({name: PromQuery(name) for name in replies}), set()
 
     def answer(headers, body):
         seen.add(headers["Authorization"])

@@ -7,7 +7,7 @@ from batchyard.core.errors import Invalid
 from batchyard.insights.scenarios import load_scenario
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit, warnings_of
-from batchyard.manifests.metric_names import DEFAULT_QUERIES, Query
+from batchyard.manifests.metric_names import DEFAULT_QUERIES, PromQuery
 from tests.support.manifests import job, node
 from tests.support.readings import reading_affinity
 
@@ -80,7 +80,7 @@ def test_faulty_options_are_refused(tmp_path, options, refusal):
 def test_queries_are_added_replaced_and_dropped(tmp_path):
     queries = {BUSY: "a", "metrics.disk.iops": False, "metrics.heat": {"query": "b", "minChange": 2}}
     found = load_configuration(written(tmp_path, "config.json", {"utilisation": {"queries": queries}}))
-    expected = DEFAULT_QUERIES | {BUSY: Query("a", True, 5), "metrics.heat": Query("b", False, 2)}
+    expected = DEFAULT_QUERIES | {BUSY: PromQuery("a", True, 5), "metrics.heat": PromQuery("b", False, 2)}
     del expected["metrics.disk.iops"]
     assert found.utilisation.queries == expected
 

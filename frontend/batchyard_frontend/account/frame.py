@@ -9,7 +9,7 @@ from django.shortcuts import render
 from django.views.decorators.http import require_http_methods
 
 from batchyard.core.errors import Conflict, Invalid
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 from batchyard_frontend.pages import show_refusal, user_of
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ def attempt(
 
 
 def show(request: HttpRequest, template: str, tab: str, **context: Any) -> HttpResponse:
-    administered = Rights(user_of(request)).queues(Role.ADMIN)
+    administered = Permissions(user_of(request)).queues(Role.ADMIN)
     status = 400 if "form" in context and context["form"].errors else 200
     context |= {"tab": tab, "administered": sorted(administered)}
     return render(request, f"batchyard/account/{template}.html", context, status=status)

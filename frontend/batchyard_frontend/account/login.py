@@ -17,7 +17,7 @@ from django.utils.text import capfirst
 from batchyard.accounts import identities, sign_on
 from batchyard.accounts.throttling import remember_browser
 from batchyard.config.login import Provider
-from batchyard.core.errors import Refusal
+from batchyard.core.errors import ApiError
 from batchyard_frontend.pages import View
 
 _NEXT = "after_sign_on"
@@ -50,7 +50,7 @@ def _sign_on_step(step: Callable[[HttpRequest, Provider], HttpResponse]) -> View
             return HttpResponseNotAllowed(["GET"])
         try:
             return step(request, settings.OIDC)
-        except Refusal as refusal:
+        except ApiError as refusal:
             context = {"problem": str(refusal), "next": request.session.get(_NEXT, "/")}
             return render(request, "registration/sign_on_failed.html", context, status=refusal.status)
 

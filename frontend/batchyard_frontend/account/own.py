@@ -12,7 +12,7 @@ from batchyard.accounts import tokens, users
 from batchyard.accounts.models import User
 from batchyard.core.errors import Invalid, Problem
 from batchyard.manifests.field import Field
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard.teams.memberships import held_by
 from batchyard_frontend.account.forms import OwnPasswordForm, TokenForm
 from batchyard_frontend.account.frame import attempt, page_with_form, posted, show
@@ -22,8 +22,8 @@ from batchyard_frontend.pages import back, command, one_of, user_of
 @require_safe
 def profile(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
-    rights = Rights(user)
-    open_queues = [name for name in rights.known_queues() if rights.policy.rules(name).open_to_all]
+    permissions = Permissions(user)
+    open_queues = [name for name in permissions.known_queues() if permissions.policy.rules(name).open_to_all]
     groups = user.groups.order_by("name")
     return show(request, "profile", "profile", roles=held_by(user), groups=groups, open_queues=open_queues)
 

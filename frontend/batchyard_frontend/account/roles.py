@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from batchyard.core.errors import Forbidden
 from batchyard.manifests.field import Field
 from batchyard.queues.models import Membership
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 from batchyard.teams import memberships
 from batchyard_frontend.account.forms import RoleForm
 from batchyard_frontend.account.frame import attempt, page_with_form, posted, show
@@ -19,8 +19,8 @@ from batchyard_frontend.pages import back, command, one_of, page_of, user_of
 @page_with_form
 def role_list(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
-    rights = Rights(user)
-    queue, administered = request.GET.get("queue", ""), rights.queues(Role.ADMIN)
+    permissions = Permissions(user)
+    queue, administered = request.GET.get("queue", ""), permissions.queues(Role.ADMIN)
     if request.method == "POST" and not administered:
         raise Forbidden("only a queue's admins may give roles in it")
 
@@ -33,9 +33,9 @@ def role_list(request: HttpRequest) -> HttpResponse:
         messages.success(request, f"The {given.holder} is {given.role} in {given.queue.name}.")
         return HttpResponseRedirect(request.get_full_path())
     rows = memberships.memberships_for(user).order_by("queue__name", "id")
-    visible = rights.queues(Role.VIEWER)
+    visible = permissions.queues(Role.VIEWER)
     if queue:  # with the roles that it inherits
-        path = rights.policy.tree.path(queue) if queue in visible else ()
+        path = permissions.policy.tree.path(queue) if queue in visible else ()
         rows = rows.filter(queue__name__in=[each.name for each in path])
     if text := request.GET.get("q", "").strip()[:150]:
         rows = rows.filter(Q(user__username__icontains=text) | Q(group__name__icontains=text))

@@ -6,7 +6,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
 from batchyard.manifests.field import Field
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 from batchyard_frontend.flows.offers import offers
 from batchyard_frontend.pages import command, one_of, user_of
 from batchyard_jobflow import declared
@@ -16,7 +16,7 @@ from batchyard_jobflow.models import JobTemplate
 
 @require_safe
 def template_page(request: HttpRequest, template_id: UUID) -> HttpResponse:
-    rights = Rights(user := user_of(request))
+    permissions = Permissions(user := user_of(request))
     template = one_of(JobTemplate.objects.visible_to(user).select_related("owner"), id=template_id)
     context = {
         "template": template,
@@ -27,9 +27,9 @@ def template_page(request: HttpRequest, template_id: UUID) -> HttpResponse:
             for each in template.manifest["spec"]["parameters"]
         ],
         # It can be submitted to any queue, not only its own.
-        "may_submit": any(map(rights.may_submit, rights.queues(Role.NONE))),
+        "may_submit": any(map(permissions.may_submit, permissions.queues(Role.NONE))),
     }
-    return render(request, "batchyard/flows/template.html", context | offers(rights, template))
+    return render(request, "batchyard/flows/template.html", context | offers(permissions, template))
 
 
 @command

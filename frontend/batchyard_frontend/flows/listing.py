@@ -5,7 +5,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard_frontend.flows.progress import Progress
 from batchyard_frontend.flows.schedules import next_times
 from batchyard_frontend.pages import page_of, user_of
@@ -41,15 +41,15 @@ def schedule_list(request: HttpRequest) -> HttpResponse:
 
 
 def _listed(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
-    rights, query = Rights(user_of(request)), request.GET
+    permissions, query = Permissions(user_of(request)), request.GET
     if text := query.get("q", "").strip():
         rows = rows.filter(name__contains=text.lower()[:100])
     if queue := query.get("queue"):
-        rows = rights.within(rows, queue)
+        rows = permissions.within(rows, queue)
     if owner := query.get("owner"):
         rows = rows.filter(owner__username=owner)
     return {
         "page": page_of(request, rows.select_related("owner")),
-        "queues": rights.known_queues(),
+        "queues": permissions.known_queues(),
         "is_filtered": any(query.get(key) for key in ("q", "phase", "queue", "owner", "parent")),
     }

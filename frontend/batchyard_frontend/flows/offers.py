@@ -1,12 +1,14 @@
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 from batchyard_jobflow.models import Owned
 
 
-def offers(rights: Rights, work: Owned) -> dict[str, bool]:
+def offers(permissions: Permissions, work: Owned) -> dict[str, bool]:
     """Which buttons to show. Work that has no one queue is checked job by job when it is submitted."""
-    queues = [each for each in rights.queues(Role.NONE) if rights.policy.tree.is_within(each, work.queue)]
+    queues = [
+        each for each in permissions.queues(Role.NONE) if permissions.policy.tree.is_within(each, work.queue)
+    ]
     return {
-        "may_steer": rights.may_steer(work),
-        "may_run": rights.user.is_superuser or any(map(rights.may_submit, queues)),
-        "knows_queue": work.queue in rights.known_queues(),
+        "may_manage": permissions.may_manage(work),
+        "may_run": permissions.user.is_superuser or any(map(permissions.may_submit, queues)),
+        "knows_queue": work.queue in permissions.known_queues(),
     }

@@ -6,12 +6,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_safe
 
-from batchyard.core.errors import Forbidden, Refusal
+from batchyard.core.errors import ApiError, Forbidden
 from batchyard.jobs.models import Job
 from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
 from batchyard.manifests.field import Field
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard_frontend.flows.clone_form import CloneForm
 from batchyard_frontend.flows.graph import Outline, draw, groups_of, most_urgent, outlines
 from batchyard_frontend.flows.offers import offers
@@ -29,7 +29,7 @@ _ATTEMPTS_SHOWN = 5
 def flow_page(request: HttpRequest, flow_id: UUID) -> HttpResponse:
     flow = _visible(request, flow_id)
     tab = request.GET.get("tab") if request.GET.get("tab") in _TABS else _TABS[0]
-    parameters = flow.papers.filter(key__startswith="params.").order_by("id").values_list("key", "content")
+    parameters = flow.inputs.filter(key__startswith="params.").order_by("id").values_list("key", "content")
     context: dict[str, Any] = {
         "flow": flow,
         "progress": Progress(flow.counts),
@@ -41,7 +41,7 @@ def flow_page(request: HttpRequest, flow_id: UUID) -> HttpResponse:
     }
     if tab != "manifest":
         context |= (_graph if tab == "graph" else _table)(request, flow)
-    return render(request, "batchyard/flows/flow.html", context | offers(Rights(user_of(request)), flow))
+    return render(request, "batchyard/flows/flow.html", context | offers(Permissions(user_of(request)), flow))
 
 
 @command
@@ -59,13 +59,13 @@ def flow_command(request: HttpRequest, flow_id: UUID) -> HttpResponse:
 @require_http_methods(["GET", "HEAD", "POST"])
 def clone(request: HttpRequest, flow_id: UUID) -> HttpResponse:
     user, flow = user_of(request), _visible(request, flow_id)
-    if not offers(Rights(user), flow)["may_run"]:
+    if not offers(Permissions(user), flow)["may_run"]:
         raise Forbidden(f"only a submitter of its queues may clone flow {flow.name}")
     form = CloneForm(flow.manifest["spec"]["parameters"], request.POST if request.method == "POST" else None)
     if form.is_valid():
         try:
             return redirect("flows:flow", actions.clone_flow(user, flow, Field(form.arguments())).id)
-        except Refusal as refusal:
+        except ApiError as refusal:
             show_refusal(form, refusal, form.field_for)
     return render(request, "batchyard/flows/clone.html", {"flow": flow, "form": form})
 
@@ -82,7 +82,9 @@ def _graph(request: HttpRequest, flow: Flow) -> dict[str, Any]:
     items, phase = step.items.order_by("index").defer("outputs"), request.GET.get("phase")
     page = page_of(request, items.filter(phase=phase) if phase else items, 25)
     ids = [each["id"] for item in page.rows for each in item.jobs[-_ATTEMPTS_SHOWN:]]
-    jobs = Job.objects.visible_to(user_of(request)).filter(id__in=ids).select_related("verdict").defer("spec")
+    jobs = (
+        Job.objects.visible_to(user_of(request)).filter(id__in=ids).select_related("diagnosis").defer("spec")
+    )
     found, reader = {str(job.id): job for job in jobs}, Reader(user_of(request))
     return {
         "drawing": draw(flow, groups_of(steps), chosen.name),

@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from batchyard.manifests.field import Field
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard_frontend.flows.offers import offers
 from batchyard_frontend.pages import back, command, one_of, page_of, user_of
 from batchyard_jobflow import declared
@@ -30,10 +30,10 @@ def next_times(schedule: Schedule, count: int) -> list[datetime]:
 
 @require_safe
 def schedule_page(request: HttpRequest, schedule_id: UUID) -> HttpResponse:
-    rights = Rights(user := user_of(request))
+    permissions = Permissions(user := user_of(request))
     schedule = one_of(Schedule.objects.visible_to(user).select_related("owner"), id=schedule_id)
     spec = schedule.manifest["spec"]
-    runs: list[Any] = [rights.work(each) for each in runs_of(schedule)]
+    runs: list[Any] = [permissions.work(each) for each in runs_of(schedule)]
     jobs = runs[0].values(*_COLUMNS, route=Value("jobs:job"))
     flows = runs[1].values(*_COLUMNS, route=Value("flows:flow"))
     context = {
@@ -45,7 +45,7 @@ def schedule_page(request: HttpRequest, schedule_id: UUID) -> HttpResponse:
         ],
         "page": page_of(request, jobs.union(flows, all=True).order_by("-id"), 20),
     }
-    return render(request, "batchyard/flows/schedule.html", context | offers(rights, schedule))
+    return render(request, "batchyard/flows/schedule.html", context | offers(permissions, schedule))
 
 
 @command

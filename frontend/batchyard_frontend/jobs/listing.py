@@ -16,7 +16,7 @@ from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import FINAL_PHASES, Phase
 from batchyard.manifests.field import Field
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard_frontend.pages import command, page_of, user_of
 
 BULK_COMMANDS = ("suspend", "resume", "restart", "cancel", "delete")
@@ -33,14 +33,14 @@ def job_list(request: HttpRequest) -> HttpResponse:
     order = [F(each).desc() if is_descending else F(each).asc() for each in dict.fromkeys((column, "id"))]
     # Ids first: sorting or skipping whole rows costs far more.
     page = page_of(request, _matching(user, request.GET).order_by(*order).values_list("id", flat=True))
-    jobs = Job.objects.select_related("owner", "verdict").defer("spec", "labels", "annotations", "measured")
+    jobs = Job.objects.select_related("owner", "diagnosis").defer("spec", "labels", "annotations", "measured")
     found, reader = jobs.in_bulk(page.rows), Reader(user)
     context = {
         "page": page,
         "jobs": [(found[key], why_waiting(found[key], reader).message) for key in page.rows if key in found],
         "sorts": {key: _heading(key, sort) for key in _SORTS},
         "phases": [_UNFINISHED, *Phase],
-        "queues": reader.rights.known_queues(),
+        "queues": reader.permissions.known_queues(),
         "commands": BULK_COMMANDS,
         "is_filtered": any(request.GET.get(key) for key in ("q", "phase", "queue", "owner", "parent")),
     }
@@ -78,7 +78,7 @@ def _matching(user: User, query: QueryDict) -> QuerySet[Job]:
     elif phase:
         jobs = jobs.filter(phase=phase)
     if queue := query.get("queue"):
-        jobs = Rights(user).within(jobs, queue)
+        jobs = Permissions(user).within(jobs, queue)
     exact = {"owner": "owner__username", "parent": "parent"}
     return jobs.filter(**{column: query[key] for key, column in exact.items() if query.get(key)})
 

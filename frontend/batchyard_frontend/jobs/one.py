@@ -38,10 +38,10 @@ class Stretch(NamedTuple):
 @require_safe
 def job_page(request: HttpRequest, job_id: UUID) -> HttpResponse:
     user = user_of(request)
-    job = one_of(Job.objects.visible_to(user).select_related("owner", "verdict"), id=job_id)
+    job = one_of(Job.objects.visible_to(user).select_related("owner", "diagnosis"), id=job_id)
     tab = request.GET.get("tab") if request.GET.get("tab") in _TABS else _TABS[0]
     reader = Reader(user)
-    why, rights = explain(job, reader), reader.rights
+    why, permissions = explain(job, reader), reader.permissions
     context: dict[str, Any] = {
         "job": job,
         "why": why,
@@ -51,8 +51,8 @@ def job_page(request: HttpRequest, job_id: UUID) -> HttpResponse:
         "totals": {
             each.phase: sum(s.seconds for s in timeline if s.phase == each.phase) for each in timeline
         },
-        "may_steer": rights.may_steer(job) and bool(job.finished_at or not job.source),
-        "may_run": rights.may_steer(job) and rights.may_submit(job.queue) and not job.source,
+        "may_manage": permissions.may_manage(job) and bool(job.finished_at or not job.source),
+        "may_run": permissions.may_manage(job) and permissions.may_submit(job.queue) and not job.source,
         "is_active": job.phase in ACTIVE_PHASES,
         "is_suspended": job.phase in (Phase.ABORTING, Phase.ABORTED),
         "classes": PriorityClass.objects.order_by("name"),

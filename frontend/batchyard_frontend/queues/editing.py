@@ -8,13 +8,13 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
 from batchyard.accounts.models import User
-from batchyard.core.errors import Conflict, Forbidden, Problem, Refusal, Unavailable
+from batchyard.core.errors import ApiError, Conflict, Forbidden, Problem, Unavailable
 from batchyard.insights.preview import preview_queues
 from batchyard.jobs.hooks import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit, warnings_of
 from batchyard.queues.models import Queue
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 from batchyard.teams.queues import apply_queues, delete_queue, editing_policy
 from batchyard_frontend.pages import back, command, show_refusal, user_of
 from batchyard_frontend.queues.bars import in_order, rounded
@@ -30,38 +30,40 @@ _ROWS_SHOWN = 50
 
 @_get_or_post
 def new_queue(request: HttpRequest) -> HttpResponse:
-    rights = Rights(user_of(request))
-    if not rights.queues(Role.ADMIN):
+    permissions = Permissions(user_of(request))
+    if not permissions.queues(Role.ADMIN):
         raise Forbidden("only an admin may create queues")
-    return _edit(request, QueueForm(rights, None, request.POST or None, request.GET.get("parent", "")))
+    return _edit(request, QueueForm(permissions, None, request.POST or None, request.GET.get("parent", "")))
 
 
 @_get_or_post
 def edit_queue(request: HttpRequest, name: str) -> HttpResponse:
-    rights = Rights(user_of(request))
-    stored = _editable(rights, name).manifest
-    return _edit(request, QueueForm(rights, stored, request.POST or None, rights.policy.tree[name].parent))
+    permissions = Permissions(user_of(request))
+    stored = _editable(permissions, name).manifest
+    return _edit(
+        request, QueueForm(permissions, stored, request.POST or None, permissions.policy.tree[name].parent)
+    )
 
 
 @command
 def queue_command(request: HttpRequest, name: str) -> HttpResponse:
     user = user_of(request)
-    queue = _editable(Rights(user), name)
+    queue = _editable(Permissions(user), name)
     verb = Field(request.POST.get("command"), ("command",)).required().choice([*_STATES, "delete"])
     if verb == "delete":
         delete_queue(user, queue)
         messages.success(request, f"Queue {name} is deleted.")
         return redirect("queues:tree")
-    with editing_policy(user) as rights:
-        manifest = _editable(rights, name).manifest  # again, now that nobody else can change it
+    with editing_policy(user) as permissions:
+        manifest = _editable(permissions, name).manifest  # again, now that nobody else can change it
         manifest["spec"]["state"] = _STATES[verb]
         apply_queues(user, [admit(Field(manifest), ["Queue"], hooks_for(user))])
     return back(request)
 
 
-def _editable(rights: Rights, name: str) -> Queue:
-    queue = known_queue(rights, name)
-    if not rights.may_edit_queue(name):
+def _editable(permissions: Permissions, name: str) -> Queue:
+    queue = known_queue(permissions, name)
+    if not permissions.may_edit_queue(name):
         raise Forbidden(f"only an admin of the queue above {name}, or a site admin, may change it")
     return queue
 
@@ -82,7 +84,7 @@ def _edit(request: HttpRequest, form: QueueForm) -> HttpResponse:
             else:
                 _check_still(manifest, form.stored)
                 context |= _preview(user, manifest) | {"previewed": digest(manifest)}
-        except Refusal as refusal:
+        except ApiError as refusal:
             show_refusal(form, refusal, form.field_for)
     return render(request, "batchyard/queues/edit.html", context)
 

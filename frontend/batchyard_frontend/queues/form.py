@@ -9,7 +9,7 @@ from django import forms
 from django.http import QueryDict
 
 from batchyard.queues.admission import plain_queue
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 from batchyard.queues.policy import cluster_total
 from batchyard.queues.pools import GROUP_LABEL
 from batchyard.queues.rules import PRIVILEGES
@@ -58,15 +58,17 @@ def digest(manifest: Manifest | None) -> str:
 class QueueForm(PlainForm):
     """A field of the spec is named after its place below `spec`, such as `deserved.cpu`."""
 
-    def __init__(self, rights: Rights, stored: Manifest | None, data: QueryDict | None, parent: str) -> None:
+    def __init__(
+        self, permissions: Permissions, stored: Manifest | None, data: QueryDict | None, parent: str
+    ) -> None:
         super().__init__(data)
         self.stored, self._start = stored, stored or plain_queue("new")
-        self._is_site_admin = rights.user.is_superuser
+        self._is_site_admin = permissions.user.is_superuser
         self._paths: dict[str, tuple[str, ...]] = {}
         self.sections: dict[str, list[str]] = {}
         named = (each for key in QUOTAS for each in self._start["spec"][key])
         self.resources = in_order((*_USUAL_RESOURCES, *(cluster_total() or ()), *named))
-        self._add_place(rights, parent)
+        self._add_place(permissions, parent)
         self._add_quotas()
         self._add_pool()
         self._add_sharing()
@@ -138,12 +140,12 @@ class QueueForm(PlainForm):
         self._paths[name] = path
         self.sections.setdefault(section, []).append(name)
 
-    def _add_place(self, rights: Rights, parent: str) -> None:
-        tree, name = rights.policy.tree, self.stored["metadata"]["name"] if self.stored else None
+    def _add_place(self, permissions: Permissions, parent: str) -> None:
+        tree, name = permissions.policy.tree, self.stored["metadata"]["name"] if self.stored else None
         if not name:
             self.add_field("name", forms.CharField(help_text="It cannot change later."))
             self.sections["place"] = ["name"]
-        others = sorted(q for q in rights.queues(Role.ADMIN) if not (name and tree.is_within(q, name)))
+        others = sorted(q for q in permissions.queues(Role.ADMIN) if not (name and tree.is_within(q, name)))
         parents = [("", "None: at the top")] * self._is_site_admin + [(each, each) for each in others]
         self._add("place", ("parent",), forms.ChoiceField(label="Parent", choices=parents, initial=parent))
         self.fields["parent"].required = not self._is_site_admin

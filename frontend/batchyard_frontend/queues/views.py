@@ -10,7 +10,7 @@ from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import Phase
 from batchyard.queues.admission import DEFAULT_QUEUE
 from batchyard.queues.models import Queue
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 from batchyard.queues.pools import describe_nodes
 from batchyard.queues.rules import PRIVILEGES
 from batchyard.teams.memberships import memberships_for
@@ -25,15 +25,15 @@ _DEEPEST_INDENT = 8
 _MEMBERS_SHOWN = 30
 
 
-def known_queue(rights: Rights, name: str) -> Queue:
-    return one_of(rights.in_queues(Queue.objects.all(), "name"), name=name)
+def known_queue(permissions: Permissions, name: str) -> Queue:
+    return one_of(permissions.in_queues(Queue.objects.all(), "name"), name=name)
 
 
 @require_safe
 def queue_tree(request: HttpRequest) -> HttpResponse:
-    rights = Rights(user_of(request))
-    tree = rights.policy.tree
-    page = page_of(request, list(_depth_first(tree, set(rights.known_queues()))), 200)
+    permissions = Permissions(user_of(request))
+    tree = permissions.policy.tree
+    page = page_of(request, list(_depth_first(tree, set(permissions.known_queues()))), 200)
     found = statuses([name for name, _ in page.rows])
     resources = resources_in(tree, found) or ["cpu"]
     resource = asked if (asked := request.GET.get("resource", "")) in resources else resources[0]
@@ -46,21 +46,27 @@ def queue_tree(request: HttpRequest) -> HttpResponse:
             {"name": name, "indent": range(min(depth, _DEEPEST_INDENT)), "status": found[name], "bar": bar}
             for (name, depth), bar in zip(page.rows, figures, strict=True)
         ],
-        "may_create": bool(rights.queues(Role.ADMIN)),
+        "may_create": bool(permissions.queues(Role.ADMIN)),
     }
     return render(request, "batchyard/queues/tree.html", context)
 
 
 @require_safe
 def queue_page(request: HttpRequest, name: str) -> HttpResponse:
-    rights = Rights(user := user_of(request))
-    queue, tree, known = known_queue(rights, name), rights.policy.tree, set(rights.known_queues())
+    permissions = Permissions(user := user_of(request))
+    queue, tree, known = (
+        known_queue(permissions, name),
+        permissions.policy.tree,
+        set(permissions.known_queues()),
+    )
     status, spec, line = statuses([name])[name], queue.manifest["spec"], [q.name for q in tree.path(name)]
-    waiting = Job.objects.visible_to(user).filter(queue__in=rights.policy.within(name), phase=Phase.PENDING)
+    waiting = Job.objects.visible_to(user).filter(
+        queue__in=permissions.policy.within(name), phase=Phase.PENDING
+    )
     page = page_of(request, waiting.order_by("id").values_list("id", flat=True), 20)
-    jobs = Job.objects.filter(id__in=page.rows).select_related("owner", "verdict").defer("spec")
+    jobs = Job.objects.filter(id__in=page.rows).select_related("owner", "diagnosis").defer("spec")
     members = memberships_for(user).filter(queue__name__in=line).order_by("role", "id")
-    rules, reader = rights.policy.rules(name), Reader(user, rights)
+    rules, reader = permissions.policy.rules(name), Reader(user, permissions)
     context = {
         "queue": queue,
         "spec": spec,
@@ -85,10 +91,10 @@ def queue_page(request: HttpRequest, name: str) -> HttpResponse:
         "more_members": max(0, members.count() - _MEMBERS_SHOWN),
         "page": page,
         "jobs": [(job, why_waiting(job, reader).message) for job in jobs.order_by("id")],
-        "may_view": rights.role(name) >= Role.VIEWER,
-        "may_submit": rights.may_submit(name) and not tree.refusal(name),
-        "may_divide": rights.role(name) == Role.ADMIN,
-        "may_edit": rights.may_edit_queue(name),
+        "may_view": permissions.role(name) >= Role.VIEWER,
+        "may_submit": permissions.may_submit(name) and not tree.refusal(name),
+        "may_divide": permissions.role(name) == Role.ADMIN,
+        "may_edit": permissions.may_edit_queue(name),
         "is_deletable": name != DEFAULT_QUEUE and name not in tree.children,
     }
     return render(request, "batchyard/queues/queue.html", context)

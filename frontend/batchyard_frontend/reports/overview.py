@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard.reports import attention, nodes, usage
 from batchyard.reports.measures import MEASURES
 from batchyard.reports.models import DAY, HOUR, MINUTE
@@ -67,7 +67,9 @@ def overview(request: HttpRequest) -> HttpResponse:
     ]
     averages = {
         queue: [amount / each for amount, each in zip(amounts, seconds, strict=True)]
-        for queue, amounts in usage.over_time(usage.buckets_for(Rights(user)), period, step, measure).items()
+        for queue, amounts in usage.over_time(
+            usage.buckets_for(Permissions(user)), period, step, measure
+        ).items()
     }
     waiting = attention.waiting_by_reason(user)
     context = {

@@ -9,7 +9,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from batchyard.core.errors import Invalid
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard.reports import nodes, usage
 from batchyard.reports.measures import MEASURES, Measure
 from batchyard.reports.models import DAY, HOUR
@@ -26,12 +26,12 @@ _TITLES = ("GPU-hours", "CPU-hours", "GiB-hours")
 
 @require_safe
 def usage_page(request: HttpRequest) -> HttpResponse:
-    rights, measure = Rights(user_of(request)), chosen_measure(request, nodes.capacity())
+    permissions, measure = Permissions(user_of(request)), chosen_measure(request, nodes.capacity())
     query = {key: request.GET.get(key, "") for key in ("from", "to", "queue", "user")}
     query["by"] = choice(request, "by", _GROUPINGS, usage.GROUPINGS[0])
     context: dict[str, Any] = {
         "query": query,
-        "queues": rights.known_queues(),
+        "queues": permissions.known_queues(),
         "groupings": _GROUPINGS,
         "measure": measure,
         "measures": MEASURES.values(),
@@ -42,16 +42,16 @@ def usage_page(request: HttpRequest) -> HttpResponse:
     except Invalid as refusal:
         context["mistake"] = refusal.problems[0]
         return render(request, "batchyard/reports/usage.html", context, status=400)
-    context |= _report(request, rights, query, period, measure)
+    context |= _report(request, permissions, query, period, measure)
     context["csv"] = urlencode({key: each for key, each in query.items() if each} | {"format": "csv"})
     context["query"] = query | {"from": f"{moment(period.start):%F}", "to": f"{moment(period.end - 1):%F}"}
     return render(request, "batchyard/reports/usage.html", context)
 
 
 def _report(
-    request: HttpRequest, rights: Rights, query: dict[str, str], period: Period, measure: Measure
+    request: HttpRequest, permissions: Permissions, query: dict[str, str], period: Period, measure: Measure
 ) -> dict[str, Any]:
-    buckets, until = usage.buckets_for(rights, query["queue"], query["user"]), usage.counted_until()
+    buckets, until = usage.buckets_for(permissions, query["queue"], query["user"]), usage.counted_until()
     found, place = usage.report(buckets, period, query["by"]), list(MEASURES).index(measure.column)
     length, key = period.end - period.start, usage.HOURS[place]
     step = HOUR if length <= 3 * DAY else DAY * math.ceil(length / DAY / _MOST_COLUMNS)

@@ -10,7 +10,7 @@ from batchyard.jobs.admission import MAX_PODS
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.shorthand import literal, without_blanks
 from batchyard.queues.models import PriorityClass
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard.queues.rules import ANY
 from batchyard_frontend.forms import PlainForm
 
@@ -39,13 +39,15 @@ def _text(example: str, rows: int = 0, required: bool = False, **options: Any) -
     return forms.CharField(widget=widget, required=required, **options)
 
 
-def queue_choices(rights: Rights) -> list[tuple[str, str]]:
+def queue_choices(permissions: Permissions) -> list[tuple[str, str]]:
     """Open leaves, and first those in which the user has a role of their own."""
-    tree = rights.policy.tree
+    tree = permissions.policy.tree
     names = [
-        each.name for each in tree.top_down if rights.may_submit(each.name) and not tree.refusal(each.name)
+        each.name
+        for each in tree.top_down
+        if permissions.may_submit(each.name) and not tree.refusal(each.name)
     ]
-    return [(name, name) for name in sorted(names, key=lambda name: not rights.role(name))]
+    return [(name, name) for name in sorted(names, key=lambda name: not permissions.role(name))]
 
 
 class JobForm(PlainForm):
@@ -65,12 +67,12 @@ class JobForm(PlainForm):
     env = _text("NAME=value", rows=2, label="Environment", help_text="One variable a line.")
     volumes = _text("claim-name:/data", rows=2, help_text="One claim a line, with where to mount it.")
 
-    def __init__(self, rights: Rights, *arguments: Any, **options: Any) -> None:
+    def __init__(self, permissions: Permissions, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self._policy = rights.policy
+        self._policy = permissions.policy
         classes = PriorityClass.objects.order_by("name").values_list("name", "manifest__value")
         choices = {
-            "queue": queue_choices(rights),
+            "queue": queue_choices(permissions),
             "priority": [("", "Default"), *((name, f"{name} ({value})") for name, value in classes)],
         }
         for name, each in choices.items():

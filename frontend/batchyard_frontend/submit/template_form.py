@@ -2,7 +2,7 @@ from typing import Any
 
 from django import forms
 
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard_frontend.forms import PlainForm
 from batchyard_frontend.submit.job_form import queue_choices
 from batchyard_jobflow.job_templates.references import as_text
@@ -17,9 +17,9 @@ class TemplateForm(PlainForm):
     name = forms.CharField(required=False, widget=forms.TextInput({"placeholder": "Made up if empty"}))
     queue = forms.ChoiceField(required=False)
 
-    def __init__(self, rights: Rights, template: JobTemplate, *arguments: Any) -> None:
+    def __init__(self, permissions: Permissions, template: JobTemplate, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.fields["queue"].choices = [("", "The template's"), *queue_choices(rights)]  # type: ignore[attr-defined]
+        self.fields["queue"].choices = [("", "The template's"), *queue_choices(permissions)]  # type: ignore[attr-defined]
         for parameter in template.manifest["spec"]["parameters"]:
             self.add_field(_PREFIX + parameter["name"], parameter_field(parameter))
 

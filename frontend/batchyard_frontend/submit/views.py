@@ -14,8 +14,8 @@ from django.views.decorators.http import require_http_methods, require_safe
 
 from batchyard.accounts.models import User
 from batchyard.apply import apply_manifests
-from batchyard.core.errors import Missing, Refusal, Unavailable
-from batchyard.insights.feasibility import prospect_of
+from batchyard.core.errors import ApiError, NotFound, Unavailable
+from batchyard.insights.feasibility import feasibility_of
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.management import clone_of
 from batchyard.jobs.models import Job
@@ -24,7 +24,7 @@ from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, admit, warnings_of
 from batchyard.manifests.limits import MAX_BYTES
 from batchyard.manifests.reader import decode_text, read_manifests
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard_frontend.forms import PlainForm
 from batchyard_frontend.pages import one_of, page_of, show_refusal, user_of
 from batchyard_frontend.submit.job_form import JobForm
@@ -46,7 +46,7 @@ class YamlForm(PlainForm):
 @_get_or_post
 def from_form(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
-    form = JobForm(Rights(user), request.POST or None, initial={"queue": request.GET.get("queue")})
+    form = JobForm(Permissions(user), request.POST or None, initial={"queue": request.GET.get("queue")})
     if "as_yaml" in request.POST and form.is_valid():
         request.session["draft"] = as_yaml(form.manifest)
         return redirect(f"{reverse('submit-yaml')}?draft")
@@ -65,7 +65,7 @@ def choose_template(request: HttpRequest) -> HttpResponse:
 def from_template(request: HttpRequest, template_id: UUID) -> HttpResponse:
     user = user_of(request)
     template = one_of(JobTemplate.objects.visible_to(user), id=template_id)
-    form = TemplateForm(Rights(user), template, request.POST or None)
+    form = TemplateForm(Permissions(user), template, request.POST or None)
     return _one_job(
         request,
         form,
@@ -89,7 +89,7 @@ def from_yaml(request: HttpRequest) -> HttpResponse:
             job = admit(jobs[0], ["Job"], hooks_for(user)) if len(jobs) == len(origins) == 1 else None
             found = {"applied": applied, "warnings": warnings} | (_prospect(user, job) if job else {})
             return render(request, "batchyard/submit/prospect.html", found)
-    except Refusal as refusal:
+    except ApiError as refusal:
         if is_check:
             return render(request, "batchyard/submit/prospect.html", {"problems": refusal.problems})
         refused = {"form": form, "problems": refusal.problems}
@@ -122,7 +122,7 @@ def _one_job(
             for warning in warnings_of([admitted]):
                 messages.warning(request, str(warning))
             return redirect("jobs:job", job_id)
-    except Refusal as refusal:
+    except ApiError as refusal:
         show_refusal(form, refusal, form.field_for)
     if is_check:
         return render(request, "batchyard/submit/prospect.html", {"unready": form})
@@ -131,7 +131,7 @@ def _one_job(
 
 def _prospect(user: User, job: Admitted) -> dict[str, Any]:
     try:
-        return {"prospect": prospect_of(user, job)}
+        return {"prospect": feasibility_of(user, job)}
     except Unavailable as refusal:
         return {"unknown": str(refusal)}
 
@@ -139,9 +139,9 @@ def _prospect(user: User, job: Admitted) -> dict[str, Any]:
 def _editor(request: HttpRequest) -> dict[str, Any]:
     try:
         return {"form": YamlForm(initial={"manifests": _first_text(request)})}
-    except Missing:
+    except NotFound:
         raise
-    except Refusal as refusal:
+    except ApiError as refusal:
         return {"form": YamlForm(initial=request.POST.dict()), "problems": refusal.problems}
 
 

@@ -33,7 +33,7 @@ def command_flow(user: User, flow: Flow, command: str) -> Flow:
         before = _audited(engine.flow)
         COMMANDS[command](engine, user.username)
         audit(user.username, Change(command, "JobFlow", flow.name, flow.queue, before, _audited(engine.flow)))
-        send_on_commit(settings.NOTICE_TASK)
+        send_on_commit(settings.OUTBOX_TASK)
     return engine.flow
 
 
@@ -48,7 +48,7 @@ def clone_flow(user: User, flow: Flow, arguments: Field) -> Flow:
     free = (name for name in names if not taken.filter(name=name).exists())
     is_generated = "generateName" in manifest["metadata"]
     manifest["metadata"]["name"] = arguments["name"].text() or (None if is_generated else next(free))
-    earlier_authors = User.objects.filter(id__in=flow.papers.get(key="manifest").authors)
+    earlier_authors = User.objects.filter(id__in=flow.inputs.get(key="manifest").authors)
     provenance = Provenance(authors=[flow.owner, *earlier_authors])
     return start_flow(user, admit(Field(manifest), ["JobFlow"], hooks_for(user)), provenance=provenance)[0]
 

@@ -10,10 +10,10 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from batchyard.core.errors import Invalid, Missing, Refusal, TooMany, Unavailable
+from batchyard.core.errors import ApiError, Invalid, NotFound, TooMany, Unavailable
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.management import Command, change_all
-from batchyard.jobs.models import Job, Notice
+from batchyard.jobs.models import Job, OutboxEvent
 from batchyard.jobs.outbox import notify
 from batchyard.jobs.state import AT_ONCE, FINAL_PHASES, Phase
 from batchyard.webhooks.outbox import Ending, announce
@@ -36,7 +36,7 @@ def advancing(flow_id: UUID) -> Iterator["Engine"]:
     with transaction.atomic():
         flows = Flow.objects.select_for_update(no_key=True, of=["self"]).select_related("owner")
         if (flow := flows.filter(id=flow_id).first()) is None:
-            raise Missing(f"there is no flow {flow_id}")
+            raise NotFound(f"there is no flow {flow_id}")
         flow.forget_faults()
         yield (engine := Engine(flow, timezone.now()))
         engine.advance()
@@ -52,7 +52,7 @@ class Engine:
 
     def advance(self) -> None:
         flow = self.flow
-        self._each(Notice.objects.filter(parent=flow.as_parent).order_by("id"), self._take_notice)
+        self._each(OutboxEvent.objects.filter(parent=flow.as_parent).order_by("id"), self._take_notice)
         if not flow.finished_at:
             self._each(flow.items.filter(deadline__lte=self._now), self._time_out)
             ready = flow.steps.filter(awaited=0).order_by("id")
@@ -92,7 +92,7 @@ class Engine:
             move(row)
         return self._moves < before
 
-    def _take_notice(self, notice: Notice) -> None:
+    def _take_notice(self, notice: OutboxEvent) -> None:
         notice.delete()
         if (item := Item.objects.filter(job=notice.child).select_related("step").first()) is None:
             return
@@ -162,7 +162,7 @@ class Engine:
             if self._launcher.has_one_queue(item.step):  # the step's other items would be told the same
                 due = item.step.items.filter(start_at__lte=self._now)
                 due.update(message=item.message, start_at=item.start_at)
-        except Refusal as refusal:
+        except ApiError as refusal:
             self._end_item(item, StepPhase.FAILED, f"its job was refused: {refusal}")
             return
         else:

@@ -20,7 +20,7 @@ class Launcher:
 
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
-        self._papers: dict[str, Any] = {}
+        self._inputs: dict[str, Any] = {}
         self._steps: dict[str, Step] = {}
         self._credits: dict[str, list[Credit]] = {}
 
@@ -32,7 +32,7 @@ class Launcher:
         definition = step.definition
         specs = [definition.get("job"), definition.get("patch", {}).get("jobSpec")]
         if "template" in definition:
-            specs.append(self._paper(f"template/{definition['template']}")["spec"])
+            specs.append(self._input(f"template/{definition['template']}")["spec"])
         return not any("${{" in str(spec.get("queue")) for spec in specs if spec)
 
     def launch(self, step: Step, item: Item) -> tuple[UUID, str]:
@@ -45,8 +45,8 @@ class Launcher:
                 return part_of_item(item.value, name, place)
             return item.index if name == "index" else self._look_up(name, place)
 
-        template = self._paper(f"template/{definition['template']}") if "template" in definition else None
-        draft = step_job(Field(definition), template, lookup, flow.namespace, self._paper("queue"))
+        template = self._input(f"template/{definition['template']}") if "template" in definition else None
+        draft = step_job(Field(definition), template, lookup, flow.namespace, self._input("queue"))
 
         credits = self._credits_for(definition.get("template", ""))
 
@@ -66,7 +66,7 @@ class Launcher:
             texts = {"manifest": f"flow {self._flow.name}", f"template/{template}": f"template {template}"}
             self._credits[template] = [
                 Credit(author, texts[key])
-                for key, ids in self._flow.papers.filter(key__in=texts).values_list("key", "authors")
+                for key, ids in self._flow.inputs.filter(key__in=texts).values_list("key", "authors")
                 for author in User.objects.filter(id__in=ids)
             ]
         return self._credits[template]
@@ -79,7 +79,7 @@ class Launcher:
                 return self._output(self._step(other), key, place)
             case ["steps", other, fact]:
                 return getattr(self._step(other), fact)
-        return self._paper(name)
+        return self._input(name)
 
     def _output(self, step: Step, key: str, place: Field) -> Any:
         if key in step.outputs:
@@ -98,7 +98,7 @@ class Launcher:
             self._steps[name] = self._flow.steps.defer("definition", "dependents").get(name=name)
         return self._steps[name]
 
-    def _paper(self, key: str) -> Any:
-        if key not in self._papers:
-            self._papers[key] = self._flow.papers.values_list("content", flat=True).get(key=key)
-        return self._papers[key]
+    def _input(self, key: str) -> Any:
+        if key not in self._inputs:
+            self._inputs[key] = self._flow.inputs.values_list("content", flat=True).get(key=key)
+        return self._inputs[key]

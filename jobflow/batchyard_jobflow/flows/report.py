@@ -17,7 +17,7 @@ def describe_steps(flow: Flow, reader: Reader) -> dict[str, dict[str, Any]]:
     items: dict[int, list[Item]] = defaultdict(list)
     for item in flow.items.order_by("step", "index").defer("outputs"):
         items[item.step_id].append(item)
-    jobs = Job.objects.filter(parent=flow.as_parent).unfinished().select_related("verdict").defer("spec")
+    jobs = Job.objects.filter(parent=flow.as_parent).unfinished().select_related("diagnosis").defer("spec")
     reasons = {job.id: why_waiting(job, reader).message for job in jobs}
     steps = {step.name: step for step in flow.steps.order_by("id").defer("dependents")}
 

@@ -18,12 +18,12 @@ from batchyard.jobs.submission import check_idempotency_key, check_job
 from batchyard.leadership.wakeups import send_on_commit
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted, Applied
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard_jobflow.flows.admission import written_steps
 from batchyard_jobflow.flows.graph import running_order
 from batchyard_jobflow.flows.step_jobs import Manifest, sample_jobs
 from batchyard_jobflow.job_templates.services import credit_for
-from batchyard_jobflow.models import Flow, JobTemplate, Paper, Step, StepPhase
+from batchyard_jobflow.models import Flow, FlowInput, JobTemplate, Step, StepPhase
 
 
 class Provenance(NamedTuple):
@@ -87,13 +87,13 @@ def check_flow(
             )
     for template in templates.values():
         _check_owner(user, template, provenance.template_owners.get(template.name))
-    rights, queues = Rights(user), set()
-    policy = rights.policy
+    permissions, queues = Permissions(user), set()
+    policy = permissions.policy
     writers = [Credit(author, f"flow {metadata['name']}") for author in provenance.authors]
     manifests = {name: each.manifest for name, each in templates.items()}
     for step, job in sample_jobs(places, spec, metadata, manifests):
         if job:
-            check_job(rights, fit_to_queue(policy, job))
+            check_job(permissions, fit_to_queue(policy, job))
             credits = [credit_for(templates[step["template"]])] if "template" in step else []
             check_authors(user, job, writers + credits, is_draft=True)
         queues.add(job.manifest["spec"]["queue"] if job else "")
@@ -124,9 +124,9 @@ def _started_with(user: User, key: str | None, admitted: Admitted) -> Flow | Non
 def _create(user: User, admitted: Admitted, idempotency_key: str | None, provenance: Provenance) -> Flow:
     metadata, spec = admitted.manifest["metadata"], admitted.manifest["spec"]
     templates, queue = check_flow(user, admitted.origin["spec"], spec, metadata, provenance)
-    papers: dict[str, Any] = {"manifest": admitted.manifest, "queue": spec.get("queue", "")}
-    papers |= {f"params.{each['name']}": each["default"] for each in spec["parameters"]}
-    papers |= {f"template/{name}": each.manifest for name, each in templates.items()}
+    inputs: dict[str, Any] = {"manifest": admitted.manifest, "queue": spec.get("queue", "")}
+    inputs |= {f"params.{each['name']}": each["default"] for each in spec["parameters"]}
+    inputs |= {f"template/{name}": each.manifest for name, each in templates.items()}
     authors = {f"template/{name}": {each.author_id} for name, each in templates.items()}
     authors["manifest"] = {each.pk for each in provenance.authors}
     with transaction.atomic():
@@ -144,14 +144,14 @@ def _create(user: User, admitted: Admitted, idempotency_key: str | None, provena
             counts={phase.value: 0 for phase in StepPhase} | {StepPhase.PENDING.value: len(spec["steps"])},
             due_at=AT_ONCE,
         )
-        Paper.objects.bulk_create(
-            Paper(flow=flow, key=key, content=each, authors=sorted(authors.get(key, set()) - {user.pk}))
-            for key, each in papers.items()
+        FlowInput.objects.bulk_create(
+            FlowInput(flow=flow, key=key, content=each, authors=sorted(authors.get(key, set()) - {user.pk}))
+            for key, each in inputs.items()
         )
         Step.objects.bulk_create(_steps(flow, spec["steps"]), batch_size=500)
         after = {"id": str(flow.id), "parent": flow.parent, "phase": flow.phase}
         audit(user.username, Change("submit", "JobFlow", flow.name, queue, None, after))
-        send_on_commit(settings.NOTICE_TASK)
+        send_on_commit(settings.OUTBOX_TASK)
     return flow
 
 

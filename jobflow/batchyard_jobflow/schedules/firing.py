@@ -9,11 +9,11 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from batchyard.core.errors import Forbidden, Missing, Refusal, TooMany, Unavailable
+from batchyard.core.errors import ApiError, Forbidden, NotFound, TooMany, Unavailable
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.management import change_all
-from batchyard.jobs.models import Job, Notice
+from batchyard.jobs.models import Job, OutboxEvent
 from batchyard.jobs.state import Phase
 from batchyard.jobs.submission import submit_jobs
 from batchyard.manifests.field import Field
@@ -40,7 +40,7 @@ class Started(NamedTuple):
 def locked(schedule_id: UUID) -> Schedule:
     schedule: Schedule | None = Schedule.objects.select_for_update().filter(id=schedule_id).first()
     if schedule is None:
-        raise Missing(f"there is no cronjob {schedule_id}")
+        raise NotFound(f"there is no cronjob {schedule_id}")
     return schedule
 
 
@@ -65,8 +65,8 @@ def active_runs(schedule: Schedule) -> list[Any]:
 @transaction.atomic
 def advance_schedule(schedule_id: UUID) -> None:
     schedule, now = locked(schedule_id), timezone.now()
-    notices = Notice.objects.filter(parent=schedule.as_parent)
-    Notice.objects.filter(id__in=list(notices.values_list("id", flat=True)[:900])).delete()
+    notices = OutboxEvent.objects.filter(parent=schedule.as_parent)
+    OutboxEvent.objects.filter(id__in=list(notices.values_list("id", flat=True)[:900])).delete()
     schedule.forget_faults()
     _prune(schedule)
     schedule.due_at = None
@@ -115,7 +115,7 @@ def _fire_if_due(schedule: Schedule, now: datetime) -> None:
             start_run(schedule, f"-{int(at.timestamp()) // 60}", at)
     except (TooMany, Unavailable) as refusal:
         schedule.message, schedule.due_at = f"{the_run} cannot start yet: {refusal}", now + _WAIT_FOR_ROOM
-    except Refusal as refusal:
+    except ApiError as refusal:
         schedule.handled_until, schedule.message = at, f"{the_run} was refused: {refusal}"
     else:
         missed = len(list(islice(timetable.between(schedule.handled_until, at), _MISSES_COUNTED + 2))) - 1

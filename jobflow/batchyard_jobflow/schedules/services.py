@@ -12,7 +12,7 @@ from batchyard.jobs.state import AT_ONCE
 from batchyard.jobs.submission import check_job
 from batchyard.leadership.wakeups import send_on_commit
 from batchyard.manifests.kinds import Admitted, Applied
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard_jobflow.declared import check_may_change, store
 from batchyard_jobflow.flows.services import check_flow
 from batchyard_jobflow.job_templates.rendering import draft_job
@@ -76,15 +76,18 @@ def _check(user: User, admitted: Admitted) -> tuple[dict[str, JobTemplate], str]
     if "flowTemplate" in spec:
         return check_flow(user, written["flowTemplate"]["spec"], spec["flowTemplate"]["spec"], metadata)
     job = spec["jobTemplate"]["spec"]
-    rights, draft = Rights(user), draft_job(written["jobTemplate"]["spec"].holding(job), metadata, False)
-    check_job(rights, fit_to_queue(rights.policy, draft))
+    permissions, draft = (
+        Permissions(user),
+        draft_job(written["jobTemplate"]["spec"].holding(job), metadata, False),
+    )
+    check_job(permissions, fit_to_queue(permissions.policy, draft))
     return {}, job["queue"]
 
 
 def _save(schedule: Schedule) -> None:
     schedule.due_at = AT_ONCE
     schedule.save()
-    send_on_commit(settings.NOTICE_TASK)
+    send_on_commit(settings.OUTBOX_TASK)
 
 
 def _timetable_stored_for(admitted: Admitted) -> tuple[str, ...] | None:

@@ -18,10 +18,10 @@ from batchyard.api.authentication import caller, callers_expiry
 from batchyard.api.bodies import arguments_in, read_query
 from batchyard.api.errors import NamedInErrors
 from batchyard.api.lists import Pages, PagesByName
-from batchyard.core.errors import Forbidden, Missing
+from batchyard.core.errors import Forbidden, NotFound
 from batchyard.manifests.field import Field
 from batchyard.queues.models import Membership
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 from batchyard.teams import audit_log, memberships
 from batchyard.teams.groups import delete_group
 
@@ -162,7 +162,7 @@ class GroupViewSet(Rows):
         """Removes a member. For site admins."""
         group = self.get_object()
         if (member := group.user_set.filter(username=username).first()) is None:
-            raise Missing(f"group {name} has no member {username[:150]}")
+            raise NotFound(f"group {name} has no member {username[:150]}")
         groups.remove_member(caller(request), group, member)
         return Response(status=status.HTTP_204_NO_CONTENT)
 
@@ -205,14 +205,16 @@ class MeView(APIView):
         """Who you are, and your roles."""
         read_query(request)
         user = User.objects.select_related("identity").get(pk=caller(request).pk)
-        rights = Rights(user)
+        permissions = Permissions(user)
         expiry = callers_expiry(request)
         held: Any = memberships.held_by(user)
         return Response(
             {
                 **account_serializers.UserSerializer(user).data,
                 "memberships": account_serializers.MembershipSerializer(held, many=True).data,
-                "roles": {name: rights.role(name).name.lower() for name in rights.queues(Role.VIEWER)},
+                "roles": {
+                    name: permissions.role(name).name.lower() for name in permissions.queues(Role.VIEWER)
+                },
                 "tokenExpiresAt": expiry and DateTimeField().to_representation(expiry),
             }
         )

@@ -13,7 +13,7 @@ from rest_framework.request import Request
 from rest_framework.serializers import Serializer
 
 from batchyard.core.encoding import dump_json
-from batchyard.core.errors import Invalid, Problem, Refusal
+from batchyard.core.errors import ApiError, Invalid, Problem
 from batchyard.health.web import DRAINING
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.files import FILES_TYPE, read_bundle
@@ -25,7 +25,7 @@ MANIFEST_BODY = {"application/json": _MANIFEST, "application/yaml": _MANIFEST}
 _MEDIA_TYPES = ("application/json", "application/yaml", "application/x-yaml", "text/yaml", "text/x-yaml")
 
 
-class UnsupportedBody(Refusal):
+class UnsupportedBody(ApiError):
     status = 415
 
 

@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from rest_framework.views import exception_handler
 
 from batchyard.api.rate_limit import TooFast, count_request
-from batchyard.core.errors import Invalid, Missing, Problem, Refusal, Unavailable
+from batchyard.core.errors import ApiError, Invalid, NotFound, Problem, Unavailable
 from batchyard.health.database import cause_of
 
 logger = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ class NamedInErrors(GenericAPIView[Any]):
             return super().get_object()
         except Http404:
             kind = self.get_queryset().model._meta.verbose_name
-            raise Missing(f"there is no {kind} {self.kwargs[self.lookup_field][:100]}") from None
+            raise NotFound(f"there is no {kind} {self.kwargs[self.lookup_field][:100]}") from None
 
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
@@ -38,16 +38,16 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> Response | No
         error = Invalid(str(error.detail[0]))  # type: ignore[index]
     elif isinstance(error, exceptions.NotAuthenticated | exceptions.AuthenticationFailed):
         error = count_request(context["request"], None) or error  # no throttle has seen it
-    if isinstance(error, Refusal):
+    if isinstance(error, ApiError):
         return Response(
             error_body(error), error.status, headers=error.headers if isinstance(error, TooFast) else None
         )
     if response := exception_handler(error, context):
-        response.data = error_body(Refusal(str(response.data["detail"])))
+        response.data = error_body(ApiError(str(response.data["detail"])))
     return response
 
 
-def error_body(refusal: Refusal) -> dict[str, Any]:
+def error_body(refusal: ApiError) -> dict[str, Any]:
     return {"detail": str(refusal), "errors": [problem._asdict() for problem in refusal.problems]}
 
 

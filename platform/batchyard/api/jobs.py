@@ -34,7 +34,7 @@ from batchyard.api.job_serializers import (
 )
 from batchyard.api.lists import PagesOldestFirst
 from batchyard.apply import admit_request
-from batchyard.insights.feasibility import prospect_of
+from batchyard.insights.feasibility import feasibility_of
 from batchyard.insights.why import explain
 from batchyard.jobs import management, submission
 from batchyard.jobs.hooks import hooks_for
@@ -92,7 +92,9 @@ class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job
         return {"reader": self.reader} if self.request else {}
 
     def get_queryset(self) -> QuerySet[Job]:
-        jobs = self.reader.rights.work(Job.objects.filter(deleted_at=None)).select_related("owner", "verdict")
+        jobs = self.reader.permissions.work(Job.objects.filter(deleted_at=None)).select_related(
+            "owner", "diagnosis"
+        )
         return jobs.defer("spec", "labels", "annotations", "measured") if self.action == "list" else jobs
 
     def get_serializer_class(self) -> type[BaseSerializer[Job]]:
@@ -123,7 +125,7 @@ class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job
         """Whether the job would start now, wait or never fit. It submits nothing."""
         read_query(request)
         job = admit(one_manifest(request), ["Job"], hooks_for(caller(request)))
-        return Response(with_warnings(prospect_of(caller(request), job)._asdict(), warnings_of([job])))
+        return Response(with_warnings(feasibility_of(caller(request), job)._asdict(), warnings_of([job])))
 
     @extend_schema(responses=WhySerializer)
     @action(detail=True)
@@ -156,7 +158,7 @@ class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job
         return StreamingHttpResponse(chunks, content_type="text/plain; charset=utf-8", headers=headers)
 
     def describe(self, job_id: UUID) -> Any:
-        job = Job.objects.select_related("owner", "verdict").get(id=job_id)
+        job = Job.objects.select_related("owner", "diagnosis").get(id=job_id)
         return JobSerializer(job, context=self.get_serializer_context()).data
 
     def _page(self, rows: QuerySet[Any], serializer: type[BaseSerializer[Any]]) -> Response:

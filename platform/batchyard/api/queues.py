@@ -18,7 +18,7 @@ from batchyard.jobs.hooks import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, Applied, admit, warnings_of
 from batchyard.queues.models import PriorityClass, Queue
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard.teams import queues
 from batchyard.teams.queue_status import statuses
 
@@ -110,7 +110,7 @@ class QueueViewSet(DeclaredViewSet):
     remove = staticmethod(queues.delete_queue)
 
     def get_queryset(self) -> QuerySet[Queue]:
-        return Rights(caller(self.request)).in_queues(Queue.objects.all(), "name")
+        return Permissions(caller(self.request)).in_queues(Queue.objects.all(), "name")
 
 
 class PriorityClassViewSet(DeclaredViewSet):

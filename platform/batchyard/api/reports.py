@@ -12,7 +12,7 @@ from batchyard.api.authentication import caller
 from batchyard.api.bodies import read_query
 from batchyard.api.errors import NamedInErrors
 from batchyard.api.lists import PagesOldestFirst
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard.reports import nodes, usage
 from batchyard.reports.measures import MEASURES
 from batchyard.reports.models import NODE_STATES, Node
@@ -135,7 +135,9 @@ class UsageView(APIView):
         """What pods requested, times how long they ran: your own, and in the queues that you may view."""
         query = read_query(request, UsageQuerySerializer)
         period, until = read_period(query.get("from", ""), query.get("to", "")), usage.counted_until()
-        buckets = usage.buckets_for(Rights(caller(request)), query.get("queue", ""), query.get("user", ""))
+        buckets = usage.buckets_for(
+            Permissions(caller(request)), query.get("queue", ""), query.get("user", "")
+        )
         found = usage.report(buckets, period, query["by"])
         if query["format"] == "csv":
             name = f"usage-{moment(period.start):%F}-{moment(period.end - 1):%F}.csv"

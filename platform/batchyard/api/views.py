@@ -11,7 +11,7 @@ from batchyard.api.authentication import caller
 from batchyard.api.bodies import MANIFEST_BODY, manifests_in, read_query
 from batchyard.api.errors import error_body, with_warnings
 from batchyard.apply import apply_manifests
-from batchyard.core.errors import Missing
+from batchyard.core.errors import NotFound
 from batchyard.insights.preview import preview_queues
 from batchyard.insights.queries import ask_for_snapshot
 from batchyard.leadership.lease import scheduler_status
@@ -104,4 +104,4 @@ class StatusView(APIView):
 @login_not_required
 def no_such_route(request: HttpRequest) -> HttpResponse:
     hint = "" if request.path.endswith("/") else "; routes end with a slash"
-    return JsonResponse(error_body(Missing(f"there is no such route{hint}")), status=404)
+    return JsonResponse(error_body(NotFound(f"there is no such route{hint}")), status=404)

@@ -13,7 +13,7 @@ import urllib3
 
 from batchyard.cli.output import warn
 from batchyard.core.environment import state_folder
-from batchyard.core.errors import Invalid, Missing, Problem, Refusal, Unavailable
+from batchyard.core.errors import ApiError, Invalid, NotFound, Problem, Unavailable
 
 CLIENT_FILE = "client.json"
 _PATIENCE_SECONDS = 120  # with a server that asks us to slow down
@@ -88,7 +88,7 @@ class Client:
             self.call("GET", f"{route}/", name=name, namespace=namespace)["results"] if name.strip() else []
         )
         if not found:
-            raise Missing(f"there is no {route[:-1]} {name}")
+            raise NotFound(f"there is no {route[:-1]} {name}")
         unfinished = [each for each in found if not each.get("finishedAt")]
         if len(unfinished) > 1:
             namespaces = ", ".join(sorted(each["namespace"] for each in unfinished))
@@ -108,9 +108,9 @@ class Client:
         if _is_id(name):
             return "jobs" if self.call("GET", "jobs/", id=name)["results"] else "flows", name
         for route in dict.fromkeys(ROUTES.values()):
-            with suppress(Missing):
+            with suppress(NotFound):
                 return route, self.id_of(route, name, namespace)
-        raise Missing(f"there is no job {name}")
+        raise NotFound(f"there is no job {name}")
 
     def warn_unless_scheduling(self) -> None:
         if problem := self.call("GET", "status/")["problem"]:
@@ -127,8 +127,8 @@ class Client:
             response.drain_conn()
             time.sleep(max(int(pause), 1))
 
-    def _refusal(self, status: int, content: bytes) -> Refusal:
-        kind = Unavailable if status >= 500 else Refusal
+    def _refusal(self, status: int, content: bytes) -> ApiError:
+        kind = Unavailable if status >= 500 else ApiError
         try:
             return kind(*(Problem(**each) for each in json.loads(content)["errors"]))
         except (ValueError, KeyError, TypeError):

@@ -8,7 +8,7 @@ import typer
 from batchyard.cli.output import printable
 from batchyard.cli.startup import set_up_django
 from batchyard.core.environment import SettingError
-from batchyard.core.errors import Refusal
+from batchyard.core.errors import ApiError
 from batchyard.doctor.findings import Finding, Level
 
 app = typer.Typer()
@@ -36,7 +36,7 @@ def doctor(
 def _findings() -> Iterator[Finding]:
     try:
         set_up_django()
-    except (Refusal, SettingError) as error:
+    except (ApiError, SettingError) as error:
         yield Finding(Level.FAULT, "settings", str(error), "Mend that first: the other checks need them.")
         return
     from batchyard.doctor.examination import examine

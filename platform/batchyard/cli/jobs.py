@@ -19,13 +19,13 @@ from batchyard.cli.output import (
     seconds_until,
     warn,
 )
-from batchyard.core.errors import Missing, Refusal, Unavailable
+from batchyard.core.errors import ApiError, NotFound, Unavailable
 
 app = typer.Typer()
 
 
 def complete_job(incomplete: str) -> list[str]:
-    with suppress(Refusal):
+    with suppress(ApiError):
         jobs = Client.from_environment().call("GET", "jobs/", limit=500)["results"]
         return sorted({job["name"] for job in jobs if job["name"].startswith(incomplete)})
     return []
@@ -77,7 +77,7 @@ def _print_flow_logs(client: Client, flow_id: str, only: str | None, choice: dic
     while True:
         flow = client.call("GET", f"flows/{flow_id}/")
         if only and only not in flow["steps"]:
-            raise Missing(f"flow {flow['name']} has no step {only}")
+            raise NotFound(f"flow {flow['name']} has no step {only}")
         steps = [step for name, step in flow["steps"].items() if only in (None, name)]
         jobs = [job for step in steps for item in step["items"] for job in item["jobs"]]
         for job in (each for each in jobs if each["id"] not in shown):
@@ -85,7 +85,7 @@ def _print_flow_logs(client: Client, flow_id: str, only: str | None, choice: dic
             print(f"== {job['name']}", flush=True)
             try:
                 print_logs(client, job["id"], **choice)
-            except Refusal as refusal:
+            except ApiError as refusal:
                 warn(refusal)
         if not choice["follow"] or all(step["finishedAt"] for step in steps):
             return

@@ -9,7 +9,7 @@ import typer
 from batchyard.cli import commands, describe, doctor, flows, get, jobs, manifests, run, server, simulate
 from batchyard.cli.output import printable
 from batchyard.core.environment import SettingError
-from batchyard.core.errors import Refusal
+from batchyard.core.errors import ApiError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for module in (server, doctor, manifests, run, get, describe, jobs, commands, flows, simulate):
@@ -38,7 +38,7 @@ def main() -> None:
     atexit.register(gc.freeze)  # or the interpreter spends a while collecting what is about to vanish
     try:
         app(prog_name="batchyard")
-    except (Refusal, SettingError) as error:
-        for problem in error.problems if isinstance(error, Refusal) else [error]:
+    except (ApiError, SettingError) as error:
+        for problem in error.problems if isinstance(error, ApiError) else [error]:
             print(f"error: {printable(str(problem))}", file=sys.stderr)
         sys.exit(1)

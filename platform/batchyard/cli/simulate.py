@@ -80,8 +80,8 @@ def replay(file: str, config: ConfigOption = None, verbose: Verbose = False) -> 
     for job, reason in outcome.reasons.items():
         print(printable(f"job {names[job]} waits: {reason}"))
     is_same = outcome == recorded.outcome
-    verdict = "as recorded" if is_same else "NOT as recorded"
-    print(f"{len(outcome.decisions)} decisions and {len(outcome.reasons)} reasons: {verdict}")
+    result = "as recorded" if is_same else "NOT as recorded"
+    print(f"{len(outcome.decisions)} decisions and {len(outcome.reasons)} reasons: {result}")
     raise typer.Exit(not is_same)
 
 

@@ -13,7 +13,7 @@ from batchyard_scheduler.model.volumes import AttachLimits, StorageClass, Volume
 class Watched(NamedTuple):
     path: str
     is_optional: bool = True  # scheduling goes on without it, if the cluster lacks it or forbids it
-    table: str = ""  # of the scheduler's `Surroundings`
+    table: str = ""  # of the scheduler's `ClusterObjects`
     read: Callable[[dict[str, Any]], object] | None = None  # gives the table's entry
     is_on_demand: bool = False  # watched once a pod refers to one, and never waited for
 

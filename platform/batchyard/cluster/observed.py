@@ -10,7 +10,7 @@ from uuid import UUID
 from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
 from batchyard.cluster.pod_spec import all_containers, termination_limit
-from batchyard_scheduler.model.pod_info import Traits
+from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.pod_size import is_sidecar, pod_request
 from batchyard_scheduler.model.resources import Resources
 
@@ -55,7 +55,7 @@ class ObservedPod(NamedTuple):
     rejected: bool = False  # its kubelet turned it away
     has_sandbox: bool = False  # so its volumes are mounted and its network is up
     interruption: str = ""  # what stopped it before it could end by itself
-    traits: Traits | None = None  # if it is not ours
+    traits: PodInfo | None = None  # if it is not ours
     guest: object = None  # what the caller has read of it, if it is not ours but is ours to place
 
     @property
@@ -88,7 +88,7 @@ def observe_pod(
     guest = None if job else read_guest(pod)
     if job is None and guest is None:
         report = Report(status.get("phase", "Pending"))
-        return ObservedPod(*basics, report, deleted=deleted, traits=Traits.from_manifest(pod))
+        return ObservedPod(*basics, report, deleted=deleted, traits=PodInfo.from_manifest(pod))
     report = _report(spec, status)
     return ObservedPod(
         *basics,
@@ -101,7 +101,7 @@ def observe_pod(
         rejected=_was_rejected(status),
         has_sandbox=report.phase != "Pending" or _has_sandbox(status),
         interruption=_interruption(metadata, status, report, deleted),
-        traits=None if job else Traits.from_manifest(pod),
+        traits=None if job else PodInfo.from_manifest(pod),
         guest=guest,
     )
 

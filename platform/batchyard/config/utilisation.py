@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import Field
-from batchyard.manifests.metric_names import DEFAULT_QUERIES, UTILISATION_SECONDS, Query
+from batchyard.manifests.metric_names import DEFAULT_QUERIES, UTILISATION_SECONDS, PromQuery
 from batchyard.manifests.metric_terms import check_metric_name, read_reading
 from batchyard_scheduler.config import Config
 
@@ -14,7 +14,7 @@ from batchyard_scheduler.config import Config
 class Collection(NamedTuple):
     """Kept out of the scheduler's `Config`, and so out of snapshots."""
 
-    queries: Mapping[str, Query] = DEFAULT_QUERIES
+    queries: Mapping[str, PromQuery] = DEFAULT_QUERIES
     node_labels: tuple[str, ...] = ("node", "nodename", "kubernetes_node", "Hostname", "hostname", "instance")
     max_writes: int = 1000  # in one round
 
@@ -43,7 +43,7 @@ def read_utilisation(field: Field) -> tuple[Collection, dict[str, Any]]:
     return collection, {"stale_reading_seconds": stale_seconds, "usage_thresholds": thresholds}
 
 
-def _queries(field: Field) -> Mapping[str, Query]:
+def _queries(field: Field) -> Mapping[str, PromQuery]:
     queries = dict(DEFAULT_QUERIES)
     for name, entry in field.entries():
         check_metric_name(entry, name)
@@ -53,10 +53,10 @@ def _queries(field: Field) -> Mapping[str, Query]:
             continue
         entry = entry.holding({"query": entry.value}) if isinstance(entry.value, str) else entry
         entry.only("query", "percent", "minChange")
-        usual = queries.get(name) or Query(entry["query"].required().text())
+        usual = queries.get(name) or PromQuery(entry["query"].required().text())
         is_percent = entry["percent"].boolean(usual.is_percent)
         min_change = usual.min_change if is_percent == usual.is_percent else 5 * is_percent
-        queries[name] = Query(
+        queries[name] = PromQuery(
             entry["query"].text(usual.text),
             is_percent,
             read_reading(entry["minChange"]) if entry["minChange"] else min_change,

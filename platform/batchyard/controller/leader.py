@@ -24,21 +24,21 @@ from batchyard.controller.extenders.subjects import Subjects
 from batchyard.controller.informer.cache import ClusterView
 from batchyard.controller.informer.events import Inbox
 from batchyard.controller.installation import claim_cluster
-from batchyard.controller.publishers.diagnoses import drop_unused_verdicts, store_verdicts
+from batchyard.controller.publishers.diagnoses import drop_unused_diagnoses, store_diagnoses
 from batchyard.controller.publishers.nodes import NodeSync
-from batchyard.controller.publishers.pod_conditions import Herald
+from batchyard.controller.publishers.pod_conditions import PodConditionUpdater
 from batchyard.controller.publishers.pod_groups import Enqueuer
 from batchyard.controller.publishers.queues import QueueSync
-from batchyard.controller.reconciler.dry_runs import Sizer
+from batchyard.controller.reconciler.dry_runs import DryRunner
 from batchyard.controller.reconciler.jobs import Reconciler
 from batchyard.controller.reconciler.requeue import is_local_fault
 from batchyard.core.garbage_collection import building_to_last
 from batchyard.core.io_loop import IoLoop
-from batchyard.insights.queries import drop_abandoned_inquiries
+from batchyard.insights.queries import drop_abandoned_queries
 from batchyard.jobs.models import BindRequest, Job, Pod
 from batchyard.jobs.pods.manifest import Target
 from batchyard.leadership import lease
-from batchyard.leadership.models import Inquiry
+from batchyard.leadership.models import Query
 from batchyard.leadership.wakeups import send_soon
 from batchyard.metrics.recorder import Recorder
 from batchyard_scheduler.extenders import questions
@@ -46,8 +46,8 @@ from batchyard_scheduler.framework.plugin import Plugins
 from batchyard_scheduler.framework.timing import Stopwatch
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.job import Job as Draft
-from batchyard_scheduler.queries.feasibility import prospect
-from batchyard_scheduler.queries.start_estimate import forecast
+from batchyard_scheduler.queries.feasibility import check_feasibility
+from batchyard_scheduler.queries.start_estimate import estimate_start
 from batchyard_scheduler.scheduler import Scheduler
 from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import outcome_of, record
@@ -75,14 +75,14 @@ class Leader:
         target = Target(installation, is_local=settings.CLUSTER == "local")
         self._inbox = Inbox(installation, alarm)
         self._view = ClusterView(self._scheduler.cache)
-        self._sizer = Sizer(cluster, loop, self._inbox, target)
+        self._sizer = DryRunner(cluster, loop, self._inbox, target)
         self._adopter = Adopter(
             epoch,
             self._view,
             lambda kind: self._watches.append(loop.submit(cluster.watch_kind(kind, self._inbox))),
         )
         self._enqueuer = Enqueuer(cluster, loop, self._adopter.directory)
-        self._herald = Herald(cluster, loop, self._adopter, self._scheduler.cache.waiting)
+        self._herald = PodConditionUpdater(cluster, loop, self._adopter, self._scheduler.cache.waiting)
         subjects = Subjects(cluster, loop, self._scheduler.cache, self._view, self._adopter, target)
         self._extenders = ExtenderClient(self._scheduler.config.extenders, loop, subjects)
         binding_plugins = Plugins([self._extenders, *self._scheduler.plugins.all])
@@ -153,14 +153,14 @@ class Leader:
 
     def _schedule(self) -> None:
         # Read first, so that whatever was stored before a question counts in its answer.
-        inquiries = list(Inquiry.objects.filter(answer=""))
+        queries = list(Query.objects.filter(answer=""))
         self._find_work()
         self._queues.load_edits()
         self._adopter.catch_up()
         self._reconciler.catch_up()
         self._view.changed |= self._sizer.collect(_SIZER_PATIENCE)
         self._reconciler.catch_up()
-        self._cycle_and_answer(inquiries)
+        self._cycle_and_answer(queries)
         self._do_chores()
 
     def _find_work(self) -> None:
@@ -168,7 +168,7 @@ class Leader:
             unfinished = set(Job.objects.unfinished().values_list("id", flat=True))
             self._view.changed |= unfinished.difference(self._backlog or ())
             self._backlog = set()
-            self._view.changed.update(Job.objects.exclude(companions="").values_list("id", flat=True))
+            self._view.changed.update(Job.objects.exclude(auxiliary="").values_list("id", flat=True))
             self._view.changed.update(
                 Pod.objects.filter(gone=False).values_list("job_id", flat=True).distinct()
             )
@@ -185,23 +185,23 @@ class Leader:
         if len(ids) == _DUE_PER_TICK:
             self._inbox.alarm.set()
 
-    def _cycle_and_answer(self, inquiries: list[Inquiry]) -> None:
+    def _cycle_and_answer(self, queries: list[Query]) -> None:
         scheduler, now, recording = self._scheduler, time.time(), None
         scheduler.ask_extender = self._extenders.ask
-        if any(not each.job and not each.draft for each in inquiries):
+        if any(not each.job and not each.draft for each in queries):
             scheduler.cache.waiting.start_afresh()
             recording = record(scheduler, now)
             scheduler.ask_extender = questions.recording(self._extenders.ask, recording.answers)
         decisions = self._run_cycle(now)
-        for each in inquiries:
+        for each in queries:
             answer: object
             if each.draft:
-                answer = prospect(scheduler, decode(Draft, each.draft), now)
+                answer = check_feasibility(scheduler, decode(Draft, each.draft), now)
             elif each.job or recording is None:
-                answer = forecast(scheduler, str(each.job), now)
+                answer = estimate_start(scheduler, str(each.job), now)
             else:
                 answer = replace(recording, outcome=outcome_of(scheduler, decisions))
-            Inquiry.objects.filter(id=each.id).update(answer=json.dumps(encode(answer)))
+            Query.objects.filter(id=each.id).update(answer=json.dumps(encode(answer)))
 
     def _run_cycle(self, now: float) -> list[Decision]:
         decisions: list[Decision] = []
@@ -210,9 +210,9 @@ class Leader:
             if batch.decisions:
                 decisions += batch.decisions
                 self._reconciler.commit(batch.decisions)
-            if batch.verdicts:
+            if batch.diagnoses:
                 with lease.fenced(self._epoch):
-                    store_verdicts(batch.verdicts)
+                    store_diagnoses(batch.diagnoses)
         if self._scheduler.has_work_left:
             self._inbox.alarm.set()
         return decisions
@@ -235,5 +235,5 @@ class Leader:
         self._view.changed.update(self._view.strays)  # their time to be swept may have come
         self._view.drop_old_events()
         with lease.fenced(self._epoch):
-            drop_unused_verdicts()
-            drop_abandoned_inquiries()
+            drop_unused_diagnoses()
+            drop_abandoned_queries()

@@ -15,7 +15,7 @@ from batchyard.controller.installation import claim_back_end
 from batchyard.controller.leader import Leader
 from batchyard.core.io_loop import IoLoop
 from batchyard.leadership import lease
-from batchyard.leadership.lease import RENEWALS_PER_LEASE, Tenure, has_hung
+from batchyard.leadership.lease import RENEWALS_PER_LEASE, LeaseRenewer, has_hung
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class SchedulerService:
         self._alarm = alarm
         self._stopping = threading.Event()
         self._installation = claim_back_end()
-        self._tenure: Tenure | None = None
+        self._tenure: LeaseRenewer | None = None
         self._cluster = connect(self._leads)
         self._loop = IoLoop()
         self._turned_at = time.monotonic()
@@ -74,7 +74,7 @@ class SchedulerService:
         logger.debug("scheduler %s leads, in epoch %d", self.holder, epoch)
         with ExitStack() as stack:
             stack.callback(_release, epoch)
-            self._tenure = tenure = stack.enter_context(closing(Tenure(epoch)))
+            self._tenure = tenure = stack.enter_context(closing(LeaseRenewer(epoch)))
             leader = Leader(epoch, self._installation, self._cluster, self._loop, self._alarm, tenure.is_sure)
             stack.enter_context(closing(leader))
             with suppress(lease.Deposed):

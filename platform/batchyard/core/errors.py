@@ -20,7 +20,7 @@ class Problem(NamedTuple):
         return ": ".join(filter(None, (place, self.field, self.message)))
 
 
-class Refusal(Exception):
+class ApiError(Exception):
     status = 400
 
     def __init__(self, *problems: Problem | str) -> None:
@@ -28,29 +28,29 @@ class Refusal(Exception):
         super().__init__("\n".join(map(str, self.problems)))
 
 
-class Invalid(Refusal):
+class Invalid(ApiError):
     pass
 
 
-class Forbidden(Refusal):
+class Forbidden(ApiError):
     status = 403
 
 
-class Missing(Refusal):
+class NotFound(ApiError):
     status = 404
 
 
-class Conflict(Refusal):
+class Conflict(ApiError):
     status = 409
 
 
-class TooLarge(Refusal):
+class TooLarge(ApiError):
     status = 413
 
 
-class TooMany(Refusal):
+class TooMany(ApiError):
     status = 429
 
 
-class Unavailable(Refusal):
+class Unavailable(ApiError):
     status = 503

@@ -11,7 +11,7 @@ from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.redaction import Reader
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit_all, warnings_of
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 from batchyard.queues.policy import read_policy
 from batchyard.teams.queues import apply_queues
 from batchyard_scheduler.model.job import PodState
@@ -23,22 +23,22 @@ from batchyard_scheduler.simulation.recording import Recording, restore
 def preview_queues(user: User, origins: list[Field]) -> dict[str, Any]:
     """For whoever may make the change. Jobs that they may not view are counted, and not named."""
     admitted = admit_all(origins, ["Queue"], hooks_for(user))
-    rights = Rights(user)
+    permissions = Permissions(user)
     with transaction.atomic():
         apply_queues(user, admitted)
         policy = read_policy()
-        known = set(Rights(user, policy).known_queues())  # new queues among them
+        known = set(Permissions(user, policy).known_queues())  # new queues among them
         transaction.set_rollback(True)
     recording, queues = ask_for_recording(), policy.tree.given
     before, after = _settled(recording), _settled(replace(recording, queues=queues))
     pairs = [(before.runs[key], run) for key, run in after.runs.items()]
     starting = [(run, more) for was, run in pairs if (more := _running(run) - _running(was)) > 0]
     evicted = [(run, more) for was, run in pairs if (more := _evicted(run) - _evicted(was)) > 0]
-    start = [_entry(run, pods) for run, pods in starting if _may_view(rights, run)]
+    start = [_entry(run, pods) for run, pods in starting if _may_view(permissions, run)]
     evict = [
-        _entry(run, pods) | {"message": _why_evicted(Reader(user, rights), run)}
+        _entry(run, pods) | {"message": _why_evicted(Reader(user, permissions), run)}
         for run, pods in evicted
-        if _may_view(rights, run)
+        if _may_view(permissions, run)
     ]
     old, new = before.scheduler.shares(), after.scheduler.shares()
     return {
@@ -57,8 +57,8 @@ def preview_queues(user: User, origins: list[Field]) -> dict[str, Any]:
     }
 
 
-def _may_view(rights: Rights, run: Run) -> bool:
-    return run.job.user == rights.user.username or rights.role(run.job.queue) >= Role.VIEWER
+def _may_view(permissions: Permissions, run: Run) -> bool:
+    return run.job.user == permissions.user.username or permissions.role(run.job.queue) >= Role.VIEWER
 
 
 def _why_evicted(reader: Reader, run: Run) -> str:

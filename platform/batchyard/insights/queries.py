@@ -15,23 +15,23 @@ from batchyard.config.file import load_configuration
 from batchyard.core.errors import Unavailable
 from batchyard.jobs.redaction import Reader
 from batchyard.leadership.lease import scheduler_status
-from batchyard.leadership.models import Inquiry
+from batchyard.leadership.models import Query
 from batchyard.leadership.wakeups import wake_scheduler_on_commit
 from batchyard_scheduler.model.job import Job
-from batchyard_scheduler.queries.feasibility import Prospect
-from batchyard_scheduler.queries.start_estimate import Forecast
+from batchyard_scheduler.queries.feasibility import Feasibility
+from batchyard_scheduler.queries.start_estimate import StartEstimate
 from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import Recording
 
 
-def ask_for_forecast(job: UUID) -> Forecast:
-    forecast: Forecast = decode(Forecast, json.loads(_ask(job, seconds=5)))
-    return forecast
+def ask_for_start_estimate(job: UUID) -> StartEstimate:
+    estimate: StartEstimate = decode(StartEstimate, json.loads(_ask(job, seconds=5)))
+    return estimate
 
 
-def ask_for_prospect(draft: Job) -> Prospect:
+def ask_for_feasibility(draft: Job) -> Feasibility:
     """As the draft's owner may read it."""
-    prospect: Prospect = decode(Prospect, json.loads(_ask(None, seconds=5, draft=encode(draft))))
+    prospect: Feasibility = decode(Feasibility, json.loads(_ask(None, seconds=5, draft=encode(draft))))
     reader = Reader(User.objects.get(username=draft.user))
     return prospect._replace(reason=reader.read(prospect.reason))
 
@@ -49,14 +49,14 @@ def ask_for_recording() -> Recording:
     return replace(recording, config=replace(recording.config, plugins=plugins))
 
 
-def drop_abandoned_inquiries() -> None:
-    Inquiry.objects.filter(asked_at__lt=timezone.now() - timedelta(minutes=10)).delete()
+def drop_abandoned_queries() -> None:
+    Query.objects.filter(asked_at__lt=timezone.now() - timedelta(minutes=10)).delete()
 
 
 def _ask(job: UUID | None, seconds: float, draft: object = None) -> str:
     if problem := scheduler_status().problem:
         raise Unavailable(f"the scheduler cannot be asked: {problem}")
-    asked = Inquiry.objects.filter(pk=Inquiry.objects.create(job=job, draft=draft).pk)
+    asked = Query.objects.filter(pk=Query.objects.create(job=job, draft=draft).pk)
     wake_scheduler_on_commit()
     began = time.monotonic()
     try:

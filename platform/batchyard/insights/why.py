@@ -6,30 +6,30 @@ from typing import Any
 from django.db.models import Count, Q
 
 from batchyard.core.errors import Unavailable
-from batchyard.insights.queries import ask_for_forecast
+from batchyard.insights.queries import ask_for_start_estimate
 from batchyard.jobs.models import Eviction, Job
 from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
-from batchyard.jobs.state import Dismissal, Phase
+from batchyard.jobs.state import DeletionReason, Phase
 from batchyard_scheduler.model.mentions import mentions_in
-from batchyard_scheduler.queries.start_estimate import MOST_TURNS, Forecast
+from batchyard_scheduler.queries.start_estimate import MOST_TURNS, StartEstimate
 
 _EVICTIONS_SHOWN = 100
 
 
 def explain(job: Job, reader: Reader) -> dict[str, Any]:
-    forecast, note = Forecast(), ""
+    estimate, note = StartEstimate(), ""
     if job.phase == Phase.PENDING:
         try:
-            forecast = ask_for_forecast(job.id)
+            estimate = ask_for_start_estimate(job.id)
             job.refresh_from_db()  # the scheduler has looked at it by now
         except Unavailable as refusal:
             note = str(refusal)
-    if forecast.is_beyond:
+    if estimate.is_beyond:
         note = f"more than {MOST_TURNS:,} jobs are served before it"
     reason = why_waiting(job, reader)
     evictions = job.eviction_set.order_by("-id").annotate(
-        stopped=Count("pod", filter=Q(pod__dismissal=Dismissal.EVICTED)), asked=Count("pod")
+        stopped=Count("pod", filter=Q(pod__dismissal=DeletionReason.EVICTED)), asked=Count("pod")
     )
     return {
         "name": job.name,
@@ -38,9 +38,9 @@ def explain(job: Job, reader: Reader) -> dict[str, Any]:
         "message": job.message,
         "reason": reason.message,
         "reasonCode": reason.code,
-        "position": forecast.position,
-        "ahead": [reader.read(each) for each in forecast.ahead_redactable],
-        "estimatedStart": forecast.starts_by and datetime.fromtimestamp(min(forecast.starts_by, 2**37), UTC),
+        "position": estimate.position,
+        "ahead": [reader.read(each) for each in estimate.ahead_redactable],
+        "estimatedStart": estimate.starts_by and datetime.fromtimestamp(min(estimate.starts_by, 2**37), UTC),
         "note": note,
         "evictions": [
             {

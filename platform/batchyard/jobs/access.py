@@ -10,7 +10,7 @@ from batchyard.core.errors import Forbidden, Problem
 from batchyard.jobs.admission.references import SECRET, references_in
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, in_namespace
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard.queues.rules import (
     CRITICAL_CLASSES,
     CRITICAL_NAMESPACE,
@@ -45,9 +45,9 @@ def fit_to_queue(policy: Policy, job: Admitted) -> Admitted:
     return job
 
 
-def check_permitted(rights: Rights, job: Admitted, priority: int, owner: User) -> None:
+def check_permitted(permissions: Permissions, job: Admitted, priority: int, owner: User) -> None:
     """A queue's rules bind site admins too: what a queue allows can be read from it."""
-    forbid(job, _objections(rights, Field(job.manifest), priority, owner))
+    forbid(job, _objections(permissions, Field(job.manifest), priority, owner))
 
 
 def forbid(job: Admitted, objections: Iterable[Objection]) -> None:
@@ -68,13 +68,13 @@ def _as_written(job: Admitted, place: Field) -> Field:
     return Field(None, (*top, *place.path[1:]), written.document)
 
 
-def _objections(rights: Rights, job: Field, priority: int, owner: User) -> Iterator[Objection]:
+def _objections(permissions: Permissions, job: Field, priority: int, owner: User) -> Iterator[Objection]:
     spec, namespace = job["spec"], job["metadata"]["namespace"]
     queue = spec["queue"].text()
-    if not rights.may_submit(queue):
-        yield spec["queue"], f"{rights.user.username} is not a submitter of queue {queue}"
+    if not permissions.may_submit(queue):
+        yield spec["queue"], f"{permissions.user.username} is not a submitter of queue {queue}"
         return
-    for place, what, key in _beyond_rules(rights.policy, job, priority):
+    for place, what, key in _beyond_rules(permissions.policy, job, priority):
         yield place, refusal(queue, what, key)
     privileges = [each for task in spec["tasks"].items() for each in privileges_in(task["template"])]
     if namespace.value == CRITICAL_NAMESPACE:
@@ -84,7 +84,7 @@ def _objections(rights: Rights, job: Field, priority: int, owner: User) -> Itera
     if runs_as_the_server() and not owner.is_superuser:
         privileges.append(("localProcesses", spec["queue"]))
     for privilege, place in privileges:
-        if privilege not in rights.policy.rules(queue).allow:
+        if privilege not in permissions.policy.rules(queue).allow:
             yield place, refusal(queue, PRIVILEGES[privilege], f"allow to hold {privilege}")
 
 

@@ -10,7 +10,7 @@ from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.submission import check_job
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, admit
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 
 
 class Credit(NamedTuple):
@@ -29,17 +29,17 @@ def binding_on(user: User, credits: Iterable[Credit]) -> list[Credit]:
 def check_authors(user: User, job: Admitted, credits: Iterable[Credit], is_draft: bool = False) -> None:
     """Refuses the user's job unless each author could submit it too. A site's hooks see no drafts."""
     for author, text in binding_on(user, credits):
-        rights = Rights(author)
-        job = fit_to_queue(rights.policy, job)
+        permissions = Permissions(author)
+        job = fit_to_queue(permissions.policy, job)
         try:
             if not author.is_active:
                 raise Forbidden(f"the account of {author.username} is disabled")
-            check_job(rights, job)
+            check_job(permissions, job)
             if not is_draft and (hooks := hooks_for(author)):
                 admit(Field(job.manifest), ["Job"], hooks)
         except (Forbidden, Invalid) as refusal:
             # A refusal that holds for the user too is given without naming the author.
-            check_job(Rights(user, rights.policy), job)
+            check_job(Permissions(user, permissions.policy), job)
             first = refusal.problems[0]
             message = (
                 f"{text} was written by {author.username}, who could not submit this job: {first.message}. "

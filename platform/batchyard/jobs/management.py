@@ -15,7 +15,7 @@ from django.utils import timezone
 from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
 from batchyard.core.bulk import chunks
-from batchyard.core.errors import Conflict, Forbidden, Invalid, Missing, Refusal
+from batchyard.core.errors import ApiError, Conflict, Forbidden, Invalid, NotFound
 from batchyard.jobs import lifecycle, store
 from batchyard.jobs.authorship import Credit, binding_on, check_authors
 from batchyard.jobs.hooks import hooks_for
@@ -29,7 +29,7 @@ from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit
 from batchyard.manifests.limits import MAX_JOBS
 from batchyard.manifests.metadata import MAX_LABEL
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard.queues.policy import current_policy, lock_policy
 
 MAX_BULK = MAX_JOBS
@@ -130,21 +130,23 @@ def _try(user: User, job: Outcome, action: Action, dry_run: bool) -> Outcome:
             outcome = Outcome(*Job.objects.values_list("id", "name", "phase").get(id=action(user, job.id)))
             transaction.set_rollback(dry_run)
         return outcome
-    except Refusal as refusal:
+    except ApiError as refusal:
         return job._replace(error=str(refusal))
 
 
 @transaction.atomic
 def _change(command: Command, user: User, job_id: UUID) -> UUID:
-    rights = Rights(user, lock_policy(to_edit=False))  # before the job's lock, as a submission takes it
+    permissions = Permissions(
+        user, lock_policy(to_edit=False)
+    )  # before the job's lock, as a submission takes it
     visible: Iterable[UUID] = Job.objects.visible_to(user).filter(id=job_id).values_list("id", flat=True)
     if (job := store.load(visible).get(job_id)) is None:
-        raise Missing(f"there is no job {job_id}")
-    if not rights.may_steer(job):
+        raise NotFound(f"there is no job {job_id}")
+    if not permissions.may_manage(job):
         raise Forbidden(f"job {job.name} is {job.user}'s; only they or an admin of its queue may change it")
     changed = _after(command, job, user.username)
     if command not in _STOPPING:
-        check_change(rights, job, changed)
+        check_change(permissions, job, changed)
     _save([(command, job, changed)], user.username)
     return job_id
 
@@ -153,7 +155,7 @@ def _clone(name: str, queue: str, user: User, job_id: UUID) -> UUID:
     """Admitted like any new job, and for its first owner too. It keeps its name if that is free."""
     job = Job.objects.visible_to(user).filter(id=job_id).first()
     if job is None:
-        raise Missing(f"there is no job {job_id}")
+        raise NotFound(f"there is no job {job_id}")
     clone = admit(Field(clone_of(job, name, queue)), ["Job"], hooks_for(user))
     credits = binding_on(user, [Credit(job.owner, f"job {job.name}")])
     check_authors(user, clone, credits)

@@ -8,17 +8,20 @@ from django.db.models import Q
 from batchyard.accounts.models import User
 from batchyard.jobs.state import Phase, PodPhase
 from batchyard.manifests.kinds import API_VERSION
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 
 _UNFINISHED = Q(finished_at__isnull=True, deleted_at__isnull=True)
 
 
-class Verdict(models.Model):
+class Diagnosis(models.Model):
     """Why the scheduler passed over a lane of like jobs: one write serves them all."""
 
     id = models.CharField(primary_key=True, max_length=32)
     code = models.CharField(max_length=64)
     message = models.TextField()
+
+    class Meta:
+        db_table = "jobs_verdict"
 
 
 class JobQuerySet(models.QuerySet["Job"]):
@@ -26,7 +29,7 @@ class JobQuerySet(models.QuerySet["Job"]):
         return self.filter(_UNFINISHED)
 
     def visible_to(self, user: User) -> "JobQuerySet":
-        return Rights(user).work(self.filter(deleted_at__isnull=True))
+        return Permissions(user).work(self.filter(deleted_at__isnull=True))
 
 
 class Job(models.Model):
@@ -51,20 +54,22 @@ class Job(models.Model):
     phase = models.CharField(max_length=16, choices=[(each.value, each.value) for each in Phase])
     reason_code = models.CharField(max_length=64)
     reason = models.TextField()
-    verdict = models.ForeignKey(Verdict, models.DO_NOTHING, null=True, db_constraint=False, db_index=False)
+    diagnosis = models.ForeignKey(
+        Diagnosis, models.DO_NOTHING, db_column="verdict_id", null=True, db_constraint=False, db_index=False
+    )
     message = models.TextField()
     exit_code = models.IntegerField(null=True)
     retries = models.IntegerField()
     retries_used = models.JSONField()
     unblocked = models.JSONField()
-    companions = models.CharField(max_length=8)
+    auxiliary = models.CharField(max_length=8, db_column="companions")
     is_expired = models.BooleanField()
     pods_expired = models.BooleanField(db_default=False)
     claim_stem = models.CharField(max_length=80, db_default="")
     logs_expired = models.BooleanField(db_default=False)
     evictions = models.IntegerField()
     placements = models.IntegerField()
-    setbacks = models.IntegerField()
+    bind_failures = models.IntegerField(db_column="setbacks")
     measured = models.JSONField(null=True)
     counts = models.JSONField()
     nominations = models.JSONField()
@@ -96,10 +101,10 @@ class Job(models.Model):
                 for each in ("name", "phase", "queue", "owner", "namespace")
             ),
             models.Index(fields=["due_at", "id"], condition=Q(due_at__isnull=False), name="job_due"),
-            models.Index(fields=["id"], condition=~Q(companions=""), name="job_with_companions"),
+            models.Index(fields=["id"], condition=~Q(auxiliary=""), name="job_with_companions"),
             models.Index(fields=["claim_stem"], condition=~Q(claim_stem=""), name="job_by_claim_stem"),
             models.Index(fields=["parent", "id"], name="job_by_parent"),
-            models.Index(fields=["verdict"], condition=Q(verdict__isnull=False), name="job_by_verdict"),
+            models.Index(fields=["diagnosis"], condition=Q(diagnosis__isnull=False), name="job_by_verdict"),
             models.Index(fields=["deleted_at"], condition=Q(deleted_at__isnull=False), name="job_deleted"),
             models.Index(
                 fields=["finished_at"],
@@ -192,8 +197,11 @@ class JobEvent(models.Model):
     message = models.TextField()
 
 
-class Notice(models.Model):
+class OutboxEvent(models.Model):
     """A child has changed. It is stored with the change, and deleted when the parent has taken it in."""
 
     parent = models.CharField(max_length=64, db_index=True)
     child = models.UUIDField()
+
+    class Meta:
+        db_table = "jobs_notice"

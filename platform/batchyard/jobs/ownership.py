@@ -69,7 +69,7 @@ def _makers(named: Named) -> list[str]:
 
 
 def _objections(owner_id: int, namespace: str, used: list[Named]) -> Iterator[Objection]:
-    may_have_objects = Q(finished_at=None) | ~Q(companions="") | Exists(_pods_in_cluster("id"))
+    may_have_objects = Q(finished_at=None) | ~Q(auxiliary="") | Exists(_pods_in_cluster("id"))
     others = Job.objects.filter(may_have_objects, namespace=namespace).exclude(owner_id=owner_id)
     found: dict[str, list[tuple[UUID, dict[str, object]]]] = {}
     for names in chunks({name for each in used for name in _makers(each)}, 900):

@@ -22,10 +22,10 @@ def _stored_reason(job: Job) -> Reason:
     if job.reason:
         return Reason(job.reason_code, job.reason)
     if job.phase == Phase.PENDING:
-        return Reason(job.verdict.code, job.verdict.message) if job.verdict else _UNSEEN
+        return Reason(job.diagnosis.code, job.diagnosis.message) if job.diagnosis else _UNSEEN
     unplaced = job.counts["total"] - sum(count for state, count in job.counts.items() if state != "total")
-    if job.phase == Phase.RUNNING and job.verdict and unplaced:
+    if job.phase == Phase.RUNNING and job.diagnosis and unplaced:
         return Reason(
-            job.verdict.code, f"{unplaced} of its {job.counts['total']} pods wait: {job.verdict.message}"
+            job.diagnosis.code, f"{unplaced} of its {job.counts['total']} pods wait: {job.diagnosis.message}"
         )
     return _NOT_WAITING

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 from batchyard.accounts.models import User
 from batchyard.jobs.models import JobEvent
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.mentions import Mention, redact
 
@@ -15,21 +15,21 @@ _EVICTION_EVENTS = frozenset(Cause)
 class Reader:
     """One serves a whole request. It makes no query until a message names somebody else's work."""
 
-    def __init__(self, user: User, rights: Rights | None = None) -> None:
+    def __init__(self, user: User, permissions: Permissions | None = None) -> None:
         self._user = user
-        self._given_rights = rights
+        self._given_rights = permissions
 
     @cached_property
-    def rights(self) -> Rights:
-        return self._given_rights or Rights(self._user)
+    def permissions(self) -> Permissions:
+        return self._given_rights or Permissions(self._user)
 
     def may_see(self, mention: Mention, written_at: datetime | None = None) -> bool:
         if self._user.is_superuser or mention.owner == self._user.username:
             return True
         if not mention.owner:
             return mention.queue in self._known_queues
-        holders = self.rights.policy.history.holders_of(mention.queue, written_at)
-        return any(self.rights.role(each) >= Role.VIEWER for each in holders)
+        holders = self.permissions.policy.history.holders_of(mention.queue, written_at)
+        return any(self.permissions.role(each) >= Role.VIEWER for each in holders)
 
     def read(self, message: str, written_at: datetime | None = None) -> str:
         return redact(message, partial(self.may_see, written_at=written_at))
@@ -40,4 +40,4 @@ class Reader:
 
     @cached_property
     def _known_queues(self) -> set[str]:
-        return set(self.rights.known_queues())
+        return set(self.permissions.known_queues())

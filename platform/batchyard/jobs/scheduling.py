@@ -121,7 +121,7 @@ def _with_own_claims(shape: PodShape, template: dict[str, Any]) -> PodShape:
 
 
 def _is_its_nodes_fault(pod: state.PodState) -> bool:
-    return pod.fate == state.Fate.REFUSED and bool(pod.uid or NOT_PROVISIONED in pod.message)
+    return pod.fate == state.Disruption.REFUSED and bool(pod.uid or NOT_PROVISIONED in pod.message)
 
 
 def _state(pod: state.PodState) -> PodState:

@@ -42,7 +42,7 @@ KUBELET_EVICTION = "Evicted"
 FRAMEWORK_PLUGINS = frozenset({"mpi", "pytorch", "ray", "tensorflow"})
 
 
-class Companions(StrEnum):
+class Auxiliary(StrEnum):
     """Which of the objects that go with a job's pods may be in the cluster."""
 
     NONE = ""
@@ -58,7 +58,7 @@ class PodPhase(StrEnum):
     FAILED = "Failed"
 
 
-class Fate(StrEnum):
+class Disruption(StrEnum):
     """What the cluster did to a pod, through no act of the job's code."""
 
     REFUSED = "Refused"  # it could not be created, or its kubelet turned it away
@@ -66,10 +66,10 @@ class Fate(StrEnum):
     LOST = "Lost"  # deleted from outside, evicted, or gone with its node
 
 
-class Dismissal(StrEnum):
+class DeletionReason(StrEnum):
     """Why the job let go of a pod, which is then deleted."""
 
-    TAKEN_BACK = "TakenBack"
+    ROLLED_BACK = "TakenBack"
     REPLACED = "Replaced"
     EVICTED = "Evicted"
     RESTARTED = "Restarted"
@@ -182,19 +182,19 @@ class JobState:
     phase: str = Phase.PENDING
     reason_code: str = ""
     reason: str = ""  # why it waits, unless that is the scheduler's to say
-    verdict_id: str | None = None
+    diagnosis_id: str | None = None
     message: str = ""  # how it ended
     exit_code: int | None = None
     retries: int = 0
     retries_used: dict[str, int] = field(default_factory=dict)  # by the maxRetry that they count against
     unblocked: list[str] = field(default_factory=list)  # tasks whose dependencies have been ready in this run
-    companions: str = Companions.NONE
+    auxiliary: str = Auxiliary.NONE
     is_expired: bool = False  # nothing of it is to stay in the cluster
     pods_expired: bool = False  # only its claims are
     claim_stem: str = ""  # how its claims' names begin, if it has taken them over from an earlier job
     evictions: int = 0
     placements: int = 0
-    setbacks: int = 0  # placements that failed in a row
+    bind_failures: int = 0  # placements that failed in a row
     measured: dict[str, Any] | None = None  # by task: what the cluster makes of its template
     counts: dict[str, int] = field(default_factory=dict)
     nominations: list[list[str]] = field(default_factory=list)  # a task and a node for each pod

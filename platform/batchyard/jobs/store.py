@@ -44,7 +44,7 @@ def load(ids: Iterable[UUID], lock: bool = True) -> dict[UUID, JobState]:
 def settled_backlog() -> Iterator[JobState]:
     """The jobs that have never been placed and are not due, to read only: equal values are shared."""
     waiting = Job.objects.unfinished().filter(
-        phase=Phase.PENDING, due_at=None, placements=0, source="", companions="", measured__isnull=False
+        phase=Phase.PENDING, due_at=None, placements=0, source="", auxiliary="", measured__isnull=False
     )
     parse = lru_cache(maxsize=4096)(json.loads)
     is_json = [isinstance(Job._meta.get_field(each), JSONField) for each in _COLUMNS]

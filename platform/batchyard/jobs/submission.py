@@ -24,7 +24,7 @@ from batchyard.jobs.waiting_limits import WAITING_PHASES, check_waiting_limits
 from batchyard.leadership.wakeups import wake_scheduler_on_commit
 from batchyard.manifests.field import Field, show
 from batchyard.manifests.kinds import Admitted, Applied
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard.queues.policy import current_policy, lock_policy
 from batchyard.queues.scheduling import Policy, Rank
 
@@ -80,30 +80,30 @@ def apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
             raise Conflict("another request has just taken the name of one of these jobs") from None
 
 
-def check_job(rights: Rights, job: Admitted) -> Rank:
+def check_job(permissions: Permissions, job: Admitted) -> Rank:
     """Whether the user may submit it now. Every road by which a job comes leads through here."""
-    rights.policy.check_queue_of(job, is_known=rights.may_submit)
-    rank = rights.policy.rank_of(job)
-    check_permitted(rights, job, rank.priority, rights.user)
-    check_references(rights.user.pk, job)
+    permissions.policy.check_queue_of(job, is_known=permissions.may_submit)
+    rank = permissions.policy.rank_of(job)
+    check_permitted(permissions, job, rank.priority, permissions.user)
+    check_references(permissions.user.pk, job)
     if settings.CLUSTER == "local":
         warn_of_ignored_fields(job.origin["spec"])
     return rank
 
 
-def check_change(rights: Rights, before: JobState, after: JobState) -> None:
+def check_change(permissions: Permissions, before: JobState, after: JobState) -> None:
     """A command is admitted as the job that it leads to would be. The job keeps its rank and its defaults."""
     row = Job.objects.select_related("owner").get(id=before.id)
     manifest = row.manifest() | {"spec": after.spec}
     job = Admitted(manifest, Field(manifest))
     is_requeued = after.phase in WAITING_PHASES and before.phase not in WAITING_PHASES
-    rights.policy.check_queue_of(job, must_be_open=is_requeued or after.replicas > before.replicas)
-    check_permitted(rights, job, after.priority, row.owner)
-    if hooks := hooks_for(rights.user):
+    permissions.policy.check_queue_of(job, must_be_open=is_requeued or after.replicas > before.replicas)
+    check_permitted(permissions, job, after.priority, row.owner)
+    if hooks := hooks_for(permissions.user):
         _check_defaults_agree(hooks.with_defaults(job.origin)["spec"], before, after)
         hooks.validate(job.origin, manifest)
     if is_requeued:
-        check_waiting_limits(rights.policy.tree, row.owner, [after.queue])
+        check_waiting_limits(permissions.policy.tree, row.owner, [after.queue])
 
 
 def _check_defaults_agree(spec: Field, before: JobState, after: JobState) -> None:
@@ -169,11 +169,11 @@ def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
 
 @transaction.atomic
 def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent: str = "") -> list[Job]:
-    rights, now, jobs = Rights(user, lock_policy(to_edit=False)), timezone.now(), []
-    batch = _with_free_names(_fitted(user, rights.policy, batch))
+    permissions, now, jobs = Permissions(user, lock_policy(to_edit=False)), timezone.now(), []
+    batch = _with_free_names(_fitted(user, permissions.policy, batch))
     for each, idempotency_key in zip_longest(batch, keys):
         metadata, spec = each.manifest["metadata"], each.manifest["spec"]
-        priority, may_evict = check_job(rights, each)
+        priority, may_evict = check_job(permissions, each)
         job = JobState(
             new_id(), each.name, metadata["namespace"], spec["queue"], user.pk, spec, priority, now, may_evict
         )
@@ -187,7 +187,7 @@ def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent:
             "idempotency_key": idempotency_key,
         }
         jobs.append((job, more))
-    check_waiting_limits(rights.policy.tree, user, [job.queue for job, _ in jobs])
+    check_waiting_limits(permissions.policy.tree, user, [job.queue for job, _ in jobs])
     references = check_ownership(user.pk, {job.id: each for (job, _), each in zip(jobs, batch, strict=True)})
     with together():
         store.insert(jobs)
@@ -201,7 +201,7 @@ def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent:
 def _submitted_with(user: User, keys: list[str], batch: list[Admitted]) -> list[Job]:
     beyond = f"{keys[0]}\n{len(keys)}"
     earlier = Job.objects.filter(owner=user, idempotency_key__in=[*keys, beyond]).order_by("id")
-    found = list(earlier.select_related("owner", "verdict"))
+    found = list(earlier.select_related("owner", "diagnosis"))
     if found and [job.digest for job in found] != [each.digest for each in batch]:
         raise Conflict(f"this Idempotency-Key was used for a different manifest, that of job {found[0].id}")
     return found

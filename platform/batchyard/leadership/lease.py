@@ -98,7 +98,7 @@ def has_hung(turned_at: float) -> bool:
     return time.monotonic() > turned_at + _HUNG_SECONDS + settings.CYCLE_SECONDS
 
 
-class Tenure(threading.Thread):
+class LeaseRenewer(threading.Thread):
     """It ends when the lease is lost, or when the control loop hangs, so that a standby can take over."""
 
     def __init__(self, epoch: int) -> None:

@@ -25,13 +25,16 @@ class Lease(models.Model):
     watched_at = models.DateTimeField(null=True)  # when a holder last saw the whole cluster
 
 
-class Inquiry(models.Model):
+class Query(models.Model):
     """A question for the leader: a job's place in line, a draft's prospect or, with neither, a snapshot."""
 
     job = models.UUIDField(null=True)
     draft = models.JSONField(null=True)
     asked_at = models.DateTimeField(auto_now_add=True)
     answer = models.TextField(default="")
+
+    class Meta:
+        db_table = "control_inquiry"
 
 
 class Totals(models.Model):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from batchyard.cluster.pod_spec import all_containers
-from batchyard.core.errors import Missing, TooMany
+from batchyard.core.errors import NotFound, TooMany
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.state import FINAL_PHASES, Phase, PodPhase
 from batchyard.logs.reading import Log, LogChoice, chosen_logs
@@ -24,7 +24,7 @@ def follow_logs(job: Job, choice: LogChoice, is_wanted: Callable[[], bool]) -> I
     chosen_logs(job, choice._replace(index=None, attempt=None))  # refuses a bad name while it still can
     tasks = [task for task in job.spec["tasks"] if choice.task in (None, task["name"])]
     if choice.index is not None and all(choice.index >= task["replicas"] for task in tasks):
-        raise Missing(f"job {job.name} has no pod with index {choice.index}")
+        raise NotFound(f"job {job.name} has no pod with index {choice.index}")
     count = sum(
         (task["replicas"] if choice.index is None else 1)
         * (1 if choice.container else len(all_containers(task["template"]["spec"])))

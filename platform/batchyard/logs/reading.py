@@ -7,7 +7,7 @@ from batchyard.cluster import log_source
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.log_gaps import LOST, gap
 from batchyard.cluster.pod_spec import all_containers
-from batchyard.core.errors import Missing, Unavailable
+from batchyard.core.errors import NotFound, Unavailable
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.pods.manifest import pod_name
 from batchyard.log_archive import has_copy, is_kept, kept_as, read_kept
@@ -44,10 +44,10 @@ def chosen_logs(
 ) -> list[Log]:
     """With `followed`, also every attempt since the earliest of those."""
     if job.logs_expired:
-        raise Missing(f"the logs of job {job.name} are past their retention, and have been deleted")
+        raise NotFound(f"the logs of job {job.name} are past their retention, and have been deleted")
     specs = {task["name"]: task["template"]["spec"] for task in job.spec["tasks"]}
     if choice.task is not None and choice.task not in specs:
-        raise Missing(f"job {job.name} has no task {choice.task}{nearest(choice.task, specs)}")
+        raise NotFound(f"job {job.name} has no task {choice.task}{nearest(choice.task, specs)}")
     containers = {
         task: [each["name"] for each in all_containers(spec)]
         for task, spec in specs.items()
@@ -55,11 +55,13 @@ def chosen_logs(
     }
     known = {name for names in containers.values() for name in names}
     if choice.container is not None and choice.container not in known:
-        raise Missing(f"job {job.name} has no container {choice.container}{nearest(choice.container, known)}")
+        raise NotFound(
+            f"job {job.name} has no container {choice.container}{nearest(choice.container, known)}"
+        )
     numbers = {key: value for key in ("index", "attempt") if (value := getattr(choice, key)) is not None}
     pods = list(job.pods.filter(task__in=containers, **numbers).order_by("id"))
     if numbers and must_exist and not pods:
-        raise Missing(
+        raise NotFound(
             f"job {job.name} has no pod with {' and '.join(f'{k} {v}' for k, v in numbers.items())}"
         )
     # An attempt that never reached the cluster has no log, so it does not hide the one before it.

@@ -9,14 +9,14 @@ UTILISATION_SECONDS = 30.0
 NODE_LABELS = "$nodeLabels"  # in a query, the labels that may name a node
 
 
-class Query(NamedTuple):
+class PromQuery(NamedTuple):
     text: str
     is_percent: bool = False
     min_change: float = 0.0  # a smaller one is not worth a write
 
 
-def _percent(text: str) -> Query:
-    return Query(text, is_percent=True, min_change=5)
+def _percent(text: str) -> PromQuery:
+    return PromQuery(text, is_percent=True, min_change=5)
 
 
 def _sum_of_rates(first: str, second: str, devices: str) -> str:
@@ -36,7 +36,7 @@ _LINKS = (
 _ROOT = '{mountpoint="/"}'
 
 
-DEFAULT_QUERIES: Mapping[str, Query] = {
+DEFAULT_QUERIES: Mapping[str, PromQuery] = {
     # Divided by the clock's own rate, or a node with under two minutes of samples would look busy.
     "metrics.cpu.utilization": _percent(
         f'100 * (1 - avg by ({NODE_LABELS}) (rate(node_cpu_seconds_total{{mode="idle"}}[2m])) '
@@ -49,11 +49,11 @@ DEFAULT_QUERIES: Mapping[str, Query] = {
         f"100 * max by ({NODE_LABELS}) "
         f"(1 - node_filesystem_avail_bytes{_ROOT} / node_filesystem_size_bytes{_ROOT})"
     ),
-    "metrics.disk.iops": Query(
+    "metrics.disk.iops": PromQuery(
         _sum_of_rates("node_disk_reads_completed_total", "node_disk_writes_completed_total", _DISKS),
         min_change=100,
     ),
-    "metrics.network.bandwidth": Query(
+    "metrics.network.bandwidth": PromQuery(
         _sum_of_rates("node_network_receive_bytes_total", "node_network_transmit_bytes_total", _LINKS),
         min_change=10**7,
     ),

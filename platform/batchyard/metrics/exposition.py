@@ -45,8 +45,8 @@ def as_text() -> bytes:
 def _waiting_jobs() -> Metric:
     family = GaugeMetricFamily("batchyard_waiting_jobs", "Pending jobs, by reason code.", labels=["state"])
     pending, counts = Job.objects.filter(phase=Phase.PENDING, deleted_at__isnull=True), Counter({"Queued": 0})
-    for own, verdict, jobs in pending.values_list("reason_code", "verdict__code").annotate(n=Count("*")):
-        counts[own or verdict or "Queued"] += jobs
+    for own, diagnosis, jobs in pending.values_list("reason_code", "diagnosis__code").annotate(n=Count("*")):
+        counts[own or diagnosis or "Queued"] += jobs
     for state, jobs in sorted(counts.items()):
         family.add_metric([state], jobs)
     return family

@@ -26,7 +26,7 @@ class Role(IntEnum):
     ADMIN = 3
 
 
-class Rights:
+class Permissions:
     """A user's roles, as of now."""
 
     def __init__(self, user: User, policy: Policy | None = None) -> None:
@@ -56,7 +56,7 @@ class Rights:
     def may_submit(self, queue: str) -> bool:
         return self.role(queue) >= Role.SUBMITTER or self.policy.rules(queue).open_to_all
 
-    def may_steer(self, work: Any) -> bool:
+    def may_manage(self, work: Any) -> bool:
         """Of anything with an owner and a queue."""
         return bool(work.owner_id == self.user.pk or self.role_over(work) == Role.ADMIN)
 

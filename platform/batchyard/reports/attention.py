@@ -15,7 +15,7 @@ from batchyard.jobs.state import Phase
 
 MOST_WAITING = 10_000  # grouping more would make a page slow
 
-_SHOWN = Job.objects.select_related("owner", "verdict").defer("spec", "labels", "annotations", "measured")
+_SHOWN = Job.objects.select_related("owner", "diagnosis").defer("spec", "labels", "annotations", "measured")
 
 
 class Waiting(NamedTuple):
@@ -31,14 +31,14 @@ def waiting_by_reason(user: User) -> list[Waiting]:
     pending = _in_phase(user, Phase.PENDING)
     if beyond := list(pending.order_by("id").values_list("id", flat=True)[MOST_WAITING : MOST_WAITING + 1]):
         pending = pending.filter(id__lt=beyond[0])
-    groups = pending.values_list("reason_code", "verdict__code", "queue")
+    groups = pending.values_list("reason_code", "diagnosis__code", "queue")
     queues: dict[str, Counter[str]] = defaultdict(Counter)
     oldest: dict[str, UUID] = {}
     # As text, because PostgreSQL has no least UUID.
-    for own, verdict, queue, count, first in groups.annotate(
+    for own, diagnosis, queue, count, first in groups.annotate(
         n=Count("*"), first=Min(Cast("id", TextField()))
     ):
-        code = own or verdict or "Queued"
+        code = own or diagnosis or "Queued"
         queues[code][queue] += count
         oldest[code] = min(UUID(first), oldest.get(code, UUID(first)))
     jobs, reader = _SHOWN.in_bulk(oldest.values()), Reader(user)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from django.db.models import F, Q, QuerySet, Sum
 
-from batchyard.queues.permissions import Rights
+from batchyard.queues.permissions import Permissions
 from batchyard.queues.policy import current_policy
 from batchyard.reports.measures import MEASURES, Measure
 from batchyard.reports.models import DAY, GRAINS, HOUR, SUMS, Bucket, Clock
@@ -28,9 +28,9 @@ class Report(NamedTuple):
     total: dict[str, float]
 
 
-def buckets_for(rights: Rights, queue: str = "", user: str = "") -> QuerySet[Bucket]:
+def buckets_for(permissions: Permissions, queue: str = "", user: str = "") -> QuerySet[Bucket]:
     """A queue includes those that were below it at the time."""
-    buckets, policy = rights.work(Bucket.objects.all()), rights.policy
+    buckets, policy = permissions.work(Bucket.objects.all()), permissions.policy
     if queue:
         past = (
             key

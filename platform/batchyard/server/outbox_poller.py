@@ -21,7 +21,7 @@ _PATIENCE_SECONDS = 3.0
 _DRAIN_SECONDS = 10
 
 
-class Understudy:
+class OutboxPoller:
     def __init__(self) -> None:
         self._told_at = time.monotonic()
         self._stopping = threading.Event()
@@ -37,15 +37,15 @@ class Understudy:
             self._thread.join(_DRAIN_SECONDS)
 
     def _note(self, task: Any, **details: Any) -> None:
-        if task.name == settings.NOTICE_TASK:
+        if task.name == settings.OUTBOX_TASK:
             self._told_at = time.monotonic()
 
     def _run(self) -> None:
-        while not self._stopping.wait(settings.PERIODIC_TASKS[settings.NOTICE_TASK]):
+        while not self._stopping.wait(settings.PERIODIC_TASKS[settings.OUTBOX_TASK]):
             if time.monotonic() < self._told_at + _PATIENCE_SECONDS:
                 continue
             try:
-                app.tasks[settings.NOTICE_TASK]()
+                app.tasks[settings.OUTBOX_TASK]()
             except DatabaseError as error:
                 logger.debug("flows and schedules wait for the database: %s", error)
                 connection.close()

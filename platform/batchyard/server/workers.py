@@ -23,8 +23,8 @@ from batchyard.health.server import Health, serve_probes
 from batchyard.health.worker import TaskWatch, broker_problem
 from batchyard.leadership.models import Installation
 from batchyard.leadership.wakeups import scheduler_queue
-from batchyard.server.outbox_poller import Understudy
-from batchyard.webhooks.dispatcher import Courier
+from batchyard.server.outbox_poller import OutboxPoller
+from batchyard.webhooks.dispatcher import WebhookDispatcher
 
 logger = logging.getLogger(__name__)
 
@@ -45,20 +45,20 @@ def run_scheduler(probes_at: str | None = None) -> None:
 
 
 def run_worker(probes_at: str | None = None) -> None:
-    courier = Courier(load_configuration(settings.CONFIG_FILE).webhooks)
+    dispatcher = WebhookDispatcher(load_configuration(settings.CONFIG_FILE).webhooks)
     health = _health(probes_at)
     tasks = _once_the_database_is_ready(TaskWatch)
-    understudy = Understudy()
+    poller = OutboxPoller()
 
     def start() -> None:
-        courier.start()
-        understudy.start()
-        health.fault = lambda: tasks.fault() or courier.fault()
+        dispatcher.start()
+        poller.start()
+        health.fault = lambda: tasks.fault() or dispatcher.fault()
         health.hindrance = broker_problem
 
     def stop() -> None:
-        understudy.stop()
-        courier.stop()
+        poller.stop()
+        dispatcher.stop()
 
     _work("worker", app.conf.task_default_queue, health, start, stop)
 

@@ -11,7 +11,7 @@ from django.db.models import QuerySet
 
 from batchyard.accounts.models import AuditEntry, User
 from batchyard.core.errors import Forbidden
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 
 KINDS = (
     *("Job", "JobFlow", "JobTemplate", "CronJob", "Queue", "PriorityClass"),
@@ -41,13 +41,13 @@ class AuditFilter(django_filters.FilterSet):  # type: ignore[misc]
 
 
 def entries_for(user: User) -> QuerySet[AuditEntry]:
-    rights = Rights(user)
-    if not rights.queues(Role.ADMIN):
+    permissions = Permissions(user)
+    if not permissions.queues(Role.ADMIN):
         raise Forbidden("only site admins and queue admins may read the audit log")
     entries = AuditEntry.objects.all()
     if user.is_superuser:
         return entries
-    return entries.filter(rights.policy.history.rows_of(rights.queues(Role.ADMIN), "at"))
+    return entries.filter(permissions.policy.history.rows_of(permissions.queues(Role.ADMIN), "at"))
 
 
 def differences(before: Any, after: Any, path: str = "") -> Iterator[Difference]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from batchyard.accounts.audit import Change
 from batchyard.core.errors import Forbidden
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.queue import QueueTree
 
@@ -12,34 +12,34 @@ from batchyard_scheduler.model.queue import QueueTree
 SITE_ADMINS_FIELDS = {"access": {}, "reclaimable": True, "minRuntime": None, "reclaimMinRuntime": None}
 
 
-def check_edits(rights: Rights, changes: list[Change], after: QueueTree) -> None:
+def check_edits(permissions: Permissions, changes: list[Change], after: QueueTree) -> None:
     """`rights` are as of before the changes."""
-    if not rights.user.is_superuser:
+    if not permissions.user.is_superuser:
         for change in changes:
-            _check_edit(rights, change, after)
-        _check_no_gain(rights, rights.policy.tree, after)
-        _check_no_gain(rights, rights.policy.tree.by_model, after.by_model)
+            _check_edit(permissions, change, after)
+        _check_no_gain(permissions, permissions.policy.tree, after)
+        _check_no_gain(permissions, permissions.policy.tree.by_model, after.by_model)
 
 
-def _check_edit(rights: Rights, change: Change, after: QueueTree) -> None:
+def _check_edit(permissions: Permissions, change: Change, after: QueueTree) -> None:
     name = change.name
     old: dict[str, Any] = change.before["spec"] if change.before else {}
     new: dict[str, Any] = change.after["spec"] if change.after else {}
-    if change.before == change.after and rights.role(name) == Role.ADMIN:
+    if change.before == change.after and permissions.role(name) == Role.ADMIN:
         return
     # Its parent may be as new as itself, so the right comes from the nearest ancestor that was there.
-    above = next((each.name for each in after.path(name)[1:] if each.name in rights.policy.tree), "")
-    if (old and not rights.may_edit_queue(name)) or rights.role(above) < Role.ADMIN:
+    above = next((each.name for each in after.path(name)[1:] if each.name in permissions.policy.tree), "")
+    if (old and not permissions.may_edit_queue(name)) or permissions.role(above) < Role.ADMIN:
         raise Forbidden(f"only an admin of the queue above {name}, or a site admin, may change it")
     for key, default in SITE_ADMINS_FIELDS.items():
         if new and old.get(key, default) != new.get(key, default):
             raise Forbidden(f"only a site admin may change a queue's {key}")
 
 
-def _check_no_gain(rights: Rights, before: QueueTree, after: QueueTree) -> None:
+def _check_no_gain(permissions: Permissions, before: QueueTree, after: QueueTree) -> None:
     """A parent is promised what its children are, so promises below could raise the admin's own."""
-    for name in rights.queues(Role.ADMIN):
-        if rights.may_edit_queue(name):
+    for name in permissions.queues(Role.ADMIN):
+        if permissions.may_edit_queue(name):
             continue
         for word in ("guarantee", "deserved"):
             for resource, amount in getattr(after, word).get(name, {}).items():

@@ -8,19 +8,19 @@ from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
 from batchyard.manifests.field import Field
 from batchyard.queues.models import ROLES, Membership, Queue
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 
 
 def memberships_for(user: User) -> QuerySet[Membership]:
     rows = Membership.objects.select_related("queue", "user", "group")
-    return Rights(user).in_queues(rows, "queue__name", Role.VIEWER)
+    return Permissions(user).in_queues(rows, "queue__name", Role.VIEWER)
 
 
 @transaction.atomic
 def grant(user: User, arguments: Field) -> Membership:
     """Takes `queue`, `role`, and `user` or `group`. It replaces the role that they had there."""
     name = arguments.only("queue", "role", "user", "group")["queue"].required().text()
-    Rights(user).require_admin_of(name, "give roles in it")
+    Permissions(user).require_admin_of(name, "give roles in it")
     role = arguments["role"].required().choice(ROLES)
     if bool(arguments["user"].text()) == bool(arguments["group"].text()):
         arguments["user"].fail("give either a user or a group")
@@ -45,7 +45,7 @@ def grant(user: User, arguments: Field) -> Membership:
 @transaction.atomic
 def revoke(user: User, membership: Membership) -> None:
     queue = membership.queue.name
-    Rights(user).require_admin_of(queue, "take roles in it away")
+    Permissions(user).require_admin_of(queue, "take roles in it away")
     audit(user.username, Change("revoke", "Membership", membership.holder, queue, {"role": membership.role}))
     membership.delete()
 

@@ -15,7 +15,7 @@ from batchyard.leadership.wakeups import wake_scheduler_on_commit
 from batchyard.manifests.kinds import Admitted, Applied
 from batchyard.queues.admission import DEFAULT_QUEUE, implied_parents
 from batchyard.queues.models import PastQueue, PriorityClass, Queue, Revision
-from batchyard.queues.permissions import Rights, Role
+from batchyard.queues.permissions import Permissions, Role
 from batchyard.queues.policy import cluster_total, lock_policy, read_policy
 from batchyard.queues.tree_rules import check_tree
 from batchyard.teams.delegation import check_edits
@@ -23,26 +23,26 @@ from batchyard_scheduler.model.queue import QueueTree
 
 
 @contextmanager
-def editing_policy(user: User) -> Iterator[Rights]:
+def editing_policy(user: User) -> Iterator[Permissions]:
     """Gives the user's rights as they are before the edit."""
-    if not Rights(user).queues(Role.ADMIN):
+    if not Permissions(user).queues(Role.ADMIN):
         raise Forbidden("only an admin may change queues and priority classes")
     with transaction.atomic():
         lock_policy(to_edit=True)
-        yield Rights(user, read_policy())
+        yield Permissions(user, read_policy())
         Revision.objects.update(value=uuid4())
         wake_scheduler_on_commit()
 
 
 def apply_queues(user: User, batch: list[Admitted]) -> list[Applied]:
-    with editing_policy(user) as rights:
+    with editing_policy(user) as permissions:
         implied = implied_parents(each.manifest for each in batch)
-        missing = [each for each in implied if each["metadata"]["name"] not in rights.policy.tree]
+        missing = [each for each in implied if each["metadata"]["name"] not in permissions.policy.tree]
         changes = [_store(Queue, each) for each in (*missing, *(each.manifest for each in batch))]
         tree = read_policy().tree
-        check_edits(rights, changes, tree)
+        check_edits(permissions, changes, tree)
         check_tree(tree, batch, cluster_total())
-        _keep_past_of_moved(rights.policy.tree, tree)
+        _keep_past_of_moved(permissions.policy.tree, tree)
         applied = _recorded(user, changes)[len(missing) :]
         parents = {tree[each.name].parent: each for each in batch if each.name in tree}
         if busy := Job.objects.unfinished().filter(queue__in=parents).values_list("queue", flat=True).first():
@@ -65,11 +65,11 @@ def apply_priority_classes(user: User, batch: list[Admitted]) -> list[Applied]:
 
 
 def delete_queue(user: User, queue: Queue) -> None:
-    with editing_policy(user) as rights:
+    with editing_policy(user) as permissions:
         change = Change(
             "delete", "Queue", queue.name, queue.manifest["spec"].get("parent", ""), queue.manifest
         )
-        check_edits(rights, [change], rights.policy.tree)
+        check_edits(permissions, [change], permissions.policy.tree)
         if queue.name == DEFAULT_QUEUE:
             raise Conflict("the queue default cannot be deleted")
         if below := read_policy().tree.children.get(queue.name):
@@ -77,7 +77,7 @@ def delete_queue(user: User, queue: Queue) -> None:
         if count := Job.objects.unfinished().filter(queue=queue.name).count():
             raise Conflict(f"queue {queue.name} has unfinished jobs ({count}); cancel them or let them end")
         audit(user.username, change)
-        _keep_past_of_deleted(rights.policy.tree, queue.name)
+        _keep_past_of_deleted(permissions.policy.tree, queue.name)
         queue.delete()
 
 

@@ -6,7 +6,7 @@ from math import inf
 
 from batchyard.cluster.interface import Object
 from batchyard.config.utilisation import Collection
-from batchyard.manifests.metric_names import UTILISATION_SECONDS, Query
+from batchyard.manifests.metric_names import UTILISATION_SECONDS, PromQuery
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.model.quantity import MAX_QUANTITY
 from batchyard_scheduler.model.readings import READ_AT, Readings
@@ -49,13 +49,13 @@ def plan_writes(
     return {name: _patch(node, new, now, collection) for *_, name, node, new in due[: collection.max_writes]}
 
 
-def _rounded(value: float, query: Query) -> float:
+def _rounded(value: float, query: PromQuery) -> float:
     """A rate's extrapolation can take a percentage a little beyond either end."""
     value = min(max(0.0, value), 100 if query.is_percent else MAX_QUANTITY / 2)
     return round(value, 1) if query.is_percent else float(f"{value:.4g}")
 
 
-def _has_moved(old: float | None, new: float, query: Query) -> bool:
+def _has_moved(old: float | None, new: float, query: PromQuery) -> bool:
     if old is None:
         return True
     return old != new and abs(new - old) >= max(query.min_change, 0 if query.is_percent else old * _NOISE)

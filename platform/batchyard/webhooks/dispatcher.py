@@ -23,7 +23,7 @@ _DRAIN_SECONDS = 3  # what takes longer is tried again, as after a crash
 _HUNG_SECONDS = 600
 
 
-class Courier:
+class WebhookDispatcher:
     def __init__(self, webhooks: Sequence[Webhook]) -> None:
         for each in webhooks:
             each.secret()  # so that a missing one is told at start

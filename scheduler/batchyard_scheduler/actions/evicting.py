@@ -97,7 +97,7 @@ def _for_blocked_jobs(
         lane: (job_id, reason)
         for job_id, reason in session.refusals.items()
         if reason.eviction_helps
-        and (lane := cache.waiting.lane_of(job_id))
+        and (lane := cache.waiting.class_of(job_id))
         and is_worth_trying(lane.jobs[job_id])
     }
     for turn in turns(session, refusals):

@@ -76,7 +76,7 @@ class Cache:
         return job if name == job.budget else replace(job, budget=name)
 
     def set_surrounding(self, table: str, name: str, value: object) -> None:
-        """An entry in one of the tables of `Surroundings`. None removes it."""
+        """An entry in one of the tables of `ClusterObjects`. None removes it."""
         if self._state.surroundings.put(table, name, value):
             self.waiting.notice(Change.SURROUNDINGS)
 
@@ -123,7 +123,7 @@ class Cache:
             self.waiting.remove(job_id)
 
     def part_lanes(self) -> None:
-        """Jobs that some pod's anti-affinity could tell apart must not share a verdict."""
+        """Jobs that some pod's anti-affinity could tell apart must not share a diagnosis."""
         state = self._state
         if self.waiting.tell_apart_by(state.census.repelled_keys):
             for job in [job for lane in self.waiting.lanes.values() for job in lane.jobs.values()]:

@@ -4,10 +4,10 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from batchyard_scheduler.model.job import Job, Pod
-from batchyard_scheduler.model.pod_info import Traits
+from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.selectors import Term, anchor_of
 
-_NO_TRAITS = Traits()
+_NO_TRAITS = PodInfo()
 
 Owners = dict[str, None]  # a set with a fixed order
 
@@ -22,7 +22,7 @@ class Census:
     def __init__(self) -> None:
         self.others: dict[str, Pod] = {}
         self.repelled_keys: set[str] = set()  # the labels that any required anti-affinity has looked at
-        self._traits: dict[str, Mapping[str, Traits]] = {}  # by owner and task
+        self._traits: dict[str, Mapping[str, PodInfo]] = {}  # by owner and task
         self._tagged: dict[Hashable, Owners] = {}
         self._labelled: dict[str, dict[str, Owners]] = {}
 
@@ -41,7 +41,7 @@ class Census:
             for key, by_value in self._labelled.items():
                 _discard(by_value, traits.labels.get(key), owner)
 
-    def traits_of(self, pod: Pod) -> Traits:
+    def traits_of(self, pod: Pod) -> PodInfo:
         return self._traits[pod.job].get(pod.task, _NO_TRAITS) if pod.job else pod.traits or _NO_TRAITS
 
     def tagged(self, *tags: Hashable) -> Owners:
@@ -65,7 +65,7 @@ class Census:
     def perhaps_selecting(self, labels: Mapping[str, str]) -> Owners:
         return self.tagged("loose term", *(("term", key, value) for key, value in labels.items()))
 
-    def _add(self, owner: str, by_task: Mapping[str, Traits]) -> None:
+    def _add(self, owner: str, by_task: Mapping[str, PodInfo]) -> None:
         self._traits[owner] = by_task
         for traits in by_task.values():
             for tag in traits.tags():
@@ -76,7 +76,7 @@ class Census:
                 if term.repels and not term.weight:
                     self.repelled_keys.update(each.key for each in term.selector or ())
 
-    def _add_label(self, owner: str, traits: Traits, key: str) -> None:
+    def _add_label(self, owner: str, traits: PodInfo, key: str) -> None:
         if key in traits.labels:
             self._labelled[key].setdefault(traits.labels[key], {})[owner] = None
 

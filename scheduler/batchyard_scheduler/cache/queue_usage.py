@@ -10,7 +10,7 @@ _Totals = dict[str, dict[str, int]]
 _ACTIVE = PodState.ACTIVE
 
 
-class Ledger:
+class QueueUsage:
     def __init__(self, tree: QueueTree) -> None:
         self._lines = {
             queue.name: (*(each.name for each in tree.path(queue.name)), ROOT) for queue in tree.top_down
@@ -21,7 +21,7 @@ class Ledger:
         self._by_user: dict[tuple[str, str], dict[str, int]] = {}
         self._running: dict[tuple[str, str | None], int] = {}
 
-    def fork(self) -> "Ledger":
+    def fork(self) -> "QueueUsage":
         twin = copy(self)
         for name in ("_unsettled", "_allocated", "_pinned", "_by_user"):
             setattr(twin, name, {key: each.copy() for key, each in getattr(self, name).items() if each})

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from batchyard_scheduler.cache.free_space import EMPTY, LATER, NOW, FreeSpace
 from batchyard_scheduler.cache.pod_index import Census
-from batchyard_scheduler.cache.queue_usage import Ledger
-from batchyard_scheduler.model.cluster_objects import Surroundings
+from batchyard_scheduler.cache.queue_usage import QueueUsage
+from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.gpu_models import (
     DEFAULT_MODEL_LABEL,
@@ -75,11 +75,11 @@ class Snapshot:
     def __init__(self) -> None:
         self.nodes = NodeTable()
         self.queues = QueueTree()
-        self.ledger = Ledger(self.queues)
+        self.queue_usage = QueueUsage(self.queues)
         self.model_label = DEFAULT_MODEL_LABEL
-        self.model_ledger = Ledger(self.queues)  # of the `resource@model` that some quota names
+        self.model_usage = QueueUsage(self.queues)  # of the `resource@model` that some quota names
         self.budgets: tuple[DisruptionBudget, ...] = ()
-        self.surroundings = Surroundings()
+        self.surroundings = ClusterObjects()
         self.census = Census()
         self.jobs: dict[str, Job] = {}
         self._free = FreeSpace(self.nodes, self.nodes.allocatable)
@@ -123,7 +123,7 @@ class Snapshot:
 
     def total(self) -> Resources:
         """What the queues share: what they hold, and what is free on nodes that take pods."""
-        total = dict(self.ledger.held(ROOT))
+        total = dict(self.queue_usage.held(ROOT))
         free = self._free[NOW][:, self.nodes.schedulable].clip(0)
         add_to(total, {name: sum(free[row].tolist()) for name, row in self.nodes.rows.items()})
         return total
@@ -131,7 +131,7 @@ class Snapshot:
     def total_of_model(self, name: str) -> int:
         """The same, for a `resource@model`."""
         resource, model = split_name(name)
-        held, row = self.model_ledger.held(ROOT).get(name, 0), self.nodes.rows.get(resource)
+        held, row = self.model_usage.held(ROOT).get(name, 0), self.nodes.rows.get(resource)
         there = nodes_with(self.nodes, self.model_label, model) & self.nodes.schedulable
         return held if row is None else held + sum(self._free[NOW][row, there].clip(0).tolist())
 
@@ -139,7 +139,7 @@ class Snapshot:
         twin = copy(self)
         twin._free = self._free.copy()
         twin.jobs = self.jobs.copy()
-        twin.ledger, twin.model_ledger = self.ledger.fork(), self.model_ledger.fork()
+        twin.queue_usage, twin.model_usage = self.queue_usage.fork(), self.model_usage.fork()
         twin.pod_marks = self.pod_marks.copy()
         twin._holdings = self._holdings.copy()
         twin._pods_by_node = self._pods_by_node.copy()
@@ -233,16 +233,16 @@ class Snapshot:
             self._recount_models()
 
     def set_queues(self, tree: QueueTree) -> None:
-        self.queues, self.ledger = tree, Ledger(tree)
+        self.queues, self.queue_usage = tree, QueueUsage(tree)
         for key, holding in self._holdings.items():
             for pod in holding.pods.values():
-                self.ledger.count_pod(self.jobs[key], pod, +1)
+                self.queue_usage.count_pod(self.jobs[key], pod, +1)
             if holding.allocated:
-                self.ledger.count_job(self.jobs[key], +1)
+                self.queue_usage.count_job(self.jobs[key], +1)
         self._recount_models()
 
     def _recount_models(self) -> None:
-        self.model_ledger = Ledger(self.queues)
+        self.model_usage = QueueUsage(self.queues)
         for key, holding in self._holdings.items() if self.queues.model_quotas else ():
             for pod in holding.pods.values():
                 self._count_model(self.jobs[key], pod, +1)
@@ -250,7 +250,7 @@ class Snapshot:
     def _count_model(self, job: Job, pod: Pod, sign: int) -> None:
         model = models_of(self.nodes, self.model_label).get(pod.node)
         if request := model and on_model(pod.request, model, self.queues.model_quotas):
-            self.model_ledger.count_pod(job, pod._replace(request=request), sign)
+            self.model_usage.count_pod(job, pod._replace(request=request), sign)
 
     def _count(self, pod: Pod, sign: int) -> None:
         self._count_on_node(pod, (pod.key,), sign)
@@ -261,7 +261,7 @@ class Snapshot:
 
     def _count_for_job(self, job: Job, pod: Pod, times: int) -> None:
         holding = self._job_holding(job.id)
-        self.ledger.count_pod(job, pod, times)
+        self.queue_usage.count_pod(job, pod, times)
         if pod.state is PodState.EVICTED:
             holding.evicted += times
         elif pod.is_allocated:
@@ -270,7 +270,7 @@ class Snapshot:
             add_to(holding.nominated if is_nominated else holding.active, {pod.task: 1}, times)
             add_to(holding.allocated, pod.request, times)
             if bool(holding.allocated) != was_running:
-                self.ledger.count_job(job, -1 if was_running else 1)
+                self.queue_usage.count_job(job, -1 if was_running else 1)
 
     def _count_on_node(self, pod: Pod, keys: Collection[str], sign: int) -> None:
         """The keys are those of pods that are otherwise like this one."""

@@ -17,7 +17,7 @@ from batchyard_scheduler.model.node_table import (
     Mask,
     RoughScores,
 )
-from batchyard_scheduler.model.pod_info import Traits
+from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import Resources
 
@@ -71,7 +71,7 @@ class Attempt:
         return free if isinstance(self.columns, slice) else free.take(self.columns, 1)
 
     @cached_property
-    def traits(self) -> Traits:
+    def traits(self) -> PodInfo:
         return self.job.traits_of(self.task)
 
     @property

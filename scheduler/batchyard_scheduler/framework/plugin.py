@@ -69,7 +69,7 @@ class Plugin:
 
     name: ClassVar[str]
     # Set it if jobs of one queue, user, priority and shape always get the same answers from this
-    # plugin. Only if every plugin does can such jobs share one verdict.
+    # plugin. Only if every plugin does can such jobs share one diagnosis.
     judges_by_shape: ClassVar[bool] = False
     score_weight: float = 1
 

@@ -102,7 +102,7 @@ class Session:
         return self.running.elastic_by_queue()
 
     def standing(self, queue: str) -> Standing:
-        return Standing(self.shares.get(queue, _NO_SHARE), self.snapshot.ledger.allocated(queue))
+        return Standing(self.shares.get(queue, _NO_SHARE), self.snapshot.queue_usage.allocated(queue))
 
     def statement(self, job: Job) -> Statement:
         """For `with`. Whatever the statement has not committed when the block ends is undone."""

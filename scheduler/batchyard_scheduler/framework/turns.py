@@ -9,7 +9,7 @@ from typing import Any
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.queue import ROOT
-from batchyard_scheduler.queueing.equivalence import Lane
+from batchyard_scheduler.queueing.equivalence import EquivalenceClass
 
 # A place in the line is a queue's name, or a queue's name with a user.
 _Place = str | tuple[str, str]
@@ -18,12 +18,12 @@ _Place = str | tuple[str, str]
 @dataclass(slots=True)
 class Turn:
     job: Job
-    lane: Lane
+    lane: EquivalenceClass
     behind: Iterator[Job]  # the rest of its lane
     served: bool = False  # set by the action; if not, the rest of the lane is passed over too
 
 
-def turns(session: Session, lanes: Iterable[Lane]) -> Iterator[Turn]:
+def turns(session: Session, lanes: Iterable[EquivalenceClass]) -> Iterator[Turn]:
     """Keys are taken afresh after each turn, so what one job gets moves its user and queues back in line."""
     line = _Line(session)
     for lane in lanes:
@@ -49,7 +49,7 @@ class _Line:
         self._heaps: dict[_Place, list[tuple[Any, int, Turn, _Place | None]]] = {ROOT: []}
         self._serial = count()
 
-    def add(self, lane: Lane, jobs: Iterator[Job]) -> None:
+    def add(self, lane: EquivalenceClass, jobs: Iterator[Job]) -> None:
         if job := next(jobs, None):
             self._push((lane.queue, lane.user), self._session.job_key(job), Turn(job, lane, jobs), None)
 

@@ -12,7 +12,7 @@ _MEMO_ENTRIES = 1024
 
 
 @dataclass
-class Surroundings:
+class ClusterObjects:
     """The cluster's other objects that bear on placement: a table for each kind, by name.
 
     A claim's name is `namespace/name`. A cycle never changes them, so all snapshots share one.
@@ -30,8 +30,8 @@ class Surroundings:
     def __post_init__(self) -> None:
         self._memo: dict[str, dict[Hashable, Any]] = {}
 
-    def copy(self) -> "Surroundings":
-        return Surroundings(**{each.name: dict(getattr(self, each.name)) for each in fields(self)})
+    def copy(self) -> "ClusterObjects":
+        return ClusterObjects(**{each.name: dict(getattr(self, each.name)) for each in fields(self)})
 
     def put(self, table: str, name: str, value: object) -> bool:
         """None removes. Whether that was a change."""

@@ -47,7 +47,7 @@ class Decision:
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class Diagnosis:
     """Why the jobs of one lane wait. `jobs` names only those not yet known to be in that lane."""
 
     lane: str
@@ -58,4 +58,4 @@ class Verdict:
 @dataclass(frozen=True, slots=True)
 class Batch:
     decisions: tuple[Decision, ...] = ()
-    verdicts: tuple[Verdict, ...] = ()
+    diagnoses: tuple[Diagnosis, ...] = ()

@@ -3,7 +3,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from batchyard_scheduler.model.pod_info import Traits
+from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.model.shape import PodShape
 from batchyard_scheduler.model.topology import Topology
@@ -72,12 +72,12 @@ class Job:
     def task(self, name: str) -> Task:
         return next(task for task in self.tasks if task.name == name)
 
-    def traits_of(self, task: Task) -> Traits:
+    def traits_of(self, task: Task) -> PodInfo:
         shape = task.shape
         terms = shape.pod_terms and tuple(
             term.of_pod(self.namespace, task.labels) for term in shape.pod_terms
         )
-        return Traits(self.namespace, task.labels, terms, shape.ports, shape.volumes)
+        return PodInfo(self.namespace, task.labels, terms, shape.ports, shape.volumes)
 
     def ends_by(self, now: float) -> float | None:
         """For a job that is not running, if it started now."""
@@ -112,7 +112,7 @@ class Pod(NamedTuple):
     replica: int = 0
     protected_until: float = 0.0  # the cluster has refused to evict it
     stuck_since: float = 0.0
-    traits: Traits | None = None  # a job's pod has its task's
+    traits: PodInfo | None = None  # a job's pod has its task's
 
     def copies(self, keys: Iterable[str]) -> "list[Pod]":
         """Three times as quick as the constructor."""

@@ -1,13 +1,13 @@
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from batchyard_scheduler.model.cluster_objects import Surroundings
+from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.neighbours import HostPort, PodTerm, host_ports, pod_terms
 from batchyard_scheduler.model.selectors import anchor_of, selects
 from batchyard_scheduler.model.volumes import PodVolume, pod_volumes
 
 
-class Traits(NamedTuple):
+class PodInfo(NamedTuple):
     """What a pod means to its neighbours, apart from its size."""
 
     namespace: str = ""
@@ -18,7 +18,7 @@ class Traits(NamedTuple):
     is_terminating: bool = False
 
     @classmethod
-    def from_manifest(cls, pod: Mapping[str, Any]) -> "Traits":
+    def from_manifest(cls, pod: Mapping[str, Any]) -> "PodInfo":
         metadata, spec = pod["metadata"], pod["spec"]
         namespace, labels = metadata.get("namespace", ""), metadata.get("labels") or {}
         terms = tuple(term.of_pod(namespace, labels) for term in pod_terms(spec))
@@ -27,7 +27,7 @@ class Traits(NamedTuple):
             namespace, labels, terms, tuple(host_ports(spec)), volumes, "deletionTimestamp" in metadata
         )
 
-    def meets(self, term: PodTerm, surroundings: Surroundings) -> bool:
+    def meets(self, term: PodTerm, surroundings: ClusterObjects) -> bool:
         return selects(term.selector, self.labels) and (
             self.namespace in term.namespaces
             or selects(term.namespace_selector, surroundings.labels_of(self.namespace))

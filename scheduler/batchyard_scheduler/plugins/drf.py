@@ -10,10 +10,10 @@ class DominantResourceFairness(BuiltIn):
     name = "drf"
 
     def queue_order(self, session: Session, queue: str, job: Job) -> float:
-        return dominant_share(session.snapshot.ledger.allocated(queue), session.total)
+        return dominant_share(session.snapshot.queue_usage.allocated(queue), session.total)
 
     def user_order(self, session: Session, queue: str, user: str) -> float:
-        return dominant_share(session.snapshot.ledger.allocated_to(queue, user), session.total)
+        return dominant_share(session.snapshot.queue_usage.allocated_to(queue, user), session.total)
 
     def job_order(self, session: Session, job: Job) -> float:
         return dominant_share(session.snapshot.holding(job.id).allocated, session.total)

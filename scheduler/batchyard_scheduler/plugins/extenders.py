@@ -64,7 +64,7 @@ class _Opinion:
 
     def __init__(self, extender: ExtenderSettings) -> None:
         self.extender = extender
-        self._verdicts: dict[str, str | None] = {}
+        self._diagnoses: dict[str, str | None] = {}
         self._unresolvable: set[str] = set()
         self._on_victims: dict[tuple[str, tuple[str, ...]], str | None] = {}
         self._further_victims: dict[tuple[str, tuple[str, ...]], tuple[str, ...]] = {}
@@ -74,13 +74,13 @@ class _Opinion:
     def refusals(self, attempt: Attempt, nodes: list[str]) -> Mapping[str, str]:
         if attempt.session.is_emptied:
             return {node: why for node in nodes if (why := self._lasting_refusal(attempt, node))}
-        if self.extender.filter_verb and (new := [node for node in nodes if node not in self._verdicts]):
+        if self.extender.filter_verb and (new := [node for node in nodes if node not in self._diagnoses]):
             answer = self._ask(attempt, "filter", new)
-            self._verdicts |= {node: answer.refusals.get(node) for node in new}
+            self._diagnoses |= {node: answer.refusals.get(node) for node in new}
             self._unresolvable.update(answer.unresolvable)
-        verdicts = {node: self._verdicts.get(node) for node in nodes}
+        diagnoses = {node: self._diagnoses.get(node) for node in nodes}
         if attempt.later and self.extender.preempt_verb:
-            verdicts |= self._with_victims(
+            diagnoses |= self._with_victims(
                 attempt, [node for node in nodes if node not in self._unresolvable]
             )
         if self._error and not self.extender.is_ignorable and nodes:
@@ -89,7 +89,7 @@ class _Opinion:
                 "ExtenderFailed", message, Change(0), attempt.session.now + _RETRY_SECONDS
             )
             return dict.fromkeys(nodes, self._error)
-        return {node: why for node, why in verdicts.items() if why}
+        return {node: why for node, why in diagnoses.items() if why}
 
     def scores(self, attempt: Attempt, nodes: list[str]) -> Mapping[str, int]:
         """A failure costs only the scores, as with kube-scheduler."""
@@ -100,7 +100,7 @@ class _Opinion:
 
     def _lasting_refusal(self, attempt: Attempt, node: str) -> str | None:
         is_ours_to_free = any(pod.job for pod in attempt.session.actual.pods_on(node))
-        return None if is_ours_to_free and node not in self._unresolvable else self._verdicts.get(node)
+        return None if is_ours_to_free and node not in self._unresolvable else self._diagnoses.get(node)
 
     def _with_victims(self, attempt: Attempt, nodes: list[str]) -> dict[str, str | None]:
         """Where pods are on their way out, its word on those victims replaces its word on the node."""
@@ -113,7 +113,7 @@ class _Opinion:
             answer = self._ask(attempt, "preempt", list(new), new)
             for node, pods in new.items():
                 self._on_victims[node, pods] = (
-                    self._verdicts.get(node) if self._error else answer.refusals.get(node)
+                    self._diagnoses.get(node) if self._error else answer.refusals.get(node)
                 )
                 self._further_victims[node, pods] = answer.further_victims.get(node, ())
         attempt.further_victims |= {node: self._further_victims[node, pods] for node, pods in leaving.items()}

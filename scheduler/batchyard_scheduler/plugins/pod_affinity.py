@@ -8,7 +8,7 @@ from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job, Pod, Task
 from batchyard_scheduler.model.neighbours import PodTerm
 from batchyard_scheduler.model.node_table import Mask, Scores
-from batchyard_scheduler.model.pod_info import Traits
+from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.selectors import selects
 from batchyard_scheduler.plugins.tally import Tallies, stretched
@@ -57,12 +57,12 @@ class PodAffinity(BuiltIn):
         if self.name not in attempt.state:
             return None
         mask = attempt.nodes.everywhere()
-        for allowed, _ in attempt.state[self.name].verdicts():
+        for allowed, _ in attempt.state[self.name].diagnoses():
             mask &= allowed
         return mask
 
     def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        for allowed, phrase in attempt.state[self.name].verdicts():
+        for allowed, phrase in attempt.state[self.name].diagnoses():
             yield int((refused & ~allowed).sum()), phrase
             refused = refused & allowed
 
@@ -96,7 +96,7 @@ class _Neighbours:
         if self._own.terms:
             attempt.helped_by |= Change.PARTICULAR
 
-    def verdicts(self) -> Iterable[tuple[Mask, str]]:
+    def diagnoses(self) -> Iterable[tuple[Mask, str]]:
         # The first of a group that only wants its own kind may go anywhere.
         is_first = self._is_own_seed and not self._wanted
         for term in self._attractions:
@@ -141,14 +141,14 @@ class _Neighbours:
             weight = -term.weight if term.repels else term.weight or _PULL_OF_REQUIRED
             self.pull.add(term.topology_key, pod.node, sign * weight)
 
-    def _count_wanted(self, pod: Pod, theirs: Traits, sign: int) -> None:
+    def _count_wanted(self, pod: Pod, theirs: PodInfo, sign: int) -> None:
         if self._attracts(theirs):
             for term in self._attractions:
                 self._wanted.add(term.topology_key, pod.node, sign)
 
-    def _attracts(self, traits: Traits) -> bool:
+    def _attracts(self, traits: PodInfo) -> bool:
         """As in kube-scheduler, one pod must meet all the required terms."""
         return all(self._meets(term, traits) for term in self._attractions)
 
-    def _meets(self, term: PodTerm, traits: Traits) -> bool:
+    def _meets(self, term: PodTerm, traits: PodInfo) -> bool:
         return traits.meets(term, self._surroundings)

@@ -109,12 +109,12 @@ class GpuModels(BuiltIn):
 
 def _shortage(session: Session, job: Job, name: str, asked: int, later: bool) -> Shortage | None:
     snapshot, ask = session.snapshot, Ask(job, {name: asked}, later)
-    tree, ledger = snapshot.queues.by_model, snapshot.model_ledger
-    shortage = over_capability(tree, ledger, ask)
+    tree, queue_usage = snapshot.queues.by_model, snapshot.model_usage
+    shortage = over_capability(tree, queue_usage, ask)
     if shortage is None and tree.guaranteed:
         total = snapshot.total_of_model(name)
         shares = snapshot.nodes.memo((tree, name, total), lambda: work_out_shares(tree, {name: total}, {}))
-        shortage = into_guarantees(tree, ledger, shares, ask)
+        shortage = into_guarantees(tree, queue_usage, shares, ask)
     return shortage or _held_for_another(session, ask, name)
 
 
@@ -127,7 +127,7 @@ def _held_for_another(session: Session, ask: Ask, name: str) -> Shortage | None:
     tree, asked = snapshot.queues.by_model, ask.request[name]
     for queue in tree.path(reservation.job.queue):
         if name in queue.capability and tree.is_within(ask.job.queue, queue.name):
-            used, ceiling = snapshot.model_ledger.in_use(queue.name, name, ask.later), queue.capability[name]
+            used, ceiling = snapshot.model_usage.in_use(queue.name, name, ask.later), queue.capability[name]
             if used + asked + held > ceiling and reservation.binds(ask.job):
                 kept_for = f"held for {mention_job(reservation.job)}"
                 return Shortage("QueueCapability", queue.name, name, ceiling, used, asked, held, kept_for)

@@ -18,7 +18,10 @@ class QueueGate(BuiltIn):
             return None
         for queue in snapshot.queues.path(job.queue):
             for user, limit in ((None, queue.max_running_jobs), (job.user, queue.max_running_jobs_per_user)):
-                if limit is not None and (running := snapshot.ledger.running_jobs(queue.name, user)) >= limit:
+                if (
+                    limit is not None
+                    and (running := snapshot.queue_usage.running_jobs(queue.name, user)) >= limit
+                ):
                     whose = "" if user is None else " for each user"
                     message = f"queue {queue.name} limits running jobs to {limit}{whose}: {running} running"
                     return Reason("QueueJobLimit", message, Change.QUEUES | Change.FREED)
@@ -31,7 +34,7 @@ class Capability(BuiltIn):
     name = "capability"
 
     def admit(self, session: Session, ask: Ask) -> Reason | None:
-        shortage = over_capability(session.snapshot.queues, session.snapshot.ledger, ask)
+        shortage = over_capability(session.snapshot.queues, session.snapshot.queue_usage, ask)
         return shortage.reason() if shortage else None
 
 
@@ -41,9 +44,9 @@ class Guarantee(BuiltIn):
     name = "guarantee"
 
     def admit(self, session: Session, ask: Ask) -> Reason | None:
-        shortage = into_guarantees(session.snapshot.queues, session.snapshot.ledger, session.shares, ask)
+        shortage = into_guarantees(session.snapshot.queues, session.snapshot.queue_usage, session.shares, ask)
         return shortage.reason() if shortage else None
 
 
 def in_use(session: Session, ask: Ask, queue: str, resource: str) -> int:
-    return session.snapshot.ledger.in_use(queue, resource, ask.later)
+    return session.snapshot.queue_usage.in_use(queue, resource, ask.later)

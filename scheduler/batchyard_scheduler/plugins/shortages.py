@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from batchyard_scheduler.cache.queue_usage import Ledger
+from batchyard_scheduler.cache.queue_usage import QueueUsage
 from batchyard_scheduler.fairness.shares import Shares
 from batchyard_scheduler.framework.plugin import Ask
 from batchyard_scheduler.model.gpu_models import split_name
@@ -35,28 +35,28 @@ class Shortage(NamedTuple):
         return lack_of_room(self.code, self.message, (self.queue, split_name(self.resource)[0]))
 
 
-def over_capability(tree: QueueTree, ledger: Ledger, ask: Ask) -> Shortage | None:
+def over_capability(tree: QueueTree, queue_usage: QueueUsage, ask: Ask) -> Shortage | None:
     for queue in tree.path(ask.job.queue):
         for name, ceiling in queue.capability.items():
             asked = ask.request.get(name)
-            if asked and (used := ledger.in_use(queue.name, name, ask.later)) + asked > ceiling:
+            if asked and (used := queue_usage.in_use(queue.name, name, ask.later)) + asked > ceiling:
                 return Shortage("QueueCapability", queue.name, name, ceiling, used, asked)
     return None
 
 
-def into_guarantees(tree: QueueTree, ledger: Ledger, shares: Shares, ask: Ask) -> Shortage | None:
+def into_guarantees(tree: QueueTree, queue_usage: QueueUsage, shares: Shares, ask: Ask) -> Shortage | None:
     if not tree.guaranteed:
         return None
     leaf = ask.job.queue
     for name, asked in ask.request.items():
-        idle = _idle_below(tree, ledger, shares, name, leaf, asked)
+        idle = _idle_below(tree, queue_usage, shares, name, leaf, asked)
         bounds = [(queue.name, queue.capability.get(name)) for queue in tree.path(leaf)]
         for queue, limit in [*bounds, (ROOT, shares[ROOT].fair.get(name, 0))]:
             if limit is None or not idle.get(queue):
                 continue
-            used = ledger.in_use(queue, name, ask.later)
+            used = queue_usage.in_use(queue, name, ask.later)
             # Its own guarantee is its own, even if others have overdrawn theirs.
-            is_own = idle[queue] + asked <= _idle_below(tree, ledger, shares, name, leaf, 0)[queue]
+            is_own = idle[queue] + asked <= _idle_below(tree, queue_usage, shares, name, leaf, 0)[queue]
             if used + asked + idle[queue] > limit and not is_own:
                 kept = idle[queue], "guaranteed to other queues"
                 return Shortage("GuaranteedToOthers", queue, name, limit, used, asked, *kept)
@@ -64,13 +64,13 @@ def into_guarantees(tree: QueueTree, ledger: Ledger, shares: Shares, ask: Ask) -
 
 
 def _idle_below(
-    tree: QueueTree, ledger: Ledger, shares: Shares, resource: str, leaf: str, asked: int
+    tree: QueueTree, queue_usage: QueueUsage, shares: Shares, resource: str, leaf: str, asked: int
 ) -> dict[str, int]:
     """By parent: the guarantees below it that would still be unused, if the leaf got what it asks for."""
     path = {queue.name for queue in tree.path(leaf)}
     below: dict[str, int] = {}
     for queue in tree.guaranteed:
-        allocated = ledger.allocated(queue.name).get(resource, 0) + asked * (queue.name in path)
+        allocated = queue_usage.allocated(queue.name).get(resource, 0) + asked * (queue.name in path)
         unused = shares[queue.name].guarantee.get(resource, 0) - allocated
         below[queue.parent] = below.get(queue.parent, 0) + max(unused, below.get(queue.name, 0))
     return below

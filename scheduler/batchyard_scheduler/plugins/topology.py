@@ -68,11 +68,11 @@ class Topologies(BuiltIn):
     def filter(self, attempt: Attempt) -> Mask | None:
         if self.name not in attempt.state and not attempt.statement.confines:
             return None
-        masks = [mask for mask, _ in self._verdicts(attempt)]
+        masks = [mask for mask, _ in self._diagnoses(attempt)]
         return np.logical_and.reduce(masks) if masks else None
 
     def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        for mask, phrase in self._verdicts(attempt):
+        for mask, phrase in self._diagnoses(attempt):
             yield int((refused & ~mask).sum()), phrase
             refused = refused & mask
 
@@ -81,7 +81,7 @@ class Topologies(BuiltIn):
         parts += [each.bias * _PER_RANK for each in attempt.confines if each.bias is not None]
         return np.sum(parts, axis=0) if parts else None
 
-    def _verdicts(self, attempt: Attempt) -> Iterator[tuple[Mask, str]]:
+    def _diagnoses(self, attempt: Attempt) -> Iterator[tuple[Mask, str]]:
         for mates in attempt.state.get(self.name, ()):
             if mates.is_required:
                 level = level_name(mates.path, attempt.session.config.topology_levels)

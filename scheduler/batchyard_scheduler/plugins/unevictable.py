@@ -34,12 +34,15 @@ def holds_too_much(claim: Claim, queue: str) -> bool:
     That takes a change of the queues or the nodes. Work within a `deserved` that has only shrunk stays safe.
     """
     session, tree = claim.session, claim.session.snapshot.queues
-    if not session.snapshot.ledger.pinned(ROOT) or NonPreemptible.name in session.config.disabled_plugins:
+    if (
+        not session.snapshot.queue_usage.pinned(ROOT)
+        or NonPreemptible.name in session.config.disabled_plugins
+    ):
         return False
     return any(
         amount > max(_assured(session).limit(each.name, name, True), tree.deserved[each.name].get(name, 0))
         for each in tree.below_fork(queue, claim.job.queue)
-        for name, amount in session.snapshot.ledger.pinned(each.name).items()
+        for name, amount in session.snapshot.queue_usage.pinned(each.name).items()
         if name in claim.contested
     )
 
@@ -71,7 +74,7 @@ def _beyond_assured(session: Session, ask: Ask) -> str | None:
 
 def _into_others(session: Session, ask: Ask) -> str | None:
     """Proportional parts overlap other queues' assured shares, so together they could fill the cluster."""
-    assured, leaf, pinned = _assured(session), ask.job.queue, session.snapshot.ledger.pinned
+    assured, leaf, pinned = _assured(session), ask.job.queue, session.snapshot.queue_usage.pinned
     for name in sorted(ask.request):
         if _with_request(session, ask, leaf, name) <= assured.reserved(leaf, name):
             continue
@@ -94,11 +97,11 @@ def _uses_quota(session: Session, job: Job) -> bool:
 
 
 def _with_request(session: Session, ask: Ask, queue: str, resource: str) -> int:
-    return session.snapshot.ledger.pinned(queue).get(resource, 0) + ask.request[resource]
+    return session.snapshot.queue_usage.pinned(queue).get(resource, 0) + ask.request[resource]
 
 
 def _figures(session: Session, ask: Ask, queue: str, resource: str) -> str:
-    pinned = format_amount(resource, session.snapshot.ledger.pinned(queue).get(resource, 0))
+    pinned = format_amount(resource, session.snapshot.queue_usage.pinned(queue).get(resource, 0))
     return f"{pinned} in use by such jobs, {format_amount(resource, ask.request[resource])} asked"
 
 

@@ -10,12 +10,12 @@ from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.scheduler import Scheduler
 
 
-class Prospect(NamedTuple):
+class Feasibility(NamedTuple):
     outcome: str  # Starts, Waits or NeverFits
     reason: str = ""  # with its `mentions`
 
 
-def prospect(scheduler: Scheduler, job: Job, now: float) -> Prospect:
+def check_feasibility(scheduler: Scheduler, job: Job, now: float) -> Feasibility:
     """After a cycle, so that the jobs that wait have had their turn. It changes nothing."""
     job = scheduler.cache.state.jobs[job.id] = scheduler.cache.with_budget(job)
     try:
@@ -23,19 +23,21 @@ def prospect(scheduler: Scheduler, job: Job, now: float) -> Prospect:
         scheduler.resume_reservation(session)
         with session.guarding(job):
             return _try(session, job)
-        return Prospect("Waits", session.faults[job.id].redactable)
+        return Feasibility("Waits", session.faults[job.id].redactable)
     finally:
         del scheduler.cache.state.jobs[job.id]
         scheduler.cache.state.census.forget(job.id)
 
 
-def _try(session: Session, job: Job) -> Prospect:
+def _try(session: Session, job: Job) -> Feasibility:
     if not (reason := session.plugins.first(Plugin.pre_enqueue, session, job) or _misfit(session, job)):
-        return Prospect("Starts")
+        return Feasibility("Starts")
     if lasting := _misfit(session.emptied, job):
-        return Prospect("Waits" if lasting.helped_by & Change.PARTICULAR else "NeverFits", lasting.redactable)
+        return Feasibility(
+            "Waits" if lasting.helped_by & Change.PARTICULAR else "NeverFits", lasting.redactable
+        )
     unless = " (unless its priority or its queue's share lets it evict)"
-    return Prospect("Waits", reason.redactable + unless * (reason.eviction_helps and job.may_evict))
+    return Feasibility("Waits", reason.redactable + unless * (reason.eviction_helps and job.may_evict))
 
 
 def _misfit(session: Session, job: Job) -> Reason | None:

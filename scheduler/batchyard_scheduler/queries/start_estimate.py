@@ -14,7 +14,7 @@ _MOST_ESTIMATES = 200
 _NAMED = 5
 
 
-class Forecast(NamedTuple):
+class StartEstimate(NamedTuple):
     position: int | None = None  # among the jobs of its queue that wait only for room, from 1
     ahead: tuple[str, ...] = ()  # the first few of those before it
     starts_by: float | None = None  # if all use their whole time limit, in order, and nothing else arrives
@@ -22,11 +22,11 @@ class Forecast(NamedTuple):
     ahead_redactable: tuple[str, ...] = ()  # `ahead` as `mentions`
 
 
-def forecast(scheduler: Scheduler, job_id: str, now: float) -> Forecast:
+def estimate_start(scheduler: Scheduler, job_id: str, now: float) -> StartEstimate:
     waiting = scheduler.cache.waiting
-    own = waiting.lane_of(job_id)
+    own = waiting.class_of(job_id)
     if own is None or not own.is_demand:
-        return Forecast()
+        return StartEstimate()
     session = scheduler.open_session(now)
     deadlines: Deadlines | None = Deadlines(session)
     ahead: list[Job] = []
@@ -36,7 +36,7 @@ def forecast(scheduler: Scheduler, job_id: str, now: float) -> Forecast:
         need = session.next_need(job)
         if need is None or need.is_spare:
             if job.id == job_id:
-                return Forecast()
+                return StartEstimate()
             continue
         with session.guarding(job), session.statement(job) as statement:
             if deadlines and number < _MOST_ESTIMATES:
@@ -57,8 +57,8 @@ def forecast(scheduler: Scheduler, job_id: str, now: float) -> Forecast:
     return _behind(ahead)._replace(is_beyond=True)
 
 
-def _behind(jobs: list[Job]) -> Forecast:
-    return Forecast(
+def _behind(jobs: list[Job]) -> StartEstimate:
+    return StartEstimate(
         ahead=tuple(job.name for job in jobs[:_NAMED]),
         ahead_redactable=tuple(mention_job(job, job.name) for job in jobs[:_NAMED]),
     )

@@ -51,7 +51,7 @@ def _keys_read(selector: Term | None, own_keys: tuple[str, ...]) -> list[str]:
     return [each.key for each in selector or ()] + [key for key in own_keys if key not in PER_JOB_LABELS]
 
 
-class Lane:
+class EquivalenceClass:
     """Jobs that differ only in their turn: if the first cannot start, none can."""
 
     def __init__(self, key: Hashable, job: Job, holding: Holding) -> None:

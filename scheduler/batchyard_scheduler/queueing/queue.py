@@ -6,11 +6,11 @@ from dataclasses import replace
 from itertools import chain, count, islice, zip_longest
 
 from batchyard_scheduler.cache.snapshot import Holding
-from batchyard_scheduler.model.decisions import Verdict
+from batchyard_scheduler.model.decisions import Diagnosis
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import add_to
-from batchyard_scheduler.queueing.equivalence import PER_JOB_LABELS, Lane, lane_key
+from batchyard_scheduler.queueing.equivalence import PER_JOB_LABELS, EquivalenceClass, lane_key
 
 FLUSH_SECONDS = 30.0
 MAX_BACKOFF_SECONDS = 60
@@ -22,20 +22,22 @@ class SchedulingQueue:
     """A lane is active, unschedulable until a change that could help it, or in backoff until a time."""
 
     def __init__(self, share_lanes: bool = True) -> None:
-        self.lanes: dict[Hashable, Lane] = {}
-        self.active: dict[Hashable, Lane] = {}
+        self.lanes: dict[Hashable, EquivalenceClass] = {}
+        self.active: dict[Hashable, EquivalenceClass] = {}
         self.demand: dict[str, dict[str, int]] = {}  # by queue, of the jobs that only lack room
         self._share_lanes = share_lanes
         self._telling_labels: tuple[str, ...] = ()
-        self._parked: dict[Change, dict[Hashable, Lane]] = {}  # by what could help
-        self._to_review: dict[Hashable, Lane] = {}  # parked, and to be asked again when there is time
+        self._parked: dict[Change, dict[Hashable, EquivalenceClass]] = {}  # by what could help
+        self._to_review: dict[
+            Hashable, EquivalenceClass
+        ] = {}  # parked, and to be asked again when there is time
         self._has_stood_aside = False
-        self._timers: list[tuple[float, int, Lane]] = []
+        self._timers: list[tuple[float, int, EquivalenceClass]] = []
         self._timer_of: dict[Hashable, float] = {}
         self._serial = count()
-        self._lane_of: dict[str, Lane] = {}
+        self._lane_of: dict[str, EquivalenceClass] = {}
         self._failures: dict[str, int] = {}
-        self._unreported: dict[Hashable, Lane] = {}
+        self._unreported: dict[Hashable, EquivalenceClass] = {}
         self._changes = Change(0)
         self.has_lanes_left = False  # the last cycle could not look at all the active ones
         self._flush_at: float | None = None
@@ -48,7 +50,7 @@ class SchedulingQueue:
             lanes and helped_by & self._changes for helped_by, lanes in self._parked.items()
         )
 
-    def lane_of(self, job_id: str) -> Lane | None:
+    def class_of(self, job_id: str) -> EquivalenceClass | None:
         return self._lane_of.get(job_id)
 
     def update(self, job: Job, holding: Holding) -> None:
@@ -60,7 +62,7 @@ class SchedulingQueue:
         if job.id in self._lane_of and self._lane_of[job.id].key != key:
             self._leave_lane(job.id)
         if key not in self.lanes:
-            self.lanes[key] = self.active[key] = Lane(key, job, holding)
+            self.lanes[key] = self.active[key] = EquivalenceClass(key, job, holding)
         lane = self._lane_of[job.id] = self.lanes[key]
         self._count_demand(lane, job.id not in lane.jobs)
         lane.add(job)
@@ -79,7 +81,7 @@ class SchedulingQueue:
     def notice(self, change: Change) -> None:
         self._changes |= change
 
-    def review(self, change: Change, is_touched: Callable[[Lane], bool]) -> None:
+    def review(self, change: Change, is_touched: Callable[[EquivalenceClass], bool]) -> None:
         """For a change that frees no room, so that no job can lose its turn: a few lanes wake at a time."""
         parked = (
             lane for helped_by, lanes in self._parked.items() if helped_by & change for lane in lanes.values()
@@ -87,12 +89,12 @@ class SchedulingQueue:
         touched = (lane for lane in parked if lane.key not in self._to_review and is_touched(lane))
         self._to_review |= {lane.key: lane for lane in sorted(touched, key=lambda lane: lane.urgency)}
 
-    def due(self, most: int) -> list[Lane]:
+    def due(self, most: int) -> list[EquivalenceClass]:
         """The active lanes. Of too many, half are each queue's most urgent, and half the longest active."""
         self.has_lanes_left = len(self.active) > most
         if not self.has_lanes_left:
             return list(self.active.values())
-        by_queue: dict[str, list[Lane]] = {}
+        by_queue: dict[str, list[EquivalenceClass]] = {}
         for lane in sorted(self.active.values(), key=lambda lane: lane.urgency):
             by_queue.setdefault(lane.queue, []).append(lane)
         urgent = islice(filter(None, chain.from_iterable(zip_longest(*by_queue.values()))), most // 2)
@@ -120,13 +122,13 @@ class SchedulingQueue:
             heapq.heappop(self._timers)
         return None
 
-    def activate(self, lane: Lane) -> None:
+    def activate(self, lane: EquivalenceClass) -> None:
         for lanes in self._parked.values():
             lanes.pop(lane.key, None)
         self.active[lane.key] = lane
 
     def start_afresh(self) -> None:
-        """Forgets every verdict, as a new scheduler would have none."""
+        """Forgets every diagnosis, as a new scheduler would have none."""
         for lane in self.lanes.values():
             self._set_reason(lane, None)
             self.activate(lane)
@@ -156,18 +158,18 @@ class SchedulingQueue:
         delay = min(2 ** min(failures - 1, 16), MAX_BACKOFF_SECONDS)
         self.park(job.id, replace(reason, helped_by=_BACKOFF, retry_at=now + delay, is_demand=False))
 
-    def report(self) -> Iterator[tuple[Verdict, ...]]:
-        """Yields the verdicts that are news, and counts them as told once the caller comes back."""
+    def report(self) -> Iterator[tuple[Diagnosis, ...]]:
+        """Yields the diagnoses that are news, and counts them as told once the caller comes back."""
         news = [
-            (lane, Verdict(lane.name, lane.reason, tuple(sorted(lane.untold))))
+            (lane, Diagnosis(lane.name, lane.reason, tuple(sorted(lane.untold))))
             for lane in self._unreported.values()
             if lane.reason and (lane.untold or (lane.reason.code, lane.reason.redactable) != lane.reported)
         ]
         if news:
-            yield tuple(verdict for _, verdict in news)
-        for lane, verdict in news:
-            lane.reported = verdict.reason.code, verdict.reason.redactable
-            lane.untold.difference_update(verdict.jobs)
+            yield tuple(diagnosis for _, diagnosis in news)
+        for lane, diagnosis in news:
+            lane.reported = diagnosis.reason.code, diagnosis.reason.redactable
+            lane.untold.difference_update(diagnosis.jobs)
         self._unreported.clear()
 
     def _activate_reviews(self) -> None:
@@ -189,11 +191,11 @@ class SchedulingQueue:
             for lanes in (self.lanes, self.active, self._unreported, self._to_review, *self._parked.values()):
                 lanes.pop(lane.key, None)
 
-    def _set_reason(self, lane: Lane, reason: Reason | None) -> None:
+    def _set_reason(self, lane: EquivalenceClass, reason: Reason | None) -> None:
         self._count_demand(lane, -len(lane.jobs))
         lane.reason = reason
         self._count_demand(lane, len(lane.jobs))
 
-    def _count_demand(self, lane: Lane, jobs: int) -> None:
+    def _count_demand(self, lane: EquivalenceClass, jobs: int) -> None:
         if lane.is_demand:
             add_to(self.demand.setdefault(lane.queue, {}), lane.request, jobs)

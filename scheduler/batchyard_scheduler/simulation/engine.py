@@ -97,7 +97,7 @@ class Simulation:
         return batches
 
     def reason(self, run: Run) -> str:
-        lane = self.cache.waiting.lane_of(run.job.id)
+        lane = self.cache.waiting.class_of(run.job.id)
         if run.phase != "Pending":
             return "" if run.phase in ("Running", "Completed") else run.message
         return lane.reason.message if lane and lane.reason else run.message
@@ -135,7 +135,7 @@ class Simulation:
     def _pass_time(self, until: float) -> None:
         state = self.cache.state
         rates: dict[str, Resources] = {
-            queue.name: state.ledger.held(queue.name) for queue in state.queues.top_down
+            queue.name: state.queue_usage.held(queue.name) for queue in state.queues.top_down
         }
         for queue, amounts in (rates | {ROOT: self.scheduler.shares()[ROOT].fair}).items():
             use = self.use.setdefault(queue, {})

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from batchyard_scheduler.config import Config, PluginChoice
 from batchyard_scheduler.extenders.questions import Answer, recorded
 from batchyard_scheduler.fairness.usage import UsageHistory
-from batchyard_scheduler.model.cluster_objects import Surroundings
+from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Job, Pod
@@ -41,7 +41,7 @@ class Recording:
     usage: UsageHistory
     reserved_for: str | None
     outcome: Outcome | None = None
-    surroundings: Surroundings = field(default_factory=Surroundings)
+    surroundings: ClusterObjects = field(default_factory=ClusterObjects)
     answers: dict[str, Answer] = field(default_factory=dict)  # the extenders', by question
 
 

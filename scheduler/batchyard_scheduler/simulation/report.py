@@ -61,7 +61,7 @@ def _queue(simulation: Simulation, name: str) -> dict[str, Any]:
             for resource, used in sorted(simulation.use.get(name, {}).items())
             if capacity.get(resource)
         },
-        "used": format_resources(state.ledger.held(name)),
+        "used": format_resources(state.queue_usage.held(name)),
         "fairShare": format_resources(share.fair),
         "ceiling": format_resources(share.ceiling),
     }

@@ -22,7 +22,7 @@ from batchyard_scheduler.scheduler import Scheduler
 from tests.support.waiting import eventually
 
 
-class Verdict(NamedTuple):
+class Diagnosis(NamedTuple):
     nodes: set[str]
     words: list[str]
 
@@ -47,7 +47,9 @@ def ask_kube_scheduler(kube, folder):
             process.wait()
     # The extender is not asked about a pod that fits nowhere. A fault must not pass for that.
     assert [each for [each] in conditions.values() if each["reason"] != "Unschedulable"] == []
-    return {name: Verdict(offered.get(name, set()), [each["message"]]) for name, [each] in conditions.items()}
+    return {
+        name: Diagnosis(offered.get(name, set()), [each["message"]]) for name, [each] in conditions.items()
+    }
 
 
 def _configuration(kubeconfig, url):
@@ -120,8 +122,8 @@ class OurFilters:
             nodes = {attempt.nodes.nodes[column].name for column in np.flatnonzero(attempt.feasible())}
             words = [attempt.refusal.message] if attempt.refusal else list(_lone_objections(attempt))
             if reason := session.plugins.first(Plugin.pre_enqueue, session, job):
-                return Verdict(set(), [reason.message])
-            return Verdict(nodes, words)
+                return Diagnosis(set(), [reason.message])
+            return Diagnosis(nodes, words)
 
 
 def _lone_objections(attempt):

@@ -10,7 +10,7 @@ from pathlib import Path
 from batchyard.cli.client import Client
 from batchyard.cli.jobs import await_end
 from batchyard.cli.output import warn
-from batchyard.core.errors import Refusal
+from batchyard.core.errors import ApiError
 
 DEMO_NODES = Path(__file__).with_name("nodes.yaml")
 _JOBS = Path(__file__).with_name("jobs.yaml")
@@ -27,10 +27,10 @@ def running_demo(client: Client) -> Iterator[None]:
     threading.Thread(target=_show, args=[client, jobs[_SHOWN]], daemon=True).start()
     yield
     for job_id in reversed(jobs.values()):
-        with suppress(Refusal):
+        with suppress(ApiError):
             client.call("POST", f"jobs/{job_id}/cancel/")
     for job_id in jobs.values():
-        with suppress(Refusal):
+        with suppress(ApiError):
             await_end(client, job_id, seconds=2, quietly=True)
 
 
@@ -47,5 +47,5 @@ def _show(client: Client, job_id: str) -> None:
         await_end(client, job_id, seconds=600)
         print(b"".join(client.stream("GET", f"jobs/{job_id}/logs/")).decode(errors="replace"))
         print(f"Next, in another terminal: {sys.argv[0]} get jobs", flush=True)
-    except Refusal as refusal:
+    except ApiError as refusal:
         warn(f"the demo stopped: {refusal}")

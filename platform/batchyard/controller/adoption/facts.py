@@ -8,7 +8,7 @@ from batchyard.controller.informer.cache import Reports
 from batchyard.controller.informer.events import NotEvicted
 from batchyard.controller.reconciler.facts import end_of, from_object, lost, ref_of
 from batchyard.jobs.lifecycle.evictions import REFUSAL_SECONDS
-from batchyard.jobs.state import Fate, JobState
+from batchyard.jobs.state import Disruption, JobState
 
 
 def with_guest_facts(
@@ -26,5 +26,5 @@ def with_guest_facts(
             cause = lost(row, "it is no longer in the cluster")
             job.change_pod(row, gone=True, finished_at=end_of(row, last_seen), **cause)
         elif error:  # the place is given up, and the pod waits for another
-            job.change_pod(row, gone=True, fate=Fate.REFUSED, message=str(error), eviction=None)
+            job.change_pod(row, gone=True, fate=Disruption.REFUSED, message=str(error), eviction=None)
     return job

@@ -18,7 +18,7 @@ from batchyard.jobs.lifecycle import MAX_BACKOFF_SECONDS, trim_nominations
 from batchyard.jobs.lifecycle.evictions import settle_evictions, some_pods
 from batchyard.jobs.lifecycle.summary import count_pods
 from batchyard.jobs.lifecycle.transitions import dismiss, enter
-from batchyard.jobs.state import Dismissal, Event, Fate, JobState, Phase
+from batchyard.jobs.state import DeletionReason, Disruption, Event, JobState, Phase
 from batchyard_scheduler.model.reason import Reason
 
 
@@ -58,15 +58,15 @@ def step(job: JobState, sight: Sight, now: datetime, new_id: Callable[[], UUID])
 def _settle_fates(job: JobState, now: datetime) -> None:
     """A binding cannot be undone. The mates of a pod that was refused stay, as a broken gang."""
     unsettled = [row for row in job.pods.values() if row.fate and not row.dismissal]
-    if lost := [row for row in unsettled if row.fate == Fate.LOST]:
-        dismiss(job, lost, Dismissal.REPLACED, now)
+    if lost := [row for row in unsettled if row.fate == Disruption.LOST]:
+        dismiss(job, lost, DeletionReason.REPLACED, now)
         job.events.append(Event(now, "PodRemoved", f"{some_pods(lost)}: {lost[0].message}"))
-    if refused := [row for row in unsettled if row.fate != Fate.LOST]:
-        dismiss(job, refused, Dismissal.TAKEN_BACK, now)
+    if refused := [row for row in unsettled if row.fate != Disruption.LOST]:
+        dismiss(job, refused, DeletionReason.ROLLED_BACK, now)
         message = f"pod {refused[0].label} was refused on {refused[0].node}: {refused[0].message}"
         job.events.append(Event(now, "TakenBack", message))
-        job.not_before = now + timedelta(seconds=min(2 ** min(job.setbacks, 16), MAX_BACKOFF_SECONDS))
-        job.setbacks += 1
+        job.not_before = now + timedelta(seconds=min(2 ** min(job.bind_failures, 16), MAX_BACKOFF_SECONDS))
+        job.bind_failures += 1
         job.reason_code, job.reason = "ClusterRefused", f"{message}; it will be tried again"
 
 
@@ -117,7 +117,7 @@ def _follow_pods(job: JobState, now: datetime) -> None:
     elif job.is_enough(started):
         job.waiting_since = None
         if started == running and not job.not_before and not job.vacancies():
-            job.setbacks = 0
+            job.bind_failures = 0
 
 
 def _summarise(job: JobState, sight: Sight, hindrance: Reason | None, waiting: list[ObservedPod]) -> None:

@@ -20,7 +20,7 @@ def place(
     for pod in filter(is_free, reversed(unplaced(job, sight))):
         waiting.setdefault(guest_of(pod).digest, []).append(pod)
     by_task = {task["name"]: waiting.get(task["digest"], []) for task in job.spec["tasks"]}
-    job.verdict_id = None
+    job.diagnosis_id = None
     add_rows(job, [(task, node, by_task[task].pop()) for task, node, _ in placements], "Placed", now, new_id)
     return job
 

@@ -23,7 +23,7 @@ from batchyard.cluster.interface import Cluster, ClusterError, Object
 from batchyard.cluster.labels import INSTALLATION_LABEL, JOB_ID_LABEL, JOB_LABEL, SSH_KEYS_ANNOTATION
 from batchyard.cluster.throttle import Pacer, keep_trying
 from batchyard.controller.informer.events import Cleared, Inbox
-from batchyard.jobs.state import Companions
+from batchyard.jobs.state import Auxiliary
 
 _DIGEST = "batchyard.io/digest"
 
@@ -105,7 +105,7 @@ logger = logging.getLogger(__name__)
 _CLAIMS_TRUSTED_SECONDS = 1.0
 
 
-class Furnisher:
+class AuxiliaryWriter:
     def __init__(self, cluster: Cluster, pacer: Pacer, inbox: Inbox) -> None:
         self._cluster = cluster
         self._pacer = pacer
@@ -124,7 +124,7 @@ class Furnisher:
             self._latest[job] = digest, task, time.monotonic() + seconds
         return await asyncio.shield(task)
 
-    async def clear(self, job: UUID, objects: list[Object], left: Companions) -> None:
+    async def clear(self, job: UUID, objects: list[Object], left: Auxiliary) -> None:
         if latest := self._latest.pop(job, None):
             await latest[1]
         for each in objects:

@@ -16,14 +16,14 @@ from batchyard.cluster.interface import Cluster, ClusterError, PodRef
 from batchyard.cluster.observed import owning_job
 from batchyard.cluster.pod_events import record_event
 from batchyard.cluster.throttle import Pacer, keep_trying
-from batchyard.controller.binder.auxiliary import Furnisher
+from batchyard.controller.binder.auxiliary import AuxiliaryWriter
 from batchyard.controller.binder.logs import LogKeeper
 from batchyard.controller.binder.operations import Effect, Order, Verb
 from batchyard.controller.binder.pod_creator import Delivery
 from batchyard.controller.binder.volumes import VolumeBinder
 from batchyard.controller.informer.events import Inbox, NotDone, NotEvicted
 from batchyard.core.io_loop import IoLoop
-from batchyard.jobs.state import Companions
+from batchyard.jobs.state import Auxiliary
 from batchyard.log_archive import kept_as
 from batchyard.metrics.recorder import Recorder
 from batchyard_scheduler.framework.plugin import Binding, Plugin, Plugins
@@ -58,7 +58,7 @@ class Binder:
         # The cluster connection would refuse a call made in doubt of the lease, so they wait instead.
         self._pacer = Pacer(settings.BIND_CONCURRENCY, still_leads)
         self._release_pacer = Pacer(_RELEASES_AT_A_TIME, still_leads)
-        self._furnisher = Furnisher(cluster, self._pacer, inbox)
+        self._furnisher = AuxiliaryWriter(cluster, self._pacer, inbox)
         self._logs = LogKeeper(cluster)
         self._tasks: set[asyncio.Task[None]] = set()
         self._latest: dict[PodRef, tuple[Effect, asyncio.Task[None]]] = {}
@@ -114,13 +114,13 @@ class Binder:
             if verb in (Verb.CREATE, Verb.BIND):
                 await self._deliver(order)
             elif verb is Verb.FURNISH:
-                if refusal := await self._furnisher.furnish(order.job, order.digest, order.companions):
+                if refusal := await self._furnisher.furnish(order.job, order.digest, order.auxiliary):
                     logger.warning(
                         "job %s: its companion objects will be tried again: %s", order.job, refusal
                     )
                     self._retry(order, retry_seconds)
             elif verb is Verb.CLEAR:
-                await self._furnisher.clear(order.job, order.companions, Companions(uid))
+                await self._furnisher.clear(order.job, order.auxiliary, Auxiliary(uid))
             elif verb is Verb.EVICT:
                 await self._evict(order)
             elif verb is Verb.RELEASE:
@@ -169,8 +169,8 @@ class Binder:
                 partial(delivery.create, manifest),
                 pending=partial(delivery.pending, manifest),
             )
-            if order.companions and (
-                refusal := await self._furnisher.furnish(order.job, order.digest, order.companions)
+            if order.auxiliary and (
+                refusal := await self._furnisher.furnish(order.job, order.digest, order.auxiliary)
             ):
                 raise refusal
             for plugin, pre_bind in self._plugins.at(Plugin.pre_bind):

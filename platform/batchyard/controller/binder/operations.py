@@ -14,8 +14,8 @@ from batchyard.cluster.observed import ENDED, ObservedPod
 from batchyard.cluster.pod_spec import all_containers
 from batchyard.controller.binder.auxiliary import digest_of
 from batchyard.controller.reconciler.facts import ref_of
-from batchyard.jobs.pods.manifest import Target, companion_manifests, pod_manifest
-from batchyard.jobs.state import Companions, JobState, PodPhase, PodState
+from batchyard.jobs.pods.manifest import Target, auxiliary_manifests, pod_manifest
+from batchyard.jobs.state import Auxiliary, JobState, PodPhase, PodState
 
 _DEBRIS_AFTER = timedelta(hours=1)  # until then its logs can be read
 
@@ -88,20 +88,20 @@ def effect_for_guest(row: PodState, observed: ObservedPod) -> Effect | None:
     return Effect(Verb.BIND, observed.ref, row.uid) if row.awaits_creation else None
 
 
-def companions_to_keep(job: JobState) -> Companions:
+def auxiliary_to_keep(job: JobState) -> Auxiliary:
     """They stay for as long as a pod may use them, and claims until the job expires."""
     if not job.finished_at or any(pod.holds_space for pod in job.pods.values()):
-        return Companions(job.companions)
+        return Auxiliary(job.auxiliary)
     has_claims = any("volumeClaim" in each for each in job.spec["volumes"])
-    return Companions.CLAIMS if job.companions and has_claims and not job.is_expired else Companions.NONE
+    return Auxiliary.CLAIMS if job.auxiliary and has_claims and not job.is_expired else Auxiliary.NONE
 
 
 class Order(NamedTuple):
     job: UUID
     effect: Effect
     manifest: Object | None = None
-    companions: list[Object] = []
-    digest: str = ""  # of the companions
+    auxiliary: list[Object] = []
+    digest: str = ""  # of the auxiliary
     logs: tuple[str, ...] = ()  # the containers whose logs are to be kept first
     has_ended: bool = False
     node: str = ""  # for another operator's pod
@@ -125,15 +125,15 @@ class OrderBook:
         rows: Mapping[PodRef, PodState],
         seen: Mapping[PodRef, ObservedPod],
     ) -> list[Order]:
-        orders = [self._for_companions(job)] if job and job.companions else []
-        needs = (orders[0].companions, orders[0].digest) if orders and orders[0].digest else ([], "")
+        orders = [self._for_companions(job)] if job and job.auxiliary else []
+        needs = (orders[0].auxiliary, orders[0].digest) if orders and orders[0].digest else ([], "")
         effects = list(effects_for(job, rows, seen, timezone.now()))
         given = self._given.pop(key, set())
         wanted = {*effects, *(each.effect for each in orders)}
         orders = [
             each
             for each in orders
-            if each.effect not in given and (each.companions or each.effect.verb is Verb.CLEAR)
+            if each.effect not in given and (each.auxiliary or each.effect.verb is Verb.CLEAR)
         ]
         orders += [
             self._for_pod(Order(key, each, None, *needs), job, rows.get(each.pod))
@@ -160,13 +160,13 @@ class OrderBook:
         ]
 
     def _for_companions(self, job: JobState) -> Order:
-        ref, left = PodRef(job.namespace, str(job.id)), companions_to_keep(job)
-        objects = companion_manifests(self._target, job)
-        if left == job.companions:
+        ref, left = PodRef(job.namespace, str(job.id)), auxiliary_to_keep(job)
+        objects = auxiliary_manifests(self._target, job)
+        if left == job.auxiliary:
             wanted = [] if job.finished_at or job.deleted_at else objects  # its name may be another's by now
             return Order(job.id, Effect(Verb.FURNISH, ref, digest := digest_of(wanted)), None, wanted, digest)
         unwanted = [
-            each for each in objects if left == Companions.NONE or each["kind"] != "PersistentVolumeClaim"
+            each for each in objects if left == Auxiliary.NONE or each["kind"] != "PersistentVolumeClaim"
         ]
         return Order(job.id, Effect(Verb.CLEAR, ref, left), None, unwanted)
 

@@ -27,7 +27,7 @@ from batchyard.controller.informer.events import (
 )
 from batchyard.controller.informer.faults import ObjectFaults, cause_of
 from batchyard.controller.informer.start_failures import StartFailures
-from batchyard.jobs.state import Companions
+from batchyard.jobs.state import Auxiliary
 from batchyard_scheduler.cache.live import Cache
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Pod
@@ -42,7 +42,7 @@ class ClusterView:
         self.strays: dict[UUID, int] = {}  # how many, by the job that their labels name
         self.listings = 0  # of pods
         self.cluster_id = ""
-        self.cleared: dict[UUID, Companions] = {}
+        self.cleared: dict[UUID, Auxiliary] = {}
         self.for_adopter: deque[News] = deque()
         self.faults = ObjectFaults()
         self._cache = cache

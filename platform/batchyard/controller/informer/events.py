@@ -19,7 +19,7 @@ from batchyard.controller.adoption.directory import Address, read_workload
 from batchyard.controller.adoption.guests import Guest, is_guest, read_guest
 from batchyard.controller.adoption.workloads import Workload
 from batchyard.controller.informer.faults import cause_of
-from batchyard.jobs.state import Companions
+from batchyard.jobs.state import Auxiliary
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.resources import LARGEST_AMOUNT, Resources, format_resources
@@ -70,7 +70,7 @@ class Faulty(NamedTuple):
 
 class Cleared(NamedTuple):
     job: UUID
-    left: Companions
+    left: Auxiliary
 
 
 class Identified(NamedTuple):

@@ -6,23 +6,23 @@ from django.db.models import Exists, OuterRef
 
 from batchyard.core.bulk import chunks
 from batchyard.jobs import models
-from batchyard_scheduler.model.decisions import Verdict
+from batchyard_scheduler.model.decisions import Diagnosis
 
 
-def store_verdicts(verdicts: Sequence[Verdict]) -> None:
-    models.Verdict.objects.bulk_create(
-        [models.Verdict(each.lane, each.reason.code, each.reason.redactable) for each in verdicts],
+def store_diagnoses(diagnoses: Sequence[Diagnosis]) -> None:
+    models.Diagnosis.objects.bulk_create(
+        [models.Diagnosis(each.lane, each.reason.code, each.reason.redactable) for each in diagnoses],
         update_conflicts=True,
         unique_fields=["id"],
         update_fields=["code", "message"],
         batch_size=300,
     )
-    for verdict in verdicts:
-        for ids in chunks(verdict.jobs, 900):
-            models.Job.objects.unfinished().filter(id__in=ids).exclude(verdict=verdict.lane).update(
-                verdict=verdict.lane
+    for diagnosis in diagnoses:
+        for ids in chunks(diagnosis.jobs, 900):
+            models.Job.objects.unfinished().filter(id__in=ids).exclude(diagnosis=diagnosis.lane).update(
+                diagnosis=diagnosis.lane
             )
 
 
-def drop_unused_verdicts() -> None:
-    models.Verdict.objects.filter(~Exists(models.Job.objects.filter(verdict=OuterRef("id")))).delete()
+def drop_unused_diagnoses() -> None:
+    models.Diagnosis.objects.filter(~Exists(models.Job.objects.filter(diagnosis=OuterRef("id")))).delete()

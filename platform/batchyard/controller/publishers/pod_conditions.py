@@ -40,7 +40,7 @@ class _Word(NamedTuple):
     is_done: Future[bool]
 
 
-class Herald:
+class PodConditionUpdater:
     def __init__(self, cluster: Cluster, loop: IoLoop, adopter: Adopter, waiting: SchedulingQueue) -> None:
         self._cluster = cluster
         self._loop = loop
@@ -78,7 +78,7 @@ class Herald:
         if own := own or (self._adopter.hindrances.get(job) if job else None):
             # With that word, tools would look for gates on this pod.
             return "AwaitingPods" if own.code == "SchedulingGated" else own.code, own
-        if (lane := self._waiting.lane_of(str(job))) and (reason := lane.reason):
+        if (lane := self._waiting.class_of(str(job))) and (reason := lane.reason):
             reason = Reason(reason.code, _for_namespace(reason, pod.ref.namespace))
             return reason.code if reason.code in _NOT_FOR_LACK_OF_NODES else "Unschedulable", reason
         return None

@@ -41,7 +41,7 @@ class QueueSync:
         warnings = overpromises(state.queues, shares[ROOT].fair)
         figures = {
             name: {
-                "used": format_resources(state.ledger.held(name)),
+                "used": format_resources(state.queue_usage.held(name)),
                 "demand": format_resources(share.demand),
                 "guarantee": format_resources(share.guarantee),
                 "deserved": format_resources(share.deserved),
@@ -82,7 +82,7 @@ def add_model_figures(figures: Mapping[str, dict[str, Any]], state: Snapshot) ->
     total = {name: state.total_of_model(name) for name in state.queues.model_quotas}
     shares, warnings = work_out_shares(tree, total, {}), overpromises(tree, total)
     for queue, status in figures.items():
-        status["used"] |= format_resources(state.model_ledger.held(queue))
+        status["used"] |= format_resources(state.model_usage.held(queue))
         status["guarantee"] |= format_resources(shares[queue].guarantee)
         status["ceiling"] |= format_resources(shares[queue].ceiling)
         status["warnings"] = [*status["warnings"], *warnings.get(queue, ())]

@@ -40,7 +40,7 @@ class _Pending(NamedTuple):
     since: float
 
 
-class Sizer:
+class DryRunner:
     def __init__(self, cluster: Cluster, loop: IoLoop, inbox: Inbox, target: Target) -> None:
         self._cluster = cluster
         self._loop = loop
@@ -58,7 +58,7 @@ class Sizer:
         by_task = {task["name"]: self._look_up(job, task, answers) for task in job.spec["tasks"]}
         claims = [each["volumeClaimName"] for each in job.spec["volumes"] if "volumeClaimName" in each]
         claims = [] if self._target.is_local else claims
-        room = self._look_up_room(job, claims, answers) if claims or (job.setbacks and job.pods) else {}
+        room = self._look_up_room(job, claims, answers) if claims or (job.bind_failures and job.pods) else {}
         if room is None or None in by_task.values():
             return None
         self.forget(job.id)

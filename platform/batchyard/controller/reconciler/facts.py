@@ -10,7 +10,7 @@ from batchyard.controller.informer.cache import Reports
 from batchyard.controller.informer.events import NotEvicted
 from batchyard.jobs.lifecycle.evictions import REFUSAL_SECONDS
 from batchyard.jobs.pods.manifest import pod_name
-from batchyard.jobs.state import OWN_STOP, Fate, JobState, PodPhase, PodState
+from batchyard.jobs.state import OWN_STOP, Disruption, JobState, PodPhase, PodState
 
 _DELETED_UNBOUND = ClusterError(410, "it was deleted before it was bound")
 
@@ -19,8 +19,8 @@ def ref_of(job: JobState, pod: PodState) -> PodRef:
     return PodRef(job.namespace, pod.name or pod_name(job.name, job.id, pod.task, pod.index, pod.attempt))
 
 
-def fate_of(error: ClusterError) -> Fate:
-    return Fate.INVALID if error.is_invalid else Fate.REFUSED
+def fate_of(error: ClusterError) -> Disruption:
+    return Disruption.INVALID if error.is_invalid else Disruption.REFUSED
 
 
 def with_facts(
@@ -78,7 +78,7 @@ def from_object(pod: PodState, observed: ObservedPod, now: datetime, last_seen: 
     if pod.fate:
         facts["message"] = pod.message
     elif pod.is_member and observed.rejected:
-        facts["fate"] = Fate.REFUSED
+        facts["fate"] = Disruption.REFUSED
     elif observed.interruption or (observed.deleted and not facts["finished_at"]):
         facts |= lost(pod, observed.interruption or "it was deleted from outside")
     if observed.deleted and not facts["finished_at"]:
@@ -92,7 +92,7 @@ def end_of(pod: PodState, last_seen: datetime, started_at: datetime | None = Non
 
 
 def lost(pod: PodState, cause: str) -> dict[str, Any]:
-    return {"fate": Fate.LOST, "message": cause} if pod.is_member and not pod.has_ended else {}
+    return {"fate": Disruption.LOST, "message": cause} if pod.is_member and not pod.has_ended else {}
 
 
 def _from_report(pod: PodState, error: ClusterError | None) -> dict[str, Any]:

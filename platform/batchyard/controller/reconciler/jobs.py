@@ -17,7 +17,7 @@ from batchyard.controller.adoption.facts import with_guest_facts
 from batchyard.controller.binder.binder import Binder
 from batchyard.controller.binder.operations import Order, OrderBook, is_stray, rows_by_ref
 from batchyard.controller.informer.cache import ClusterView
-from batchyard.controller.reconciler.dry_runs import Sizer
+from batchyard.controller.reconciler.dry_runs import DryRunner
 from batchyard.controller.reconciler.facts import fate_of, with_facts
 from batchyard.controller.reconciler.requeue import is_local_fault, set_aside
 from batchyard.core.bulk import chunks
@@ -44,7 +44,7 @@ class Reconciler:
         target: Target,
         scheduler: Scheduler,
         view: ClusterView,
-        sizer: Sizer,
+        sizer: DryRunner,
         binder: Binder,
         adopter: Adopter,
         metrics: Recorder,
@@ -158,7 +158,7 @@ class Reconciler:
             seen = self._adopter.roster.pods_of(before.id)
             return self._step(with_guest_facts(before, seen, reports, now, last_seen), now)
         job = with_facts(before, self._view.pods_of(before.id), reports, now, last_seen, self._is_local)
-        job.companions = self._view.cleared.get(job.id, job.companions)
+        job.auxiliary = self._view.cleared.get(job.id, job.auxiliary)
         job = self._step(job, now)
         if before.measured not in (None, job.measured):
             self._sizer.distrust(job)
@@ -216,7 +216,7 @@ class Reconciler:
 
 def _has_lost_its_place(before: JobState, after: JobState) -> bool:
     """Its gang was taken back, or it was stopped while it waited for a permit."""
-    return after.setbacks > before.setbacks or bool(before.permit_until and after.finished_at)
+    return after.bind_failures > before.bind_failures or bool(before.permit_until and after.finished_at)
 
 
 def _is_outdated(decision: Decision, job: JobState) -> bool:

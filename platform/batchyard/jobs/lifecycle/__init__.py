@@ -27,10 +27,10 @@ from batchyard.jobs.state import (
     LIVE_PHASES,
     OWN_STOP,
     STOPPING_PHASES,
-    Companions,
-    Dismissal,
+    Auxiliary,
+    DeletionReason,
+    Disruption,
     Event,
-    Fate,
     JobState,
     Phase,
     PodPhase,
@@ -61,9 +61,9 @@ def place(
     """Gives each placement the lowest replica index of its task that has no pod."""
     job = job.copy()
     job.placements += 1
-    job.verdict_id = None
+    job.diagnosis_id = None
     if job.spec["plugins"].keys() - {"env"} or any("volumeClaim" in each for each in job.spec["volumes"]):
-        job.companions = Companions.ALL
+        job.auxiliary = Auxiliary.ALL
     taken, blocked = {(pod.task, pod.index) for pod in job.members()}, blocked_tasks(job)
     attempts = Counter((pod.task, pod.index) for pod in job.pods.values())
     indices = {task["name"]: count() for task in job.spec["tasks"]}
@@ -78,7 +78,7 @@ def place(
     return job
 
 
-def refuse(job: JobState, fate: Fate, message: str, now: datetime) -> JobState:
+def refuse(job: JobState, fate: Disruption, message: str, now: datetime) -> JobState:
     """The cluster will not take the job's pods, as a dry run has shown."""
     job = job.copy()
     _take_refusal(job, fate, message, now)
@@ -117,16 +117,16 @@ def _end_restart(job: JobState, now: datetime) -> None:
 
 def _settle_fates(job: JobState, now: datetime) -> None:
     unsettled = [pod for pod in job.pods.values() if pod.fate and not pod.dismissal]
-    refused = {pod.placement: pod for pod in reversed(unsettled) if pod.fate != Fate.LOST}
+    refused = {pod.placement: pod for pod in reversed(unsettled) if pod.fate != Disruption.LOST}
     if refused:
         mates = (pod for pod in job.pods.values() if pod.placement in refused)
-        dismiss(job, [pod for pod in mates if pod.fate or not pod.has_ended], Dismissal.TAKEN_BACK, now)
-        culprit = min(refused.values(), key=lambda pod: pod.fate != Fate.INVALID)
+        dismiss(job, [pod for pod in mates if pod.fate or not pod.has_ended], DeletionReason.ROLLED_BACK, now)
+        culprit = min(refused.values(), key=lambda pod: pod.fate != Disruption.INVALID)
         message = f"pod {culprit.label} was refused on {culprit.node}: {culprit.message}"
         job.events.append(Event(now, "TakenBack", message))
-        _take_refusal(job, Fate(culprit.fate), message, now)
-    if lost := [pod for pod in unsettled if pod.fate == Fate.LOST]:
-        dismiss(job, lost, Dismissal.REPLACED, now)
+        _take_refusal(job, Disruption(culprit.fate), message, now)
+    if lost := [pod for pod in unsettled if pod.fate == Disruption.LOST]:
+        dismiss(job, lost, DeletionReason.REPLACED, now)
         job.events.append(Event(now, "PodLost", f"{some_pods(lost)}: {lost[0].message}"))
         were_spare = job.is_enough(Counter(pod.task for pod in job.members()))
         answer(job, [pod for pod in lost if were_spare or pod.reason == OWN_STOP])
@@ -134,14 +134,14 @@ def _settle_fates(job: JobState, now: datetime) -> None:
         charge_kubelet_evictions(job, evicted, now)
 
 
-def _take_refusal(job: JobState, fate: Fate, message: str, now: datetime) -> None:
-    if fate == Fate.INVALID and not job.started_at:  # if it has run, it is the cluster that has changed
+def _take_refusal(job: JobState, fate: Disruption, message: str, now: datetime) -> None:
+    if fate == Disruption.INVALID and not job.started_at:  # if it has run, it is the cluster that has changed
         stop(job, Phase.FAILED, message, now)
         return
-    if not job.setbacks and not job.pods:
+    if not job.bind_failures and not job.pods:
         job.events.append(Event(now, "Refused", message))
-    job.not_before = now + timedelta(seconds=min(2 ** min(job.setbacks, 16), MAX_BACKOFF_SECONDS))
-    job.setbacks += 1
+    job.not_before = now + timedelta(seconds=min(2 ** min(job.bind_failures, 16), MAX_BACKOFF_SECONDS))
+    job.bind_failures += 1
     job.measured = None
     job.reason_code, job.reason = "ClusterRefused", f"{message}; it will be tried again"
 
@@ -156,7 +156,7 @@ def _follow_pods(job: JobState, now: datetime) -> None:
     elif not has_started and job.phase != Phase.PENDING:
         enter(job, Phase.PENDING, f"{len(started)} of its pods are left, which is below its minimum", now)
     if len(started) == job.replicas:
-        job.setbacks = 0
+        job.bind_failures = 0
     is_whole = job.is_enough(Counter(pod.task for pod in job.pods.values() if pod.is_staying))
     if not is_whole:
         job.waiting_since = job.waiting_since or now
@@ -196,8 +196,8 @@ def _check_start(job: JobState, now: datetime, may_fail: bool) -> datetime | Non
     if job.phase == Phase.RUNNING and any(
         each.task == pod.task and each.started_at for each in job.members()
     ):
-        job.change_pod(pod, fate=Fate.REFUSED)  # its like run elsewhere, so the node is to blame
-        dismiss(job, [pod], Dismissal.TAKEN_BACK, now)
+        job.change_pod(pod, fate=Disruption.REFUSED)  # its like run elsewhere, so the node is to blame
+        dismiss(job, [pod], DeletionReason.ROLLED_BACK, now)
         return now
     stop(job, Phase.FAILED, f"pod {pod.label} did not start within {seconds} s: {pod.message}", now)
     return None
@@ -243,7 +243,7 @@ def _fail(job: JobState, now: datetime) -> None:
 def _wind_down(job: JobState, now: datetime) -> datetime | None:
     """Pods that have ended stay until the job is deleted or its time to live is over."""
     job.not_before = None
-    dismiss(job, (pod for pod in job.pods.values() if not pod.has_ended), Dismissal.STOPPED, now)
+    dismiss(job, (pod for pod in job.pods.values() if not pod.has_ended), DeletionReason.STOPPED, now)
     if job.phase in STOPPING_PHASES and not any(pod.is_stopping for pod in job.pods.values()):
         enter(job, STOPPING_PHASES[Phase(job.phase)], job.message, now)
     expires_at = None

@@ -9,8 +9,8 @@ from batchyard.jobs.pods.manifest import own_claims
 from batchyard.jobs.state import (
     ACTIVE_PHASES,
     FINAL_PHASES,
-    Companions,
-    Dismissal,
+    Auxiliary,
+    DeletionReason,
     Event,
     JobState,
     Phase,
@@ -44,7 +44,7 @@ def clean_up(job: JobState, by: str, now: datetime) -> JobState:
 
 def clean_up_pods(job: JobState, by: str, now: datetime) -> JobState:
     """As `clean_up`, but the claims that were made for it stay."""
-    if not (job.companions and own_claims(job)):
+    if not (job.auxiliary and own_claims(job)):
         return clean_up(job, by, now)
     job = (job if job.finished_at else cancel(job, by, now)).copy()
     job.pods_expired = True
@@ -54,7 +54,7 @@ def clean_up_pods(job: JobState, by: str, now: datetime) -> JobState:
 def take_over_claims(job: JobState, by: str, now: datetime, stem: str) -> JobState:
     """For a new job. They are relabelled as its own at once, so that they outlive the job that had them."""
     job = job.copy()
-    job.claim_stem, job.companions = stem, Companions.ALL
+    job.claim_stem, job.auxiliary = stem, Auxiliary.ALL
     return job
 
 
@@ -113,7 +113,7 @@ def scale(job: JobState, by: str, now: datetime, replicas: int, task: str | None
         after = before | {"replicas": replicas, "minAvailable": min(before["minAvailable"], replicas)}
         job.spec = job.spec | {"tasks": [after if each is before else each for each in job.spec["tasks"]]}
         surplus = [pod for pod in job.pods.values() if pod.task == task and pod.index >= replicas]
-        transitions.dismiss(job, surplus, Dismissal.SCALED_DOWN, now)
+        transitions.dismiss(job, surplus, DeletionReason.SCALED_DOWN, now)
         transitions.answer(job, surplus)
         job.events.append(
             Event(now, "Scaled", f"task {task} from {before['replicas']} to {replicas} by {by}")

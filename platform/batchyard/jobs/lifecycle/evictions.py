@@ -5,7 +5,15 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from batchyard.cluster.pod_spec import grace_seconds
-from batchyard.jobs.state import Dismissal, Event, EvictionState, Fate, JobState, PodPhase, PodState
+from batchyard.jobs.state import (
+    DeletionReason,
+    Disruption,
+    Event,
+    EvictionState,
+    JobState,
+    PodPhase,
+    PodState,
+)
 from batchyard_scheduler.model.decisions import Eviction, Placement
 
 REFUSAL_SECONDS = 60  # for which a pod that the cluster would not evict is left alone
@@ -35,12 +43,12 @@ def nominate(job: JobState, places: Iterable[Placement], permit_until: datetime 
 
 def settle_evictions(job: JobState, now: datetime) -> None:
     """A pod that fails while it is being evicted, because its mates have gone say, is not the job's fault."""
-    counted = {pod.eviction for pod in job.pods.values() if pod.dismissal == Dismissal.EVICTED}
+    counted = {pod.eviction for pod in job.pods.values() if pod.dismissal == DeletionReason.EVICTED}
     refused = []
     for pod in [each for each in job.pods.values() if each.eviction and not each.dismissal]:
         is_unmade = pod.phase == PodPhase.BINDING and not job.source
-        if pod.fate == Fate.LOST or pod.phase == PodPhase.FAILED or is_unmade:
-            job.change_pod(pod, fate="", dismissal=Dismissal.EVICTED, dismissed_at=now)
+        if pod.fate == Disruption.LOST or pod.phase == PodPhase.FAILED or is_unmade:
+            job.change_pod(pod, fate="", dismissal=DeletionReason.EVICTED, dismissed_at=now)
             job.evictions += pod.eviction not in counted
             counted.add(pod.eviction)
         elif pod.phase == PodPhase.SUCCEEDED:

@@ -6,7 +6,15 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from batchyard.jobs.lifecycle.transitions import answer, dismiss, restart, stop
-from batchyard.jobs.state import ACTIVE_PHASES, Dismissal, Fate, JobState, Phase, PodPhase, PodState
+from batchyard.jobs.state import (
+    ACTIVE_PHASES,
+    DeletionReason,
+    Disruption,
+    JobState,
+    Phase,
+    PodPhase,
+    PodState,
+)
 
 MAX_BACKOFF_SECONDS = 300
 DEFAULT_RESTARTS = 3
@@ -111,9 +119,9 @@ def _conditions(job: JobState, now: datetime) -> Iterator[Condition]:
     for pod in list(job.pods.values()):
         if pod.answered:
             continue
-        if pod.fate == Fate.LOST and (pod.task, pod.index) in running:
+        if pod.fate == Disruption.LOST and (pod.task, pod.index) in running:
             answer(job, [pod])
-        elif pod.fate == Fate.LOST:
+        elif pod.fate == Disruption.LOST:
             since = pod.dismissed_at or now
             yield Condition("PodEvicted", since, f"pod {pod.label} was lost: {pod.message}", pod.task, (pod,))
         elif pod.is_staying and pod.phase == PodPhase.FAILED:
@@ -201,7 +209,7 @@ def _retry(job: JobState, match: Match, pods: list[PodState], now: datetime) -> 
     condition, (budget, limit) = match.condition, _budget(job, match)
     used = job.retries_used.get(budget, 0)
     if job.phase == Phase.RESTARTING and job.not_before and used:  # nothing has run again yet, so it joins in
-        dismiss(job, pods, Dismissal.RESTARTED, now)
+        dismiss(job, pods, DeletionReason.RESTARTED, now)
         answer(job, pods)
     elif used >= limit:
         return False
@@ -237,10 +245,12 @@ def _budget(job: JobState, match: Match) -> tuple[str, int]:
 
 def _restart_whole_if_evicted(job: JobState, now: datetime) -> None:
     """A job that restarts whole when it loses a pod does so for our evictions too, at no cost."""
-    evicted = [pod for pod in job.pods.values() if pod.dismissal == Dismissal.EVICTED and not pod.answered]
+    evicted = [
+        pod for pod in job.pods.values() if pod.dismissal == DeletionReason.EVICTED and not pod.answered
+    ]
     if not evicted or any(pod.eviction for pod in job.members()):
         return
     answer(job, evicted)
     match = _match(job, Condition("PodEvicted", now, "", evicted[0].task))
     if match and match.policy["action"] == "RestartJob" and all(pod.has_ended for pod in job.members()):
-        dismiss(job, job.members(), Dismissal.RESTARTED, now)
+        dismiss(job, job.members(), DeletionReason.RESTARTED, now)

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
-from batchyard.jobs.state import FINAL_PHASES, Dismissal, Event, JobState, Phase, PodState
+from batchyard.jobs.state import FINAL_PHASES, DeletionReason, Event, JobState, Phase, PodState
 
 
 def enter(job: JobState, phase: Phase, message: str, now: datetime) -> None:
     job.phase = phase
     job.events.append(Event(now, phase, message))
     if phase in FINAL_PHASES:
-        job.finished_at, job.verdict_id = now, None
+        job.finished_at, job.diagnosis_id = now, None
 
 
 def stop(job: JobState, phase: Phase, message: str, now: datetime, exit_code: int | None = None) -> None:
@@ -19,7 +19,7 @@ def stop(job: JobState, phase: Phase, message: str, now: datetime, exit_code: in
     enter(job, phase, message, now)
 
 
-def dismiss(job: JobState, pods: Iterable[PodState], dismissal: Dismissal, now: datetime) -> None:
+def dismiss(job: JobState, pods: Iterable[PodState], dismissal: DeletionReason, now: datetime) -> None:
     for pod in list(pods):
         if not job.pods[pod.id].dismissal:
             job.change_pod(pod, dismissal=dismissal, dismissed_at=now)
@@ -33,7 +33,7 @@ def answer(job: JobState, pods: Iterable[PodState]) -> None:
 
 def restart(job: JobState, pods: Iterable[PodState], message: str, now: datetime, delay: float = 0) -> None:
     pods = list(pods)
-    dismiss(job, pods, Dismissal.RESTARTED, now)
+    dismiss(job, pods, DeletionReason.RESTARTED, now)
     answer(job, pods)
     job.message, job.exit_code = "", None
     job.not_before = now + timedelta(seconds=delay) if delay else None

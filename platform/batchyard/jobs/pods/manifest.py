@@ -79,7 +79,7 @@ def pod_manifest(
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
-def companion_manifests(target: Target, job: JobState) -> list[Object]:
+def auxiliary_manifests(target: Target, job: JobState) -> list[Object]:
     if target.is_local:
         return []
     site = Site(job, is_local=False)

@@ -7,11 +7,11 @@ import numpy as np
 
 from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
-from batchyard_scheduler.model.cluster_objects import Surroundings
+from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.disks import Attachment, driver_of
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.node_table import Amounts, Mask, NodeTable
-from batchyard_scheduler.model.pod_info import Traits
+from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.storage import VolumeClaim
 from batchyard_scheduler.model.volumes import HAS_TEMPLATE, claim_tag, driver_tag
@@ -73,26 +73,26 @@ class _Tally:
             if handle in self._lacking:
                 self._lacking[handle][column] = not after
 
-    def _handles(self, traits: Traits) -> list[str]:
+    def _handles(self, traits: PodInfo) -> list[str]:
         attachments = _attachments(self._snapshot.surroundings, traits)
         return [handle for driver, handle in attachments if driver == self._driver]
 
 
-def _attachments(surroundings: Surroundings, traits: Traits) -> list[Attachment]:
+def _attachments(surroundings: ClusterObjects, traits: PodInfo) -> list[Attachment]:
     """A task's ephemeral volume has no handle, as it is another for each pod."""
     claimed = uses(surroundings, traits.namespace, traits.volumes)
     found = [_attachment(surroundings, use.name, use.claim) for use in claimed]
     return [each for each in (*found, *(volume.attachment for volume in traits.volumes)) if each]
 
 
-def _attachment(surroundings: Surroundings, name: str, claim: VolumeClaim) -> Attachment | None:
+def _attachment(surroundings: ClusterObjects, name: str, claim: VolumeClaim) -> Attachment | None:
     if volume := surroundings.volumes.get(claim.volume):
         return volume.attachment
     provisioner = class_of(surroundings, claim).provisioner
     return Attachment(driver_of(provisioner), name and f"claim {name}") if provisioner else None
 
 
-def _limits(surroundings: Surroundings, nodes: NodeTable) -> dict[str, Amounts]:
+def _limits(surroundings: ClusterObjects, nodes: NodeTable) -> dict[str, Amounts]:
     def compute() -> dict[str, Amounts]:
         limits: dict[str, Amounts] = {}
         for name in surroundings.attach_limits.keys() & nodes.columns.keys():
@@ -105,7 +105,7 @@ def _limits(surroundings: Surroundings, nodes: NodeTable) -> dict[str, Amounts]:
     return surroundings.memo("attach_limits", ("limits", nodes), compute)
 
 
-def _claims_by_driver(surroundings: Surroundings) -> dict[str, list[Hashable]]:
+def _claims_by_driver(surroundings: ClusterObjects) -> dict[str, list[Hashable]]:
     """As tags."""
 
     def compute() -> dict[str, list[Hashable]]:

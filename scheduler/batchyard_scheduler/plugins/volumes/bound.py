@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from batchyard_scheduler.framework.cycle_state import Attempt
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.session import Session
-from batchyard_scheduler.model.cluster_objects import Surroundings
+from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.reason import Change, Reason
@@ -55,7 +55,7 @@ def _objections(attempt: Attempt) -> Iterator[Objection]:
                 yield in_zone(attempt.nodes, volume), f"are outside the zone of {use.label}"
 
 
-def _why_wait(surroundings: Surroundings, job: Job, task: Task) -> Reason | None:
+def _why_wait(surroundings: ClusterObjects, job: Job, task: Task) -> Reason | None:
     for volume in task.shape.volumes if knows_claims(surroundings) else ():
         claim = surroundings.claims.get(f"{job.namespace}/{volume.claim}")
         if claim is None and volume.claim and volume.template is None:
@@ -67,7 +67,7 @@ def _why_wait(surroundings: Surroundings, job: Job, task: Task) -> Reason | None
     return None
 
 
-def _why_no_volume(surroundings: Surroundings, claim: VolumeClaim) -> str:
+def _why_no_volume(surroundings: ClusterObjects, claim: VolumeClaim) -> str:
     if not knows_storage(surroundings):
         return ""
     if claim.is_bound:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from batchyard_scheduler.framework.cycle_state import Attempt
-from batchyard_scheduler.model.cluster_objects import Surroundings
+from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.storage import StorageClass, VolumeClaim, with_default_class
 from batchyard_scheduler.model.volumes import PodVolume
 
@@ -29,7 +29,7 @@ class Use(NamedTuple):
         return not self.claim.volume and (self.storage_class.waits_for_pod or not self.name)
 
 
-def uses(surroundings: Surroundings, namespace: str, volumes: tuple[PodVolume, ...]) -> Iterator[Use]:
+def uses(surroundings: ClusterObjects, namespace: str, volumes: tuple[PodVolume, ...]) -> Iterator[Use]:
     """Without the claims that are missing."""
     classes = surroundings.storage_classes
     for volume in volumes:
@@ -45,13 +45,13 @@ def own_uses(attempt: Attempt) -> list[Use]:
     return list(uses(attempt.session.snapshot.surroundings, attempt.job.namespace, attempt.shape.volumes))
 
 
-def class_of(surroundings: Surroundings, claim: VolumeClaim) -> StorageClass:
+def class_of(surroundings: ClusterObjects, claim: VolumeClaim) -> StorageClass:
     return surroundings.storage_classes.get(claim.request.storage_class or "", _NO_CLASS)
 
 
-def knows_claims(surroundings: Surroundings) -> bool:
+def knows_claims(surroundings: ClusterObjects) -> bool:
     return "claims" in surroundings.listed
 
 
-def knows_storage(surroundings: Surroundings) -> bool:
+def knows_storage(surroundings: ClusterObjects) -> bool:
     return surroundings.listed.keys() >= {"claims", "volumes", "storage_classes"}

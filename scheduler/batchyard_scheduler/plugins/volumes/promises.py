@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from batchyard_scheduler.framework.cycle_state import Attempt
-from batchyard_scheduler.model.cluster_objects import Surroundings
+from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.storage import Volume, made_for
@@ -103,7 +103,7 @@ class Promises:
         return pod.key in settled
 
 
-def kept_volume(surroundings: Surroundings, use: Use) -> Volume | None:
+def kept_volume(surroundings: ClusterObjects, use: Use) -> Volume | None:
     """One whose `claimRef` names the claim."""
 
     def by_claim() -> dict[str, list[Volume]]:
@@ -117,14 +117,14 @@ def kept_volume(surroundings: Surroundings, use: Use) -> Volume | None:
     return next((each for each in naming if each.is_kept_for(use.name, use.claim)), None)
 
 
-def _unbound_claims(surroundings: Surroundings) -> list[Hashable]:
+def _unbound_claims(surroundings: ClusterObjects) -> list[Hashable]:
     claims = surroundings.claims.items()
     return surroundings.memo(
         "claims", "unbound", lambda: [claim_tag(name) for name, claim in claims if not claim.volume]
     )
 
 
-def _bound_by_mark(surroundings: Surroundings) -> Counter[str]:
+def _bound_by_mark(surroundings: ClusterObjects) -> Counter[str]:
     claims = surroundings.claims.values()
     return surroundings.memo(
         "claims", "by mark", lambda: Counter(each.made_for for each in claims if each.is_bound)

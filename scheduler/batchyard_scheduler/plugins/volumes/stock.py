@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from batchyard_scheduler.model.cluster_objects import Surroundings
+from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.node_table import Mask, NodeTable
 from batchyard_scheduler.model.selectors import Term
 from batchyard_scheduler.model.storage import ClaimRequest
@@ -17,7 +17,7 @@ Ranks = NDArray[np.intp]
 class Stock:
     """A volume is known by its rank, smallest first. The rank after the last stands for none."""
 
-    def __init__(self, surroundings: Surroundings, nodes: NodeTable, storage_class: str) -> None:
+    def __init__(self, surroundings: ClusterObjects, nodes: NodeTable, storage_class: str) -> None:
         offered = sorted(
             (volume.size, name)
             for name, volume in surroundings.volumes.items()
@@ -35,7 +35,7 @@ class Stock:
         self._link_columns = np.concatenate([np.empty(0, dtype=np.intp), *reached])
 
     @classmethod
-    def of(cls, surroundings: Surroundings, nodes: NodeTable, storage_class: str) -> "Stock":
+    def of(cls, surroundings: ClusterObjects, nodes: NodeTable, storage_class: str) -> "Stock":
         key = "stock", nodes, storage_class
         return surroundings.memo("volumes", key, lambda: cls(surroundings, nodes, storage_class))
 
