@@ -13,7 +13,7 @@ from rest_framework.serializers import BaseSerializer
 
 from batchyard.accounts.models import User
 from batchyard.api.authentication import caller
-from batchyard.api.bodies import MANIFEST_BODY, arguments_in, one_manifest, read_query
+from batchyard.api.bodies import MANIFEST_BODY, arguments_in, json_body, one_manifest, read_query
 from batchyard.api.errors import NamedInErrors, with_warnings
 from batchyard.api.job_serializers import JobSerializer
 from batchyard.api.jobs import IDEMPOTENCY_KEY
@@ -27,12 +27,6 @@ from batchyard_jobflow.flows.services import start_flow
 from batchyard_jobflow.job_templates import services as templates
 from batchyard_jobflow.models import Flow, JobTemplate, Schedule
 from batchyard_jobflow.schedules import services as schedules
-
-_TEXT, _MAPPING = {"type": "string"}, {"type": "object"}
-
-
-def _body(**properties: Any) -> dict[str, Any]:
-    return {"application/json": {"type": "object", "properties": properties}}
 
 
 class OwnedFilter(django_filters.FilterSet):  # type: ignore[misc]
@@ -107,7 +101,7 @@ class TemplateViewSet(EditableViewSet):
     remove = staticmethod(declared.remove)
 
     @extend_schema(
-        request=_body(name=_TEXT, queue=_TEXT, parameters=_MAPPING), responses={201: JobSerializer}
+        request=json_body(name="string", queue="string", parameters="object"), responses={201: JobSerializer}
     )
     @action(["post"], detail=True)
     def submit(self, request: Request, id: str) -> Response:
@@ -188,7 +182,7 @@ class FlowViewSet(OwnedViewSet):
         return self._command()
 
     @extend_schema(
-        request=_body(name=_TEXT, parameters=_MAPPING), responses={201: serializers.FlowSerializer}
+        request=json_body(name="string", parameters="object"), responses={201: serializers.FlowSerializer}
     )
     @action(["post"], detail=True)
     def clone(self, request: Request, id: str) -> Response:

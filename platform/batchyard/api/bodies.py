@@ -79,6 +79,12 @@ def _body(request: Request, source: str = "") -> bytes:
     return bytes(stream.read(MAX_BYTES + 1))
 
 
+def json_body(**types: str) -> dict[str, Any]:
+    """The OpenAPI request body of a command, from the JSON type of each argument."""
+    properties = {name: {"type": each} for name, each in types.items()}
+    return {"application/json": {"type": "object", "properties": properties}}
+
+
 def arguments_in(request: Request) -> Field:
     """The body may be empty."""
     first, *others = read_documents(_body(request), "") or [Field(None)]

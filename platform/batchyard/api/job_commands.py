@@ -1,50 +1,128 @@
-"""Each command has a route for one job, and one for all that match a filter."""
+"""The routes of the commands on jobs: one for a single job, and one for all that match a filter."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
+from uuid import UUID
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework import status
+from rest_framework import status, viewsets
 from rest_framework.decorators import action
 from rest_framework.fields import BooleanField
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from batchyard.api.authentication import caller
-from batchyard.api.bodies import arguments_in
-from batchyard.api.job_serializers import BulkResultSerializer
+from batchyard.api.bodies import arguments_in, json_body
+from batchyard.api.job_serializers import BulkResultSerializer, JobSerializer
 from batchyard.core.errors import Invalid
 from batchyard.jobs import management
+from batchyard.jobs.models import Job
 
-_TEXT, _NUMBER = {"type": "string"}, {"type": "integer"}
-_COMMANDS: dict[str, tuple[str, dict[str, Any]]] = {
-    "cancel": ("Stops the job for good.", {}),
-    "suspend": ("Stops the job so that it can be resumed.", {}),
-    "resume": ("Queues a suspended job again. Pods that have succeeded do not run again.", {}),
-    "restart": ("Stops every pod and queues the job again, using no retry.", {}),
-    "priority": ("Gives the job another priority class.", {"priorityClassName": _TEXT}),
-    "scale": ("Changes a task's replicas, down to its minimum.", {"replicas": _NUMBER, "task": _TEXT}),
-    "clone": ("Submits the job again, and answers with the new one.", {"name": _TEXT, "queue": _TEXT}),
-}
+_PRIORITY = json_body(priorityClassName="string")
+_SCALE = json_body(replicas="integer", task="string")
+_CLONE = json_body(name="string", queue="string")
 
 
-class CommandRoutes:
-    """A base of the job view set."""
+def _bulk_schema(command: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
+    return {
+        "request": body,
+        "description": f"`{command}` for each of up to {management.MAX_BULK:,} jobs that match a filter.",
+        "parameters": [OpenApiParameter("dryRun", bool)],
+        "responses": BulkResultSerializer,
+        "filters": True,
+    }
 
 
-def _for_one(command: str) -> Callable[..., Response]:
-    def view(self: Any, request: Request, id: str) -> Response:
+class CommandRoutes(viewsets.GenericViewSet[Job]):
+    """A base of `JobViewSet`, which supplies the jobs and the filters."""
+
+    filterset_class: ClassVar[Any]
+
+    @extend_schema(request=None)
+    @action(["post"], detail=True)
+    def cancel(self, request: Request, id: str) -> Response:
+        """Stops the job for good."""
+        return self._run_on_one("cancel")
+
+    @extend_schema(request=None)
+    @action(["post"], detail=True)
+    def suspend(self, request: Request, id: str) -> Response:
+        """Stops the job so that it can be resumed."""
+        return self._run_on_one("suspend")
+
+    @extend_schema(request=None)
+    @action(["post"], detail=True)
+    def resume(self, request: Request, id: str) -> Response:
+        """Queues a suspended job again. Pods that have succeeded do not run again."""
+        return self._run_on_one("resume")
+
+    @extend_schema(request=None)
+    @action(["post"], detail=True)
+    def restart(self, request: Request, id: str) -> Response:
+        """Stops every pod and queues the job again, using no retry."""
+        return self._run_on_one("restart")
+
+    @extend_schema(request=_PRIORITY)
+    @action(["post"], detail=True)
+    def priority(self, request: Request, id: str) -> Response:
+        """Gives the job another priority class."""
+        return self._run_on_one("priority")
+
+    @extend_schema(request=_SCALE)
+    @action(["post"], detail=True)
+    def scale(self, request: Request, id: str) -> Response:
+        """Changes a task's replicas, down to its minimum."""
+        return self._run_on_one("scale")
+
+    @extend_schema(request=_CLONE)
+    @action(["post"], detail=True)
+    def clone(self, request: Request, id: str) -> Response:
+        """Submits the job again, and answers with the new one."""
+        return self._run_on_one("clone")
+
+    @extend_schema(**_bulk_schema("cancel"))
+    @action(["post"], detail=False, url_path="bulk/cancel")
+    def bulk_cancel(self, request: Request) -> Response:
+        return self._run_on_matching("cancel")
+
+    @extend_schema(**_bulk_schema("suspend"))
+    @action(["post"], detail=False, url_path="bulk/suspend")
+    def bulk_suspend(self, request: Request) -> Response:
+        return self._run_on_matching("suspend")
+
+    @extend_schema(**_bulk_schema("resume"))
+    @action(["post"], detail=False, url_path="bulk/resume")
+    def bulk_resume(self, request: Request) -> Response:
+        return self._run_on_matching("resume")
+
+    @extend_schema(**_bulk_schema("restart"))
+    @action(["post"], detail=False, url_path="bulk/restart")
+    def bulk_restart(self, request: Request) -> Response:
+        return self._run_on_matching("restart")
+
+    @extend_schema(**_bulk_schema("priority", _PRIORITY))
+    @action(["post"], detail=False, url_path="bulk/priority")
+    def bulk_priority(self, request: Request) -> Response:
+        return self._run_on_matching("priority")
+
+    @extend_schema(**_bulk_schema("scale", _SCALE))
+    @action(["post"], detail=False, url_path="bulk/scale")
+    def bulk_scale(self, request: Request) -> Response:
+        return self._run_on_matching("scale")
+
+    @extend_schema(**_bulk_schema("clone", _CLONE))
+    @action(["post"], detail=False, url_path="bulk/clone")
+    def bulk_clone(self, request: Request) -> Response:
+        return self._run_on_matching("clone")
+
+    def _run_on_one(self, command: str) -> Response:
         job_id = self.get_object().id
-        shown = management.read_action(command, arguments_in(request))(caller(request), job_id)
+        shown = management.read_action(command, arguments_in(self.request))(caller(self.request), job_id)
         return Response(
-            self.describe(shown), status.HTTP_200_OK if shown == job_id else status.HTTP_201_CREATED
+            self._describe(shown), status.HTTP_200_OK if shown == job_id else status.HTTP_201_CREATED
         )
 
-    return view
-
-
-def _for_many(command: str) -> Callable[..., Response]:
-    def view(self: Any, request: Request) -> Response:
+    def _run_on_matching(self, command: str) -> Response:
+        request = self.request
         jobs, filters = self.filter_queryset(self.get_queryset()), self.filterset_class.base_filters
         if not any(request.query_params.get(key, "").strip() for key in filters):
             raise Invalid(f"choose the jobs with one of the filters {', '.join(filters)}")
@@ -53,25 +131,6 @@ def _for_many(command: str) -> Callable[..., Response]:
         outcomes = management.act_on_all(caller(request), jobs, chosen, dry_run)
         return Response(BulkResultSerializer({"results": outcomes}).data)
 
-    return view
-
-
-def _add_route(name: str, view: Callable[..., Response], detail: bool, **schema: Any) -> None:
-    view.__name__ = name
-    routed = action(["post"], detail=detail, url_path=name.replace("_", "/"))(view)
-    setattr(CommandRoutes, name, extend_schema(**schema)(routed))
-
-
-for _command, (_summary, _arguments) in _COMMANDS.items():
-    _body = {"application/json": {"type": "object", "properties": _arguments}} if _arguments else None
-    _add_route(_command, _for_one(_command), detail=True, request=_body, description=_summary)
-    _add_route(
-        f"bulk_{_command}",
-        _for_many(_command),
-        detail=False,
-        request=_body,
-        description=f"`{_command}` for each of up to {management.MAX_BULK:,} jobs that match a filter.",
-        parameters=[OpenApiParameter("dryRun", bool)],
-        responses=BulkResultSerializer,
-        filters=True,
-    )
+    def _describe(self, job_id: UUID) -> Any:
+        job = Job.objects.select_related("owner", "diagnosis").get(id=job_id)
+        return JobSerializer(job, context=self.get_serializer_context()).data

@@ -77,7 +77,7 @@ class JobFilter(django_filters.FilterSet):  # type: ignore[misc]
     )
 
 
-class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job]):
+class JobViewSet(NamedInErrors, CommandRoutes, viewsets.ReadOnlyModelViewSet[Job]):
     """Your own jobs, and those of the queues that you may view. Lists are newest first."""
 
     queryset = Job.objects.none()
@@ -156,10 +156,6 @@ class JobViewSet(CommandRoutes, NamedInErrors, viewsets.ReadOnlyModelViewSet[Job
         )
         headers = {"X-Accel-Buffering": "no"}  # asks a proxy to pass each piece on
         return StreamingHttpResponse(chunks, content_type="text/plain; charset=utf-8", headers=headers)
-
-    def describe(self, job_id: UUID) -> Any:
-        job = Job.objects.select_related("owner", "diagnosis").get(id=job_id)
-        return JobSerializer(job, context=self.get_serializer_context()).data
 
     def _page(self, rows: QuerySet[Any], serializer: type[BaseSerializer[Any]]) -> Response:
         page = serializer(self.paginate_queryset(rows), many=True, context=self.get_serializer_context())
