@@ -11,6 +11,7 @@ from django.conf import settings
 from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
+from batchyard.core.backoff import backoff
 from batchyard.jobs.models import OutboxEvent
 from batchyard.leadership.wakeups import send_soon
 from batchyard_jobflow.flows.engine import advancing
@@ -82,9 +83,9 @@ def _take_turn(parent: str) -> bool:
 def _set_aside(row: Flow | Schedule, error: Exception) -> None:
     """A lock or a lost connection passes quickly, so the wait after a database's error starts short."""
     rows = type(row).objects.filter(id=row.id)
-    seconds = _SET_ASIDE_SECONDS
+    seconds: float = _SET_ASIDE_SECONDS
     if isinstance(error, OperationalError | InterfaceError):
-        seconds = min(seconds, 2 ** min(row.faults, 10) - 1)
+        seconds = backoff(row.faults, 1, seconds + 1) - 1  # 0, 1, 3, 7 and so on
         logger.warning("%s waits for the database: %s", row.as_parent, error)
     else:
         logger.error("%s is set aside for %d s", row.as_parent, seconds, exc_info=error)

@@ -10,6 +10,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from batchyard.core.backoff import backoff
 from batchyard.core.errors import ApiError, Invalid, NotFound, TooMany, Unavailable
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.management import Command, change_all
@@ -128,8 +129,8 @@ class Engine:
             )
             self._end_item(item, *ending)
         elif is_its_own_fault and item.retries < definition["maxRetry"]:
-            backoff = definition["backoff"]
-            delay = min(backoff * 2 ** min(item.retries, 30), max(backoff, MAX_BACKOFF_SECONDS))
+            first = definition["backoff"]
+            delay = backoff(item.retries, first, max(first, MAX_BACKOFF_SECONDS))
             item.retries += 1
             item.message = f"{cause}; retry {item.retries} of {definition['maxRetry']} after {delay:g} s"
             item.job, item.deadline, item.has_timed_out = None, None, False

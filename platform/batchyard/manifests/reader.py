@@ -1,6 +1,5 @@
 """From bytes, as people save them, to documents."""
 
-import codecs
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -12,13 +11,6 @@ from batchyard.manifests.field import Document, Field
 from batchyard.manifests.json_values import load_json
 from batchyard.manifests.limits import MAX_BYTES, too_large
 from batchyard.manifests.yaml_values import Lines, load_yaml
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_manifests(content: bytes, source: str = "", scale: int = 1) -> list[Field]:
@@ -40,9 +32,8 @@ def read_documents(content: bytes, source: str, scale: int = 1) -> list[Field]:
 def decode_text(content: bytes, source: str, scale: int = 1) -> str:
     if len(content) > MAX_BYTES * scale:
         raise too_large(source, scale)
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and len(content) > 1 and content[:2].count(0) == 1:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
+    # As plain UTF-8, the position of an error counts the byte order mark too.
+    encoding = json.detect_encoding(content).removesuffix("-sig")
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:

@@ -10,6 +10,7 @@ from itertools import count
 from uuid import UUID
 
 from batchyard.cluster.start_events import PULLING
+from batchyard.core.backoff import backoff
 from batchyard.jobs.lifecycle.dependencies import blocked_tasks, release_tasks
 from batchyard.jobs.lifecycle.evictions import settle_evictions, some_of, some_pods
 from batchyard.jobs.lifecycle.policies import (
@@ -140,7 +141,7 @@ def _take_refusal(job: JobState, fate: Disruption, message: str, now: datetime) 
         return
     if not job.bind_failures and not job.pods:
         job.events.append(Event(now, "Refused", message))
-    job.not_before = now + timedelta(seconds=min(2 ** min(job.bind_failures, 16), MAX_BACKOFF_SECONDS))
+    job.not_before = now + timedelta(seconds=backoff(job.bind_failures, 1, MAX_BACKOFF_SECONDS))
     job.bind_failures += 1
     job.measured = None
     job.reason_code, job.reason = "ClusterRefused", f"{message}; it will be tried again"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from batchyard.core.backoff import backoff
 from batchyard.jobs.lifecycle.transitions import answer, dismiss, restart, stop
 from batchyard.jobs.state import (
     ACTIVE_PHASES,
@@ -215,8 +216,8 @@ def _retry(job: JobState, match: Match, pods: list[PodState], now: datetime) -> 
         return False
     else:
         job.retries, job.retries_used = job.retries + 1, job.retries_used | {budget: used + 1}
-        delay = min(2 ** min(used, 16), MAX_BACKOFF_SECONDS)
-        restart(job, pods, f"{condition.cause}; retry {used + 1} of {limit} after {delay} s", now, delay)
+        delay = backoff(used, 1, MAX_BACKOFF_SECONDS)
+        restart(job, pods, f"{condition.cause}; retry {used + 1} of {limit} after {delay:g} s", now, delay)
     return True
 
 
