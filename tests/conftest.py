@@ -1,11 +1,18 @@
+import json
 import os
 import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
 pytest_plugins = [
     f"tests.support.{name}" for name in ("api", "browser", "control", "flows", "kube", "server", "teams")
 ]
+DATABASE_FIXTURES = {"db", "transactional_db", "server"}
 
 
 def pytest_addoption(parser):
@@ -44,11 +51,28 @@ def missing_parts(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if item.get_closest_marker("apiserver") or item.get_closest_marker("kubelet"):
-            item.add_marker(pytest.mark.xdist_group("the one cluster"))
+        if item.get_closest_marker("kubelet"):
+            item.add_marker(pytest.mark.xdist_group("the one node"))
+        if item.get_closest_marker("django_db") or not DATABASE_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker(pytest.mark.database)
 
 
 def pytest_runtest_setup(item):
     for marker, what in missing_parts(item.config).items():
         if item.get_closest_marker(marker):
             (pytest.fail if item.config.getoption("--no-skips") else pytest.skip)(f"needs {what}")
+    if item.get_closest_marker("apiserver") and os.environ.get("PYTEST_XDIST_WORKER", "gw0") != "gw0":
+        use_own_cluster(item.config)
+
+
+@cache
+def use_own_cluster(config):
+    """Tests on an API server cannot share it, so each worker but the first starts another."""
+    script = Path(__file__).with_name("bin") / "with-cluster"
+    tell = "import json, os, sys; print(json.dumps(dict(os.environ)), flush=True); sys.stdin.read()"
+    cluster = subprocess.Popen([script, sys.executable, "-c", tell], stdin=PIPE, stdout=PIPE)
+    config.add_cleanup(cluster.communicate)
+    variables = json.loads(cluster.stdout.readline())
+    os.environ.update(
+        {key: each for key, each in variables.items() if key.startswith(("KUBE", "CLUSTER_DIR"))}
+    )
