@@ -1,7 +1,9 @@
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
+from django.contrib.auth.hashers import make_password
 from django.contrib.auth.models import Group
 from django.db import transaction
 from django.test import Client
@@ -25,6 +27,7 @@ from tests.support.teams import give_role, pages_of
 
 STANDINGS = ("anonymous", "outsider", "viewer", "submitter", "lead", "admin")
 MARKUP = "<script>alert('x')</script>"
+PASSWORD = "a long enough phrase"
 TEXT = {"name": "text", "default": MARKUP, "description": MARKUP}
 BODIES = {
     "job": job("new", queue="team"),
@@ -35,8 +38,19 @@ BODIES = {
     "new-class": priority_class("new", 2),
     "flow": flow(step("a"), name="new", queue="team"),
     "template": template("secret-template", queue="team"),
+    "new-template": template("new", queue="team"),
+    "new-cronjob": cronjob("@daily", "new", jobTemplate={"spec": job(queue="team")["spec"]}),
+    "password": {"current": PASSWORD, "password": PASSWORD[::-1], "again": PASSWORD[::-1]},
     "cronjob": cronjob("@daily", "secret-cron", jobTemplate={"spec": job(queue="team")["spec"]}),
 }
+
+
+class Route(NamedTuple):
+    method: str
+    least: str
+    path: str
+    body: dict
+    status: int  # for those who may use it
 
 
 def table():
@@ -44,7 +58,14 @@ def table():
         if line and not line.startswith("#"):
             methods, least, path, *body = line.split(maxsplit=3)
             sent = (BODIES.get(body[0]) or json.loads(body[0])) if body else {}
-            yield from ((method, least, path, sent) for method in methods.split(","))
+            for method, _, status in (each.partition(":") for each in methods.split(",")):
+                yield Route(method, least, path, sent, int(status or usual_status(method, path)))
+
+
+def usual_status(method, path):
+    if path.startswith("/api/"):
+        return 204 if method == "DELETE" else 200
+    return 302 if method == "POST" else 200
 
 
 def views(patterns):
@@ -83,6 +104,7 @@ def ids(team):
     group.user_set.add(spare)
     give_role("spare", "viewer", "team")
     issue_token(spare, MARKUP)
+    User.objects.update(password=make_password(PASSWORD))
     return dict(zip(("job", "failed", "template", "flow", "cronjob"), work, strict=True)) | {
         "user": spare.pk,
         "group": group.pk,
@@ -93,7 +115,7 @@ def ids(team):
 
 
 def test_the_table_knows_every_route_and_method(ids):
-    known = {(resolve(path.format(**ids).partition("?")[0]).func, method) for method, _, path, _ in table()}
+    known = {(resolve(each.path.format(**ids).partition("?")[0]).func, each.method) for each in table()}
     for view in views(get_resolver().url_patterns):
         if view.__name__ != "no_such_route":
             wanted = {each.upper() for each in getattr(view, "actions", ())} - {"HEAD"}
@@ -103,7 +125,7 @@ def test_the_table_knows_every_route_and_method(ids):
 
 @pytest.mark.parametrize("standing", STANDINGS)
 def test_every_route_admits_whom_it_should_and_keeps_text_as_text(ids, standing):
-    for method, least, path, body in table():
+    for method, least, path, body, expected in table():
         case = f"{method} {path}"
         with transaction.atomic():
             client = Client() if standing == "anonymous" else pages_of(standing)
@@ -120,7 +142,7 @@ def test_every_route_admits_whom_it_should_and_keeps_text_as_text(ids, standing)
             transaction.set_rollback(True)
         assert status != 500, case
         if STANDINGS.index(standing) >= STANDINGS.index(least):
-            assert status not in (401, 403, 404, 405), (case, text)
+            assert status == expected, (case, text)
             assert has_changed or not is_checked_by_effect(method, least, path), (case, text)
         elif standing == "anonymous":
             assert status == 401 or answer.get("Location", "").startswith("/login/"), case
@@ -140,7 +162,7 @@ def is_checked_by_effect(method, least, path):
 
 def test_a_submitter_cannot_touch_a_teammates_work(ids, team):
     give_role("viewer", "submitter", "org")
-    for method, least, path, body in table():
+    for method, least, path, body, _ in table():
         is_a_change = least == "submitter" and "{" in path and not path.endswith(("clone/", "submit/"))
         if is_a_change and path.startswith("/api/"):
             status = team.viewer.send(method, path.format(**ids).removeprefix("/api/v1/"), body).status
@@ -150,5 +172,5 @@ def test_a_submitter_cannot_touch_a_teammates_work(ids, team):
 def test_no_page_takes_a_post_without_its_csrf_token(ids):
     client = Client(enforce_csrf_checks=True)
     client.cookies = pages_of("admin").cookies
-    for _, _, path, _ in (each for each in table() if each[0] == "POST"):
+    for path in (each.path for each in table() if each.method == "POST"):
         assert client.post(path.format(**ids)).status_code == 403, path
