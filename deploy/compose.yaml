@@ -1,4 +1,4 @@
-# Batchyard on one machine, for a cluster that is elsewhere. See docs/operations.md.
+# Batchyard on one machine, for a cluster that is elsewhere. See docs/operators/install.md.
 name: batchyard
 
 x-batchyard: &batchyard

@@ -1,4 +1,4 @@
-# The worked example of docs/queues.md: batchyard simulate examples/sharing.yaml --until 400
+# The worked example of docs/admins/queues.md: batchyard simulate examples/sharing.yaml --until 400
 apiVersion: v1
 kind: Node
 metadata: {name: n1}

@@ -1,4 +1,4 @@
-"""A scheduler plugin and an admission hook. See docs/plugins.md."""
+"""A scheduler plugin and an admission hook. See docs/contributing/plugins.md."""
 
 from collections import Counter
 from collections.abc import Sequence

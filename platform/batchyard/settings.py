@@ -1,4 +1,4 @@
-"""Django's and Celery's settings. Importing them changes nothing on disk. See docs/running.md."""
+"""Django's and Celery's settings. Importing them changes nothing on disk. See docs/reference/settings.md."""
 
 import os
 from datetime import timedelta
@@ -194,7 +194,7 @@ WHITENOISE_USE_FINDERS = True
 TIME_ZONE = "UTC"
 USE_I18N = False
 
-# Logging in. See docs/teams.md.
+# Logging in. See docs/operators/security.md.
 
 OIDC = login.provider()
 PROXIES = int(environment.number("BATCHYARD_PROXIES", 0, 0, 10))

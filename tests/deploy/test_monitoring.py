@@ -31,7 +31,7 @@ def test_no_query_adds_up_the_web_processes():
 
 
 def test_each_alert_is_in_the_manual():
-    manual = (chart.DEPLOY.parent / "docs" / "operations.md").read_text()
+    manual = (chart.DEPLOY.parent / "docs" / "operators" / "monitoring.md").read_text()
     assert set(re.findall(r"`(Batchyard[A-Z]\w+)`", manual)) == {rule["alert"] for rule in RULES}
 
 

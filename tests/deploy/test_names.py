@@ -13,6 +13,7 @@ from batchyard.cli.main import app
 from tests.support.chart import CHART, DEPLOY
 
 TOP = DEPLOY.parent
+GUIDES = [TOP / "docs" / "operators" / f"{page}.md" for page in ("install", "maintenance", "monitoring")]
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text()
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
 PROJECT = tomllib.loads((TOP / "pyproject.toml").read_text())
@@ -25,7 +26,7 @@ COMMANDS = [
 def test_every_variable_is_one_that_the_product_reads():
     used = {
         name
-        for file in (*DEPLOY.rglob("*"), TOP / "docs" / "operations.md")
+        for file in (*DEPLOY.rglob("*"), *GUIDES)
         if file.is_file() and file.name != ".env"
         for name in re.findall(r"BATCHYARD_[A-Z_]+", file.read_text())
     }
@@ -41,7 +42,7 @@ def test_every_command_line_can_be_parsed(arguments):
 
 
 def test_the_notes_and_the_manual_name_commands_that_exist():
-    text = (CHART / "templates" / "NOTES.txt").read_text() + (TOP / "docs" / "operations.md").read_text()
+    text = "".join(file.read_text() for file in (CHART / "templates" / "NOTES.txt", *GUIDES))
     named = set(re.findall(r"batchyard manage (\w+)", text))
     assert named and named <= get_commands().keys()
 

@@ -1,4 +1,4 @@
-# See docs/operations.md.
+# See docs/operators/install.md.
 
 image:
   repository: batchyard
@@ -16,9 +16,9 @@ publicUrl: ""
 proxies: null
 # Further names whose pods Batchyard places, such as volcano. They need rbac.operators.
 schedulerNames: []
-# Further settings from docs/running.md, such as BATCHYARD_LOG_RETENTION_DAYS: 90
+# Further settings from docs/reference/settings.md, such as BATCHYARD_LOG_RETENTION_DAYS: 90
 env: {}
-# The configuration file: see docs/scheduler.md.
+# The configuration file: see docs/reference/configuration.md.
 config: {}
 
 # Where the logs of ended pods are kept. By default the chart makes a ReadWriteMany claim, which outlives it.

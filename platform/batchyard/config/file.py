@@ -1,4 +1,4 @@
-"""The configuration file. See docs/scheduler.md."""
+"""The configuration file. See docs/reference/configuration.md."""
 
 from functools import cache
 from typing import Any, NamedTuple, TypeVar

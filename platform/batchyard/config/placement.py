@@ -1,4 +1,4 @@
-"""The part of the configuration file that says how nodes are chosen. See docs/placement.md."""
+"""The part of the configuration file that says how nodes are chosen. See docs/reference/configuration.md."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""From Prometheus to the `metrics.*` annotations of nodes. See docs/utilisation.md."""
+"""From Prometheus to the `metrics.*` annotations of nodes. See docs/operators/utilisation.md."""

@@ -1,1 +1,1 @@
-"""HTTP extenders, in kube-scheduler's wire format. See docs/extenders.md."""
+"""HTTP extenders, in kube-scheduler's wire format. See docs/operators/extenders.md."""
