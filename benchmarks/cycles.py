@@ -110,7 +110,7 @@ def idle(**size: int) -> tuple[Scheduler, Check]:
 def review() -> tuple[Scheduler, Check]:
     """Every 30 s, as a safety net, cycles go through the waiting jobs again, a few lanes each."""
     scheduler = backlog()
-    scheduler.cache.waiting.review(Change.ANY, lambda lane: True)
+    scheduler.cache.waiting.review(Change.ANY, lambda equiv_class: True)
     cycle(scheduler)
     return scheduler, lambda decisions: not decisions and scheduler.has_work_left
 

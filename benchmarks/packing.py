@@ -16,7 +16,7 @@ from statistics import mean, stdev
 import numpy as np
 
 from batchyard_scheduler.config import Config
-from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.node import Node
@@ -36,9 +36,9 @@ class BestFit(BuiltIn):
 
     name = "best-fit"
 
-    def score(self, attempt: Attempt) -> Scores:
-        nodes = attempt.nodes
-        left = [attempt.free[nodes.rows[name]] / nodes.largest[name] for name in ("cpu", "memory", GPU)]
+    def score(self, cycle_state: CycleState) -> Scores:
+        nodes = cycle_state.nodes
+        left = [cycle_state.free[nodes.rows[name]] / nodes.largest[name] for name in ("cpu", "memory", GPU)]
         return 100 * (1 - np.mean(left, axis=0))
 
 

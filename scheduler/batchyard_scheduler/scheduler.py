@@ -8,7 +8,7 @@ from batchyard_scheduler.config import Config
 from batchyard_scheduler.extenders.questions import AskExtender, recorded
 from batchyard_scheduler.fairness.shares import Shares, work_out_shares
 from batchyard_scheduler.fairness.usage import UsageHistory
-from batchyard_scheduler.framework.hold import Reservation
+from batchyard_scheduler.framework.hold import Hold
 from batchyard_scheduler.framework.plugin import Plugin, Plugins
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.timing import UNWATCHED, TimedPlugins
@@ -29,15 +29,15 @@ class Scheduler:
         self.plugins = Plugins(load_plugins(self.config) if plugins is None else plugins)
         extenders = self.config.extenders
         # An extender sees a whole pod, so it may tell any two jobs apart.
-        share_lanes = all(each.judges_by_shape for each in self.plugins.all) and not any(
+        share_classes = all(each.judges_by_shape for each in self.plugins.all) and not any(
             each.filter_verb or each.preempt_verb for each in extenders
         )
         uncounted = frozenset(name for each in extenders for name in each.ignored_resources)
-        self.cache = Cache(SchedulingQueue(share_lanes), uncounted)
+        self.cache = Cache(SchedulingQueue(share_classes), uncounted)
         self.ask_extender: AskExtender = recorded({})
         self.cache.state.model_label = self.config.gpu_model_label
         self.usage = UsageHistory()
-        self.reserved_for: str | None = None  # the job for which space is held
+        self.held_for: str | None = None  # the job for which space is held
         self.has_work_left = False
         self.stopwatch = UNWATCHED
         self._sessions = 0
@@ -49,9 +49,9 @@ class Scheduler:
         waiting = self.cache.waiting
         if self.config.usage_half_life_seconds:
             self.usage.advance(now, self.config.usage_half_life_seconds)
-        if self.reserved_for and not waiting.class_of(self.reserved_for):
-            self._reserve_for(None)
-        self.cache.part_lanes()
+        if self.held_for and not waiting.class_of(self.held_for):
+            self._hold_for(None)
+        self.cache.split_classes()
         self.shares()
         waiting.wake(now)
         self.has_work_left = False
@@ -69,7 +69,7 @@ class Scheduler:
     def next_wake(self) -> float | None:
         """When time alone may change a decision."""
         times = [self.cache.waiting.next_timer(), *self._stale_times()]
-        if self.config.usage_half_life_seconds and self.cache.waiting.lanes:
+        if self.config.usage_half_life_seconds and self.cache.waiting.equiv_classes:
             times.append(self.usage.next_step_at)
         return min((each for each in times if each is not None), default=None)
 
@@ -115,7 +115,9 @@ class Scheduler:
         }
         if changed:
             is_general = has_shrunk or ROOT in changed
-            self.cache.waiting.review(Change.SHARES, lambda lane: is_general or lane.queue in touched)
+            self.cache.waiting.review(
+                Change.SHARES, lambda equiv_class: is_general or equiv_class.queue in touched
+            )
 
     def open_session(self, now: float) -> Session:
         session = Session(self.cache.state.fork(), self.plugins, self.config, self.shares(), now)
@@ -129,7 +131,7 @@ class Scheduler:
         session.stopwatch, self._sessions = self.stopwatch, self._sessions + 1
         if self.stopwatch is not UNWATCHED and self._sessions % _TIMED_EVERY == 1:
             session.plugins = TimedPlugins(self.plugins, self.stopwatch.read)
-        self.resume_reservation(session)
+        self.resume_hold(session)
         session.plugins.tell(Plugin.open_session, session)
         try:
             for name in self.config.actions:
@@ -140,16 +142,16 @@ class Scheduler:
         if isinstance(session.plugins, TimedPlugins):
             for labels, seconds in session.plugins.seconds.items():
                 self.stopwatch.observe("plugin", labels, seconds)
-        self._reserve_for(session.reservation.job.id if session.reservation else None)
+        self._hold_for(session.hold.job.id if session.hold else None)
         for job_id, reason in session.faults.items():
             if job := self.cache.state.jobs.get(job_id):
                 waiting.back_off(job, self.cache.state.holding(job_id), reason, now)
         for job_id, reason in session.refusals.items():
             # A job that a later action might have helped has not had its whole turn.
             if session.budget > 0 or not reason.eviction_helps:
-                waiting.park(job_id, reason)
+                waiting.mark_unschedulable(job_id, reason)
         has_worked = session.budget < self.config.cycle_budget
-        self.has_work_left = waiting.has_news or (has_worked and bool(waiting.lanes))
+        self.has_work_left = waiting.has_jobs_to_retry or (has_worked and bool(waiting.equiv_classes))
 
     def _run_action(self, session: Session, name: str) -> Iterator[Batch]:
         batch_ends_at, began = session.budget - BATCH_WORK, self.stopwatch.read()
@@ -166,23 +168,23 @@ class Scheduler:
         if name == "allocate" and session.refusals:
             # Jobs that turn out to wait for something other than room no longer count as demand.
             for job_id, reason in session.refusals.items():
-                self.cache.waiting.judge(job_id, reason)
+                self.cache.waiting.diagnose(job_id, reason)
             session.shares = self.shares()
-            if session.reservation and not session.reservation.is_within_share():
-                session.reservation = None
+            if session.hold and not session.hold.is_within_share():
+                session.hold = None
 
-    def resume_reservation(self, session: Session) -> None:
-        if self.reserved_for and (lane := self.cache.waiting.class_of(self.reserved_for)):
-            job = lane.jobs[self.reserved_for]
+    def resume_hold(self, session: Session) -> None:
+        if self.held_for and (equiv_class := self.cache.waiting.class_of(self.held_for)):
+            job = equiv_class.jobs[self.held_for]
             with session.guarding(job):
-                if (need := session.next_need(job)) and not need.is_spare:
-                    session.reservation = Reservation(session, job, need)
-                    self.cache.waiting.activate(lane)
+                if (pod_set := session.next_pod_set(job)) and not pod_set.is_spare:
+                    session.hold = Hold(session, job, pod_set)
+                    self.cache.waiting.activate(equiv_class)
 
-    def _reserve_for(self, job_id: str | None) -> None:
-        if self.reserved_for not in (None, job_id):
+    def _hold_for(self, job_id: str | None) -> None:
+        if self.held_for not in (None, job_id):
             self.cache.waiting.notice(Change.FREED)
-        self.reserved_for = job_id
+        self.held_for = job_id
 
     def _stale_times(self) -> list[float]:
         gangs = self.cache.broken_gangs.values() if "stale-gangs" in self.config.actions else ()

@@ -94,5 +94,5 @@ def test_keeping_scores_changes_no_decision(kind, seed, monkeypatch):
         return history.decisions
 
     with_kept_scores = decisions()
-    monkeypatch.setattr(ranking, "_kind_of", lambda attempt: None)
+    monkeypatch.setattr(ranking, "_kind_of", lambda cycle_state: None)
     assert decisions() == with_kept_scores

@@ -155,12 +155,12 @@ def test_the_pod_that_a_claimant_must_be_near_is_not_its_victim():
     assert world.settle() == {"db": 1, "high": 1}
 
 
-@pytest.mark.parametrize(("claimant", "late"), [(apart("late"), None), (port(80, cpu=2), port(80))])
-def test_a_nominated_pod_already_keeps_others_off(claimant, late):
+@pytest.mark.parametrize(("preemptor", "late"), [(apart("late"), None), (port(80, cpu=2), port(80))])
+def test_a_nominated_pod_already_keeps_others_off(preemptor, late):
     world = World(zoned("a", cpu=4))
     world.submit(app("low", cpu=3), stop_seconds=20)
     world.settle()
-    world.submit(app("high", pod=claimant, cpu=2, priority=9))
+    world.submit(app("high", pod=preemptor, cpu=2, priority=9))
     world.settle()
     world.submit(app("late", pod=late))
     assert world.settle(10) == {}

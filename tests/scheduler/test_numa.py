@@ -8,7 +8,7 @@ import pytest
 
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.numa import NumaLayout
-from batchyard_scheduler.model.numa_zones import Fit, Tenant, Zones
+from batchyard_scheduler.model.numa_zones import Fit, NumaPod, Zones
 from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import Recording, record, replay
 from tests.scheduler.world import World, job, nodes, size, task
@@ -141,7 +141,7 @@ def test_what_is_credited_is_free_in_the_true_layout():
             zone, gpu, cpu = chance.randrange(2), chance.randrange(4), chance.randrange(9)
             pinned = cpu * chance.randrange(2)
             if gpu <= free[zone][0] and pinned <= free[zone][1]:
-                there.append(Tenant(size(gpu=gpu, cpu=cpu)))
+                there.append(NumaPod(size(gpu=gpu, cpu=cpu)))
                 stays = chance.random() < 0.4
                 staying += there[-1:] * stays
                 for zones in (free, freed) if stays else (free,):

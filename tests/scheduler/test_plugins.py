@@ -89,7 +89,7 @@ def test_a_refusal_of_one_job_is_not_shared_with_others_of_its_shape():
 
 
 def test_no_score_lets_a_refused_node_in():
-    scorer = plugin(score=lambda attempt: np.array([np.inf, np.nan]))
+    scorer = plugin(score=lambda cycle_state: np.array([np.inf, np.nan]))
     world = World([node("n1", ready=False), node("n2")], [job("a")], plugins=[scorer])
     world.settle()
     assert world.nodes_of("a") == ["n2"]
@@ -100,20 +100,20 @@ class KeepApart(Plugin):
 
     name = "apart"
 
-    def pre_filter(self, attempt):
-        attempt.state[self.name] = np.zeros(len(attempt.nodes))
-        for each in attempt.nodes.nodes:
-            for pod in attempt.pods_on(each.name):
-                self.add_pod(attempt, pod)
+    def pre_filter(self, cycle_state):
+        cycle_state.state[self.name] = np.zeros(len(cycle_state.nodes))
+        for each in cycle_state.nodes.nodes:
+            for pod in cycle_state.pods_on(each.name):
+                self.add_pod(cycle_state, pod)
 
-    def add_pod(self, attempt, pod, step=1):
-        attempt.state[self.name][attempt.nodes.columns[pod.node]] += step * (pod.job == "loud")
+    def add_pod(self, cycle_state, pod, step=1):
+        cycle_state.state[self.name][cycle_state.nodes.columns[pod.node]] += step * (pod.job == "loud")
 
-    def remove_pod(self, attempt, pod):
-        self.add_pod(attempt, pod, -1)
+    def remove_pod(self, cycle_state, pod):
+        self.add_pod(cycle_state, pod, -1)
 
-    def filter(self, attempt):
-        return attempt.state[self.name] == 0 if attempt.job.name == "shy" else None
+    def filter(self, cycle_state):
+        return cycle_state.state[self.name] == 0 if cycle_state.job.name == "shy" else None
 
 
 def test_victim_trials_keep_a_plugins_state_true():

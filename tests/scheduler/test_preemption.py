@@ -75,7 +75,7 @@ def test_a_full_quota_is_freed_by_preemption_too():
 
 
 @pytest.mark.parametrize(
-    ("victim", "claimant", "config"),
+    ("victim", "preemptor", "config"),
     [
         ({"preemptible": False}, {}, {}),
         ({"critical": True}, {}, {}),
@@ -84,9 +84,9 @@ def test_a_full_quota_is_freed_by_preemption_too():
         ({}, {}, {"actions": ("allocate", "reclaim")}),
     ],
 )
-def test_no_preemption(victim, claimant, config):
+def test_no_preemption(victim, preemptor, config):
     world = running([node(gpu=1)], [job("low", gpu=1, **victim)], **config)
-    world.submit(job("high", gpu=1, priority=1, **claimant))
+    world.submit(job("high", gpu=1, priority=1, **preemptor))
     assert world.settle(until=600) == {"low": 1}
 
 

@@ -283,15 +283,15 @@ def test_a_recording_replays_to_the_same_decisions(seed):
 
 def everything_in(snapshot):
     queue_usage, queues = snapshot.queue_usage, [ROOT, *(each.name for each in snapshot.queues.top_down)]
-    holdings = {key: snapshot.holding(key) for key in snapshot.jobs}
+    allocations = {key: snapshot.holding(key) for key in snapshot.jobs}
     return (
         snapshot.free.tolist(),
-        snapshot.free_later.tolist(),
+        snapshot.future_free.tolist(),
         [
             (
                 dict(queue_usage.held(q)),
                 dict(queue_usage.allocated(q)),
-                dict(queue_usage.pinned(q)),
+                dict(queue_usage.non_preemptible(q)),
                 queue_usage.running_jobs(q),
             )
             for q in queues
@@ -299,7 +299,7 @@ def everything_in(snapshot):
         [dict(queue_usage.allocated_to(queue, user)) for queue in queues for user in "uv"],
         {
             key: (dict(h.pods), dict(h.active), dict(h.nominated), h.evicted, dict(h.allocated))
-            for key, h in holdings.items()
+            for key, h in allocations.items()
         },
         [sorted(snapshot.pods_on(each.name)) for each in snapshot.nodes.nodes],
     )

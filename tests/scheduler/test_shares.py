@@ -2,8 +2,8 @@
 
 import pytest
 
-from batchyard_scheduler.fairness.division import Claimant, divide
-from batchyard_scheduler.fairness.reclaim import Standing, is_left_worse_off, make_bid, may_take
+from batchyard_scheduler.fairness.division import QueueDemand, divide
+from batchyard_scheduler.fairness.reclaim import QueueStatus, is_left_worse_off, may_take, request_reclaim
 from batchyard_scheduler.fairness.shares import Share, overpromises, work_out_shares
 from batchyard_scheduler.fairness.usage import UsageHistory
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
@@ -77,8 +77,10 @@ def test_example_8_ceilings_and_shares():
     assert [(each.ceiling[GPU], each.fair[GPU]) for each in four] == [(20, 8), (15, 3), (10, 3), (25, 16)]
 
 
-def standing(deserved, fair, allocated):
-    return Standing(Share(deserved={GPU: deserved}, fair={GPU: fair}, ceiling={GPU: 100}), {GPU: allocated})
+def queue_status(deserved, fair, allocated):
+    return QueueStatus(
+        Share(deserved={GPU: deserved}, fair={GPU: fair}, ceiling={GPU: 100}), {GPU: allocated}
+    )
 
 
 @pytest.mark.parametrize(
@@ -91,16 +93,16 @@ def standing(deserved, fair, allocated):
     ],
 )
 def test_example_5_reclaim(a, b, allowed):
-    bid = make_bid(standing(*a), ONE, scarce=[GPU], dominant=GPU)
-    assert (bid is not None and may_take(bid, standing(*a), standing(*b), ONE)) == allowed
+    reclaim = request_reclaim(queue_status(*a), ONE, scarce=[GPU], dominant=GPU)
+    assert (reclaim is not None and may_take(reclaim, queue_status(*a), queue_status(*b), ONE)) == allowed
 
 
 def test_example_6_saturation():
-    bid = make_bid(standing(3, 1, 0), ONE, scarce=[GPU], dominant=GPU)
-    assert may_take(bid, standing(4, 4, 4), standing(3, 3, 7), ONE)
-    assert not is_left_worse_off(standing(4, 4, 5), standing(3, 3, 6), ONE)
-    assert may_take(bid, standing(1, 1, 1), standing(1, 1, 2), {GPU: 2})
-    assert is_left_worse_off(standing(1, 1, 2), standing(1, 1, 0), ONE)
+    reclaim = request_reclaim(queue_status(3, 1, 0), ONE, scarce=[GPU], dominant=GPU)
+    assert may_take(reclaim, queue_status(4, 4, 4), queue_status(3, 3, 7), ONE)
+    assert not is_left_worse_off(queue_status(4, 4, 5), queue_status(3, 3, 6), ONE)
+    assert may_take(reclaim, queue_status(1, 1, 1), queue_status(1, 1, 2), {GPU: 2})
+    assert is_left_worse_off(queue_status(1, 1, 2), queue_status(1, 1, 0), ONE)
 
 
 def test_example_7_past_usage():
@@ -109,7 +111,7 @@ def test_example_7_past_usage():
         history.advance(hour * 3600, half_life=1e12)
         history.rates = {"a": {GPU: held}, ROOT: {GPU: 10}}
     assert history.parts["a"][GPU] == 0.24
-    assert divide(100, [Claimant(100, usage=0.24), Claimant(100)]) == [43, 57]
+    assert divide(100, [QueueDemand(100, usage=0.24), QueueDemand(100)]) == [43, 57]
 
 
 def test_usage_fades_by_half_in_a_half_life():

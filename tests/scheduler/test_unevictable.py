@@ -101,7 +101,7 @@ def test_jobs_count_as_unevictable_while_a_budget_covers_them():
     assert "second" not in started(world, covered("second", gpu=1))
     world.cache.set_budgets([])
     assert "second" in world.settle()
-    assert world.cache.state.queue_usage.pinned(ROOT) == {}
+    assert world.cache.state.queue_usage.non_preemptible(ROOT) == {}
 
 
 def stuck_gang(world, **fields):
@@ -163,7 +163,7 @@ def test_a_queue_gets_no_less_beside_unevictable_work_than_beside_any_other(seed
         )
         for name, parent in parents.items()
     ]
-    claimant, *others = chance.sample(["a", "b", "c", "default"], 4)
+    preemptor, *others = chance.sample(["a", "b", "c", "default"], 4)
     total = chance.choice([8, 12, 16])
 
     def flood(queue):
@@ -179,7 +179,7 @@ def test_a_queue_gets_no_less_beside_unevictable_work_than_beside_any_other(seed
         world = World([node(**{resource: total})], queues=queues)
         world.cache.set_budgets([BUDGET])
         started(world, *work)
-        return started(world, flood(claimant)).get(claimant, 0), world.evicted()
+        return started(world, flood(preemptor)).get(preemptor, 0), world.evicted()
 
     pods, evicted = pods_beside([hog(f"hog{number}") for number in range(12)])
     assert pods >= pods_beside(map(flood, others))[0]

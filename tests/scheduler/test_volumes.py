@@ -43,10 +43,10 @@ class Cluster(World):
             self.cache.set_surrounding(kind.table, name, kind.read(each))
 
     def add_other_pod(self, name, on, *sources):
-        traits = PodInfo.from_manifest(
+        pod_info = PodInfo.from_manifest(
             {"metadata": {"name": name, "namespace": "default"}, "spec": using(*sources)}
         )
-        self.cache.set_other_pod(Pod(name, on, size(pods=1), traits=traits))
+        self.cache.set_other_pod(Pod(name, on, size(pods=1), traits=pod_info))
 
 
 def zoned(zones, cpus=None):
@@ -80,7 +80,7 @@ def test_field_case_30_a_missing_claim_starts_no_search_for_victims(monkeypatch)
 
     world.submit(user("gang", "data", queue="entitled", replicas=4, gpu=8))
     assert world.settle(until=3600) == {"full": 500}
-    assert (searches, world.evicted(), world.scheduler.reserved_for) == ([], {}, None)
+    assert (searches, world.evicted(), world.scheduler.held_for) == ([], {}, None)
     assert world.reason("gang") == "there is no PersistentVolumeClaim data in namespace default"
 
     world.add(*bound("data", MANY))

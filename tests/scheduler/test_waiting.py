@@ -147,7 +147,7 @@ def test_field_case_4_a_gang_that_is_finishing_is_not_stale():
 class CountAttempts(BuiltIn):
     name, count = "count", 0
 
-    def pre_filter(self, attempt):
+    def pre_filter(self, cycle_state):
         self.count += 1
 
 

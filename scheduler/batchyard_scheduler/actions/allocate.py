@@ -5,65 +5,69 @@ from dataclasses import replace
 
 from batchyard_scheduler.actions.nominations import honour_nominations, waiting_for_space
 from batchyard_scheduler.cache.live import Cache
-from batchyard_scheduler.framework.hold import Reservation
-from batchyard_scheduler.framework.placing import place_need
-from batchyard_scheduler.framework.plugin import Need, Plugin
+from batchyard_scheduler.framework.hold import Hold
+from batchyard_scheduler.framework.placing import place_pod_set
+from batchyard_scheduler.framework.plugin import Plugin, PodSet
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.starting import start
 from batchyard_scheduler.framework.turns import Turn, turns
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason
 
-_FEWEST_LANES = 2000  # that a cycle may look at, whatever its budget
+_FEWEST_CLASSES = 2000  # that a cycle may look at, whatever its budget
 
 
 def allocate(session: Session, cache: Cache) -> Iterator[None]:
-    lanes = cache.waiting.due(max(_FEWEST_LANES, session.config.cycle_budget // 2))
-    firsts = (next(iter(lane.jobs.values())) for lane in lanes)
+    equiv_classes = cache.waiting.due(max(_FEWEST_CLASSES, session.config.cycle_budget // 2))
+    firsts = (next(iter(equiv_class.jobs.values())) for equiv_class in equiv_classes)
     nominees = [job for job in firsts if session.snapshot.holding(job.id).nominated]
-    reservation, session.reservation = session.reservation, None  # a nomination is the older promise
+    hold, session.hold = session.hold, None  # a nomination is the older promise
     for job in sorted(nominees, key=session.job_key):
         with session.guarding(job):
             honour_nominations(session, job)
-    session.reservation = reservation
+    session.hold = hold
     yield
 
     start_over = True
     while start_over:
         start_over = False
-        for turn in turns(session, lanes):
-            reservation, began = session.reservation, session.stopwatch.read()
+        for turn in turns(session, equiv_classes):
+            hold, began = session.hold, session.stopwatch.read()
             with session.guarding(turn.job):
                 _take_turn(session, turn)
             session.stopwatch.note("algorithm", began)
             yield
             # Those that were kept off the held space come before those who have not had their turn.
-            if reservation and session.reservation is None and session.refusals:
+            if hold and session.hold is None and session.refusals:
                 start_over = True
                 break
 
 
 def _take_turn(session: Session, turn: Turn) -> None:
-    job, holding = turn.job, session.snapshot.holding(turn.job.id)
-    need = session.next_need(job)
-    if need is None or (holding.nominated and holding.spare(job) < 0) or _awaits_permit(session, job):
-        if holding.nominated and job.id not in session.refusals:
+    job, allocation = turn.job, session.snapshot.holding(turn.job.id)
+    pod_set = session.next_pod_set(job)
+    if (
+        pod_set is None
+        or (allocation.nominated and allocation.spare(job) < 0)
+        or _awaits_permit(session, job)
+    ):
+        if allocation.nominated and job.id not in session.refusals:
             session.refuse(job, waiting_for_space(session, job))
-        turn.served = need is None
+        turn.served = pod_set is None
         return
-    is_holder = session.reservation is not None and session.reservation.job.id == job.id
+    is_holder = session.hold is not None and session.hold.job.id == job.id
     with session.statement(job) as statement:
-        reason = session.plugins.first(Plugin.pre_enqueue, session, job) or place_need(statement, need)
+        reason = session.plugins.first(Plugin.pre_enqueue, session, job) or place_pod_set(statement, pod_set)
         if reason is None:
             turn.served = start(statement) or job.id in session.refusals
     if is_holder:
-        session.reservation = None
+        session.hold = None
     if reason:
         # Asking again is free, or a long line of misfits would hide the jobs behind it.
-        session.budget -= turn.lane.reason is None
+        session.budget -= turn.equiv_class.reason is None
         if reason.eviction_helps:
-            reason = _if_hopeless(session, turn, need, reason) or _reserving(
-                session, job, need, reason, is_holder
+            reason = _if_it_never_fits(session, turn, pod_set, reason) or _try_to_hold(
+                session, job, pod_set, reason, is_holder
             )
         if reason.eviction_helps and not job.may_evict:
             reason = reason.adding("; its preemptionPolicy is Never")
@@ -74,16 +78,18 @@ def _awaits_permit(session: Session, job: Job) -> bool:
     return job.id in session.refusals and session.refusals[job.id].code == "AwaitingPermit"
 
 
-def _if_hopeless(session: Session, turn: Turn, need: Need, reason: Reason) -> Reason | None:
+def _if_it_never_fits(session: Session, turn: Turn, pod_set: PodSet, reason: Reason) -> Reason | None:
     """A job that would not fit an empty cluster counts as no demand, evicts nobody and reserves nothing."""
     particular = reason.helped_by & Change.PARTICULAR
-    is_known = turn.lane.known_to_fit == session.capacity_version and turn.job.id not in session.just_placed
+    is_known = (
+        turn.equiv_class.known_to_fit == session.capacity_version and turn.job.id not in session.just_placed
+    )
     if is_known and not particular:
         return None
     with session.emptied.statement(turn.job) as statement:
-        lasting = place_need(statement, need)
+        lasting = place_pod_set(statement, pod_set)
     if lasting is None:
-        turn.lane.known_to_fit = session.capacity_version
+        turn.equiv_class.known_to_fit = session.capacity_version
         return None
     told = reason if reason.short_of and reason.short_of == lasting.short_of else lasting
     helped_by = Change.NODES | Change.QUEUES | particular | (lasting.helped_by & Change.PARTICULAR)
@@ -93,17 +99,17 @@ def _if_hopeless(session: Session, turn: Turn, need: Need, reason: Reason) -> Re
     return told.adding(" (it would not fit even if no other job ran)") if session.snapshot.nodes else told
 
 
-def _reserving(session: Session, job: Job, need: Need, reason: Reason, is_holder: bool) -> Reason:
+def _try_to_hold(session: Session, job: Job, pod_set: PodSet, reason: Reason, is_holder: bool) -> Reason:
     """Makes the job the one for which space is held, if it is the first to have earned that."""
-    if need.is_spare:
+    if pod_set.is_spare:
         return reason
     if session.now < (due := job.short_since + session.config.reserve_after_seconds):
         return reason.or_when(at=due)
-    reservation = Reservation(session, job, need)
+    hold = Hold(session, job, pod_set)
     # The holder's share is checked after this action, when it is known which new jobs count as demand.
-    if not is_holder and not reservation.is_within_share():
+    if not is_holder and not hold.is_within_share():
         return reason.or_when(Change.SHARES)
-    if session.reservation and not session.reservation.passes_to(job):
+    if session.hold and not session.hold.passes_to(job):
         return reason
-    session.reservation, reservation.turn_has_come = reservation, True
+    session.hold, hold.turn_has_come = hold, True
     return reason.or_when(Change.SHARES).adding("; space is held for it as it frees")

@@ -5,7 +5,7 @@ from functools import partial
 
 from batchyard_scheduler.actions.nominations import waiting_for_space
 from batchyard_scheduler.cache.live import Cache
-from batchyard_scheduler.fairness.reclaim import make_bid
+from batchyard_scheduler.fairness.reclaim import request_reclaim
 from batchyard_scheduler.framework.placing import quota_refusal, request_of, smallest_choice
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.session import Session
@@ -17,7 +17,7 @@ from batchyard_scheduler.model.quantity import describe_amount, format_amount, r
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import dominant_resource
 from batchyard_scheduler.plugins.unevictable import holds_too_much
-from batchyard_scheduler.preemption.preemptor import Claim
+from batchyard_scheduler.preemption.preemptor import Preemptor
 from batchyard_scheduler.preemption.solver import solve
 from batchyard_scheduler.preemption.victims import Candidates
 
@@ -28,77 +28,85 @@ def consolidate(session: Session, cache: Cache) -> Iterator[None]:
     """Moves jobs that allow it, when there is enough free space but it is scattered."""
     queues = session.running.queues_with_movable()
 
-    def press(claim: Claim) -> bool:
-        nodes, free = session.snapshot.nodes, session.snapshot.free_later
-        if (free.clip(0).sum(axis=1, keepdims=True, dtype=float) < nodes.vector(claim.request)).any():
+    def make_room(preemptor: Preemptor) -> bool:
+        nodes, free = session.snapshot.nodes, session.snapshot.future_free
+        if (free.clip(0).sum(axis=1, keepdims=True, dtype=float) < nodes.vector(preemptor.request)).any():
             return False
-        if quota_refusal(session, claim.job, claim.request, later=True):  # a move frees no quota
+        if quota_refusal(session, preemptor.job, preemptor.request, pipelined=True):  # a move frees no quota
             return False
-        candidates = Candidates(claim, queues, lambda job: job.movable)
-        return solve(claim, candidates, lambda _: f"moved to make room for {mention_job(claim.job)}")
+        candidates = Candidates(preemptor, queues, lambda job: job.movable)
+        return solve(preemptor, candidates, lambda _: f"moved to make room for {mention_job(preemptor.job)}")
 
-    return _for_blocked_jobs(session, cache, Cause.MOVED, press) if queues else iter(())
+    return _for_blocked_jobs(session, cache, Cause.MOVED, make_room) if queues else iter(())
 
 
 def reclaim(session: Session, cache: Cache) -> Iterator[None]:
     """Takes back what other queues have borrowed."""
 
-    def press(claim: Claim) -> bool:
-        if len(session.running_by_queue) == (claim.job.queue in session.running_by_queue):
+    def make_room(preemptor: Preemptor) -> bool:
+        if len(session.running_by_queue) == (preemptor.job.queue in session.running_by_queue):
             return False
-        claim.note(Reason("FairShare", "", Change.SHARES))
-        dominant = dominant_resource(claim.request, session.total)
-        claim.bid = make_bid(session.standing(claim.job.queue), claim.request, claim.scarce, dominant)
-        if claim.bid is None:
-            claim.note(Reason("FairShare", _why_no_bid(claim, dominant), Change.SHARES))
+        preemptor.note(Reason("FairShare", "", Change.SHARES))
+        dominant = dominant_resource(preemptor.request, session.total)
+        preemptor.reclaim = request_reclaim(
+            session.queue_status(preemptor.job.queue), preemptor.request, preemptor.scarce, dominant
+        )
+        if preemptor.reclaim is None:
+            preemptor.note(Reason("FairShare", _why_it_cannot_reclaim(preemptor, dominant), Change.SHARES))
             return False
-        others = [queue for queue in session.running_by_queue if queue != claim.job.queue]
-        sides = {queue: session.snapshot.queues.below_fork(queue, claim.job.queue)[-1:] for queue in others}
+        others = [queue for queue in session.running_by_queue if queue != preemptor.job.queue]
+        sides = {
+            queue: session.snapshot.queues.below_fork(queue, preemptor.job.queue)[-1:] for queue in others
+        }
         borrowers = [
             queue
             for queue, side in sides.items()
-            if side and session.standing(side[0].name).has_borrowed(claim.request)
+            if side and session.queue_status(side[0].name).has_borrowed(preemptor.request)
         ]
-        for claim.from_borrowers_only in (True, False):
-            if take_from(claim, borrowers):
+        for preemptor.from_borrowers_only in (True, False):
+            if take_from(preemptor, borrowers):
                 return True
-        claim.is_last_resort = _is_entitled(claim) and any(holds_too_much(claim, each) for each in borrowers)
-        return claim.is_last_resort and take_from(claim, borrowers)
+        preemptor.is_last_resort = _is_entitled(preemptor) and any(
+            holds_too_much(preemptor, each) for each in borrowers
+        )
+        return preemptor.is_last_resort and take_from(preemptor, borrowers)
 
-    def take_from(claim: Claim, queues: list[str]) -> bool:
-        return solve(claim, Candidates(claim, queues, lambda job: True), partial(_why_reclaimed, claim))
+    def take_from(preemptor: Preemptor, queues: list[str]) -> bool:
+        return solve(
+            preemptor, Candidates(preemptor, queues, lambda job: True), partial(_why_reclaimed, preemptor)
+        )
 
-    return _for_blocked_jobs(session, cache, Cause.RECLAIMED, press)
+    return _for_blocked_jobs(session, cache, Cause.RECLAIMED, make_room)
 
 
 def preempt(session: Session, cache: Cache) -> Iterator[None]:
     """Takes from jobs of lower priority in the same queue."""
 
-    def press(claim: Claim) -> bool:
-        job = claim.job
-        lower = Candidates(claim, [job.queue], lambda each: each.priority < job.priority)
+    def make_room(preemptor: Preemptor) -> bool:
+        job = preemptor.job
+        lower = Candidates(preemptor, [job.queue], lambda each: each.priority < job.priority)
         message = f"preempted for {mention_job(job)}, whose priority is {job.priority} against "
-        return solve(claim, lower, lambda victim: message + str(victim.priority))
+        return solve(preemptor, lower, lambda victim: message + str(victim.priority))
 
     def has_lower(job: Job) -> bool:
         return any(each.priority < job.priority for each in session.running_by_queue.get(job.queue, ())[:1])
 
-    return _for_blocked_jobs(session, cache, Cause.PREEMPTED, press, has_lower)
+    return _for_blocked_jobs(session, cache, Cause.PREEMPTED, make_room, has_lower)
 
 
 def _for_blocked_jobs(
     session: Session,
     cache: Cache,
     cause: Cause,
-    press: Callable[[Claim], bool],
+    make_room: Callable[[Preemptor], bool],
     is_worth_trying: Callable[[Job], bool] = lambda job: True,
 ) -> Iterator[None]:
     refusals = {
-        lane: (job_id, reason)
+        equiv_class: (job_id, reason)
         for job_id, reason in session.refusals.items()
         if reason.eviction_helps
-        and (lane := cache.waiting.class_of(job_id))
-        and is_worth_trying(lane.jobs[job_id])
+        and (equiv_class := cache.waiting.class_of(job_id))
+        and is_worth_trying(equiv_class.jobs[job_id])
     }
     for turn in turns(session, refusals):
         job = turn.job
@@ -106,62 +114,69 @@ def _for_blocked_jobs(
             if job.id in session.replanning:
                 statement.withdraw_nominations()
                 statement.build_on()
-            need = session.next_need(job) if job.may_evict else None
-            if need is None or session.plugins.first(Plugin.pre_enqueue, session, job) is not None:
+            pod_set = session.next_pod_set(job) if job.may_evict else None
+            if pod_set is None or session.plugins.first(Plugin.pre_enqueue, session, job) is not None:
                 continue
-            claim = Claim(statement, need, request_of(smallest_choice(session, job, need)), cause)
-            turn.served = press(claim)
+            preemptor = Preemptor(
+                statement, pod_set, request_of(smallest_choice(session, job, pod_set)), cause
+            )
+            turn.served = make_room(preemptor)
             if turn.served:
                 session.replanning.discard(job.id)
                 session.refuse(job, waiting_for_space(session, job))
-                if session.reservation and session.reservation.job.id == job.id:
-                    session.reservation = None
+                if session.hold and session.hold.job.id == job.id:
+                    session.hold = None
             else:
-                session.refusals[job.id] = _with(session.refusals.get(job.id, refusals[turn.lane][1]), claim)
+                session.refusals[job.id] = _with(
+                    session.refusals.get(job.id, refusals[turn.equiv_class][1]), preemptor
+                )
         yield
 
 
-def _with(reason: Reason, claim: Claim) -> Reason:
-    if claim.objection is None:
+def _with(reason: Reason, preemptor: Preemptor) -> Reason:
+    if preemptor.objection is None:
         return reason
-    reason = reason.or_when(claim.objection.helped_by, claim.objection.retry_at)
-    if not claim.objection.message or _OBJECTION in reason.message or reason.code == "Nominated":
+    reason = reason.or_when(preemptor.objection.helped_by, preemptor.objection.retry_at)
+    if not preemptor.objection.message or _OBJECTION in reason.message or reason.code == "Nominated":
         return reason
-    return reason.adding(_OBJECTION + claim.objection.redactable)
+    return reason.adding(_OBJECTION + preemptor.objection.redactable)
 
 
-def _is_entitled(claim: Claim) -> bool:
-    standings = (
-        claim.session.standing(each.name) for each in claim.session.snapshot.queues.path(claim.job.queue)
+def _is_entitled(preemptor: Preemptor) -> bool:
+    statuses = (
+        preemptor.session.queue_status(each.name)
+        for each in preemptor.session.snapshot.queues.path(preemptor.job.queue)
     )
-    return any(share.entitles(allocated, claim.request) for share, allocated in standings)
+    return any(share.entitles(allocated, preemptor.request) for share, allocated in statuses)
 
 
-def _why_no_bid(claim: Claim, dominant: str) -> str:
-    share, allocated = claim.session.standing(claim.job.queue)
-    beyond = share.beyond_fair(allocated, claim.request)
-    name = next(each for each in (dominant, *claim.scarce, *beyond) if each in beyond)
-    would_hold = describe_amount(name, allocated.get(name, 0) + claim.request[name])
+def _why_it_cannot_reclaim(preemptor: Preemptor, dominant: str) -> str:
+    share, allocated = preemptor.session.queue_status(preemptor.job.queue)
+    beyond = share.beyond_fair(allocated, preemptor.request)
+    name = next(each for each in (dominant, *preemptor.scarce, *beyond) if each in beyond)
+    would_hold = describe_amount(name, allocated.get(name, 0) + preemptor.request[name])
     return (
-        f"with it, queue {claim.job.queue} would hold {would_hold}, "
+        f"with it, queue {preemptor.job.queue} would hold {would_hold}, "
         f"and its fair share is {format_amount(name, round_amount(name, share.fair.get(name, 0)))}"
     )
 
 
-def _why_reclaimed(claim: Claim, victim: Job) -> str:
-    session = claim.session
-    side = session.snapshot.queues.below_fork(victim.queue, claim.job.queue)[-1].name
-    theirs, ours = session.standing(side), session.standing(claim.job.queue)
-    borrowed = theirs.above_allowance(claim.contested) or theirs.above_allowance(claim.request)
-    contested = borrowed or theirs.above_deserved(ours.share.named(claim.request)) or list(claim.request)
-    name = dominant_resource({name: claim.request[name] for name in contested}, session.total)
+def _why_reclaimed(preemptor: Preemptor, victim: Job) -> str:
+    session = preemptor.session
+    side = session.snapshot.queues.below_fork(victim.queue, preemptor.job.queue)[-1].name
+    theirs, ours = session.queue_status(side), session.queue_status(preemptor.job.queue)
+    borrowed = theirs.above_allowance(preemptor.contested) or theirs.above_allowance(preemptor.request)
+    contested = (
+        borrowed or theirs.above_deserved(ours.share.named(preemptor.request)) or list(preemptor.request)
+    )
+    name = dominant_resource({name: preemptor.request[name] for name in contested}, session.total)
     due = theirs.share.allowance(name) if borrowed else theirs.share.deserved.get(name, 0)
-    claimant = mention_job(claim.job, f"job {claim.job.name} of queue {claim.job.queue}")
+    reclaimer = mention_job(preemptor.job, f"job {preemptor.job.name} of queue {preemptor.job.queue}")
     why_despite = (
         "" if victim.preemptible else "; its jobs that are not preemptible held more than is assured to it"
     )
     return (
-        f"reclaimed for {claimant}: queue {side} held "
+        f"reclaimed for {reclaimer}: queue {side} held "
         f"{describe_amount(name, theirs.allocated.get(name, 0))}, and "
         f"{'its fair share is' if borrowed else 'deserves'} {format_amount(name, round_amount(name, due))}"
         f"{why_despite}"

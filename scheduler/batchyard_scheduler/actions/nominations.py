@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
-from batchyard_scheduler.framework.placing import place_need, quota_refusal
+from batchyard_scheduler.framework.placing import place_pod_set, quota_refusal
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.starting import start
@@ -17,13 +17,13 @@ _STUCK_SECONDS = 600
 
 def honour_nominations(session: Session, job: Job) -> None:
     with session.statement(job) as statement:
-        claims = statement.withdraw_nominations()
+        nominations = statement.withdraw_nominations()
         gate = session.plugins.first(Plugin.pre_enqueue, session, job)
-        if gate is None and _start_some(statement, claims):
+        if gate is None and _start_some(statement, nominations):
             start(statement)
             return
         if gate is None or gate.is_demand:
-            reason = _why_it_still_waits(statement, claims)
+            reason = _why_it_still_waits(statement, nominations)
             if reason:
                 session.refuse(job, gate.or_when(at=reason.retry_at) if gate else reason)
                 return
@@ -39,7 +39,7 @@ def waiting_for_space(session: Session, job: Job) -> Reason:
     return Reason("Nominated", message, Change.ANY | Change.PARTICULAR, is_demand=True, eviction_helps=True)
 
 
-def _why_it_still_waits(statement: Statement, claims: list[Pod]) -> Reason | None:
+def _why_it_still_waits(statement: Statement, nominations: list[Pod]) -> Reason | None:
     """None if the nomination no longer holds.
 
     One that waits for a stuck pod holds for a while yet, as the job looks for another place. Else
@@ -47,7 +47,7 @@ def _why_it_still_waits(statement: Statement, claims: list[Pod]) -> Reason | Non
     """
     session, checkpoint = statement.session, statement.checkpoint()
     on_nodes = (
-        pod for node in sorted({pod.node for pod in claims}) for pod in session.snapshot.pods_on(node)
+        pod for node in sorted({pod.node for pod in nominations}) for pod in session.snapshot.pods_on(node)
     )
     stuck = [
         pod
@@ -57,7 +57,7 @@ def _why_it_still_waits(statement: Statement, claims: list[Pod]) -> Reason | Non
     for awaited in ([], stuck) if stuck else ([],):
         for pod in awaited:
             statement.expect_to_go(pod)
-        holds = _place_again(statement, claims)
+        holds = _place_again(statement, nominations)
         holds = holds and session.plugins.first(Plugin.minimum, session, statement.job) is None
         reason = waiting_for_space(session, statement.job)
         statement.rollback(checkpoint)
@@ -72,39 +72,41 @@ def _why_it_still_waits(statement: Statement, claims: list[Pod]) -> Reason | Non
     return None
 
 
-def _place_again(statement: Statement, claims: list[Pod]) -> bool:
+def _place_again(statement: Statement, nominations: list[Pod]) -> bool:
     """Rules among a gang's own pods may hold only in the order in which a search places them."""
     session, job, checkpoint = statement.session, statement.job, statement.checkpoint()
-    if not _place(statement, claims, later=True):
+    if not _place(statement, nominations, pipelined=True):
         return True
     statement.rollback(checkpoint)
-    if (need := session.next_need(job)) is None or place_need(statement, need, later=True):
+    if (pod_set := session.next_pod_set(job)) is None or place_pod_set(statement, pod_set, pipelined=True):
         return False
     found = session.snapshot.holding(job.id).in_state(PodState.NOMINATED)
-    return sorted((pod.task, pod.node) for pod in found) == sorted((pod.task, pod.node) for pod in claims)
+    return sorted((pod.task, pod.node) for pod in found) == sorted(
+        (pod.task, pod.node) for pod in nominations
+    )
 
 
-def _start_some(statement: Statement, claims: list[Pod]) -> bool:
+def _start_some(statement: Statement, nominations: list[Pod]) -> bool:
     """Places at least the minimum: on the nominated nodes if they are ready, or else anywhere."""
     session, job, checkpoint = statement.session, statement.job, statement.checkpoint()
-    unready = _place(statement, claims, later=False)
-    if len(unready) < len(claims) and not session.plugins.first(Plugin.minimum, session, job):
-        _place(statement, unready, later=True)
+    unready = _place(statement, nominations, pipelined=False)
+    if len(unready) < len(nominations) and not session.plugins.first(Plugin.minimum, session, job):
+        _place(statement, unready, pipelined=True)
         return True
     statement.rollback(checkpoint)
-    need = session.plugins.first(Plugin.minimum, session, job)
-    return need is not None and place_need(statement, need) is None
+    pod_set = session.plugins.first(Plugin.minimum, session, job)
+    return pod_set is not None and place_pod_set(statement, pod_set) is None
 
 
-def _place(statement: Statement, claims: list[Pod], later: bool) -> list[Pod]:
+def _place(statement: Statement, nominations: list[Pod], pipelined: bool) -> list[Pod]:
     """Returns the claims that their nodes or the quotas do not take."""
     session, job, refused = statement.session, statement.job, []
     for task in session.tasks_in_order(job):
-        own = sorted((pod for pod in claims if pod.task == task.name), key=lambda pod: pod.node)
+        own = sorted((pod for pod in nominations if pod.task == task.name), key=lambda pod: pod.node)
         count = min(len(own), session.snapshot.holding(job.id).vacant(task))
-        while count and quota_refusal(session, job, sum_of([(task.shape.request, count)]), later):
+        while count and quota_refusal(session, job, sum_of([(task.shape.request, count)]), pipelined):
             count -= 1
-        left = Counter(statement.attempt(task, later).place_on(pod.node for pod in own[:count]))
+        left = Counter(statement.attempt(task, pipelined).place_on(pod.node for pod in own[:count]))
         for pod in own[:count]:
             left[pod.node] -= 1
             refused += [pod] * (left[pod.node] >= 0)

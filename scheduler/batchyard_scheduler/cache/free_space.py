@@ -5,7 +5,7 @@ import numpy as np
 from batchyard_scheduler.model.node_table import Amounts, NodeTable, RoughScores
 from batchyard_scheduler.model.resources import Resources
 
-NOW, LATER, EMPTY = range(3)  # as it is; once pods have come and gone as planned; with none of ours
+NOW, FUTURE, EMPTY = range(3)  # as it is; once pods have come and gone as planned; with none of ours
 # Pods that name their node can ask for any amount. What they take beyond this is kept outside the int64s.
 _FLOOR = -(2**59)
 

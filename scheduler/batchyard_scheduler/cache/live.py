@@ -28,7 +28,7 @@ class Cache:
         self.version = 0  # goes up with every change
         self.capacity_version = 0  # goes up when what an empty cluster could hold may have changed
         self._state = Snapshot()
-        self.other_pods = self._state.census.others
+        self.other_pods = self._state.pod_index.others
         self._nodes: dict[str, Node] = {}
         self._nodes_changed = False
 
@@ -102,14 +102,18 @@ class Cache:
             self._set_pods(job.id, ())  # the ledger must take them out as it counted them
         self._state.jobs[job.id] = job
         if before and before.tasks != job.tasks:
-            self._state.census.forget(job.id)
+            self._state.pod_index.forget(job.id)
             for pod in self._state.holding(job.id).pods.values():
-                self._state.census.note(pod, job)
+                self._state.pod_index.note(pod, job)
         self._set_pods(job.id, pods)
-        holding = self._state.holding(job.id)
-        self.waiting.update(job, holding)
-        self.running.update(job, holding)
-        if holding.active and not (holding.nominated or holding.evicted) and holding.spare(job) < 0:
+        allocation = self._state.holding(job.id)
+        self.waiting.update(job, allocation)
+        self.running.update(job, allocation)
+        if (
+            allocation.active
+            and not (allocation.nominated or allocation.evicted)
+            and allocation.spare(job) < 0
+        ):
             self.broken_gangs[job.id] = job
         else:
             self.broken_gangs.pop(job.id, None)
@@ -118,15 +122,19 @@ class Cache:
         if job_id in self._state.jobs:
             self._set_pods(job_id, ())
             self.running.update(self._state.jobs.pop(job_id), self._state.holding(job_id))
-            self._state.census.forget(job_id)
+            self._state.pod_index.forget(job_id)
             self.broken_gangs.pop(job_id, None)
             self.waiting.remove(job_id)
 
-    def part_lanes(self) -> None:
+    def split_classes(self) -> None:
         """Jobs that some pod's anti-affinity could tell apart must not share a diagnosis."""
         state = self._state
-        if self.waiting.tell_apart_by(state.census.repelled_keys):
-            for job in [job for lane in self.waiting.lanes.values() for job in lane.jobs.values()]:
+        if self.waiting.split_by_labels(state.pod_index.repelled_keys):
+            for job in [
+                job
+                for equiv_class in self.waiting.equiv_classes.values()
+                for job in equiv_class.jobs.values()
+            ]:
                 self.waiting.update(job, state.holding(job.id))
             self.waiting.start_afresh()
 

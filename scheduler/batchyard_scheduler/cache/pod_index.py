@@ -7,12 +7,12 @@ from batchyard_scheduler.model.job import Job, Pod
 from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.selectors import Term, anchor_of
 
-_NO_TRAITS = PodInfo()
+_NO_POD_INFO = PodInfo()
 
 Owners = dict[str, None]  # a set with a fixed order
 
 
-class Census:
+class PodIndex:
     """An index of owners: jobs that hold pods or have tried to, and pods that belong to no job.
 
     It only narrows the search, and the snapshot says where an owner's pods are. So a trial need
@@ -22,27 +22,27 @@ class Census:
     def __init__(self) -> None:
         self.others: dict[str, Pod] = {}
         self.repelled_keys: set[str] = set()  # the labels that any required anti-affinity has looked at
-        self._traits: dict[str, Mapping[str, PodInfo]] = {}  # by owner and task
+        self._pod_infos: dict[str, Mapping[str, PodInfo]] = {}  # by owner and task
         self._tagged: dict[Hashable, Owners] = {}
         self._labelled: dict[str, dict[str, Owners]] = {}
 
     def note(self, pod: Pod, job: Job | None) -> None:
         if job is None:
             self.others[pod.key] = pod
-            self._add(pod.key, {pod.task: pod.traits or _NO_TRAITS})
-        elif job.id not in self._traits:
-            self._add(job.id, {task.name: job.traits_of(task) for task in job.tasks})
+            self._add(pod.key, {pod.task: pod.traits or _NO_POD_INFO})
+        elif job.id not in self._pod_infos:
+            self._add(job.id, {task.name: job.pod_info_of(task) for task in job.tasks})
 
     def forget(self, owner: str) -> None:
         self.others.pop(owner, None)
-        for traits in self._traits.pop(owner, {}).values():
-            for tag in traits.tags():
+        for pod_info in self._pod_infos.pop(owner, {}).values():
+            for tag in pod_info.tags():
                 _discard(self._tagged, tag, owner)
             for key, by_value in self._labelled.items():
-                _discard(by_value, traits.labels.get(key), owner)
+                _discard(by_value, pod_info.labels.get(key), owner)
 
-    def traits_of(self, pod: Pod) -> PodInfo:
-        return self._traits[pod.job].get(pod.task, _NO_TRAITS) if pod.job else pod.traits or _NO_TRAITS
+    def pod_info_of(self, pod: Pod) -> PodInfo:
+        return self._pod_infos[pod.job].get(pod.task, _NO_POD_INFO) if pod.job else pod.traits or _NO_POD_INFO
 
     def tagged(self, *tags: Hashable) -> Owners:
         return {owner: None for tag in tags for owner in self._tagged.get(tag, ())}
@@ -54,31 +54,31 @@ class Census:
         if selector is None:
             return ()
         if (anchor := anchor_of(selector)) is None:
-            return self._traits
+            return self._pod_infos
         if anchor.key not in self._labelled:
             self._labelled[anchor.key] = {}
-            for owner, by_task in self._traits.items():
-                for traits in by_task.values():
-                    self._add_label(owner, traits, anchor.key)
+            for owner, by_task in self._pod_infos.items():
+                for pod_info in by_task.values():
+                    self._add_label(owner, pod_info, anchor.key)
         return {owner: None for value in anchor.values for owner in self._labelled[anchor.key].get(value, ())}
 
     def perhaps_selecting(self, labels: Mapping[str, str]) -> Owners:
         return self.tagged("loose term", *(("term", key, value) for key, value in labels.items()))
 
     def _add(self, owner: str, by_task: Mapping[str, PodInfo]) -> None:
-        self._traits[owner] = by_task
-        for traits in by_task.values():
-            for tag in traits.tags():
+        self._pod_infos[owner] = by_task
+        for pod_info in by_task.values():
+            for tag in pod_info.tags():
                 self._tagged.setdefault(tag, {})[owner] = None
             for key in self._labelled:
-                self._add_label(owner, traits, key)
-            for term in traits.terms:
+                self._add_label(owner, pod_info, key)
+            for term in pod_info.terms:
                 if term.repels and not term.weight:
                     self.repelled_keys.update(each.key for each in term.selector or ())
 
-    def _add_label(self, owner: str, traits: PodInfo, key: str) -> None:
-        if key in traits.labels:
-            self._labelled[key].setdefault(traits.labels[key], {})[owner] = None
+    def _add_label(self, owner: str, pod_info: PodInfo, key: str) -> None:
+        if key in pod_info.labels:
+            self._labelled[key].setdefault(pod_info.labels[key], {})[owner] = None
 
 
 def _discard(index: dict[Any, Owners], key: Hashable, owner: str) -> None:

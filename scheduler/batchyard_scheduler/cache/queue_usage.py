@@ -17,13 +17,13 @@ class QueueUsage:
         }
         self._unsettled: _Totals = {}  # what is held beyond the allocated: leaving pods, less nominated ones
         self._allocated: _Totals = {}
-        self._pinned: _Totals = {}
+        self._non_preemptible: _Totals = {}
         self._by_user: dict[tuple[str, str], dict[str, int]] = {}
         self._running: dict[tuple[str, str | None], int] = {}
 
     def fork(self) -> "QueueUsage":
         twin = copy(self)
-        for name in ("_unsettled", "_allocated", "_pinned", "_by_user"):
+        for name in ("_unsettled", "_allocated", "_non_preemptible", "_by_user"):
             setattr(twin, name, {key: each.copy() for key, each in getattr(self, name).items() if each})
         twin._running = self._running.copy()
         return twin
@@ -36,14 +36,14 @@ class QueueUsage:
         """What will be, once terminating pods have gone and nominated ones have come."""
         return self._allocated.get(queue, {})
 
-    def in_use(self, queue: str, resource: str, later: bool) -> int:
+    def in_use(self, queue: str, resource: str, pipelined: bool) -> int:
         """What counts against a ceiling: for a pod that starts now, both of these."""
         allocated = self.allocated(queue).get(resource, 0)
-        return allocated if later else allocated + max(0, self._unsettled.get(queue, {}).get(resource, 0))
+        return allocated if pipelined else allocated + max(0, self._unsettled.get(queue, {}).get(resource, 0))
 
-    def pinned(self, queue: str) -> Resources:
+    def non_preemptible(self, queue: str) -> Resources:
         """What is allocated to unevictable jobs."""
-        return self._pinned.get(queue, {})
+        return self._non_preemptible.get(queue, {})
 
     def allocated_to(self, queue: str, user: str) -> Resources:
         return self._by_user.get((queue, user), {})
@@ -61,7 +61,7 @@ class QueueUsage:
         totals = [self._allocated.setdefault(queue, {}) for queue in line]
         totals.append(self._by_user.setdefault((job.queue, job.user), {}))
         if job.is_unevictable:
-            totals += [self._pinned.setdefault(queue, {}) for queue in line]
+            totals += [self._non_preemptible.setdefault(queue, {}) for queue in line]
         for name, amount in pod.request.items():  # `add_to`, spelt out: this is the scheduler's hottest loop
             amount *= times
             for total in totals:

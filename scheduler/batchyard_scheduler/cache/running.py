@@ -1,4 +1,4 @@
-from batchyard_scheduler.cache.snapshot import Holding
+from batchyard_scheduler.cache.snapshot import JobAllocation
 from batchyard_scheduler.model.job import Job
 
 
@@ -13,13 +13,13 @@ class RunningJobs:
         self._elastic_in_order: dict[str, list[Job]] = {}
         self._with_movable: set[str] = set()
 
-    def update(self, job: Job, holding: Holding) -> None:
-        if holding.active:
+    def update(self, job: Job, allocation: JobAllocation) -> None:
+        if allocation.active:
             self._jobs.setdefault(job.queue, {})[job.id] = job
         elif self._jobs.get(job.queue, {}).pop(job.id, None) is None:
             return
         self._changed.add(job.queue)
-        if holding.active and holding.spare(job) > 0:
+        if allocation.active and allocation.spare(job) > 0:
             self._elastic.add(job.id)
         else:
             self._elastic.discard(job.id)

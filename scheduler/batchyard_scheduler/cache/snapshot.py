@@ -6,8 +6,8 @@ from copy import copy
 import numpy as np
 from numpy.typing import NDArray
 
-from batchyard_scheduler.cache.free_space import EMPTY, LATER, NOW, FreeSpace
-from batchyard_scheduler.cache.pod_index import Census
+from batchyard_scheduler.cache.free_space import EMPTY, FUTURE, NOW, FreeSpace
+from batchyard_scheduler.cache.pod_index import PodIndex
 from batchyard_scheduler.cache.queue_usage import QueueUsage
 from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.disruption import DisruptionBudget
@@ -23,15 +23,15 @@ from batchyard_scheduler.model.node_table import Amounts, NodeTable, RoughScores
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import Resources, add_to
 
-_MARK_BITS = 2**63 - 1
+_CHECKSUM_BITS = 2**63 - 1
 
 
-class Holding:
+class JobAllocation:
     """The pods of one job."""
 
     __slots__ = ("active", "allocated", "evicted", "nominated", "pods")
 
-    def __init__(self, source: "Holding | None" = None) -> None:
+    def __init__(self, source: "JobAllocation | None" = None) -> None:
         self.pods: dict[str, Pod] = dict(source.pods) if source else {}
         self.active: dict[str, int] = dict(source.active) if source else {}  # pods by task
         self.nominated: dict[str, int] = dict(source.nominated) if source else {}
@@ -63,7 +63,7 @@ class Holding:
         return min(over, self.present(task) - task.min_available) if task else over
 
 
-_NOTHING = Holding()
+_NOTHING = JobAllocation()
 
 
 class Snapshot:
@@ -80,13 +80,13 @@ class Snapshot:
         self.model_usage = QueueUsage(self.queues)  # of the `resource@model` that some quota names
         self.budgets: tuple[DisruptionBudget, ...] = ()
         self.surroundings = ClusterObjects()
-        self.census = Census()
+        self.pod_index = PodIndex()
         self.jobs: dict[str, Job] = {}
         self._free = FreeSpace(self.nodes, self.nodes.allocatable)
         # A checksum of each node's pods. What is derived from them holds for as long as it is the same.
-        self.pod_marks: NDArray[np.int64] = np.zeros(0, dtype=np.int64)
+        self.pod_checksums: NDArray[np.int64] = np.zeros(0, dtype=np.int64)
         self._nominations = 0
-        self._holdings: dict[str, Holding] = {}
+        self._allocations: dict[str, JobAllocation] = {}
         self._pods_by_node: dict[str, dict[str, Pod]] = {}
         self._own_jobs: set[str] = set()
         self._own_nodes: set[str] = set()
@@ -95,25 +95,25 @@ class Snapshot:
     def free(self) -> Amounts:
         """What a new pod can have: it is free now, and nominated to nobody."""
         free: Amounts = (
-            np.minimum(self._free[NOW], self._free[LATER]) if self._nominations else self._free[NOW]
+            np.minimum(self._free[NOW], self._free[FUTURE]) if self._nominations else self._free[NOW]
         )
         return free
 
     @property
-    def free_later(self) -> Amounts:
+    def future_free(self) -> Amounts:
         """Once terminating pods have gone and nominated ones have come."""
-        return self._free[LATER]
+        return self._free[FUTURE]
 
-    def free_on(self, column: int, later: bool) -> list[int]:
-        if later or not self._nominations:
-            return self._free.on(column, LATER if later else NOW)
-        return list(map(min, self._free.on(column, NOW), self._free.on(column, LATER)))
+    def free_on(self, column: int, pipelined: bool) -> list[int]:
+        if pipelined or not self._nominations:
+            return self._free.on(column, FUTURE if pipelined else NOW)
+        return list(map(min, self._free.on(column, NOW), self._free.on(column, FUTURE)))
 
-    def rough_free(self, later: bool) -> RoughScores:
+    def rough_free(self, pipelined: bool) -> RoughScores:
         """For scorers to read."""
         rough = self._free.rough()
-        free: RoughScores = rough[LATER if later else NOW]
-        return np.minimum(free, rough[LATER]) if self._nominations and not later else free
+        free: RoughScores = rough[FUTURE if pipelined else NOW]
+        return np.minimum(free, rough[FUTURE]) if self._nominations and not pipelined else free
 
     def changed_columns(self) -> list[int]:
         """From now on, it gets the column of each node whose free space changes."""
@@ -140,8 +140,8 @@ class Snapshot:
         twin._free = self._free.copy()
         twin.jobs = self.jobs.copy()
         twin.queue_usage, twin.model_usage = self.queue_usage.fork(), self.model_usage.fork()
-        twin.pod_marks = self.pod_marks.copy()
-        twin._holdings = self._holdings.copy()
+        twin.pod_checksums = self.pod_checksums.copy()
+        twin._allocations = self._allocations.copy()
         twin._pods_by_node = self._pods_by_node.copy()
         for side in (self, twin):
             side._own_jobs, side._own_nodes = set(), set()
@@ -151,18 +151,18 @@ class Snapshot:
         """The same cluster with none of our pods on it. Other schedulers' pods still take their space."""
         empty = Snapshot()
         empty.nodes, empty.jobs = self.nodes, self.jobs
-        empty.surroundings, empty.census = self.surroundings, self.census
-        empty.model_label, empty.pod_marks = self.model_label, np.zeros_like(self.pod_marks)
+        empty.surroundings, empty.pod_index = self.surroundings, self.pod_index
+        empty.model_label, empty.pod_checksums = self.model_label, np.zeros_like(self.pod_checksums)
         empty.set_queues(self.queues)
         empty._free = FreeSpace(self.nodes, self._free[EMPTY])
         return empty
 
-    def holding(self, job_id: str) -> Holding:
+    def holding(self, job_id: str) -> JobAllocation:
         """Valid until the next change: ask again after one."""
-        return self._holdings.get(job_id, _NOTHING)
+        return self._allocations.get(job_id, _NOTHING)
 
     def running_jobs(self) -> Iterator[Job]:
-        return (self.jobs[key] for key, holding in self._holdings.items() if holding.active)
+        return (self.jobs[key] for key, allocation in self._allocations.items() if allocation.active)
 
     def pods_on(self, node: str) -> Iterable[Pod]:
         return self._pods_by_node.get(node, {}).values()
@@ -170,28 +170,28 @@ class Snapshot:
     def pods_of(self, owners: Iterable[str]) -> Iterator[Pod]:
         """The owners are the census's."""
         for owner in owners:
-            if other := self.census.others.get(owner):
+            if other := self.pod_index.others.get(owner):
                 yield other
             else:
                 yield from self.holding(owner).pods.values()
 
     def add_pod(self, pod: Pod) -> None:
-        self.census.note(pod, None if pod.job is None else self.jobs[pod.job])
+        self.pod_index.note(pod, None if pod.job is None else self.jobs[pod.job])
         self._node_pods(pod.node)[pod.key] = pod
         if pod.job is not None:
-            self._job_holding(pod.job).pods[pod.key] = pod
+            self._own_allocation(pod.job).pods[pod.key] = pod
         self._count(pod, +1)
 
     def add_alike(self, by_node: list[list[Pod]]) -> None:
         """Pods of one task and state. They are counted together, which is far quicker."""
         first = by_node[0][0]
         job = self.jobs[first.job or ""]
-        self.census.note(first, job)
-        holding = self._job_holding(job.id)
+        self.pod_index.note(first, job)
+        allocation = self._own_allocation(job.id)
         for pods in by_node:
             there = {pod.key: pod for pod in pods}
             self._node_pods(pods[0].node).update(there)
-            holding.pods.update(there)
+            allocation.pods.update(there)
             self._count_on_node(pods[0], there, +1)
             if self.queues.model_quotas:
                 self._count_model(job, pods[0], len(pods))
@@ -205,25 +205,25 @@ class Snapshot:
             del self._pods_by_node[pod.node]
             self._own_nodes.remove(pod.node)
         if pod.job is None:
-            self.census.forget(pod.key)
+            self.pod_index.forget(pod.key)
         else:
-            job_pods = self._holdings[pod.job].pods
+            job_pods = self._allocations[pod.job].pods
             del job_pods[pod.key]
             if not job_pods:
-                del self._holdings[pod.job]
+                del self._allocations[pod.job]
                 self._own_jobs.remove(pod.job)
 
     def set_nodes(self, table: NodeTable) -> None:
         old, taken = self.nodes, self.nodes.allocatable - self._free.amounts
         saturated = self._free.saturated_nodes()
         self.nodes, self._free = table, FreeSpace(table, table.allocatable)
-        marks, self.pod_marks = self.pod_marks, np.zeros(len(table), dtype=np.int64)
+        checksums, self.pod_checksums = self.pod_checksums, np.zeros(len(table), dtype=np.int64)
         self.surroundings.drop_memos()
         kept = (table.columns.keys() & old.columns.keys()) - saturated if table.rows == old.rows else set()
         if kept:
             new_columns, old_columns = np.array([(table.columns[name], old.columns[name]) for name in kept]).T
             self._free.amounts[:, :, new_columns] -= taken[:, :, old_columns]
-            self.pod_marks[new_columns] = marks[old_columns]
+            self.pod_checksums[new_columns] = checksums[old_columns]
         for name in table.columns.keys() - kept:
             for pod in self.pods_on(name):
                 self._count_on_node(pod, (pod.key,), +1)
@@ -234,17 +234,17 @@ class Snapshot:
 
     def set_queues(self, tree: QueueTree) -> None:
         self.queues, self.queue_usage = tree, QueueUsage(tree)
-        for key, holding in self._holdings.items():
-            for pod in holding.pods.values():
+        for key, allocation in self._allocations.items():
+            for pod in allocation.pods.values():
                 self.queue_usage.count_pod(self.jobs[key], pod, +1)
-            if holding.allocated:
+            if allocation.allocated:
                 self.queue_usage.count_job(self.jobs[key], +1)
         self._recount_models()
 
     def _recount_models(self) -> None:
         self.model_usage = QueueUsage(self.queues)
-        for key, holding in self._holdings.items() if self.queues.model_quotas else ():
-            for pod in holding.pods.values():
+        for key, allocation in self._allocations.items() if self.queues.model_quotas else ():
+            for pod in allocation.pods.values():
                 self._count_model(self.jobs[key], pod, +1)
 
     def _count_model(self, job: Job, pod: Pod, sign: int) -> None:
@@ -260,16 +260,16 @@ class Snapshot:
                 self._count_model(self.jobs[pod.job], pod, sign)
 
     def _count_for_job(self, job: Job, pod: Pod, times: int) -> None:
-        holding = self._job_holding(job.id)
+        allocation = self._own_allocation(job.id)
         self.queue_usage.count_pod(job, pod, times)
         if pod.state is PodState.EVICTED:
-            holding.evicted += times
+            allocation.evicted += times
         elif pod.is_allocated:
-            is_nominated, was_running = pod.state is PodState.NOMINATED, bool(holding.allocated)
+            is_nominated, was_running = pod.state is PodState.NOMINATED, bool(allocation.allocated)
             self._nominations += times * is_nominated
-            add_to(holding.nominated if is_nominated else holding.active, {pod.task: 1}, times)
-            add_to(holding.allocated, pod.request, times)
-            if bool(holding.allocated) != was_running:
+            add_to(allocation.nominated if is_nominated else allocation.active, {pod.task: 1}, times)
+            add_to(allocation.allocated, pod.request, times)
+            if bool(allocation.allocated) != was_running:
                 self.queue_usage.count_job(job, -1 if was_running else 1)
 
     def _count_on_node(self, pod: Pod, keys: Collection[str], sign: int) -> None:
@@ -277,16 +277,19 @@ class Snapshot:
         column = self.nodes.columns.get(pod.node)
         if column is None:
             return
-        views = range(NOW if pod.holds_now else LATER, 3 if pod.job is None else 1 + pod.holds_later)
+        views = range(NOW if pod.holds_now else FUTURE, 3 if pod.job is None else 1 + pod.holds_later)
         self._free.take(column, views, pod.request, sign * len(keys))
-        marks, common = self.pod_marks.data, hash((pod.job, pod.task, pod.state, *pod.request.values())) | 1
-        marks[column] = (marks[column] + sign * common * sum(map(hash, keys))) & _MARK_BITS
+        checksums, common = (
+            self.pod_checksums.data,
+            hash((pod.job, pod.task, pod.state, *pod.request.values())) | 1,
+        )
+        checksums[column] = (checksums[column] + sign * common * sum(map(hash, keys))) & _CHECKSUM_BITS
 
-    def _job_holding(self, job_id: str) -> Holding:
+    def _own_allocation(self, job_id: str) -> JobAllocation:
         if job_id not in self._own_jobs:
             self._own_jobs.add(job_id)
-            self._holdings[job_id] = Holding(self._holdings.get(job_id))
-        return self._holdings[job_id]
+            self._allocations[job_id] = JobAllocation(self._allocations.get(job_id))
+        return self._allocations[job_id]
 
     def _node_pods(self, node: str) -> dict[str, Pod]:
         if node not in self._own_nodes:

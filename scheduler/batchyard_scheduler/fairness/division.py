@@ -7,7 +7,7 @@ from typing import NamedTuple
 _PRECISION = 10**9
 
 
-class Claimant(NamedTuple):
+class QueueDemand(NamedTuple):
     demand: int
     deserved: int = 0  # at least the guarantee
     weight: int = 1
@@ -21,36 +21,36 @@ def shrink_to_fit(total: int, amounts: Sequence[int]) -> list[int]:
     return list(amounts) if asked <= total else [amount * total // asked for amount in amounts]
 
 
-def entitlements(total: int, claimants: Sequence[Claimant]) -> list[int]:
+def scale_deserved(total: int, siblings: Sequence[QueueDemand]) -> list[int]:
     """The deserved amounts, scaled to fit. The guarantees in them must fit already, and are kept whole."""
-    left = max(0, total - sum(each.guarantee for each in claimants))
-    above = shrink_to_fit(left, [max(0, each.deserved - each.guarantee) for each in claimants])
-    return [each.guarantee + amount for each, amount in zip(claimants, above, strict=True)]
+    left = max(0, total - sum(each.guarantee for each in siblings))
+    above = shrink_to_fit(left, [max(0, each.deserved - each.guarantee) for each in siblings])
+    return [each.guarantee + amount for each, amount in zip(siblings, above, strict=True)]
 
 
-def divide(total: int, claimants: Sequence[Claimant], usage_weight: float = 1.0) -> list[int]:
+def divide(total: int, siblings: Sequence[QueueDemand], usage_weight: float = 1.0) -> list[int]:
     """First entitlements, then the rest by priority and weight. Ties go to the earlier claimant."""
     shares = [
         max(each.guarantee, min(entitled, each.demand))
-        for each, entitled in zip(claimants, entitlements(total, claimants), strict=True)
+        for each, entitled in zip(siblings, scale_deserved(total, siblings), strict=True)
     ]
-    ranked = sorted(range(len(claimants)), key=lambda index: -claimants[index].priority)
-    for _, level in groupby(ranked, key=lambda index: claimants[index].priority):
-        _divide_surplus(total - sum(shares), list(level), claimants, shares, usage_weight)
+    ranked = sorted(range(len(siblings)), key=lambda index: -siblings[index].priority)
+    for _, level in groupby(ranked, key=lambda index: siblings[index].priority):
+        _divide_surplus(total - sum(shares), list(level), siblings, shares, usage_weight)
     return shares
 
 
 def _divide_surplus(
-    left: int, level: list[int], claimants: Sequence[Claimant], shares: list[int], usage_weight: float
+    left: int, level: list[int], siblings: Sequence[QueueDemand], shares: list[int], usage_weight: float
 ) -> None:
     def unmet(index: int) -> int:
-        return claimants[index].demand - shares[index]
+        return siblings[index].demand - shares[index]
 
     fractions: dict[int, float] = {}
     some_needed_less = True
     while left > 0 and some_needed_less:
-        wanting = [index for index in level if unmet(index) > 0 and claimants[index].weight]
-        weights = _effective_weights([claimants[index] for index in wanting], usage_weight)
+        wanting = [index for index in level if unmet(index) > 0 and siblings[index].weight]
+        weights = _effective_weights([siblings[index] for index in wanting], usage_weight)
         pool, whole, some_needed_less = left, sum(weights), False
         for index, weight in zip(wanting, weights, strict=True):
             if not weight:
@@ -68,10 +68,10 @@ def _divide_surplus(
             left -= 1
 
 
-def _effective_weights(claimants: list[Claimant], usage_weight: float) -> list[int]:
+def _effective_weights(siblings: list[QueueDemand], usage_weight: float) -> list[int]:
     """A queue that has used more than its weight's part counts for less, and one that used less for more."""
-    if not any(each.usage for each in claimants):
-        return [each.weight for each in claimants]
-    whole = sum(each.weight for each in claimants)
-    parts = [each.weight / whole + usage_weight * (each.weight / whole - each.usage) for each in claimants]
+    if not any(each.usage for each in siblings):
+        return [each.weight for each in siblings]
+    whole = sum(each.weight for each in siblings)
+    parts = [each.weight / whole + usage_weight * (each.weight / whole - each.usage) for each in siblings]
     return [max(0, round(part * _PRECISION)) for part in parts]

@@ -8,7 +8,7 @@ from batchyard_scheduler.fairness.shares import Share
 from batchyard_scheduler.model.resources import Resources
 
 
-class Standing(NamedTuple):
+class QueueStatus(NamedTuple):
     share: Share
     allocated: Resources
 
@@ -26,7 +26,7 @@ class Standing(NamedTuple):
         return max([0.0, *[self.share.saturation(name, self.allocated.get(name, 0)) for name in resources]])
 
 
-class Footing(IntEnum):
+class Entitlement(IntEnum):
     """How good a leaf's claim to some pods is."""
 
     BORROWED = 0
@@ -34,60 +34,68 @@ class Footing(IntEnum):
     ENTITLED = 2  # within `deserved`, in the resources which that names
 
 
-def footing(leaf: Standing, request: Resources, dominant: str, is_held: bool = False) -> Footing:
+def entitlement(leaf: QueueStatus, request: Resources, dominant: str, is_held: bool = False) -> Entitlement:
     if leaf.share.entitles(leaf.allocated, request, times=0 if is_held else 1):
-        return Footing.ENTITLED
+        return Entitlement.ENTITLED
     beyond = leaf.share.beyond_fair(leaf.allocated, {dominant: 0 if is_held else request[dominant]})
-    return Footing.BORROWED if beyond else Footing.FAIR
+    return Entitlement.BORROWED if beyond else Entitlement.FAIR
 
 
-class Bid(NamedTuple):
+class ReclaimRequest(NamedTuple):
     """A request that its leaf may reclaim for."""
 
     request: Resources
-    footing: Footing
+    entitlement: Entitlement
     beyond: Collection[str]  # the resources in which it takes the leaf past its fair share
     at_stake: Collection[str]  # those in which a victim's queue must be past its own
 
-    def outranks(self, victim: Footing) -> bool:
+    def outranks(self, victim: Entitlement) -> bool:
         """No bid takes from a better footing, and one that passes its share only from a weaker one.
 
         Otherwise two queues that are short of different resources would take turns evicting each other.
         """
-        return self.footing > victim if self.beyond else self.footing >= victim
+        return self.entitlement > victim if self.beyond else self.entitlement >= victim
 
 
-def make_bid(leaf: Standing, request: Resources, scarce: Collection[str], dominant: str) -> Bid | None:
+def request_reclaim(
+    leaf: QueueStatus, request: Resources, scarce: Collection[str], dominant: str
+) -> ReclaimRequest | None:
     """A leaf may reclaim up to its fair share.
 
     Each resource is divided on its own, so a backlog can shrink a share of CPUs that nobody is short
     of. A queue is therefore not denied GPUs for what merely goes with them: for resources that its
     `deserved` does not name, or that are neither scarce nor what the job needs most.
     """
-    beyond, own = leaf.share.beyond_fair(leaf.allocated, request), footing(leaf, request, dominant)
+    beyond, own = leaf.share.beyond_fair(leaf.allocated, request), entitlement(leaf, request, dominant)
     if not beyond:
-        return Bid(request, own, (), list(request))
-    if own is Footing.ENTITLED:
-        return Bid(request, own, beyond, leaf.share.named(request))
-    return Bid(request, own, beyond, scarce) if own and scarce and not set(scarce) & set(beyond) else None
-
-
-def may_take(bid: Bid, claimant: Standing, victim: Standing, unit: Resources) -> bool:
-    """Whether `unit` may be taken from the victim's side, which still holds it."""
-    if victim.above_allowance([name for name in bid.at_stake if name in unit]):
-        return True
+        return ReclaimRequest(request, own, (), list(request))
+    if own is Entitlement.ENTITLED:
+        return ReclaimRequest(request, own, beyond, leaf.share.named(request))
     return (
-        not bid.beyond
-        and claimant.share.entitles(claimant.allocated, bid.request)
-        and not victim.share.entitles(victim.allocated, unit, times=0)
-        and bool(victim.above_deserved([name for name in claimant.share.named(bid.request) if name in unit]))
+        ReclaimRequest(request, own, beyond, scarce)
+        if own and scarce and not set(scarce) & set(beyond)
+        else None
     )
 
 
-def is_left_worse_off(claimant: Standing, sibling: Standing, resources: Collection[str]) -> bool:
+def may_take(reclaim: ReclaimRequest, reclaimer: QueueStatus, victim: QueueStatus, unit: Resources) -> bool:
+    """Whether `unit` may be taken from the victim's side, which still holds it."""
+    if victim.above_allowance([name for name in reclaim.at_stake if name in unit]):
+        return True
+    return (
+        not reclaim.beyond
+        and reclaimer.share.entitles(reclaimer.allocated, reclaim.request)
+        and not victim.share.entitles(victim.allocated, unit, times=0)
+        and bool(
+            victim.above_deserved([name for name in reclaimer.share.named(reclaim.request) if name in unit])
+        )
+    )
+
+
+def is_left_worse_off(reclaimer: QueueStatus, sibling: QueueStatus, resources: Collection[str]) -> bool:
     """After the change: is the claimant's side above its share, and at least as far as the sibling?"""
     for name in resources:
-        ours, our_share = claimant.allocated.get(name, 0), claimant.share.fair.get(name, 0)
+        ours, our_share = reclaimer.allocated.get(name, 0), reclaimer.share.fair.get(name, 0)
         theirs, their_share = sibling.allocated.get(name, 0), sibling.share.fair.get(name, 0)
         if ours > our_share and their_share and ours * their_share >= theirs * our_share:
             return True

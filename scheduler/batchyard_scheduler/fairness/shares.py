@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import inf
 
-from batchyard_scheduler.fairness.division import Claimant, divide, entitlements, shrink_to_fit
+from batchyard_scheduler.fairness.division import QueueDemand, divide, scale_deserved, shrink_to_fit
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
 from batchyard_scheduler.model.resources import Resources
@@ -78,10 +78,12 @@ def work_out_shares(
             wanted = wanted if children else demand.get(queue.name, {}).get(resource, 0)
             _set(share.demand, resource, min(wanted, share.ceiling.get(resource, 0)))
         for parent, children in families:
-            claimants = [_claimant(tree, each, resource, shares[each.name], usage or {}) for each in children]
+            siblings = [
+                _queue_demand(tree, each, resource, shares[each.name], usage or {}) for each in children
+            ]
             pool = shares[parent].fair.get(resource, 0)
             results = zip(
-                children, entitlements(pool, claimants), divide(pool, claimants, usage_weight), strict=True
+                children, scale_deserved(pool, siblings), divide(pool, siblings, usage_weight), strict=True
             )
             for queue, entitled, fair in results:
                 _set(shares[queue.name].deserved, resource, entitled)
@@ -140,9 +142,9 @@ def _wants(share: Share, resource: str) -> int:
     return max(share.demand.get(resource, 0), share.guarantee.get(resource, 0))
 
 
-def _claimant(tree: QueueTree, queue: Queue, resource: str, share: Share, usage: Usage) -> Claimant:
+def _queue_demand(tree: QueueTree, queue: Queue, resource: str, share: Share, usage: Usage) -> QueueDemand:
     deserved = tree.deserved[queue.name].get(resource, 0)
-    return Claimant(
+    return QueueDemand(
         demand=share.demand.get(resource, 0),
         deserved=min(deserved, queue.capability.get(resource, deserved)),
         weight=queue.weights.get(resource, queue.weight),

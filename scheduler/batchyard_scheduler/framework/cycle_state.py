@@ -23,7 +23,7 @@ from batchyard_scheduler.model.resources import Resources
 
 if TYPE_CHECKING:
     from batchyard_scheduler.framework.statement import Statement
-    from batchyard_scheduler.topology.constraints import Confine
+    from batchyard_scheduler.topology.constraints import Domain
 
 Follower = Callable[[Pod, int], None]  # +1 for a pod that comes, and -1 for one that goes
 
@@ -31,14 +31,14 @@ _NO_CHANGE = Change(0)
 _SINGULAR = {"are": "is", "have": "has", "do": "does"}
 
 
-class Attempt:
+class CycleState:
     """What filters and scorers see. With `later`, terminating pods count as gone, and pods are nominated."""
 
-    def __init__(self, statement: Statement, job: Job, task: Task, later: bool) -> None:
+    def __init__(self, statement: Statement, job: Job, task: Task, pipelined: bool) -> None:
         self.session = statement.session
         self.job = job
         self.task = task
-        self.later = later
+        self.pipelined = pipelined
         self.shape = task.shape
         self.nodes = self.session.snapshot.nodes
         self.state: dict[str, Any] = {}  # for plugins, by name; it lasts as long as the attempt
@@ -57,26 +57,26 @@ class Attempt:
 
     @property
     def free(self) -> Amounts:
-        return self.session.snapshot.free_later if self.later else self.session.snapshot.free
+        return self.session.snapshot.future_free if self.pipelined else self.session.snapshot.free
 
     @property
     def usable(self) -> Amounts:
         if self.withheld is None:
             return self.free
-        usable: Amounts = np.minimum(self.free, self.session.snapshot.free_later - self.withheld)
+        usable: Amounts = np.minimum(self.free, self.session.snapshot.future_free - self.withheld)
         return usable
 
     def rough_free(self) -> RoughScores:
-        free = self.session.snapshot.rough_free(self.later)
+        free = self.session.snapshot.rough_free(self.pipelined)
         return free if isinstance(self.columns, slice) else free.take(self.columns, 1)
 
     @cached_property
-    def traits(self) -> PodInfo:
-        return self.job.traits_of(self.task)
+    def pod_info(self) -> PodInfo:
+        return self.job.pod_info_of(self.task)
 
     @property
-    def confines(self) -> list[Confine]:
-        return self.statement.confines_of(self.task) if self.job.id == self.statement.job.id else []
+    def domains(self) -> list[Domain]:
+        return self.statement.domains_of(self.task) if self.job.id == self.statement.job.id else []
 
     def follow(self, owners: Iterable[str], follower: Follower) -> None:
         """Tells it of these owners' pods that the attempt sees, and from then on of anybody's changes."""
@@ -86,7 +86,7 @@ class Attempt:
         self.statement.is_followed = True
 
     def sees(self, pod: Pod) -> bool:
-        return pod.holds_later or not self.later
+        return pod.holds_later or not self.pipelined
 
     def pods_on(self, node: str) -> list[Pod]:
         """The pods that this attempt must reckon with."""
@@ -112,7 +112,7 @@ class Attempt:
                     placed += room
                     if placed == count or self.one_pod_per_pass:
                         break
-            self.statement.place_all(self.job, self.task, chosen, self.later)
+            self.statement.place_all(self.job, self.task, chosen, self.pipelined)
             if not (chosen and self.one_pod_per_pass):
                 break
         return placed
@@ -125,7 +125,7 @@ class Attempt:
                 feasible = self.feasible()
             column = self.nodes.columns.get(node)
             if column is not None and feasible[column] and self.room(column):
-                self.statement.place(self.job, self.task, node, self.later)
+                self.statement.place(self.job, self.task, node, self.pipelined)
             else:
                 refused.append(node)
         return refused
@@ -140,10 +140,10 @@ class Attempt:
 
     def usable_on(self, column: int) -> list[int]:
         snapshot = self.session.snapshot
-        free = snapshot.free_on(column, self.later)
+        free = snapshot.free_on(column, self.pipelined)
         if self.withheld is None:
             return free
-        return list(map(min, free, (snapshot.free_later[:, column] - self.withheld[:, column]).tolist()))
+        return list(map(min, free, (snapshot.future_free[:, column] - self.withheld[:, column]).tolist()))
 
     def room(self, column: int, beside: Resources | None = None) -> int:
         free, rows = self.usable_on(column), self.nodes.rows

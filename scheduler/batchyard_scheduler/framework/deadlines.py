@@ -2,8 +2,8 @@
 
 import heapq
 
-from batchyard_scheduler.framework.placing import place_need, smallest_choice
-from batchyard_scheduler.framework.plugin import Need
+from batchyard_scheduler.framework.placing import place_pod_set, smallest_choice
+from batchyard_scheduler.framework.plugin import PodSet
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Statement, Victim
 from batchyard_scheduler.model.job import Job
@@ -21,16 +21,17 @@ class Deadlines:
         if (end := job.ends_by(self.clock)) is not None:
             heapq.heappush(self._ends, (end, job.id))
 
-    def place_soonest(self, statement: Statement, need: Need) -> float | None:
+    def place_soonest(self, statement: Statement, pod_set: PodSet) -> float | None:
         """Moves the clock on until the pods can be nominated. None if time limits never free enough."""
         snapshot = self._session.snapshot
-        counts = smallest_choice(self._session, statement.job, need)
-        attempts = [(statement.attempt(task, later=True), count) for task, count in counts]
+        counts = smallest_choice(self._session, statement.job, pod_set)
+        cycle_states = [(statement.attempt(task, pipelined=True), count) for task, count in counts]
         while True:
             might_fit = all(
-                (attempt.slots() * attempt.feasible()).sum() >= count for attempt, count in attempts
+                (cycle_state.slots() * cycle_state.feasible()).sum() >= count
+                for cycle_state, count in cycle_states
             )
-            if might_fit and place_need(statement, need, later=True) is None:
+            if might_fit and place_pod_set(statement, pod_set, pipelined=True) is None:
                 return self.clock
             if not self._ends:
                 return None

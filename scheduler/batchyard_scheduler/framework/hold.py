@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchyard_scheduler.fairness.reclaim import Footing, footing
+from batchyard_scheduler.fairness.reclaim import Entitlement, entitlement
 from batchyard_scheduler.framework.deadlines import Deadlines
 from batchyard_scheduler.framework.placing import least_request, smallest_choice
-from batchyard_scheduler.framework.plugin import Need
+from batchyard_scheduler.framework.plugin import PodSet
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job, PodState
 from batchyard_scheduler.model.node_table import Amounts
@@ -20,19 +20,19 @@ from batchyard_scheduler.topology import constraints
 _SPREAD, _FEWEST_NODES, _DOUBLING_SECONDS = 4, 16, 3600
 
 
-class Hold(NamedTuple):
+class HeldSpace(NamedTuple):
     starts_by: float | None
     planned: Amounts  # on the nodes where it is expected to start
     wide: Amounts  # also on those where it might
 
 
-class Reservation:
-    def __init__(self, session: Session, job: Job, need: Need) -> None:
+class Hold:
+    def __init__(self, session: Session, job: Job, pod_set: PodSet) -> None:
         self.job = job
-        self.request = least_request(session, job, need)
+        self.request = least_request(session, job, pod_set)
         self.turn_has_come = False
         self._session = session
-        self._need = need
+        self._pod_set = pod_set
         self._is_planning = False
 
     @cached_property
@@ -50,16 +50,16 @@ class Reservation:
         # A job that is ahead in line and no smaller is not one of those that starve it.
         if not self.turn_has_come and self._size(self._request_of(job)) >= self._size(self.request):
             return False
-        ends_by, starts_by = job.ends_by(session.now), self.hold.starts_by
+        ends_by, starts_by = job.ends_by(session.now), self.space.starts_by
         return ends_by is None or starts_by is None or ends_by > starts_by
 
     def plan_before(self, job: Job) -> None:
         """The hold must not be worked out from the middle of a trial. The holder's own turn needs none."""
         if not self._is_planning and (job.id != self.job.id or self.turn_has_come):
-            _ = self.hold
+            _ = self.space
 
     def is_within_share(self) -> bool:
-        share = self._session.standing(self.job.queue).share
+        share = self._session.queue_status(self.job.queue).share
         dominant = dominant_resource(self.request, self._session.total)
         return share.entitles({}, self.request) or dominant not in share.beyond_fair({}, self.request)
 
@@ -70,58 +70,58 @@ class Reservation:
         if not self._is_due(self.job):
             return self._is_due(job)
         # A gang is due by what it needs most, which may be CPUs while it also holds another queue's GPUs.
-        ours, theirs = self._session.standing(self.job.queue), self._session.standing(job.queue)
+        ours, theirs = self._session.queue_status(self.job.queue), self._session.queue_status(job.queue)
         beyond = ours.share.beyond_fair(ours.allocated, self.request)
         is_contested = any(theirs.share.deserved.get(name) for name in beyond)
-        return is_contested and self._footing(job) is Footing.ENTITLED > self._footing(self.job)
+        return is_contested and self._entitlement(job) is Entitlement.ENTITLED > self._entitlement(self.job)
 
     def passes_to(self, job: Job) -> bool:
         """To a better footing, or anybody's gang could keep the one hold from a queue's `deserved`.
 
         Never to a worse one, or two queues could pass it round for ever.
         """
-        ours, theirs = self._footing(self.job), self._footing(job)
+        ours, theirs = self._entitlement(self.job), self._entitlement(job)
         return theirs > ours if job.queue != self.job.queue else theirs >= ours and self.gives_way_to(job)
 
     def withheld_from(self, job: Job) -> Amounts:
         """Another queue keeps the use of its own share, on nodes other than the planned ones."""
-        return self.hold.planned if job.queue != self.job.queue and self._is_due(job) else self.hold.wide
+        return self.space.planned if job.queue != self.job.queue and self._is_due(job) else self.space.wide
 
     @cached_property
-    def hold(self) -> Hold:
+    def space(self) -> HeldSpace:
         self._is_planning = True
         try:
             starts_by, *arrays = self._by_time_limits() or self._by_nearness()
             # Only what is free is held, or a job that evicts would have to evict for the gang too.
-            free = self._session.snapshot.free_later.clip(0)
-            return Hold(starts_by, *(np.minimum(each, free) for each in arrays))
+            free = self._session.snapshot.future_free.clip(0)
+            return HeldSpace(starts_by, *(np.minimum(each, free) for each in arrays))
         finally:
             self._is_planning = False
 
-    def _by_time_limits(self) -> Hold | None:
+    def _by_time_limits(self) -> HeldSpace | None:
         """What is free at the start time, beyond the gang's need, can be lent for any length of time."""
         snapshot = self._session.snapshot
-        before = snapshot.free_later.copy()
+        before = snapshot.future_free.copy()
         with self._session.statement(self.job) as statement:
-            starts_by = Deadlines(self._session).place_soonest(statement, self._need)
+            starts_by = Deadlines(self._session).place_soonest(statement, self._pod_set)
             if starts_by is None:
                 return None
             planned = np.zeros(len(snapshot.nodes), dtype=np.bool_)
             for pod in snapshot.holding(self.job.id).in_state(PodState.NOMINATED):
                 planned[snapshot.nodes.columns[pod.node]] = True
-            held = (before - snapshot.free_later).clip(0) * planned
-        return Hold(starts_by, held, held)
+            held = (before - snapshot.future_free).clip(0) * planned
+        return HeldSpace(starts_by, held, held)
 
-    def _by_nearness(self) -> Hold:
+    def _by_nearness(self) -> HeldSpace:
         session, nodes = self._session, self._session.snapshot.nodes
-        free, empty = session.snapshot.free_later, session.emptied.snapshot.free
+        free, empty = session.snapshot.future_free, session.emptied.snapshot.free
         planned, wide = np.zeros_like(free), np.zeros_like(free)
         hours = min(20, int((session.now - self.job.short_since) // _DOUBLING_SECONDS))
-        counts = smallest_choice(session, self.job, self._need)
-        confines = self._nearest_domains(counts)
+        counts = smallest_choice(session, self.job, self._pod_set)
+        domains = self._nearest_domains(counts)
         for task, count in counts:
             with session.emptied.statement(self.job) as statement:
-                statement.confines += confines
+                statement.domains += domains
                 possible = statement.attempt(task).feasible()
             size, left = nodes.vector(task.shape.request), free - planned
             most = np.minimum(nodes.slots(empty - planned, task.shape.request) * possible, count)
@@ -135,9 +135,9 @@ class Reservation:
             if int(ready.sum()) < count:
                 pods[nearest[:width]] = most[nearest[:width]]
             wide += pods * size
-        return Hold(None, planned, np.maximum(wide, planned))
+        return HeldSpace(None, planned, np.maximum(wide, planned))
 
-    def _nearest_domains(self, counts: constraints.Counts) -> list[constraints.Confine]:
+    def _nearest_domains(self, counts: constraints.Counts) -> list[constraints.Domain]:
         """Space in several racks is of no use to pods that must share one."""
         session, nodes = self._session, self._session.snapshot.nodes
         wanted = [
@@ -148,24 +148,28 @@ class Reservation:
             for each in wanted:
                 if each and each.paths[-1]:
                     domains, own = nodes.domains(*each.paths[-1]), each.own(counts)
-                    fits = constraints.room_in(empty, domains, own, later=False) >= 1
-                    order = (-constraints.room_in(now, domains, own, later=True)).argsort(kind="stable")
-                    for code in constraints.near_mates(now, each, domains, order[fits[order]])[:1]:
-                        now.confines.append(constraints.Confine(each.tasks, domains.codes == code))
-                        empty.confines = now.confines
-            return now.confines
+                    fits = constraints.room_in(empty, domains, own, pipelined=False) >= 1
+                    order = (-constraints.room_in(now, domains, own, pipelined=True)).argsort(kind="stable")
+                    for code in constraints.near_peers(now, each, domains, order[fits[order]])[:1]:
+                        now.domains.append(constraints.Domain(each.tasks, domains.codes == code))
+                        empty.domains = now.domains
+            return now.domains
 
     def _is_due(self, job: Job) -> bool:
-        return self._footing(job) > Footing.BORROWED
+        return self._entitlement(job) > Entitlement.BORROWED
 
-    def _footing(self, job: Job) -> Footing:
+    def _entitlement(self, job: Job) -> Entitlement:
         request = self.request if job.id == self.job.id else self._request_of(job)
         dominant = dominant_resource(request, self._session.total)
-        return footing(self._session.standing(job.queue), request, dominant) if request else Footing.BORROWED
+        return (
+            entitlement(self._session.queue_status(job.queue), request, dominant)
+            if request
+            else Entitlement.BORROWED
+        )
 
     def _request_of(self, job: Job) -> Resources:
-        need = self._session.next_need(job)
-        return least_request(self._session, job, need) if need else {}
+        pod_set = self._session.next_pod_set(job)
+        return least_request(self._session, job, pod_set) if pod_set else {}
 
     def _size(self, request: Resources) -> float:
         return dominant_share(request, self._session.total)

@@ -2,8 +2,8 @@
 
 from bisect import bisect_left
 
-from batchyard_scheduler.framework.cycle_state import Attempt
-from batchyard_scheduler.framework.plugin import Ask, Need, Plugin
+from batchyard_scheduler.framework.cycle_state import CycleState
+from batchyard_scheduler.framework.plugin import Plugin, PodSet, QuotaRequest
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Statement
 from batchyard_scheduler.model.job import Job, Task
@@ -13,80 +13,85 @@ from batchyard_scheduler.topology import constraints
 from batchyard_scheduler.topology.packing import pack
 
 
-def place_need(statement: Statement, need: Need, later: bool = False) -> Reason | None:
+def place_pod_set(statement: Statement, pod_set: PodSet, pipelined: bool = False) -> Reason | None:
     """On a refusal, the statement is left as it was."""
     session, job = statement.session, statement.job
-    if reason := quota_refusal(session, job, least_request(session, job, need), later):
+    if reason := quota_refusal(session, job, least_request(session, job, pod_set), pipelined):
         return reason
-    return _place_gathered(statement, need, later, constraints.of_job(session, job))
+    return _place_constrained(statement, pod_set, pipelined, constraints.of_job(session, job))
 
 
-def _place_gathered(
-    statement: Statement, need: Need, later: bool, gatherings: list[constraints.Gathering]
+def _place_constrained(
+    statement: Statement,
+    pod_set: PodSet,
+    pipelined: bool,
+    topology_constraints: list[constraints.TopologyConstraint],
 ) -> Reason | None:
-    if not gatherings:
-        return _place_freely(statement, need, later)
-    first, *rest = gatherings
-    counts, reason = smallest_choice(statement.session, statement.job, need), None
-    for confine in constraints.tightest_first(statement, first, counts, later):
-        with statement.confined(confine):
-            if (refusal := _place_gathered(statement, need, later, rest)) is None:
+    if not topology_constraints:
+        return _place_freely(statement, pod_set, pipelined)
+    first, *rest = topology_constraints
+    counts, reason = smallest_choice(statement.session, statement.job, pod_set), None
+    for domain in constraints.tightest_first(statement, first, counts, pipelined):
+        with statement.within(domain):
+            if (refusal := _place_constrained(statement, pod_set, pipelined, rest)) is None:
                 return None
-        reason = reason if confine.name else refusal
+        reason = reason if domain.name else refusal
     if reason:
         return reason
-    with statement.confined(constraints.roomiest(statement, first, counts, later)):
-        reason = _place_gathered(statement, need, later, rest)
+    with statement.within(constraints.roomiest(statement, first, counts, pipelined)):
+        reason = _place_constrained(statement, pod_set, pipelined, rest)
     return reason and constraints.no_domain(statement, first, reason)
 
 
-def _place_freely(statement: Statement, need: Need, later: bool) -> Reason | None:
+def _place_freely(statement: Statement, pod_set: PodSet, pipelined: bool) -> Reason | None:
     session, job = statement.session, statement.job
     checkpoint, tasks = statement.checkpoint(), session.tasks_in_order(job)
-    reason = _place_in_order(statement, need, tasks, later)
+    reason = _place_in_order(statement, pod_set, tasks, pipelined)
     if reason is None:
         return None
     got_somewhere = statement.checkpoint() != checkpoint
     statement.rollback(checkpoint)
     if got_somewhere and len(tasks) > 1:
-        counts = smallest_choice(session, job, need)
-        is_whole = sum(count for _, count in counts) == need.total
-        is_allowed = is_whole and not quota_refusal(session, job, request_of(counts), later)
-        if is_allowed and pack(statement, counts, later):
+        counts = smallest_choice(session, job, pod_set)
+        is_whole = sum(count for _, count in counts) == pod_set.total
+        is_allowed = is_whole and not quota_refusal(session, job, request_of(counts), pipelined)
+        if is_allowed and pack(statement, counts, pipelined):
             return None
         statement.rollback(checkpoint)
     return reason
 
 
-def quota_refusal(session: Session, job: Job, request: Resources, later: bool) -> Reason | None:
-    return session.plugins.first(Plugin.admit, session, Ask(job, request, later))
+def quota_refusal(session: Session, job: Job, request: Resources, pipelined: bool) -> Reason | None:
+    return session.plugins.first(Plugin.admit, session, QuotaRequest(job, request, pipelined))
 
 
-def least_request(session: Session, job: Job, need: Need) -> dict[str, int]:
+def least_request(session: Session, job: Job, pod_set: PodSet) -> dict[str, int]:
     """What meeting `need` takes, whichever tasks supply its free choice of pods."""
-    if len(job.tasks) == 1 and (count := need.total):
+    if len(job.tasks) == 1 and (count := pod_set.total):
         return {name: amount * count for name, amount in job.tasks[0].shape.request.items()}
-    request = sum_of((task.shape.request, need.by_task.get(task.name, 0)) for task in job.tasks)
-    if need.any_task:
-        holding = session.snapshot.holding(job.id)
+    request = sum_of((task.shape.request, pod_set.by_task.get(task.name, 0)) for task in job.tasks)
+    if pod_set.any_task:
+        allocation = session.snapshot.holding(job.id)
         choices = [
-            task.shape.request for task in job.tasks if holding.vacant(task) > need.by_task.get(task.name, 0)
+            task.shape.request
+            for task in job.tasks
+            if allocation.vacant(task) > pod_set.by_task.get(task.name, 0)
         ]
         smallest = {name: min(choice.get(name, 0) for choice in choices) for name in choices[0]}
-        add_to(request, smallest, need.any_task)
+        add_to(request, smallest, pod_set.any_task)
     return request
 
 
-def smallest_choice(session: Session, job: Job, need: Need) -> list[tuple[Task, int]]:
+def smallest_choice(session: Session, job: Job, pod_set: PodSet) -> list[tuple[Task, int]]:
     """Pods by task, in task order. The free choice falls on the last tasks that some node could take."""
-    holding, tasks, left = session.snapshot.holding(job.id), session.tasks_in_order(job), need.any_task
-    counts, choices = dict(need.by_task), tasks[::-1]
+    allocation, tasks, left = session.snapshot.holding(job.id), session.tasks_in_order(job), pod_set.any_task
+    counts, choices = dict(pod_set.by_task), tasks[::-1]
     if left and len(tasks) > 1:
         # Tasks that fit no node take what the others have no replicas for, so the caller sees the gang fail.
         choices.sort(key=lambda task: not _fits_somewhere(session, job, task))
     for task in choices if left else ():
         count = counts.get(task.name, 0)
-        more = min(left, max(0, holding.vacant(task) - count))
+        more = min(left, max(0, allocation.vacant(task) - count))
         counts[task.name], left = count + more, left - more
     return [(task, counts[task.name]) for task in tasks if counts.get(task.name)]
 
@@ -101,37 +106,41 @@ def _fits_somewhere(session: Session, job: Job, task: Task) -> bool:
         return bool(task.shape.attractions or statement.attempt(task).feasible().any())
 
 
-def _place_in_order(statement: Statement, need: Need, tasks: list[Task], later: bool) -> Reason | None:
+def _place_in_order(
+    statement: Statement, pod_set: PodSet, tasks: list[Task], pipelined: bool
+) -> Reason | None:
     session, job, placed = statement.session, statement.job, 0
     for task in tasks:
-        if count := need.by_task.get(task.name, 0):
-            attempt = statement.attempt(task, later)
-            done = constraints.place_task(attempt, count)
+        if count := pod_set.by_task.get(task.name, 0):
+            cycle_state = statement.attempt(task, pipelined)
+            done = constraints.place_task(cycle_state, count)
             placed += done
             if done < count:
-                return _misfit(attempt, placed, need)
+                return _misfit(cycle_state, placed, pod_set)
 
-    if not need.any_task:
+    if not pod_set.any_task:
         return None
     reason = None
     for task in tasks:
-        count = min(need.total - placed, session.snapshot.holding(job.id).vacant(task))
+        count = min(pod_set.total - placed, session.snapshot.holding(job.id).vacant(task))
         if not count:
             continue
-        admitted, refusal = _admitted(session, job, task, count, later)
-        attempt = statement.attempt(task, later)
-        done = constraints.place_task(attempt, admitted)
+        admitted, refusal = _admitted(session, job, task, count, pipelined)
+        cycle_state = statement.attempt(task, pipelined)
+        done = constraints.place_task(cycle_state, admitted)
         placed += done
         if done < count:
-            reason = _either(reason, _misfit(attempt, placed, need) if done < admitted else refusal)
-    return reason if placed < need.total else None
+            reason = _either(reason, _misfit(cycle_state, placed, pod_set) if done < admitted else refusal)
+    return reason if placed < pod_set.total else None
 
 
-def _admitted(session: Session, job: Job, task: Task, count: int, later: bool) -> tuple[int, Reason | None]:
+def _admitted(
+    session: Session, job: Job, task: Task, count: int, pipelined: bool
+) -> tuple[int, Reason | None]:
     """How many of `count` pods the quotas let in, and why not all."""
 
     def refusal(pods: int) -> Reason | None:
-        return quota_refusal(session, job, sum_of([(task.shape.request, pods)]), later)
+        return quota_refusal(session, job, sum_of([(task.shape.request, pods)]), pipelined)
 
     if (reason := refusal(count)) is None:
         return count, None
@@ -143,13 +152,13 @@ def _either(first: Reason | None, second: Reason | None) -> Reason | None:
     return second.or_when(first.helped_by, first.retry_at) if first and second else first or second
 
 
-def _misfit(attempt: Attempt, placed: int, need: Need) -> Reason:
-    if attempt.refusal:
-        return attempt.refusal
-    nodes = attempt.describe_misfit()
-    if len(attempt.job.tasks) > 1:
-        nodes = f"for task {attempt.task.name}, {nodes}"
+def _misfit(cycle_state: CycleState, placed: int, pod_set: PodSet) -> Reason:
+    if cycle_state.refusal:
+        return cycle_state.refusal
+    nodes = cycle_state.describe_misfit()
+    if len(cycle_state.job.tasks) > 1:
+        nodes = f"for task {cycle_state.task.name}, {nodes}"
     if placed:
-        room = f"there is room for {placed} of the {need.total} pods that must start together"
-        return lack_of_room("GangDoesNotFit", f"{room}; then {nodes}").or_when(attempt.helped_by)
-    return lack_of_room("NoNodeFits", nodes).or_when(attempt.helped_by)
+        room = f"there is room for {placed} of the {pod_set.total} pods that must start together"
+        return lack_of_room("GangDoesNotFit", f"{room}; then {nodes}").or_when(cycle_state.helped_by)
+    return lack_of_room("NoNodeFits", nodes).or_when(cycle_state.helped_by)

@@ -16,20 +16,20 @@ from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import Resources
 
 if TYPE_CHECKING:
-    from batchyard_scheduler.framework.cycle_state import Attempt
+    from batchyard_scheduler.framework.cycle_state import CycleState
     from batchyard_scheduler.framework.session import Session
     from batchyard_scheduler.framework.statement import Victim
-    from batchyard_scheduler.preemption.preemptor import Claim
+    from batchyard_scheduler.preemption.preemptor import Preemptor
 
 logger = logging.getLogger(__name__)
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Arguments = TypeVarTuple("Arguments")
-Answer = TypeVar("Answer")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, slots=True)
-class Need:
+class PodSet:
     """The pods that must be placed together: so many of each task, and `any_task` more."""
 
     by_task: Mapping[str, int]
@@ -41,10 +41,10 @@ class Need:
         return sum(self.by_task.values()) + self.any_task
 
 
-class Ask(NamedTuple):
+class QuotaRequest(NamedTuple):
     job: Job
-    request: Resources  # on top of what it holds
-    later: bool  # for when the pods that are terminating have gone
+    resources: Resources  # on top of what it holds
+    pipelined: bool  # for when the pods that are terminating have gone
 
 
 class Wait(NamedTuple):
@@ -98,44 +98,44 @@ class Plugin:
         """Keeps a job waiting before any node is looked at."""
         return None
 
-    def minimum(self, session: Session, job: Job) -> Need | None:
+    def minimum(self, session: Session, job: Job) -> PodSet | None:
         """What the job lacks before it may run at all. The first answer counts."""
         return None
 
-    def admit(self, session: Session, ask: Ask) -> Reason | None:
+    def admit(self, session: Session, request: QuotaRequest) -> Reason | None:
         """Quotas. More must not pass where less fails."""
         return None
 
-    def pre_filter(self, attempt: Attempt) -> Reason | None:
+    def pre_filter(self, cycle_state: CycleState) -> Reason | None:
         """Runs once per attempt, to fill `attempt.state`. A refusal here is one that no eviction lifts."""
         return None
 
-    def add_pod(self, attempt: Attempt, pod: Pod) -> None:
+    def add_pod(self, cycle_state: CycleState, pod: Pod) -> None:
         """Keeps `attempt.state` true when a pod is placed on trial, or a victim is put back."""
 
-    def remove_pod(self, attempt: Attempt, pod: Pod) -> None:
+    def remove_pod(self, cycle_state: CycleState, pod: Pod) -> None:
         """The reverse: a victim is taken out on trial, or a placement is undone."""
 
-    def filter(self, attempt: Attempt) -> Mask | None:
+    def filter(self, cycle_state: CycleState) -> Mask | None:
         """True for each node that can take one more such pod, or None for no objection."""
         return None
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
         """Counts of the nodes that `filter` refused, each with a phrase such as `are tainted`."""
         yield int(refused.sum()), f"are refused by {self.name}"
 
-    def pre_score(self, attempt: Attempt, feasible: Mask) -> None:
+    def pre_score(self, cycle_state: CycleState, feasible: Mask) -> None:
         """Before the scorers, with the nodes that passed every filter."""
 
-    def score(self, attempt: Attempt) -> Scores | RoughScores | None:
+    def score(self, cycle_state: CycleState) -> Scores | RoughScores | None:
         """From 0 to 100 for each node; the plugins' scores are added up, each times its `score_weight`."""
         return None
 
-    def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
+    def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
         """Protects a victim from a job that found no room. `claim.victims` are already out."""
         return None
 
-    def approve(self, claim: Claim) -> Reason | None:
+    def approve(self, preemptor: Preemptor) -> Reason | None:
         """The last word on a claim, with all its victims out and the claimant in."""
         return None
 
@@ -163,17 +163,17 @@ class Plugin:
         """The pod exists. What this raises is only logged."""
 
 
-class Sight(Enum):
+class DependsOn(Enum):
     """What a built-in plugin's filter and score for one node depend on, beside the pod's shape and pool."""
 
     NODE = auto()  # nothing that changes within a cycle
-    SPACE = auto()  # also that node's free space; it answers for `attempt.columns`
-    ALL = auto()  # it must set `attempt.state` for a pod on which it may have an opinion only at times
+    FREE_SPACE = auto()  # also that node's free space; it answers for `attempt.columns`
+    ANYTHING = auto()  # it must set `attempt.state` for a pod on which it may have an opinion only at times
 
 
 class BuiltIn(Plugin):
     judges_by_shape = True
-    sight: ClassVar[Sight] = Sight.ALL
+    depends_on: ClassVar[DependsOn] = DependsOn.ANYTHING
 
 
 class PluginError(Exception):
@@ -188,9 +188,13 @@ class Plugins:
         self._at: dict[Callable[..., Any], list[Any]] = {}
 
     @cached_property
-    def watching_space(self) -> Plugins:
+    def depending_on_free_space(self) -> Plugins:
         return self.only(
-            [each for each in self.all if isinstance(each, BuiltIn) and each.sight is Sight.SPACE]
+            [
+                each
+                for each in self.all
+                if isinstance(each, BuiltIn) and each.depends_on is DependsOn.FREE_SPACE
+            ]
         )
 
     def only(self, some: Sequence[Plugin]) -> Plugins:
@@ -205,7 +209,7 @@ class Plugins:
             self._at[point] = [(plugin, method) for plugin, method in methods if method is not point]
             return self._at[point]
 
-    def answers(self, point: Callable[[Plugin, *Arguments], Answer], *args: *Arguments) -> list[Answer]:
+    def answers(self, point: Callable[[Plugin, *Arguments], Result], *args: *Arguments) -> list[Result]:
         answers = []
         for plugin, method in self.at(point):
             try:
@@ -217,12 +221,12 @@ class Plugins:
         return answers
 
     def opinions(
-        self, point: Callable[[Plugin, Attempt], Answer | None], attempt: Attempt
-    ) -> Iterator[tuple[Plugin, Answer]]:
+        self, point: Callable[[Plugin, CycleState], Result | None], cycle_state: CycleState
+    ) -> Iterator[tuple[Plugin, Result]]:
         """Most plugins have none on most pods, and cost only their call."""
         for plugin, method in self.at(point):
             try:
-                answer = method(plugin, attempt)
+                answer = method(plugin, cycle_state)
             except PluginError:
                 raise
             except Exception as error:
@@ -230,7 +234,7 @@ class Plugins:
             if answer is not None:
                 yield plugin, answer
 
-    def first(self, point: Callable[[Plugin, *Arguments], Answer | None], *args: *Arguments) -> Answer | None:
+    def first(self, point: Callable[[Plugin, *Arguments], Result | None], *args: *Arguments) -> Result | None:
         for plugin, method in self.at(point):
             try:
                 answer = method(plugin, *args)

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from batchyard_scheduler.framework.plugin import BuiltIn, Plugin, Sight
+from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn, Plugin
 from batchyard_scheduler.model.node_table import ALL_NODES, Mask, NodeTable, RoughScores, Scores
 
 if TYPE_CHECKING:
-    from batchyard_scheduler.framework.cycle_state import Attempt
+    from batchyard_scheduler.framework.cycle_state import CycleState
 
 _TIE = 1e-6  # the most that the seeded choice adds to a score
 _LARGEST_SCORE, _REFUSED = 1e30, np.float32(-1e38)  # so no score lets a refused node in
@@ -31,20 +31,20 @@ class Rankings:
         self._met: set[Hashable] = set()
         self._kept: dict[Hashable, _Kept] = {}
 
-    def best_first(self, attempt: Attempt) -> Iterator[int]:
-        kind = _kind_of(attempt)
+    def best_first(self, cycle_state: CycleState) -> Iterator[int]:
+        kind = _kind_of(cycle_state)
         if kept := self._kept.get(kind):
-            scores = kept.caught_up(attempt)
+            scores = kept.caught_up(cycle_state)
         else:
-            feasible = attempt.feasible()
+            feasible = cycle_state.feasible()
             if not np.count_nonzero(feasible):
                 return
-            fine, rough, is_lasting = _score(attempt, feasible)
+            fine, rough, is_lasting = _score(cycle_state, feasible)
             scores = _total(fine, rough, feasible)
-            if kind in self._met and is_lasting and (allowed := _allowed_for_good(attempt)) is not None:
+            if kind in self._met and is_lasting and (allowed := _allowed_for_good(cycle_state)) is not None:
                 if len(self._kept) == _KINDS_KEPT:
                     del self._kept[next(iter(self._kept))]
-                kept = self._kept[kind] = _Kept(attempt, allowed, fine, scores)
+                kept = self._kept[kind] = _Kept(cycle_state, allowed, fine, scores)
             elif kind:
                 self._met.add(kind)
         while scores[column := int(scores.argmax())] > _WORST_FEASIBLE:
@@ -55,64 +55,67 @@ class Rankings:
 
 
 class _Kept:
-    def __init__(self, attempt: Attempt, allowed: Mask, fine: Scores, scores: Scores) -> None:
+    def __init__(self, cycle_state: CycleState, allowed: Mask, fine: Scores, scores: Scores) -> None:
         self.given: list[int] = []  # their scores are struck out
         self._allowed, self._fine, self._scores = allowed, fine, scores
-        self._changes = attempt.session.snapshot.changed_columns()
+        self._changes = cycle_state.session.snapshot.changed_columns()
         self._seen = len(self._changes)
 
-    def caught_up(self, attempt: Attempt) -> Scores:
+    def caught_up(self, cycle_state: CycleState) -> Scores:
         stale = {*self.given, *self._changes[self._seen :]}
         self.given, self._seen = [], len(self._changes)
-        attempt.columns = columns = np.fromiter(stale, np.intp, len(stale))
-        plugins = attempt.session.plugins.watching_space
+        cycle_state.columns = columns = np.fromiter(stale, np.intp, len(stale))
+        plugins = cycle_state.session.plugins.depending_on_free_space
         try:
             feasible = self._allowed[columns]
-            for _, allowed in plugins.opinions(Plugin.filter, attempt):
+            for _, allowed in plugins.opinions(Plugin.filter, cycle_state):
                 feasible &= allowed
             rough = np.zeros(len(columns), np.float32)
-            for plugin, answer in plugins.opinions(Plugin.score, attempt):
+            for plugin, answer in plugins.opinions(Plugin.score, cycle_state):
                 rough += answer * plugin.score_weight
         finally:
-            attempt.columns = ALL_NODES
+            cycle_state.columns = ALL_NODES
         self._scores[columns] = _total(self._fine[columns], rough, feasible)
         return self._scores
 
 
-def _kind_of(attempt: Attempt) -> Hashable:
+def _kind_of(cycle_state: CycleState) -> Hashable:
     """None if anything but its shape and its queue's pool has a say."""
-    session, job = attempt.session, attempt.job
-    if attempt.state or attempt.one_pod_per_pass or attempt.statement.confines or job.refused_by:
+    session, job = cycle_state.session, cycle_state.job
+    if cycle_state.state or cycle_state.one_pod_per_pass or cycle_state.statement.domains or job.refused_by:
         return None
     if session.config.extenders or not session.plugins.are_built_in:
         return None
-    return attempt.shape.fingerprint, attempt.later, session.snapshot.queues.pools.get(job.queue)
+    return cycle_state.shape.fingerprint, cycle_state.pipelined, session.snapshot.queues.pools.get(job.queue)
 
 
-def _score(attempt: Attempt, feasible: Mask) -> tuple[Scores, RoughScores, bool]:
+def _score(cycle_state: CycleState, feasible: Mask) -> tuple[Scores, RoughScores, bool]:
     """Those that follow free space are summed apart. The flag says that the others last the cycle."""
-    plugins, seed = attempt.session.plugins, attempt.session.config.tie_seed
-    attempt.candidates = feasible
-    plugins.first(Plugin.pre_score, attempt, feasible)
-    fine = attempt.nodes.memo(("ties", seed), lambda: _tie_breakers(attempt.nodes, seed))
-    rough, is_lasting = np.zeros(len(fine), np.float32), not attempt.one_pod_per_pass
-    for plugin, answer in plugins.opinions(Plugin.score, attempt):
+    plugins, seed = cycle_state.session.plugins, cycle_state.session.config.tie_seed
+    cycle_state.candidates = feasible
+    plugins.first(Plugin.pre_score, cycle_state, feasible)
+    fine = cycle_state.nodes.memo(("ties", seed), lambda: _tie_breakers(cycle_state.nodes, seed))
+    rough, is_lasting = np.zeros(len(fine), np.float32), not cycle_state.one_pod_per_pass
+    for plugin, answer in plugins.opinions(Plugin.score, cycle_state):
         if not isinstance(plugin, BuiltIn):
             fine = fine + _finite(_finite(answer) * plugin.score_weight)
-        elif plugin.sight is Sight.SPACE:
+        elif plugin.depends_on is DependsOn.FREE_SPACE:
             rough += answer * plugin.score_weight
         else:
-            fine, is_lasting = fine + answer * plugin.score_weight, is_lasting and plugin.sight is Sight.NODE
+            fine, is_lasting = (
+                fine + answer * plugin.score_weight,
+                is_lasting and plugin.depends_on is DependsOn.NODE,
+            )
     return fine, rough, is_lasting
 
 
-def _allowed_for_good(attempt: Attempt) -> Mask | None:
+def _allowed_for_good(cycle_state: CycleState) -> Mask | None:
     """By the filters that do not follow free space, if their answers last the cycle."""
-    allowed = attempt.nodes.everywhere()
-    for plugin, answer in attempt.session.plugins.opinions(Plugin.filter, attempt):
-        if not isinstance(plugin, BuiltIn) or plugin.sight is Sight.ALL:
+    allowed = cycle_state.nodes.everywhere()
+    for plugin, answer in cycle_state.session.plugins.opinions(Plugin.filter, cycle_state):
+        if not isinstance(plugin, BuiltIn) or plugin.depends_on is DependsOn.ANYTHING:
             return None
-        if plugin.sight is Sight.NODE:
+        if plugin.depends_on is DependsOn.NODE:
             allowed &= answer
     return allowed
 

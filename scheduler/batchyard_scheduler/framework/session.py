@@ -10,9 +10,9 @@ from batchyard_scheduler.cache.running import RunningJobs
 from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.extenders.questions import AskExtender, recorded
-from batchyard_scheduler.fairness.reclaim import Standing
+from batchyard_scheduler.fairness.reclaim import QueueStatus
 from batchyard_scheduler.fairness.shares import Share, Shares
-from batchyard_scheduler.framework.plugin import Need, Plugin, PluginError, Plugins
+from batchyard_scheduler.framework.plugin import Plugin, PluginError, Plugins, PodSet
 from batchyard_scheduler.framework.ranking import Rankings
 from batchyard_scheduler.framework.statement import Statement
 from batchyard_scheduler.framework.timing import UNWATCHED
@@ -23,11 +23,11 @@ from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import Resources
 
 if TYPE_CHECKING:
-    from batchyard_scheduler.framework.hold import Reservation
+    from batchyard_scheduler.framework.hold import Hold
 
 logger = logging.getLogger(__name__)
 
-ONE_MORE_POD = Need({}, any_task=1, is_spare=True)
+ONE_MORE_POD = PodSet({}, any_task=1, is_spare=True)
 _NO_SHARE = Share()
 
 
@@ -59,7 +59,7 @@ class Session:
         self.now = now
         self.budget = config.cycle_budget
         self.capacity_version = 0
-        self.reservation: Reservation | None = None
+        self.hold: Hold | None = None
         self.decisions: list[Decision] = []  # those not yet handed over
         self.refusals: dict[str, Reason] = {}  # by job id; each holds for the job's whole lane
         self.faults: dict[str, Reason] = {}  # each holds for that job alone
@@ -73,7 +73,7 @@ class Session:
         self.rankings = Rankings()
         self.stopwatch = UNWATCHED
         self.serials = map("trial-{}".format, count())  # the keys of pods that are not stored
-        self._first_needs: dict[str, Need] = {}  # of jobs that hold nothing, which are asked about often
+        self._first_pod_sets: dict[str, PodSet] = {}  # of jobs that hold nothing, which are asked about often
 
     @property
     def total(self) -> Resources:
@@ -101,13 +101,13 @@ class Session:
         """Those of them that have spare pods."""
         return self.running.elastic_by_queue()
 
-    def standing(self, queue: str) -> Standing:
-        return Standing(self.shares.get(queue, _NO_SHARE), self.snapshot.queue_usage.allocated(queue))
+    def queue_status(self, queue: str) -> QueueStatus:
+        return QueueStatus(self.shares.get(queue, _NO_SHARE), self.snapshot.queue_usage.allocated(queue))
 
     def statement(self, job: Job) -> Statement:
         """For `with`. Whatever the statement has not committed when the block ends is undone."""
-        if self.reservation:
-            self.reservation.plan_before(job)
+        if self.hold:
+            self.hold.plan_before(job)
         return Statement(self, job)
 
     def guarding(self, job: Job) -> _Guard:
@@ -155,17 +155,17 @@ class Session:
             job.tasks, key=lambda task: tuple(self.plugins.answers(Plugin.task_order, self, job, task))
         )
 
-    def next_need(self, job: Job) -> Need | None:
+    def next_pod_set(self, job: Job) -> PodSet | None:
         """A job gets its minimum in one turn, and after that one pod a turn."""
-        holding = self.snapshot.holding(job.id)
-        if not holding.pods and (known := self._first_needs.get(job.id)):
+        allocation = self.snapshot.holding(job.id)
+        if not allocation.pods and (known := self._first_pod_sets.get(job.id)):
             return known
-        if not any(map(holding.vacant, job.tasks)):
+        if not any(map(allocation.vacant, job.tasks)):
             return None
-        need = self.plugins.first(Plugin.minimum, self, job) or ONE_MORE_POD
-        if not holding.pods:
-            self._first_needs[job.id] = need
-        return need
+        pod_set = self.plugins.first(Plugin.minimum, self, job) or ONE_MORE_POD
+        if not allocation.pods:
+            self._first_pod_sets[job.id] = pod_set
+        return pod_set
 
     @cached_property
     def _ordering_plugins(self) -> list[Plugin]:

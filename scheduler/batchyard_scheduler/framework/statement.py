@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
-from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.model.decisions import Decision, Eviction, Placement
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.resources import Resources, sum_of
-from batchyard_scheduler.topology.constraints import Confine
+from batchyard_scheduler.topology.constraints import Domain
 
 if TYPE_CHECKING:
     from batchyard_scheduler.framework.session import Session
@@ -46,10 +46,10 @@ class Statement:
         self.session = session
         self.job = job
         self.victims: list[Victim] = []
-        self.confines: list[Confine] = []  # the domains that are being tried for its job
+        self.domains: list[Domain] = []  # the domains that are being tried for its job
         self._changes: list[tuple[Pod | None, Pod | None]] = []
         self._floor = _START
-        self._attempts: dict[tuple[str, str, bool], Attempt] = {}
+        self._cycle_states: dict[tuple[str, str, bool], CycleState] = {}
         self.is_followed = bool(session.plugins.at(Plugin.add_pod) or session.plugins.at(Plugin.remove_pod))
 
     def __enter__(self) -> Statement:
@@ -58,30 +58,30 @@ class Statement:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def attempt(self, task: Task, later: bool = False, job: Job | None = None) -> Attempt:
+    def attempt(self, task: Task, pipelined: bool = False, job: Job | None = None) -> CycleState:
         """One for each task, kept up to date for as long as the statement is open."""
         job = job or self.job
-        if (job.id, task.name, later) not in self._attempts:
-            self._attempts[job.id, task.name, later] = Attempt(self, job, task, later)
-        return self._attempts[job.id, task.name, later]
+        if (job.id, task.name, pipelined) not in self._cycle_states:
+            self._cycle_states[job.id, task.name, pipelined] = CycleState(self, job, task, pipelined)
+        return self._cycle_states[job.id, task.name, pipelined]
 
     @contextmanager
-    def confined(self, confine: Confine) -> Iterator[None]:
-        self.confines.append(confine)
+    def within(self, domain: Domain) -> Iterator[None]:
+        self.domains.append(domain)
         try:
             yield
         finally:
-            self.confines.pop()
+            self.domains.pop()
 
-    def confines_of(self, task: Task) -> list[Confine]:
-        return [each for each in self.confines if task.name in each.tasks]
+    def domains_of(self, task: Task) -> list[Domain]:
+        return [each for each in self.domains if task.name in each.tasks]
 
-    def place(self, job: Job, task: Task, node: str, later: bool = False) -> None:
-        self.place_all(job, task, {node: 1}, later)
+    def place(self, job: Job, task: Task, node: str, pipelined: bool = False) -> None:
+        self.place_all(job, task, {node: 1}, pipelined)
 
-    def place_all(self, job: Job, task: Task, counts: Mapping[str, int], later: bool) -> None:
+    def place_all(self, job: Job, task: Task, counts: Mapping[str, int], pipelined: bool) -> None:
         """So many pods on each node."""
-        state, serials = PodState.NOMINATED if later else PodState.ACTIVE, self.session.serials
+        state, serials = PodState.NOMINATED if pipelined else PodState.ACTIVE, self.session.serials
         by_node = [
             Pod("", node, task.shape.request, job.id, task.name, state).copies(islice(serials, count))
             for node, count in counts.items()
@@ -107,8 +107,8 @@ class Statement:
         self._change(stuck, stuck._replace(state=PodState.TERMINATING))
 
     def withdraw_nominations(self, but: Container[str] = ()) -> list[Pod]:
-        holding = self.session.snapshot.holding(self.job.id)
-        nominated = [pod for pod in holding.in_state(PodState.NOMINATED) if pod.key not in but]
+        allocation = self.session.snapshot.holding(self.job.id)
+        nominated = [pod for pod in allocation.in_state(PodState.NOMINATED) if pod.key not in but]
         for pod in nominated:
             self._change(pod, None)
         return nominated
@@ -135,7 +135,7 @@ class Statement:
         while len(self._changes) > checkpoint.changes:
             old, new = self._changes.pop()
             self._swap(new, old)
-            self._tell_attempts(new, old)
+            self._update_cycle_states(new, old)
 
     def discard(self) -> None:
         self.rollback(self._floor)
@@ -145,7 +145,7 @@ class Statement:
         self._floor = self.checkpoint()
 
     def close(self) -> None:
-        self._attempts.clear()  # so that no plugin can keep the snapshot from being restored
+        self._cycle_states.clear()  # so that no plugin can keep the snapshot from being restored
         self.rollback(_START)
 
     def commit(self, evictions: tuple[Eviction, ...] = (), permit_until: float | None = None) -> None:
@@ -187,7 +187,7 @@ class Statement:
     def _change(self, old: Pod | None, new: Pod | None) -> None:
         self._swap(old, new)
         self._changes.append((old, new))
-        self._tell_attempts(old, new)
+        self._update_cycle_states(old, new)
 
     def _swap(self, old: Pod | None, new: Pod | None) -> None:
         if old:
@@ -195,14 +195,14 @@ class Statement:
         if new:
             self.session.snapshot.add_pod(new)
 
-    def _tell_attempts(self, old: Pod | None, new: Pod | None) -> None:
+    def _update_cycle_states(self, old: Pod | None, new: Pod | None) -> None:
         if not self.is_followed:
             return
-        for attempt in self._attempts.values():
+        for cycle_state in self._cycle_states.values():
             for point, pod, sign in ((Plugin.remove_pod, old, -1), (Plugin.add_pod, new, +1)):
-                if pod and attempt.sees(pod):
-                    self.session.plugins.first(point, attempt, pod)
-                    for follower in attempt.followers:
+                if pod and cycle_state.sees(pod):
+                    self.session.plugins.first(point, cycle_state, pod)
+                    for follower in cycle_state.followers:
                         follower(pod, sign)
 
     def _trace(self, decision: Decision) -> None:

@@ -18,25 +18,25 @@ _Place = str | tuple[str, str]
 @dataclass(slots=True)
 class Turn:
     job: Job
-    lane: EquivalenceClass
+    equiv_class: EquivalenceClass
     behind: Iterator[Job]  # the rest of its lane
     served: bool = False  # set by the action; if not, the rest of the lane is passed over too
 
 
-def turns(session: Session, lanes: Iterable[EquivalenceClass]) -> Iterator[Turn]:
+def turns(session: Session, equiv_classes: Iterable[EquivalenceClass]) -> Iterator[Turn]:
     """Keys are taken afresh after each turn, so what one job gets moves its user and queues back in line."""
     line = _Line(session)
-    for lane in lanes:
-        line.add(lane, lane.in_order(session.job_key))
+    for equiv_class in equiv_classes:
+        line.add(equiv_class, equiv_class.in_order(session.job_key))
     line.rank_all()
     while taken := line.take():
         turn, places = taken
         if turn.job.id not in session.faults:
             yield turn
         if turn.served or turn.job.id in session.faults:
-            line.add(turn.lane, turn.behind)
+            line.add(turn.equiv_class, turn.behind)
         if turn.served and turn.job.id not in session.faults and line.wants_more(turn.job):
-            line.add(turn.lane, iter([turn.job]))
+            line.add(turn.equiv_class, iter([turn.job]))
         for place in reversed(places):
             line.rank(place, is_last=True)
 
@@ -49,9 +49,14 @@ class _Line:
         self._heaps: dict[_Place, list[tuple[Any, int, Turn, _Place | None]]] = {ROOT: []}
         self._serial = count()
 
-    def add(self, lane: EquivalenceClass, jobs: Iterator[Job]) -> None:
+    def add(self, equiv_class: EquivalenceClass, jobs: Iterator[Job]) -> None:
         if job := next(jobs, None):
-            self._push((lane.queue, lane.user), self._session.job_key(job), Turn(job, lane, jobs), None)
+            self._push(
+                (equiv_class.queue, equiv_class.user),
+                self._session.job_key(job),
+                Turn(job, equiv_class, jobs),
+                None,
+            )
 
     def wants_more(self, job: Job) -> bool:
         return any(map(self._session.snapshot.holding(job.id).vacant, job.tasks))

@@ -72,7 +72,7 @@ class Job:
     def task(self, name: str) -> Task:
         return next(task for task in self.tasks if task.name == name)
 
-    def traits_of(self, task: Task) -> PodInfo:
+    def pod_info_of(self, task: Task) -> PodInfo:
         shape = task.shape
         terms = shape.pod_terms and tuple(
             term.of_pod(self.namespace, task.labels) for term in shape.pod_terms

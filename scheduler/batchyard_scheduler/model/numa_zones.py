@@ -30,7 +30,7 @@ class Fit(IntEnum):
     NO_ROOM = 3
 
 
-class Tenant(NamedTuple):
+class NumaPod(NamedTuple):
     request: Resources
     is_pinned: bool = False  # devices always belong to a zone, but CPUs and memory only in some pods
 
@@ -50,7 +50,9 @@ class Zones:
         # Without both, a pod is not Guaranteed, and the kubelet does not mind where they are.
         self._may_be_guaranteed = "cpu" in request and "memory" in request
 
-    def fit(self, there: Sequence[Tenant], staying: Sequence[Tenant] | None, coming: Sequence[Tenant]) -> Fit:
+    def fit(
+        self, there: Sequence[NumaPod], staying: Sequence[NumaPod] | None, coming: Sequence[NumaPod]
+    ) -> Fit:
         """`there` has the newest first. With no `staying`, the report is credited with nothing."""
         if not self._names:
             return Fit.ALIGNED
@@ -63,17 +65,17 @@ class Zones:
             return Fit.UNEVEN
         present = self._with_unreported(there)
         for free in [present] if staying is None else self._left_with(staying, present):
-            for tenant in coming:
-                free = self._take(free, self._surely_held(tenant))
+            for pod in coming:
+                free = self._take(free, self._surely_held(pod))
             if _first_fit(free, self._asked, width) is None:
                 return Fit.NO_ROOM
         return Fit.ALIGNED
 
-    def _with_unreported(self, there: Sequence[Tenant]) -> ByZone:
+    def _with_unreported(self, there: Sequence[NumaPod]) -> ByZone:
         free = tuple(self._vector(zone.available) for zone in self._layout.zones)
         if not there:
             return free
-        held = [self._surely_held(tenant) for tenant in there]
+        held = [self._surely_held(pod) for pod in there]
         reported = map(sub, _sum(self._allocatable), _sum(free))
         missing = tuple(max(0, each) for each in map(sub, _sum(held), reported))
         unreported = []
@@ -84,12 +86,12 @@ class Zones:
             free = self._take(free, amounts)
         return free
 
-    def _left_with(self, staying: Sequence[Tenant], free: ByZone) -> Iterable[ByZone]:
+    def _left_with(self, staying: Sequence[NumaPod], free: ByZone) -> Iterable[ByZone]:
         """What would be free with only these pods left, for each way in which they may be laid out."""
         used = tuple(tuple(map(sub, *pair)) for pair in zip(self._allocatable, free, strict=True))
         anywhere = nothing = (0,) * len(self._names)
         layouts: set[ByZone] = {(nothing,) * len(used)}
-        for amounts in sorted((self._perhaps_held(tenant) for tenant in staying), reverse=True):
+        for amounts in sorted((self._perhaps_held(pod) for pod in staying), reverse=True):
             grown = self._in_one_zone(layouts, amounts, used)
             if 0 < len(grown) <= _MOST_LAYOUTS:
                 layouts = grown
@@ -131,16 +133,16 @@ class Zones:
             for totals, amount in zip(self._largest_first, amounts, strict=True)
         ]
 
-    def _surely_held(self, tenant: Tenant) -> Vector:
-        request = tenant.request
+    def _surely_held(self, pod: NumaPod) -> Vector:
+        request = pod.request
         is_whole = not request.get("cpu", 0) % _CORE
         return tuple(
-            request.get(name, 0) if "/" in name or (tenant.is_pinned and (is_whole or name != "cpu")) else 0
+            request.get(name, 0) if "/" in name or (pod.is_pinned and (is_whole or name != "cpu")) else 0
             for name in self._names
         )
 
-    def _perhaps_held(self, tenant: Tenant) -> Vector:
-        return self._vector({**tenant.request, "cpu": tenant.request.get("cpu", 0) // _CORE * _CORE})
+    def _perhaps_held(self, pod: NumaPod) -> Vector:
+        return self._vector({**pod.request, "cpu": pod.request.get("cpu", 0) // _CORE * _CORE})
 
     def _vector(self, amounts: Resources) -> Vector:
         return tuple([amounts.get(name, 0) for name in self._names])

@@ -27,10 +27,10 @@ class PodInfo(NamedTuple):
             namespace, labels, terms, tuple(host_ports(spec)), volumes, "deletionTimestamp" in metadata
         )
 
-    def meets(self, term: PodTerm, surroundings: ClusterObjects) -> bool:
+    def meets(self, term: PodTerm, cluster_objects: ClusterObjects) -> bool:
         return selects(term.selector, self.labels) and (
             self.namespace in term.namespaces
-            or selects(term.namespace_selector, surroundings.labels_of(self.namespace))
+            or selects(term.namespace_selector, cluster_objects.labels_of(self.namespace))
         )
 
     def tags(self) -> Iterator[Hashable]:

@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 
-from batchyard_scheduler.framework.cycle_state import Attempt
-from batchyard_scheduler.framework.plugin import Ask, BuiltIn
+from batchyard_scheduler.framework.cycle_state import CycleState
+from batchyard_scheduler.framework.plugin import BuiltIn, QuotaRequest
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.mentions import mention_job
 from batchyard_scheduler.model.node_table import Mask
@@ -15,37 +15,41 @@ class Backfill(BuiltIn):
 
     name = "backfill"
 
-    def admit(self, session: Session, ask: Ask) -> Reason | None:
-        reservation, tree = session.reservation, session.snapshot.queues
-        if reservation is None:
+    def admit(self, session: Session, request: QuotaRequest) -> Reason | None:
+        hold, tree = session.hold, session.snapshot.queues
+        if hold is None:
             return None
-        for queue in tree.path(reservation.job.queue):
+        for queue in tree.path(hold.job.queue):
             for name, ceiling in queue.capability.items():
-                asked, held = ask.request.get(name), reservation.request.get(name)
-                if not (asked and held and tree.is_within(ask.job.queue, queue.name)):
+                asked, held = request.resources.get(name), hold.request.get(name)
+                if not (asked and held and tree.is_within(request.job.queue, queue.name)):
                     continue
-                used = in_use(session, ask, queue.name, name)
-                if used + asked + held > ceiling and reservation.binds(ask.job):
+                used = in_use(session, request, queue.name, name)
+                if used + asked + held > ceiling and hold.binds(request.job):
                     message = (
                         f"queue {queue.name} allows {describe_amount(name, ceiling)}: "
                         f"{format_amount(name, used)} in use, {format_amount(name, held)} held for "
-                        f"{mention_job(reservation.job)}, {format_amount(name, asked)} asked"
+                        f"{mention_job(hold.job)}, {format_amount(name, asked)} asked"
                     )
                     return lack_of_room("QueueCapability", message, (queue.name, name))
         return None
 
-    def pre_filter(self, attempt: Attempt) -> None:
-        reservation = attempt.session.reservation
-        if reservation and reservation.binds(attempt.job):
-            attempt.withheld = reservation.withheld_from(attempt.job)
-            attempt.state[self.name] = reservation.job
-            if reservation.job.queue != attempt.job.queue:
-                attempt.helped_by |= Change.SHARES  # they decide whether the hold gives way
-            if reservation.follows_neighbours:
-                attempt.helped_by |= Change.NEIGHBOURS
+    def pre_filter(self, cycle_state: CycleState) -> None:
+        hold = cycle_state.session.hold
+        if hold and hold.binds(cycle_state.job):
+            cycle_state.withheld = hold.withheld_from(cycle_state.job)
+            cycle_state.state[self.name] = hold.job
+            if hold.job.queue != cycle_state.job.queue:
+                cycle_state.helped_by |= Change.SHARES  # they decide whether the hold gives way
+            if hold.follows_neighbours:
+                cycle_state.helped_by |= Change.NEIGHBOURS
 
-    def filter(self, attempt: Attempt) -> Mask | None:
-        return None if attempt.withheld is None else attempt.has_enough(attempt.usable, attempt.shape.request)
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        return (
+            None
+            if cycle_state.withheld is None
+            else cycle_state.has_enough(cycle_state.usable, cycle_state.shape.request)
+        )
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        yield int(refused.sum()), f"are held for {mention_job(attempt.state[self.name])}"
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
+        yield int(refused.sum()), f"are held for {mention_job(cycle_state.state[self.name])}"

@@ -2,8 +2,8 @@ from collections.abc import Iterable
 from typing import Any, cast
 
 from batchyard_scheduler.config import Config
-from batchyard_scheduler.framework.cycle_state import Attempt
-from batchyard_scheduler.framework.plugin import BuiltIn, Sight
+from batchyard_scheduler.framework.cycle_state import CycleState
+from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn
 from batchyard_scheduler.model.node_table import Mask, NodeTable, RoughScores
 from batchyard_scheduler.model.resources import PODS
 
@@ -15,22 +15,22 @@ class BinPack(BuiltIn):
     """Prefers the node that would be fullest in the resources that the pod asks for, or else the emptiest."""
 
     name = "binpack"
-    sight = Sight.SPACE
+    depends_on = DependsOn.FREE_SPACE
     score_weight = 0.25
 
-    def pre_score(self, attempt: Attempt, feasible: Mask) -> None:
-        attempt.one_pod_per_pass |= attempt.session.config.scoring == "spread"
+    def pre_score(self, cycle_state: CycleState, feasible: Mask) -> None:
+        cycle_state.one_pod_per_pass |= cycle_state.session.config.scoring == "spread"
 
-    def score(self, attempt: Attempt) -> RoughScores | None:
-        nodes, config, request = attempt.nodes, attempt.session.config, attempt.shape.request
+    def score(self, cycle_state: CycleState) -> RoughScores | None:
+        nodes, config, request = cycle_state.nodes, cycle_state.session.config, cycle_state.shape.request
         key = self.name, config.scoring, *request, *config.resource_weights.items()
         if not (factors := nodes.memo(key, lambda: _factors(nodes, config, request))):
             return None
-        free = attempt.rough_free()
+        free = cycle_state.rough_free()
         scores: Any = 0 if config.scoring == "spread" else 100
         for name, row, factor in factors:
             left = free[row] - float(request[name])
-            left *= factor[attempt.columns]
+            left *= factor[cycle_state.columns]
             left += scores
             scores = left
         return cast(RoughScores, scores)

@@ -1,6 +1,6 @@
 from typing import Any
 
-from batchyard_scheduler.fairness.reclaim import Footing, footing, is_left_worse_off, may_take
+from batchyard_scheduler.fairness.reclaim import Entitlement, entitlement, is_left_worse_off, may_take
 from batchyard_scheduler.framework.placing import least_request
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.session import Session
@@ -10,7 +10,7 @@ from batchyard_scheduler.model.mentions import mention_job, mention_queue
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import Resources, dominant_resource
-from batchyard_scheduler.preemption.preemptor import Claim
+from batchyard_scheduler.preemption.preemptor import Preemptor
 
 _WITHIN_ITS_SHARE = Reason("FairShare", "", Change.SHARES)
 
@@ -21,7 +21,7 @@ class FairShare(BuiltIn):
     name = "fair-share"
 
     def queue_order(self, session: Session, queue: str, job: Job) -> Any:
-        share, allocated = session.standing(queue)
+        share, allocated = session.queue_status(queue)
         request, dominant = _next_request(session, job)
         beyond, path = share.beyond_fair(allocated, request), session.snapshot.queues.path(queue)
         is_beyond = dominant in beyond
@@ -35,48 +35,53 @@ class FairShare(BuiltIn):
             share.saturation(dominant, weighed),
         )
 
-    def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
-        if victim.job.id in claim.named:
-            return _protect_from_extender(claim, victim)
-        if claim.bid is None:
+    def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
+        if victim.job.id in preemptor.extender_victims:
+            return _protect_from_extender(preemptor, victim)
+        if preemptor.reclaim is None:
             return None
-        session, tree, unit = claim.session, claim.session.snapshot.queues, victim.request
-        theirs = tree.below_fork(victim.job.queue, claim.job.queue)
-        ours = tree.below_fork(claim.job.queue, victim.job.queue)
+        session, tree, unit = preemptor.session, preemptor.session.snapshot.queues, victim.request
+        theirs = tree.below_fork(victim.job.queue, preemptor.job.queue)
+        ours = tree.below_fork(preemptor.job.queue, victim.job.queue)
         if not theirs or not ours:
             return _WITHIN_ITS_SHARE
         if not may_take(
-            claim.bid, claim.standing_before(ours[-1].name), session.standing(theirs[-1].name), unit
+            preemptor.reclaim,
+            preemptor.queue_status_before(ours[-1].name),
+            session.queue_status(theirs[-1].name),
+            unit,
         ):
             return _WITHIN_ITS_SHARE
         dominant = dominant_resource(unit, session.total)
-        if not claim.bid.outranks(footing(session.standing(victim.job.queue), unit, dominant, is_held=True)):
+        if not preemptor.reclaim.outranks(
+            entitlement(session.queue_status(victim.job.queue), unit, dominant, is_held=True)
+        ):
             return _WITHIN_ITS_SHARE
-        if claim.is_only_capped and claim.bid.footing is not Footing.ENTITLED:
+        if preemptor.is_only_capped and preemptor.reclaim.entitlement is not Entitlement.ENTITLED:
             # With nodes to spare and nothing promised, only what a sibling has beyond its share is taken.
-            share, allocated = session.standing(theirs[-1].name)
+            share, allocated = session.queue_status(theirs[-1].name)
             if any(
                 allocated[name] - unit[name] < share.fair.get(name, 0)
-                for name in claim.scarce
+                for name in preemptor.scarce
                 if name in unit
             ):
                 return _WITHIN_ITS_SHARE
-        if claim.from_borrowers_only and not all(
-            session.standing(each.name).above_allowance(claim.contested) for each in theirs
+        if preemptor.from_borrowers_only and not all(
+            session.queue_status(each.name).above_allowance(preemptor.contested) for each in theirs
         ):
             return _WITHIN_ITS_SHARE
         return _not_reclaimable(theirs)
 
-    def approve(self, claim: Claim) -> Reason | None:
-        if claim.bid is None:
+    def approve(self, preemptor: Preemptor) -> Reason | None:
+        if preemptor.reclaim is None:
             return None
-        session, tree = claim.session, claim.session.snapshot.queues
-        beyond = claim.bid.beyond
-        for victim in (each for each in claim.victims if each.job.id not in claim.named):
-            ours = tree.below_fork(claim.job.queue, victim.job.queue)[-1].name
-            theirs = tree.below_fork(victim.job.queue, claim.job.queue)[-1].name
-            involved = [name for name in victim.request if name in claim.request and name not in beyond]
-            if is_left_worse_off(session.standing(ours), session.standing(theirs), involved):
+        session, tree = preemptor.session, preemptor.session.snapshot.queues
+        beyond = preemptor.reclaim.beyond
+        for victim in (each for each in preemptor.victims if each.job.id not in preemptor.extender_victims):
+            ours = tree.below_fork(preemptor.job.queue, victim.job.queue)[-1].name
+            theirs = tree.below_fork(victim.job.queue, preemptor.job.queue)[-1].name
+            involved = [name for name in victim.request if name in preemptor.request and name not in beyond]
+            if is_left_worse_off(session.queue_status(ours), session.queue_status(theirs), involved):
                 message = f"queue {ours} would be further above its share than {mention_queue(theirs)}"
                 return Reason("FairShare", message, Change.SHARES)
         return None
@@ -88,16 +93,16 @@ def _not_reclaimable(queues: tuple[Queue, ...]) -> Reason | None:
     return None
 
 
-def _protect_from_extender(claim: Claim, victim: Victim) -> Reason | None:
+def _protect_from_extender(preemptor: Preemptor, victim: Victim) -> Reason | None:
     """An extender's choice overrides fair share, but neither a higher priority nor `deserved`."""
     job, named = victim.job, f"an extender needs {mention_job(victim.job)} evicted too"
-    if job.queue == claim.job.queue:
-        is_higher = job.priority > claim.job.priority
+    if job.queue == preemptor.job.queue:
+        is_higher = job.priority > preemptor.job.priority
         return Reason("Protected", f"{named}, whose priority is higher", Change.FREED) if is_higher else None
-    share, allocated = claim.session.standing(job.queue)
+    share, allocated = preemptor.session.queue_status(job.queue)
     if share.entitles(allocated, victim.request, times=0):
         return Reason("Protected", f"{named}, which is within what its queue deserves", Change.ANY)
-    return _not_reclaimable(claim.session.snapshot.queues.below_fork(job.queue, claim.job.queue))
+    return _not_reclaimable(preemptor.session.snapshot.queues.below_fork(job.queue, preemptor.job.queue))
 
 
 def _next_request(session: Session, job: Job) -> tuple[Resources, str]:
@@ -105,8 +110,8 @@ def _next_request(session: Session, job: Job) -> tuple[Resources, str]:
     known = session.plugin_state.setdefault(FairShare.name, {})
     is_new = not session.snapshot.holding(job.id).pods
     if not (is_new and job.id in known):
-        need = session.next_need(job)
-        request = least_request(session, job, need) if need else {}
+        pod_set = session.next_pod_set(job)
+        request = least_request(session, job, pod_set) if pod_set else {}
         if not is_new:
             return request, dominant_resource(request, session.total)
         known[job.id] = request, dominant_resource(request, session.total)

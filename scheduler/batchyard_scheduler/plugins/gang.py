@@ -1,4 +1,4 @@
-from batchyard_scheduler.framework.plugin import BuiltIn, Need
+from batchyard_scheduler.framework.plugin import BuiltIn, PodSet
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.reason import Change, Reason
@@ -17,26 +17,26 @@ class Gang(BuiltIn):
             return Reason("OwnPodsStopping", message, Change.FREED, is_demand=True)
         return None
 
-    def minimum(self, session: Session, job: Job) -> Need | None:
-        holding = session.snapshot.holding(job.id)
+    def minimum(self, session: Session, job: Job) -> PodSet | None:
+        allocation = session.snapshot.holding(job.id)
         if job.has_one_minimum:  # the same, sooner
-            missing = job.min_available - holding.filled(job.tasks[0])
-            return Need({job.tasks[0].name: missing}) if missing > 0 else None
+            missing = job.min_available - allocation.filled(job.tasks[0])
+            return PodSet({job.tasks[0].name: missing}) if missing > 0 else None
         by_task = {}
         if job.task_minimums_apply:
-            by_task = {task.name: max(0, task.min_available - holding.filled(task)) for task in job.tasks}
-        missing = job.min_available - sum(holding.filled(task) for task in job.tasks)
-        need = Need(by_task, max(0, missing - sum(by_task.values())))
-        return need if need.total else None
+            by_task = {task.name: max(0, task.min_available - allocation.filled(task)) for task in job.tasks}
+        missing = job.min_available - sum(allocation.filled(task) for task in job.tasks)
+        pod_set = PodSet(by_task, max(0, missing - sum(by_task.values())))
+        return pod_set if pod_set.total else None
 
     def job_order(self, session: Session, job: Job) -> int:
         """Broken gangs, whose pods are idling; then new gangs; then spare pods."""
-        holding = session.snapshot.holding(job.id)
-        if not holding.pods and job.min_available > sum([task.finished for task in job.tasks]):
+        allocation = session.snapshot.holding(job.id)
+        if not allocation.pods and job.min_available > sum([task.finished for task in job.tasks]):
             return 1
         if self.minimum(session, job) is None:
             return 2
-        return 0 if holding.active else 1
+        return 0 if allocation.active else 1
 
     def task_order(self, session: Session, job: Job, task: Task) -> float:
         """Large pods first, so that small ones do not take the only nodes that could hold them."""

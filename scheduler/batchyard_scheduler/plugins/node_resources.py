@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 
-from batchyard_scheduler.framework.cycle_state import Attempt
-from batchyard_scheduler.framework.plugin import BuiltIn, Sight
+from batchyard_scheduler.framework.cycle_state import CycleState
+from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.node_table import Mask
@@ -14,39 +14,39 @@ class NodeResources(BuiltIn):
     """Every resource that a pod asks for, and the node's pod count."""
 
     name = "resources"
-    sight = Sight.SPACE
+    depends_on = DependsOn.FREE_SPACE
 
     def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
         """A pod that no node could hold is the thing to tell, even when a quota is full too."""
         if not any(_oversized(session, task) for task in job.tasks):
             return None
-        need, holding = session.next_need(job), session.snapshot.holding(job.id)
-        if need is None or not session.snapshot.nodes:
+        pod_set, allocation = session.next_pod_set(job), session.snapshot.holding(job.id)
+        if pod_set is None or not session.snapshot.nodes:
             return None
         oversized, possible = None, 0
-        for task in filter(holding.vacant, job.tasks):
+        for task in filter(allocation.vacant, job.tasks):
             if (reason := _oversized(session, task)) is None:
-                possible += holding.vacant(task)
-            elif need.by_task.get(task.name):
+                possible += allocation.vacant(task)
+            elif pod_set.by_task.get(task.name):
                 return reason
             oversized = oversized or reason
-        return oversized if possible < need.total else None
+        return oversized if possible < pod_set.total else None
 
-    def filter(self, attempt: Attempt) -> Mask:
-        free, columns = attempt.free, attempt.columns
-        return attempt.has_enough(
-            free if isinstance(columns, slice) else free.take(columns, 1), attempt.shape.request
+    def filter(self, cycle_state: CycleState) -> Mask:
+        free, columns = cycle_state.free, cycle_state.columns
+        return cycle_state.has_enough(
+            free if isinstance(columns, slice) else free.take(columns, 1), cycle_state.shape.request
         )
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
         # Devices first: a node without GPUs is usually short of CPUs too, which is beside the point.
-        for name in sorted(attempt.shape.request, key=lambda name: "/" not in name):
-            row = attempt.nodes.rows.get(name)
-            has_none = refused if row is None else refused & (attempt.nodes.allocatable[row] == 0)
+        for name in sorted(cycle_state.shape.request, key=lambda name: "/" not in name):
+            row = cycle_state.nodes.rows.get(name)
+            has_none = refused if row is None else refused & (cycle_state.nodes.allocatable[row] == 0)
             if name != PODS:
                 yield int(has_none.sum()), f"have no {describe_resource(name)}"
                 refused = refused & ~has_none
-            enough = attempt.has_enough(attempt.free, [name])
+            enough = cycle_state.has_enough(cycle_state.free, [name])
             phrase = "are at their pod limit" if name == PODS else f"lack free {describe_resource(name)}"
             yield int((refused & ~enough).sum()), phrase
             refused = refused & enough

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from batchyard_scheduler.framework.cycle_state import Attempt
-from batchyard_scheduler.framework.plugin import BuiltIn, Sight
+from batchyard_scheduler.framework.cycle_state import CycleState
+from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn
 from batchyard_scheduler.model.node import Taint
 from batchyard_scheduler.model.node_table import Mask, NodeTable, Scores
 
@@ -14,35 +14,37 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 class Readiness(BuiltIn):
     name = "readiness"
-    sight = Sight.NODE
+    depends_on = DependsOn.NODE
 
-    def filter(self, attempt: Attempt) -> Mask:
-        return attempt.nodes.memo(self.name, lambda: attempt.nodes.where(lambda node: node.ready))
+    def filter(self, cycle_state: CycleState) -> Mask:
+        return cycle_state.nodes.memo(self.name, lambda: cycle_state.nodes.where(lambda node: node.ready))
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
         yield int(refused.sum()), "are not ready"
 
 
 class Cordon(BuiltIn):
     name = "cordon"
-    sight = Sight.NODE
+    depends_on = DependsOn.NODE
 
-    def filter(self, attempt: Attempt) -> Mask | None:
-        if any(toleration.tolerates(_CORDON) for toleration in attempt.shape.tolerations):
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        if any(toleration.tolerates(_CORDON) for toleration in cycle_state.shape.tolerations):
             return None
-        return attempt.nodes.memo(self.name, lambda: attempt.nodes.where(lambda node: not node.cordoned))
+        return cycle_state.nodes.memo(
+            self.name, lambda: cycle_state.nodes.where(lambda node: not node.cordoned)
+        )
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
         yield int(refused.sum()), "are cordoned"
 
 
 class Taints(BuiltIn):
     name = "taints"
-    sight = Sight.NODE
+    depends_on = DependsOn.NODE
     score_weight = 3
 
-    def filter(self, attempt: Attempt) -> Mask:
-        nodes, tolerations = attempt.nodes, attempt.shape.tolerations
+    def filter(self, cycle_state: CycleState) -> Mask:
+        nodes, tolerations = cycle_state.nodes, cycle_state.shape.tolerations
 
         def tolerated(taints: tuple[Taint, ...]) -> bool:
             return all(
@@ -54,11 +56,11 @@ class Taints(BuiltIn):
             (self.name, tolerations), lambda: nodes.where_value("taints", lambda node: node.taints, tolerated)
         )
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
         yield int(refused.sum()), "are tainted"
 
-    def score(self, attempt: Attempt) -> Scores | None:
-        nodes, tolerations = attempt.nodes, attempt.shape.tolerations
+    def score(self, cycle_state: CycleState) -> Scores | None:
+        nodes, tolerations = cycle_state.nodes, cycle_state.shape.tolerations
 
         def count() -> Scores | None:
             counts = np.zeros(len(nodes))
@@ -74,13 +76,13 @@ class PastRefusals(BuiltIn):
 
     name = "past-refusals"
 
-    def score(self, attempt: Attempt) -> Scores | None:
-        if not attempt.job.refused_by:
+    def score(self, cycle_state: CycleState) -> Scores | None:
+        if not cycle_state.job.refused_by:
             return None
-        scores = np.zeros(len(attempt.nodes))
-        for node in attempt.job.refused_by:
-            if node in attempt.nodes.columns:
-                scores[attempt.nodes.columns[node]] -= 10_000
+        scores = np.zeros(len(cycle_state.nodes))
+        for node in cycle_state.job.refused_by:
+            if node in cycle_state.nodes.columns:
+                scores[cycle_state.nodes.columns[node]] -= 10_000
         return scores
 
 

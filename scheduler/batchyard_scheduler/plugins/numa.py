@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchyard_scheduler.cache.snapshot import Snapshot
-from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.node_table import Mask, Scores
 from batchyard_scheduler.model.numa import POLICIES, NumaLayout
-from batchyard_scheduler.model.numa_zones import Fit, Tenant, Zones
+from batchyard_scheduler.model.numa_zones import Fit, NumaPod, Zones
 from batchyard_scheduler.model.reason import Change
 
 _NO_REPORT = -1
@@ -38,12 +38,12 @@ class _Reports(NamedTuple):
     strictness: Numbers
 
 
-class _Verdicts:
+class _FitCache:
     """For one size of pod. They outlive the cycle, and a node is judged again only once it has changed."""
 
     def __init__(self, reports: _Reports) -> None:
         self.reports = reports  # kept, so that no other layout can get the identity of one of these
-        self.marks: Numbers = np.zeros_like(reports.identities)
+        self.checksums: Numbers = np.zeros_like(reports.identities)
         self.fits: Numbers = np.zeros_like(reports.identities)
         self.is_current: Mask = np.zeros(len(reports.layouts), dtype=np.bool_)
 
@@ -52,34 +52,34 @@ class Numa(BuiltIn):
     name = "numa"
     score_weight = 2
 
-    def pre_filter(self, attempt: Attempt) -> None:
-        if _applies(attempt):
-            attempt.one_pod_per_pass = True
-            attempt.helped_by |= Change.SURROUNDINGS
+    def pre_filter(self, cycle_state: CycleState) -> None:
+        if _applies(cycle_state):
+            cycle_state.one_pod_per_pass = True
+            cycle_state.helped_by |= Change.SURROUNDINGS
 
-    def filter(self, attempt: Attempt) -> Mask | None:
-        if not _applies(attempt):
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        if not _applies(cycle_state):
             return None
         # A kubelet applies its own policy, whatever the task has asked for.
-        strictness = _reports(attempt.session.snapshot).strictness
-        allowed: Mask = (strictness < _RESTRICTED) | (_fits(attempt) == Fit.ALIGNED)
-        wanted = POLICIES.index(attempt.shape.numa_policy)
+        strictness = _reports(cycle_state.session.snapshot).strictness
+        allowed: Mask = (strictness < _RESTRICTED) | (_fits(cycle_state) == Fit.ALIGNED)
+        wanted = POLICIES.index(cycle_state.shape.numa_policy)
         return allowed & (strictness >= wanted) if wanted >= _RESTRICTED else allowed
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        policy, strictness = attempt.shape.numa_policy, _reports(attempt.session.snapshot).strictness
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
+        policy, strictness = cycle_state.shape.numa_policy, _reports(cycle_state.session.snapshot).strictness
         is_lax, unknown = refused & (strictness < POLICIES.index(policy)), strictness == _NO_REPORT
         yield int((is_lax & unknown).sum()), "have no NUMA report"
         yield int((is_lax & ~unknown).sum()), f"have a topology manager policy weaker than {policy}"
-        fits = _fits(attempt)[refused & ~is_lax]
+        fits = _fits(cycle_state)[refused & ~is_lax]
         for fit, phrase in _PHRASES.items():
             yield int((fits == fit).sum()), phrase
 
-    def score(self, attempt: Attempt) -> Scores | None:
-        if attempt.shape.numa_policy != "best-effort" or not _applies(attempt):
+    def score(self, cycle_state: CycleState) -> Scores | None:
+        if cycle_state.shape.numa_policy != "best-effort" or not _applies(cycle_state):
             return None
-        aligns = _reports(attempt.session.snapshot).strictness >= _BEST_EFFORT
-        return np.where(aligns & (_fits(attempt) == Fit.ALIGNED), 100.0, 0.0)
+        aligns = _reports(cycle_state.session.snapshot).strictness >= _BEST_EFFORT
+        return np.where(aligns & (_fits(cycle_state) == Fit.ALIGNED), 100.0, 0.0)
 
     def close_session(self, session: Session) -> None:
         """A nominee's victims go before the report says so, and it is the report that lets it start."""
@@ -93,8 +93,8 @@ class Numa(BuiltIn):
                 session.refusals[key] = reason.or_when(Change.SURROUNDINGS)
 
 
-def _applies(attempt: Attempt) -> bool:
-    return attempt.shape.numa_policy != "none" and bool(attempt.session.snapshot.surroundings.numa)
+def _applies(cycle_state: CycleState) -> bool:
+    return cycle_state.shape.numa_policy != "none" and bool(cycle_state.session.snapshot.surroundings.numa)
 
 
 def _reports(snapshot: Snapshot) -> _Reports:
@@ -106,42 +106,42 @@ def _reports(snapshot: Snapshot) -> _Reports:
     return snapshot.surroundings.memo("numa", snapshot.nodes, gather)
 
 
-def _fits(attempt: Attempt) -> Numbers:
+def _fits(cycle_state: CycleState) -> Numbers:
     """It means nothing for nodes that align nothing, or that lack the resources anyway."""
-    session, request = attempt.session, attempt.shape.request
-    reports, marks = _reports(session.snapshot), session.actual.pod_marks
+    session, request = cycle_state.session, cycle_state.shape.request
+    reports, checksums = _reports(session.snapshot), session.actual.pod_checksums
     if session.is_emptied:
-        marks = marks + 31 * session.snapshot.pod_marks
-    key = Numa.name, tuple(request.items()), attempt.later, session.is_emptied
-    known = attempt.nodes.memo(key, lambda: _Verdicts(reports))
-    known.is_current &= (known.marks == marks) & (known.reports.identities == reports.identities)
-    known.reports, known.marks = reports, marks.copy()
-    matters = (reports.strictness >= _BEST_EFFORT) & attempt.has_enough(attempt.free, request)
+        checksums = checksums + 31 * session.snapshot.pod_checksums
+    key = Numa.name, tuple(request.items()), cycle_state.pipelined, session.is_emptied
+    known = cycle_state.nodes.memo(key, lambda: _FitCache(reports))
+    known.is_current &= (known.checksums == checksums) & (known.reports.identities == reports.identities)
+    known.reports, known.checksums = reports, checksums.copy()
+    matters = (reports.strictness >= _BEST_EFFORT) & cycle_state.has_enough(cycle_state.free, request)
     for column in np.flatnonzero(matters & ~known.is_current).tolist():
-        known.fits[column] = _judge(attempt, attempt.nodes.nodes[column].name)
+        known.fits[column] = _judge(cycle_state, cycle_state.nodes.nodes[column].name)
         known.is_current[column] = True
     return np.where(matters, known.fits, Fit.ALIGNED)
 
 
-def _judge(attempt: Attempt, node: str) -> Fit:
-    session, jobs = attempt.session, attempt.session.snapshot.jobs
+def _judge(cycle_state: CycleState, node: str) -> Fit:
+    session, jobs = cycle_state.session, cycle_state.session.snapshot.jobs
 
-    def tenants(pods: Iterable[Pod]) -> list[Tenant]:
-        return [Tenant(pod.request, _asks_for_alignment(session.snapshot, pod)) for pod in pods]
+    def numa_pods(pods: Iterable[Pod]) -> list[NumaPod]:
+        return [NumaPod(pod.request, _asks_for_alignment(session.snapshot, pod)) for pod in pods]
 
     def age(pod: Pod) -> tuple[float, str]:
         started = jobs[pod.job].running_since if pod.job else -inf
         return inf if started is None else started, pod.key
 
     there = sorted((pod for pod in session.actual.pods_on(node) if not _is_new(pod)), key=age, reverse=True)
-    coming = sorted(filter(_is_new, attempt.pods_on(node)), key=_order_of_placing)
+    coming = sorted(filter(_is_new, cycle_state.pods_on(node)), key=_order_of_placing)
     staying = None
     if session.is_emptied:
-        staying = tenants(pod for pod in there if pod.job is None)
-    elif attempt.later:
-        staying = tenants(pod for pod in there if pod.holds_later)
-    zones = Zones(session.snapshot.surroundings.numa[node], attempt.shape.request)
-    return zones.fit(tenants(there), staying, tenants(coming))
+        staying = numa_pods(pod for pod in there if pod.job is None)
+    elif cycle_state.pipelined:
+        staying = numa_pods(pod for pod in there if pod.holds_later)
+    zones = Zones(session.snapshot.surroundings.numa[node], cycle_state.shape.request)
+    return zones.fit(numa_pods(there), staying, numa_pods(coming))
 
 
 def _asks_for_alignment(snapshot: Snapshot, pod: Pod) -> bool:

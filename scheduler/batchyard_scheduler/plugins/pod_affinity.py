@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job, Pod, Task
@@ -25,20 +25,20 @@ class AffinityOrder(BuiltIn):
         """A task comes after those that it must be near."""
         if not task.shape.attractions:
             return 0
-        surroundings, traits = (
+        cluster_objects, pod_info = (
             session.snapshot.surroundings,
-            {each.name: job.traits_of(each) for each in job.tasks},
+            {each.name: job.pod_info_of(each) for each in job.tasks},
         )
         followed, fresh = {task.name}, [task.name]
         while fresh:
-            terms = [term for term in traits[fresh.pop()].terms if term.is_attraction]
-            for name in traits.keys() - followed:
-                if terms and all(traits[name].meets(term, surroundings) for term in terms):
+            terms = [term for term in pod_info[fresh.pop()].terms if term.is_attraction]
+            for name in pod_info.keys() - followed:
+                if terms and all(pod_info[name].meets(term, cluster_objects) for term in terms):
                     followed.add(name)
                     fresh.append(name)
         is_own_seed = all(
-            traits[task.name].meets(term, surroundings)
-            for term in traits[task.name].terms
+            pod_info[task.name].meets(term, cluster_objects)
+            for term in pod_info[task.name].terms
             if term.is_attraction
         )
         return 2 * len(followed) - is_own_seed
@@ -48,70 +48,72 @@ class PodAffinity(BuiltIn):
     name = "pod-affinity"
     score_weight = 2
 
-    def pre_filter(self, attempt: Attempt) -> None:
-        tasks = (*attempt.job.tasks, *attempt.statement.job.tasks)
-        if attempt.session.snapshot.census.has("terms") or any(task.shape.pod_terms for task in tasks):
-            attempt.state[self.name] = _Neighbours(attempt)
+    def pre_filter(self, cycle_state: CycleState) -> None:
+        tasks = (*cycle_state.job.tasks, *cycle_state.statement.job.tasks)
+        if cycle_state.session.snapshot.pod_index.has("terms") or any(task.shape.pod_terms for task in tasks):
+            cycle_state.state[self.name] = _Neighbours(cycle_state)
 
-    def filter(self, attempt: Attempt) -> Mask | None:
-        if self.name not in attempt.state:
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        if self.name not in cycle_state.state:
             return None
-        mask = attempt.nodes.everywhere()
-        for allowed, _ in attempt.state[self.name].diagnoses():
+        mask = cycle_state.nodes.everywhere()
+        for allowed, _ in cycle_state.state[self.name].diagnoses():
             mask &= allowed
         return mask
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        for allowed, phrase in attempt.state[self.name].diagnoses():
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
+        for allowed, phrase in cycle_state.state[self.name].diagnoses():
             yield int((refused & ~allowed).sum()), phrase
             refused = refused & allowed
 
-    def score(self, attempt: Attempt) -> Scores | None:
-        neighbours = attempt.state.get(self.name)
+    def score(self, cycle_state: CycleState) -> Scores | None:
+        neighbours = cycle_state.state.get(self.name)
         return (
-            stretched(neighbours.pull.total(), attempt.candidates) if neighbours and neighbours.pull else None
+            stretched(neighbours.pull.total(), cycle_state.candidates)
+            if neighbours and neighbours.pull
+            else None
         )
 
 
 class _Neighbours:
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt, self._own = attempt, attempt.traits
-        session, nodes = attempt.session, attempt.nodes
-        self._census, self._surroundings = session.snapshot.census, session.snapshot.surroundings
+    def __init__(self, cycle_state: CycleState) -> None:
+        self._cycle_state, self._own = cycle_state, cycle_state.pod_info
+        session, nodes = cycle_state.session, cycle_state.nodes
+        self._pod_index, self._cluster_objects = session.snapshot.pod_index, session.snapshot.surroundings
         self._attractions = [term for term in self._own.terms if term.is_attraction]
         self._wanted, self._avoided, self._avoiding, self.pull = (Tallies(nodes) for _ in range(4))
         self._is_own_seed = self._attracts(self._own)
 
-        owners = self._census.perhaps_selecting(self._own.labels)
+        owners = self._pod_index.perhaps_selecting(self._own.labels)
         for term in self._own.terms:
-            owners |= dict.fromkeys(self._census.perhaps_selected_by(term.selector))
-        attempt.follow(owners, self._count)
+            owners |= dict.fromkeys(self._pod_index.perhaps_selected_by(term.selector))
+        cycle_state.follow(owners, self._count)
         if session.is_emptied and self._attractions:
             # The pods that it wants to be near are no obstacle, so they stay.
             for pod in session.actual.pods_of(owners):
                 if pod.job and pod.holds_later:
-                    self._count_wanted(pod, self._census.traits_of(pod), +1)
+                    self._count_wanted(pod, self._pod_index.pod_info_of(pod), +1)
         if any(self._meets(term, self._own) for term in self._own.terms):
-            attempt.one_pod_per_pass = True
+            cycle_state.one_pod_per_pass = True
         if self._own.terms:
-            attempt.helped_by |= Change.PARTICULAR
+            cycle_state.helped_by |= Change.PARTICULAR
 
     def diagnoses(self) -> Iterable[tuple[Mask, str]]:
         # The first of a group that only wants its own kind may go anywhere.
         is_first = self._is_own_seed and not self._wanted
         for term in self._attractions:
-            labelled = self._attempt.nodes.domains(term.topology_key).labelled
+            labelled = self._cycle_state.nodes.domains(term.topology_key).labelled
             near = labelled if is_first else self._wanted.around(term.topology_key) > 0
             yield near, "do not match its pod affinity"
         if self._avoided:
             yield self._avoided.total() == 0, "conflict with its pod anti-affinity"
         if self._avoiding:
-            self._attempt.helped_by |= Change.PARTICULAR
+            self._cycle_state.helped_by |= Change.PARTICULAR
             yield self._avoiding.total() == 0, "conflict with another pod's anti-affinity"
 
     def _count(self, pod: Pod, sign: int) -> None:
-        theirs = self._census.traits_of(pod)
-        if pod.holds_now or self._attempt.later:  # a nomination repels, but may never come true
+        theirs = self._pod_index.pod_info_of(pod)
+        if pod.holds_now or self._cycle_state.pipelined:  # a nomination repels, but may never come true
             self._count_wanted(pod, theirs, sign)
         for term in self._own.terms:
             if not term.is_attraction and self._meets(term, theirs):
@@ -128,8 +130,8 @@ class _Neighbours:
 
         As a requirement, that would let one small pod keep a whole zone from every other queue.
         """
-        other = self._attempt.session.snapshot.jobs[pod.job] if pod.job else None
-        if other is None or other.critical or other.queue == self._attempt.job.queue:
+        other = self._cycle_state.session.snapshot.jobs[pod.job] if pod.job else None
+        if other is None or other.critical or other.queue == self._cycle_state.job.queue:
             return False
         given = {key: value for key, value in self._own.labels.items() if key.startswith(_GIVEN_LABELS)}
         return selects(term.selector, given)
@@ -146,9 +148,9 @@ class _Neighbours:
             for term in self._attractions:
                 self._wanted.add(term.topology_key, pod.node, sign)
 
-    def _attracts(self, traits: PodInfo) -> bool:
+    def _attracts(self, pod_info: PodInfo) -> bool:
         """As in kube-scheduler, one pod must meet all the required terms."""
-        return all(self._meets(term, traits) for term in self._attractions)
+        return all(self._meets(term, pod_info) for term in self._attractions)
 
-    def _meets(self, term: PodTerm, traits: PodInfo) -> bool:
-        return traits.meets(term, self._surroundings)
+    def _meets(self, term: PodTerm, pod_info: PodInfo) -> bool:
+        return pod_info.meets(term, self._cluster_objects)

@@ -6,8 +6,8 @@ import numpy as np
 
 from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.fairness.shares import work_out_shares
-from batchyard_scheduler.framework.cycle_state import Attempt
-from batchyard_scheduler.framework.plugin import Ask, BuiltIn, Sight
+from batchyard_scheduler.framework.cycle_state import CycleState
+from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn, QuotaRequest
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.gpu_models import models_of, nodes_with, split_name
 from batchyard_scheduler.model.job import Job
@@ -24,24 +24,24 @@ class NodePools(BuiltIn):
     """A node must be in the pool of the job's queue, and of every queue above it."""
 
     name = "node-pools"
-    sight = Sight.NODE
+    depends_on = DependsOn.NODE
     score_weight = 2
 
-    def filter(self, attempt: Attempt) -> Mask | None:
-        pool = attempt.session.snapshot.queues.pool_of(attempt.job.queue)
-        return matching(attempt.nodes, (pool,)) if pool else None
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        pool = cycle_state.session.snapshot.queues.pool_of(cycle_state.job.queue)
+        return matching(cycle_state.nodes, (pool,)) if pool else None
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        for queue in reversed(attempt.session.snapshot.queues.path(attempt.job.queue)):
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
+        for queue in reversed(cycle_state.session.snapshot.queues.path(cycle_state.job.queue)):
             if queue.pool:
-                inside = matching(attempt.nodes, (queue.pool,))
+                inside = matching(cycle_state.nodes, (queue.pool,))
                 yield int((refused & ~inside).sum()), f"are outside the pool of queue {queue.name}"
                 refused = refused & inside
 
-    def score(self, attempt: Attempt) -> Scores | None:
-        if not (pools := attempt.session.snapshot.queues.pools.get(attempt.job.queue)):
+    def score(self, cycle_state: CycleState) -> Scores | None:
+        if not (pools := cycle_state.session.snapshot.queues.pools.get(cycle_state.job.queue)):
             return None
-        met = [matching(attempt.nodes, ((each,),)) for _, preferences in pools for each in preferences]
+        met = [matching(cycle_state.nodes, ((each,),)) for _, preferences in pools for each in preferences]
         return 100 * np.mean(met, axis=0) if met else None
 
 
@@ -53,83 +53,86 @@ class GpuModels(BuiltIn):
 
     name = "gpu-models"
 
-    def admit(self, session: Session, ask: Ask) -> Reason | None:
+    def admit(self, session: Session, request: QuotaRequest) -> Reason | None:
         for name in sorted(session.snapshot.queues.model_quotas):
-            asked = ask.request.get(split_name(name)[0])
-            if asked and _is_tied(session.snapshot, ask.job, name):
-                shortage = _shortage(session, ask.job, name, asked, ask.later)
+            asked = request.resources.get(split_name(name)[0])
+            if asked and _is_tied(session.snapshot, request.job, name):
+                shortage = _shortage(session, request.job, name, asked, request.pipelined)
                 if shortage:
                     return shortage.reason()
         return None
 
-    def pre_filter(self, attempt: Attempt) -> None:
-        snapshot = attempt.session.snapshot
+    def pre_filter(self, cycle_state: CycleState) -> None:
+        snapshot = cycle_state.session.snapshot
         if not snapshot.queues.model_quotas:
             return
         tree = snapshot.queues.by_model
-        bounds = {name for queue in tree.path(attempt.job.queue) for name in queue.capability}
+        bounds = {name for queue in tree.path(cycle_state.job.queue) for name in queue.capability}
         bounds.update(name for queue in tree.guaranteed for name in queue.guarantee)
-        is_moved = attempt.job.id != attempt.statement.job.id  # then nobody asks `admit`
+        is_moved = cycle_state.job.id != cycle_state.statement.job.id  # then nobody asks `admit`
         if names := [
             name
             for name in sorted(bounds)
-            if split_name(name)[0] in attempt.shape.request
-            and (is_moved or not _is_tied(snapshot, attempt.job, name))
+            if split_name(name)[0] in cycle_state.shape.request
+            and (is_moved or not _is_tied(snapshot, cycle_state.job, name))
         ]:
-            attempt.state[self.name], attempt.one_pod_per_pass = names, True
+            cycle_state.state[self.name], cycle_state.one_pod_per_pass = names, True
 
-    def filter(self, attempt: Attempt) -> Mask | None:
-        if self.name not in attempt.state:
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        if self.name not in cycle_state.state:
             return None
-        allowed = attempt.nodes.everywhere()
-        for _, nodes in self._exhausted(attempt):
+        allowed = cycle_state.nodes.everywhere()
+        for _, nodes in self._exhausted(cycle_state):
             allowed &= ~nodes
         return allowed
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        models = models_of(attempt.nodes, attempt.session.snapshot.model_label)
-        for shortage, nodes in self._exhausted(attempt):
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
+        models = models_of(cycle_state.nodes, cycle_state.session.snapshot.model_label)
+        for shortage, nodes in self._exhausted(cycle_state):
             resource, model = split_name(shortage.resource)
             # The gang's own pods are only there on trial.
-            placed = attempt.statement.placements()
+            placed = cycle_state.statement.placements()
             own = sum(each.request.get(resource, 0) for each in placed if models.get(each.node) == model)
             told = shortage._replace(used=shortage.used - own, asked=shortage.asked + own)
             yield int((refused & nodes).sum()), f"have a model whose quota is full ({told.message})"
             refused = refused & ~nodes
 
-    def _exhausted(self, attempt: Attempt) -> Iterable[tuple[Shortage, Mask]]:
-        session = attempt.session
-        for name in attempt.state[self.name]:
+    def _exhausted(self, cycle_state: CycleState) -> Iterable[tuple[Shortage, Mask]]:
+        session = cycle_state.session
+        for name in cycle_state.state[self.name]:
             resource, model = split_name(name)
             if shortage := _shortage(
-                session, attempt.job, name, attempt.shape.request[resource], attempt.later
+                session, cycle_state.job, name, cycle_state.shape.request[resource], cycle_state.pipelined
             ):
-                yield shortage, nodes_with(attempt.nodes, session.snapshot.model_label, model)
+                yield shortage, nodes_with(cycle_state.nodes, session.snapshot.model_label, model)
 
 
-def _shortage(session: Session, job: Job, name: str, asked: int, later: bool) -> Shortage | None:
-    snapshot, ask = session.snapshot, Ask(job, {name: asked}, later)
+def _shortage(session: Session, job: Job, name: str, asked: int, pipelined: bool) -> Shortage | None:
+    snapshot, request = session.snapshot, QuotaRequest(job, {name: asked}, pipelined)
     tree, queue_usage = snapshot.queues.by_model, snapshot.model_usage
-    shortage = over_capability(tree, queue_usage, ask)
+    shortage = over_capability(tree, queue_usage, request)
     if shortage is None and tree.guaranteed:
         total = snapshot.total_of_model(name)
         shares = snapshot.nodes.memo((tree, name, total), lambda: work_out_shares(tree, {name: total}, {}))
-        shortage = into_guarantees(tree, queue_usage, shares, ask)
-    return shortage or _held_for_another(session, ask, name)
+        shortage = into_guarantees(tree, queue_usage, shares, request)
+    return shortage or _held_for_another(session, request, name)
 
 
-def _held_for_another(session: Session, ask: Ask, name: str) -> Shortage | None:
+def _held_for_another(session: Session, request: QuotaRequest, name: str) -> Shortage | None:
     """As with other quotas, small jobs must not keep taking what a starving gang waits for."""
-    reservation, snapshot = session.reservation, session.snapshot
-    held = reservation.request.get(split_name(name)[0]) if reservation else None
-    if not (reservation and held and _is_tied(snapshot, reservation.job, name)):
+    hold, snapshot = session.hold, session.snapshot
+    held = hold.request.get(split_name(name)[0]) if hold else None
+    if not (hold and held and _is_tied(snapshot, hold.job, name)):
         return None
-    tree, asked = snapshot.queues.by_model, ask.request[name]
-    for queue in tree.path(reservation.job.queue):
-        if name in queue.capability and tree.is_within(ask.job.queue, queue.name):
-            used, ceiling = snapshot.model_usage.in_use(queue.name, name, ask.later), queue.capability[name]
-            if used + asked + held > ceiling and reservation.binds(ask.job):
-                kept_for = f"held for {mention_job(reservation.job)}"
+    tree, asked = snapshot.queues.by_model, request.resources[name]
+    for queue in tree.path(hold.job.queue):
+        if name in queue.capability and tree.is_within(request.job.queue, queue.name):
+            used, ceiling = (
+                snapshot.model_usage.in_use(queue.name, name, request.pipelined),
+                queue.capability[name],
+            )
+            if used + asked + held > ceiling and hold.binds(request.job):
+                kept_for = f"held for {mention_job(hold.job)}"
                 return Shortage("QueueCapability", queue.name, name, ceiling, used, asked, held, kept_for)
     return None
 

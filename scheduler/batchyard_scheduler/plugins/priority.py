@@ -4,7 +4,7 @@ from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason
-from batchyard_scheduler.preemption.preemptor import Claim
+from batchyard_scheduler.preemption.preemptor import Preemptor
 
 
 class Priority(BuiltIn):
@@ -13,8 +13,8 @@ class Priority(BuiltIn):
     def job_order(self, session: Session, job: Job) -> int:
         return -job.priority
 
-    def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
+    def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
         """Priority alone does not let a spare pod end another job's run."""
-        if claim.cause is Cause.PREEMPTED and claim.need.is_spare and victim.is_gang:
+        if preemptor.cause is Cause.PREEMPTED and preemptor.pod_set.is_spare and victim.is_gang:
             return Reason("SparePod", "", Change.FREED)
         return None

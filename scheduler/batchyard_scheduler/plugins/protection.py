@@ -10,14 +10,14 @@ from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.mentions import OTHER_JOB, mention_job
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.plugins.unevictable import holds_too_much
-from batchyard_scheduler.preemption.preemptor import Claim
+from batchyard_scheduler.preemption.preemptor import Preemptor
 
 
 class Conformance(BuiltIn):
     name = "conformance"
 
-    def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
-        is_excess = claim.is_last_resort and holds_too_much(claim, victim.job.queue)
+    def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
+        is_excess = preemptor.is_last_resort and holds_too_much(preemptor, victim.job.queue)
         if victim.job.critical or not (victim.job.preemptible or is_excess):
             what = "system-critical" if victim.job.critical else "not preemptible"
             return Reason("Protected", f"{mention_job(victim.job)} is {what}", Change.FREED)
@@ -29,19 +29,19 @@ class MinimumRuntime(BuiltIn):
 
     name = "min-runtime"
 
-    def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
-        job, tree = victim.job, claim.session.snapshot.queues
+    def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
+        job, tree = victim.job, preemptor.session.snapshot.queues
         if not victim.is_gang or job.running_since is None:
             return None
         path = tree.path(job.queue)
-        if claim.cause is Cause.RECLAIMED:
+        if preemptor.cause is Cause.RECLAIMED:
             # A queue cannot shield itself from its cousins: the setting at the fork counts, or one above it.
-            fork = max(0, len(tree.below_fork(job.queue, claim.job.queue)) - 1)
+            fork = max(0, len(tree.below_fork(job.queue, preemptor.job.queue)) - 1)
             settings = [queue.reclaim_min_runtime for queue in (*path[fork:], *path[:fork])]
         else:
             settings = [queue.preempt_min_runtime for queue in path]
         seconds = next((each for each in settings if each is not None), 0)
-        if claim.session.now >= job.running_since + seconds:
+        if preemptor.session.now >= job.running_since + seconds:
             return None
         message = f"{mention_job(job)} is within its minimum runtime of {seconds:g} s"
         return Reason("MinimumRuntime", message, Change.QUEUES, retry_at=job.running_since + seconds)
@@ -52,15 +52,15 @@ class DisruptionBudgets(BuiltIn):
 
     name = "disruption-budgets"
 
-    def post_filter(self, claim: Claim, victim: Victim) -> Reason | None:
-        session = claim.session
+    def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
+        session = preemptor.session
         if (until := max(pod.protected_until for pod in victim.pods)) > session.now:
             message = f"the cluster refused to evict a pod of {mention_job(victim.job)}"
             return Reason("DisruptionBudget", message, Change.FREED, retry_at=until)
         for budget in session.snapshot.budgets:
-            if wanted := _covered(claim, budget, list(victim.pods)):
-                earlier = session.evicted + [pod for each in claim.victims for pod in each.pods]
-                if wanted + _covered(claim, budget, earlier) > budget.allowed:
+            if wanted := _covered(preemptor, budget, list(victim.pods)):
+                earlier = session.evicted + [pod for each in preemptor.victims for pod in each.pods]
+                if wanted + _covered(preemptor, budget, earlier) > budget.allowed:
                     message = mention_job(
                         victim.job,
                         f"PodDisruptionBudget {budget.name} protects job {victim.job.name}",
@@ -70,8 +70,8 @@ class DisruptionBudgets(BuiltIn):
         return None
 
 
-def _covered(claim: Claim, budget: DisruptionBudget, pods: list[Pod]) -> int:
-    jobs = claim.session.snapshot.jobs
+def _covered(preemptor: Preemptor, budget: DisruptionBudget, pods: list[Pod]) -> int:
+    jobs = preemptor.session.snapshot.jobs
     return sum(
         count
         for (job, task), count in Counter((pod.job or "", pod.task) for pod in pods).items()

@@ -1,6 +1,6 @@
 """The hard bounds on a queue: its state, its job limits, its ceiling and others' guarantees."""
 
-from batchyard_scheduler.framework.plugin import Ask, BuiltIn
+from batchyard_scheduler.framework.plugin import BuiltIn, QuotaRequest
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason
@@ -33,8 +33,8 @@ class Capability(BuiltIn):
 
     name = "capability"
 
-    def admit(self, session: Session, ask: Ask) -> Reason | None:
-        shortage = over_capability(session.snapshot.queues, session.snapshot.queue_usage, ask)
+    def admit(self, session: Session, request: QuotaRequest) -> Reason | None:
+        shortage = over_capability(session.snapshot.queues, session.snapshot.queue_usage, request)
         return shortage.reason() if shortage else None
 
 
@@ -43,10 +43,12 @@ class Guarantee(BuiltIn):
 
     name = "guarantee"
 
-    def admit(self, session: Session, ask: Ask) -> Reason | None:
-        shortage = into_guarantees(session.snapshot.queues, session.snapshot.queue_usage, session.shares, ask)
+    def admit(self, session: Session, request: QuotaRequest) -> Reason | None:
+        shortage = into_guarantees(
+            session.snapshot.queues, session.snapshot.queue_usage, session.shares, request
+        )
         return shortage.reason() if shortage else None
 
 
-def in_use(session: Session, ask: Ask, queue: str, resource: str) -> int:
-    return session.snapshot.queue_usage.in_use(queue, resource, ask.later)
+def in_use(session: Session, request: QuotaRequest, queue: str, resource: str) -> int:
+    return session.snapshot.queue_usage.in_use(queue, resource, request.pipelined)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from batchyard_scheduler.cache.queue_usage import QueueUsage
 from batchyard_scheduler.fairness.shares import Shares
-from batchyard_scheduler.framework.plugin import Ask
+from batchyard_scheduler.framework.plugin import QuotaRequest
 from batchyard_scheduler.model.gpu_models import split_name
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.queue import ROOT, QueueTree
@@ -35,26 +35,28 @@ class Shortage(NamedTuple):
         return lack_of_room(self.code, self.message, (self.queue, split_name(self.resource)[0]))
 
 
-def over_capability(tree: QueueTree, queue_usage: QueueUsage, ask: Ask) -> Shortage | None:
-    for queue in tree.path(ask.job.queue):
+def over_capability(tree: QueueTree, queue_usage: QueueUsage, request: QuotaRequest) -> Shortage | None:
+    for queue in tree.path(request.job.queue):
         for name, ceiling in queue.capability.items():
-            asked = ask.request.get(name)
-            if asked and (used := queue_usage.in_use(queue.name, name, ask.later)) + asked > ceiling:
+            asked = request.resources.get(name)
+            if asked and (used := queue_usage.in_use(queue.name, name, request.pipelined)) + asked > ceiling:
                 return Shortage("QueueCapability", queue.name, name, ceiling, used, asked)
     return None
 
 
-def into_guarantees(tree: QueueTree, queue_usage: QueueUsage, shares: Shares, ask: Ask) -> Shortage | None:
+def into_guarantees(
+    tree: QueueTree, queue_usage: QueueUsage, shares: Shares, request: QuotaRequest
+) -> Shortage | None:
     if not tree.guaranteed:
         return None
-    leaf = ask.job.queue
-    for name, asked in ask.request.items():
+    leaf = request.job.queue
+    for name, asked in request.resources.items():
         idle = _idle_below(tree, queue_usage, shares, name, leaf, asked)
         bounds = [(queue.name, queue.capability.get(name)) for queue in tree.path(leaf)]
         for queue, limit in [*bounds, (ROOT, shares[ROOT].fair.get(name, 0))]:
             if limit is None or not idle.get(queue):
                 continue
-            used = queue_usage.in_use(queue, name, ask.later)
+            used = queue_usage.in_use(queue, name, request.pipelined)
             # Its own guarantee is its own, even if others have overdrawn theirs.
             is_own = idle[queue] + asked <= _idle_below(tree, queue_usage, shares, name, leaf, 0)[queue]
             if used + asked + idle[queue] > limit and not is_own:

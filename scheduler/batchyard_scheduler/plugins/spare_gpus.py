@@ -3,11 +3,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from batchyard_scheduler.framework.cycle_state import Attempt
-from batchyard_scheduler.framework.plugin import BuiltIn, Sight
+from batchyard_scheduler.framework.cycle_state import CycleState
+from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn
 from batchyard_scheduler.model.node_table import NodeTable, RoughScores
 
-_COMPANIONS = ("cpu", "memory")
+_HOST_RESOURCES = ("cpu", "memory")
 _STRANDING = 60.0  # for each GPU that is left without its part of the node's CPU or memory
 _SLACK = 1.3  # a GPU is still of use with somewhat less than its part
 _BREAKING = 6.0  # for each GPU of an idle node
@@ -27,34 +27,34 @@ class SpareGpus(BuiltIn):
     """Keeps GPUs usable: CPU-only pods stay off their nodes, none is stranded, and idle nodes stay whole."""
 
     name = "spare-gpus"
-    sight = Sight.SPACE
+    depends_on = DependsOn.FREE_SPACE
     score_weight = 0.75
 
-    def score(self, attempt: Attempt) -> RoughScores | None:
-        layout = attempt.nodes.memo(self.name, lambda: _layout(attempt.nodes))
+    def score(self, cycle_state: CycleState) -> RoughScores | None:
+        layout = cycle_state.nodes.memo(self.name, lambda: _layout(cycle_state.nodes))
         if not layout.rows:
             return None
-        asked = sum([amount for name, amount in attempt.shape.request.items() if _is_gpu(name)])
-        gpus = layout.gpus[attempt.columns]
+        asked = sum([amount for name, amount in cycle_state.shape.request.items() if _is_gpu(name)])
+        gpus = layout.gpus[cycle_state.columns]
         nought = layout.noughts[: len(gpus)]
-        is_packing = attempt.session.config.scoring == "binpack"
-        scores = _benefit(attempt, layout, gpus, asked) if is_packing else nought.copy()
+        is_packing = cycle_state.session.config.scoring == "binpack"
+        scores = _benefit(cycle_state, layout, gpus, asked) if is_packing else nought.copy()
         if asked:
             scores += _HARMLESS
             np.minimum(scores, layout.hundreds[: len(gpus)], out=scores)
             return np.maximum(scores, nought, out=scores)
         np.minimum(scores, nought, out=scores)
         scores += _BEST_FOR_CPU_ONLY
-        return np.maximum(scores, layout.floor_for_cpu_only[attempt.columns], out=scores)
+        return np.maximum(scores, layout.floor_for_cpu_only[cycle_state.columns], out=scores)
 
 
-def _benefit(attempt: Attempt, layout: _Layout, gpus: RoughScores, asked: int) -> RoughScores:
+def _benefit(cycle_state: CycleState, layout: _Layout, gpus: RoughScores, asked: int) -> RoughScores:
     """Negative where the pod would cost more usable GPUs than it takes, or break into an idle node."""
-    free, rows, request = attempt.rough_free(), attempt.nodes.rows, attempt.shape.request
+    free, rows, request = cycle_state.rough_free(), cycle_state.nodes.rows, cycle_state.shape.request
     idle = free[layout.rows[0]] if len(layout.rows) == 1 else free[layout.rows].sum(axis=0)
     before, after = idle, idle - float(asked)
     for name, per_unit in layout.served.items():
-        per_unit = per_unit[attempt.columns]
+        per_unit = per_unit[cycle_state.columns]
         served = free[rows[name]] * per_unit
         before = np.minimum(before, served)
         served -= per_unit * float(request.get(name, 0))
@@ -80,7 +80,9 @@ def _layout(nodes: NodeTable) -> _Layout:
     rows = [row for name, row in nodes.rows.items() if _is_gpu(name)]
     gpus = nodes.allocatable[rows].sum(axis=0).astype(np.float32)
     served = {
-        name: _SLACK * gpus * nodes.per_unit[nodes.rows[name]] for name in _COMPANIONS if name in nodes.rows
+        name: _SLACK * gpus * nodes.per_unit[nodes.rows[name]]
+        for name in _HOST_RESOURCES
+        if name in nodes.rows
     }
     hundreds = np.full_like(gpus, 100)
     return _Layout(rows, gpus, served, np.zeros_like(gpus), hundreds, hundreds * (gpus == 0))

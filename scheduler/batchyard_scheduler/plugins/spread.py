@@ -5,7 +5,7 @@ from math import log
 
 import numpy as np
 
-from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.neighbours import Spread, narrowed
@@ -21,60 +21,62 @@ class TopologySpread(BuiltIn):
     name = "topology-spread"
     score_weight = 2
 
-    def pre_filter(self, attempt: Attempt) -> None:
-        if attempt.shape.spreads:
-            attempt.state[self.name] = [_Skew(attempt, each) for each in attempt.shape.spreads]
-            attempt.helped_by |= Change.NEIGHBOURS
+    def pre_filter(self, cycle_state: CycleState) -> None:
+        if cycle_state.shape.spreads:
+            cycle_state.state[self.name] = [_Skew(cycle_state, each) for each in cycle_state.shape.spreads]
+            cycle_state.helped_by |= Change.NEIGHBOURS
 
-    def filter(self, attempt: Attempt) -> Mask | None:
-        masks = [skew.allowed() for skew in self._skews(attempt, is_required=True)]
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        masks = [skew.allowed() for skew in self._skews(cycle_state, is_required=True)]
         return np.logical_and.reduce(masks) if masks else None
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        for skew in self._skews(attempt, is_required=True):
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
+        for skew in self._skews(cycle_state, is_required=True):
             label, allowed = skew.rule.topology_key, skew.allowed()
             yield int((refused & ~skew.domains.labelled).sum()), f"lack the label {label}"
             too_many = refused & skew.domains.labelled & ~allowed
             yield int(too_many.sum()), f"are beyond maxSkew {skew.rule.max_skew} of its spread over {label}"
             refused = refused & allowed
 
-    def score(self, attempt: Attempt) -> Scores | None:
-        if not (skews := self._skews(attempt, is_required=False)):
+    def score(self, cycle_state: CycleState) -> Scores | None:
+        if not (skews := self._skews(cycle_state, is_required=False)):
             return None
         labelled = skews[0].with_all_labels
         scores = stretched(
-            -np.sum([skew.crowding() for skew in skews], axis=0), attempt.candidates & labelled
+            -np.sum([skew.crowding() for skew in skews], axis=0), cycle_state.candidates & labelled
         )
         return np.where(labelled, 100.0 if scores is None else scores, 0.0)
 
-    def _skews(self, attempt: Attempt, is_required: bool) -> "list[_Skew]":
-        if self.name not in attempt.state:
+    def _skews(self, cycle_state: CycleState, is_required: bool) -> "list[_Skew]":
+        if self.name not in cycle_state.state:
             return []
-        return [each for each in attempt.state[self.name] if each.rule.is_required == is_required]
+        return [each for each in cycle_state.state[self.name] if each.rule.is_required == is_required]
 
 
 class _Skew:
-    def __init__(self, attempt: Attempt, rule: Spread) -> None:
-        self.rule, self._attempt, nodes = rule, attempt, attempt.nodes
+    def __init__(self, cycle_state: CycleState, rule: Spread) -> None:
+        self.rule, self._cycle_state, nodes = rule, cycle_state, cycle_state.nodes
         self.domains = nodes.domains(rule.topology_key)
-        self._selector = narrowed(rule.selector, attempt.traits.labels, rule.same_keys)
-        self._counts_itself = selects(self._selector, attempt.traits.labels)
+        self._selector = narrowed(rule.selector, cycle_state.pod_info.labels, rule.same_keys)
+        self._counts_itself = selects(self._selector, cycle_state.pod_info.labels)
         self.with_all_labels = nodes.everywhere()
-        for each in attempt.shape.spreads:
+        for each in cycle_state.shape.spreads:
             if each.is_required == rule.is_required:
                 self.with_all_labels &= nodes.domains(each.topology_key).labelled
         self._counted = self.with_all_labels.copy()
         for plugin in [NodeSelector(), NodeAffinity()] * rule.honours_affinity + [
             Taints()
         ] * rule.honours_taints:
-            if (mask := plugin.filter(attempt)) is not None:
+            if (mask := plugin.filter(cycle_state)) is not None:
                 self._counted &= mask
         self._eligible = np.flatnonzero(self.domains.sums(self._counted))
         # With the nominated pods and without them: the rule must hold whether or not they come.
         self._counts = np.zeros((2, len(self.domains.names) + 1))
         if self._selector:  # kube-scheduler counts no pod for an empty one
-            attempt.follow(attempt.session.snapshot.census.perhaps_selected_by(self._selector), self._count)
-            attempt.one_pod_per_pass |= self._counts_itself
+            cycle_state.follow(
+                cycle_state.session.snapshot.pod_index.perhaps_selected_by(self._selector), self._count
+            )
+            cycle_state.one_pod_per_pass |= self._counts_itself
 
     def allowed(self) -> Mask:
         has_enough = len(self._eligible) >= self.rule.min_domains
@@ -91,9 +93,12 @@ class _Skew:
         return crowding
 
     def _count(self, pod: Pod, sign: int) -> None:
-        attempt = self._attempt
-        theirs, column = attempt.session.snapshot.census.traits_of(pod), attempt.nodes.columns.get(pod.node)
+        cycle_state = self._cycle_state
+        theirs, column = (
+            cycle_state.session.snapshot.pod_index.pod_info_of(pod),
+            cycle_state.nodes.columns.get(pod.node),
+        )
         if column is None or not self._counted[column] or theirs.is_terminating or not pod.is_allocated:
             return
-        if theirs.namespace == attempt.job.namespace and selects(self._selector, theirs.labels):
-            self._counts[: 1 + (pod.holds_now or attempt.later), self.domains.codes[column]] += sign
+        if theirs.namespace == cycle_state.job.namespace and selects(self._selector, theirs.labels):
+            self._counts[: 1 + (pod.holds_now or cycle_state.pipelined), self.domains.codes[column]] += sign

@@ -3,7 +3,7 @@ from functools import partial
 
 import numpy as np
 
-from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job, Pod
@@ -14,14 +14,14 @@ from batchyard_scheduler.model.topology import Path, Topology, level_name, path_
 _PER_RANK = 1000.0  # above all other scores together: a part is filled before the next is begun
 
 
-class _Mates:
+class _Peers:
     """Where the pods are that this one must or should be with."""
 
-    def __init__(self, attempt: Attempt, path: Path, task: str | None, is_required: bool) -> None:
+    def __init__(self, cycle_state: CycleState, path: Path, task: str | None, is_required: bool) -> None:
         self.path, self.is_required = path, is_required
-        self.domains = attempt.nodes.domains(*path)
+        self.domains = cycle_state.nodes.domains(*path)
         self._counts = np.zeros(len(self.domains.names) + 1)
-        attempt.follow([attempt.job.id], partial(self._count, attempt, task))
+        cycle_state.follow([cycle_state.job.id], partial(self._count, cycle_state, task))
 
     def nodes(self) -> Mask:
         if not self._counts[:-1].any():
@@ -29,10 +29,10 @@ class _Mates:
         mask: Mask = (self._counts[self.domains.codes] > 0) & self.domains.labelled
         return mask
 
-    def _count(self, attempt: Attempt, task: str | None, pod: Pod, sign: int) -> None:
-        is_mate = pod.job == attempt.job.id and task in (None, pod.task) and pod.is_allocated
-        if is_mate and pod.node in attempt.nodes.columns:
-            self._counts[self.domains.codes[attempt.nodes.columns[pod.node]]] += sign
+    def _count(self, cycle_state: CycleState, task: str | None, pod: Pod, sign: int) -> None:
+        is_peer = pod.job == cycle_state.job.id and task in (None, pod.task) and pod.is_allocated
+        if is_peer and pod.node in cycle_state.nodes.columns:
+            self._counts[self.domains.codes[cycle_state.nodes.columns[pod.node]]] += sign
 
 
 class Topologies(BuiltIn):
@@ -58,41 +58,43 @@ class Topologies(BuiltIn):
                     return Reason("UnknownTopology", message, Change.NODES)
         return None
 
-    def pre_filter(self, attempt: Attempt) -> None:
-        if attempt.job.topology or attempt.task.topology:
-            attempt.state[self.name] = [
-                *_mates(attempt, attempt.job.topology, None),
-                *_mates(attempt, attempt.task.topology, attempt.task.name),
+    def pre_filter(self, cycle_state: CycleState) -> None:
+        if cycle_state.job.topology or cycle_state.task.topology:
+            cycle_state.state[self.name] = [
+                *_peers(cycle_state, cycle_state.job.topology, None),
+                *_peers(cycle_state, cycle_state.task.topology, cycle_state.task.name),
             ]
 
-    def filter(self, attempt: Attempt) -> Mask | None:
-        if self.name not in attempt.state and not attempt.statement.confines:
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        if self.name not in cycle_state.state and not cycle_state.statement.domains:
             return None
-        masks = [mask for mask, _ in self._diagnoses(attempt)]
+        masks = [mask for mask, _ in self._diagnoses(cycle_state)]
         return np.logical_and.reduce(masks) if masks else None
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        for mask, phrase in self._diagnoses(attempt):
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
+        for mask, phrase in self._diagnoses(cycle_state):
             yield int((refused & ~mask).sum()), phrase
             refused = refused & mask
 
-    def score(self, attempt: Attempt) -> Scores | None:
-        parts = [each.nodes() * 100.0 for each in attempt.state.get(self.name, ()) if not each.is_required]
-        parts += [each.bias * _PER_RANK for each in attempt.confines if each.bias is not None]
+    def score(self, cycle_state: CycleState) -> Scores | None:
+        parts = [
+            each.nodes() * 100.0 for each in cycle_state.state.get(self.name, ()) if not each.is_required
+        ]
+        parts += [each.bias * _PER_RANK for each in cycle_state.domains if each.bias is not None]
         return np.sum(parts, axis=0) if parts else None
 
-    def _diagnoses(self, attempt: Attempt) -> Iterator[tuple[Mask, str]]:
-        for mates in attempt.state.get(self.name, ()):
-            if mates.is_required:
-                level = level_name(mates.path, attempt.session.config.topology_levels)
-                yield mates.domains.labelled, f"lack the label {mates.path[-1]}"
-                yield mates.nodes(), f"are outside the {level} of its other pods"
-        for confine in attempt.confines:
-            yield confine.nodes, f"are outside {confine.name}"
+    def _diagnoses(self, cycle_state: CycleState) -> Iterator[tuple[Mask, str]]:
+        for peers in cycle_state.state.get(self.name, ()):
+            if peers.is_required:
+                level = level_name(peers.path, cycle_state.session.config.topology_levels)
+                yield peers.domains.labelled, f"lack the label {peers.path[-1]}"
+                yield peers.nodes(), f"are outside the {level} of its other pods"
+        for domain in cycle_state.domains:
+            yield domain.nodes, f"are outside {domain.name}"
 
 
-def _mates(attempt: Attempt, topology: Topology | None, task: str | None) -> Iterator[_Mates]:
+def _peers(cycle_state: CycleState, topology: Topology | None, task: str | None) -> Iterator[_Peers]:
     if topology:
-        paths = paths_to_try(topology, attempt.session.config.topology_levels)
-        attempt.one_pod_per_pass |= bool(paths[-1])
-        yield from (_Mates(attempt, path, task, path == paths[-1]) for path in paths if path)
+        paths = paths_to_try(topology, cycle_state.session.config.topology_levels)
+        cycle_state.one_pod_per_pass |= bool(paths[-1])
+        yield from (_Peers(cycle_state, path, task, path == paths[-1]) for path in paths if path)

@@ -8,8 +8,8 @@ from math import inf, nan
 
 import numpy as np
 
-from batchyard_scheduler.framework.cycle_state import Attempt
-from batchyard_scheduler.framework.plugin import BuiltIn, Sight
+from batchyard_scheduler.framework.cycle_state import CycleState
+from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.node_table import Mask, Scores
 from batchyard_scheduler.model.readings import Readings, parse_reading
@@ -23,21 +23,21 @@ class Usage(BuiltIn):
     """Skips the nodes that are above a threshold."""
 
     name = "usage"
-    sight = Sight.NODE
+    depends_on = DependsOn.NODE
 
-    def filter(self, attempt: Attempt) -> Mask | None:
-        session = attempt.session
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        session = cycle_state.session
         if not (session.config.usage_thresholds and session.snapshot.surroundings.readings):
             return None
         above = np.any([_fresh(session, key) > most for key, most in _thresholds(session)], axis=0)
         if above.any():
-            attempt.helped_by |= Change.SURROUNDINGS
+            cycle_state.helped_by |= Change.SURROUNDINGS
         allowed: Mask = ~above
         return allowed
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        for key, most in _thresholds(attempt.session):
-            above = refused & (_fresh(attempt.session, key) > most)
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
+        for key, most in _thresholds(cycle_state.session):
+            above = refused & (_fresh(cycle_state.session, key) > most)
             yield int(above.sum()), f"have {key} above the threshold of {most:.12g}"
             refused = refused & ~above
 
@@ -51,18 +51,20 @@ class Usage(BuiltIn):
                     session.refusals[job] = session.refusals[job].or_when(at=soonest)
 
 
-def nodes_meeting(attempt: Attempt, requirement: Requirement, is_required: bool) -> Mask:
+def nodes_meeting(cycle_state: CycleState, requirement: Requirement, is_required: bool) -> Mask:
     """For a requirement on a `metrics.*` key. An unknown reading bars no node, and favours none."""
     key, operator = requirement.key, requirement.operator
     if operator in ("In", "NotIn"):  # only in other operators' pods, where it can only mean a label
-        return attempt.nodes.where_value((key, False), lambda node: node.labels.get(key), requirement.holds)
-    values = _fresh(attempt.session, key)
+        return cycle_state.nodes.where_value(
+            (key, False), lambda node: node.labels.get(key), requirement.holds
+        )
+    values = _fresh(cycle_state.session, key)
     unknown: Mask = np.isnan(values)
     if operator in ("Exists", "DoesNotExist"):
         return ~unknown if operator == "Exists" else unknown
     bound = parse_reading(requirement.values[0]) if len(requirement.values) == 1 else None
     if bound is None:
-        return ~attempt.nodes.everywhere()
+        return ~cycle_state.nodes.everywhere()
     met: Mask = values > bound if operator == "Gt" else values < bound
     return met | unknown if is_required else met
 

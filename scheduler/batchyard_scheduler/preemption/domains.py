@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchyard_scheduler.model.node_table import Amounts
-from batchyard_scheduler.preemption.preemptor import Claim
+from batchyard_scheduler.preemption.preemptor import Preemptor
 from batchyard_scheduler.preemption.victims import Candidates
 from batchyard_scheduler.topology import constraints
 
@@ -15,15 +15,15 @@ _MOST_FREED = 2**60  # on one node, so that the sum stays inside an int64
 
 
 def in_best_domain(
-    claim: Claim,
+    preemptor: Preemptor,
     candidates: Candidates,
-    wanted: constraints.Gathering,
+    wanted: constraints.TopologyConstraint,
     counts: constraints.Counts,
     make_room: Callable[[], bool],
 ) -> bool:
     """At the first level that works: the domain whose evictions hurt least and, of those, the tightest."""
-    statement, nodes = claim.statement, claim.session.snapshot.nodes
-    counts, checkpoint, freed = wanted.own(counts), statement.checkpoint(), _freeable(claim, candidates)
+    statement, nodes = preemptor.statement, preemptor.session.snapshot.nodes
+    counts, checkpoint, freed = wanted.own(counts), statement.checkpoint(), _freeable(preemptor, candidates)
     for path in wanted.paths:
         if not path or not counts:
             if make_room():
@@ -31,29 +31,29 @@ def in_best_domain(
             statement.rollback(checkpoint)
             continue
         domains = nodes.domains(*path)
-        most = constraints.room_in(statement, domains, counts, later=True, freed=freed)
-        order = np.lexsort((most, -constraints.room_in(statement, domains, counts, later=True)))
-        tried: list[tuple[Any, constraints.Confine]] = []
-        for code in constraints.near_mates(statement, wanted, domains, order[most[order] >= 1])[
+        most = constraints.room_in(statement, domains, counts, pipelined=True, freed=freed)
+        order = np.lexsort((most, -constraints.room_in(statement, domains, counts, pipelined=True)))
+        tried: list[tuple[Any, constraints.Domain]] = []
+        for code in constraints.near_peers(statement, wanted, domains, order[most[order] >= 1])[
             : constraints.MOST_DOMAINS
         ]:
-            confine = constraints.confine_to(statement, wanted, path, code, counts, later=True)
-            with statement.confined(confine):
+            domain = constraints.domain_at(statement, wanted, path, code, counts, pipelined=True)
+            with statement.within(domain):
                 if make_room():
                     tried.append(
-                        ((candidates.cost_of(statement.victims[checkpoint.victims :]), most[code]), confine)
+                        ((candidates.cost_of(statement.victims[checkpoint.victims :]), most[code]), domain)
                     )
             statement.rollback(checkpoint)
             if len(tried) == _COMPARED:
                 break
         if tried:
-            with statement.confined(min(tried, key=lambda each: each[0])[1]):
+            with statement.within(min(tried, key=lambda each: each[0])[1]):
                 return make_room()
     return False
 
 
-def _freeable(claim: Claim, candidates: Candidates) -> Amounts:
-    nodes = claim.session.snapshot.nodes
+def _freeable(preemptor: Preemptor, candidates: Candidates) -> Amounts:
+    nodes = preemptor.session.snapshot.nodes
     freed = np.zeros_like(nodes.allocatable)
     for pod in {pod.key: pod for pod in candidates.pods(lambda job, pod: pod.node in nodes.columns)}.values():
         there = freed[:, nodes.columns[pod.node]]

@@ -1,7 +1,7 @@
 from dataclasses import dataclass, field
 
-from batchyard_scheduler.fairness.reclaim import Bid, Standing
-from batchyard_scheduler.framework.plugin import Need
+from batchyard_scheduler.fairness.reclaim import QueueStatus, ReclaimRequest
+from batchyard_scheduler.framework.plugin import PodSet
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Statement, Victim
 from batchyard_scheduler.model.decisions import Cause
@@ -12,20 +12,20 @@ from batchyard_scheduler.model.resources import Resources, sum_of
 
 
 @dataclass(slots=True)
-class Claim:
+class Preemptor:
     """A job's bid for space that other jobs hold."""
 
     statement: Statement
-    need: Need
+    pod_set: PodSet
     request: Resources
     cause: Cause
-    bid: Bid | None = None  # in a reclaim
+    reclaim: ReclaimRequest | None = None  # in a reclaim
     # A reclaim first tries to take only from leaves that are above their allowance.
     from_borrowers_only: bool = False
     # Its last try, for a queue's `deserved`, also takes unevictable work beyond a queue's assured share.
     is_last_resort: bool = False
     # The jobs that it takes from only because an extender has named their pods.
-    named: set[str] = field(default_factory=set)
+    extender_victims: set[str] = field(default_factory=set)
     objection: Reason | None = None  # the first protection that it ran into
     scarce: list[str] = field(init=False)  # the resources of which too little is unallocated
     is_only_capped: bool = field(init=False)  # the cluster has enough, but an ancestor's ceiling does not
@@ -38,7 +38,7 @@ class Claim:
         self.is_only_capped = bool(self.scarce) and not any(self._lacks(ROOT, name) for name in self.request)
 
     def _lacks(self, queue: str, resource: str) -> bool:
-        share, allocated = self.session.standing(queue)
+        share, allocated = self.session.queue_status(queue)
         return allocated.get(resource, 0) + self.request[resource] > share.ceiling.get(resource, 0)
 
     @property
@@ -57,11 +57,11 @@ class Claim:
     def victims(self) -> list[Victim]:
         return self.statement.victims
 
-    def standing_before(self, queue: str) -> Standing:
+    def queue_status_before(self, queue: str) -> QueueStatus:
         """Of a queue on the claimant's path, without the pods that the claim has placed on trial."""
-        share, allocated = self.session.standing(queue)
+        share, allocated = self.session.queue_status(queue)
         now = self.session.snapshot.holding(self.job.id).allocated
-        return Standing(share, sum_of([(allocated, 1), (now, -1), (self._held_before, 1)]))
+        return QueueStatus(share, sum_of([(allocated, 1), (now, -1), (self._held_before, 1)]))
 
     def note(self, objection: Reason) -> None:
         """One without a message is not worth telling, but may say when to try again."""

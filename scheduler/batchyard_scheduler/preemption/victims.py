@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import Job, Pod, PodState
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import Resources, add_to, dominant_share, sum_of
-from batchyard_scheduler.preemption.preemptor import Claim
+from batchyard_scheduler.preemption.preemptor import Preemptor
 
 _Choice = tuple[Pod, bool]  # a pod, and whether its whole gang would go with it
 
@@ -18,14 +18,18 @@ _Choice = tuple[Pod, bool]  # a pod, and whether its whole gang would go with it
 class Candidates:
     """The jobs that a claim may take from. Spare pods go first, then the lowest and newest gangs."""
 
-    def __init__(self, claim: Claim, queues: Iterable[str], is_eligible: Callable[[Job], bool]) -> None:
-        self._claim = claim
-        self._session = session = claim.session
+    def __init__(
+        self, preemptor: Preemptor, queues: Iterable[str], is_eligible: Callable[[Job], bool]
+    ) -> None:
+        self._preemptor = preemptor
+        self._session = session = preemptor.session
         self._snapshot = session.snapshot
         self._is_eligible = is_eligible
         self._ranks: dict[tuple[str, bool], tuple[Any, ...]] = {}
         self._open: dict[str, bool] = {}
-        self._saturation = {queue: session.standing(queue).saturation(claim.contested) for queue in queues}
+        self._saturation = {
+            queue: session.queue_status(queue).saturation(preemptor.contested) for queue in queues
+        }
 
     def pods(self, is_useful: Callable[[Job, Pod], bool]) -> Iterator[Pod]:
         """The likeliest victims first. Jobs are looked at only as far as the caller reads."""
@@ -66,19 +70,19 @@ class Candidates:
         ordered = []
         for pod in ours:
             job = self._job_of(pod)
-            holding, keys = self._snapshot.holding(job.id), ((job.id, None), (job.id, pod.task))
-            is_spare = taken.get(keys[0], 0) < holding.spare(job)
-            is_spare = is_spare and taken.get(keys[1], 0) < holding.spare(job, job.task(pod.task))
+            allocation, keys = self._snapshot.holding(job.id), ((job.id, None), (job.id, pod.task))
+            is_spare = taken.get(keys[0], 0) < allocation.spare(job)
+            is_spare = is_spare and taken.get(keys[1], 0) < allocation.spare(job, job.task(pod.task))
             for key in keys if is_spare else ():
                 taken[key] = taken.get(key, 0) + 1
             ordered.append((pod, not is_spare))
         return sorted(ordered, key=self._rank_of)
 
-    def plan(self, attempt: Attempt, column: int, barred: set[str]) -> tuple[Any, list[Pod]] | None:
+    def plan(self, cycle_state: CycleState, column: int, barred: set[str]) -> tuple[Any, list[Pod]] | None:
         """The cost and the pods of making room on a node for one more pod, going by resources alone."""
-        free, rows = attempt.usable_on(column), attempt.nodes.rows
-        lacking = {name: amount - free[rows[name]] for name, amount in attempt.shape.request.items()}
-        there = self._snapshot.pods_on(attempt.nodes.nodes[column].name)
+        free, rows = cycle_state.usable_on(column), cycle_state.nodes.rows
+        lacking = {name: amount - free[rows[name]] for name, amount in cycle_state.shape.request.items()}
+        there = self._snapshot.pods_on(cycle_state.nodes.nodes[column].name)
         ordered = self.in_order(pod for pod in there if pod.job not in barred)
         if not ordered:
             return None
@@ -98,7 +102,7 @@ class Candidates:
 
     def take(self, pod: Pod) -> bool:
         """Evicts a spare pod, or else all of its job. If a plugin objects, nothing has changed."""
-        job, statement = self._job_of(pod), self._claim.statement
+        job, statement = self._job_of(pod), self._preemptor.statement
         if self._snapshot.holding(job.id).pods[pod.key].state is not PodState.ACTIVE:
             return True
         if self._is_spare(job, pod):
@@ -115,36 +119,36 @@ class Candidates:
 
     def take_named(self, pod: Pod) -> bool:
         """Like `take`, for a pod that an extender has named, whose job need not be a candidate."""
-        job, claim = self._job_of(pod), self._claim
+        job, preemptor = self._job_of(pod), self._preemptor
         is_leaving = self._snapshot.holding(job.id).pods[pod.key].state is not PodState.ACTIVE
         if is_leaving or (self._has(job) and self.take(pod)):
             return True
         # One that started while the claimant waited may have evicted it, and the two would take turns.
-        is_earlier = job.running_since is not None and job.running_since < claim.job.short_since
-        if claim.cause is Cause.MOVED or job.id == claim.job.id or not is_earlier:
+        is_earlier = job.running_since is not None and job.running_since < preemptor.job.short_since
+        if preemptor.cause is Cause.MOVED or job.id == preemptor.job.id or not is_earlier:
             return False
-        claim.named.add(job.id)
+        preemptor.extender_victims.add(job.id)
         if not (is_taken := self._is_open(job) and self.take(pod)):
-            claim.named.discard(job.id)
+            preemptor.extender_victims.discard(job.id)
         return is_taken
 
     def evict(self, victim: Victim) -> bool:
         if allowed := self._may_evict(victim):
-            self._claim.statement.evict(victim)
+            self._preemptor.statement.evict(victim)
         return allowed
 
     def _has(self, job: Job) -> bool:
         if job.id not in self._open:
-            is_other = job.queue in self._saturation and job.id != self._claim.job.id
+            is_other = job.queue in self._saturation and job.id != self._preemptor.job.id
             self._open[job.id] = is_other and self._is_eligible(job) and self._is_open(job)
         return self._open[job.id]
 
     def _is_open(self, job: Job) -> bool:
-        holding = self._snapshot.holding(job.id)
-        if not holding.active or holding.nominated:
+        allocation = self._snapshot.holding(job.id)
+        if not allocation.active or allocation.nominated:
             return False
         if job.id in self._session.just_placed:
-            self._claim.note(Reason("JustPlaced", "", Change(0), retry_at=self._session.now))
+            self._preemptor.note(Reason("JustPlaced", "", Change(0), retry_at=self._session.now))
             return False
         pods = self._active(job)
         by_task = {pod.task: pod for pod in reversed(pods) if pod.protected_until <= self._session.now}
@@ -153,8 +157,8 @@ class Candidates:
         return self._may_evict(Victim(job, tuple(pods), is_gang=True))
 
     def _may_evict(self, victim: Victim) -> bool:
-        if objection := self._session.plugins.first(Plugin.post_filter, self._claim, victim):
-            self._claim.note(objection)
+        if objection := self._session.plugins.first(Plugin.post_filter, self._preemptor, victim):
+            self._preemptor.note(objection)
         return objection is None
 
     def _cost(self, chosen: list[_Choice]) -> tuple[Any, ...]:

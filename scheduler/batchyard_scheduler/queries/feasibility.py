@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from batchyard_scheduler.framework.placing import place_need
+from batchyard_scheduler.framework.placing import place_pod_set
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job
@@ -20,13 +20,13 @@ def check_feasibility(scheduler: Scheduler, job: Job, now: float) -> Feasibility
     job = scheduler.cache.state.jobs[job.id] = scheduler.cache.with_budget(job)
     try:
         session = scheduler.open_session(now)
-        scheduler.resume_reservation(session)
+        scheduler.resume_hold(session)
         with session.guarding(job):
             return _try(session, job)
         return Feasibility("Waits", session.faults[job.id].redactable)
     finally:
         del scheduler.cache.state.jobs[job.id]
-        scheduler.cache.state.census.forget(job.id)
+        scheduler.cache.state.pod_index.forget(job.id)
 
 
 def _try(session: Session, job: Job) -> Feasibility:
@@ -41,6 +41,6 @@ def _try(session: Session, job: Job) -> Feasibility:
 
 
 def _misfit(session: Session, job: Job) -> Reason | None:
-    need = session.next_need(job)
+    pod_set = session.next_pod_set(job)
     with session.statement(job) as statement:
-        return place_need(statement, need) if need else None
+        return place_pod_set(statement, pod_set) if pod_set else None

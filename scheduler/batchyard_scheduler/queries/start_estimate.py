@@ -30,24 +30,24 @@ def estimate_start(scheduler: Scheduler, job_id: str, now: float) -> StartEstima
     session = scheduler.open_session(now)
     deadlines: Deadlines | None = Deadlines(session)
     ahead: list[Job] = []
-    lanes = [lane for lane in waiting.lanes.values() if lane.is_demand]
-    for number, turn in zip(range(MOST_TURNS), turns(session, lanes), strict=False):
+    equiv_classes = [equiv_class for equiv_class in waiting.equiv_classes.values() if equiv_class.is_demand]
+    for number, turn in zip(range(MOST_TURNS), turns(session, equiv_classes), strict=False):
         job, starts_by = turn.job, None
-        need = session.next_need(job)
-        if need is None or need.is_spare:
+        pod_set = session.next_pod_set(job)
+        if pod_set is None or pod_set.is_spare:
             if job.id == job_id:
                 return StartEstimate()
             continue
         with session.guarding(job), session.statement(job) as statement:
             if deadlines and number < _MOST_ESTIMATES:
-                starts_by = deadlines.place_soonest(statement, need)
+                starts_by = deadlines.place_soonest(statement, pod_set)
             if deadlines and starts_by is not None:
                 deadlines.add(job)
             else:
                 deadlines = None  # when this one starts is unknown, and so is the turn of those behind it
-                for task, count in smallest_choice(session, job, need):
+                for task, count in smallest_choice(session, job, pod_set):
                     for _ in range(count):
-                        statement.place(job, task, node="", later=True)
+                        statement.place(job, task, node="", pipelined=True)
             statement.keep()
             turn.served = True
         if job.id == job_id:

@@ -3,7 +3,7 @@ from collections.abc import Callable, Hashable, Iterator
 from hashlib import blake2b
 from typing import Any
 
-from batchyard_scheduler.cache.snapshot import Holding
+from batchyard_scheduler.cache.snapshot import JobAllocation
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import sum_of
@@ -13,16 +13,18 @@ from batchyard_scheduler.model.selectors import Term
 PER_JOB_LABELS = frozenset({"batchyard.io/job", "batchyard.io/job-id", "volcano.sh/job-name"})
 
 
-def lane_key(job: Job, holding: Holding, alone: bool, telling_labels: tuple[str, ...] = ()) -> Hashable:
+def equivalence_key(
+    job: Job, allocation: JobAllocation, alone: bool, selected_labels: tuple[str, ...] = ()
+) -> Hashable:
     tasks = tuple(
         (
             task.name,
             task.shape.fingerprint,
             task.replicas,
             task.min_available,
-            holding.filled(task),
+            allocation.filled(task),
             task.topology,
-            _labels_that_tell(task, telling_labels),
+            _relevant_labels(task, selected_labels),
         )
         for task in job.tasks
     )
@@ -34,11 +36,11 @@ def lane_key(job: Job, holding: Holding, alone: bool, telling_labels: tuple[str,
         job.budget,
         terms,
         tasks,
-        job.id if alone or holding.pods else None,
+        job.id if alone or allocation.pods else None,
     )
 
 
-def _labels_that_tell(task: Task, to_others: tuple[str, ...]) -> Hashable:
+def _relevant_labels(task: Task, to_others: tuple[str, ...]) -> Hashable:
     keys = list(to_others)
     for term in task.shape.pod_terms:
         keys += _keys_read(term.selector, term.same_keys + term.other_keys)
@@ -54,16 +56,18 @@ def _keys_read(selector: Term | None, own_keys: tuple[str, ...]) -> list[str]:
 class EquivalenceClass:
     """Jobs that differ only in their turn: if the first cannot start, none can."""
 
-    def __init__(self, key: Hashable, job: Job, holding: Holding) -> None:
+    def __init__(self, key: Hashable, job: Job, allocation: JobAllocation) -> None:
         self.key = key
         self.queue = job.queue
         self.user = job.user
         self.urgency = -job.priority, job.submitted_at, job.id
-        self.request = sum_of((task.shape.request, holding.vacant(task)) for task in job.tasks)  # of each job
+        self.request = sum_of(
+            (task.shape.request, allocation.vacant(task)) for task in job.tasks
+        )  # of each job
         self.jobs: dict[str, Job] = {}
         self.reason: Reason | None = None
         self.reported: tuple[str, str] | None = None
-        self.untold: set[str] = set()
+        self.unreported_jobs: set[str] = set()
         self.known_to_fit = -1  # the capacity version at which it was last seen to fit an empty cluster
         self._order: list[Job] = []
         self._arrivals: list[Job] = []
@@ -82,11 +86,11 @@ class EquivalenceClass:
             self._departures += job.id in self.jobs
             self.jobs[job.id] = job
             self._arrivals.append(job)
-            self.untold.add(job.id)
+            self.unreported_jobs.add(job.id)
 
     def remove(self, job_id: str) -> None:
         del self.jobs[job_id]
-        self.untold.discard(job_id)
+        self.unreported_jobs.discard(job_id)
         self._departures += 1
         if self._departures > len(self.jobs) + 16:
             self._drop_departed()

@@ -5,12 +5,12 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from itertools import chain, count, islice, zip_longest
 
-from batchyard_scheduler.cache.snapshot import Holding
+from batchyard_scheduler.cache.snapshot import JobAllocation
 from batchyard_scheduler.model.decisions import Diagnosis
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import add_to
-from batchyard_scheduler.queueing.equivalence import PER_JOB_LABELS, EquivalenceClass, lane_key
+from batchyard_scheduler.queueing.equivalence import PER_JOB_LABELS, EquivalenceClass, equivalence_key
 
 FLUSH_SECONDS = 30.0
 MAX_BACKOFF_SECONDS = 60
@@ -21,82 +21,93 @@ _BACKOFF = Change(0)
 class SchedulingQueue:
     """A lane is active, unschedulable until a change that could help it, or in backoff until a time."""
 
-    def __init__(self, share_lanes: bool = True) -> None:
-        self.lanes: dict[Hashable, EquivalenceClass] = {}
+    def __init__(self, share_classes: bool = True) -> None:
+        self.equiv_classes: dict[Hashable, EquivalenceClass] = {}
         self.active: dict[Hashable, EquivalenceClass] = {}
         self.demand: dict[str, dict[str, int]] = {}  # by queue, of the jobs that only lack room
-        self._share_lanes = share_lanes
-        self._telling_labels: tuple[str, ...] = ()
-        self._parked: dict[Change, dict[Hashable, EquivalenceClass]] = {}  # by what could help
+        self._share_classes = share_classes
+        self._selected_labels: tuple[str, ...] = ()
+        self._unschedulable: dict[Change, dict[Hashable, EquivalenceClass]] = {}  # by what could help
         self._to_review: dict[
             Hashable, EquivalenceClass
         ] = {}  # parked, and to be asked again when there is time
-        self._has_stood_aside = False
+        self._skipped_reviews = False
         self._timers: list[tuple[float, int, EquivalenceClass]] = []
         self._timer_of: dict[Hashable, float] = {}
         self._serial = count()
-        self._lane_of: dict[str, EquivalenceClass] = {}
+        self._class_of: dict[str, EquivalenceClass] = {}
         self._failures: dict[str, int] = {}
         self._unreported: dict[Hashable, EquivalenceClass] = {}
         self._changes = Change(0)
-        self.has_lanes_left = False  # the last cycle could not look at all the active ones
+        self.has_classes_left = False  # the last cycle could not look at all the active ones
         self._flush_at: float | None = None
 
     @property
-    def has_news(self) -> bool:
+    def has_jobs_to_retry(self) -> bool:
         """Whether some change may help a parked lane."""
-        is_behind = bool(self._to_review) or self.has_lanes_left
+        is_behind = bool(self._to_review) or self.has_classes_left
         return is_behind or any(
-            lanes and helped_by & self._changes for helped_by, lanes in self._parked.items()
+            equiv_classes and helped_by & self._changes
+            for helped_by, equiv_classes in self._unschedulable.items()
         )
 
     def class_of(self, job_id: str) -> EquivalenceClass | None:
-        return self._lane_of.get(job_id)
+        return self._class_of.get(job_id)
 
-    def update(self, job: Job, holding: Holding) -> None:
-        if not job.placeable or not (holding.nominated or any(map(holding.vacant, job.tasks))):
+    def update(self, job: Job, allocation: JobAllocation) -> None:
+        if not job.placeable or not (allocation.nominated or any(map(allocation.vacant, job.tasks))):
             self.remove(job.id)
             return
-        alone = job.id in self._failures or not self._share_lanes
-        key = lane_key(job, holding, alone, self._telling_labels)
-        if job.id in self._lane_of and self._lane_of[job.id].key != key:
-            self._leave_lane(job.id)
-        if key not in self.lanes:
-            self.lanes[key] = self.active[key] = EquivalenceClass(key, job, holding)
-        lane = self._lane_of[job.id] = self.lanes[key]
-        self._count_demand(lane, job.id not in lane.jobs)
-        lane.add(job)
-        if lane.untold and key not in self.active:
-            self._unreported[key] = lane
+        alone = job.id in self._failures or not self._share_classes
+        key = equivalence_key(job, allocation, alone, self._selected_labels)
+        if job.id in self._class_of and self._class_of[job.id].key != key:
+            self._leave_class(job.id)
+        if key not in self.equiv_classes:
+            self.equiv_classes[key] = self.active[key] = EquivalenceClass(key, job, allocation)
+        equiv_class = self._class_of[job.id] = self.equiv_classes[key]
+        self._count_demand(equiv_class, job.id not in equiv_class.jobs)
+        equiv_class.add(job)
+        if equiv_class.unreported_jobs and key not in self.active:
+            self._unreported[key] = equiv_class
 
-    def tell_apart_by(self, labels: set[str]) -> bool:
+    def split_by_labels(self, labels: set[str]) -> bool:
         """Whether any of them is new."""
-        before, self._telling_labels = self._telling_labels, tuple(sorted(labels - PER_JOB_LABELS))
-        return before != self._telling_labels
+        before, self._selected_labels = self._selected_labels, tuple(sorted(labels - PER_JOB_LABELS))
+        return before != self._selected_labels
 
     def remove(self, job_id: str) -> None:
         self._failures.pop(job_id, None)
-        self._leave_lane(job_id)
+        self._leave_class(job_id)
 
     def notice(self, change: Change) -> None:
         self._changes |= change
 
     def review(self, change: Change, is_touched: Callable[[EquivalenceClass], bool]) -> None:
         """For a change that frees no room, so that no job can lose its turn: a few lanes wake at a time."""
-        parked = (
-            lane for helped_by, lanes in self._parked.items() if helped_by & change for lane in lanes.values()
+        unschedulable = (
+            equiv_class
+            for helped_by, equiv_classes in self._unschedulable.items()
+            if helped_by & change
+            for equiv_class in equiv_classes.values()
         )
-        touched = (lane for lane in parked if lane.key not in self._to_review and is_touched(lane))
-        self._to_review |= {lane.key: lane for lane in sorted(touched, key=lambda lane: lane.urgency)}
+        touched = (
+            equiv_class
+            for equiv_class in unschedulable
+            if equiv_class.key not in self._to_review and is_touched(equiv_class)
+        )
+        self._to_review |= {
+            equiv_class.key: equiv_class
+            for equiv_class in sorted(touched, key=lambda equiv_class: equiv_class.urgency)
+        }
 
     def due(self, most: int) -> list[EquivalenceClass]:
         """The active lanes. Of too many, half are each queue's most urgent, and half the longest active."""
-        self.has_lanes_left = len(self.active) > most
-        if not self.has_lanes_left:
+        self.has_classes_left = len(self.active) > most
+        if not self.has_classes_left:
             return list(self.active.values())
         by_queue: dict[str, list[EquivalenceClass]] = {}
-        for lane in sorted(self.active.values(), key=lambda lane: lane.urgency):
-            by_queue.setdefault(lane.queue, []).append(lane)
+        for equiv_class in sorted(self.active.values(), key=lambda equiv_class: equiv_class.urgency):
+            by_queue.setdefault(equiv_class.queue, []).append(equiv_class)
         urgent = islice(filter(None, chain.from_iterable(zip_longest(*by_queue.values()))), most // 2)
         return list(dict.fromkeys(chain(urgent, islice(self.active.values(), most // 2))))
 
@@ -104,98 +115,116 @@ class SchedulingQueue:
         """Activates the lanes that a change or the time may help and, as a safety net, now and then all."""
         if self._flush_at is None or now >= self._flush_at:
             self._flush_at = now + FLUSH_SECONDS
-            self.review(Change.ANY, lambda lane: True)
-        for helped_by in [each for each in self._parked if each & self._changes]:
-            self.active |= self._parked.pop(helped_by)
-        self._changes, self.has_lanes_left = Change(0), False
+            self.review(Change.ANY, lambda equiv_class: True)
+        for helped_by in [each for each in self._unschedulable if each & self._changes]:
+            self.active |= self._unschedulable.pop(helped_by)
+        self._changes, self.has_classes_left = Change(0), False
         self._activate_reviews()
         while (at := self.next_timer()) is not None and at <= now:
-            lane = heapq.heappop(self._timers)[2]
-            del self._timer_of[lane.key]
-            self.activate(lane)
+            equiv_class = heapq.heappop(self._timers)[2]
+            del self._timer_of[equiv_class.key]
+            self.activate(equiv_class)
 
     def next_timer(self) -> float | None:
         while self._timers:
-            at, _, lane = self._timers[0]
-            if self._timer_of.get(lane.key) == at and self.lanes.get(lane.key) is lane:
+            at, _, equiv_class = self._timers[0]
+            if (
+                self._timer_of.get(equiv_class.key) == at
+                and self.equiv_classes.get(equiv_class.key) is equiv_class
+            ):
                 return at
             heapq.heappop(self._timers)
         return None
 
-    def activate(self, lane: EquivalenceClass) -> None:
-        for lanes in self._parked.values():
-            lanes.pop(lane.key, None)
-        self.active[lane.key] = lane
+    def activate(self, equiv_class: EquivalenceClass) -> None:
+        for equiv_classes in self._unschedulable.values():
+            equiv_classes.pop(equiv_class.key, None)
+        self.active[equiv_class.key] = equiv_class
 
     def start_afresh(self) -> None:
         """Forgets every diagnosis, as a new scheduler would have none."""
-        for lane in self.lanes.values():
-            self._set_reason(lane, None)
-            self.activate(lane)
+        for equiv_class in self.equiv_classes.values():
+            self._set_reason(equiv_class, None)
+            self.activate(equiv_class)
 
-    def judge(self, job_id: str, reason: Reason) -> None:
-        if lane := self._lane_of.get(job_id):
-            self._set_reason(lane, reason)
-            self._unreported[lane.key] = lane
+    def diagnose(self, job_id: str, reason: Reason) -> None:
+        if equiv_class := self._class_of.get(job_id):
+            self._set_reason(equiv_class, reason)
+            self._unreported[equiv_class.key] = equiv_class
 
-    def park(self, job_id: str, reason: Reason) -> None:
-        lane = self._lane_of.get(job_id)
-        if lane is None or self.active.pop(lane.key, None) is None:
+    def mark_unschedulable(self, job_id: str, reason: Reason) -> None:
+        equiv_class = self._class_of.get(job_id)
+        if equiv_class is None or self.active.pop(equiv_class.key, None) is None:
             return
-        self.judge(job_id, reason)
-        self._to_review.pop(lane.key, None)
-        self._parked.setdefault(reason.helped_by, {})[lane.key] = lane
+        self.diagnose(job_id, reason)
+        self._to_review.pop(equiv_class.key, None)
+        self._unschedulable.setdefault(reason.helped_by, {})[equiv_class.key] = equiv_class
         if reason.retry_at is None:
-            self._timer_of.pop(lane.key, None)
-        elif self._timer_of.get(lane.key) != reason.retry_at:
-            self._timer_of[lane.key] = reason.retry_at
-            heapq.heappush(self._timers, (reason.retry_at, next(self._serial), lane))
+            self._timer_of.pop(equiv_class.key, None)
+        elif self._timer_of.get(equiv_class.key) != reason.retry_at:
+            self._timer_of[equiv_class.key] = reason.retry_at
+            heapq.heappush(self._timers, (reason.retry_at, next(self._serial), equiv_class))
 
-    def back_off(self, job: Job, holding: Holding, reason: Reason, now: float) -> None:
+    def back_off(self, job: Job, allocation: JobAllocation, reason: Reason, now: float) -> None:
         """The fault is this job's own, so it leaves its lane to the others."""
         failures = self._failures[job.id] = self._failures.get(job.id, 0) + 1
-        self.update(job, holding)
+        self.update(job, allocation)
         delay = min(2 ** min(failures - 1, 16), MAX_BACKOFF_SECONDS)
-        self.park(job.id, replace(reason, helped_by=_BACKOFF, retry_at=now + delay, is_demand=False))
+        self.mark_unschedulable(
+            job.id, replace(reason, helped_by=_BACKOFF, retry_at=now + delay, is_demand=False)
+        )
 
     def report(self) -> Iterator[tuple[Diagnosis, ...]]:
         """Yields the diagnoses that are news, and counts them as told once the caller comes back."""
-        news = [
-            (lane, Diagnosis(lane.name, lane.reason, tuple(sorted(lane.untold))))
-            for lane in self._unreported.values()
-            if lane.reason and (lane.untold or (lane.reason.code, lane.reason.redactable) != lane.reported)
+        changed = [
+            (
+                equiv_class,
+                Diagnosis(equiv_class.name, equiv_class.reason, tuple(sorted(equiv_class.unreported_jobs))),
+            )
+            for equiv_class in self._unreported.values()
+            if equiv_class.reason
+            and (
+                equiv_class.unreported_jobs
+                or (equiv_class.reason.code, equiv_class.reason.redactable) != equiv_class.reported
+            )
         ]
-        if news:
-            yield tuple(diagnosis for _, diagnosis in news)
-        for lane, diagnosis in news:
-            lane.reported = diagnosis.reason.code, diagnosis.reason.redactable
-            lane.untold.difference_update(diagnosis.jobs)
+        if changed:
+            yield tuple(diagnosis for _, diagnosis in changed)
+        for equiv_class, diagnosis in changed:
+            equiv_class.reported = diagnosis.reason.code, diagnosis.reason.redactable
+            equiv_class.unreported_jobs.difference_update(diagnosis.jobs)
         self._unreported.clear()
 
     def _activate_reviews(self) -> None:
         """A long review stands aside for jobs with news, in every other cycle."""
         is_in_the_way = len(self._to_review) > _REVIEWS_PER_CYCLE and bool(self.active)
-        self._has_stood_aside = is_in_the_way and not self._has_stood_aside
-        if self._has_stood_aside:
+        self._skipped_reviews = is_in_the_way and not self._skipped_reviews
+        if self._skipped_reviews:
             return
         for key in list(islice(self._to_review, _REVIEWS_PER_CYCLE)):
             self.activate(self._to_review.pop(key))
 
-    def _leave_lane(self, job_id: str) -> None:
-        if (lane := self._lane_of.pop(job_id, None)) is None:
+    def _leave_class(self, job_id: str) -> None:
+        if (equiv_class := self._class_of.pop(job_id, None)) is None:
             return
-        lane.remove(job_id)
-        self._count_demand(lane, -1)
-        if not lane.jobs:
-            self._timer_of.pop(lane.key, None)
-            for lanes in (self.lanes, self.active, self._unreported, self._to_review, *self._parked.values()):
-                lanes.pop(lane.key, None)
+        equiv_class.remove(job_id)
+        self._count_demand(equiv_class, -1)
+        if not equiv_class.jobs:
+            self._timer_of.pop(equiv_class.key, None)
+            for equiv_classes in (
+                self.equiv_classes,
+                self.active,
+                self._unreported,
+                self._to_review,
+                *self._unschedulable.values(),
+            ):
+                equiv_classes.pop(equiv_class.key, None)
 
-    def _set_reason(self, lane: EquivalenceClass, reason: Reason | None) -> None:
-        self._count_demand(lane, -len(lane.jobs))
-        lane.reason = reason
-        self._count_demand(lane, len(lane.jobs))
+    def _set_reason(self, equiv_class: EquivalenceClass, reason: Reason | None) -> None:
+        self._count_demand(equiv_class, -len(equiv_class.jobs))
+        equiv_class.reason = reason
+        self._count_demand(equiv_class, len(equiv_class.jobs))
 
-    def _count_demand(self, lane: EquivalenceClass, jobs: int) -> None:
-        if lane.is_demand:
-            add_to(self.demand.setdefault(lane.queue, {}), lane.request, jobs)
+    def _count_demand(self, equiv_class: EquivalenceClass, jobs: int) -> None:
+        if equiv_class.is_demand:
+            add_to(self.demand.setdefault(equiv_class.queue, {}), equiv_class.request, jobs)

@@ -97,10 +97,10 @@ class Simulation:
         return batches
 
     def reason(self, run: Run) -> str:
-        lane = self.cache.waiting.class_of(run.job.id)
+        equiv_class = self.cache.waiting.class_of(run.job.id)
         if run.phase != "Pending":
             return "" if run.phase in ("Running", "Completed") else run.message
-        return lane.reason.message if lane and lane.reason else run.message
+        return equiv_class.reason.message if equiv_class and equiv_class.reason else run.message
 
     def apply(self, decision: Decision) -> None:
         for eviction in decision.evictions:
@@ -159,9 +159,9 @@ class Simulation:
         tree = self.cache.state.queues
         return sum(
             self.runs[job].phase == "Pending"
-            for lane in self.cache.waiting.lanes.values()
-            if user in (None, lane.user) and tree.is_within(lane.queue, queue)
-            for job in lane.jobs
+            for equiv_class in self.cache.waiting.equiv_classes.values()
+            if user in (None, equiv_class.user) and tree.is_within(equiv_class.queue, queue)
+            for job in equiv_class.jobs
         )
 
     def _add_pods(self, run: Run, places: Iterable[Placement], state: PodState) -> None:
@@ -188,11 +188,11 @@ class Simulation:
 
     def _update(self, run: Run) -> None:
         self.cache.set_job(run.job, run.pods.values())
-        holding, job = self.cache.state.holding(run.job.id), run.job
-        is_whole = bool(holding.active) and holding.spare(job) >= 0
+        allocation, job = self.cache.state.holding(run.job.id), run.job
+        is_whole = bool(allocation.active) and allocation.spare(job) >= 0
         if not is_whole and run.phase == "Running":
             run.phase, job = "Pending", replace(job, waiting_since=self.now)
-        if not holding.active:
+        if not allocation.active:
             job = replace(job, running_since=None)
         starts = is_whole and job.running_since is None
         if is_whole:

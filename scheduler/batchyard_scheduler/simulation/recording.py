@@ -23,7 +23,7 @@ FORMAT = "batchyard.io/snapshot/v1"
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class CycleResult:
     decisions: tuple[Decision, ...] = ()
     reasons: Mapping[str, str] = field(default_factory=dict)  # by job id
 
@@ -40,7 +40,7 @@ class Recording:
     pods: tuple[Pod, ...]
     usage: UsageHistory
     reserved_for: str | None
-    outcome: Outcome | None = None
+    outcome: CycleResult | None = None
     surroundings: ClusterObjects = field(default_factory=ClusterObjects)
     answers: dict[str, Answer] = field(default_factory=dict)  # the extenders', by question
 
@@ -62,27 +62,33 @@ def record(scheduler: Scheduler, now: float) -> Recording:
         tuple(state.jobs.values()),
         (*ours, *scheduler.cache.other_pods.values()),
         deepcopy(scheduler.usage),
-        scheduler.reserved_for,
+        scheduler.held_for,
         surroundings=state.surroundings.copy(),
     )
 
 
-def outcome_of(scheduler: Scheduler, decisions: Iterable[Decision]) -> Outcome:
+def outcome_of(scheduler: Scheduler, decisions: Iterable[Decision]) -> CycleResult:
     """After a cycle that began with `start_afresh`."""
-    lanes = scheduler.cache.waiting.lanes.values()
+    equiv_classes = scheduler.cache.waiting.equiv_classes.values()
     # A snapshot's reader may see everything, so it has each message only in full.
     in_full = (
         replace(decision, evictions=tuple(each._replace(redactable="") for each in decision.evictions))
         for decision in decisions
     )
-    return Outcome(
-        tuple(in_full), {job: lane.reason.message for lane in lanes if lane.reason for job in lane.jobs}
+    return CycleResult(
+        tuple(in_full),
+        {
+            job: equiv_class.reason.message
+            for equiv_class in equiv_classes
+            if equiv_class.reason
+            for job in equiv_class.jobs
+        },
     )
 
 
 def restore(recording: Recording) -> Simulation:
     scheduler = Scheduler(recording.config)
-    scheduler.usage, scheduler.reserved_for = deepcopy(recording.usage), recording.reserved_for
+    scheduler.usage, scheduler.held_for = deepcopy(recording.usage), recording.reserved_for
     scheduler.ask_extender = recorded(recording.answers)
     simulation, cache = Simulation(scheduler, recording.now), scheduler.cache
     cache.set_queues(recording.queues)
@@ -100,7 +106,7 @@ def restore(recording: Recording) -> Simulation:
     return simulation
 
 
-def replay(recording: Recording) -> Outcome:
+def replay(recording: Recording) -> CycleResult:
     simulation = restore(recording)
     return outcome_of(
         simulation.scheduler, [each for batch in simulation.cycle() for each in batch.decisions]

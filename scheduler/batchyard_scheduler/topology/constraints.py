@@ -14,7 +14,7 @@ from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.topology import Path, Topology, level_name, paths_to_try
 
 if TYPE_CHECKING:
-    from batchyard_scheduler.framework.cycle_state import Attempt
+    from batchyard_scheduler.framework.cycle_state import CycleState
     from batchyard_scheduler.framework.session import Session
     from batchyard_scheduler.framework.statement import Statement
 
@@ -23,7 +23,7 @@ Counts = list[tuple[Task, int]]
 MOST_DOMAINS = 32  # that are tried from each end of one level
 
 
-class Gathering(NamedTuple):
+class TopologyConstraint(NamedTuple):
     tasks: tuple[str, ...]
     paths: tuple[Path, ...]  # the levels to try in turn; an empty one is the whole cluster
 
@@ -31,70 +31,70 @@ class Gathering(NamedTuple):
         return [(task, count) for task, count in counts if task.name in self.tasks]
 
 
-class Confine(NamedTuple):
+class Domain(NamedTuple):
     tasks: tuple[str, ...]
     nodes: Mask
     name: str = ""
     bias: Scores | None = None  # for filling its parts one by one
 
 
-def of_task(session: Session, task: Task) -> Gathering | None:
-    return _gathering(session, task.topology, (task.name,)) if task.topology else None
+def of_task(session: Session, task: Task) -> TopologyConstraint | None:
+    return _constraint(session, task.topology, (task.name,)) if task.topology else None
 
 
-def of_job(session: Session, job: Job) -> list[Gathering]:
+def of_job(session: Session, job: Job) -> list[TopologyConstraint]:
     found = (
-        [_gathering(session, job.topology, tuple(task.name for task in job.tasks))] if job.topology else []
+        [_constraint(session, job.topology, tuple(task.name for task in job.tasks))] if job.topology else []
     )
     # The first pod of a gang with affinity to itself fixes the domain, and may pick one that is too small.
     linked: dict[str, set[str]] = {}
     for task in job.tasks:
-        for term in job.traits_of(task).terms if task.shape.pod_terms and task.shape.attractions else ():
-            mates = [
+        for term in job.pod_info_of(task).terms if task.shape.pod_terms and task.shape.attractions else ():
+            peers = [
                 each.name
                 for each in job.tasks
-                if job.traits_of(each).meets(term, session.snapshot.surroundings)
+                if job.pod_info_of(each).meets(term, session.snapshot.surroundings)
             ]
-            if term.is_attraction and mates:
-                linked.setdefault(term.topology_key, set()).update(mates, [task.name])
+            if term.is_attraction and peers:
+                linked.setdefault(term.topology_key, set()).update(peers, [task.name])
     if linked:
         label = max(linked, key=lambda label: len(session.snapshot.nodes.domains(label).names))
-        found.append(Gathering(tuple(sorted(linked[label])), ((), (label,))))
+        found.append(TopologyConstraint(tuple(sorted(linked[label])), ((), (label,))))
     return found
 
 
 def tightest_first(
-    statement: Statement, gathering: Gathering, counts: Counts, later: bool
-) -> Iterator[Confine]:
+    statement: Statement, constraint: TopologyConstraint, counts: Counts, pipelined: bool
+) -> Iterator[Domain]:
     """The domains that seem to have room. An elastic job gets one that it can grow in, if there is one."""
-    counts, nodes = gathering.own(counts), statement.session.snapshot.nodes
-    holding = statement.session.snapshot.holding(statement.job.id)
-    whole = [(task, holding.vacant(task)) for task in statement.job.tasks if task.name in gathering.tasks]
-    for path in gathering.paths:
+    counts, nodes = constraint.own(counts), statement.session.snapshot.nodes
+    allocation = statement.session.snapshot.holding(statement.job.id)
+    whole = [(task, allocation.vacant(task)) for task in statement.job.tasks if task.name in constraint.tasks]
+    for path in constraint.paths:
         if not path or not counts:
-            yield Confine(gathering.tasks, nodes.everywhere())
+            yield Domain(constraint.tasks, nodes.everywhere())
             continue
         domains = nodes.domains(*path)
-        room, growth = (room_in(statement, domains, each, later) for each in (counts, whole))
+        room, growth = (room_in(statement, domains, each, pipelined) for each in (counts, whole))
         order = np.lexsort((np.where(growth >= 1, growth, -room), growth < 1))
-        fitting = near_mates(statement, gathering, domains, order[room[order] >= 1])
+        fitting = near_peers(statement, constraint, domains, order[room[order] >= 1])
         # Room is an estimate that rules among the pods can spoil, so the roomiest get a try too.
         for code in fitting[:MOST_DOMAINS] + fitting[MOST_DOMAINS:][-MOST_DOMAINS:]:
-            yield confine_to(statement, gathering, path, code, counts, later)
+            yield domain_at(statement, constraint, path, code, counts, pipelined)
 
 
-def roomiest(statement: Statement, wanted: Gathering, counts: Counts, later: bool) -> Confine:
+def roomiest(statement: Statement, wanted: TopologyConstraint, counts: Counts, pipelined: bool) -> Domain:
     """Where none fits, the best of them gives the numbers for the reason."""
     nodes, path = statement.session.snapshot.nodes, wanted.paths[-1]
     domains = nodes.domains(*path)
-    order = (-room_in(statement, domains, wanted.own(counts), later)).argsort(kind="stable")
-    for code in near_mates(statement, wanted, domains, order)[:1]:
+    order = (-room_in(statement, domains, wanted.own(counts), pipelined)).argsort(kind="stable")
+    for code in near_peers(statement, wanted, domains, order)[:1]:
         name = f"{level_name(path, statement.session.config.topology_levels)} {domains.names[code]}"
-        return Confine(wanted.tasks, domains.codes == code, name)
-    return Confine(wanted.tasks, nodes.everywhere())
+        return Domain(wanted.tasks, domains.codes == code, name)
+    return Domain(wanted.tasks, nodes.everywhere())
 
 
-def no_domain(statement: Statement, wanted: Gathering, reason: Reason) -> Reason:
+def no_domain(statement: Statement, wanted: TopologyConstraint, reason: Reason) -> Reason:
     if reason.short_of or not reason.eviction_helps:
         return reason
     level = level_name(wanted.paths[-1], statement.session.config.topology_levels)
@@ -102,39 +102,39 @@ def no_domain(statement: Statement, wanted: Gathering, reason: Reason) -> Reason
     return replace(reason, code="NoDomainFits", message=message)
 
 
-def place_task(attempt: Attempt, count: int) -> int:
+def place_task(cycle_state: CycleState, count: int) -> int:
     """Like `Attempt.place`, in the tightest domain if the task asks for one."""
-    statement, counts = attempt.statement, [(attempt.task, count)]
-    if not count or (wanted := of_task(attempt.session, attempt.task)) is None:
-        return attempt.place(count)
+    statement, counts = cycle_state.statement, [(cycle_state.task, count)]
+    if not count or (wanted := of_task(cycle_state.session, cycle_state.task)) is None:
+        return cycle_state.place(count)
     checkpoint = statement.checkpoint()
-    for confine in tightest_first(statement, wanted, counts, attempt.later):
-        with statement.confined(confine):
-            if (placed := attempt.place(count)) == count or not confine.name:
+    for domain in tightest_first(statement, wanted, counts, cycle_state.pipelined):
+        with statement.within(domain):
+            if (placed := cycle_state.place(count)) == count or not domain.name:
                 return placed
         statement.rollback(checkpoint)
-    with statement.confined(roomiest(statement, wanted, counts, attempt.later)):
-        return attempt.place(count)
+    with statement.within(roomiest(statement, wanted, counts, cycle_state.pipelined)):
+        return cycle_state.place(count)
 
 
 def room_in(
-    statement: Statement, domains: Domains, counts: Counts, later: bool, freed: Amounts | None = None
+    statement: Statement, domains: Domains, counts: Counts, pipelined: bool, freed: Amounts | None = None
 ) -> Scores:
     """How many times over each domain could hold these pods, at most. `freed` is as good as free."""
     session, nodes = statement.session, statement.session.snapshot.nodes
     room, usable = np.full(len(domains.names), np.inf), np.zeros_like(nodes.allocatable)
     for task, count in (each for each in counts if each[1]):
-        attempt = statement.attempt(task, later)
+        cycle_state = statement.attempt(task, pipelined)
         if task.shape.attractions:  # its mates may not be placed yet
             allowed = nodes.everywhere()
         elif freed is None:
-            allowed = attempt.feasible()
+            allowed = cycle_state.feasible()
         else:
             with session.emptied.statement(statement.job) as empty:
                 allowed = empty.attempt(task).feasible()
-        for confine in statement.confines_of(task):
-            allowed = allowed & confine.nodes
-        free = (attempt.usable if freed is None else attempt.usable + freed).clip(0) * allowed
+        for domain in statement.domains_of(task):
+            allowed = allowed & domain.nodes
+        free = (cycle_state.usable if freed is None else cycle_state.usable + freed).clip(0) * allowed
         usable = np.maximum(usable, free)
         room = np.minimum(room, domains.sums(nodes.slots(free, task.shape.request)) / count)
     if len(counts) > 1:
@@ -144,31 +144,36 @@ def room_in(
     return room
 
 
-def near_mates(
-    statement: Statement, gathering: Gathering, domains: Domains, codes: Iterable[int]
+def near_peers(
+    statement: Statement, constraint: TopologyConstraint, domains: Domains, codes: Iterable[int]
 ) -> list[int]:
     """Those of the domains that hold pods of the gathering, or all if it has none yet."""
     snapshot = statement.session.snapshot
     taken = {
         domains.codes[snapshot.nodes.columns[pod.node]]
         for pod in snapshot.holding(statement.job.id).pods.values()
-        if pod.is_allocated and pod.task in gathering.tasks and pod.node in snapshot.nodes.columns
+        if pod.is_allocated and pod.task in constraint.tasks and pod.node in snapshot.nodes.columns
     }
     return [int(code) for code in codes if not taken or code in taken]
 
 
-def confine_to(
-    statement: Statement, gathering: Gathering, path: Path, code: int, counts: Counts, later: bool
-) -> Confine:
+def domain_at(
+    statement: Statement,
+    constraint: TopologyConstraint,
+    path: Path,
+    code: int,
+    counts: Counts,
+    pipelined: bool,
+) -> Domain:
     nodes = statement.session.snapshot.nodes
     domains, bias = nodes.domains(*path), None
-    if (finest := gathering.paths[0]) and finest != path:
+    if (finest := constraint.paths[0]) and finest != path:
         parts = nodes.domains(*finest)
         task, _ = max(counts, key=lambda each: each[1])
-        slots = np.append(room_in(statement, parts, [(task, 1)], later), -1)
+        slots = np.append(room_in(statement, parts, [(task, 1)], pipelined), -1)
         bias = slots.argsort(kind="stable").argsort()[parts.codes].astype(np.float64)
-    return Confine(gathering.tasks, domains.codes == code, domains.names[code], bias)
+    return Domain(constraint.tasks, domains.codes == code, domains.names[code], bias)
 
 
-def _gathering(session: Session, topology: Topology, tasks: tuple[str, ...]) -> Gathering:
-    return Gathering(tasks, paths_to_try(topology, session.config.topology_levels))
+def _constraint(session: Session, topology: Topology, tasks: tuple[str, ...]) -> TopologyConstraint:
+    return TopologyConstraint(tasks, paths_to_try(topology, session.config.topology_levels))

@@ -5,7 +5,7 @@ from operator import ge, sub
 
 import numpy as np
 
-from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.statement import Statement
 from batchyard_scheduler.model.job import Task
 
@@ -13,15 +13,17 @@ _MOST_PODS = 200  # for the search; larger gangs get only the reorderings
 _MOST_STEPS = 20_000
 
 
-def pack(statement: Statement, counts: list[tuple[Task, int]], later: bool) -> bool:
+def pack(statement: Statement, counts: list[tuple[Task, int]], pipelined: bool) -> bool:
     """On failure, the caller rolls back."""
-    wanted = [(statement.attempt(task, later), count) for task, count in counts]
-    slots = [attempt.slots() * attempt.feasible() for attempt, _ in wanted]
+    wanted = [(statement.attempt(task, pipelined), count) for task, count in counts]
+    slots = [cycle_state.slots() * cycle_state.feasible() for cycle_state, _ in wanted]
     if any(int(each.sum()) < count for each, (_, count) in zip(slots, wanted, strict=True)):
         return False
     columns = np.flatnonzero(np.any(slots, axis=0))
     first = wanted[0][0]
-    asked = sum(first.nodes.vector(attempt.shape.request).astype(float) * count for attempt, count in wanted)
+    asked = sum(
+        first.nodes.vector(cycle_state.shape.request).astype(float) * count for cycle_state, count in wanted
+    )
     if (first.usable[:, columns].clip(0).sum(axis=1, keepdims=True, dtype=float) < asked).any():
         return False
     if _place_reordered(statement, wanted):
@@ -30,12 +32,12 @@ def pack(statement: Statement, counts: list[tuple[Task, int]], later: bool) -> b
         return False
     plan = _Search(wanted, [np.flatnonzero(each).tolist() for each in slots]).run()
     return plan is not None and not any(
-        attempt.place_on(first.nodes.nodes[column].name for column in chosen)
-        for (attempt, _), chosen in zip(wanted, plan, strict=True)
+        cycle_state.place_on(first.nodes.nodes[column].name for column in chosen)
+        for (cycle_state, _), chosen in zip(wanted, plan, strict=True)
     )
 
 
-def _place_reordered(statement: Statement, wanted: list[tuple[Attempt, int]]) -> bool:
+def _place_reordered(statement: Statement, wanted: list[tuple[CycleState, int]]) -> bool:
     """Whichever task is left without room goes first in the next round."""
     order, checkpoint = list(wanted), statement.checkpoint()
     for _ in range(min(len(order), 8) + 1):
@@ -50,7 +52,7 @@ def _place_reordered(statement: Statement, wanted: list[tuple[Attempt, int]]) ->
 class _Search:
     """Depth first. It tries one of any nodes that are alike, and one order of a task's own pods."""
 
-    def __init__(self, wanted: list[tuple[Attempt, int]], allowed: list[list[int]]) -> None:
+    def __init__(self, wanted: list[tuple[CycleState, int]], allowed: list[list[int]]) -> None:
         first = wanted[0][0]
         self._sizes = [tuple(first.nodes.vector(each.shape.request)[:, 0].tolist()) for each, _ in wanted]
         self._pods = [task for task, (_, count) in enumerate(wanted) for _ in range(count)]

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
-from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.disks import Attachment, driver_of
@@ -24,39 +24,42 @@ _UNLIMITED = 2**62
 class VolumeLimits(BuiltIn):
     name = "volume-limits"
 
-    def pre_filter(self, attempt: Attempt) -> None:
-        surroundings = attempt.session.snapshot.surroundings
-        if not (attempt.shape.volumes and knows_storage(surroundings)):
+    def pre_filter(self, cycle_state: CycleState) -> None:
+        cluster_objects = cycle_state.session.snapshot.surroundings
+        if not (cycle_state.shape.volumes and knows_storage(cluster_objects)):
             return
-        limits, own = _limits(surroundings, attempt.nodes), _attachments(surroundings, attempt.traits)
+        limits, own = (
+            _limits(cluster_objects, cycle_state.nodes),
+            _attachments(cluster_objects, cycle_state.pod_info),
+        )
         if drivers := sorted(limits.keys() & {each.driver for each in own}):
-            attempt.state[self.name] = [_Tally(attempt, driver, limits[driver]) for driver in drivers]
-            attempt.helped_by |= Change.NEIGHBOURS
+            cycle_state.state[self.name] = [_Tally(cycle_state, driver, limits[driver]) for driver in drivers]
+            cycle_state.helped_by |= Change.NEIGHBOURS
 
-    def filter(self, attempt: Attempt) -> Mask | None:
-        return passing(self._objections(attempt)) if self.name in attempt.state else None
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        return passing(self._objections(cycle_state)) if self.name in cycle_state.state else None
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        return count_first(self._objections(attempt), refused)
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
+        return count_first(self._objections(cycle_state), refused)
 
-    def _objections(self, attempt: Attempt) -> Iterator[Objection]:
-        return (tally.objection() for tally in attempt.state[self.name])
+    def _objections(self, cycle_state: CycleState) -> Iterator[Objection]:
+        return (tally.objection() for tally in cycle_state.state[self.name])
 
 
 class _Tally:
     """One driver's volumes on each node. A volume that several pods there use counts once."""
 
-    def __init__(self, attempt: Attempt, driver: str, limits: Amounts) -> None:
-        self._snapshot = snapshot = attempt.session.snapshot
+    def __init__(self, cycle_state: CycleState, driver: str, limits: Amounts) -> None:
+        self._snapshot = snapshot = cycle_state.session.snapshot
         self._driver = driver
         self._room = limits.copy()
         self._users: Counter[tuple[int, str]] = Counter()  # by column and handle
-        own = self._handles(attempt.traits)
+        own = self._handles(cycle_state.pod_info)
         self._ephemeral = own.count("")
-        self._lacking = {handle: attempt.nodes.everywhere() for handle in own if handle}
-        attempt.one_pod_per_pass |= self._ephemeral > 0
+        self._lacking = {handle: cycle_state.nodes.everywhere() for handle in own if handle}
+        cycle_state.one_pod_per_pass |= self._ephemeral > 0
         claims = _claims_by_driver(snapshot.surroundings).get(driver, ())
-        attempt.follow(snapshot.census.tagged(HAS_TEMPLATE, driver_tag(driver), *claims), self._count)
+        cycle_state.follow(snapshot.pod_index.tagged(HAS_TEMPLATE, driver_tag(driver), *claims), self._count)
 
     def objection(self) -> Objection:
         new = sum(self._lacking.values(), np.full(len(self._room), self._ephemeral))
@@ -65,7 +68,7 @@ class _Tally:
     def _count(self, pod: Pod, sign: int) -> None:
         if (column := self._snapshot.nodes.columns.get(pod.node)) is None:
             return
-        for handle in self._handles(self._snapshot.census.traits_of(pod)):
+        for handle in self._handles(self._snapshot.pod_index.pod_info_of(pod)):
             before = self._users[column, handle]
             self._users[column, handle] = after = before + sign
             if not (handle and before and after):
@@ -73,48 +76,48 @@ class _Tally:
             if handle in self._lacking:
                 self._lacking[handle][column] = not after
 
-    def _handles(self, traits: PodInfo) -> list[str]:
-        attachments = _attachments(self._snapshot.surroundings, traits)
+    def _handles(self, pod_info: PodInfo) -> list[str]:
+        attachments = _attachments(self._snapshot.surroundings, pod_info)
         return [handle for driver, handle in attachments if driver == self._driver]
 
 
-def _attachments(surroundings: ClusterObjects, traits: PodInfo) -> list[Attachment]:
+def _attachments(cluster_objects: ClusterObjects, pod_info: PodInfo) -> list[Attachment]:
     """A task's ephemeral volume has no handle, as it is another for each pod."""
-    claimed = uses(surroundings, traits.namespace, traits.volumes)
-    found = [_attachment(surroundings, use.name, use.claim) for use in claimed]
-    return [each for each in (*found, *(volume.attachment for volume in traits.volumes)) if each]
+    claimed = uses(cluster_objects, pod_info.namespace, pod_info.volumes)
+    found = [_attachment(cluster_objects, use.name, use.claim) for use in claimed]
+    return [each for each in (*found, *(volume.attachment for volume in pod_info.volumes)) if each]
 
 
-def _attachment(surroundings: ClusterObjects, name: str, claim: VolumeClaim) -> Attachment | None:
-    if volume := surroundings.volumes.get(claim.volume):
+def _attachment(cluster_objects: ClusterObjects, name: str, claim: VolumeClaim) -> Attachment | None:
+    if volume := cluster_objects.volumes.get(claim.volume):
         return volume.attachment
-    provisioner = class_of(surroundings, claim).provisioner
+    provisioner = class_of(cluster_objects, claim).provisioner
     return Attachment(driver_of(provisioner), name and f"claim {name}") if provisioner else None
 
 
-def _limits(surroundings: ClusterObjects, nodes: NodeTable) -> dict[str, Amounts]:
+def _limits(cluster_objects: ClusterObjects, nodes: NodeTable) -> dict[str, Amounts]:
     def compute() -> dict[str, Amounts]:
         limits: dict[str, Amounts] = {}
-        for name in surroundings.attach_limits.keys() & nodes.columns.keys():
-            for driver, count in surroundings.attach_limits[name].counts.items():
+        for name in cluster_objects.attach_limits.keys() & nodes.columns.keys():
+            for driver, count in cluster_objects.attach_limits[name].counts.items():
                 if driver not in limits:
                     limits[driver] = np.full(len(nodes), _UNLIMITED)
                 limits[driver][nodes.columns[name]] = count
         return limits
 
-    return surroundings.memo("attach_limits", ("limits", nodes), compute)
+    return cluster_objects.memo("attach_limits", ("limits", nodes), compute)
 
 
-def _claims_by_driver(surroundings: ClusterObjects) -> dict[str, list[Hashable]]:
+def _claims_by_driver(cluster_objects: ClusterObjects) -> dict[str, list[Hashable]]:
     """As tags."""
 
     def compute() -> dict[str, list[Hashable]]:
         tags: dict[str, list[Hashable]] = {}
-        for name, claim in surroundings.claims.items():
-            if attachment := _attachment(surroundings, name, claim):
+        for name, claim in cluster_objects.claims.items():
+            if attachment := _attachment(cluster_objects, name, claim):
                 tags.setdefault(attachment.driver, []).append(claim_tag(name))
         return tags
 
     # Each of these objects is replaced when its table changes.
-    editions = [surroundings.memo(table, "edition", object) for table in ("volumes", "storage_classes")]
-    return surroundings.memo("claims", ("by driver", *editions), compute)
+    editions = [cluster_objects.memo(table, "edition", object) for table in ("volumes", "storage_classes")]
+    return cluster_objects.memo("claims", ("by driver", *editions), compute)

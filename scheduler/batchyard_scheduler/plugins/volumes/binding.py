@@ -4,40 +4,42 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.disks import driver_of
 from batchyard_scheduler.model.node_table import Mask, Scores
 from batchyard_scheduler.model.reason import Change
+from batchyard_scheduler.plugins.volumes.assumed import AssumedVolumes, kept_volume
 from batchyard_scheduler.plugins.volumes.claims import Use, knows_storage, own_uses
+from batchyard_scheduler.plugins.volumes.free_volumes import FreeVolumes, Ranks
 from batchyard_scheduler.plugins.volumes.objections import Objection, count_first, passing
-from batchyard_scheduler.plugins.volumes.promises import Promises, kept_volume
 from batchyard_scheduler.plugins.volumes.reach import within
 from batchyard_scheduler.plugins.volumes.sharing import has_room_now, may_get_room, sharers
-from batchyard_scheduler.plugins.volumes.stock import Ranks, Stock
 
-_NOWHERE, _KEPT, _STOCK = range(3)  # places: after those of the stock come those of new volumes
+_NOWHERE, _KEPT, _FREE_VOLUME = range(3)  # places: after those of the stock come those of new volumes
 
 
 class VolumeBinding(BuiltIn):
     name = "volume-binding"
     score_weight = 1000  # no preference is worth a place where the gang cannot start
 
-    def pre_filter(self, attempt: Attempt) -> None:
-        if not (attempt.shape.volumes and knows_storage(attempt.session.snapshot.surroundings)):
+    def pre_filter(self, cycle_state: CycleState) -> None:
+        if not (cycle_state.shape.volumes and knows_storage(cycle_state.session.snapshot.surroundings)):
             return
-        if wanted := [use for use in own_uses(attempt) if use.awaits_node]:
-            attempt.state[self.name] = _Unbound(attempt, wanted)
-            attempt.helped_by |= Change.PARTICULAR
+        if wanted := [use for use in own_uses(cycle_state) if use.awaits_node]:
+            cycle_state.state[self.name] = _Unbound(cycle_state, wanted)
+            cycle_state.helped_by |= Change.PARTICULAR
 
-    def filter(self, attempt: Attempt) -> Mask | None:
-        return passing(attempt.state[self.name].objections()) if self.name in attempt.state else None
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        return passing(cycle_state.state[self.name].objections()) if self.name in cycle_state.state else None
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        return count_first(attempt.state[self.name].objections(), refused)
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
+        return count_first(cycle_state.state[self.name].objections(), refused)
 
-    def score(self, attempt: Attempt) -> Scores | None:
-        roomy = passing(attempt.state[self.name].room_for_mates()) if self.name in attempt.state else None
+    def score(self, cycle_state: CycleState) -> Scores | None:
+        roomy = (
+            passing(cycle_state.state[self.name].room_for_peers()) if self.name in cycle_state.state else None
+        )
         return None if roomy is None else np.where(roomy, 100.0, 0.0)
 
 
@@ -47,15 +49,17 @@ class _Unbound:
     So the binder makes a good choice whichever of a gang's pods it takes first.
     """
 
-    def __init__(self, attempt: Attempt, wanted: list[Use]) -> None:
-        self._attempt = attempt
-        self._nodes = attempt.nodes
-        self._surroundings = attempt.session.snapshot.surroundings
+    def __init__(self, cycle_state: CycleState, wanted: list[Use]) -> None:
+        self._cycle_state = cycle_state
+        self._nodes = cycle_state.nodes
+        self._cluster_objects = cycle_state.session.snapshot.surroundings
         self._wanted = sorted(wanted, key=lambda use: use.claim.request.size)
         classes = [use.claim.request.storage_class or "" for use in wanted]
-        self._stocks = {name: Stock.of(self._surroundings, self._nodes, name) for name in classes}
-        self._promises = Promises(attempt, wanted, self._stocks)
-        attempt.one_pod_per_pass |= any(use.name for use in wanted) or any(self._stocks.values())
+        self._free_by_class = {
+            name: FreeVolumes.of(self._cluster_objects, self._nodes, name) for name in classes
+        }
+        self._assumed = AssumedVolumes(cycle_state, wanted, self._free_by_class)
+        cycle_state.one_pod_per_pass |= any(use.name for use in wanted) or any(self._free_by_class.values())
 
     def objections(self) -> Iterator[Objection]:
         for use, places in self._places():
@@ -64,35 +68,37 @@ class _Unbound:
                 continue
             yield places != _NOWHERE, f"have no volume to offer to {use.label}"
             limit = " (it is for one node only)" if use.claim.request.is_for_one_node else ""
-            if (anchor := self._promises.anchor(use)) is not None:
+            if (anchor := self._assumed.anchor(use)) is not None:
                 yield places == places[anchor], f"are not where other pods have {use.label}{limit}"
-            elif self._attempt.later and (pods := sharers(self._attempt, use)):
+            elif self._cycle_state.pipelined and (pods := sharers(self._cycle_state, use)):
                 phrase = f"lack room for all the pods with {use.label}{limit}"
-                yield may_get_room(self._attempt, places, pods), phrase
+                yield may_get_room(self._cycle_state, places, pods), phrase
 
-    def room_for_mates(self) -> Iterator[Objection]:
-        if any(use.name and self._promises.anchor(use) is None for use in self._wanted):
+    def room_for_peers(self) -> Iterator[Objection]:
+        if any(use.name and self._assumed.anchor(use) is None for use in self._wanted):
             for use, places in self._places():
-                if self._promises.anchor(use) is None and (pods := sharers(self._attempt, use)):
-                    yield has_room_now(self._attempt, places, pods), use.label
+                if self._assumed.anchor(use) is None and (pods := sharers(self._cycle_state, use)):
+                    yield has_room_now(self._cycle_state, places, pods), use.label
 
     def _places(self) -> Iterator[tuple[Use, Ranks]]:
-        taken: dict[str, list[Ranks]] = {name: [] for name in self._stocks}
+        taken: dict[str, list[Ranks]] = {name: [] for name in self._free_by_class}
         columns = np.arange(len(self._nodes))
         for use in self._wanted:
             name = use.claim.request.storage_class or ""
-            stock = self._stocks[name]
-            places = np.where(self._provisionable(use), _STOCK + len(stock) + self._domains(use), _NOWHERE)
+            free_volumes = self._free_by_class[name]
+            places = np.where(
+                self._provisionable(use), _FREE_VOLUME + len(free_volumes) + self._domains(use), _NOWHERE
+            )
             if use.claim.selected_node:
                 places[columns != self._nodes.columns.get(use.claim.selected_node, -1)] = _NOWHERE
-            elif kept := kept_volume(self._surroundings, use):
+            elif kept := kept_volume(self._cluster_objects, use):
                 places[within(self._nodes, kept.affinity)] = _KEPT
-            elif stock:
-                ranks = stock.best(self._promises.open_to(use), taken[name])
+            elif free_volumes:
+                ranks = free_volumes.best(self._assumed.open_to(use), taken[name])
                 taken[name].append(ranks)
-                places = np.where(ranks < len(stock), _STOCK + ranks, places)
+                places = np.where(ranks < len(free_volumes), _FREE_VOLUME + ranks, places)
             if use.claim.request.is_for_one_node:
-                places = np.where(places == _NOWHERE, _NOWHERE, _STOCK + columns)
+                places = np.where(places == _NOWHERE, _NOWHERE, _FREE_VOLUME + columns)
             yield use, places
 
     def _provisionable(self, use: Use) -> Mask:
@@ -100,8 +106,8 @@ class _Unbound:
 
     def _domains(self, use: Use) -> Ranks:
         """A new volume serves the nodes that agree in the labels which its driver goes by."""
-        driver, nodes = driver_of(use.storage_class.provisioner), self._surroundings.attach_limits.values()
-        keys = self._surroundings.memo(
+        driver, nodes = driver_of(use.storage_class.provisioner), self._cluster_objects.attach_limits.values()
+        keys = self._cluster_objects.memo(
             "attach_limits",
             ("topology keys", driver),
             lambda: {key for node in nodes for key in node.topology_keys.get(driver, ())},

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.storage import StorageClass, VolumeClaim, with_default_class
 from batchyard_scheduler.model.volumes import PodVolume
@@ -29,29 +29,31 @@ class Use(NamedTuple):
         return not self.claim.volume and (self.storage_class.waits_for_pod or not self.name)
 
 
-def uses(surroundings: ClusterObjects, namespace: str, volumes: tuple[PodVolume, ...]) -> Iterator[Use]:
+def uses(cluster_objects: ClusterObjects, namespace: str, volumes: tuple[PodVolume, ...]) -> Iterator[Use]:
     """Without the claims that are missing."""
-    classes = surroundings.storage_classes
+    classes = cluster_objects.storage_classes
     for volume in volumes:
         name = f"{namespace}/{volume.claim}" if volume.claim else ""
-        claim = surroundings.claims.get(name)
+        claim = cluster_objects.claims.get(name)
         if claim is None and volume.template:
             claim = VolumeClaim(with_default_class(volume.template, classes))
         if claim:
-            yield Use(name, volume, claim, class_of(surroundings, claim))
+            yield Use(name, volume, claim, class_of(cluster_objects, claim))
 
 
-def own_uses(attempt: Attempt) -> list[Use]:
-    return list(uses(attempt.session.snapshot.surroundings, attempt.job.namespace, attempt.shape.volumes))
+def own_uses(cycle_state: CycleState) -> list[Use]:
+    return list(
+        uses(cycle_state.session.snapshot.surroundings, cycle_state.job.namespace, cycle_state.shape.volumes)
+    )
 
 
-def class_of(surroundings: ClusterObjects, claim: VolumeClaim) -> StorageClass:
-    return surroundings.storage_classes.get(claim.request.storage_class or "", _NO_CLASS)
+def class_of(cluster_objects: ClusterObjects, claim: VolumeClaim) -> StorageClass:
+    return cluster_objects.storage_classes.get(claim.request.storage_class or "", _NO_CLASS)
 
 
-def knows_claims(surroundings: ClusterObjects) -> bool:
-    return "claims" in surroundings.listed
+def knows_claims(cluster_objects: ClusterObjects) -> bool:
+    return "claims" in cluster_objects.listed
 
 
-def knows_storage(surroundings: ClusterObjects) -> bool:
-    return surroundings.listed.keys() >= {"claims", "volumes", "storage_classes"}
+def knows_storage(cluster_objects: ClusterObjects) -> bool:
+    return cluster_objects.listed.keys() >= {"claims", "volumes", "storage_classes"}

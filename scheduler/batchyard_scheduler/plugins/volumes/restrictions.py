@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.model.disks import Disk
 from batchyard_scheduler.model.job import Pod
@@ -18,30 +18,32 @@ from batchyard_scheduler.plugins.volumes.objections import Objection, count_firs
 class VolumeRestrictions(BuiltIn):
     name = "volume-restrictions"
 
-    def pre_filter(self, attempt: Attempt) -> None:
-        if not (attempt.shape.volumes and knows_claims(attempt.session.snapshot.surroundings)):
+    def pre_filter(self, cycle_state: CycleState) -> None:
+        if not (cycle_state.shape.volumes and knows_claims(cycle_state.session.snapshot.surroundings)):
             return
-        claims = [use.name for use in own_uses(attempt) if use.name and use.claim.request.is_for_one_pod]
-        disks = [each.disk for each in attempt.shape.volumes if each.disk]
+        claims = [use.name for use in own_uses(cycle_state) if use.name and use.claim.request.is_for_one_pod]
+        disks = [each.disk for each in cycle_state.shape.volumes if each.disk]
         if claims or disks:
-            attempt.state[self.name] = _Rivals(attempt, claims, disks)
-            attempt.helped_by |= Change.NEIGHBOURS
-            attempt.one_pod_per_pass = True
+            cycle_state.state[self.name] = _Conflicts(cycle_state, claims, disks)
+            cycle_state.helped_by |= Change.NEIGHBOURS
+            cycle_state.one_pod_per_pass = True
 
-    def filter(self, attempt: Attempt) -> Mask | None:
-        return passing(attempt.state[self.name].objections()) if self.name in attempt.state else None
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        return passing(cycle_state.state[self.name].objections()) if self.name in cycle_state.state else None
 
-    def explain(self, attempt: Attempt, refused: Mask) -> Iterable[tuple[int, str]]:
-        return count_first(attempt.state[self.name].objections(), refused)
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
+        return count_first(cycle_state.state[self.name].objections(), refused)
 
 
-class _Rivals:
-    def __init__(self, attempt: Attempt, claims: list[str], disks: list[Disk]) -> None:
-        self._nodes = attempt.nodes
-        self._census = attempt.session.snapshot.census
+class _Conflicts:
+    def __init__(self, cycle_state: CycleState, claims: list[str], disks: list[Disk]) -> None:
+        self._nodes = cycle_state.nodes
+        self._pod_index = cycle_state.session.snapshot.pod_index
         self._users = dict.fromkeys(claims, 0)
         self._clashes = {disk: np.zeros(len(self._nodes), dtype=np.int64) for disk in disks}
-        attempt.follow(self._census.tagged(*map(claim_tag, claims), *map(disk_tag, disks)), self._count)
+        cycle_state.follow(
+            self._pod_index.tagged(*map(claim_tag, claims), *map(disk_tag, disks)), self._count
+        )
 
     def objections(self) -> Iterator[Objection]:
         for name, users in self._users.items():
@@ -52,9 +54,9 @@ class _Rivals:
             yield clashes == 0, f"have another pod that uses the disk {disk.name}"
 
     def _count(self, pod: Pod, sign: int) -> None:
-        traits, column = self._census.traits_of(pod), self._nodes.columns.get(pod.node)
-        for volume in traits.volumes:
-            if (name := f"{traits.namespace}/{volume.claim}") in self._users:
+        pod_info, column = self._pod_index.pod_info_of(pod), self._nodes.columns.get(pod.node)
+        for volume in pod_info.volumes:
+            if (name := f"{pod_info.namespace}/{volume.claim}") in self._users:
                 self._users[name] += sign
             if volume.disk and column is not None:
                 for disk, clashes in self._clashes.items():

@@ -11,83 +11,87 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from batchyard_scheduler.framework.cycle_state import Attempt
+from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.storage import Volume, made_for
 from batchyard_scheduler.model.volumes import HAS_TEMPLATE, claim_tag
 from batchyard_scheduler.plugins.volumes.claims import Use, uses
-from batchyard_scheduler.plugins.volumes.stock import Stock
+from batchyard_scheduler.plugins.volumes.free_volumes import FreeVolumes
 
 _SETTLING_SECONDS = 120  # after which a pod's ephemeral volumes are taken to be bound
 
 
 @dataclass
-class _Promise:
+class _Assumption:
     rank: int | None  # in its class's stock
     columns: dict[str, int] = field(default_factory=dict)  # by pod
 
 
-class Promises:
-    def __init__(self, attempt: Attempt, wanted: list[Use], stocks: Mapping[str, Stock]) -> None:
-        self._now = attempt.session.now
-        self._snapshot = snapshot = attempt.session.snapshot
-        self._stocks = stocks
-        self._free = {name: np.ones(len(stock), dtype=np.bool_) for name, stock in stocks.items()}
-        self._promises: dict[Hashable, _Promise] = {}
+class AssumedVolumes:
+    def __init__(
+        self, cycle_state: CycleState, wanted: list[Use], free_by_class: Mapping[str, FreeVolumes]
+    ) -> None:
+        self._now = cycle_state.session.now
+        self._snapshot = snapshot = cycle_state.session.snapshot
+        self._free_by_class = free_by_class
+        self._free = {
+            name: np.ones(len(free_volumes), dtype=np.bool_) for name, free_volumes in free_by_class.items()
+        }
+        self._assumed: dict[Hashable, _Assumption] = {}
         self._settled: dict[str, set[str]] = {}  # pods, by their claims' mark
         tags = [claim_tag(use.name) for use in wanted]
-        if any(stocks.values()):
+        if any(free_by_class.values()):
             tags += [HAS_TEMPLATE, *_unbound_claims(snapshot.surroundings)]
-        attempt.follow(snapshot.census.tagged(*tags), self._count)
+        cycle_state.follow(snapshot.pod_index.tagged(*tags), self._count)
 
     def anchor(self, use: Use) -> int | None:
         """The column of the first pod that was placed with this claim."""
-        promise = self._promises.get(use.name)
-        return next(iter(promise.columns.values())) if promise else None
+        assumption = self._assumed.get(use.name)
+        return next(iter(assumption.columns.values())) if assumption else None
 
     def open_to(self, use: Use) -> Mask:
         """Of its class's stock."""
         name = use.claim.request.storage_class or ""
-        free, promise = self._free[name].copy(), self._promises.get(use.name)
-        if promise and promise.rank is not None:
-            free[promise.rank] = True
-        return free & self._stocks[name].suiting(use.claim.request)
+        free, assumption = self._free[name].copy(), self._assumed.get(use.name)
+        if assumption and assumption.rank is not None:
+            free[assumption.rank] = True
+        return free & self._free_by_class[name].suiting(use.claim.request)
 
     def _count(self, pod: Pod, sign: int) -> None:
         column = self._snapshot.nodes.columns.get(pod.node)
         if pod.job is None or column is None or not pod.is_allocated:
             return
-        traits = self._snapshot.census.traits_of(pod)
-        for use in uses(self._snapshot.surroundings, traits.namespace, traits.volumes):
-            if not use.awaits_node or use.claim.request.storage_class not in self._stocks:
+        pod_info = self._snapshot.pod_index.pod_info_of(pod)
+        for use in uses(self._snapshot.surroundings, pod_info.namespace, pod_info.volumes):
+            if not use.awaits_node or use.claim.request.storage_class not in self._free_by_class:
                 continue
             key = use.name or (pod.key, use.volume.ephemeral)
             if sign < 0:
                 self._release(key, use, pod)
             elif use.name or not self._is_settled(use, pod):
-                if key not in self._promises:
-                    self._promises[key] = _Promise(self._take(use, column))
-                self._promises[key].columns[pod.key] = column
+                if key not in self._assumed:
+                    self._assumed[key] = _Assumption(self._take(use, column))
+                self._assumed[key].columns[pod.key] = column
 
     def _take(self, use: Use, column: int) -> int | None:
         name = use.claim.request.storage_class or ""
-        stock = self._stocks[name]
-        if not stock or use.claim.selected_node or kept_volume(self._snapshot.surroundings, use):
+        free_volumes = self._free_by_class[name]
+        if not free_volumes or use.claim.selected_node or kept_volume(self._snapshot.surroundings, use):
             return None
-        if (rank := stock.best_on(column, self.open_to(use))) == len(stock):
+        if (rank := free_volumes.best_on(column, self.open_to(use))) == len(free_volumes):
             return None
         self._free[name][rank] = False
         return rank
 
     def _release(self, key: Hashable, use: Use, pod: Pod) -> None:
-        if promise := self._promises.get(key):
-            promise.columns.pop(pod.key, None)
-            if not promise.columns:
-                del self._promises[key]
-                if promise.rank is not None:
-                    self._free[use.claim.request.storage_class or ""][promise.rank] = True
+        if assumption := self._assumed.get(key):
+            assumption.columns.pop(pod.key, None)
+            if not assumption.columns:
+                del self._assumed[key]
+                if assumption.rank is not None:
+                    self._free[use.claim.request.storage_class or ""][assumption.rank] = True
 
     def _is_settled(self, use: Use, pod: Pod) -> bool:
         """Whether the pod has this ephemeral volume already. Only the number of such claims is known."""
@@ -103,29 +107,29 @@ class Promises:
         return pod.key in settled
 
 
-def kept_volume(surroundings: ClusterObjects, use: Use) -> Volume | None:
+def kept_volume(cluster_objects: ClusterObjects, use: Use) -> Volume | None:
     """One whose `claimRef` names the claim."""
 
     def by_claim() -> dict[str, list[Volume]]:
         volumes: dict[str, list[Volume]] = {}
-        for volume in surroundings.volumes.values():
+        for volume in cluster_objects.volumes.values():
             if volume.claim:
                 volumes.setdefault(volume.claim, []).append(volume)
         return volumes
 
-    naming = surroundings.memo("volumes", "by claim", by_claim).get(use.name, ())
+    naming = cluster_objects.memo("volumes", "by claim", by_claim).get(use.name, ())
     return next((each for each in naming if each.is_kept_for(use.name, use.claim)), None)
 
 
-def _unbound_claims(surroundings: ClusterObjects) -> list[Hashable]:
-    claims = surroundings.claims.items()
-    return surroundings.memo(
+def _unbound_claims(cluster_objects: ClusterObjects) -> list[Hashable]:
+    claims = cluster_objects.claims.items()
+    return cluster_objects.memo(
         "claims", "unbound", lambda: [claim_tag(name) for name, claim in claims if not claim.volume]
     )
 
 
-def _bound_by_mark(surroundings: ClusterObjects) -> Counter[str]:
-    claims = surroundings.claims.values()
-    return surroundings.memo(
+def _bound_by_mark(cluster_objects: ClusterObjects) -> Counter[str]:
+    claims = cluster_objects.claims.values()
+    return cluster_objects.memo(
         "claims", "by mark", lambda: Counter(each.made_for for each in claims if each.is_bound)
     )

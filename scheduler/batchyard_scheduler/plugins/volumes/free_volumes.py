@@ -14,16 +14,16 @@ from batchyard_scheduler.plugins.volumes.reach import within
 Ranks = NDArray[np.intp]
 
 
-class Stock:
+class FreeVolumes:
     """A volume is known by its rank, smallest first. The rank after the last stands for none."""
 
-    def __init__(self, surroundings: ClusterObjects, nodes: NodeTable, storage_class: str) -> None:
+    def __init__(self, cluster_objects: ClusterObjects, nodes: NodeTable, storage_class: str) -> None:
         offered = sorted(
             (volume.size, name)
-            for name, volume in surroundings.volumes.items()
+            for name, volume in cluster_objects.volumes.items()
             if volume.is_available and volume.storage_class == storage_class
         )
-        self._volumes = [surroundings.volumes[name] for _, name in offered]
+        self._volumes = [cluster_objects.volumes[name] for _, name in offered]
         self._nodes = len(nodes)
         self._suiting: dict[ClaimRequest, Mask] = {}
         # Volumes with the same affinity form a group. A link joins a group to a node that it reaches.
@@ -35,9 +35,9 @@ class Stock:
         self._link_columns = np.concatenate([np.empty(0, dtype=np.intp), *reached])
 
     @classmethod
-    def of(cls, surroundings: ClusterObjects, nodes: NodeTable, storage_class: str) -> "Stock":
+    def of(cls, cluster_objects: ClusterObjects, nodes: NodeTable, storage_class: str) -> "FreeVolumes":
         key = "stock", nodes, storage_class
-        return surroundings.memo("volumes", key, lambda: cls(surroundings, nodes, storage_class))
+        return cluster_objects.memo("volumes", key, lambda: cls(cluster_objects, nodes, storage_class))
 
     def __len__(self) -> int:
         return len(self._volumes)
