@@ -8,8 +8,8 @@ from django.test import Client
 
 from batchyard.accounts.models import User
 from batchyard.cluster import observed
-from batchyard.controller.adoption import intake
-from batchyard.controller.adoption.directory import Directory
+from batchyard.controller.adoption import admission
+from batchyard.controller.adoption.pod_grouper import PodGrouper
 from batchyard.doctor import examination
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.node import Node
@@ -124,8 +124,8 @@ def test_one_group_does_not_stop_the_adoption_of_others(kube, control, api, name
     operators.add(guest("unsorted"), guest("unstored"), guest("plain"))
 
     with monkeypatch.context() as patch:
-        failing(patch, Directory, "source_of", lambda _, pod, *rest: pod.ref.name == "unsorted")
-        failing(patch, intake, "_free_name", lambda source: source.name == "unstored", DataError)
+        failing(patch, PodGrouper, "source_of", lambda _, pod, *rest: pod.ref.name == "unsorted")
+        failing(patch, admission, "_free_name", lambda source: source.name == "unstored", DataError)
         control.on_cluster(kube.config)
         operators.bound("plain", "deep")
         assert "PodGroup odd" in operators.told("odd", "Unsupported")

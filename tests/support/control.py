@@ -16,7 +16,7 @@ from tests.support.waiting import eventually
 class Control:
     def __init__(self, settings, folder):
         self.settings, self.folder = settings, folder
-        self.alarm = threading.Event()
+        self.wake = threading.Event()
         self.service = None
         self.ticks = 0
 
@@ -35,7 +35,7 @@ class Control:
         return self.start()
 
     def start(self):
-        self.service = SchedulerService(self.alarm)
+        self.service = SchedulerService(self.wake)
         self.service.start()
         return self
 
@@ -66,6 +66,6 @@ def control(transactional_db, settings, tmp_path, monkeypatch):
         control.ticks += 1
 
     monkeypatch.setattr(Leader, "tick", counted_tick)
-    monkeypatch.setattr(wakeups, "_sender", lambda _: SimpleNamespace(add=lambda task: control.alarm.set()))
+    monkeypatch.setattr(wakeups, "_sender", lambda _: SimpleNamespace(add=lambda task: control.wake.set()))
     yield control
     control.stop()

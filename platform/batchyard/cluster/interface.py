@@ -77,7 +77,7 @@ class ClusterError(Exception):
 
 
 class Observer(Protocol):
-    def lose_sight(self, kind: Kind, cause: str) -> None:
+    def watch_lost(self, kind: Kind, cause: str) -> None:
         """Changes may be missed from now on. A complete listing follows, when one can be had."""
 
     def identify(self, cluster: str) -> None:
@@ -85,7 +85,7 @@ class Observer(Protocol):
 
     def see(self, kind: Kind, item: Object, deleted: bool = False) -> None: ...
 
-    def listed(self, kind: Kind, is_available: bool = True) -> None:
+    def synced(self, kind: Kind, is_available: bool = True) -> None:
         """Everything that exists has been seen since sight was last lost, or the kind cannot be had."""
 
 

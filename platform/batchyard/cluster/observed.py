@@ -56,7 +56,7 @@ class ObservedPod(NamedTuple):
     has_sandbox: bool = False  # so its volumes are mounted and its network is up
     interruption: str = ""  # what stopped it before it could end by itself
     traits: PodInfo | None = None  # if it is not ours
-    guest: object = None  # what the caller has read of it, if it is not ours but is ours to place
+    external: object = None  # what the caller has read of it, if it is not ours but is ours to place
 
     @property
     def holds_space(self) -> bool:
@@ -79,14 +79,14 @@ def owning_job(pod: Object, installation: str) -> UUID | None:
 
 
 def observe_pod(
-    pod: Object, installation: str, deleted: bool = False, read_guest: ReadGuest = lambda pod: None
+    pod: Object, installation: str, deleted: bool = False, read_external_pod: ReadGuest = lambda pod: None
 ) -> ObservedPod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     ref = PodRef(metadata["namespace"], metadata["name"])
     basics = ref, metadata["uid"], spec.get("nodeName", ""), pod_request(spec, status)
     job = owning_job(pod, installation)
-    guest = None if job else read_guest(pod)
-    if job is None and guest is None:
+    external = None if job else read_external_pod(pod)
+    if job is None and external is None:
         report = Report(status.get("phase", "Pending"))
         return ObservedPod(*basics, report, deleted=deleted, traits=PodInfo.from_manifest(pod))
     report = _report(spec, status)
@@ -102,15 +102,15 @@ def observe_pod(
         has_sandbox=report.phase != "Pending" or _has_sandbox(status),
         interruption=_interruption(metadata, status, report, deleted),
         traits=None if job else PodInfo.from_manifest(pod),
-        guest=guest,
+        external=external,
     )
 
 
-def outline_pod(pod: Object, installation: str, deleted: bool, read_guest: ReadGuest) -> ObservedPod:
+def outline_pod(pod: Object, installation: str, deleted: bool, read_external_pod: ReadGuest) -> ObservedPod:
     """For a pod that cannot be read whole. It still holds its space, and it still ends."""
     spec = {key: pod["spec"][key] for key in ("nodeName", "schedulerName") if key in pod["spec"]}
     status = {"phase": (pod.get("status") or {}).get("phase", "Pending")}
-    outline = observe_pod(pod | {"spec": spec, "status": status}, installation, deleted, read_guest)
+    outline = observe_pod(pod | {"spec": spec, "status": status}, installation, deleted, read_external_pod)
     with suppress(Exception):
         outline = outline._replace(request=pod_request(pod["spec"]))
     return outline

@@ -17,13 +17,13 @@ _LONGEST_DELAY = 10.0
 _LONGEST_PAUSE = 300.0
 
 
-class Pacer:
+class Throttle:
     def __init__(self, concurrency: int, may_call: Callable[[], bool] = lambda: True) -> None:
         self._may_call = may_call
         self._slots = asyncio.Semaphore(concurrency)
         self._paused_until = 0.0
 
-    async def persist(
+    async def retry(
         self,
         call: Callable[[], Awaitable[T]],
         seconds: float,

@@ -31,7 +31,7 @@ from batchyard.controller.publishers.pod_groups import Enqueuer
 from batchyard.controller.publishers.queues import QueueSync
 from batchyard.controller.reconciler.dry_runs import DryRunner
 from batchyard.controller.reconciler.jobs import Reconciler
-from batchyard.controller.reconciler.requeue import is_local_fault
+from batchyard.controller.reconciler.requeue import is_isolated_fault
 from batchyard.core.garbage_collection import building_to_last
 from batchyard.core.io_loop import IoLoop
 from batchyard.insights.queries import drop_abandoned_queries
@@ -65,7 +65,7 @@ class Leader:
         installation: str,
         cluster: Cluster,
         loop: IoLoop,
-        alarm: threading.Event,
+        wake: threading.Event,
         still_leads: Callable[[], bool],
     ) -> None:
         self._epoch = epoch
@@ -73,16 +73,18 @@ class Leader:
         self._metrics = Recorder(epoch)
         self._scheduler.stopwatch = Stopwatch(time.perf_counter, self._metrics.observe)
         target = Target(installation, is_local=settings.CLUSTER == "local")
-        self._inbox = Inbox(installation, alarm)
+        self._inbox = Inbox(installation, wake)
         self._view = ClusterView(self._scheduler.cache)
-        self._sizer = DryRunner(cluster, loop, self._inbox, target)
+        self._dry_runner = DryRunner(cluster, loop, self._inbox, target)
         self._adopter = Adopter(
             epoch,
             self._view,
             lambda kind: self._watches.append(loop.submit(cluster.watch_kind(kind, self._inbox))),
         )
-        self._enqueuer = Enqueuer(cluster, loop, self._adopter.directory)
-        self._herald = PodConditionUpdater(cluster, loop, self._adopter, self._scheduler.cache.waiting)
+        self._enqueuer = Enqueuer(cluster, loop, self._adopter.grouper)
+        self._pod_conditions = PodConditionUpdater(
+            cluster, loop, self._adopter, self._scheduler.cache.waiting
+        )
         subjects = Subjects(cluster, loop, self._scheduler.cache, self._view, self._adopter, target)
         self._extenders = ExtenderClient(self._scheduler.config.extenders, loop, subjects)
         binding_plugins = Plugins([self._extenders, *self._scheduler.plugins.all])
@@ -94,7 +96,7 @@ class Leader:
             target,
             self._scheduler,
             self._view,
-            self._sizer,
+            self._dry_runner,
             self._binder,
             self._adopter,
             self._metrics,
@@ -103,12 +105,12 @@ class Leader:
         self._queues = QueueSync(epoch, self._scheduler)
         self._listings = 0
         self._backlog: set[UUID] | None = None
-        self._unhurried_due = 0.0
+        self._deferred_due = 0.0
         self._cluster_id = self._wrong_cluster = ""
         self._chores: list[tuple[float, Callable[[], None]]] = [
             (min(settings.CYCLE_SECONDS, 1) / 2, self._queues.store_figures),
             (min(settings.CYCLE_SECONDS, 1), NodeSync(epoch, self._scheduler.cache).store),
-            (min(settings.CYCLE_SECONDS, 1), self._herald.tell),
+            (min(settings.CYCLE_SECONDS, 1), self._pod_conditions.tell),
             (min(settings.CYCLE_SECONDS, 1), self._enqueuer.enqueue),
             (min(settings.CYCLE_SECONDS, 1) * 5, self._count_leftovers),
             (min(settings.CYCLE_SECONDS, 1) * 5, self._metrics.store),
@@ -146,7 +148,7 @@ class Leader:
     def close(self) -> None:
         for watch in self._watches:
             watch.cancel()
-        self._herald.close()
+        self._pod_conditions.close()
         self._enqueuer.close()
         self._binder.close()
         self._extenders.close()
@@ -158,7 +160,7 @@ class Leader:
         self._queues.load_edits()
         self._adopter.catch_up()
         self._reconciler.catch_up()
-        self._view.changed |= self._sizer.collect(_SIZER_PATIENCE)
+        self._view.changed |= self._dry_runner.collect(_SIZER_PATIENCE)
         self._reconciler.catch_up()
         self._cycle_and_answer(queries)
         self._do_chores()
@@ -174,16 +176,16 @@ class Leader:
             )
         elif self._listings != self._view.listings:
             self._view.changed.update(BindRequest.objects.values_list("pod__job_id", flat=True).distinct())
-            self._reconciler.order_again()
-        if self._listings != self._view.listings or time.monotonic() >= self._unhurried_due:
-            self._unhurried_due = time.monotonic() + min(settings.CYCLE_SECONDS, 1) * 0.9
-            self._view.changed |= self._view.unhurried
+            self._reconciler.reset_expectations()
+        if self._listings != self._view.listings or time.monotonic() >= self._deferred_due:
+            self._deferred_due = time.monotonic() + min(settings.CYCLE_SECONDS, 1) * 0.9
+            self._view.changed |= self._view.deferred
         self._listings = self._view.listings
         due = Job.objects.filter(due_at__lte=timezone.now()).order_by("due_at", "id")
         ids = list(due.values_list("id", flat=True)[:_DUE_PER_TICK])
         self._view.changed.update(ids)
         if len(ids) == _DUE_PER_TICK:
-            self._inbox.alarm.set()
+            self._inbox.wake.set()
 
     def _cycle_and_answer(self, queries: list[Query]) -> None:
         scheduler, now, recording = self._scheduler, time.time(), None
@@ -214,7 +216,7 @@ class Leader:
                 with lease.fenced(self._epoch):
                     store_diagnoses(batch.diagnoses)
         if self._scheduler.has_work_left:
-            self._inbox.alarm.set()
+            self._inbox.wake.set()
         return decisions
 
     def _do_chores(self) -> None:
@@ -224,7 +226,7 @@ class Leader:
                 try:
                     chore()
                 except Exception as error:
-                    if not is_local_fault(error):
+                    if not is_isolated_fault(error):
                         raise
                     logger.exception("a chore failed, and scheduling goes on without it")
 

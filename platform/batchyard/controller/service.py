@@ -24,12 +24,12 @@ _DRAIN_SECONDS = 3.0
 
 
 class SchedulerService:
-    def __init__(self, alarm: threading.Event) -> None:
+    def __init__(self, wake: threading.Event) -> None:
         self.holder = secrets.token_hex(6)
-        self._alarm = alarm
+        self._wake = wake
         self._stopping = threading.Event()
         self._installation = claim_back_end()
-        self._tenure: LeaseRenewer | None = None
+        self._renewer: LeaseRenewer | None = None
         self._cluster = connect(self._leads)
         self._loop = IoLoop()
         self._turned_at = time.monotonic()
@@ -47,14 +47,14 @@ class SchedulerService:
         if self._stopping.is_set():
             return
         self._stopping.set()
-        self._alarm.set()
+        self._wake.set()
         if self._thread.is_alive():
             self._thread.join()
         self._loop.submit(self._cluster.close()).result()
         self._loop.close()
 
     def _leads(self) -> bool:
-        return self._tenure is not None and self._tenure.is_sure()
+        return self._renewer is not None and self._renewer.is_sure()
 
     def _run(self) -> None:
         while not self._stopping.is_set():
@@ -74,15 +74,15 @@ class SchedulerService:
         logger.debug("scheduler %s leads, in epoch %d", self.holder, epoch)
         with ExitStack() as stack:
             stack.callback(_release, epoch)
-            self._tenure = tenure = stack.enter_context(closing(LeaseRenewer(epoch)))
-            leader = Leader(epoch, self._installation, self._cluster, self._loop, self._alarm, tenure.is_sure)
+            self._renewer = renewer = stack.enter_context(closing(LeaseRenewer(epoch)))
+            leader = Leader(epoch, self._installation, self._cluster, self._loop, self._wake, renewer.is_sure)
             stack.enter_context(closing(leader))
             with suppress(lease.Deposed):
-                while not self._stopping.is_set() and tenure.is_alive():
+                while not self._stopping.is_set() and renewer.is_alive():
                     self._turned_at = began = time.monotonic()
-                    self._alarm.clear()
-                    tenure.report(self._tick(leader))
-                    self._alarm.wait(began + settings.CYCLE_SECONDS - time.monotonic())
+                    self._wake.clear()
+                    renewer.report(self._tick(leader))
+                    self._wake.wait(began + settings.CYCLE_SECONDS - time.monotonic())
                     self._stopping.wait(began + _SHORTEST_TICK - time.monotonic())
             if self._stopping.is_set():
                 leader.drain(_DRAIN_SECONDS)
@@ -100,7 +100,7 @@ class SchedulerService:
         except DatabaseError as error:
             connection.close()
             self._stopping.wait(0.5)
-            self._alarm.set()
+            self._wake.set()
             return f"the database failed: {str(error).strip()}"
         return leader.problem
 

@@ -30,14 +30,14 @@ _LIST_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, total=120)
 async def follow(connection: Connection, kind: Kind, observer: Observer) -> None:
     cause, failures = f"the cluster's {kind} are being listed", 0
     while True:
-        observer.lose_sight(kind, cause)
+        observer.watch_lost(kind, cause)
         await asyncio.sleep(min(0.1 * (2**failures - 1), _LONGEST_DELAY))
         listed_at = math.inf
         try:
             if kind == "pods":
                 await _identify(connection, observer)
             version = await _list(connection, kind, observer)
-            observer.listed(kind)
+            observer.synced(kind)
             listed_at = time.monotonic()
             while True:
                 version = await _watch(connection, kind, version, observer)
@@ -53,14 +53,14 @@ async def follow(connection: Connection, kind: Kind, observer: Observer) -> None
                 await _await_access(connection, kind, observer)
                 failures = 0
             elif error.retry_after:
-                observer.lose_sight(kind, cause)
+                observer.watch_lost(kind, cause)
                 await asyncio.sleep(error.retry_after)
 
 
 async def _await_access(connection: Connection, kind: Kind, observer: Observer) -> None:
     """Until its CRD is installed, or a role allows it."""
-    observer.lose_sight(kind, f"the cluster's {kind} cannot be read")
-    observer.listed(kind, is_available=False)
+    observer.watch_lost(kind, f"the cluster's {kind} cannot be read")
+    observer.synced(kind, is_available=False)
     while True:
         await asyncio.sleep(_ABSENT_SECONDS)
         with suppress(ClusterError):

@@ -48,10 +48,10 @@ class LocalCluster:
             "pods": [each.manifest for each in self._pods.values()],
         }
         for kind in ALWAYS_WATCHED:
-            observer.lose_sight(kind, "the local back end is starting")
+            observer.watch_lost(kind, "the local back end is starting")
             for manifest in known.get(kind, ()):
                 observer.see(kind, manifest)
-            observer.listed(kind, is_available=kind in known)
+            observer.synced(kind, is_available=kind in known)
         self._observers.append(observer)
         try:
             await asyncio.Event().wait()
@@ -59,7 +59,7 @@ class LocalCluster:
             self._observers.remove(observer)
 
     async def watch_kind(self, kind: Kind, observer: Observer) -> None:
-        observer.listed(kind, is_available=False)
+        observer.synced(kind, is_available=False)
 
     async def create_pod(self, pod: Object) -> None:
         if not pod["spec"].get("nodeName"):

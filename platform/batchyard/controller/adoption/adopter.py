@@ -11,14 +11,14 @@ from django.utils import timezone
 
 from batchyard.cluster.interface import Kind, PodRef
 from batchyard.cluster.observed import ObservedPod
-from batchyard.controller.adoption import intake
-from batchyard.controller.adoption.directory import Address, Directory, Source, source_for
-from batchyard.controller.adoption.marks import Marks
+from batchyard.controller.adoption import admission
+from batchyard.controller.adoption.labels import SchedulingLabels
 from batchyard.controller.adoption.placing import is_free
-from batchyard.controller.adoption.roster import Roster
-from batchyard.controller.adoption.tasks import GroupOwner, Sight, guest_of, is_alive, unplaced
+from batchyard.controller.adoption.pod_grouper import Address, PodGrouper, Source, source_for
+from batchyard.controller.adoption.pod_index import PodIndex
+from batchyard.controller.adoption.tasks import GroupOwner, ObservedGroup, external_of, is_alive, unplaced
 from batchyard.controller.informer.cache import ClusterView
-from batchyard.controller.informer.events import Listed, SightLost, WorkloadSeen
+from batchyard.controller.informer.events import Synced, WatchLost, WorkloadSeen
 from batchyard.controller.informer.faults import cause_of
 from batchyard.controller.reconciler import requeue
 from batchyard.core.bulk import chunks
@@ -31,7 +31,7 @@ from batchyard_scheduler.model.reason import Reason
 
 _GROUPS_PER_TRANSACTION = 100
 _CYCLES_BETWEEN_TRIES = 5  # after a refusal that may pass with no news of the pod
-_PASSING = (intake.QUEUE_FULL, requeue.CODE)
+_PASSING = (admission.QUEUE_FULL, requeue.CODE)
 
 
 class _Open(NamedTuple):
@@ -41,11 +41,11 @@ class _Open(NamedTuple):
 
 class Adopter:
     def __init__(self, epoch: int, view: ClusterView, watch: Callable[[Kind], None]) -> None:
-        self.roster = Roster()
-        self.hindrances: dict[UUID, Reason] = {}  # of jobs that the scheduler is not asked about
+        self.pod_index = PodIndex()
+        self.wait_reasons: dict[UUID, Reason] = {}  # of jobs that the scheduler is not asked about
         self._epoch = epoch
         self._view = view
-        self.directory = Directory(watch)
+        self.grouper = PodGrouper(watch)
         self._open: dict[Source, _Open] = {}  # the unfinished jobs
         self._followers: dict[Address, set[UUID]] = {}  # the same, by their workloads
         self._is_loaded = False
@@ -58,55 +58,55 @@ class Adopter:
         if not self._is_loaded:
             self._load()
         self._take_news()
-        if not (self._unsorted or self.roster.unbound or self.roster.refusals):
+        if not (self._unsorted or self.pod_index.unbound or self.pod_index.refusals):
             return
         policy = current_policy()
         if policy is not self._policy:
             self._policy = policy
-            self._unsorted |= dict.fromkeys([*self.roster.unbound, *self.roster.refusals])
+            self._unsorted |= dict.fromkeys([*self.pod_index.unbound, *self.pod_index.refusals])
         elif time.monotonic() >= self._try_again_at:
             self._try_again_at = time.monotonic() + _CYCLES_BETWEEN_TRIES * settings.CYCLE_SECONDS
-            refusals = self.roster.refusals.items()
+            refusals = self.pod_index.refusals.items()
             self._unsorted |= {uid: None for uid, reason in refusals if reason.code in _PASSING}
         self._sort(policy)
 
-    def sight(self, job: JobState) -> Sight:
+    def group(self, job: JobState) -> ObservedGroup:
         source = Source(**job.spec["source"])
-        workload, owner = self.directory.workload_of(source), None
+        workload, owner = self.grouper.workload_of(source), None
         if source.kind == "PodGroup" and not job.finished_at:
             # An operator may delete the PodGroup when its work is done, so the job remembers the owner.
             known = Source(**job.spec["owner"]) if "owner" in job.spec else None
             owner = (workload and source_for(workload.owner, source.namespace)) or known
         kinds = [each.watched_as for each in (source, owner) if each and not job.finished_at]
-        is_listed = {kind: self.directory.is_available(kind) is not None for kind in kinds if kind}
-        return Sight(
-            self.roster.pods_of(job.id),
+        is_listed = {kind: self.grouper.is_available(kind) is not None for kind in kinds if kind}
+        return ObservedGroup(
+            self.pod_index.pods_of(job.id),
             workload,
             is_listed.get(source.watched_as, True),
-            self.roster.succeeded(source),
-            self.roster.turned_away(source),
-            owner and GroupOwner(owner, is_listed[owner.watched_as], self.directory.workload_of(owner)),
+            self.pod_index.succeeded(source),
+            self.pod_index.rejection(source),
+            owner and GroupOwner(owner, is_listed[owner.watched_as], self.grouper.workload_of(owner)),
         )
 
     def waiting_pod(self, job: JobState, task: str) -> PodRef | None:
         """The one that would get the task's next place."""
         digest = job.task(task)["digest"]
-        pods = filter(is_free, unplaced(job, self.sight(job)))
-        return next((pod.ref for pod in pods if guest_of(pod).digest == digest), None)
+        pods = filter(is_free, unplaced(job, self.group(job)))
+        return next((pod.ref for pod in pods if external_of(pod).digest == digest), None)
 
     def stored(self, job: JobState) -> None:
-        roster, source = self.roster, Source(**job.spec["source"])
+        pod_index, source = self.pod_index, Source(**job.spec["source"])
         placed = {row.uid for row in job.pods.values() if not row.gone}
-        for uid in {*placed, *roster.rows.uids(job.id)}:
-            roster.rows.tie(uid, [job.id] if uid in placed else ())
-        for uid, pod in roster.pods_of(job.id).items():
+        for uid in {*placed, *pod_index.rows.uids(job.id)}:
+            pod_index.rows.tie(uid, [job.id] if uid in placed else ())
+        for uid, pod in pod_index.pods_of(job.id).items():
             if pod.deleted:
-                roster.forget(uid)
+                pod_index.forget(uid)
             elif job.finished_at and uid not in placed:
                 self._unsorted[uid] = None
-        self.hindrances.pop(job.id, None)
+        self.wait_reasons.pop(job.id, None)
         if job.reason and not job.wants_pods:
-            self.hindrances[job.id] = Reason(job.reason_code, job.reason)
+            self.wait_reasons[job.id] = Reason(job.reason_code, job.reason)
         if job.finished_at and source in self._open and self._open[source].id == job.id:
             del self._open[source]
             self._followers[source.address].discard(job.id)
@@ -118,7 +118,7 @@ class Adopter:
         for key, queue, source in jobs.values_list("id", "queue", "spec__source"):
             self._note_open(Source(**source), key, queue)
         for uid, key in Pod.objects.filter(gone=False).exclude(name="").values_list("uid", "job_id"):
-            self.roster.rows.tie(uid, [key])
+            self.pod_index.rows.tie(uid, [key])
         self._is_loaded = True
 
     def _note_open(self, source: Source, key: UUID, queue: str) -> None:
@@ -130,28 +130,28 @@ class Adopter:
         while self._view.for_adopter:
             match news := self._view.for_adopter.popleft():
                 case ObservedPod():
-                    self.roster.see(news)
+                    self.pod_index.see(news)
                     self._unsorted[news.uid] = None
-                case WorkloadSeen(address, workload) if self.directory.see(address, workload):
-                    self._unsorted |= dict.fromkeys(self.roster.readers.uids(address))
+                case WorkloadSeen(address, workload) if self.grouper.see(address, workload):
+                    self._unsorted |= dict.fromkeys(self.pod_index.readers.uids(address))
                     self._view.changed |= self._followers.get(address, set())
-                case SightLost(kind):
-                    self.directory.lose_sight(kind)
-                case Listed(kind, is_available):
-                    self.directory.listed(kind, is_available)
-                    self._unsorted |= dict.fromkeys(self.roster.pods)
+                case WatchLost(kind):
+                    self.grouper.watch_lost(kind)
+                case Synced(kind, is_available):
+                    self.grouper.synced(kind, is_available)
+                    self._unsorted |= dict.fromkeys(self.pod_index.pods)
                     self._view.changed.update(each.id for each in self._open.values())
 
     def _sort(self, policy: Policy) -> None:
-        homeless: dict[Source, list[ObservedPod]] = {}
-        for pod in filter(None, map(self.roster.pods.get, self._unsorted)):
+        without_job: dict[Source, list[ObservedPod]] = {}
+        for pod in filter(None, map(self.pod_index.pods.get, self._unsorted)):
             with self._isolating(pod):
                 if source := self._sort_pod(policy, pod):
-                    homeless.setdefault(source, []).append(pod)
-        for sources in chunks(homeless, _GROUPS_PER_TRANSACTION):
-            refusals = self._open_or_narrow({source: homeless[source] for source in sources})
+                    without_job.setdefault(source, []).append(pod)
+        for sources in chunks(without_job, _GROUPS_PER_TRANSACTION):
+            refusals = self._open_or_narrow({source: without_job[source] for source in sources})
             for source in sources:
-                for pod in homeless[source]:
+                for pod in without_job[source]:
                     with self._isolating(pod):
                         if source in refusals:
                             self._assign(pod, refusals[source])
@@ -161,13 +161,13 @@ class Adopter:
 
     def _sort_pod(self, policy: Policy, pod: ObservedPod) -> Source | None:
         """Returns its source, if that has no job yet."""
-        roster, read = self.roster, list[Address]()
-        source = self.directory.source_of(pod, guest_of(pod), read)
-        roster.readers.tie(pod.uid, read)
-        self._touch(roster.sources.of(pod.uid))
-        roster.sources.tie(pod.uid, [source] if isinstance(source, Source) else ())
-        self._touch(roster.sources.of(pod.uid))
-        if (job := roster.rows.of(pod.uid)) or not is_alive(pod):
+        pod_index, read = self.pod_index, list[Address]()
+        source = self.grouper.source_of(pod, external_of(pod), read)
+        pod_index.readers.tie(pod.uid, read)
+        self._touch(pod_index.sources.of(pod.uid))
+        pod_index.sources.tie(pod.uid, [source] if isinstance(source, Source) else ())
+        self._touch(pod_index.sources.of(pod.uid))
+        if (job := pod_index.rows.of(pod.uid)) or not is_alive(pod):
             self._assign(pod, job)
         elif isinstance(source, Reason):
             self._assign(pod, source)
@@ -183,11 +183,11 @@ class Adopter:
         try:
             yield
         except Exception as error:
-            if not requeue.is_local_fault(error):
+            if not requeue.is_isolated_fault(error):
                 raise
             refusal = self._note_fault(pod, error)
             with suppress(Exception):
-                self._assign(pod, self.roster.rows.of(pod.uid) or (refusal if is_alive(pod) else None))
+                self._assign(pod, self.pod_index.rows.of(pod.uid) or (refusal if is_alive(pod) else None))
 
     def _note_fault(self, pod: ObservedPod, error: Exception) -> Reason:
         if not pod.deleted:
@@ -198,7 +198,7 @@ class Adopter:
         try:
             return self._open_jobs(groups)
         except Exception as error:
-            if not requeue.is_local_fault(error):
+            if not requeue.is_isolated_fault(error):
                 raise
             self._is_loaded = True  # the transaction is known to have been rolled back
             if len(groups) == 1:
@@ -222,38 +222,40 @@ class Adopter:
         return {source: each for source, each in results.items() if isinstance(each, Reason)}
 
     def _take_in(self, policy: Policy, source: Source, pods: list[ObservedPod]) -> JobState | Reason:
-        workload, guest, notes = self.directory.workload_of(source), guest_of(pods[0]), []
+        workload, external, notes = self.grouper.workload_of(source), external_of(pods[0]), []
         # A job's queue is for good, and what cannot be read may have named it.
         if workload and workload.problem:
             return Reason("Unsupported", f"{source.kind} {source.name}: {workload.problem}")
-        if all(guest_of(pod).problem for pod in pods):
-            return Reason("Unsupported", guest.problem)
-        unread = [kind for kind, _ in guest.groups] if source.kind != "PodGroup" else []
+        if all(external_of(pod).problem for pod in pods):
+            return Reason("Unsupported", external.problem)
+        unread = [kind for kind, _ in external.groups] if source.kind != "PodGroup" else []
         for kind in unread + [source.watched_as] * bool(source.watched_as and not workload):
             notes.append(
                 f"the cluster has no {kind}, or does not let Batchyard read them, so they set no gang"
             )
-        marks = workload.marks if workload else Marks()
+        labels = workload.labels if workload else SchedulingLabels()
         for pod in pods:
-            marks = marks.before(guest_of(pod).marks)
-        return intake.take_in(policy, source, marks, guest, notes, timezone.now())
+            labels = labels.before(external_of(pod).labels)
+        return admission.take_in(policy, source, labels, external, notes, timezone.now())
 
     def _join(self, policy: Policy, pod: ObservedPod, source: Source) -> None:
         job = self._open[source]
-        self._assign(pod, intake.objection(policy, job.queue, source.namespace, guest_of(pod)) or job.id)
+        self._assign(
+            pod, admission.objection(policy, job.queue, source.namespace, external_of(pod)) or job.id
+        )
 
     def _assign(self, pod: ObservedPod, outcome: UUID | Reason | None) -> None:
         job = outcome if isinstance(outcome, UUID) else None
-        self._view.changed.update(filter(None, (job, self.roster.jobs.of(pod.uid))))
-        self.roster.jobs.tie(pod.uid, [job] if job else ())
-        had_fault = _is_fault(self.roster.refusals.pop(pod.uid, None))
+        self._view.changed.update(filter(None, (job, self.pod_index.jobs.of(pod.uid))))
+        self.pod_index.jobs.tie(pod.uid, [job] if job else ())
+        had_fault = _is_fault(self.pod_index.refusals.pop(pod.uid, None))
         if had_fault and not _is_fault(outcome):
             self._view.faults.clear("pods", "/".join(pod.ref))
         if isinstance(outcome, Reason):
-            self.roster.refusals[pod.uid] = outcome
+            self.pod_index.refusals[pod.uid] = outcome
         self._view.count_as_other(pod, is_other=job is None)
         if pod.deleted and job is None:
-            self.roster.forget(pod.uid)
+            self.pod_index.forget(pod.uid)
 
     def _touch(self, source: Source | None) -> None:
         if source and source in self._open:

@@ -2,22 +2,22 @@
 
 from datetime import datetime, timedelta
 
-from batchyard.controller.adoption.tasks import Sight
+from batchyard.controller.adoption.tasks import ObservedGroup
 from batchyard.jobs.lifecycle.transitions import stop
 from batchyard.jobs.state import JobState, Phase, PodPhase, PodState
 
 QUIET_SECONDS = 30.0  # a PodGroup never says that it is done, so its job ends after so long without pods
 
 
-def conclude(job: JobState, sight: Sight, now: datetime) -> None:
+def conclude(job: JobState, group: ObservedGroup, now: datetime) -> None:
     """None of its pods runs or waits. It changes the job that it is given."""
-    workload, kind, rows = sight.workload, job.spec["source"]["kind"], list(job.pods.values())
-    if not sight.is_complete or (workload and workload.is_owner and not workload.outcome):
+    workload, kind, rows = group.workload, job.spec["source"]["kind"], list(job.pods.values())
+    if not group.is_complete or (workload and workload.is_owner and not workload.outcome):
         return
-    if sight.owner and not sight.owner.is_listed:
+    if group.owner and not group.owner.is_listed:
         return
-    if sight.owner and sight.owner.workload:  # its operator may remove workers once a launcher has succeeded
-        workload, kind = sight.owner.workload, sight.owner.source.kind
+    if group.owner and group.owner.workload:  # its operator may remove workers once a launcher has succeeded
+        workload, kind = group.owner.workload, group.owner.source.kind
     if workload and workload.outcome:
         phase, detail = workload.outcome
         failures = (row.exit_code for row in reversed(job.members()) if row.phase == PodPhase.FAILED)
@@ -33,7 +33,7 @@ def conclude(job: JobState, sight: Sight, now: datetime) -> None:
     elif kind not in ("PodGroup", "Spark") and rows:
         rows = [max(rows, key=lambda row: (row.finished_at or now, not row.is_member))]  # its owner has gone
     ended = [row for row in rows if row.is_member and (row.task in drivers or not drivers)]
-    _end_as(job, ended, sum(sight.succeeded.values()), now)
+    _end_as(job, ended, sum(group.succeeded.values()), now)
 
 
 def _end_as(job: JobState, ended: list[PodState], succeeded_in_group: int, now: datetime) -> None:

@@ -4,15 +4,19 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 
 from batchyard.cluster.observed import ObservedPod
-from batchyard.controller.informer.cache import Reports
+from batchyard.controller.informer.cache import OperationResults
 from batchyard.controller.informer.events import NotEvicted
 from batchyard.controller.reconciler.facts import end_of, from_object, lost, ref_of
 from batchyard.jobs.lifecycle.evictions import REFUSAL_SECONDS
 from batchyard.jobs.state import Disruption, JobState
 
 
-def with_guest_facts(
-    job: JobState, seen: Mapping[str, ObservedPod], reports: Reports, now: datetime, last_seen: datetime
+def with_external_facts(
+    job: JobState,
+    seen: Mapping[str, ObservedPod],
+    reports: OperationResults,
+    now: datetime,
+    last_seen: datetime,
 ) -> JobState:
     """Pods are known by uid, since operators use a name again."""
     job = job.copy()

@@ -13,7 +13,7 @@ from batchyard.cluster.observed import ObservedPod
 from batchyard.controller.adoption import tasks
 from batchyard.controller.adoption.ending import conclude
 from batchyard.controller.adoption.placing import add_rows, is_free
-from batchyard.controller.adoption.tasks import Sight, guest_of, running_pods
+from batchyard.controller.adoption.tasks import ObservedGroup, external_of, running_pods
 from batchyard.jobs.lifecycle import MAX_BACKOFF_SECONDS, trim_nominations
 from batchyard.jobs.lifecycle.evictions import settle_evictions, some_pods
 from batchyard.jobs.lifecycle.summary import count_pods
@@ -22,7 +22,7 @@ from batchyard.jobs.state import DeletionReason, Disruption, Event, JobState, Ph
 from batchyard_scheduler.model.reason import Reason
 
 
-def step(job: JobState, sight: Sight, now: datetime, new_id: Callable[[], UUID]) -> JobState:
+def step(job: JobState, group: ObservedGroup, now: datetime, new_id: Callable[[], UUID]) -> JobState:
     job = job.copy()
     job.due_at = None
     if job.finished_at:
@@ -31,26 +31,28 @@ def step(job: JobState, sight: Sight, now: datetime, new_id: Callable[[], UUID])
         return job
     if job.not_before and job.not_before <= now:
         job.not_before = None
-    if sight.owner:
-        job.spec = job.spec | {"owner": sight.owner.source._asdict()}
+    if group.owner:
+        job.spec = job.spec | {"owner": group.owner.source._asdict()}
     settle_evictions(job, now)
     _settle_fates(job, now)
     was_running = bool(running_pods(job))
-    newcomers = tasks.unplaced(job, sight)
+    newcomers = tasks.unplaced(job, group)
     by_digest = tasks.follow_shapes(job, newcomers)
-    if found := [(by_digest[guest_of(pod).digest]["name"], pod.node, pod) for pod in newcomers if pod.node]:
+    if found := [
+        (by_digest[external_of(pod).digest]["name"], pod.node, pod) for pod in newcomers if pod.node
+    ]:
         add_rows(job, found, "Found", now, new_id)
     waiting = [pod for pod in newcomers if not pod.node]
-    free = Counter(by_digest[guest_of(pod).digest]["name"] for pod in waiting if is_free(pod))
-    hindrance = _hindrance(job, sight, waiting, free, was_running)
+    free = Counter(by_digest[external_of(pod).digest]["name"] for pod in waiting if is_free(pod))
+    hindrance = _hindrance(job, group, waiting, free, was_running)
     if hindrance is None:
         for task in job.spec["tasks"]:
             task["vacancies"] = free[task["name"]]
     _follow_pods(job, now)
-    if not (waiting or sight.turned_away or any(row.holds_space for row in job.pods.values())):
-        conclude(job, sight, now)
+    if not (waiting or group.rejection or any(row.holds_space for row in job.pods.values())):
+        conclude(job, group, now)
     trim_nominations(job)
-    _summarise(job, sight, hindrance, waiting)
+    _summarise(job, group, hindrance, waiting)
     job.due_at = min(filter(None, (job.due_at, job.not_before)), default=None)
     return job
 
@@ -71,26 +73,26 @@ def _settle_fates(job: JobState, now: datetime) -> None:
 
 
 def _hindrance(
-    job: JobState, sight: Sight, waiting: list[ObservedPod], free: Counter[str], was_running: bool
+    job: JobState, group: ObservedGroup, waiting: list[ObservedPod], free: Counter[str], was_running: bool
 ) -> Reason | None:
     """Why none of its pods can be placed, whatever room there is."""
     source, offered = job.source.replace("/", " ", 1), running_pods(job) + free
-    if not sight.is_complete:
+    if not group.is_complete:
         return Reason("GroupUnknown", f"its {source} has not been read yet")
-    if sight.workload and sight.workload.problem:
-        return Reason("Unsupported", f"{source}: {sight.workload.problem}")
-    shortage = tasks.follow_minimums(job, sight, offered, was_running)
-    unsupported = tasks.follow_topology(job, sight, offered)
-    return unsupported or (shortage and (_held_back(sight, waiting) or shortage))
+    if group.workload and group.workload.problem:
+        return Reason("Unsupported", f"{source}: {group.workload.problem}")
+    shortage = tasks.follow_minimums(job, group, offered, was_running)
+    unsupported = tasks.follow_topology(job, group, offered)
+    return unsupported or (shortage and (_held_back(group, waiting) or shortage))
 
 
-def _held_back(sight: Sight, waiting: list[ObservedPod]) -> Reason | None:
+def _held_back(group: ObservedGroup, waiting: list[ObservedPod]) -> Reason | None:
     for pod in waiting:
-        if problem := guest_of(pod).problem:
+        if problem := external_of(pod).problem:
             return Reason("Unsupported", problem)
-        if gates := guest_of(pod).gates:
+        if gates := external_of(pod).gates:
             return Reason("SchedulingGated", f"pod {pod.ref.name} has scheduling gates: {', '.join(gates)}")
-    return sight.turned_away
+    return group.rejection
 
 
 def _follow_pods(job: JobState, now: datetime) -> None:
@@ -120,7 +122,9 @@ def _follow_pods(job: JobState, now: datetime) -> None:
             job.bind_failures = 0
 
 
-def _summarise(job: JobState, sight: Sight, hindrance: Reason | None, waiting: list[ObservedPod]) -> None:
+def _summarise(
+    job: JobState, group: ObservedGroup, hindrance: Reason | None, waiting: list[ObservedPod]
+) -> None:
     members = job.members()
     count_pods(job, members, len(members) + len(waiting))
     if job.not_before and not job.finished_at:
@@ -128,7 +132,7 @@ def _summarise(job: JobState, sight: Sight, hindrance: Reason | None, waiting: l
     troubled = next((row for row in members if row.message and not row.has_ended), None)
     reason = hindrance if waiting or job.phase == Phase.PENDING else None
     if not reason and not job.vacancies():
-        reason = _held_back(sight, waiting)
+        reason = _held_back(group, waiting)
     if not reason and troubled and not job.vacancies():
         code = "Starting" if job.phase == Phase.PENDING else "PodNotRunning"
         reason = Reason(code, f"pod {troubled.label} is not running: {troubled.message}")

@@ -1,6 +1,6 @@
 """Reads how many pods an owner starts together, and how it has ended."""
 
-from batchyard.controller.adoption.marks import Marks, mark
+from batchyard.controller.adoption.labels import SchedulingLabels, first_label
 from batchyard.controller.adoption.workloads import Workload
 from batchyard.jobs.state import Phase
 from batchyard.manifests.field import Field, Filled
@@ -64,7 +64,9 @@ def read_kubeflow_job(job: Field) -> Workload:
                 role.lower(): each["succeeded"].integer()
                 for role, each in job["status"]["replicaStatuses"].entries()
             },
-            marks=Marks(queue=policy["queue"].text(), priority_class=policy["priorityClass"].text()),
+            labels=SchedulingLabels(
+                queue=policy["queue"].text(), priority_class=policy["priorityClass"].text()
+            ),
         ),
     )
 
@@ -89,7 +91,7 @@ def _of_roles(roles: dict[str, int]) -> Workload:
 def _owner(item: Field, workload: Workload) -> Workload:
     """Adds what all owners have."""
     for key in _MINIMUM_KEYS:
-        if text := mark(item["metadata"], [key]):
+        if text := first_label(item["metadata"], [key]):
             wanted = item["metadata"]["annotations"][key].holding(Filled(text)).integer(low=1)
             # More than it makes at once would wait for ever.
             workload = workload._replace(minimum=min(wanted, workload.minimum), later_roles={})

@@ -6,19 +6,23 @@ from datetime import datetime
 from uuid import UUID
 
 from batchyard.cluster.observed import ObservedPod
-from batchyard.controller.adoption.tasks import Sight, guest_of, unplaced
+from batchyard.controller.adoption.tasks import ObservedGroup, external_of, unplaced
 from batchyard.jobs.lifecycle.evictions import some_of
 from batchyard.jobs.state import Event, JobState, PodPhase, PodState
 from batchyard_scheduler.model.decisions import Placement
 
 
 def place(
-    job: JobState, sight: Sight, placements: Iterable[Placement], now: datetime, new_id: Callable[[], UUID]
+    job: JobState,
+    group: ObservedGroup,
+    placements: Iterable[Placement],
+    now: datetime,
+    new_id: Callable[[], UUID],
 ) -> JobState:
     """Gives each placement to a waiting pod of the shape that was placed."""
     job, waiting = job.copy(), dict[str, list[ObservedPod]]()
-    for pod in filter(is_free, reversed(unplaced(job, sight))):
-        waiting.setdefault(guest_of(pod).digest, []).append(pod)
+    for pod in filter(is_free, reversed(unplaced(job, group))):
+        waiting.setdefault(external_of(pod).digest, []).append(pod)
     by_task = {task["name"]: waiting.get(task["digest"], []) for task in job.spec["tasks"]}
     job.diagnosis_id = None
     add_rows(job, [(task, node, by_task[task].pop()) for task, node, _ in placements], "Placed", now, new_id)
@@ -26,7 +30,7 @@ def place(
 
 
 def is_free(pod: ObservedPod) -> bool:
-    return not (pod.node or guest_of(pod).gates or guest_of(pod).problem)
+    return not (pod.node or external_of(pod).gates or external_of(pod).problem)
 
 
 def add_rows(

@@ -1,6 +1,6 @@
 """Reads the PodGroups of Volcano, KAI and coscheduling."""
 
-from batchyard.controller.adoption.marks import Marks
+from batchyard.controller.adoption.labels import SchedulingLabels
 from batchyard.controller.adoption.workloads import Workload
 from batchyard.jobs.admission.topology import read_topology
 from batchyard.manifests.field import Field
@@ -19,7 +19,7 @@ def read_volcano_group(group: Field) -> Workload:
     return Workload(
         minimum=spec["minMember"].integer(1),
         role_minimums={role.lower(): each.integer() for role, each in spec["minTaskMember"].entries()},
-        marks=Marks(
+        labels=SchedulingLabels(
             queue="" if queue == DEFAULT_QUEUE else queue,  # its CRD writes that where none is named
             priority_class=spec["priorityClassName"].text(),
             topology=read_topology(spec, Field({})).get("topology", {}),
@@ -41,7 +41,7 @@ def read_kai_group(group: Field) -> Workload:
         minimum=max(spec["minMember"].integer(1), sum(minimums.values())),
         role_minimums=minimums,
         role_topologies={role: levels for role, each in parts.items() if (levels := _kai_topology(each))},
-        marks=Marks(
+        labels=SchedulingLabels(
             queue=spec["queue"].text(),
             priority_class=spec["priorityClassName"].text(),
             topology=_kai_topology(spec),

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from batchyard.cluster.interface import Object
 from batchyard.cluster.observed import ENDED, ObservedPod
-from batchyard.controller.adoption.directory import Source
-from batchyard.controller.adoption.guests import Guest
+from batchyard.controller.adoption.external_pods import ExternalPod
+from batchyard.controller.adoption.pod_grouper import Source
 from batchyard.controller.adoption.workloads import Workload
 from batchyard.jobs.state import JobState
 from batchyard_scheduler.model.reason import Reason
@@ -23,26 +23,26 @@ class GroupOwner(NamedTuple):
     workload: Workload | None  # None if it is gone, or may not be read
 
 
-class Sight(NamedTuple):
+class ObservedGroup(NamedTuple):
     """What the cluster holds of one adopted job."""
 
     pods: Mapping[str, ObservedPod]  # by uid
     workload: Workload | None = None
     is_complete: bool = True  # if not, its workload may be there unseen
     succeeded: Mapping[str, int] = {}  # its group's pods by role, whichever job they ran in
-    turned_away: Reason | None = None  # why some pod of its group may not join it
+    rejection: Reason | None = None  # why some pod of its group may not join it
     owner: GroupOwner | None = None
 
 
-def guest_of(pod: ObservedPod) -> Guest:
-    assert isinstance(pod.guest, Guest)
-    return pod.guest
+def external_of(pod: ObservedPod) -> ExternalPod:
+    assert isinstance(pod.external, ExternalPod)
+    return pod.external
 
 
-def unplaced(job: JobState, sight: Sight) -> list[ObservedPod]:
+def unplaced(job: JobState, group: ObservedGroup) -> list[ObservedPod]:
     """Its pods that have no row, in the order in which people count."""
     placed = {row.uid for row in job.pods.values() if not row.gone}
-    pods = [pod for pod in sight.pods.values() if pod.uid not in placed and is_alive(pod)]
+    pods = [pod for pod in group.pods.values() if pod.uid not in placed and is_alive(pod)]
     return sorted(pods, key=lambda pod: (len(pod.ref.name), pod.ref.name))
 
 
@@ -57,22 +57,26 @@ def is_alive(pod: ObservedPod) -> bool:
 
 def follow_shapes(job: JobState, pods: list[ObservedPod]) -> dict[str, Object]:
     """Gives the job a fresh spec with a task for each of these pods, and returns the tasks by digest."""
-    used, wanted = {row.task for row in job.pods.values()}, {guest_of(pod).digest for pod in pods}
+    used, wanted = {row.task for row in job.pods.values()}, {external_of(pod).digest for pod in pods}
     tasks = {
         task["digest"]: dict(task)
         for task in job.spec["tasks"]
         if task["name"] in used or task["digest"] in wanted
     }
     names, numbers = {task["name"] for task in tasks.values()}, count(2)
-    for guest in map(guest_of, pods):
-        if guest.digest not in tasks:
-            name = stem = re.sub("[^a-z0-9]+", "-", guest.role)[:50].strip("-") or "main"
+    for external in map(external_of, pods):
+        if external.digest not in tasks:
+            name = stem = re.sub("[^a-z0-9]+", "-", external.role)[:50].strip("-") or "main"
             while name in names:
                 name = f"{stem}-{next(numbers)}"
             names.add(name)
-            tasks[guest.digest] = guest.task | {"name": name, "digest": guest.digest, "minAvailable": 0}
+            tasks[external.digest] = external.task | {
+                "name": name,
+                "digest": external.digest,
+                "minAvailable": 0,
+            }
     pod_ids = {(row.task, row.uid) for row in job.pods.values()}
-    pod_ids |= {(tasks[guest_of(pod).digest]["name"], pod.uid) for pod in pods}
+    pod_ids |= {(tasks[external_of(pod).digest]["name"], pod.uid) for pod in pods}
     replicas = Counter(task for task, _ in pod_ids)
     for task in tasks.values():
         task |= {"replicas": replicas[task["name"]], "vacancies": 0}
@@ -80,9 +84,11 @@ def follow_shapes(job: JobState, pods: list[ObservedPod]) -> dict[str, Object]:
     return tasks
 
 
-def follow_minimums(job: JobState, sight: Sight, offered: Counter[str], was_running: bool) -> Reason | None:
+def follow_minimums(
+    job: JobState, group: ObservedGroup, offered: Counter[str], was_running: bool
+) -> Reason | None:
     """Sets what must still run together. `offered` has the pods, by task, that run or could be placed."""
-    workload, tasks = sight.workload or Workload(), job.spec["tasks"]
+    workload, tasks = group.workload or Workload(), job.spec["tasks"]
     # A gang that is scaled up must not count as broken, or it would be evicted for lack of room.
     size = (
         min(workload.minimum, job.spec.get("gangSize", workload.minimum)) if was_running else workload.minimum
@@ -90,9 +96,9 @@ def follow_minimums(job: JobState, sight: Sight, offered: Counter[str], was_runn
     by_role: Counter[str] = Counter()
     for task in tasks:
         by_role[task["role"]] += offered[task["name"]]
-    done = Counter(workload.settled) | Counter(sight.succeeded)
+    done = Counter(workload.settled) | Counter(group.succeeded)
     begun = {role: pods for role, pods in workload.later_roles.items() if by_role[role] or done[role]}
-    ended = max(sum(workload.settled.values()), sum(sight.succeeded.values()))
+    ended = max(sum(workload.settled.values()), sum(group.succeeded.values()))
     minimum = 1 if workload.outcome else max(1, size + sum(begun.values()) - ended)
     wanted = Counter({**workload.role_minimums, **begun}) - done
     if workload.is_owner:  # its pods may bear their roles in labels that we do not know
@@ -110,9 +116,9 @@ def follow_minimums(job: JobState, sight: Sight, offered: Counter[str], was_runn
     return None
 
 
-def follow_topology(job: JobState, sight: Sight, offered: Counter[str]) -> Reason | None:
-    workload = sight.workload or Workload()
-    asked = (workload.marks, *(guest_of(pod).marks for pod in sight.pods.values()))
+def follow_topology(job: JobState, group: ObservedGroup, offered: Counter[str]) -> Reason | None:
+    workload = group.workload or Workload()
+    asked = (workload.labels, *(external_of(pod).labels for pod in group.pods.values()))
     _put(job.spec, "topology", next((each.topology for each in asked if each.topology), {}))
     confined: set[str] = set()
     for task in job.spec["tasks"]:

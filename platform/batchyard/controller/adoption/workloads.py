@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from batchyard.controller.adoption.guests import Owner
-from batchyard.controller.adoption.marks import Marks
+from batchyard.controller.adoption.external_pods import Owner
+from batchyard.controller.adoption.labels import SchedulingLabels
 
 
 class Workload(NamedTuple):
@@ -15,7 +15,7 @@ class Workload(NamedTuple):
     later_roles: Mapping[str, int] = {}  # their pods are made later, and then add so many to the minimum
     role_topologies: Mapping[str, Mapping[str, str]] = {}
     settled: Mapping[str, int] = {}  # by role: pods that have ended and will not be replaced
-    marks: Marks = Marks()
+    labels: SchedulingLabels = SchedulingLabels()
     is_owner: bool = False  # then more pods may come for as long as it has no outcome
     awaits_enqueueing: bool = False
     outcome: tuple[str, str] | None = None  # a phase and a message

@@ -21,8 +21,8 @@ from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, ClusterError, Object
 from batchyard.cluster.labels import INSTALLATION_LABEL, JOB_ID_LABEL, JOB_LABEL, SSH_KEYS_ANNOTATION
-from batchyard.cluster.throttle import Pacer, keep_trying
-from batchyard.controller.informer.events import Cleared, Inbox
+from batchyard.cluster.throttle import Throttle, keep_trying
+from batchyard.controller.informer.events import AuxiliaryDeleted, Inbox
 from batchyard.jobs.state import Auxiliary
 
 _DIGEST = "batchyard.io/digest"
@@ -40,8 +40,8 @@ async def ensure(cluster: Cluster, wanted: Object) -> None:
     found = await _find(cluster, manifest)
     # A claim's name holds a job's id, so only that job and its successors ask for it.
     is_claim = manifest["kind"] == "PersistentVolumeClaim"
-    marks = (INSTALLATION_LABEL,) if is_claim else (INSTALLATION_LABEL, JOB_LABEL)
-    if found and not _has_labels(found, manifest, marks):
+    labels = (INSTALLATION_LABEL,) if is_claim else (INSTALLATION_LABEL, JOB_LABEL)
+    if found and not _has_labels(found, manifest, labels):
         raise ClusterError(
             403, f"a {manifest['kind']} named {manifest['metadata']['name']} exists, and is not its own"
         )
@@ -106,13 +106,13 @@ _CLAIMS_TRUSTED_SECONDS = 1.0
 
 
 class AuxiliaryWriter:
-    def __init__(self, cluster: Cluster, pacer: Pacer, inbox: Inbox) -> None:
+    def __init__(self, cluster: Cluster, throttle: Throttle, inbox: Inbox) -> None:
         self._cluster = cluster
-        self._pacer = pacer
+        self._throttle = throttle
         self._inbox = inbox
         self._latest: dict[UUID, tuple[str, asyncio.Task[ClusterError | None], float]] = {}
 
-    async def furnish(self, job: UUID, digest: str, objects: list[Object]) -> ClusterError | None:
+    async def ensure(self, job: UUID, digest: str, objects: list[Object]) -> ClusterError | None:
         """All the pods of a gang wait for one piece of work."""
         known, task, good_until = self._latest.get(job, ("", None, 0.0))
         is_old = time.monotonic() > good_until
@@ -128,8 +128,8 @@ class AuxiliaryWriter:
         if latest := self._latest.pop(job, None):
             await latest[1]
         for each in objects:
-            await self._pacer.persist(partial(remove, self._cluster, each), math.inf, keep_trying)
-        self._inbox.post(Cleared(job, left), urgent=False)
+            await self._throttle.retry(partial(remove, self._cluster, each), math.inf, keep_trying)
+        self._inbox.post(AuxiliaryDeleted(job, left), urgent=False)
 
     def close(self) -> None:
         for _, task, _ in self._latest.values():
@@ -142,7 +142,9 @@ class AuxiliaryWriter:
             await after
         try:
             for each in objects:
-                await self._pacer.persist(partial(ensure, self._cluster, each), settings.BIND_TIMEOUT_SECONDS)
+                await self._throttle.retry(
+                    partial(ensure, self._cluster, each), settings.BIND_TIMEOUT_SECONDS
+                )
         except ClusterError as error:
             return error
         except Exception as error:  # the task is kept, and would raise it again at every later try

@@ -15,13 +15,13 @@ from django.conf import settings
 from batchyard.cluster.interface import Cluster, ClusterError, PodRef
 from batchyard.cluster.observed import owning_job
 from batchyard.cluster.pod_events import record_event
-from batchyard.cluster.throttle import Pacer, keep_trying
+from batchyard.cluster.throttle import Throttle, keep_trying
 from batchyard.controller.binder.auxiliary import AuxiliaryWriter
 from batchyard.controller.binder.logs import LogKeeper
-from batchyard.controller.binder.operations import Effect, Order, Verb
-from batchyard.controller.binder.pod_creator import Delivery
+from batchyard.controller.binder.operations import Effect, Operation, Verb
+from batchyard.controller.binder.pod_creator import PodCreator
 from batchyard.controller.binder.volumes import VolumeBinder
-from batchyard.controller.informer.events import Inbox, NotDone, NotEvicted
+from batchyard.controller.informer.events import Inbox, NotEvicted, OperationResult
 from batchyard.core.io_loop import IoLoop
 from batchyard.jobs.state import Auxiliary
 from batchyard.log_archive import kept_as
@@ -56,33 +56,33 @@ class Binder:
         self._inbox = inbox
         self._installation = installation
         # The cluster connection would refuse a call made in doubt of the lease, so they wait instead.
-        self._pacer = Pacer(settings.BIND_CONCURRENCY, still_leads)
-        self._release_pacer = Pacer(_RELEASES_AT_A_TIME, still_leads)
-        self._furnisher = AuxiliaryWriter(cluster, self._pacer, inbox)
+        self._throttle = Throttle(settings.BIND_CONCURRENCY, still_leads)
+        self._release_throttle = Throttle(_RELEASES_AT_A_TIME, still_leads)
+        self._auxiliary = AuxiliaryWriter(cluster, self._throttle, inbox)
         self._logs = LogKeeper(cluster)
         self._tasks: set[asyncio.Task[None]] = set()
         self._latest: dict[PodRef, tuple[Effect, asyncio.Task[None]]] = {}
         self._retries: dict[PodRef, asyncio.TimerHandle] = {}
 
-    def send(self, orders: list[Order]) -> None:
-        if orders:
-            self._loop.call(partial(self._start, orders))
+    def send(self, operations: list[Operation]) -> None:
+        if operations:
+            self._loop.call(partial(self._start, operations))
 
     def drain(self, seconds: float) -> None:
         """Lets the gangs that are being created become whole."""
 
-        async def deliveries() -> None:
+        async def creations() -> None:
             tasks = [
                 task for effect, task in self._latest.values() if effect.verb in (Verb.CREATE, Verb.BIND)
             ]
             if tasks:
                 await asyncio.wait(tasks, timeout=seconds)
 
-        self._loop.submit(deliveries()).result()
+        self._loop.submit(creations()).result()
 
     def close(self) -> None:
         self._loop.call(self._cancel)
-        self._loop.call(self._furnisher.close)
+        self._loop.call(self._auxiliary.close)
         self._loop.call(self._logs.close)
 
     def _cancel(self) -> None:
@@ -91,86 +91,92 @@ class Binder:
         for retry in self._retries.values():
             retry.cancel()
 
-    def _start(self, orders: list[Order], retry_seconds: float = _FIRST_RETRY_SECONDS) -> None:
-        for order in orders:
-            if retry := self._retries.pop(order.effect.pod, None):
+    def _start(self, operations: list[Operation], retry_seconds: float = _FIRST_RETRY_SECONDS) -> None:
+        for operation in operations:
+            if retry := self._retries.pop(operation.effect.pod, None):
                 retry.cancel()
-            effect, earlier = self._latest.get(order.effect.pod, (None, None))
-            if effect != order.effect:
-                task = asyncio.create_task(self._carry_out(order, earlier, retry_seconds))
+            effect, earlier = self._latest.get(operation.effect.pod, (None, None))
+            if effect != operation.effect:
+                task = asyncio.create_task(self._carry_out(operation, earlier, retry_seconds))
                 self._tasks.add(task)
-                self._latest[order.effect.pod] = order.effect, task
+                self._latest[operation.effect.pod] = operation.effect, task
 
     async def _carry_out(
-        self, order: Order, earlier: asyncio.Task[None] | None, retry_seconds: float
+        self, operation: Operation, earlier: asyncio.Task[None] | None, retry_seconds: float
     ) -> None:
         """One pod's orders go one by one, so that a deletion cannot overtake the creation."""
-        verb, pod, uid = order.effect
+        verb, pod, uid = operation.effect
         try:
             if earlier:
                 await earlier
-            if order.logs:
-                await self._logs.keep(pod, _kept_as(order), order.logs, order.has_ended)
+            if operation.logs:
+                await self._logs.keep(pod, _kept_as(operation), operation.logs, operation.has_ended)
             if verb in (Verb.CREATE, Verb.BIND):
-                await self._deliver(order)
-            elif verb is Verb.FURNISH:
-                if refusal := await self._furnisher.furnish(order.job, order.digest, order.auxiliary):
+                await self._create_or_bind(operation)
+            elif verb is Verb.ENSURE_AUXILIARY:
+                if refusal := await self._auxiliary.ensure(
+                    operation.job, operation.digest, operation.auxiliary
+                ):
                     logger.warning(
-                        "job %s: its companion objects will be tried again: %s", order.job, refusal
+                        "job %s: its companion objects will be tried again: %s", operation.job, refusal
                     )
-                    self._retry(order, retry_seconds)
-            elif verb is Verb.CLEAR:
-                await self._furnisher.clear(order.job, order.auxiliary, Auxiliary(uid))
+                    self._retry(operation, retry_seconds)
+            elif verb is Verb.DELETE_AUXILIARY:
+                await self._auxiliary.clear(operation.job, operation.auxiliary, Auxiliary(uid))
             elif verb is Verb.EVICT:
-                await self._evict(order)
+                await self._evict(operation)
             elif verb is Verb.RELEASE:
-                await self._insist(
+                await self._retry_until_done(
                     partial(on_same_pod, self._cluster, self._cluster.release_pod, pod, uid),
-                    self._release_pacer,
+                    self._release_throttle,
                 )
-            elif verb is Verb.DELETE and (uid := uid or await self._uid_if_there(order)):
-                await self._insist(partial(on_same_pod, self._cluster, self._cluster.delete_pod, pod, uid))
+            elif verb is Verb.DELETE and (uid := uid or await self._uid_if_there(operation)):
+                await self._retry_until_done(
+                    partial(on_same_pod, self._cluster, self._cluster.delete_pod, pod, uid)
+                )
         except Exception as error:
             logger.exception("pod %s: %s failed", pod.name, verb.name.lower())
             if verb in (Verb.CREATE, Verb.BIND, Verb.EVICT):
                 kind = NotEvicted if verb is Verb.EVICT else ClusterError
-                self._inbox.post(NotDone(order.job, pod, kind(0, f"the binder failed: {error!r}")))
+                self._inbox.post(
+                    OperationResult(operation.job, pod, kind(0, f"the binder failed: {error!r}"))
+                )
             else:
-                self._retry(order, retry_seconds)
+                self._retry(operation, retry_seconds)
         finally:
             self._tasks.discard(asyncio.current_task())
             if self._latest[pod][1] is asyncio.current_task():
                 del self._latest[pod]
 
-    def _retry(self, order: Order, seconds: float) -> None:
+    def _retry(self, operation: Operation, seconds: float) -> None:
         """An order is given only once, so it is repeated here until a later one for its pod replaces it."""
-        if self._latest[order.effect.pod][1] is asyncio.current_task():
-            self._retries[order.effect.pod] = asyncio.get_running_loop().call_later(
-                seconds, self._start, [order], min(seconds * 2, _LONGEST_RETRY_SECONDS)
+        if self._latest[operation.effect.pod][1] is asyncio.current_task():
+            self._retries[operation.effect.pod] = asyncio.get_running_loop().call_later(
+                seconds, self._start, [operation], min(seconds * 2, _LONGEST_RETRY_SECONDS)
             )
 
-    async def _deliver(self, order: Order) -> None:
-        pod, began = order.effect.pod, time.monotonic()
-        delivery = Delivery(
+    async def _create_or_bind(self, operation: Operation) -> None:
+        pod, began = operation.effect.pod, time.monotonic()
+        creator = PodCreator(
             self._cluster,
-            self._pacer,
-            order,
+            self._throttle,
+            operation,
             self._installation,
-            lambda: self._latest[pod][0] == order.effect,
+            lambda: self._latest[pod][0] == operation.effect,
         )
         try:
             manifest = (
-                deepcopy(order.manifest) if self._copies_manifests else order.manifest
-            ) or await delivery.manifest()
+                deepcopy(operation.manifest) if self._copies_manifests else operation.manifest
+            ) or await creator.manifest()
             binding = Binding(
-                str(order.job),
+                str(operation.job),
                 manifest["spec"]["nodeName"],
                 manifest,
-                partial(delivery.create, manifest),
-                pending=partial(delivery.pending, manifest),
+                partial(creator.create, manifest),
+                pending=partial(creator.pending, manifest),
             )
-            if order.auxiliary and (
-                refusal := await self._furnisher.furnish(order.job, order.digest, order.auxiliary)
+            if operation.auxiliary and (
+                refusal := await self._auxiliary.ensure(operation.job, operation.digest, operation.auxiliary)
             ):
                 raise refusal
             for plugin, pre_bind in self._plugins.at(Plugin.pre_bind):
@@ -179,12 +185,12 @@ class Binder:
             for plugin, bind in self._plugins.at(Plugin.bind):
                 if await bind(plugin, binding):
                     break
-            await delivery.confirm()
+            await creator.confirm()
         except Exception as error:
             self._metrics.observe("bind failures")
             if not isinstance(error, ClusterError):
                 raise
-            self._inbox.post(NotDone(order.job, pod, error))
+            self._inbox.post(OperationResult(operation.job, pod, error))
             return
         self._metrics.observe("binding", (), time.monotonic() - began)
         for plugin, post_bind in self._plugins.at(Plugin.post_bind):
@@ -192,16 +198,16 @@ class Binder:
                 await asyncio.wait_for(post_bind(plugin, binding), settings.BIND_TIMEOUT_SECONDS)
             except Exception:
                 logger.exception("plugin %s failed in post_bind", plugin.name)
-        if order.effect.verb is Verb.BIND:
+        if operation.effect.verb is Verb.BIND:
             message = f"Successfully assigned {pod.namespace}/{pod.name} to {binding.node}"
             event = partial(
-                record_event, self._cluster, pod, order.effect.uid, "Normal", "Scheduled", message
+                record_event, self._cluster, pod, operation.effect.uid, "Normal", "Scheduled", message
             )
             with suppress(ClusterError):
-                await self._pacer.persist(event, 0)
+                await self._throttle.retry(event, 0)
 
-    async def _evict(self, order: Order) -> None:
-        _, pod, uid = order.effect
+    async def _evict(self, operation: Operation) -> None:
+        _, pod, uid = operation.effect
 
         async def evict() -> None:
             try:
@@ -213,27 +219,29 @@ class Binder:
                 raise
 
         try:
-            await self._pacer.persist(evict, settings.BIND_TIMEOUT_SECONDS)
+            await self._throttle.retry(evict, settings.BIND_TIMEOUT_SECONDS)
         except ClusterError as error:
             if error.status != 404:
-                self._logs.abandon(_kept_as(order))
-                self._inbox.post(NotDone(order.job, pod, NotEvicted(error.status, str(error))))
+                self._logs.abandon(_kept_as(operation))
+                self._inbox.post(OperationResult(operation.job, pod, NotEvicted(error.status, str(error))))
 
-    async def _uid_if_there(self, order: Order) -> str:
-        found = await self._insist(lambda: self._cluster.get_pod(order.effect.pod))
-        if found and owning_job(found, self._installation) == order.job:
+    async def _uid_if_there(self, operation: Operation) -> str:
+        found = await self._retry_until_done(lambda: self._cluster.get_pod(operation.effect.pod))
+        if found and owning_job(found, self._installation) == operation.job:
             return str(found["metadata"]["uid"])
-        self._inbox.post(NotDone(order.job, order.effect.pod, None))
+        self._inbox.post(OperationResult(operation.job, operation.effect.pod, None))
         return ""
 
-    async def _insist(self, call: Callable[[], Awaitable[T]], pacer: Pacer | None = None) -> T | None:
+    async def _retry_until_done(
+        self, call: Callable[[], Awaitable[T]], throttle: Throttle | None = None
+    ) -> T | None:
         """Tries until it is done, or the pod that it was meant for is no more."""
 
         def worth_retrying(error: ClusterError) -> bool:
             return error.status != 404 and keep_trying(error)
 
         try:
-            return await (pacer or self._pacer).persist(call, math.inf, worth_retrying)
+            return await (throttle or self._throttle).retry(call, math.inf, worth_retrying)
         except ClusterError:
             return None
 
@@ -256,5 +264,5 @@ def _is_refused_by_budget(error: ClusterError) -> bool:
     return is_violation or (error.status == 500 and error.reason == "")
 
 
-def _kept_as(order: Order) -> PodRef:
-    return kept_as(order.effect.pod, order.effect.uid, is_adopted=bool(order.node))
+def _kept_as(operation: Operation) -> PodRef:
+    return kept_as(operation.effect.pod, operation.effect.uid, is_adopted=bool(operation.node))

@@ -17,7 +17,7 @@ from batchyard.controller.reconciler.facts import ref_of
 from batchyard.jobs.pods.manifest import Target, auxiliary_manifests, pod_manifest
 from batchyard.jobs.state import Auxiliary, JobState, PodPhase, PodState
 
-_DEBRIS_AFTER = timedelta(hours=1)  # until then its logs can be read
+_ORPHAN_TTL = timedelta(hours=1)  # until then its logs can be read
 
 
 class Verb(Enum):
@@ -27,8 +27,8 @@ class Verb(Enum):
     DELETE = auto()
     EVICT = auto()
     RELEASE = auto()
-    FURNISH = auto()  # these two are for the job's companion objects
-    CLEAR = auto()
+    ENSURE_AUXILIARY = auto()  # these two are for the job's companion objects
+    DELETE_AUXILIARY = auto()
 
 
 class Effect(NamedTuple):
@@ -60,7 +60,7 @@ def effects_for(
             continue
         known = rows.get(ref)
         if known is None:
-            is_unwanted = _is_debris(job, observed, now)
+            is_unwanted = _is_expired_orphan(job, observed, now)
         else:  # a row that has just been placed takes up a pod that is there from before a restore
             is_foreign = is_stray(observed, rows) and not known.awaits_creation
             is_unwanted = bool(known.dismissal) or is_expired or is_foreign
@@ -72,14 +72,14 @@ def effects_for(
             yield Effect(Verb.RELEASE, ref, observed.uid)
 
 
-def _is_debris(job: JobState | None, pod: ObservedPod, now: datetime) -> bool:
+def _is_expired_orphan(job: JobState | None, pod: ObservedPod, now: datetime) -> bool:
     """One with no row is left to run, since the database may be at fault. Its job may yet take it up."""
     if pod.report.phase not in ENDED or (job and not job.finished_at):
         return False
-    return (pod.report.finished_at or now - _DEBRIS_AFTER) <= now - _DEBRIS_AFTER
+    return (pod.report.finished_at or now - _ORPHAN_TTL) <= now - _ORPHAN_TTL
 
 
-def effect_for_guest(row: PodState, observed: ObservedPod) -> Effect | None:
+def effect_for_external(row: PodState, observed: ObservedPod) -> Effect | None:
     """Another operator's pod is never created or deleted."""
     if row.has_ended or observed.terminating:
         return Effect(Verb.KEEP_LOGS, observed.ref, row.uid)
@@ -96,7 +96,7 @@ def auxiliary_to_keep(job: JobState) -> Auxiliary:
     return Auxiliary.CLAIMS if job.auxiliary and has_claims and not job.is_expired else Auxiliary.NONE
 
 
-class Order(NamedTuple):
+class Operation(NamedTuple):
     job: UUID
     effect: Effect
     manifest: Object | None = None
@@ -107,78 +107,84 @@ class Order(NamedTuple):
     node: str = ""  # for another operator's pod
 
 
-class OrderBook:
+class Expectations:
     """Gives each order once, for as long as it is called for."""
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._given: dict[UUID, set[Effect]] = {}
+        self._issued: dict[UUID, set[Effect]] = {}
 
     def forget_all(self) -> list[UUID]:
-        jobs, self._given = list(self._given), {}
+        jobs, self._issued = list(self._issued), {}
         return jobs
 
-    def new_orders(
+    def new_operations(
         self,
         key: UUID,
         job: JobState | None,
         rows: Mapping[PodRef, PodState],
         seen: Mapping[PodRef, ObservedPod],
-    ) -> list[Order]:
-        orders = [self._for_companions(job)] if job and job.auxiliary else []
-        needs = (orders[0].auxiliary, orders[0].digest) if orders and orders[0].digest else ([], "")
+    ) -> list[Operation]:
+        operations = [self._for_auxiliary(job)] if job and job.auxiliary else []
+        needs = (
+            (operations[0].auxiliary, operations[0].digest)
+            if operations and operations[0].digest
+            else ([], "")
+        )
         effects = list(effects_for(job, rows, seen, timezone.now()))
-        given = self._given.pop(key, set())
-        wanted = {*effects, *(each.effect for each in orders)}
-        orders = [
+        given = self._issued.pop(key, set())
+        wanted = {*effects, *(each.effect for each in operations)}
+        operations = [
             each
-            for each in orders
-            if each.effect not in given and (each.auxiliary or each.effect.verb is Verb.CLEAR)
+            for each in operations
+            if each.effect not in given and (each.auxiliary or each.effect.verb is Verb.DELETE_AUXILIARY)
         ]
-        orders += [
-            self._for_pod(Order(key, each, None, *needs), job, rows.get(each.pod))
+        operations += [
+            self._for_pod(Operation(key, each, None, *needs), job, rows.get(each.pod))
             for each in effects
             if each not in given
         ]
         if wanted:  # last, so that an order that could not be made does not count as given
-            self._given[key] = wanted
-        return orders
+            self._issued[key] = wanted
+        return operations
 
-    def orders_for_guests(self, job: JobState, seen: Mapping[str, ObservedPod]) -> list[Order]:
+    def new_external_operations(self, job: JobState, seen: Mapping[str, ObservedPod]) -> list[Operation]:
         # An ended pod may lie in the cluster for longer than its logs are to be kept.
         cutoff = timezone.now() - timedelta(days=settings.LOG_RETENTION_DAYS)
         is_expired = job.finished_at and job.finished_at < cutoff
         rows = (row for row in job.pods.values() if not (row.gone or is_expired) and row.uid in seen)
-        wanted = {effect: row for row in rows if (effect := effect_for_guest(row, seen[row.uid]))}
-        given = self._given.pop(job.id, set())
+        wanted = {effect: row for row in rows if (effect := effect_for_external(row, seen[row.uid]))}
+        given = self._issued.pop(job.id, set())
         if wanted:
-            self._given[job.id] = set(wanted)
+            self._issued[job.id] = set(wanted)
         return [
-            self._for_pod(Order(job.id, effect, node=row.node), job, row)
+            self._for_pod(Operation(job.id, effect, node=row.node), job, row)
             for effect, row in wanted.items()
             if effect not in given
         ]
 
-    def _for_companions(self, job: JobState) -> Order:
+    def _for_auxiliary(self, job: JobState) -> Operation:
         ref, left = PodRef(job.namespace, str(job.id)), auxiliary_to_keep(job)
         objects = auxiliary_manifests(self._target, job)
         if left == job.auxiliary:
             wanted = [] if job.finished_at or job.deleted_at else objects  # its name may be another's by now
-            return Order(job.id, Effect(Verb.FURNISH, ref, digest := digest_of(wanted)), None, wanted, digest)
+            return Operation(
+                job.id, Effect(Verb.ENSURE_AUXILIARY, ref, digest := digest_of(wanted)), None, wanted, digest
+            )
         unwanted = [
             each for each in objects if left == Auxiliary.NONE or each["kind"] != "PersistentVolumeClaim"
         ]
-        return Order(job.id, Effect(Verb.CLEAR, ref, left), None, unwanted)
+        return Operation(job.id, Effect(Verb.DELETE_AUXILIARY, ref, left), None, unwanted)
 
-    def _for_pod(self, order: Order, job: JobState | None, pod: PodState | None) -> Order:
+    def _for_pod(self, operation: Operation, job: JobState | None, pod: PodState | None) -> Operation:
         if job is None or pod is None:
-            return order
-        if order.effect.verb is Verb.CREATE:
-            return order._replace(
+            return operation
+        if operation.effect.verb is Verb.CREATE:
+            return operation._replace(
                 manifest=pod_manifest(self._target, job, pod.task, pod.index, pod.attempt, pod.node)
             )
         if job.deleted_at or not pod.uid or pod.phase == PodPhase.BINDING:
-            return order
+            return operation
         spec = job.task(pod.task)["template"]["spec"]
         names = tuple(each["name"] for each in all_containers(spec))
-        return order._replace(logs=names, has_ended=pod.has_ended)
+        return operation._replace(logs=names, has_ended=pod.has_ended)

@@ -10,50 +10,55 @@ from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, ClusterError, Object
 from batchyard.cluster.observed import owning_job
-from batchyard.cluster.throttle import Pacer
-from batchyard.controller.binder.operations import Order
+from batchyard.cluster.throttle import Throttle
+from batchyard.controller.binder.operations import Operation
 
 T = TypeVar("T")
 
 
-class Delivery:
+class PodCreator:
     def __init__(
-        self, cluster: Cluster, pacer: Pacer, order: Order, installation: str, is_wanted: Callable[[], bool]
+        self,
+        cluster: Cluster,
+        throttle: Throttle,
+        operation: Operation,
+        installation: str,
+        is_wanted: Callable[[], bool],
     ) -> None:
         self._cluster = cluster
-        self._pacer = pacer
-        self._order = order
-        self._pod = order.effect.pod
+        self._throttle = throttle
+        self._operation = operation
+        self._pod = operation.effect.pod
         self._installation = installation
         self._is_wanted = is_wanted
         self._is_in_doubt = False  # the pod exists, and nobody has seen it get a node
 
     async def manifest(self) -> Object:
         """Of another operator's pod, as it will be once it is bound."""
-        found = await self._persist(self._read)
+        found = await self._retry(self._read)
         self._is_in_doubt = True
-        return found | {"spec": found["spec"] | {"nodeName": self._order.node}}
+        return found | {"spec": found["spec"] | {"nodeName": self._operation.node}}
 
     async def create(self, manifest: Object) -> None:
         """In one write, unless the pod is there already."""
-        if uid := self._order.effect.uid:
-            await self._persist(lambda: self._bind(uid, self._order.node))
+        if uid := self._operation.effect.uid:
+            await self._retry(lambda: self._bind(uid, self._operation.node))
             self._is_in_doubt = False
             return
-        found = await self._persist(lambda: self._create(manifest))
+        found = await self._retry(lambda: self._create(manifest))
         if found and not found["spec"].get("nodeName"):
-            await self._persist(lambda: self._bind(found["metadata"]["uid"], manifest["spec"]["nodeName"]))
+            await self._retry(lambda: self._bind(found["metadata"]["uid"], manifest["spec"]["nodeName"]))
         self._is_in_doubt = False
 
     async def pending(self, manifest: Object) -> Object:
         """The pod as stored, for someone else to bind."""
-        if self._order.effect.uid:
-            return await self._persist(self._read)
+        if self._operation.effect.uid:
+            return await self._retry(self._read)
         unbound = manifest | {
             "spec": {key: each for key, each in manifest["spec"].items() if key != "nodeName"}
         }
         self._is_in_doubt = True
-        return await self._persist(lambda: self._create(unbound)) or await self._persist(self._read)
+        return await self._retry(lambda: self._create(unbound)) or await self._retry(self._read)
 
     async def confirm(self) -> None:
         """A plugin that says it has bound a pod, and has not, would leave its place held for ever."""
@@ -63,15 +68,15 @@ class Delivery:
                 raise ClusterError(408, "a Bind plugin took it on, but it was not bound")
 
         if self._is_in_doubt:
-            await self._persist(check)
+            await self._retry(check)
 
-    async def _persist(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def _retry(self, call: Callable[[], Awaitable[T]]) -> T:
         async def once() -> T:
             if not self._is_wanted():
                 raise ClusterError(410, "it was withdrawn while it waited")
             return await call()
 
-        return await self._pacer.persist(once, settings.BIND_TIMEOUT_SECONDS)
+        return await self._throttle.retry(once, settings.BIND_TIMEOUT_SECONDS)
 
     async def _create(self, manifest: Object) -> Object | None:
         """Gives the pod that an earlier try has made, if there is one."""
@@ -85,10 +90,10 @@ class Delivery:
 
     async def _read(self) -> Object:
         found = await self._cluster.get_pod(self._pod)
-        if uid := self._order.effect.uid:
+        if uid := self._operation.effect.uid:
             if found["metadata"]["uid"] != uid:
                 raise ClusterError(410, "it was replaced before it was bound")
-        elif owning_job(found, self._installation) != self._order.job:
+        elif owning_job(found, self._installation) != self._operation.job:
             raise ClusterError(403, f"the name {self._pod.name} is taken by a pod that is not ours")
         return found
 

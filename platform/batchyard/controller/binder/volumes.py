@@ -13,7 +13,7 @@ from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, ClusterError, Kind, Object
 from batchyard.cluster.kinds import KINDS
-from batchyard.cluster.throttle import Pacer
+from batchyard.cluster.throttle import Throttle
 from batchyard_scheduler.framework.plugin import Binding, BuiltIn
 from batchyard_scheduler.model.storage import (
     MADE_FOR,
@@ -33,7 +33,7 @@ _ACCESS_SECONDS = 30.0
 
 
 @dataclass
-class _Question:
+class _SharedRead:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     asked_at: float = -math.inf
     answer: Object | None = None
@@ -42,8 +42,8 @@ class _Question:
 class StorageApi:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._pacer = Pacer(16)
-        self._questions: WeakValueDictionary[str, _Question] = WeakValueDictionary()
+        self._throttle = Throttle(16)
+        self._reads: WeakValueDictionary[str, _SharedRead] = WeakValueDictionary()
         self._access: dict[Kind, tuple[float, bool]] = {}
 
     async def can_list(self, kind: Kind) -> bool:
@@ -61,19 +61,19 @@ class StorageApi:
 
     async def get(self, path: str) -> Object | None:
         """None if it is not there. An answer is shared, and is never older than this call."""
-        since, question = time.monotonic(), self._questions.setdefault(path, _Question())
-        async with question.lock:
-            if question.asked_at < since:
+        since, shared = time.monotonic(), self._reads.setdefault(path, _SharedRead())
+        async with shared.lock:
+            if shared.asked_at < since:
                 asked_at = time.monotonic()
                 try:
                     ask = partial(self._cluster.request, "GET", path)
-                    question.answer = await self._pacer.persist(ask, _TRY_SECONDS)
+                    shared.answer = await self._throttle.retry(ask, _TRY_SECONDS)
                 except ClusterError as error:
                     if error.status != 404:
                         raise
-                    question.answer = None
-                question.asked_at = asked_at
-            return question.answer
+                    shared.answer = None
+                shared.asked_at = asked_at
+            return shared.answer
 
     async def all_of(self, kind: Kind) -> dict[str, Object]:
         listing = await self.get(KINDS[kind].path) or {}
@@ -85,7 +85,7 @@ class StorageApi:
         patch = {"metadata": metadata, "spec": spec}
         write = partial(self._cluster.request, "PATCH", path, patch, "application/merge-patch+json")
         try:
-            await self._pacer.persist(
+            await self._throttle.retry(
                 write, _TRY_SECONDS, lambda each: each.is_transient and each.status != 409
             )
         except ClusterError as error:
@@ -95,36 +95,36 @@ class StorageApi:
         return True
 
 
-_PROMISE_SECONDS = 60.0
+_ASSUME_SECONDS = 60.0
 
 
 class VolumeChoice:
     """A volume that was chosen looks free until the cluster has bound it, so choices are remembered."""
 
     def __init__(self) -> None:
-        self._promised: dict[str, tuple[str, float]] = {}  # by the volume's uid: to which claim, until when
+        self._assumed: dict[str, tuple[str, float]] = {}  # by the volume's uid: to which claim, until when
 
     def choose(
         self, name: str, claim: VolumeClaim, volumes: Iterable[Object], node_labels: Mapping[str, str]
     ) -> Object | None:
         """The one that is the claim's already, or else the smallest that suits the claim and the node."""
         now, offers = time.monotonic(), []
-        self._promised = {uid: promise for uid, promise in self._promised.items() if promise[1] > now}
+        self._assumed = {uid: assumed for uid, assumed in self._assumed.items() if assumed[1] > now}
         for manifest in volumes:
             holder = manifest["spec"].get("claimRef")
             if holder and f"{holder.get('namespace')}/{holder.get('name')}" != name:
                 continue
             volume = Volume.from_manifest(manifest)
-            promised_to, _ = self._promised.get(manifest["metadata"]["uid"], ("", now))
+            assumed_for, _ = self._assumed.get(manifest["metadata"]["uid"], ("", now))
             is_on_offer = volume.is_on_offer_to(claim.request)
-            if volume.is_kept_for(name, claim) or (is_on_offer and promised_to == name):
+            if volume.is_kept_for(name, claim) or (is_on_offer and assumed_for == name):
                 return manifest
-            if is_on_offer and not promised_to and volume.reaches(node_labels):
+            if is_on_offer and not assumed_for and volume.reaches(node_labels):
                 offers.append((volume.size, manifest["metadata"]["name"], manifest))
         if not offers:
             return None
         *_, chosen = min(offers)
-        self._promised[chosen["metadata"]["uid"]] = name, now + _PROMISE_SECONDS
+        self._assumed[chosen["metadata"]["uid"]] = name, now + _ASSUME_SECONDS
         return chosen
 
 
@@ -140,22 +140,24 @@ class VolumeBinder(BuiltIn):
     def __init__(self, cluster: Cluster) -> None:
         self._api = StorageApi(cluster)
         self._choice = VolumeChoice()
-        self._in_hand: set[str] = set()
+        self._in_progress: set[str] = set()
 
     async def pre_bind(self, binding: Binding) -> None:
         volumes = pod_volumes(binding.pod["spec"], binding.pod["metadata"]["name"])
         claims = [each.claim for each in volumes if each.claim]
         if claims and all([await self._api.can_list(kind) for kind in _NEEDED]):
-            await _Preparation(self._api, self._choice, self._in_hand, binding).run(claims)
+            await _Preparation(self._api, self._choice, self._in_progress, binding).run(claims)
 
 
 class _Preparation:
     """For one pod. Every step can be repeated, by this pod or by another with the same claim."""
 
-    def __init__(self, api: StorageApi, choice: VolumeChoice, in_hand: set[str], binding: Binding) -> None:
+    def __init__(
+        self, api: StorageApi, choice: VolumeChoice, in_progress: set[str], binding: Binding
+    ) -> None:
         self._api = api
         self._choice = choice
-        self._in_hand = in_hand  # the claims that some pod is seeing to at this moment
+        self._in_progress = in_progress  # the claims that some pod is seeing to at this moment
         self._binding = binding
         self._metadata = metadata = binding.pod["metadata"]
         self._sources = binding.pod["spec"]["volumes"]
@@ -178,9 +180,9 @@ class _Preparation:
                     pause = min(pause * 2, _LONGEST_PAUSE)
         except TimeoutError:
             raise _refusal(claims[0], f"was not bound within {seconds:.0f} s") from None
-        steered = {self._ephemeral[name]["name"]: await self._steered(name) for name in unmade}
+        templates = {self._ephemeral[name]["name"]: await self._bound_template(name) for name in unmade}
         # The job's other pods share the list and its entries.
-        self._binding.pod["spec"]["volumes"] = [steered.get(each["name"], each) for each in self._sources]
+        self._binding.pod["spec"]["volumes"] = [templates.get(each["name"], each) for each in self._sources]
 
     async def _comes_with_pod(self, name: str) -> bool:
         is_new = name in self._ephemeral and "uid" not in self._metadata
@@ -201,12 +203,14 @@ class _Preparation:
             self._provisioning.add(name)
         elif name in self._provisioning:  # a provisioner gives up by taking the annotation off
             raise _refusal(name, NOT_PROVISIONED)
-        elif not (claim.volume or name in self._reserved) and (key := self._key(name)) not in self._in_hand:
-            self._in_hand.add(key)
+        elif (
+            not (claim.volume or name in self._reserved) and (key := self._key(name)) not in self._in_progress
+        ):
+            self._in_progress.add(key)
             try:
                 await self._ask_for_volume(name, claim, manifest)
             finally:
-                self._in_hand.discard(key)
+                self._in_progress.discard(key)
         return claim.is_bound
 
     def _belongs_to_another(self, name: str, claim: Object) -> str:
@@ -244,7 +248,7 @@ class _Preparation:
             claimRef=holder | {"namespace": self._metadata["namespace"]},
         )
 
-    async def _steered(self, name: str) -> Object:
+    async def _bound_template(self, name: str) -> Object:
         """An ephemeral volume's claim is made from its template once the pod exists, with its node set.
 
         No scheduler looks at such a pod, so the template itself has to name the volume or the node.

@@ -12,16 +12,16 @@ from batchyard.cluster.kinds import ALWAYS_WATCHED, KINDS
 from batchyard.cluster.observed import ObservedPod
 from batchyard.cluster.start_events import StartEvent
 from batchyard.controller.informer.events import (
+    AuxiliaryDeleted,
     BudgetSeen,
-    Cleared,
+    Event,
     Faulty,
     Identified,
-    Listed,
-    News,
     NodeSeen,
-    NotDone,
-    SightLost,
-    SurroundingSeen,
+    ObjectSeen,
+    OperationResult,
+    Synced,
+    WatchLost,
     WorkloadSeen,
     subject_of,
 )
@@ -32,18 +32,18 @@ from batchyard_scheduler.cache.live import Cache
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Pod
 
-Reports = Mapping[PodRef, ClusterError | None]
+OperationResults = Mapping[PodRef, ClusterError | None]
 
 
 class ClusterView:
     def __init__(self, cache: Cache) -> None:
         self.changed: set[UUID] = set()  # jobs with news that is not yet stored
-        self.unhurried: set[UUID] = set()  # and with news that changes no decision
+        self.deferred: set[UUID] = set()  # and with news that changes no decision
         self.strays: dict[UUID, int] = {}  # how many, by the job that their labels name
         self.listings = 0  # of pods
         self.cluster_id = ""
         self.cleared: dict[UUID, Auxiliary] = {}
-        self.for_adopter: deque[News] = deque()
+        self.for_adopter: deque[Event] = deque()
         self.faults = ObjectFaults()
         self._cache = cache
         self._start_failures = StartFailures()
@@ -54,7 +54,7 @@ class ClusterView:
         self._nodes: set[str] = set()
         self._pods: dict[PodRef, ObservedPod] = {}
         self._ours: dict[UUID, dict[PodRef, ObservedPod]] = {}
-        self._reports: dict[UUID, dict[PodRef, ClusterError | None]] = {}
+        self._results: dict[UUID, dict[PodRef, ClusterError | None]] = {}
         self._unconfirmed_nodes: set[str] = set()
         self._unconfirmed_pods: set[PodRef] = set()
         self._unconfirmed: dict[Kind, set[str]] = {kind: set() for kind in KINDS}  # among the surroundings
@@ -68,15 +68,15 @@ class ClusterView:
         """Deleted pods too, until their end is stored."""
         return self._ours.get(job, {})
 
-    def reports_on(self, job: UUID) -> Reports:
-        return self._reports.get(job, {})
+    def results_for(self, job: UUID) -> OperationResults:
+        return self._results.get(job, {})
 
-    def take(self, news: Iterable[News]) -> None:
+    def take(self, news: Iterable[Event]) -> None:
         for each in news:
-            if isinstance(each, SightLost):
-                self.faults.lose_sight(each.kind)
-            elif isinstance(each, Listed):
-                self.faults.listed(each.kind)
+            if isinstance(each, WatchLost):
+                self.faults.watch_lost(each.kind)
+            elif isinstance(each, Synced):
+                self.faults.synced(each.kind)
             elif self.faults.causes and (subject := subject_of(each)):
                 self.faults.clear(*subject)
             self._take_one(each)
@@ -86,7 +86,7 @@ class ClusterView:
         pending = {pod.uid for pod in self._pods.values() if pod.report.phase == "Pending"}
         self._start_failures.keep_only(pending)
 
-    def _take_one(self, news: News) -> None:
+    def _take_one(self, news: Event) -> None:
         try:
             self._apply(news)
         except Exception as error:
@@ -94,7 +94,7 @@ class ClusterView:
                 raise
             self.faults.note(*subject, cause_of(error), error)
 
-    def _apply(self, news: News) -> None:
+    def _apply(self, news: Event) -> None:
         match news:
             case ObservedPod():
                 self._see_pod(news)
@@ -104,7 +104,7 @@ class ClusterView:
                 self._cache.set_node(node)
             case NodeSeen(node):
                 self._drop_node(node.name)
-            case SurroundingSeen(kind, name, entry):
+            case ObjectSeen(kind, name, entry):
                 self._unconfirmed[kind].discard(name)
                 self._cache.set_surrounding(KINDS[kind].table, name, entry)
             case BudgetSeen(budget, deleted):
@@ -117,31 +117,31 @@ class ClusterView:
                 self.faults.note(kind, name, cause, error)
                 for each in instead:
                     self._take_one(each)
-            case Cleared(job, left):
+            case AuxiliaryDeleted(job, left):
                 self.cleared[job] = left
                 self.changed.add(job)
             case Identified(cluster):
                 self.cluster_id = cluster
-            case NotDone(job, pod, error):
-                self._reports.setdefault(job, {})[pod] = error
+            case OperationResult(job, pod, error):
+                self._results.setdefault(job, {})[pod] = error
                 self.changed.add(job)
             case WorkloadSeen():
                 self.for_adopter.append(news)
-            case SightLost(kind) | Listed(kind) if KINDS[kind].is_on_demand:
+            case WatchLost(kind) | Synced(kind) if KINDS[kind].is_on_demand:
                 self.for_adopter.append(news)
-            case SightLost(kind, cause):
-                self._lose_sight(kind, cause)
-            case Listed(kind, is_available):
+            case WatchLost(kind, cause):
+                self._watch_lost(kind, cause)
+            case Synced(kind, is_available):
                 self._drop_unconfirmed(kind, is_available)
 
     def put_off(self, job: UUID) -> None:
         self.changed.discard(job)
-        self.unhurried.discard(job)
+        self.deferred.discard(job)
 
     def stored(self, job: UUID, strays: Collection[PodRef]) -> None:
         """The job's news is stored. A stray has its labels but is none of its pods, yet takes space."""
         self.put_off(job)
-        self._reports.pop(job, None)
+        self._results.pop(job, None)
         self.cleared.pop(job, None)
         self.strays.pop(job, None)
         for ref, pod in self.pods_of(job).items():
@@ -156,11 +156,11 @@ class ClusterView:
     def _see_pod(self, pod: ObservedPod) -> None:
         self._unconfirmed_pods.discard(pod.ref)
         before = self._pods.get(pod.ref)
-        if before and (before.uid, before.job, not before.guest) != (pod.uid, pod.job, not pod.guest):
+        if before and (before.uid, before.job, not before.external) != (pod.uid, pod.job, not pod.external):
             self._vanish(before)
         elif before and before.interruption:
             pod = pod._replace(interruption=before.interruption)
-        if pod.job or pod.guest:
+        if pod.job or pod.external:
             pod = self._start_failures.shown_on(pod)
         if before and pod.has_sandbox != before.has_sandbox:  # no row stores that
             before = self._pods[pod.ref] = before._replace(has_sandbox=pod.has_sandbox)
@@ -170,20 +170,20 @@ class ClusterView:
             self._pods.pop(pod.ref, None)
         else:
             self._pods[pod.ref] = pod
-        if pod.guest:
+        if pod.external:
             self.for_adopter.append(pod)
         elif pod.job is None or not pod.holds_space:
             self.count_as_other(pod)
         if pod.job is not None:
             self._ours.setdefault(pod.job, {})[pod.ref] = pod
             is_expected = pod.is_as_placed if before is None else pod == before._replace(has_finalizer=False)
-            (self.unhurried if is_expected else self.changed).add(pod.job)
+            (self.deferred if is_expected else self.changed).add(pod.job)
 
     def _see_start_event(self, event: StartEvent) -> None:
         pod = self._pods.get(event.pod)
         if pod is None or pod.uid != event.uid:
             self._start_failures.note(event)
-        elif pod.job or pod.guest:
+        elif pod.job or pod.external:
             self._start_failures.note(event)
             if pod.ref not in self._unconfirmed_pods:  # if it is, the listing brings it or its absence
                 self._see_pod(pod)
@@ -201,7 +201,7 @@ class ClusterView:
         self._nodes.discard(name)
         self._cache.remove_node(name)
 
-    def _lose_sight(self, kind: Kind, cause: str) -> None:
+    def _watch_lost(self, kind: Kind, cause: str) -> None:
         if kind != "events":  # they only explain
             self._blind[kind] = cause
         if table := KINDS[kind].table:

@@ -15,8 +15,8 @@ from batchyard.cluster.kinds import KINDS
 from batchyard.cluster.labels import SCHEDULER_NAME
 from batchyard.cluster.observed import ObservedPod, observe_pod, outline_pod
 from batchyard.cluster.start_events import StartEvent, read_start_event
-from batchyard.controller.adoption.directory import Address, read_workload
-from batchyard.controller.adoption.guests import Guest, is_guest, read_guest
+from batchyard.controller.adoption.external_pods import ExternalPod, is_external, read_external_pod
+from batchyard.controller.adoption.pod_grouper import Address, read_workload
 from batchyard.controller.adoption.workloads import Workload
 from batchyard.controller.informer.faults import cause_of
 from batchyard.jobs.state import Auxiliary
@@ -27,17 +27,17 @@ from batchyard_scheduler.model.resources import LARGEST_AMOUNT, Resources, forma
 WAKE = threading.Event()  # what the wake task sets: the alarm of this process's scheduler
 
 
-class SightLost(NamedTuple):
+class WatchLost(NamedTuple):
     kind: Kind
     cause: str
 
 
-class Listed(NamedTuple):
+class Synced(NamedTuple):
     kind: Kind
     is_available: bool = True
 
 
-class SurroundingSeen(NamedTuple):
+class ObjectSeen(NamedTuple):
     kind: Kind
     name: str
     entry: object  # None if it is gone
@@ -65,10 +65,10 @@ class Faulty(NamedTuple):
     name: str  # with its namespace
     cause: str
     error: Exception | None
-    instead: "list[News]"  # what it counts as
+    instead: "list[Event]"  # what it counts as
 
 
-class Cleared(NamedTuple):
+class AuxiliaryDeleted(NamedTuple):
     job: UUID
     left: Auxiliary
 
@@ -81,7 +81,7 @@ class NotEvicted(ClusterError):
     """Word that a pod's creation has failed can come during its eviction, and must not call that off."""
 
 
-class NotDone(NamedTuple):
+class OperationResult(NamedTuple):
     """The binder's word on a pod: its creation or eviction was refused or, with no error, it is not there."""
 
     job: UUID
@@ -89,46 +89,46 @@ class NotDone(NamedTuple):
     error: ClusterError | None
 
 
-News = (
-    SightLost
-    | Listed
+Event = (
+    WatchLost
+    | Synced
     | Identified
-    | SurroundingSeen
+    | ObjectSeen
     | WorkloadSeen
     | NodeSeen
     | BudgetSeen
     | StartEvent
     | Faulty
-    | Cleared
+    | AuxiliaryDeleted
     | ObservedPod
-    | NotDone
+    | OperationResult
 )
 
 
 class Inbox:
-    def __init__(self, installation: str, alarm: threading.Event) -> None:
-        self.alarm = alarm
+    def __init__(self, installation: str, wake: threading.Event) -> None:
+        self.wake = wake
         self._installation = installation
         self._scheduler_names = {SCHEDULER_NAME, *settings.SCHEDULER_NAMES}
-        self._news: deque[News] = deque()
+        self._news: deque[Event] = deque()
 
-    def post(self, news: News, urgent: bool = True) -> None:
+    def post(self, news: Event, urgent: bool = True) -> None:
         self._news.append(news)
         if urgent:
-            self.alarm.set()
+            self.wake.set()
 
-    def drain(self) -> Iterator[News]:
+    def drain(self) -> Iterator[Event]:
         for _ in range(len(self._news)):
             yield self._news.popleft()
 
-    def lose_sight(self, kind: Kind, cause: str) -> None:
-        self.post(SightLost(kind, cause))
+    def watch_lost(self, kind: Kind, cause: str) -> None:
+        self.post(WatchLost(kind, cause))
 
     def identify(self, cluster: str) -> None:
         self.post(Identified(cluster))
 
-    def listed(self, kind: Kind, is_available: bool = True) -> None:
-        self.post(Listed(kind, is_available))
+    def synced(self, kind: Kind, is_available: bool = True) -> None:
+        self.post(Synced(kind, is_available))
 
     def see(self, kind: Kind, item: Object, deleted: bool = False) -> None:
         """It never raises: that would end the watch, and the next listing would bring the same object."""
@@ -145,11 +145,11 @@ class Inbox:
         for each in news:
             self.post(each, _is_urgent(each))
 
-    def _read(self, kind: Kind, item: Object, deleted: bool) -> list[News]:
+    def _read(self, kind: Kind, item: Object, deleted: bool) -> list[Event]:
         if kind == "pods":
-            return [observe_pod(item, self._installation, deleted, self._read_guest)]
+            return [observe_pod(item, self._installation, deleted, self._read_external_pod)]
         if read := KINDS[kind].read:
-            entry = SurroundingSeen(kind, _name_of(item), None if deleted else read(item))
+            entry = ObjectSeen(kind, _name_of(item), None if deleted else read(item))
             return [entry, NodeSeen(Node.from_manifest(item), deleted)] if kind == "nodes" else [entry]
         if KINDS[kind].is_on_demand:
             return [WorkloadSeen(_address_of(kind, item), None if deleted else read_workload(kind, item))]
@@ -157,19 +157,23 @@ class Inbox:
             return [BudgetSeen(DisruptionBudget.from_manifest(item), deleted)]
         return [event] if not deleted and (event := read_start_event(item)) else []
 
-    def _read_guest(self, pod: Object, problem: str = "") -> Guest | None:
-        if not is_guest(pod, self._scheduler_names):
+    def _read_external_pod(self, pod: Object, problem: str = "") -> ExternalPod | None:
+        if not is_external(pod, self._scheduler_names):
             return None
-        guest = read_guest(pod)
-        return guest._replace(problem=f"pod {pod['metadata']['name']}: {problem}") if problem else guest
+        external = read_external_pod(pod)
+        return external._replace(problem=f"pod {pod['metadata']['name']}: {problem}") if problem else external
 
-    def _in_place_of(self, kind: Kind, item: Object, deleted: bool, cause: str) -> list[News]:
+    def _in_place_of(self, kind: Kind, item: Object, deleted: bool, cause: str) -> list[Event]:
         """A pod keeps its space, a workload holds its pods back, and anything else counts as absent."""
         metadata = item["metadata"]
         if kind == "pods":
-            return [outline_pod(item, self._installation, deleted, partial(self._read_guest, problem=cause))]
+            return [
+                outline_pod(
+                    item, self._installation, deleted, partial(self._read_external_pod, problem=cause)
+                )
+            ]
         if KINDS[kind].read:
-            entry = SurroundingSeen(kind, _name_of(item), None)
+            entry = ObjectSeen(kind, _name_of(item), None)
             return [entry, NodeSeen(Node(metadata["name"], {}), True)] if kind == "nodes" else [entry]
         if KINDS[kind].is_on_demand:
             workload = None if deleted else Workload(metadata["uid"], problem=cause)
@@ -179,14 +183,14 @@ class Inbox:
         return []
 
 
-def subject_of(news: News) -> tuple[Kind, str] | None:
+def subject_of(news: Event) -> tuple[Kind, str] | None:
     """The kind and name of the object whose present state this is."""
     match news:
         case ObservedPod():
             return "pods", "/".join(news.ref)
         case NodeSeen(node):
             return "nodes", node.name
-        case SurroundingSeen(kind, name):
+        case ObjectSeen(kind, name):
             return kind, name
         case WorkloadSeen((kind, namespace, name)):
             return kind, f"{namespace}/{name}"
@@ -195,15 +199,15 @@ def subject_of(news: News) -> tuple[Kind, str] | None:
     return None
 
 
-def _is_urgent(news: News) -> bool:
+def _is_urgent(news: Event) -> bool:
     if isinstance(news, ObservedPod):
         # That a pod exists as placed changes no decision. Such news can share a later transaction.
-        is_other = news.job is None and news.guest is None
+        is_other = news.job is None and news.external is None
         return not (news.is_as_placed or (is_other and news.holds_space))
     return not isinstance(news, WorkloadSeen | StartEvent)
 
 
-def _oversize(news: News) -> str:
+def _oversize(news: Event) -> str:
     size: Resources = {}
     if isinstance(news, ObservedPod):
         size = news.request

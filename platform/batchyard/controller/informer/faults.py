@@ -26,10 +26,10 @@ class ObjectFaults:
     def clear(self, kind: Kind, name: str) -> None:
         self.causes.pop((kind, name), None)
 
-    def lose_sight(self, kind: Kind) -> None:
+    def watch_lost(self, kind: Kind) -> None:
         self._unconfirmed.update(each for each in self.causes if each[0] == kind)
 
-    def listed(self, kind: Kind) -> None:
+    def synced(self, kind: Kind) -> None:
         for key in [each for each in self._unconfirmed if each[0] == kind]:
             self._unconfirmed.remove(key)
             self.clear(*key)

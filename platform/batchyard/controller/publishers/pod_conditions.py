@@ -9,9 +9,9 @@ from typing import NamedTuple
 from batchyard.cluster.interface import Cluster, ClusterError
 from batchyard.cluster.observed import ObservedPod
 from batchyard.cluster.pod_events import mark_unscheduled, record_event
-from batchyard.cluster.throttle import Pacer
+from batchyard.cluster.throttle import Throttle
 from batchyard.controller.adoption.adopter import Adopter
-from batchyard.controller.adoption.tasks import guest_of, is_alive
+from batchyard.controller.adoption.tasks import external_of, is_alive
 from batchyard.core.io_loop import IoLoop
 from batchyard_scheduler.model.mentions import redact
 from batchyard_scheduler.model.reason import Reason
@@ -34,7 +34,7 @@ def _for_namespace(reason: Reason, namespace: str) -> str:
     return redact(reason.redactable, lambda mention: mention.owner == f"namespace:{namespace}")
 
 
-class _Word(NamedTuple):
+class _Update(NamedTuple):
     code: str
     at: float
     is_done: Future[bool]
@@ -46,36 +46,36 @@ class PodConditionUpdater:
         self._loop = loop
         self._adopter = adopter
         self._waiting = waiting
-        self._pacer = Pacer(4)
+        self._throttle = Throttle(4)
         self._last_codes: dict[str, str] = {}
-        self._told: dict[str, _Word] = {}
+        self._updates: dict[str, _Update] = {}
 
     def tell(self) -> None:
         """A reason must last from one call to the next: most pods start before it is worth a write."""
         before, self._last_codes = self._last_codes, {}
-        for uid, pod in self._adopter.roster.unbound.items():
+        for uid, pod in self._adopter.pod_index.unbound.items():
             if found := self._reason_for(pod):
                 condition, reason = found
                 self._last_codes[uid] = reason.code
-                is_new = guest_of(pod).told != (condition, reason.message)
+                is_new = external_of(pod).condition != (condition, reason.message)
                 if is_new and before.get(uid) == reason.code and self._is_due(uid, reason):
                     writing = self._loop.submit(self._write(pod, condition, reason.message))
-                    self._told[uid] = _Word(reason.code, time.monotonic(), writing)
-        for uid in self._told.keys() - self._adopter.roster.unbound.keys():
-            self._told.pop(uid).is_done.cancel()
+                    self._updates[uid] = _Update(reason.code, time.monotonic(), writing)
+        for uid in self._updates.keys() - self._adopter.pod_index.unbound.keys():
+            self._updates.pop(uid).is_done.cancel()
 
     def close(self) -> None:
-        for word in self._told.values():
-            word.is_done.cancel()
+        for update in self._updates.values():
+            update.is_done.cancel()
 
     def _reason_for(self, pod: ObservedPod) -> tuple[str, Reason] | None:
         """With the word for the condition. The API server itself marks a pod that has gates."""
-        roster, guest = self._adopter.roster, guest_of(pod)
-        if guest.gates or not is_alive(pod) or roster.rows.of(pod.uid):
+        pod_index, external = self._adopter.pod_index, external_of(pod)
+        if external.gates or not is_alive(pod) or pod_index.rows.of(pod.uid):
             return None
-        job = roster.jobs.of(pod.uid)
-        own = Reason("Unsupported", guest.problem) if guest.problem else roster.refusals.get(pod.uid)
-        if own := own or (self._adopter.hindrances.get(job) if job else None):
+        job = pod_index.jobs.of(pod.uid)
+        own = Reason("Unsupported", external.problem) if external.problem else pod_index.refusals.get(pod.uid)
+        if own := own or (self._adopter.wait_reasons.get(job) if job else None):
             # With that word, tools would look for gates on this pod.
             return "AwaitingPods" if own.code == "SchedulingGated" else own.code, own
         if (lane := self._waiting.class_of(str(job))) and (reason := lane.reason):
@@ -84,21 +84,23 @@ class PodConditionUpdater:
         return None
 
     def _is_due(self, uid: str, reason: Reason) -> bool:
-        if (word := self._told.get(uid)) is None:
+        if (update := self._updates.get(uid)) is None:
             return True
-        return word.is_done.done() and (
-            not word.is_done.result()
-            or word.code != reason.code
-            or time.monotonic() >= word.at + _REWORDING_SECONDS
+        return update.is_done.done() and (
+            not update.is_done.result()
+            or update.code != reason.code
+            or time.monotonic() >= update.at + _REWORDING_SECONDS
         )
 
     async def _write(self, pod: ObservedPod, condition: str, message: str) -> bool:
         """False if it is worth another try at once."""
-        guest = guest_of(pod)
-        is_first = not any(guest.told)
+        external = external_of(pod)
+        is_first = not any(external.condition)
         try:
-            await self._pacer.persist(
-                lambda: mark_unscheduled(self._cluster, pod.ref, guest.version, condition, message, is_first),
+            await self._throttle.retry(
+                lambda: mark_unscheduled(
+                    self._cluster, pod.ref, external.version, condition, message, is_first
+                ),
                 0,
             )
         except ClusterError as error:
@@ -106,7 +108,7 @@ class PodConditionUpdater:
                 return False
             logger.warning("the condition of pod %s cannot be written: %s", pod.ref.name, error)
         with suppress(ClusterError):
-            await self._pacer.persist(
+            await self._throttle.retry(
                 lambda: record_event(self._cluster, pod.ref, pod.uid, "Warning", "FailedScheduling", message),
                 0,
             )

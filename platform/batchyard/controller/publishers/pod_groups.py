@@ -9,19 +9,19 @@ from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, ClusterError
 from batchyard.cluster.kinds import VOLCANO_GROUPS
-from batchyard.cluster.throttle import Pacer
-from batchyard.controller.adoption.directory import Address, Directory
+from batchyard.cluster.throttle import Throttle
+from batchyard.controller.adoption.pod_grouper import Address, PodGrouper
 from batchyard.core.io_loop import IoLoop
 
 logger = logging.getLogger(__name__)
 
 
 class Enqueuer:
-    def __init__(self, cluster: Cluster, loop: IoLoop, directory: Directory) -> None:
+    def __init__(self, cluster: Cluster, loop: IoLoop, grouper: PodGrouper) -> None:
         self._cluster = cluster
         self._loop = loop
-        self._directory = directory
-        self._pacer = Pacer(4)
+        self._directory = grouper
+        self._throttle = Throttle(4)
         self._asked: dict[tuple[Address, str], Future[None]] = {}
 
     def enqueue(self) -> None:
@@ -60,4 +60,4 @@ class Enqueuer:
             return error.status != 404
 
         with suppress(ClusterError):
-            await self._pacer.persist(write, math.inf, worth_retrying)
+            await self._throttle.retry(write, math.inf, worth_retrying)

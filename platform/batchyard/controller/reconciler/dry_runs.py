@@ -16,7 +16,7 @@ import orjson
 
 from batchyard.cluster.interface import Cluster, ClusterError, Object
 from batchyard.cluster.resource_quotas import quota_shortage
-from batchyard.cluster.throttle import Pacer
+from batchyard.cluster.throttle import Throttle
 from batchyard.controller.binder.volumes import StorageApi
 from batchyard.controller.informer.events import Inbox
 from batchyard.core.io_loop import IoLoop
@@ -46,7 +46,7 @@ class DryRunner:
         self._loop = loop
         self._inbox = inbox
         self._target = target
-        self._pacer = Pacer(8)
+        self._throttle = Throttle(8)
         self._storage = StorageApi(cluster)
         self._known: dict[bytes, tuple[float, Measurement]] = {}
         self._pending: dict[bytes, _Pending] = {}
@@ -67,7 +67,7 @@ class DryRunner:
     def forget(self, job: UUID) -> None:
         self._answers.pop(job, None)
 
-    def distrust(self, job: JobState) -> None:
+    def invalidate(self, job: JobState) -> None:
         for task in job.spec["tasks"]:
             self._known.pop(_key(job, task), None)
 
@@ -117,7 +117,7 @@ class DryRunner:
     ) -> None:
         if key not in self._pending:
             future = self._loop.submit(ask())
-            future.add_done_callback(lambda _: self._inbox.alarm.set())
+            future.add_done_callback(lambda _: self._inbox.wake.set())
             self._pending[key] = _Pending(future, set(), time.monotonic())
         self._pending[key].jobs.add(job.id)
 
@@ -134,7 +134,7 @@ class DryRunner:
 
     async def _ask(self, pod: Object) -> Measurement:
         try:
-            spec = (await self._pacer.persist(lambda: self._cluster.dry_run_pod(pod), _TRY_SECONDS))["spec"]
+            spec = (await self._throttle.retry(lambda: self._cluster.dry_run_pod(pod), _TRY_SECONDS))["spec"]
             changed = {
                 key: spec[key] for key in _CONSTRAINTS if key in spec and spec[key] != pod["spec"].get(key)
             }

@@ -6,7 +6,7 @@ from typing import Any
 
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.observed import ENDED, ObservedPod
-from batchyard.controller.informer.cache import Reports
+from batchyard.controller.informer.cache import OperationResults
 from batchyard.controller.informer.events import NotEvicted
 from batchyard.jobs.lifecycle.evictions import REFUSAL_SECONDS
 from batchyard.jobs.pods.manifest import pod_name
@@ -26,7 +26,7 @@ def fate_of(error: ClusterError) -> Disruption:
 def with_facts(
     job: JobState,
     seen: Mapping[PodRef, ObservedPod],
-    reports: Reports,
+    reports: OperationResults,
     now: datetime,
     last_seen: datetime,
     is_local: bool,

@@ -13,13 +13,13 @@ from batchyard.cluster.interface import ClusterError
 from batchyard.controller.adoption import lifecycle as adopted
 from batchyard.controller.adoption import placing
 from batchyard.controller.adoption.adopter import Adopter
-from batchyard.controller.adoption.facts import with_guest_facts
+from batchyard.controller.adoption.facts import with_external_facts
 from batchyard.controller.binder.binder import Binder
-from batchyard.controller.binder.operations import Order, OrderBook, is_stray, rows_by_ref
+from batchyard.controller.binder.operations import Expectations, Operation, is_stray, rows_by_ref
 from batchyard.controller.informer.cache import ClusterView
 from batchyard.controller.reconciler.dry_runs import DryRunner
 from batchyard.controller.reconciler.facts import fate_of, with_facts
-from batchyard.controller.reconciler.requeue import is_local_fault, set_aside
+from batchyard.controller.reconciler.requeue import is_isolated_fault, requeue_job
 from batchyard.core.bulk import chunks
 from batchyard.core.ids import new_id
 from batchyard.jobs import lifecycle, store
@@ -44,7 +44,7 @@ class Reconciler:
         target: Target,
         scheduler: Scheduler,
         view: ClusterView,
-        sizer: DryRunner,
+        dry_runner: DryRunner,
         binder: Binder,
         adopter: Adopter,
         metrics: Recorder,
@@ -55,10 +55,10 @@ class Reconciler:
         self._scheduler = scheduler
         self._cache = scheduler.cache
         self._view = view
-        self._sizer = sizer
+        self._dry_runner = dry_runner
         self._binder = binder
         self._adopter = adopter
-        self._book = OrderBook(target)
+        self._expectations = Expectations(target)
         self.unseen_since: datetime | None = None  # until what happened in a gap in the watch is stored
 
     def load_backlog(self) -> set[UUID]:
@@ -82,33 +82,33 @@ class Reconciler:
         try:
             self._reconcile(sorted(ids), decisions)
         except Exception as error:
-            if not is_local_fault(error):
+            if not is_isolated_fault(error):
                 raise
             if len(decisions) == 1:
-                self._set_aside(UUID(decisions[0].job), error)
+                self._requeue(UUID(decisions[0].job), error)
                 self._cache.waiting.notice(Change.FREED)
             else:
                 for decision in decisions:
                     self.commit([decision])
 
-    def order_again(self) -> None:
+    def reset_expectations(self) -> None:
         """After a gap in the watch, an effect whose result we await may have come and gone unseen."""
-        self._view.changed.update(self._book.forget_all())
+        self._view.changed.update(self._expectations.forget_all())
 
     def _reconcile_or_narrow(self, ids: list[UUID]) -> None:
         try:
             self._reconcile(ids, ())
         except Exception as error:
-            if not is_local_fault(error):
+            if not is_isolated_fault(error):
                 raise
             if len(ids) == 1:
-                self._set_aside(ids[0], error)
+                self._requeue(ids[0], error)
             else:
                 self._reconcile_or_narrow(ids[: len(ids) // 2])
                 self._reconcile_or_narrow(ids[len(ids) // 2 :])
 
-    def _set_aside(self, key: UUID, error: Exception) -> None:
-        set_aside(key, error, self._epoch, self._cache, self._view, self._metrics)
+    def _requeue(self, key: UUID, error: Exception) -> None:
+        requeue_job(key, error, self._epoch, self._cache, self._view, self._metrics)
 
     def _reconcile(self, ids: list[UUID], decisions: Sequence[Decision]) -> None:
         with lease.fenced(self._epoch):
@@ -119,24 +119,24 @@ class Reconciler:
             if decisions:
                 jobs = {key: self._step(job, now) for key, job in jobs.items()}
             store.save((stored[key], job) for key, job in jobs.items())
-        orders: list[Order] = []
+        operations: list[Operation] = []
         failures: dict[UUID, Exception] = {}
         for key in ids:
             try:
-                orders += self._follow_up(key, stored.get(key), jobs.get(key))
+                operations += self._follow_up(key, stored.get(key), jobs.get(key))
             except Exception as error:  # the change is stored, so it must not be tried again
                 failures[key] = error
-        self._binder.send(orders)
+        self._binder.send(operations)
         for key, failure in failures.items():
-            self._set_aside(key, failure)
+            self._requeue(key, failure)
 
-    def _follow_up(self, key: UUID, before: JobState | None, job: JobState | None) -> list[Order]:
+    def _follow_up(self, key: UUID, before: JobState | None, job: JobState | None) -> list[Operation]:
         if before and job:
             self._count(before, job)
             if _has_lost_its_place(before, job) and (known := self._cache.state.jobs.get(str(key))):
                 self._scheduler.plugins.tell(Plugin.unreserve, known)
         self._tell_cache(key, job)
-        return self._orders(key, job)
+        return self._operations(key, job)
 
     def _count(self, before: JobState, job: JobState) -> None:
         if job.started_at and not before.started_at:
@@ -146,25 +146,25 @@ class Reconciler:
 
     def _step(self, job: JobState, now: datetime) -> JobState:
         job = (
-            adopted.step(job, self._adopter.sight(job), now, new_id)
+            adopted.step(job, self._adopter.group(job), now, new_id)
             if job.source
             else lifecycle.step(job, now)
         )
         return evictions.flag_stuck_pods(job, now, self._scheduler.config.stuck_pod_seconds)
 
     def _take_in_facts(self, before: JobState, now: datetime) -> JobState:
-        reports, last_seen = self._view.reports_on(before.id), min(self.unseen_since or now, now)
+        reports, last_seen = self._view.results_for(before.id), min(self.unseen_since or now, now)
         if before.source:
-            seen = self._adopter.roster.pods_of(before.id)
-            return self._step(with_guest_facts(before, seen, reports, now, last_seen), now)
+            seen = self._adopter.pod_index.pods_of(before.id)
+            return self._step(with_external_facts(before, seen, reports, now, last_seen), now)
         job = with_facts(before, self._view.pods_of(before.id), reports, now, last_seen, self._is_local)
         job.auxiliary = self._view.cleared.get(job.id, job.auxiliary)
         job = self._step(job, now)
         if before.measured not in (None, job.measured):
-            self._sizer.distrust(job)
+            self._dry_runner.invalidate(job)
         if job.measured is not None or not job.wants_pods:
-            self._sizer.forget(job.id)
-        elif isinstance(measured := self._sizer.measure(job), ClusterError):
+            self._dry_runner.forget(job.id)
+        elif isinstance(measured := self._dry_runner.measure(job), ClusterError):
             job = lifecycle.refuse(job, fate_of(measured), f"the cluster refuses its pods: {measured}", now)
             job = self._step(job, now)
         else:
@@ -188,8 +188,8 @@ class Reconciler:
                     nominee, places, datetime.fromtimestamp(until, UTC) if until else None
                 )
         if decision.placements and claimant.source:
-            sight = self._adopter.sight(claimant)
-            jobs[claimant.id] = placing.place(jobs[claimant.id], sight, decision.placements, now, new_id)
+            group = self._adopter.group(claimant)
+            jobs[claimant.id] = placing.place(jobs[claimant.id], group, decision.placements, now, new_id)
         elif decision.placements:
             jobs[claimant.id] = lifecycle.place(jobs[claimant.id], decision.placements, now, new_id)
 
@@ -199,19 +199,19 @@ class Reconciler:
         else:
             self._cache.remove_job(str(key))
 
-    def _orders(self, key: UUID, job: JobState | None) -> list[Order]:
+    def _operations(self, key: UUID, job: JobState | None) -> list[Operation]:
         if job and job.source:
-            orders = self._book.orders_for_guests(job, self._adopter.roster.pods_of(key))
+            operations = self._expectations.new_external_operations(job, self._adopter.pod_index.pods_of(key))
             self._view.stored(key, ())
             self._adopter.stored(job)
-            return orders
+            return operations
         rows, seen = rows_by_ref(job), self._view.pods_of(key)
-        orders = self._book.new_orders(key, job, rows, seen)
+        operations = self._expectations.new_operations(key, job, rows, seen)
         is_there_already = any(ref in rows and rows[ref].awaits_creation and seen[ref].node for ref in seen)
         self._view.stored(key, {ref for ref, pod in seen.items() if is_stray(pod, rows)})
         if is_there_already:  # from before a restore, so no event will come
-            self._view.unhurried.add(key)
-        return orders
+            self._view.deferred.add(key)
+        return operations
 
 
 def _has_lost_its_place(before: JobState, after: JobState) -> bool:

@@ -21,13 +21,13 @@ CODE = "InternalError"
 _FOR = timedelta(seconds=30)
 
 
-def is_local_fault(error: Exception) -> bool:
+def is_isolated_fault(error: Exception) -> bool:
     """Unlike a lost lease or a database in trouble."""
     is_everyones = isinstance(error, lease.Deposed | DatabaseError)
     return not is_everyones or isinstance(error, DataError | IntegrityError)
 
 
-def set_aside(
+def requeue_job(
     key: UUID, error: Exception, epoch: int, cache: Cache, view: ClusterView, metrics: Recorder
 ) -> None:
     """Its pods run on and keep their space, and its news is kept for the next try."""

@@ -9,7 +9,7 @@ import orjson
 from batchyard.cluster.interface import Kind, Object
 from batchyard.cluster.kinds import COSCHEDULING_GROUPS, KAI_GROUPS, VOLCANO_GROUPS
 from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL
-from batchyard.controller.adoption.marks import Marks, mark, read_marks
+from batchyard.controller.adoption.labels import SchedulingLabels, first_label, read_labels
 from batchyard.controller.adoption.templates import template_of
 from batchyard.core.errors import Invalid
 from batchyard.manifests.field import Field
@@ -39,11 +39,11 @@ class Owner(NamedTuple):
     uid: str
 
 
-class Guest(NamedTuple):
+class ExternalPod(NamedTuple):
     task: Object  # what it has in common with the pods that can take its place
     digest: str  # of that
     role: str
-    marks: Marks
+    labels: SchedulingLabels
     priority: int | None  # the value of the Kubernetes PriorityClass that it names
     groups: tuple[tuple[Kind, str], ...]  # the PodGroups that it names
     owner: Owner | None
@@ -51,10 +51,10 @@ class Guest(NamedTuple):
     gates: tuple[str, ...]
     problem: str
     version: str  # until it is bound
-    told: tuple[str, str]  # the reason and message of its PodScheduled condition
+    condition: tuple[str, str]  # the reason and message of its PodScheduled condition
 
 
-def is_guest(pod: Object, scheduler_names: Collection[str]) -> bool:
+def is_external(pod: Object, scheduler_names: Collection[str]) -> bool:
     """A pod that any Batchyard has made is none, even while it has no node."""
     metadata = pod["metadata"]
     return (
@@ -64,14 +64,18 @@ def is_guest(pod: Object, scheduler_names: Collection[str]) -> bool:
     )
 
 
-def read_guest(pod: Object) -> Guest:
+def read_external_pod(pod: Object) -> ExternalPod:
     pod = storable(pod)
     metadata, spec = Field(pod)["metadata"], pod["spec"]
-    role = "head" if mark(metadata, ["ray.io/node-type"]) == "head" else mark(metadata, _ROLE_KEYS).lower()
+    role = (
+        "head"
+        if first_label(metadata, ["ray.io/node-type"]) == "head"
+        else first_label(metadata, _ROLE_KEYS).lower()
+    )
     task: Object = {"role": role, "template": template_of(pod)}
-    marks, problem = Marks(), ""
+    labels, problem = SchedulingLabels(), ""
     try:
-        marks = read_marks(metadata)
+        labels = read_labels(metadata)
         policy = metadata["annotations"]["volcano.sh/numa-topology-policy"]
         if policy.text() and policy.choice(POLICIES) != "none":
             task["topologyPolicy"] = policy.value
@@ -80,21 +84,21 @@ def read_guest(pod: Object) -> Guest:
     except Invalid as error:
         problem = f"pod {metadata['name'].text()}: {error}"
     conditions = (pod.get("status") or {}).get("conditions") or ()
-    told: Object = next((each for each in conditions if each["type"] == "PodScheduled"), {})
+    condition: Object = next((each for each in conditions if each["type"] == "PodScheduled"), {})
     class_name = spec.get("priorityClassName", "")
-    return Guest(
+    return ExternalPod(
         task,
         blake2b(orjson.dumps(task, option=orjson.OPT_SORT_KEYS), digest_size=8).hexdigest(),
         role,
-        marks.before(Marks(priority_class=class_name)),
+        labels.before(SchedulingLabels(priority_class=class_name)),
         spec.get("priority") if class_name else None,
-        tuple((kind, name) for kind, keys in _GROUP_KEYS.items() if (name := mark(metadata, keys))),
+        tuple((kind, name) for kind, keys in _GROUP_KEYS.items() if (name := first_label(metadata, keys))),
         controller_of(pod),
         metadata["labels"]["spark-app-selector"].text(),
         tuple(each["name"] for each in spec.get("schedulingGates") or ()),
         problem,
         "" if spec.get("nodeName") else metadata["resourceVersion"].text(),
-        (told.get("reason", ""), told.get("message", "")),
+        (condition.get("reason", ""), condition.get("message", "")),
     )
 
 

@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 from uuid import UUID
 
 from batchyard.cluster.observed import ObservedPod
-from batchyard.controller.adoption.directory import Address, Source
-from batchyard.controller.adoption.tasks import guest_of
+from batchyard.controller.adoption.pod_grouper import Address, Source
+from batchyard.controller.adoption.tasks import external_of
 from batchyard_scheduler.model.reason import Reason
 
 K = TypeVar("K", bound=Hashable)
@@ -38,7 +38,7 @@ class Links(Generic[K]):
         return list(self._uids.get(key, ()))
 
 
-class Roster:
+class PodIndex:
     def __init__(self) -> None:
         self.pods: dict[str, ObservedPod] = {}  # by uid; deleted ones too, until their end is stored
         self.unbound: dict[str, ObservedPod] = {}
@@ -66,7 +66,7 @@ class Roster:
         pods = map(self.pods.__getitem__, self.sources.uids(source))
         # A pod that is told to stop may well exit with 0.
         done = (pod for pod in pods if pod.report.phase == "Succeeded" and not pod.interruption)
-        return Counter(guest_of(pod).role for pod in done)
+        return Counter(external_of(pod).role for pod in done)
 
-    def turned_away(self, source: Source) -> Reason | None:
+    def rejection(self, source: Source) -> Reason | None:
         return next((self.refusals[uid] for uid in self.sources.uids(source) if uid in self.refusals), None)

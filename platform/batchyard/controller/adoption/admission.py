@@ -7,9 +7,9 @@ from django.contrib.auth.hashers import make_password
 from batchyard.accounts.audit import Change, audit
 from batchyard.accounts.models import User
 from batchyard.cluster.pod_spec import grace_seconds
-from batchyard.controller.adoption.directory import Source
-from batchyard.controller.adoption.guests import Guest
-from batchyard.controller.adoption.marks import Marks
+from batchyard.controller.adoption.external_pods import ExternalPod
+from batchyard.controller.adoption.labels import SchedulingLabels
+from batchyard.controller.adoption.pod_grouper import Source
 from batchyard.core.errors import TooMany
 from batchyard.core.ids import new_id
 from batchyard.jobs import store
@@ -37,16 +37,21 @@ QUEUE_FULL = "QueueFull"
 
 
 def take_in(
-    policy: Policy, source: Source, marks: Marks, guest: Guest, notes: list[str], now: datetime
+    policy: Policy,
+    source: Source,
+    labels: SchedulingLabels,
+    external: ExternalPod,
+    notes: list[str],
+    now: datetime,
 ) -> JobState | Reason:
     """In a transaction that holds the policy's lock. `guest` is the first of the group's pods."""
-    queue = marks.own_queue or marks.queue or _queue_for(policy, source.namespace)
+    queue = labels.own_queue or labels.queue or _queue_for(policy, source.namespace)
     if isinstance(queue, Reason):
         return queue
     if closed := policy.tree.refusal(queue):
         return Reason(*closed)
-    rank = _rank(policy, marks.priority_class, guest, notes)
-    if reason := objection(policy, queue, source.namespace, guest, rank.priority):
+    rank = _rank(policy, labels.priority_class, external, notes)
+    if reason := objection(policy, queue, source.namespace, external, rank.priority):
         return reason
     user = _user_for(source.namespace)
     try:
@@ -57,7 +62,7 @@ def take_in(
         "queue": queue,
         "source": source._asdict(),
         "minAvailable": 1,
-        "preemptible": not marks.is_unpreemptible,
+        "preemptible": not labels.is_unpreemptible,
         "plugins": {},
         "volumes": [],
         "tasks": [],
@@ -83,11 +88,11 @@ def take_in(
 
 
 def objection(
-    policy: Policy, queue: str, namespace: str, guest: Guest, job_priority: int | None = None
+    policy: Policy, queue: str, namespace: str, external: ExternalPod, job_priority: int | None = None
 ) -> Reason | None:
     """The rules that protect other queues. The rest guard what Batchyard creates with its own rights."""
-    rules, spec = policy.rules(queue), guest.task["template"]["spec"]
-    highest = max((each for each in (job_priority, guest.priority) if each is not None), default=None)
+    rules, spec = policy.rules(queue), external.task["template"]["spec"]
+    highest = max((each for each in (job_priority, external.priority) if each is not None), default=None)
     is_critical = (
         namespace == CRITICAL_NAMESPACE
         or spec.get("priorityClassName") in CRITICAL_CLASSES
@@ -126,11 +131,11 @@ def _queue_for(policy: Policy, namespace: str) -> str | Reason:
     return DEFAULT_QUEUE if DEFAULT_QUEUE in takers else takers[0]
 
 
-def _rank(policy: Policy, class_name: str, guest: Guest, notes: list[str]) -> Rank:
+def _rank(policy: Policy, class_name: str, external: ExternalPod, notes: list[str]) -> Rank:
     if policy.value_of(class_name) is not None:
         return policy.rank(Field(class_name))
-    rank = policy.rank(Field(None)) if guest.priority is None else Rank(guest.priority)
-    if class_name and class_name != guest.task["template"]["spec"].get("priorityClassName"):
+    rank = policy.rank(Field(None)) if external.priority is None else Rank(external.priority)
+    if class_name and class_name != external.task["template"]["spec"].get("priorityClassName"):
         notes.append(f"Batchyard has no PriorityClass {class_name}, so its priority is {rank.priority}")
     return rank
 

@@ -7,8 +7,8 @@ from batchyard.cluster import kinds
 from batchyard.cluster.interface import Kind, Object
 from batchyard.cluster.observed import ObservedPod
 from batchyard.controller.adoption import owners, pod_groups
-from batchyard.controller.adoption.guests import Guest, Owner, controller_of, storable
-from batchyard.controller.adoption.marks import read_marks
+from batchyard.controller.adoption.external_pods import ExternalPod, Owner, controller_of, storable
+from batchyard.controller.adoption.labels import read_labels
 from batchyard.controller.adoption.workloads import Workload
 from batchyard.core.errors import Invalid
 from batchyard.manifests.field import Field
@@ -53,7 +53,7 @@ def read_workload(kind: Kind, item: Object) -> Workload:
     item = storable(item)
     try:
         workload = _READERS[kind](Field(item))
-        workload = workload._replace(marks=workload.marks.before(read_marks(Field(item)["metadata"])))
+        workload = workload._replace(labels=workload.labels.before(read_labels(Field(item)["metadata"])))
     except Invalid as error:
         workload = Workload(problem=str(error))
     if kind == kinds.VOLCANO_GROUPS and (item.get("status") or {}).get("phase") in (None, "", "Pending"):
@@ -61,7 +61,7 @@ def read_workload(kind: Kind, item: Object) -> Workload:
     return workload._replace(uid=item["metadata"]["uid"], owner=controller_of(item))
 
 
-class Directory:
+class PodGrouper:
     """A kind is watched from when it is first asked about, so a cluster without such pods pays nothing."""
 
     def __init__(self, watch: Callable[[Kind], None]) -> None:
@@ -82,10 +82,10 @@ class Directory:
                 self.not_enqueued[address] = workload.uid
         return before != workload
 
-    def lose_sight(self, kind: Kind) -> None:
+    def watch_lost(self, kind: Kind) -> None:
         self._unconfirmed[kind] = {each for each in self._workloads if each[0] == kind}
 
-    def listed(self, kind: Kind, is_available: bool) -> None:
+    def synced(self, kind: Kind, is_available: bool) -> None:
         self._is_available[kind] = is_available
         for address in self._unconfirmed.pop(kind, ()):
             self.see(address, None)
@@ -100,10 +100,10 @@ class Directory:
         found = self._workloads.get(source.address)
         return found if found and found.uid == source.uid else None
 
-    def source_of(self, pod: ObservedPod, guest: Guest, read: list[Address]) -> Source | Reason:
+    def source_of(self, pod: ObservedPod, external: ExternalPod, read: list[Address]) -> Source | Reason:
         """It adds to `read` what the answer depends on."""
         namespace = pod.ref.namespace
-        for kind, name in guest.groups:
+        for kind, name in external.groups:
             read.append(address := (kind, namespace, name))
             if self.is_available(kind) is None:
                 return _unread(kind)
@@ -111,10 +111,10 @@ class Directory:
                 return Source("PodGroup", namespace, name, found.uid, kind)
             if self.is_available(kind):
                 return Reason("PodGroupMissing", f"there is no PodGroup {name} ({kind.partition('/')[0]})")
-        if application := guest.spark_application:
+        if application := external.spark_application:
             return Source("Spark", namespace, application, application)
         alone = Source("Pod", namespace, pod.ref.name, pod.uid)
-        return self._top_owner(alone, guest.owner, read)
+        return self._top_owner(alone, external.owner, read)
 
     def _top_owner(self, source: Source, owner: Owner | None, read: list[Address]) -> Source | Reason:
         for _ in range(_LONGEST_CHAIN):

@@ -8,7 +8,7 @@ from batchyard.jobs.admission.topology import read_topology
 from batchyard.manifests.field import Field
 
 
-class Marks(NamedTuple):
+class SchedulingLabels(NamedTuple):
     """Whatever is empty was not asked for."""
 
     own_queue: str = ""  # by our label, which counts before any other way of naming one
@@ -17,20 +17,20 @@ class Marks(NamedTuple):
     topology: Mapping[str, str] = {}
     is_unpreemptible: bool = False
 
-    def before(self, other: "Marks") -> "Marks":
-        return Marks._make(mine or theirs for mine, theirs in zip(self, other, strict=True))
+    def before(self, other: "SchedulingLabels") -> "SchedulingLabels":
+        return SchedulingLabels._make(mine or theirs for mine, theirs in zip(self, other, strict=True))
 
 
-def mark(metadata: Field, keys: Iterable[str]) -> str:
+def first_label(metadata: Field, keys: Iterable[str]) -> str:
     """The first of these that is there as a label or an annotation."""
     found = (metadata[group][key].text() for key in keys for group in ("labels", "annotations"))
     return next(filter(None, found), "")
 
 
-def read_marks(metadata: Field) -> Marks:
-    return Marks(
-        mark(metadata, [QUEUE_LABEL]),
-        mark(metadata, FOREIGN_QUEUE_KEYS),
+def read_labels(metadata: Field) -> SchedulingLabels:
+    return SchedulingLabels(
+        first_label(metadata, [QUEUE_LABEL]),
+        first_label(metadata, FOREIGN_QUEUE_KEYS),
         metadata["labels"]["priorityClassName"].text(),  # KAI's way
         read_topology(Field({}), metadata).get("topology", {}),
         is_marked_unpreemptible([metadata]),
