@@ -69,7 +69,7 @@ services:
   redis:
     image: redis:7
     restart: unless-stopped
-    command: [redis-server, --save, ""] # a message only wakes somebody up, so none is kept
+    command: [redis-server, --save, ""] # messages only wake a process up, so Redis needs no persistence
     healthcheck:
       test: [CMD, redis-cli, ping]
       interval: 5s

@@ -1,5 +1,5 @@
 # Fits a classifier at three learning rates, tests the best on fresh data, and publishes it if it is good.
-# It needs only python3. The models are small enough to travel as outputs; real ones go on a volume.
+# It needs only python3. The models are small enough to pass as outputs; real ones go on a volume.
 apiVersion: batchyard.io/v1
 kind: JobTemplate
 metadata: {name: fit}
