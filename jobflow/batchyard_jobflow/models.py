@@ -6,6 +6,8 @@ from django.db.models import Q
 
 from batchyard.accounts.models import User
 from batchyard.queues.permissions import Permissions
+from batchyard_jobflow.flows.spec import StepSpec
+from batchyard_jobflow.schedules.spec import CronJobManifest
 
 
 class FlowPhase(StrEnum):
@@ -94,7 +96,7 @@ class JobTemplate(Owned):
 class Schedule(Advancing):
     """Its message says what became of its latest time, if not a start."""
 
-    manifest = models.JSONField()
+    manifest: CronJobManifest = models.JSONField()  # type: ignore[assignment]
     template_owners = models.JSONField(default=dict)  # user ids by template, as when it was last applied
     handled_until = models.DateTimeField(auto_now_add=True)  # no time up to this one starts anything more
     last_scheduled_at = models.DateTimeField(null=True)
@@ -110,7 +112,7 @@ class Schedule(Advancing):
 
     @property
     def is_suspended(self) -> bool:
-        return bool(self.manifest["spec"]["suspend"])
+        return self.manifest["spec"]["suspend"]
 
 
 class Flow(Advancing):
@@ -149,8 +151,8 @@ class Flow(Advancing):
         return f"flow/{self.id}"
 
     @property
-    def manifest(self) -> dict[str, Any]:
-        return dict(self.inputs.get(key="manifest").content)
+    def manifest(self) -> Any:
+        return self.inputs.get(key="manifest").content
 
 
 class FlowInput(models.Model):
@@ -182,7 +184,7 @@ class Step(Progress):
     """Ids follow an order in which the steps can run."""
 
     name = models.CharField(max_length=63)
-    definition = models.JSONField()
+    definition: StepSpec = models.JSONField()  # type: ignore[assignment]
     dependents = models.JSONField()
     awaited = models.IntegerField(null=True)  # dependencies that have not ended; null once it is decided
     unmet = models.CharField(max_length=63, default="")  # a dependency that did not complete

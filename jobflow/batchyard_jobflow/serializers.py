@@ -6,10 +6,14 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from batchyard.api.authentication import caller
+from batchyard.api.model_field import ModelField
 from batchyard.jobs.redaction import Reader
 from batchyard_jobflow.flows.report import describe_steps
+from batchyard_jobflow.flows.spec import FlowManifest
+from batchyard_jobflow.job_templates.spec import JobTemplateManifest, Parameter
 from batchyard_jobflow.models import Flow, FlowPhase, Schedule, StepPhase
 from batchyard_jobflow.schedules.firing import active_runs, timetable_of
+from batchyard_jobflow.schedules.spec import CronJobManifest
 
 FLOW_PHASES = [each.value for each in FlowPhase]
 STEP_PHASES = [each.value for each in StepPhase]
@@ -28,8 +32,8 @@ class TemplateSerializer(OwnedSerializer):
     author = serializers.CharField(
         source="author.username", help_text="Who last applied it. Its jobs may do only what they may."
     )
-    parameters = serializers.ListField(source="manifest.spec.parameters", child=serializers.DictField())
-    manifest = serializers.DictField()
+    parameters = ModelField(list[Parameter], source="manifest.spec.parameters")
+    manifest = ModelField(JobTemplateManifest)
 
 
 class ItemSerializer(serializers.Serializer[Any]):
@@ -63,7 +67,7 @@ class FlowSummarySerializer(OwnedSerializer):
 
 class FlowSerializer(FlowSummarySerializer):
     steps = serializers.SerializerMethodField(help_text="By name, in an order in which they can run.")
-    manifest = serializers.DictField()
+    manifest = ModelField(FlowManifest)
 
     @extend_schema_field(serializers.DictField(child=StepSerializer()))
     def get_steps(self, flow: Flow) -> dict[str, Any]:
@@ -86,7 +90,7 @@ class ScheduleSummarySerializer(OwnedSerializer):
 
 class ScheduleSerializer(ScheduleSummarySerializer):
     active = serializers.SerializerMethodField(help_text="The id and name of each run under way.")
-    manifest = serializers.DictField()
+    manifest = ModelField(CronJobManifest)
 
     def get_active(self, schedule: Schedule) -> list[dict[str, str]]:
         return [{"id": str(each.id), "name": each.name} for each in active_runs(schedule)]

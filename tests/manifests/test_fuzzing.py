@@ -13,6 +13,7 @@ from batchyard.core.errors import ApiError
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit_all
 from batchyard.manifests.reader import read_manifests
+from batchyard.manifests.schema import adapter_for, model_of
 from batchyard_jobflow.job_templates.parameters import read_parameters, values_for
 from batchyard_scheduler.model.quantity import QuantityError, format_amount, parse_amount
 from batchyard_scheduler.model.shape import PodShape
@@ -45,13 +46,15 @@ def places(value):
 
 
 def check(content):
-    """Whether it was accepted. What is must be fit to store and to schedule."""
+    """Whether it was accepted. What is accepted must match its model, and be fit to store and to schedule."""
     try:
         batch = admit_all(read_manifests(content, "file"))
     except ApiError as refusal:
         assert str(refusal).startswith("file")
         return False
     for each in batch:
+        if each.kind != "Node":
+            adapter_for(model_of(each.kind)).validate_python(each.manifest, strict=True)
         assert "\\u0000" not in json.dumps(each.manifest, allow_nan=False).replace("\\\\", "") and each.digest
         for task in each.manifest["spec"]["tasks"] if each.kind == "Job" else ():
             assert min(PodShape.from_spec(task["template"]["spec"]).request.values()) > 0

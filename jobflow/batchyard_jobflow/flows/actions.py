@@ -47,7 +47,7 @@ def clone_flow(user: User, flow: Flow, arguments: Field) -> Flow:
     names = (flow.name if n == 1 else f"{flow.name[: MAX_LABEL - 8]}-{n}" for n in count(1))
     free = (name for name in names if not taken.filter(name=name).exists())
     is_generated = "generateName" in manifest["metadata"]
-    manifest["metadata"]["name"] = arguments["name"].text() or (None if is_generated else next(free))
+    manifest["metadata"]["name"] = arguments["name"].text() or ("" if is_generated else next(free))
     earlier_authors = User.objects.filter(id__in=flow.inputs.get(key="manifest").authors)
     provenance = Provenance(authors=[flow.owner, *earlier_authors])
     return start_flow(user, admit(Field(manifest), ["JobFlow"], hooks_for(user)), provenance=provenance)[0]

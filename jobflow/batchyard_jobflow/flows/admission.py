@@ -7,9 +7,11 @@ from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.metadata import dns_label
+from batchyard.manifests.model import ObjectMeta
 from batchyard.manifests.pod_template import check_unique_names
 from batchyard.queues.admission import queue_name
 from batchyard_jobflow.flows.graph import check_graph
+from batchyard_jobflow.flows.spec import FlowManifest, FlowPolicy, FlowSpec, StepSpec
 from batchyard_jobflow.flows.step_jobs import MAX_ITEMS, sample_jobs
 from batchyard_jobflow.job_templates.admission import read_head
 from batchyard_jobflow.job_templates.parameters import read_parameters
@@ -22,20 +24,20 @@ _STEP_FIELDS = (
 )  # fmt: skip
 
 
-def admit_flow(manifest: Field) -> dict[str, Any]:
+def admit_flow(manifest: Field) -> FlowManifest:
     metadata = read_head(manifest, is_run=True)
     spec = read_flow_spec(manifest["spec"], metadata)
     return {"apiVersion": API_VERSION, "kind": "JobFlow", "metadata": metadata, "spec": spec}
 
 
-def read_flow_spec(spec: Field, metadata: dict[str, Any]) -> dict[str, Any]:
+def read_flow_spec(spec: Field, metadata: ObjectMeta) -> FlowSpec:
     spec.required().only("steps", "flows", "parameters", "policies", "queue", "jobRetainPolicy")
     written = written_steps(spec)
     policies = _read_policies(spec["policies"])
     read = partial(_read_step, is_volcanos=bool(spec["flows"]), retries=sum(p["maxRetry"] for p in policies))
     steps = list(map(read, written))
     check_unique_names([each["name"] for each in written], "step")
-    result = {
+    result: FlowSpec = {
         "parameters": read_parameters(spec["parameters"]),
         "policies": policies,
         "jobRetainPolicy": spec["jobRetainPolicy"].choice(("retain", "delete"), "retain"),
@@ -60,22 +62,23 @@ def written_steps(spec: Field) -> list[Field]:
     return steps
 
 
-def _read_policies(field: Field) -> list[dict[str, Any]]:
-    policies: list[dict[str, Any]] = []
+def _read_policies(field: Field) -> list[FlowPolicy]:
+    policies: list[FlowPolicy] = []
     for entry in field.items():
         entry.only("event", "events", "action", "maxRetry")
         for event in entry["events"].items() or [entry["event"]]:
             event.required().choice(("TaskFailed",))
         if policies:
             entry.fail("duplicate event TaskFailed: an earlier policy has it")
-        action = entry["action"].required().choice(("AbortJobFlow",))
-        policies.append({"event": "TaskFailed", "action": action, "maxRetry": entry["maxRetry"].integer()})
+        entry["action"].required().choice(("AbortJobFlow",))
+        retries = entry["maxRetry"].integer()
+        policies.append({"event": "TaskFailed", "action": "AbortJobFlow", "maxRetry": retries})
     return policies
 
 
-def _read_step(step: Field, is_volcanos: bool, retries: int) -> dict[str, Any]:
+def _read_step(step: Field, is_volcanos: bool, retries: int) -> StepSpec:
     name = dns_label(step.only(*_STEP_FIELDS)["name"])
-    result: dict[str, Any] = {
+    result: StepSpec = {
         "name": name,
         "dependsOn": _read_dependencies(step["dependsOn"]),
         "when": step["when"].choice(("success", "failure", "always"), "success"),
@@ -86,7 +89,13 @@ def _read_step(step: Field, is_volcanos: bool, retries: int) -> dict[str, Any]:
         step["when"].fail(f"is failure, but step {name} depends on no step that could fail")
     if step["timeout"]:
         result["timeout"] = read_seconds(step["timeout"]) or step["timeout"].fail("must be more than 0")
-    return result | _read_work(step, name if is_volcanos else "") | _read_fan_out(step)
+    _add_work(result, step, name if is_volcanos else "")
+    if step["forEach"]:
+        result["forEach"] = step["forEach"].value
+        result["parallelism"] = step["parallelism"].integer(MAX_ITEMS, 1, MAX_ITEMS)
+    elif step["parallelism"]:
+        step["parallelism"].fail("needs forEach")
+    return result
 
 
 def _read_dependencies(field: Field) -> list[str]:
@@ -96,27 +105,21 @@ def _read_dependencies(field: Field) -> list[str]:
     return list(dict.fromkeys(each.required().text() for each in field.items()))
 
 
-def _read_work(step: Field, default_template: str) -> dict[str, Any]:
+def _add_work(result: StepSpec, step: Field, default_template: str) -> None:
     if step["job"]:
         for key in ("template", "parameters", "patch"):
             if step[key]:
                 step[key].fail("is for a step that uses a template, but this one has a job of its own")
-        return {"job": _mapping(step["job"])}
+        result["job"] = _mapping(step["job"])
+        return
     if not (step["template"] or default_template):
         step.fail(f"step {step['name'].text()} needs a template or a job")
-    work = {"template": dns_label(step["template"], default_template)}
-    optional = {"parameters": _mapping(step["parameters"]), "patch": _mapping(step["patch"].only("jobSpec"))}
-    _mapping(step["patch"]["jobSpec"])
-    return work | {key: value for key, value in optional.items() if value}
-
-
-def _read_fan_out(step: Field) -> dict[str, Any]:
-    items = step["forEach"]
-    if not items:
-        if step["parallelism"]:
-            step["parallelism"].fail("needs forEach")
-        return {}
-    return {"forEach": items.value, "parallelism": step["parallelism"].integer(MAX_ITEMS, 1, MAX_ITEMS)}
+    result["template"] = dns_label(step["template"], default_template)
+    if parameters := _mapping(step["parameters"]):
+        result["parameters"] = parameters
+    if patch := _mapping(step["patch"].only("jobSpec")):
+        _mapping(step["patch"]["jobSpec"])
+        result["patch"] = patch
 
 
 def _mapping(field: Field) -> dict[str, Any]:

@@ -1,16 +1,16 @@
 """How a flow's steps depend on and refer to each other."""
 
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
 from batchyard.manifests.field import Field, nearest
+from batchyard_jobflow.flows.spec import FlowSpec, StepSpec
 from batchyard_jobflow.job_templates.parameters import refuse_reference
 from batchyard_jobflow.job_templates.references import references_in
 
 _FLOW_FACTS = ("flow.name", "flow.id")
 
 
-def running_order(steps: list[dict[str, Any]]) -> list[str]:
+def running_order(steps: list[StepSpec]) -> list[str]:
     """By depth, and then as they were written."""
     position = {step["name"]: number for number, step in enumerate(steps)}
     sorter = TopologicalSorter({step["name"]: step["dependsOn"] for step in steps})
@@ -22,7 +22,7 @@ def running_order(steps: list[dict[str, Any]]) -> list[str]:
     return order
 
 
-def check_graph(written: list[Field], spec: dict[str, Any]) -> None:
+def check_graph(written: list[Field], spec: FlowSpec) -> None:
     steps = {step["name"]: step for step in spec["steps"]}
     places = dict(zip(steps, written, strict=True))
     for name, step in steps.items():

@@ -18,10 +18,12 @@ from batchyard.jobs.submission import check_idempotency_key, check_job
 from batchyard.leadership.wakeups import send_on_commit
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted, Applied
+from batchyard.manifests.model import ObjectMeta
 from batchyard.queues.permissions import Permissions
 from batchyard_jobflow.flows.admission import written_steps
 from batchyard_jobflow.flows.graph import running_order
-from batchyard_jobflow.flows.step_jobs import Manifest, sample_jobs
+from batchyard_jobflow.flows.spec import FlowManifest, FlowSpec, StepSpec
+from batchyard_jobflow.flows.step_jobs import sample_jobs
 from batchyard_jobflow.job_templates.services import credit_for
 from batchyard_jobflow.models import Flow, FlowInput, JobTemplate, Step, StepPhase
 
@@ -38,7 +40,10 @@ _SENT = Provenance()
 
 
 def start_flow(
-    user: User, admitted: Admitted, idempotency_key: str | None = None, provenance: Provenance = _SENT
+    user: User,
+    admitted: Admitted[FlowManifest],
+    idempotency_key: str | None = None,
+    provenance: Provenance = _SENT,
 ) -> tuple[Flow, bool]:
     """Gives the flow, and whether an earlier request with this key had made it."""
     if idempotency_key is not None:
@@ -56,7 +61,7 @@ def start_flow(
         raise Conflict(admitted.origin["metadata"]["name"].problem(message)) from None
 
 
-def apply_flows(user: User, batch: list[Admitted]) -> list[Applied]:
+def apply_flows(user: User, batch: list[Admitted[FlowManifest]]) -> list[Applied]:
     """A flow that this user has already started just so, and that has not finished, is left alone."""
     applied = []
     for each in batch:
@@ -68,7 +73,7 @@ def apply_flows(user: User, batch: list[Admitted]) -> list[Applied]:
 
 
 def check_flow(
-    user: User, written: Field, spec: Manifest, metadata: Manifest, provenance: Provenance = _SENT
+    user: User, written: Field, spec: FlowSpec, metadata: ObjectMeta, provenance: Provenance = _SENT
 ) -> tuple[dict[str, JobTemplate], str]:
     """Refuses what would be refused if its steps started now. Gives its templates, and its queue."""
     usable = JobTemplate.objects.visible_to(user).filter(namespace=metadata["namespace"])
@@ -114,14 +119,16 @@ def _check_owner(user: User, template: JobTemplate, expected: int | None) -> Non
         )
 
 
-def _started_with(user: User, key: str | None, admitted: Admitted) -> Flow | None:
+def _started_with(user: User, key: str | None, admitted: Admitted[FlowManifest]) -> Flow | None:
     flow = Flow.objects.filter(owner=user, idempotency_key=key).first() if key else None
     if flow and flow.digest != admitted.digest:
         raise Conflict(f"this Idempotency-Key was used for a different manifest, that of flow {flow.id}")
     return flow
 
 
-def _create(user: User, admitted: Admitted, idempotency_key: str | None, provenance: Provenance) -> Flow:
+def _create(
+    user: User, admitted: Admitted[FlowManifest], idempotency_key: str | None, provenance: Provenance
+) -> Flow:
     metadata, spec = admitted.manifest["metadata"], admitted.manifest["spec"]
     templates, queue = check_flow(user, admitted.origin["spec"], spec, metadata, provenance)
     inputs: dict[str, Any] = {"manifest": admitted.manifest, "queue": spec.get("queue", "")}
@@ -155,7 +162,7 @@ def _create(user: User, admitted: Admitted, idempotency_key: str | None, provena
     return flow
 
 
-def _steps(flow: Flow, definitions: list[Manifest]) -> list[Step]:
+def _steps(flow: Flow, definitions: list[StepSpec]) -> list[Step]:
     steps = {
         each["name"]: Step(
             flow=flow, name=each["name"], definition=each, dependents=[], awaited=len(each["dependsOn"])

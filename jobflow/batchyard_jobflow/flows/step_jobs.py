@@ -6,20 +6,27 @@ from functools import partial
 from typing import Any
 
 from batchyard.core.errors import Invalid
+from batchyard.jobs.spec import (
+    JobManifest,
+)
 from batchyard.manifests.field import Field, nearest, show
 from batchyard.manifests.kinds import Admitted
+from batchyard.manifests.model import ObjectMeta
+from batchyard_jobflow.flows.spec import FlowSpec, StepSpec
 from batchyard_jobflow.job_templates.admission import is_volcanos
 from batchyard_jobflow.job_templates.parameters import Unknown, read_json, values_for
 from batchyard_jobflow.job_templates.references import Lookup, as_text, bind, references_in, resolve
 from batchyard_jobflow.job_templates.rendering import bound_spec, despite_unknowns, draft_job, patched, render
+from batchyard_jobflow.job_templates.spec import JobTemplateManifest
 
 MAX_ITEMS = 5000
 
-Manifest = dict[str, Any]
 
-
-def step_job(step: Field, template: Manifest | None, lookup: Lookup, namespace: str, queue: str) -> Admitted:
+def step_job(
+    step: Field, template: JobTemplateManifest | None, lookup: Lookup, namespace: str, queue: str
+) -> Admitted[JobManifest]:
     """`queue` is the flow's, for a job that names none."""
+    metadata: Mapping[str, Any]
     if template is None:
         place, metadata, bound = step["job"], {}, bind(step["job"], lookup)
     else:
@@ -31,7 +38,7 @@ def step_job(step: Field, template: Manifest | None, lookup: Lookup, namespace: 
         bound = patched(bound, bind(patch, lookup) or {})
     if queue and not bound.get("queue"):
         bound["queue"] = queue
-    metadata = metadata | {"namespace": namespace}
+    metadata = {**metadata, "namespace": namespace}
     return draft_job(place.holding(render(bound)), metadata, bool(template and is_volcanos(template)))
 
 
@@ -57,13 +64,13 @@ def part_of_item(item: Any, name: str, place: Field) -> Any:
 
 
 def sample_jobs(
-    written: list[Field], spec: Manifest, metadata: Manifest, templates: Mapping[str, Manifest]
-) -> list[tuple[Manifest, Admitted | None]]:
+    written: list[Field], spec: FlowSpec, metadata: ObjectMeta, templates: Mapping[str, JobTemplateManifest]
+) -> list[tuple[StepSpec, Admitted[JobManifest] | None]]:
     """Each distinct step that is inline or has its template here, with its job if that can be told."""
     values = {f"params.{each['name']}": each["default"] for each in spec["parameters"]}
     values["flow.name"] = metadata["name"]
 
-    def sample(step: Field, template: Manifest | None, unknown: Unknown) -> Admitted:
+    def sample(step: Field, template: JobTemplateManifest | None, unknown: Unknown) -> Admitted[JobManifest]:
         def lookup(name: str, place: Field) -> Any:
             if name.partition(".")[0] == "item":
                 return part_of_item(item, name, place)
@@ -72,7 +79,7 @@ def sample_jobs(
         item = next(iter(items_of(step, lookup)), unknown) if step["forEach"] else None
         return step_job(step, template, lookup, metadata["namespace"], spec.get("queue", ""))
 
-    samples: dict[str, tuple[Manifest, Admitted | None]] = {}
+    samples: dict[str, tuple[StepSpec, Admitted[JobManifest] | None]] = {}
     for field, step in zip(written, spec["steps"], strict=True):
         work = json.dumps([step.get(key) for key in ("job", "template", "parameters", "patch", "forEach")])
         if work in samples or ("template" in step and step["template"] not in templates):

@@ -1,18 +1,22 @@
 """A template is kept as it was written: its defaults depend on the values that it is given."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from batchyard.jobs.spec import JobManifest
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import API_VERSION, Admitted
 from batchyard.manifests.metadata import MAX_LABEL, dns_label, read_metadata, read_name
+from batchyard.manifests.model import ObjectMeta
 from batchyard_jobflow.job_templates.parameters import Unknown, read_parameters, stand_in
 from batchyard_jobflow.job_templates.rendering import bound_spec, despite_unknowns, draft_job, render
+from batchyard_jobflow.job_templates.spec import JobTemplateManifest
 
 
-def admit_template(manifest: Field) -> dict[str, Any]:
+def admit_template(manifest: Field) -> JobTemplateManifest:
     metadata, spec = read_head(manifest), manifest["spec"].required()
     parameters = read_parameters(spec["parameters"])
-    admitted = {
+    admitted: JobTemplateManifest = {
         "apiVersion": manifest["apiVersion"].text(),  # Volcano's jobs have defaults of their own
         "kind": "JobTemplate",
         "metadata": metadata,
@@ -22,23 +26,23 @@ def admit_template(manifest: Field) -> dict[str, Any]:
     return admitted
 
 
-def read_head(manifest: Field, longest: int = MAX_LABEL, is_run: bool = False) -> dict[str, Any]:
+def read_head(manifest: Field, longest: int = MAX_LABEL, is_run: bool = False) -> ObjectMeta:
     """The metadata of a template, a flow or a schedule. Only a run's name may be generated."""
     metadata = manifest.only("apiVersion", "kind", "metadata", "spec", "status")["metadata"]
-    named = read_name(metadata) if is_run else {"name": dns_label(metadata["name"])}
+    named: ObjectMeta = read_name(metadata) if is_run else {"name": dns_label(metadata["name"])}
     if len(name := named["name"]) > longest:
         metadata["name"].fail(f"has {len(name)} characters; the limit is {longest}")
     return read_metadata(metadata, name) | named | {"namespace": dns_label(metadata["namespace"], "default")}
 
 
-def is_volcanos(manifest: dict[str, Any]) -> bool:
+def is_volcanos(manifest: Mapping[str, Any]) -> bool:
     return bool(manifest["apiVersion"] != API_VERSION)
 
 
-def sample_job(template: dict[str, Any], spec: Field) -> Admitted | None:
+def sample_job(template: JobTemplateManifest, spec: Field) -> Admitted[JobManifest] | None:
     """With the defaults. None if it takes real values to tell whether it is valid."""
 
-    def draft(unknown: Unknown) -> Admitted:
+    def draft(unknown: Unknown) -> Admitted[JobManifest]:
         values = {
             each["name"]: each.get("default", each.get("choices", [stand_in(each, unknown)])[0])
             for each in template["spec"]["parameters"]

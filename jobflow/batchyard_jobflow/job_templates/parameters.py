@@ -12,10 +12,9 @@ from batchyard.manifests.json_values import load_json
 from batchyard.manifests.pod_template import check_unique_names
 from batchyard.manifests.yaml_values import storable
 from batchyard_jobflow.job_templates.references import as_text
+from batchyard_jobflow.job_templates.spec import Parameter, ParameterType
 
-Parameter = dict[str, Any]
-
-_TYPES: dict[str, tuple[tuple[type, ...], str]] = {
+_TYPES: dict[ParameterType, tuple[tuple[type, ...], str]] = {
     "string": ((str,), "text"),
     "integer": ((int,), "a whole number"),
     "number": ((int, float), "a number"),

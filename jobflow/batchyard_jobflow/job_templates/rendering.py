@@ -1,13 +1,15 @@
 """From a job's spec with its references bound, to one that admission can read."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 from batchyard.core.errors import Invalid
 from batchyard.jobs.admission import read_job_spec
+from batchyard.jobs.spec import JobManifest
 from batchyard.manifests.field import Field, Filled
 from batchyard.manifests.kinds import API_VERSION, Admitted
 from batchyard.manifests.metadata import MAX_LABEL
+from batchyard.manifests.model import ObjectMeta
 from batchyard.queues.rules import SHARED_NAMESPACE
 from batchyard_jobflow.job_templates.commands import with_values_as_data
 from batchyard_jobflow.job_templates.parameters import Unknown, parameter_value
@@ -44,30 +46,30 @@ def patched(spec: Any, patch: Any) -> Any:
     return patch
 
 
-def draft_job(spec: Field, metadata: dict[str, Any], is_volcanos: bool) -> Admitted:
+def draft_job(spec: Field, metadata: Mapping[str, Any], is_volcanos: bool) -> Admitted[JobManifest]:
     """A job that has no name yet. Its faults are laid at `spec`, wherever in a manifest that stands."""
-    manifest = {
+    manifest: JobManifest = {
         "apiVersion": API_VERSION,
         "kind": "Job",
-        "metadata": metadata,
+        "metadata": cast(ObjectMeta, metadata),  # the caller adds the name
         "spec": read_job_spec(spec.required(), Field(metadata), is_volcanos),
     }
     return Admitted(manifest, _Around(spec, namespace_of_jobs(metadata)))
 
 
-def namespace_of_jobs(metadata: dict[str, Any]) -> str | None:
+def namespace_of_jobs(metadata: Mapping[str, Any]) -> str | None:
     """Of a template, a flow or a schedule. One in the shared namespace leaves it to each job's queue."""
     return None if (namespace := metadata.get("namespace")) == SHARED_NAMESPACE else namespace
 
 
-def fitting_name(stem: str, suffix: str, draft: Admitted) -> str:
+def fitting_name(stem: str, suffix: str, draft: Admitted[JobManifest]) -> str:
     """Shortened where its pods' host names would be too long."""
     tasks = draft.manifest["spec"]["tasks"]
     room = MAX_LABEL - len(suffix) - max(len(f"-{task['name']}-{task['replicas']}") for task in tasks)
     return stem[: max(1, room)].rstrip("-") + suffix
 
 
-def despite_unknowns(draft: Callable[[Unknown], Admitted]) -> Admitted | None:
+def despite_unknowns(draft: Callable[[Unknown], Admitted[JobManifest]]) -> Admitted[JobManifest] | None:
     """A fault that is the same for two stand-ins does not come from them. Others wait for the start.
 
     So does a job whose queue or priority class comes from them, since those are looked up by name.

@@ -1,11 +1,13 @@
 import secrets
 from collections.abc import Sequence
-from typing import Any
 from uuid import UUID
 
 from batchyard.accounts.models import User
 from batchyard.jobs.authorship import Credit, binding_on, check_authors
 from batchyard.jobs.hooks import hooks_for
+from batchyard.jobs.spec import (
+    JobManifest,
+)
 from batchyard.jobs.submission import submit_jobs
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, Applied, admit
@@ -20,14 +22,15 @@ from batchyard_jobflow.job_templates.rendering import (
     namespace_of_jobs,
     render,
 )
+from batchyard_jobflow.job_templates.spec import JobTemplateManifest
 from batchyard_jobflow.models import JobTemplate
 
 
-def apply_templates(user: User, batch: list[Admitted]) -> list[Applied]:
+def apply_templates(user: User, batch: list[Admitted[JobTemplateManifest]]) -> list[Applied]:
     return [store(JobTemplate, user, each, _queue_of(each))[1] for each in batch]
 
 
-def job_from(user: User, template: JobTemplate, arguments: Field) -> Admitted:
+def job_from(user: User, template: JobTemplate, arguments: Field) -> Admitted[JobManifest]:
     arguments.only("name", "queue", "parameters")
     manifest = template.manifest
     values = values_for(manifest["spec"]["parameters"], arguments["parameters"])
@@ -47,16 +50,18 @@ def credit_for(template: JobTemplate) -> Credit:
     return Credit(template.author, f"template {template.name}")
 
 
-def named_job(user: User, draft: Admitted, name: str, credits: Sequence[Credit] = ()) -> Admitted:
+def named_job(
+    user: User, draft: Admitted[JobManifest], name: str, credits: Sequence[Credit] = ()
+) -> Admitted[JobManifest]:
     """It is admitted like any job that this user sends, hooks included, and held to its authors' rights."""
     metadata = draft.manifest["metadata"]
-    metadata = metadata | {"name": name, "namespace": namespace_of_jobs(metadata)}
-    manifest: dict[str, Any] = draft.manifest | {"metadata": metadata}
+    named = {**metadata, "name": name, "namespace": namespace_of_jobs(metadata)}
+    manifest = {**draft.manifest, "metadata": named}
     job = admit(Field(manifest), ["Job"], hooks_for(user))
     check_authors(user, job, credits)
     return job._replace(has_other_authors=bool(binding_on(user, credits)))
 
 
-def _queue_of(template: Admitted) -> str:
+def _queue_of(template: Admitted[JobTemplateManifest]) -> str:
     sample = sample_job(template.manifest, template.origin["spec"])
-    return str(sample.manifest["spec"]["queue"]) if sample else DEFAULT_QUEUE
+    return sample.manifest["spec"]["queue"] if sample else DEFAULT_QUEUE

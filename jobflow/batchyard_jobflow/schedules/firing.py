@@ -87,12 +87,17 @@ def start_run(schedule: Schedule, suffix: str, at: datetime) -> Started:
         "namespace": schedule.namespace,
         "annotations": work["metadata"].get("annotations", {}) | stamp,
     }
-    manifest = {"apiVersion": API_VERSION, "kind": "JobFlow", "metadata": metadata, "spec": work["spec"]}
+    manifest: dict[str, Any] = {
+        "apiVersion": API_VERSION,
+        "kind": "JobFlow",
+        "metadata": metadata,
+        "spec": work["spec"],
+    }
     if "flowTemplate" in spec:
         flow = admit(Field(manifest), ["JobFlow"], hooks_for(owner))
         provenance = Provenance(schedule.as_parent, template_owners=schedule.template_owners)
         return Started("JobFlow", start_flow(owner, flow, provenance=provenance)[0].id, flow.name)
-    draft = Admitted(manifest | {"kind": "Job"}, Field(None))
+    draft: Admitted = Admitted(manifest | {"kind": "Job"}, Field(None))
     job = named_job(owner, draft, fitting_name(schedule.name, suffix, draft))
     return Started("Job", submit_jobs(owner, [job], parent=schedule.as_parent)[0][0].id, job.name)
 

@@ -1,5 +1,4 @@
 import secrets
-from typing import Any
 
 from django.conf import settings
 from django.db import transaction
@@ -18,10 +17,11 @@ from batchyard_jobflow.flows.services import check_flow
 from batchyard_jobflow.job_templates.rendering import draft_job
 from batchyard_jobflow.models import JobTemplate, Schedule
 from batchyard_jobflow.schedules.firing import Started, locked, start_run
+from batchyard_jobflow.schedules.spec import CronJobManifest
 
 
 @transaction.atomic
-def apply_schedules(user: User, batch: list[Admitted]) -> list[Applied]:
+def apply_schedules(user: User, batch: list[Admitted[CronJobManifest]]) -> list[Applied]:
     results = []
     for each in batch:
         earlier = _timetable_stored_for(each)
@@ -66,7 +66,7 @@ def trigger_schedule(user: User, schedule: Schedule) -> Started:
     return started
 
 
-def _check(user: User, admitted: Admitted) -> tuple[dict[str, JobTemplate], str]:
+def _check(user: User, admitted: Admitted[CronJobManifest]) -> tuple[dict[str, JobTemplate], str]:
     """Gives the templates that it names, and its queue."""
     metadata, spec, written = (
         admitted.manifest["metadata"],
@@ -90,11 +90,11 @@ def _save(schedule: Schedule) -> None:
     send_on_commit(settings.OUTBOX_TASK)
 
 
-def _timetable_stored_for(admitted: Admitted) -> tuple[str, ...] | None:
+def _timetable_stored_for(admitted: Admitted[CronJobManifest]) -> tuple[str, ...] | None:
     stored = Schedule.objects.filter(name=admitted.name, namespace=admitted.manifest["metadata"]["namespace"])
     manifest = stored.values_list("manifest", flat=True).first()
     return _timetable_in(manifest) if manifest else None
 
 
-def _timetable_in(manifest: dict[str, Any]) -> tuple[str, ...]:
+def _timetable_in(manifest: CronJobManifest) -> tuple[str, ...]:
     return manifest["apiVersion"], manifest["spec"]["schedule"], manifest["spec"]["timeZone"]

@@ -1,11 +1,14 @@
 from typing import Any
 
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from batchyard.api.model_field import ModelField
 from batchyard.jobs.models import Job, JobEvent, Pod
 from batchyard.jobs.pods.manifest import pod_name
 from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
+from batchyard.jobs.spec import AdoptedJobManifest, JobManifest
 from batchyard.jobs.state import Phase, PodPhase
 from batchyard.manifests.field import INT32_MAX
 from batchyard_scheduler.model.resources import format_resources
@@ -47,6 +50,7 @@ class JobSummarySerializer(serializers.Serializer[Job]):
 class JobSerializer(JobSummarySerializer):
     manifest = serializers.SerializerMethodField(help_text="As admitted, with its defaults filled.")
 
+    @extend_schema_field(ModelField(JobManifest | AdoptedJobManifest))
     def get_manifest(self, job: Job) -> dict[str, Any]:
         return job.manifest()
 

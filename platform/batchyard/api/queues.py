@@ -13,19 +13,21 @@ from batchyard.api.authentication import caller
 from batchyard.api.bodies import MANIFEST_BODY, one_manifest
 from batchyard.api.errors import NamedInErrors, with_warnings
 from batchyard.api.lists import PagesByName
+from batchyard.api.model_field import ModelField
 from batchyard.core.errors import Conflict
 from batchyard.jobs.hooks import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, Applied, admit, warnings_of
 from batchyard.queues.models import PriorityClass, Queue
 from batchyard.queues.permissions import Permissions
+from batchyard.queues.spec import QueueSpec
 from batchyard.teams import queues
 from batchyard.teams.queue_status import statuses
 
 
 class QueueSerializer(serializers.Serializer[Queue]):
     name = serializers.CharField()
-    spec = serializers.DictField(source="manifest.spec")
+    spec = ModelField(QueueSpec, source="manifest.spec")
     status = serializers.SerializerMethodField(
         help_text="Its state, and the scheduler's figures and warnings."
     )

@@ -8,6 +8,7 @@ from django.conf import settings
 from batchyard.accounts.models import User
 from batchyard.core.errors import Forbidden, Problem
 from batchyard.jobs.admission.references import SECRET, references_in
+from batchyard.jobs.spec import JobManifest
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, in_namespace
 from batchyard.queues.permissions import Permissions
@@ -26,7 +27,7 @@ from batchyard.queues.scheduling import Policy
 Objection = tuple[Field, str]  # a place in the admitted manifest, and what is wrong there
 
 
-def fit_to_queue(policy: Policy, job: Admitted) -> Admitted:
+def fit_to_queue(policy: Policy, job: Admitted[JobManifest]) -> Admitted:
     """Gives the job its queue's only namespace, and leaves out the pull Secrets that it may not use.
 
     A kubelet too goes on without a pull Secret that it cannot find, and published manifests rely on that.
@@ -45,12 +46,12 @@ def fit_to_queue(policy: Policy, job: Admitted) -> Admitted:
     return job
 
 
-def check_permitted(permissions: Permissions, job: Admitted, priority: int, owner: User) -> None:
+def check_permitted(permissions: Permissions, job: Admitted[JobManifest], priority: int, owner: User) -> None:
     """A queue's rules bind site admins too: what a queue allows can be read from it."""
     forbid(job, _objections(permissions, Field(job.manifest), priority, owner))
 
 
-def forbid(job: Admitted, objections: Iterable[Objection]) -> None:
+def forbid(job: Admitted[JobManifest], objections: Iterable[Objection]) -> None:
     problems: list[Problem] = [_as_written(job, place).problem(message) for place, message in objections]
     if problems:
         raise Forbidden(*problems)
@@ -61,7 +62,7 @@ def runs_as_the_server() -> bool:
     return bool(settings.CLUSTER == "local")
 
 
-def _as_written(job: Admitted, place: Field) -> Field:
+def _as_written(job: Admitted[JobManifest], place: Field) -> Field:
     """It is the admitted manifest that runs, but the lines are those of the one that was written."""
     written = job.origin["spec"]
     top = written.path if place.path[0] == "spec" else (*job.origin.path, place.path[0])

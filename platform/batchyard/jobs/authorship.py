@@ -7,6 +7,7 @@ from batchyard.accounts.models import User
 from batchyard.core.errors import Forbidden, Invalid
 from batchyard.jobs.access import fit_to_queue
 from batchyard.jobs.hooks import hooks_for
+from batchyard.jobs.spec import JobManifest
 from batchyard.jobs.submission import check_job
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, admit
@@ -26,7 +27,9 @@ def binding_on(user: User, credits: Iterable[Credit]) -> list[Credit]:
     return [each for each in others if not (each.author.is_superuser and each.author.is_active)]
 
 
-def check_authors(user: User, job: Admitted, credits: Iterable[Credit], is_draft: bool = False) -> None:
+def check_authors(
+    user: User, job: Admitted[JobManifest], credits: Iterable[Credit], is_draft: bool = False
+) -> None:
     """Refuses the user's job unless each author could submit it too. A site's hooks see no drafts."""
     for author, text in binding_on(user, credits):
         permissions = Permissions(author)

@@ -17,6 +17,9 @@ from batchyard.core.errors import Conflict
 from batchyard.jobs.access import Objection, forbid
 from batchyard.jobs.admission.references import CLAIM, CONFIG_MAP, SECRET, Named, references_in
 from batchyard.jobs.models import Job, Pod, Reference
+from batchyard.jobs.spec import (
+    JobManifest,
+)
 from batchyard.jobs.state import PodPhase
 from batchyard.manifests.kinds import Admitted
 
@@ -25,7 +28,9 @@ _PART_OF_AN_ID = re.compile(r"-[0-9a-f]{10}")
 _LOCKS = 0x6279_6E73  # any number that other users of the database are unlikely to pick
 
 
-def check_ownership(owner_id: int, jobs: Mapping[UUID, Admitted]) -> list[tuple[UUID, str, bool]]:
+def check_ownership(
+    owner_id: int, jobs: Mapping[UUID, Admitted[JobManifest]]
+) -> list[tuple[UUID, str, bool]]:
     """Call it in the transaction that stores the jobs. Returns the `Reference` rows to store with them."""
     used = {key: [each for each in references_in(job.manifest) if _makers(each)] for key, job in jobs.items()}
     made = {target: job for job in jobs.values() for target in _made_for(job)}
@@ -42,17 +47,17 @@ def check_ownership(owner_id: int, jobs: Mapping[UUID, Admitted]) -> list[tuple[
     ]
 
 
-def check_references(owner_id: int, job: Admitted) -> None:
+def check_references(owner_id: int, job: Admitted[JobManifest]) -> None:
     """Whether a job of this user could use what this one names. It stores and locks nothing."""
     if named := [each for each in references_in(job.manifest) if _makers(each)]:
         forbid(job, _objections(owner_id, _namespace(job), named))
 
 
-def _namespace(job: Admitted) -> str:
+def _namespace(job: Admitted[JobManifest]) -> str:
     return str(job.manifest["metadata"]["namespace"])
 
 
-def _made_for(job: Admitted) -> Iterator[str]:
+def _made_for(job: Admitted[JobManifest]) -> Iterator[str]:
     for kind, plugin in _PLUGIN_BY_KIND.items():
         if plugin in job.manifest["spec"]["plugins"]:
             yield f"{_namespace(job)}/{kind}/{job.name}-{plugin}"
@@ -87,7 +92,7 @@ def _objections(owner_id: int, namespace: str, used: list[Named]) -> Iterator[Ob
             yield each.place, f"{each.kind} {each.name} belongs to another user's job"
 
 
-def _check_unclaimed(owner_id: int, made: Mapping[str, Admitted]) -> None:
+def _check_unclaimed(owner_id: int, made: Mapping[str, Admitted[JobManifest]]) -> None:
     running = _pods_in_cluster("job_id").exclude(phase__in=[PodPhase.SUCCEEDED, PodPhase.FAILED])
     others = Reference.objects.filter(Q(job__finished_at=None) | Exists(running))
     others = others.exclude(job__owner=owner_id, has_other_authors=False)

@@ -19,6 +19,7 @@ from batchyard.jobs.access import check_permitted, fit_to_queue
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.models import Job, Reference
 from batchyard.jobs.ownership import check_ownership, check_references
+from batchyard.jobs.spec import JobManifest
 from batchyard.jobs.state import AT_ONCE, Event, JobState, Phase
 from batchyard.jobs.waiting_limits import WAITING_PHASES, check_waiting_limits
 from batchyard.leadership.wakeups import wake_scheduler_on_commit
@@ -32,7 +33,7 @@ MAX_KEY_LENGTH = 255
 
 
 def submit_jobs(
-    user: User, batch: list[Admitted], idempotency_key: str | None = None, parent: str = ""
+    user: User, batch: list[Admitted[JobManifest]], idempotency_key: str | None = None, parent: str = ""
 ) -> tuple[list[Job], bool]:
     """All or nothing. Gives the jobs, and whether an earlier submission with this key had made them."""
     keys: list[str] = []
@@ -69,7 +70,7 @@ def check_idempotency_key(key: str) -> None:
         raise Invalid(f"Idempotency-Key must be 1 to {MAX_KEY_LENGTH} printable characters")
 
 
-def apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
+def apply_jobs(user: User, batch: list[Admitted[JobManifest]]) -> list[Applied]:
     """A job that this user has already submitted just so, and that has not finished, is left alone."""
     try:
         return _apply_jobs(user, batch)
@@ -80,7 +81,7 @@ def apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
             raise Conflict("another request has just taken the name of one of these jobs") from None
 
 
-def check_job(permissions: Permissions, job: Admitted) -> Rank:
+def check_job(permissions: Permissions, job: Admitted[JobManifest]) -> Rank:
     """Whether the user may submit it now. Every road by which a job comes leads through here."""
     permissions.policy.check_queue_of(job, is_known=permissions.may_submit)
     rank = permissions.policy.rank_of(job)
@@ -95,7 +96,7 @@ def check_change(permissions: Permissions, before: JobState, after: JobState) ->
     """A command is admitted as the job that it leads to would be. The job keeps its rank and its defaults."""
     row = Job.objects.select_related("owner").get(id=before.id)
     manifest = row.manifest() | {"spec": after.spec}
-    job = Admitted(manifest, Field(manifest))
+    job: Admitted = Admitted(manifest, Field(manifest))
     is_requeued = after.phase in WAITING_PHASES and before.phase not in WAITING_PHASES
     permissions.policy.check_queue_of(job, must_be_open=is_requeued or after.replicas > before.replicas)
     check_permitted(permissions, job, after.priority, row.owner)
@@ -121,7 +122,7 @@ def _check_defaults_agree(spec: Field, before: JobState, after: JobState) -> Non
             field.fail(f"cannot be {show(new)}: an admission hook sets it to {show(field.value)}")
 
 
-def _fitted(user: User, policy: Policy, batch: list[Admitted]) -> list[Admitted]:
+def _fitted(user: User, policy: Policy, batch: list[Admitted[JobManifest]]) -> list[Admitted[JobManifest]]:
     """Hooks see a job again if it has changed, as when its queue came in the same file."""
     fitted = [fit_to_queue(policy, each) for each in batch]
     changed = [new for old, new in zip(batch, fitted, strict=True) if new is not old]
@@ -131,7 +132,7 @@ def _fitted(user: User, policy: Policy, batch: list[Admitted]) -> list[Admitted]
     return fitted
 
 
-def _with_free_names(batch: list[Admitted]) -> list[Admitted]:
+def _with_free_names(batch: list[Admitted[JobManifest]]) -> list[Admitted[JobManifest]]:
     """A generated name that is in use is generated again."""
     while generated := [each for each in batch if each.has_generated_name]:
         taken = {job.name for job in _unfinished(generated) if job}
@@ -141,7 +142,7 @@ def _with_free_names(batch: list[Admitted]) -> list[Admitted]:
     return batch
 
 
-def _unfinished(batch: list[Admitted]) -> list[Job | None]:
+def _unfinished(batch: list[Admitted[JobManifest]]) -> list[Job | None]:
     jobs = Job.objects.unfinished().only("namespace", "name", "digest", "owner", "phase")
     found = {
         (job.namespace, job.name): job
@@ -151,7 +152,7 @@ def _unfinished(batch: list[Admitted]) -> list[Job | None]:
     return [found.get((each.manifest["metadata"]["namespace"], each.name)) for each in batch]
 
 
-def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
+def _apply_jobs(user: User, batch: list[Admitted[JobManifest]]) -> list[Applied]:
     batch = _with_free_names(_fitted(user, current_policy(), batch))
     existing = _unfinished(batch)
     for each, job in zip(batch, existing, strict=True):
@@ -168,11 +169,14 @@ def _apply_jobs(user: User, batch: list[Admitted]) -> list[Applied]:
 
 
 @transaction.atomic
-def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent: str = "") -> list[Job]:
+def _create(
+    user: User, batch: list[Admitted[JobManifest]], keys: Sequence[str] = (), parent: str = ""
+) -> list[Job]:
     permissions, now, jobs = Permissions(user, lock_policy(to_edit=False)), timezone.now(), []
     batch = _with_free_names(_fitted(user, permissions.policy, batch))
     for each, idempotency_key in zip_longest(batch, keys):
-        metadata, spec = each.manifest["metadata"], each.manifest["spec"]
+        metadata = each.manifest["metadata"]
+        spec: Any = each.manifest["spec"]
         priority, may_evict = check_job(permissions, each)
         job = JobState(
             new_id(), each.name, metadata["namespace"], spec["queue"], user.pk, spec, priority, now, may_evict
@@ -198,7 +202,7 @@ def _create(user: User, batch: list[Admitted], keys: Sequence[str] = (), parent:
     return [store.as_row(job, more | {"owner": user}) for job, more in jobs]
 
 
-def _submitted_with(user: User, keys: list[str], batch: list[Admitted]) -> list[Job]:
+def _submitted_with(user: User, keys: list[str], batch: list[Admitted[JobManifest]]) -> list[Job]:
     beyond = f"{keys[0]}\n{len(keys)}"
     earlier = Job.objects.filter(owner=user, idempotency_key__in=[*keys, beyond]).order_by("id")
     found = list(earlier.select_related("owner", "diagnosis"))
@@ -207,7 +211,7 @@ def _submitted_with(user: User, keys: list[str], batch: list[Admitted]) -> list[
     return found
 
 
-def _name_in_use(admitted: Admitted) -> Conflict:
+def _name_in_use(admitted: Admitted[JobManifest]) -> Conflict:
     namespace = admitted.manifest["metadata"]["namespace"]
     message = (
         f"an unfinished job in namespace {namespace} is named {admitted.name}; cancel it or use another name"

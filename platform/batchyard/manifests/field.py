@@ -4,12 +4,14 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 from batchyard.core.errors import Invalid, Problem
 from batchyard.manifests.yaml_values import Lines, Path, describe_path
 
 INT32_MAX = 2**31 - 1
+
+Choice = TypeVar("Choice", bound=str)
 
 
 @dataclass(slots=True)
@@ -83,11 +85,12 @@ class Field:
             self.fail(f"must be between {low:,} and {high:,}, not {show(number)}")
         return number
 
-    def choice(self, choices: Collection[str], default: str = "") -> str:
-        text = self.text(default)
-        if text != default and text not in choices:
+    def choice(self, choices: Collection[Choice], default: Choice | None = None) -> Choice:
+        """An absent field with no default reads as empty text, so call `required` first to rule that out."""
+        text = self.text(default or "")
+        if text != (default or "") and text not in choices:
             self.fail(f"must be one of {', '.join(choices)}, not {show(text)}")
-        return text
+        return cast(Choice, text)
 
     def problem(self, message: str) -> Problem:
         lines = self.document.lines()

@@ -1,7 +1,7 @@
 """A site's own defaults and rules, loaded through the entry point group `batchyard.admission`."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, NamedTuple
@@ -41,10 +41,10 @@ class Hooks(NamedTuple):
                 hook.defaults(changed.value, self.user)
         return changed
 
-    def validate(self, origin: Field, manifest: dict[str, Any]) -> None:
+    def validate(self, origin: Field, manifest: Mapping[str, Any]) -> None:
         for hook in self.hooks:
             with _blaming(hook):
-                refusal = hook.validate(deepcopy(manifest), self.user)
+                refusal = hook.validate(deepcopy(dict(manifest)), self.user)
             if refusal:
                 origin.fail(f"{hook.name} refuses it: {refusal}")
 

@@ -1,11 +1,12 @@
 """Admission: each manifest goes to the reader of its kind, which fills defaults or refuses it."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pkgutil import resolve_name
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, cast
 
 import orjson
+from typing_extensions import TypeVar
 
 from batchyard.core.encoding import dump_json
 from batchyard.core.errors import MAX_PROBLEMS, Invalid, Problem
@@ -17,9 +18,12 @@ from batchyard.manifests.registry import MANIFEST_KINDS
 API_VERSION = "batchyard.io/v1"
 _KINDS_NOT_READ = ("PodGroup", "Pod")  # these are no typing errors
 
+# The model of a kind, such as `JobManifest`. A bare `Admitted` may be of any kind.
+Manifest = TypeVar("Manifest", bound=Mapping[str, Any], default=Any, covariant=True)
 
-class Admitted(NamedTuple):
-    manifest: dict[str, Any]  # complete, and in Batchyard's own form
+
+class Admitted(NamedTuple, Generic[Manifest]):
+    manifest: Manifest  # complete, and in Batchyard's own form
     origin: Field  # as it was written, for pointing at in later refusals
     has_other_authors: bool = False  # whose rights limit it, beside those of the user who submits it
 
@@ -41,10 +45,11 @@ class Admitted(NamedTuple):
         manifest = self.with_metadata(name="").manifest if self.has_generated_name else self.manifest
         return hashlib.sha256(dump_json(manifest, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
-    def with_metadata(self, **fields: str) -> "Admitted":
-        return self._replace(manifest=self.manifest | {"metadata": self.manifest["metadata"] | fields})
+    def with_metadata(self, **fields: str) -> "Admitted[Manifest]":
+        manifest = {**self.manifest, "metadata": self.manifest["metadata"] | fields}
+        return self._replace(manifest=cast(Manifest, manifest))
 
-    def renamed(self) -> "Admitted":
+    def renamed(self) -> "Admitted[Manifest]":
         """With another generated name."""
         return self.with_metadata(name=with_new_suffix(self.name))
 
@@ -66,7 +71,7 @@ def admit(origin: Field, kinds: Iterable[str] = MANIFEST_KINDS, hooks: Hooks | N
     return admitted
 
 
-def in_namespace(admitted: Admitted, namespace: str) -> Admitted:
+def in_namespace(admitted: Admitted[Manifest], namespace: str) -> Admitted[Manifest]:
     """The manifest in that namespace, unless it was written with one."""
     if (
         admitted.manifest["metadata"]["namespace"] == namespace

@@ -2,9 +2,10 @@
 
 import random
 import re
-from typing import Any
+from typing import cast
 
 from batchyard.manifests.field import Field, show
+from batchyard.manifests.model import ObjectMeta, TemplateMeta
 
 MAX_LABEL = 63
 MAX_ANNOTATION_BYTES = 256 * 1024
@@ -31,7 +32,7 @@ def dns_subdomain(field: Field, default: str = "", longest: int = 253) -> str:
     return _name(field, default, _DNS_SUBDOMAIN, longest, "lower-case letters, digits, '-' and '.'")
 
 
-def read_name(metadata: Field, room: int = MAX_LABEL) -> dict[str, str]:
+def read_name(metadata: Field, room: int = MAX_LABEL) -> ObjectMeta:
     """The `name`, or else one of at most `room` characters that is made from `generateName`, and that."""
     if metadata["name"].text() or not (prefix := metadata["generateName"].text()):
         return {"name": dns_label(metadata["name"])}
@@ -65,13 +66,13 @@ def read_labels(field: Field) -> dict[str, str]:
     return {key: label_value(entry) for key, entry in field.entries()}
 
 
-def read_metadata(field: Field, name: str) -> dict[str, Any]:
+def read_metadata(field: Field, name: str) -> ObjectMeta:
     """The caller reads the name and the namespace, whose rules differ by kind."""
     field.only("name", "namespace", "labels", "annotations", *_SERVER_FIELDS)
-    return {"name": name} | read_labels_and_annotations(field)
+    return cast(ObjectMeta, {"name": name, **read_labels_and_annotations(field)})
 
 
-def read_labels_and_annotations(field: Field) -> dict[str, Any]:
+def read_labels_and_annotations(field: Field) -> TemplateMeta:
     annotations = {}
     for key, entry in field["annotations"].entries():
         check_qualified_name(entry, key.lower())
@@ -79,8 +80,12 @@ def read_labels_and_annotations(field: Field) -> dict[str, Any]:
             annotations[key] = entry.text()
     if sum(len(key) + len(value.encode()) for key, value in annotations.items()) > MAX_ANNOTATION_BYTES:
         field["annotations"].fail(f"are larger than the limit of {MAX_ANNOTATION_BYTES // 1024} KiB")
-    found = {"labels": read_labels(field["labels"]), "annotations": annotations}
-    return {key: value for key, value in found.items() if value}
+    found: TemplateMeta = {}
+    if labels := read_labels(field["labels"]):
+        found["labels"] = labels
+    if annotations:
+        found["annotations"] = annotations
+    return found
 
 
 def _name(field: Field, default: str, pattern: re.Pattern[str], longest: int, alphabet: str) -> str:

@@ -2,20 +2,22 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Final
 
 from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import INT32_MAX, Field
 from batchyard.manifests.kinds import API_VERSION
-from batchyard.manifests.metadata import MAX_LABEL, dns_subdomain, read_metadata
+from batchyard.manifests.metadata import MAX_LABEL, dns_subdomain, read_labels, read_metadata
+from batchyard.manifests.model import PreemptionPolicy
 from batchyard.manifests.quantities import check_resource_name, read_quantities, read_quota
 from batchyard.queues.foreign import from_kai, hierarchy_of
-from batchyard.queues.pools import POOL_FIELDS, read_pool
+from batchyard.queues.pools import POOL_FIELDS, read_affinity
 from batchyard.queues.rules import read_access
+from batchyard.queues.spec import PriorityClassManifest, QueueManifest, QueueSpec
 
 DEFAULT_QUEUE = "default"
-JOB_LIMITS = ("maxRunningJobs", "maxRunningJobsPerUser", "maxWaitingJobs", "maxWaitingJobsPerUser")
-_RUNTIMES = ("minRuntime", "preemptMinRuntime", "reclaimMinRuntime")
+JOB_LIMITS: Final = ("maxRunningJobs", "maxRunningJobsPerUser", "maxWaitingJobs", "maxWaitingJobsPerUser")
+_RUNTIMES: Final = ("minRuntime", "preemptMinRuntime", "reclaimMinRuntime")
 _NOT_ACTED_ON = ("dequeueStrategy", "type", "extendClusters")
 # A ResourceQuota's and Volcano's names for claims, devices and objects.
 _NEVER_REQUESTED = re.compile(
@@ -28,11 +30,11 @@ def queue_name(field: Field, default: str = "") -> str:
     return dns_subdomain(field, default, MAX_LABEL)  # it becomes a label's value
 
 
-def plain_queue(name: str) -> dict[str, Any]:
+def plain_queue(name: str) -> Any:
     return admit_queue(Field({"metadata": {"name": name}}))
 
 
-def admit_queue(manifest: Field) -> dict[str, Any]:
+def admit_queue(manifest: Field) -> QueueManifest:
     manifest.only("apiVersion", "kind", "metadata", "spec", "status")
     metadata, is_kais = manifest["metadata"], manifest["apiVersion"].text().startswith("scheduling.run.ai/")
     spec = _read_spec(from_kai(manifest["spec"]) if is_kais else manifest["spec"])
@@ -40,7 +42,8 @@ def admit_queue(manifest: Field) -> dict[str, Any]:
         for name, _ in levels[:-1]:
             queue_name(metadata["annotations"]["volcano.sh/hierarchy"].holding(name))
         spec["weight"] = levels[-1][1]
-        spec |= {"parent": levels[-2][0]} if len(levels) > 1 else {}
+        if len(levels) > 1:
+            spec["parent"] = levels[-2][0]
     name = queue_name(metadata["name"])
     for key, note in metadata["annotations"].entries():
         if key.partition("/")[0].endswith(("volcano.sh", "kai.scheduler")) and "/hierarchy" not in key:
@@ -53,7 +56,7 @@ def admit_queue(manifest: Field) -> dict[str, Any]:
     }
 
 
-def implied_parents(queues: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+def implied_parents(queues: Iterable[QueueManifest]) -> list[QueueManifest]:
     """The inner queues that Volcano's hierarchy annotations name, and that are not among these."""
     queues, parents = list(queues), {}
     for queue in queues:
@@ -67,7 +70,7 @@ def implied_parents(queues: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
     return [manifest for name, manifest in parents.items() if name not in given]
 
 
-def admit_priority_class(manifest: Field) -> dict[str, Any]:
+def admit_priority_class(manifest: Field) -> PriorityClassManifest:
     manifest.only(
         "apiVersion", "kind", "metadata", "value", "globalDefault", "description", "preemptionPolicy"
     )
@@ -82,11 +85,11 @@ def admit_priority_class(manifest: Field) -> dict[str, Any]:
     }
 
 
-def preemption_policy(field: Field) -> str:
+def preemption_policy(field: Field) -> PreemptionPolicy:
     return field.choice(("PreemptLowerPriority", "Never"), "PreemptLowerPriority")
 
 
-def _read_spec(spec: Field) -> dict[str, Any]:
+def _read_spec(spec: Field) -> QueueSpec:
     quotas = ("capability", "guarantee", "deserved")
     spec.only(
         *quotas,
@@ -109,7 +112,7 @@ def _read_spec(spec: Field) -> dict[str, Any]:
         for resource, amount in quota.entries():
             if _NEVER_REQUESTED.search(resource):
                 amount.warn("has no effect: a quota counts what containers request, by the same name")
-    result = {
+    result: QueueSpec = {
         "capability": read_quota(spec["capability"]),
         "guarantee": read_quota(guarantee),
         "deserved": read_quantities(spec["deserved"]),
@@ -124,9 +127,18 @@ def _read_spec(spec: Field) -> dict[str, Any]:
         result["parent"] = queue_name(spec["parent"])
     if spec["access"]:
         result["access"] = read_access(spec["access"])
-    result |= read_pool(spec)
-    result |= {key: spec[key].integer() for key in JOB_LIMITS if spec[key]}
-    return result | {key: read_seconds(spec[key]) for key in _RUNTIMES if spec[key]}
+    affinity = read_affinity(spec["affinity"])
+    if selector := read_labels(spec["nodeSelector"]):
+        result["nodeSelector"] = selector
+    if affinity:
+        result["affinity"] = affinity
+    for limit in JOB_LIMITS:
+        if spec[limit]:
+            result[limit] = spec[limit].integer()
+    for runtime in _RUNTIMES:
+        if spec[runtime]:
+            result[runtime] = read_seconds(spec[runtime])
+    return result
 
 
 def _read_weight(field: Field) -> int | dict[str, int]:

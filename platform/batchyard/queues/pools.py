@@ -1,10 +1,11 @@
 """The nodes that a queue is tied to: our `nodeSelector`, and Volcano's `affinity` to node groups."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from batchyard.manifests.field import Field
-from batchyard.manifests.metadata import label_value, read_labels
+from batchyard.manifests.metadata import label_value
+from batchyard.queues.spec import QueueAffinity, QueueSpec
 from batchyard_scheduler.model.selectors import PREFERRED, REQUIRED, Requirement, Term, equal_to
 
 POOL_FIELDS = ("nodeSelector", "affinity")
@@ -13,22 +14,21 @@ GROUP_LABEL = "volcano.sh/nodegroup-name"
 _OPERATORS = {"nodeGroupAffinity": "In", "nodeGroupAntiAffinity": "NotIn"}
 
 
-def read_pool(spec: Field) -> dict[str, Any]:
-    """Without what is empty."""
+def read_affinity(field: Field) -> QueueAffinity:
+    """Empty lists of groups are left out."""
     affinity: dict[str, dict[str, list[str]]] = {}
-    for side, lists in spec["affinity"].only(*_OPERATORS).entries():
+    for side, lists in field.only(*_OPERATORS).entries():
         for strength, groups in lists.only(REQUIRED, PREFERRED).entries():
             if names := [label_value(each.required()) for each in groups.items()]:
                 affinity.setdefault(side, {})[strength] = names
-    found = {"nodeSelector": read_labels(spec["nodeSelector"]), "affinity": affinity}
-    return {key: value for key, value in found.items() if value}
+    return cast(QueueAffinity, affinity)  # `only` has checked the keys
 
 
-def required_nodes(spec: Mapping[str, Any]) -> Term:
+def required_nodes(spec: QueueSpec) -> Term:
     return equal_to(spec.get("nodeSelector")) + _groups(spec, REQUIRED)
 
 
-def preferred_nodes(spec: Mapping[str, Any]) -> Term:
+def preferred_nodes(spec: QueueSpec) -> Term:
     return _groups(spec, PREFERRED)
 
 

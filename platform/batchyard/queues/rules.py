@@ -1,11 +1,12 @@
 """A queue's `access`: what its jobs may use. Batchyard creates pods with its own rights, so it must ask."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import INT32_MAX, Field
 from batchyard.manifests.metadata import dns_label, dns_subdomain
+from batchyard.queues.spec import QueueAccess
 
 ANY = "*"
 SHARED_NAMESPACE = "default"  # every queue allows it unless told otherwise, so it is no team's own
@@ -35,7 +36,7 @@ class Rules(NamedTuple):
     max_grace_seconds: float = 600
     has_written_namespaces: bool = False
 
-    def with_access(self, access: Mapping[str, Any]) -> "Rules":
+    def with_access(self, access: QueueAccess) -> "Rules":
         """What a queue leaves unset is its parent's."""
         return Rules(
             access.get("openToAll", self.open_to_all),
@@ -62,18 +63,15 @@ class Rules(NamedTuple):
         return name in self.service_accounts or ANY in self.service_accounts
 
 
-def read_access(field: Field) -> dict[str, Any]:
+def read_access(field: Field) -> QueueAccess:
     field.only(
         "openToAll", "namespaces", "serviceAccounts", "secrets", "maxPriority", "maxGracePeriod", "allow"
     )
-    access: dict[str, Any] = {}
+    access: QueueAccess = {}
     if field["openToAll"]:
         access["openToAll"] = field["openToAll"].boolean()
-    for key, read in (
-        ("namespaces", dns_label),
-        ("serviceAccounts", dns_subdomain),
-        ("secrets", dns_subdomain),
-    ):
+    for key in ("namespaces", "serviceAccounts", "secrets"):
+        read = dns_label if key == "namespaces" else dns_subdomain
         if field[key]:
             access[key] = [ANY if each.value == ANY else read(each) for each in field[key].items()]
     if field["maxPriority"]:

@@ -1,18 +1,17 @@
 """Stored queues and priority classes as the scheduler sees them."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Literal, NamedTuple
 
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted
 from batchyard.queues.history import History, Period
 from batchyard.queues.pools import preferred_nodes, required_nodes
 from batchyard.queues.rules import ANY, SHARED_NAMESPACE, Rules
+from batchyard.queues.spec import PriorityClassManifest, QueueManifest, QueueSpec
 from batchyard_scheduler.model.gpu_models import names_model
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
 from batchyard_scheduler.model.resources import parse_resources
-
-Manifest = Mapping[str, Any]
 
 
 class Rank(NamedTuple):
@@ -23,8 +22,8 @@ class Rank(NamedTuple):
 class Policy:
     def __init__(
         self,
-        queues: Iterable[Manifest],
-        priority_classes: Iterable[Manifest] = (),
+        queues: Iterable[QueueManifest],
+        priority_classes: Iterable[PriorityClassManifest] = (),
         past: Iterable[Period] = (),
     ) -> None:
         """Queues come oldest first."""
@@ -51,7 +50,7 @@ class Policy:
         return allowed.pop() if len(allowed) == 1 and ANY not in allowed else SHARED_NAMESPACE
 
     def value_of(self, class_name: str) -> int | None:
-        return int(self._classes[class_name]["value"]) if class_name in self._classes else None
+        return self._classes[class_name]["value"] if class_name in self._classes else None
 
     def rank_of(self, job: Admitted) -> Rank:
         return self.rank(
@@ -76,8 +75,10 @@ class Policy:
             job.origin["spec"]["queue"].fail(message)
 
 
-def _queue(name: str, spec: Manifest, has_root: bool) -> Queue:
-    def amounts(key: str, of_models: bool = False) -> dict[str, int]:
+def _queue(name: str, spec: QueueSpec, has_root: bool) -> Queue:
+    def amounts(
+        key: Literal["capability", "guarantee", "deserved"], of_models: bool = False
+    ) -> dict[str, int]:
         return {
             resource: amount
             for resource, amount in sorted(parse_resources(spec[key]).items())

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted
 from batchyard.queues.pools import contradiction_in
+from batchyard.queues.spec import QueueManifest
 from batchyard_scheduler.fairness.shares import overpromises
 from batchyard_scheduler.model.gpu_models import split_name
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
@@ -12,7 +13,7 @@ from batchyard_scheduler.model.queue import Queue, QueueTree
 from batchyard_scheduler.model.resources import Resources, sum_of
 
 
-def check_tree(tree: QueueTree, batch: Sequence[Admitted], total: Resources | None) -> None:
+def check_tree(tree: QueueTree, batch: Sequence[Admitted[QueueManifest]], total: Resources | None) -> None:
     specs = {each.name: each.origin["spec"] for each in batch}
     queues = {queue.name: queue for queue in tree.given}
     for name, spec in specs.items():

@@ -17,6 +17,7 @@ from batchyard.queues.admission import DEFAULT_QUEUE, implied_parents
 from batchyard.queues.models import PastQueue, PriorityClass, Queue, Revision
 from batchyard.queues.permissions import Permissions, Role
 from batchyard.queues.policy import cluster_total, lock_policy, read_policy
+from batchyard.queues.spec import PriorityClassManifest, QueueManifest
 from batchyard.queues.tree_rules import check_tree
 from batchyard.teams.delegation import check_edits
 from batchyard_scheduler.model.queue import QueueTree
@@ -34,7 +35,7 @@ def editing_policy(user: User) -> Iterator[Permissions]:
         wake_scheduler_on_commit()
 
 
-def apply_queues(user: User, batch: list[Admitted]) -> list[Applied]:
+def apply_queues(user: User, batch: list[Admitted[QueueManifest]]) -> list[Applied]:
     with editing_policy(user) as permissions:
         implied = implied_parents(each.manifest for each in batch)
         missing = [each for each in implied if each["metadata"]["name"] not in permissions.policy.tree]
@@ -51,7 +52,7 @@ def apply_queues(user: User, batch: list[Admitted]) -> list[Applied]:
         return applied
 
 
-def apply_priority_classes(user: User, batch: list[Admitted]) -> list[Applied]:
+def apply_priority_classes(user: User, batch: list[Admitted[PriorityClassManifest]]) -> list[Applied]:
     require_admin(user, "change priority classes")
     with editing_policy(user):
         applied = _recorded(user, [_store(PriorityClass, each.manifest) for each in batch])
@@ -108,7 +109,8 @@ def _keep_past_of_deleted(tree: QueueTree, name: str) -> None:
     PastQueue.objects.create(name=name, deleted_at=timezone.now(), holders=above)
 
 
-def _store(model: type[Queue | PriorityClass], manifest: dict[str, Any]) -> Change:
+def _store(model: type[Queue | PriorityClass], admitted: QueueManifest | PriorityClassManifest) -> Change:
+    manifest: dict[str, Any] = dict(admitted)
     name = manifest["metadata"]["name"]
     row = model.objects.filter(name=name).first() or model(name=name)
     before = row.manifest if row.pk else None

@@ -1,12 +1,12 @@
-"""Fills a job's defaults and refuses what is invalid in itself. `services` checks what it refers to."""
+"""Fills a job's defaults and refuses what is invalid in itself. `submission` checks what it refers to."""
 
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
 from batchyard.jobs.admission.labels import is_marked_unpreemptible, read_queue, warn_of_others
 from batchyard.jobs.admission.policies import read_policies
 from batchyard.jobs.admission.topology import read_topology
 from batchyard.jobs.pods.plugins import read_plugins
+from batchyard.jobs.spec import JobManifest, JobSpec, JobVolume, TaskSpec
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.kubernetes_schema import conform
@@ -29,7 +29,7 @@ _JOB_FIELDS_NOT_ACTED_ON = ("runningEstimate",)
 _TASK_FIELDS_NOT_ACTED_ON = ("partitionPolicy",)
 
 
-def admit_job(manifest: Field) -> dict[str, Any]:
+def admit_job(manifest: Field) -> JobManifest:
     manifest.only("apiVersion", "kind", "metadata", "spec", "status")
     metadata = manifest["metadata"]
     spec = read_job_spec(manifest["spec"].required(), metadata, manifest["apiVersion"].text() != API_VERSION)
@@ -60,7 +60,7 @@ def host_name_problem(job: str, task: str, replicas: int) -> str:
     )
 
 
-def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> dict[str, Any]:
+def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> JobSpec:
     spec.only(*_JOB_FIELDS, *_JOB_FIELDS_NOT_ACTED_ON).warn_of(_JOB_FIELDS_NOT_ACTED_ON)
     written = spec["tasks"].required().items()
     tasks = [_read_task(task, position, is_volcanos) for position, task in enumerate(written)]
@@ -70,7 +70,7 @@ def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> dict[str, 
     _check_dependencies(written, tasks)
     marked = [metadata, *(task["template"]["metadata"] for task in written)]
     warn_of_others(marked)
-    result = {
+    result: JobSpec = {
         "queue": read_queue(spec["queue"], marked),
         "minAvailable": _job_minimum(spec, tasks),
         "maxRetry": spec["maxRetry"].integer(3) or 3 * is_volcanos,  # to Volcano, 0 means unset
@@ -84,12 +84,13 @@ def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> dict[str, 
     }
     if result["movable"] and not result["preemptible"]:
         spec["movable"].fail("cannot be true for a job that is not preemptible: a move evicts its pods")
-    result |= read_topology(spec, metadata)
-    return result | _optional_fields(spec, sum(task["replicas"] for task in tasks), is_volcanos)
+    if topology := read_topology(spec, metadata).get("topology"):
+        result["topology"] = topology
+    _add_optional_fields(result, spec, is_volcanos)
+    return result
 
 
-def _optional_fields(spec: Field, replicas: int, is_volcanos: bool) -> dict[str, Any]:
-    result: dict[str, Any] = {}
+def _add_optional_fields(result: JobSpec, spec: Field, is_volcanos: bool) -> None:
     scheduler = spec["schedulerName"].text("volcano" if is_volcanos else "batchyard")
     if scheduler not in ("batchyard", "volcano"):
         spec["schedulerName"].warn("has no effect: Batchyard places every job that it is given")
@@ -97,30 +98,31 @@ def _optional_fields(spec: Field, replicas: int, is_volcanos: bool) -> dict[str,
         result["schedulerName"] = "volcano"  # so that its pods get Volcano's labels too
     if spec["priorityClassName"].text():
         result["priorityClassName"] = dns_subdomain(spec["priorityClassName"])
-    for key, low in (("activeDeadlineSeconds", 1), ("ttlSecondsAfterFinished", 0), ("minSuccess", 1)):
+    for key in ("activeDeadlineSeconds", "ttlSecondsAfterFinished", "minSuccess"):
         if spec[key]:
-            result[key] = spec[key].integer(low=low)
+            result[key] = spec[key].integer(low=0 if key == "ttlSecondsAfterFinished" else 1)
+    replicas = sum(task["replicas"] for task in result["tasks"])
     if result.get("minSuccess", 0) > replicas:
         spec["minSuccess"].fail(
             f"is {result['minSuccess']}, more than the replicas of all tasks ({replicas})"
         )
-    return result
 
 
-def _read_task(task: Field, position: int, is_volcanos: bool) -> dict[str, Any]:
+def _read_task(task: Field, position: int, is_volcanos: bool) -> TaskSpec:
     task.only(*_TASK_FIELDS, *_TASK_FIELDS_NOT_ACTED_ON).warn_of(_TASK_FIELDS_NOT_ACTED_ON)
     replicas = task["replicas"].integer(default=1)
     minimum = task["minAvailable"].integer(default=replicas)
     if minimum > replicas:
         task["minAvailable"].fail(f"is {minimum}, more than the task's replicas ({replicas})")
-    result: dict[str, Any] = {
+    result: TaskSpec = {
         "name": dns_label(task["name"], f"default{position}"),
         "replicas": replicas,
         "minAvailable": minimum,
         "policies": read_policies(task["policies"]),
         "template": read_pod_template(task["template"]),
     }
-    result |= read_topology(task, task["template"]["metadata"])
+    if topology := read_topology(task, task["template"]["metadata"]).get("topology"):
+        result["topology"] = topology
     if task["topologyPolicy"].text() and task["topologyPolicy"].choice(numa.POLICIES) != "none":
         result["topologyPolicy"] = task["topologyPolicy"].value
     if task["failAfterRestarts"]:
@@ -138,8 +140,8 @@ def _read_task(task: Field, position: int, is_volcanos: bool) -> dict[str, Any]:
     return result
 
 
-def _check_dependencies(written: list[Field], tasks: list[dict[str, Any]]) -> None:
-    graph = {task["name"]: task.get("dependsOn", {}).get("name", []) for task in tasks}
+def _check_dependencies(written: list[Field], tasks: list[TaskSpec]) -> None:
+    graph = {task["name"]: task["dependsOn"]["name"] if "dependsOn" in task else [] for task in tasks}
     for name in (each for task in written for each in task["dependsOn"]["name"].items()):
         if name.value not in graph:
             name.fail(f"there is no task {name.value}{nearest(name.value, graph)}")
@@ -150,10 +152,10 @@ def _check_dependencies(written: list[Field], tasks: list[dict[str, Any]]) -> No
         written[list(graph).index(cycle[0])]["dependsOn"].fail(f"makes a cycle: {' -> '.join(cycle)}")
 
 
-def _read_volumes(field: Field, tasks: list[dict[str, Any]], is_exported: bool) -> list[dict[str, Any]]:
+def _read_volumes(field: Field, tasks: list[TaskSpec], is_exported: bool) -> list[JobVolume]:
     containers = [each for task in tasks for each in task["template"]["spec"]["containers"]]
     paths = {mount["mountPath"] for each in containers for mount in each.get("volumeMounts", ())}
-    volumes = []
+    volumes: list[JobVolume] = []
     for entry in field.items():
         path = entry.only("mountPath", "volumeClaimName", "volumeClaim")["mountPath"].required().text()
         if ":" in path or path in paths:
@@ -174,7 +176,7 @@ def _read_volumes(field: Field, tasks: list[dict[str, Any]], is_exported: bool) 
     return volumes
 
 
-def _job_minimum(spec: Field, tasks: list[dict[str, Any]]) -> int:
+def _job_minimum(spec: Field, tasks: list[TaskSpec]) -> int:
     replicas = sum(task["replicas"] for task in tasks)
     if not 1 <= replicas <= MAX_PODS:
         spec["tasks"].fail(f"have {replicas:,} replicas in all; a job has from 1 to {MAX_PODS:,} pods")

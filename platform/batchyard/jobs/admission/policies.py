@@ -1,29 +1,18 @@
-from typing import Any
+from typing import get_args
 
+from batchyard.jobs.spec import LifecyclePolicy, PolicyAction, PolicyEvent
 from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import Field
 
-EVENTS = (
-    "PodFailed",
-    "PodEvicted",
-    "PodPending",
-    "TaskCompleted",
-    "TaskFailed",
-    "Unknown",
-    "JobUpdated",
-    "*",
-)
-ACTIONS = (
-    "RestartJob", "RestartTask", "RestartPod", "AbortJob", "TerminateJob", "CompleteJob", "ResumeJob",
-    "RestartPartition",
-)  # fmt: skip
+EVENTS: tuple[PolicyEvent, ...] = get_args(PolicyEvent)
+ACTIONS: tuple[PolicyAction, ...] = get_args(PolicyAction)
 
 
-def read_policies(field: Field) -> list[dict[str, Any]]:
+def read_policies(field: Field) -> list[LifecyclePolicy]:
     policies, seen = [], set[object]()
     for entry in field.items():
         policy = _read_policy(entry)
-        for trigger in policy.get("events") or [policy["exitCode"]]:
+        for trigger in policy["events"] if "events" in policy else [policy["exitCode"]]:
             what = "exitCode" if "exitCode" in policy else "event"
             if trigger in seen:
                 entry.fail(f"duplicate {what} {trigger}: an earlier policy of this list has it")
@@ -34,15 +23,18 @@ def read_policies(field: Field) -> list[dict[str, Any]]:
     return policies
 
 
-def _read_policy(entry: Field) -> dict[str, Any]:
+def _read_policy(entry: Field) -> LifecyclePolicy:
     entry.only("event", "events", "exitCode", "action", "timeout", "maxRetry")
     written = [each for each in (entry["event"], *entry["events"].items()) if each.text()]
     events = list(dict.fromkeys(each.choice(EVENTS) for each in written))
     if bool(events) == bool(entry["exitCode"]):
         entry.fail("needs either an event or an exitCode, and not both")
     action = entry["action"].required().choice(ACTIONS)
-    policy: dict[str, Any] = {"events": events} if events else {"exitCode": entry["exitCode"].integer(low=1)}
-    policy["action"] = action
+    policy: LifecyclePolicy
+    if events:
+        policy = {"events": events, "action": action}
+    else:
+        policy = {"exitCode": entry["exitCode"].integer(low=1), "action": action}
     if entry["timeout"]:
         policy["timeout"] = read_seconds(entry["timeout"])
     if entry["maxRetry"]:

@@ -1,8 +1,9 @@
 """The Secrets, ConfigMaps and claims that a job's manifest names."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from batchyard.jobs.spec import JobManifest
 from batchyard.manifests.field import Field
 
 SECRET, CONFIG_MAP, CLAIM = "Secret", "ConfigMap", "PersistentVolumeClaim"
@@ -29,7 +30,7 @@ class Named(NamedTuple):
     place: Field
 
 
-def references_in(manifest: dict[str, Any], with_pull_secrets: bool = True) -> Iterator[Named]:
+def references_in(manifest: JobManifest, with_pull_secrets: bool = True) -> Iterator[Named]:
     """Of an admitted job. What its plugins add to its pods is not among them."""
     spec = Field(manifest)["spec"]
     for volume in spec["volumes"].items():

@@ -1,11 +1,11 @@
 """Job plugins give containers the variables, host names and files that they get under Volcano."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from batchyard.jobs.pods.plugins import frameworks, network
 from batchyard.jobs.pods.plugins.base import Flags, JobPlugin
 from batchyard.jobs.pods.plugins.roles import names_of
+from batchyard.jobs.spec import TaskSpec
 from batchyard.manifests.field import Field, nearest, show
 
 # In the order in which they change a pod: one that adds a container comes last.
@@ -21,7 +21,7 @@ PLUGINS = {
 _NOT_ACTED_ON = ("hcclrank",)
 
 
-def read_plugins(field: Field, tasks: list[dict[str, Any]]) -> dict[str, list[str]]:
+def read_plugins(field: Field, tasks: list[TaskSpec]) -> dict[str, list[str]]:
     names, chosen = names_of(tasks), {}
     for name, entry in field.entries():
         if name in _NOT_ACTED_ON:

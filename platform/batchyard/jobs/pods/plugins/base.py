@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from batchyard.cluster.interface import Object
 from batchyard.cluster.labels import port_placeholder
 from batchyard.cluster.pod_spec import all_containers
+from batchyard.jobs.spec import TaskSpec
 from batchyard.jobs.state import JobState
 
 Flags = dict[str, Any]
@@ -92,4 +93,4 @@ class JobPlugin(NamedTuple):
     objects: Callable[[Site, Flags], list[Object]] = lambda site, flags: []
     implies: tuple[str, ...] = ()
     needs_task: str = ""  # the flag that names a task which must exist
-    warnings: Callable[[list[Object], Flags], Iterable[str]] = lambda tasks, flags: ()
+    warnings: Callable[[list[TaskSpec], Flags], Iterable[str]] = lambda tasks, flags: ()

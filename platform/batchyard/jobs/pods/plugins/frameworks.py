@@ -7,6 +7,9 @@ from batchyard.cluster.interface import Object
 from batchyard.jobs.pods.plugins import roles
 from batchyard.jobs.pods.plugins.base import Flags, JobPlugin, PodDraft, Site, add_port, set_defaults
 from batchyard.jobs.pods.plugins.network import selector
+from batchyard.jobs.spec import (
+    TaskSpec,
+)
 from batchyard_scheduler.model.pod_size import pod_request
 from batchyard_scheduler.model.resources import is_gpu
 
@@ -51,7 +54,7 @@ def _torchrun_variables(container: Object, nodes: dict[str, str]) -> dict[str, s
     return variables
 
 
-def _pytorch_warnings(tasks: list[Object], flags: Flags) -> Iterator[str]:
+def _pytorch_warnings(tasks: list[TaskSpec], flags: Flags) -> Iterator[str]:
     ranks = roles.pytorch_ranks(tasks, flags)
     size = sum(task["replicas"] for task in tasks if task["name"] in ranks)
     for task in (each for each in tasks if each["replicas"]):
@@ -95,7 +98,7 @@ def _mpi(pod: PodDraft, flags: Flags) -> None:
         pod.set_variables({"MPI_HOST": ",".join(hosts)}, with_init=True)
 
 
-def _mpi_warnings(tasks: list[Object], flags: Flags) -> Iterator[str]:
+def _mpi_warnings(tasks: list[TaskSpec], flags: Flags) -> Iterator[str]:
     for task in tasks:
         if task["name"] == flags["master"] and task["replicas"] > 1:
             yield f"each of the {task['replicas']} pods of task {task['name']} launches a run of its own"

@@ -8,6 +8,9 @@ from collections.abc import Sequence
 
 from batchyard.cluster.interface import Object
 from batchyard.jobs.pods.plugins.base import Flags
+from batchyard.jobs.spec import (
+    TaskSpec,
+)
 
 _TORCHRUN = re.compile(r"\btorchrun\b|\btorch\.distributed\.(?:run|launch)\b")
 _ONE_NODE = re.compile(r"--standalone(?![\w-])|--nnodes[= ]+1(:1)?(?![\w:])")
@@ -18,17 +21,17 @@ def command_line(container: Object) -> str:
     return " ".join([*container.get("command", ()), *container.get("args", ())])
 
 
-def names_of(tasks: Sequence[Object]) -> list[str]:
+def names_of(tasks: Sequence[TaskSpec]) -> list[str]:
     return [task["name"] for task in tasks if task["replicas"]]
 
 
-def workers(tasks: Sequence[Object], worker: str, *other_roles: str) -> list[str]:
+def workers(tasks: Sequence[TaskSpec], worker: str, *other_roles: str) -> list[str]:
     if any(task["name"] == worker for task in tasks):
         return [worker]
     return [name for name in names_of(tasks) if name not in other_roles]
 
 
-def pytorch_ranks(tasks: Sequence[Object], flags: Flags) -> list[str]:
+def pytorch_ranks(tasks: Sequence[TaskSpec], flags: Flags) -> list[str]:
     """The tasks whose pods are ranks, in order."""
     names = names_of(tasks)
     master, worker = ([flags[role]] if flags[role] in names else [] for role in ("master", "worker"))
@@ -36,7 +39,7 @@ def pytorch_ranks(tasks: Sequence[Object], flags: Flags) -> list[str]:
     return list(dict.fromkeys(master + worker + others)) or names
 
 
-def tensorflow_roles(tasks: Sequence[Object], flags: Flags) -> dict[str, list[str]]:
+def tensorflow_roles(tasks: Sequence[TaskSpec], flags: Flags) -> dict[str, list[str]]:
     names = names_of(tasks)
     roles = {role: [flags[role]] for role in TENSORFLOW_ROLES if flags[role] in names}
     if "worker" not in roles and "chief" not in roles:
@@ -53,6 +56,6 @@ def asks_for_one_node(container: Object) -> bool:
     return bool(calls) and all(map(_ONE_NODE.search, calls))
 
 
-def _runs_torchrun(task: Object) -> bool:
+def _runs_torchrun(task: TaskSpec) -> bool:
     containers = task["template"]["spec"]["containers"]
     return bool(task["replicas"]) and any(_TORCHRUN.search(command_line(each)) for each in containers)

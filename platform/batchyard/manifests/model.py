@@ -1,0 +1,44 @@
+"""What the models of all kinds share. Each kind's own are in the `spec` module of its package.
+
+A model describes a manifest as admission returns it: in Batchyard's form, with its defaults filled.
+Models are `TypedDict`s, so a manifest stays a plain dict and mypy checks its keys. `manifests.schema` gives
+them to pydantic, which takes a field's docstring as its description. No model imports pydantic, because
+that would slow the start of the client commands.
+"""
+
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict  # pydantic cannot read typing's before Python 3.12
+
+PreemptionPolicy = Literal["PreemptLowerPriority", "Never"]
+
+
+class Model(TypedDict):
+    pass
+
+
+Model.__pydantic_config__ = {"extra": "forbid", "use_attribute_docstrings": True}  # type: ignore[attr-defined]
+
+
+class TemplateMeta(Model):
+    """The metadata that a template gives to each object that is made from it."""
+
+    labels: NotRequired[dict[str, str]]
+    """Kubernetes labels. Absent if there are none."""
+    annotations: NotRequired[dict[str, str]]
+    """Kubernetes annotations. Absent if there are none."""
+
+
+class ObjectMeta(Model):
+    """An object's name, labels and annotations."""
+
+    name: str
+    """As written, or as generated from `generateName`."""
+    generateName: NotRequired[str]
+    """The prefix of a generated name. Only jobs and flows can have one."""
+    namespace: NotRequired[str]
+    """Where its pods run. Queues and priority classes have none."""
+    labels: NotRequired[dict[str, str]]
+    """Kubernetes labels. Absent if there are none."""
+    annotations: NotRequired[dict[str, str]]
+    """Kubernetes annotations. Absent if there are none."""

@@ -1,0 +1,52 @@
+"""The models as pydantic reads them, for validation and JSON Schema. Client commands must not import this."""
+
+from functools import cache
+from pkgutil import resolve_name
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+from batchyard.manifests.registry import MANIFEST_KINDS
+
+
+@cache
+def adapter_for(model: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(model)
+
+
+def model_of(kind: str) -> Any:
+    return resolve_name(MANIFEST_KINDS[kind].model)
+
+
+def openapi_schema(model: Any) -> tuple[JsonSchemaValue, dict[str, JsonSchemaValue]]:
+    """The model's schema, and by name the components that the schema refers to."""
+    schemas, shared = TypeAdapter.json_schemas(
+        [(None, "serialization", adapter_for(model))],
+        ref_template="#/components/schemas/{model}",
+        schema_generator=_OpenApi30,
+    )
+    return schemas[None, "serialization"], shared.get("$defs", {})
+
+
+class _OpenApi30(GenerateJsonSchema):
+    """The dialect of OpenAPI 3.0, which custom resource definitions use too."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def literal_schema(self, schema: Any) -> JsonSchemaValue:
+        result = super().literal_schema(schema)
+        if "const" in result:  # 3.0 has no such keyword
+            result["enum"] = [result.pop("const")]
+        # drf-spectacular would move a bare enum into a component, and rename the API's others to make room.
+        return {"allOf": [result]}
+
+    def typed_dict_schema(self, schema: Any) -> JsonSchemaValue:
+        result = super().typed_dict_schema(schema)
+        if result.get("additionalProperties") is False:  # a client must accept a later release's fields
+            del result["additionalProperties"]
+        for name, field in result["properties"].items():
+            if "$ref" in field and len(field) > 1:  # 3.0 ignores whatever stands beside a reference
+                result["properties"][name] = {"allOf": [{"$ref": field.pop("$ref")}], **field}
+        return result

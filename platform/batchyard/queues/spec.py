@@ -1,0 +1,115 @@
+"""The models of an admitted Queue and PriorityClass."""
+
+from typing import Literal, NotRequired
+
+from batchyard.manifests.model import Model, ObjectMeta, PreemptionPolicy
+
+
+class QueueAccess(Model):
+    """Who may submit to a queue, and what its jobs may use. What is unset is inherited from the parent."""
+
+    openToAll: NotRequired[bool]
+    """Whether every user may submit, without a role in the queue."""
+    namespaces: NotRequired[list[str]]
+    """The namespaces in which jobs may run. `*` allows any."""
+    serviceAccounts: NotRequired[list[str]]
+    """The service accounts that pods may use. `*` allows any."""
+    secrets: NotRequired[list[str]]
+    """The Secrets of the namespace `default` that pods may use. `*` allows any."""
+    maxPriority: NotRequired[int]
+    """The highest priority that a job may have."""
+    maxGracePeriod: NotRequired[float]
+    """The longest termination grace period that a pod may have, in seconds."""
+    allow: NotRequired[list[str]]
+    """The privileges that pods may have, such as `hostPath`."""
+
+
+class NodeGroups(Model):
+    """Values of the node label `volcano.sh/nodegroup-name`."""
+
+    requiredDuringSchedulingIgnoredDuringExecution: NotRequired[list[str]]
+    """The groups for which the rule must hold."""
+    preferredDuringSchedulingIgnoredDuringExecution: NotRequired[list[str]]
+    """The groups for which the rule should hold, if there is room."""
+
+
+class QueueAffinity(Model):
+    """Volcano's way of tying a queue to groups of nodes."""
+
+    nodeGroupAffinity: NotRequired[NodeGroups]
+    """The groups to use."""
+    nodeGroupAntiAffinity: NotRequired[NodeGroups]
+    """The groups to avoid."""
+
+
+class QueueSpec(Model):
+    """A share of the cluster. Amounts are Kubernetes quantities, by resource name."""
+
+    capability: dict[str, str]
+    """A hard ceiling on the queue and all below it."""
+    guarantee: dict[str, str]
+    """Reserved for the queue, and never lent."""
+    deserved: dict[str, str]
+    """The queue's entitlement, which is lent while idle and reclaimed on demand."""
+    weight: int | dict[str, int]
+    """The queue's part of what is left over: one number, or one for each resource."""
+    priority: int
+    """A queue with a higher priority is served first from what is left over."""
+    reclaimable: bool
+    """Whether other queues may reclaim what this one has borrowed."""
+    state: Literal["Open", "Closed"]
+    """A closed queue and those below it take no new jobs and start none."""
+    parent: NotRequired[str]
+    """The queue above this one."""
+    access: NotRequired[QueueAccess]
+    """Who may submit, and what jobs may use."""
+    nodeSelector: NotRequired[dict[str, str]]
+    """The labels of the nodes that the queue may use."""
+    affinity: NotRequired[QueueAffinity]
+    """The node groups that the queue uses or avoids."""
+    maxRunningJobs: NotRequired[int]
+    """Further jobs of the queue and those below it wait."""
+    maxRunningJobsPerUser: NotRequired[int]
+    """The same limit, for each user."""
+    maxWaitingJobs: NotRequired[int]
+    """Further submissions to the queue and those below it are refused."""
+    maxWaitingJobsPerUser: NotRequired[int]
+    """The same limit, for each user."""
+    minRuntime: NotRequired[float]
+    """The seconds for which a gang is safe from eviction after it starts. By default, the parent's."""
+    preemptMinRuntime: NotRequired[float]
+    """Overrides `minRuntime` for preemption within the queue."""
+    reclaimMinRuntime: NotRequired[float]
+    """Overrides `minRuntime` for reclaim by other queues."""
+
+
+class QueueManifest(Model):
+    """A Queue as admitted, with its defaults filled."""
+
+    apiVersion: str
+    """Always `batchyard.io/v1`, in whichever form the queue was written."""
+    kind: Literal["Queue"]
+    """The kind of manifest."""
+    metadata: ObjectMeta
+    """The name is unique among all queues."""
+    spec: QueueSpec
+    """The queue's quota and rules."""
+
+
+class PriorityClassManifest(Model):
+    """A PriorityClass as admitted, with its defaults filled."""
+
+    apiVersion: str
+    """Always `batchyard.io/v1`, in whichever form the class was written."""
+    kind: Literal["PriorityClass"]
+    """The kind of manifest."""
+    metadata: ObjectMeta
+    """The name is what a job gives as its `priorityClassName`."""
+    value: int
+    """The priority of the class's jobs. Higher goes first."""
+    globalDefault: bool
+    """Whether jobs that name no class get this one."""
+    preemptionPolicy: PreemptionPolicy
+    """With `Never`, the class's jobs evict no others."""
+    description: str
+    """What the class is for."""
