@@ -169,7 +169,7 @@ class SchedulingQueue:
         """The fault is this job's own, so it leaves its lane to the others."""
         failures = self._failures[job.id] = self._failures.get(job.id, 0) + 1
         self.update(job, allocation)
-        delay = min(2 ** min(failures - 1, 16), MAX_BACKOFF_SECONDS)
+        delay = _backoff_seconds(failures)
         self.mark_unschedulable(
             job.id, replace(reason, helped_by=_BACKOFF, retry_at=now + delay, is_demand=False)
         )
@@ -228,3 +228,8 @@ class SchedulingQueue:
     def _count_demand(self, equiv_class: EquivalenceClass, jobs: int) -> None:
         if equiv_class.is_demand:
             add_to(self.demand.setdefault(equiv_class.queue, {}), equiv_class.request, jobs)
+
+
+def _backoff_seconds(failures: int) -> int:
+    """One second after the first failure, doubling up to the maximum. The scheduler has no other backoff."""
+    return min(1 << min(failures - 1, 16), MAX_BACKOFF_SECONDS)

@@ -1,11 +1,25 @@
-"""The model's values to plain data and back, going by their type annotations."""
+"""Converts the model's values to JSON data and back."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from functools import cache
-from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+# What a field must be, by the type of pydantic's error.
+_EXPECTED = {
+    "string_type": "str",
+    "int_type": "int",
+    "float_type": "float",
+    "bool_type": "bool",
+    "tuple_type": "list",
+    "dict_type": "dict",
+    "dataclass_type": "dict",
+    "named_tuple_type": "dict",
+}
 
 
 class DecodeError(Exception):
@@ -13,6 +27,7 @@ class DecodeError(Exception):
 
 
 def encode(value: Any) -> Any:
+    """The format writes a named tuple as an object. pydantic can read that, but writes only arrays."""
     if isinstance(value, Enum):
         return value.value
     if is_dataclass(value):
@@ -24,47 +39,24 @@ def encode(value: Any) -> Any:
     return [encode(each) for each in value] if isinstance(value, tuple | list) else value
 
 
-def decode(kind: Any, data: Any, path: str = "") -> Any:
+def decode(kind: type, data: Any) -> Any:
     """A field that the data lacks takes its default, so older data stays readable."""
-    origin, arguments = get_origin(kind), get_args(kind)
-    if kind is Any:
-        return data
-    if origin in (Union, UnionType):
-        return (
-            None
-            if data is None
-            else decode(next(each for each in arguments if each is not NoneType), data, path)
-        )
-    if origin is tuple:
-        items = enumerate(_checked(data, list, path))
-        return tuple(decode(arguments[0], each, f"{path}[{index}]") for index, each in items)
-    if origin in (dict, Mapping):
-        return {
-            key: decode(arguments[1], each, f"{path}.{key}")
-            for key, each in _checked(data, dict, path).items()
-        }
-    if kind in (str, int, float, bool):
-        return _checked(data, int if kind is float and type(data) is int else kind, path)
     try:
-        if issubclass(kind, Enum):
-            return kind(data)
-        hints = _hints(kind)
-        values = _checked(data, dict, path)
-        return kind(
-            **{key: decode(hints.get(key, Any), each, f"{path}.{key}") for key, each in values.items()}
-        )
-    except (TypeError, ValueError) as error:
-        raise DecodeError(f"{path.removeprefix('.') or 'it'}: {error}") from None
+        # Strict mode builds dataclasses and tuples only from JSON text, not from dicts and lists.
+        return _adapter(kind).validate_json(json.dumps([data]), strict=True)[0]
+    except ValidationError as error:
+        raise DecodeError(_describe(error)) from None
 
 
 @cache
-def _hints(kind: type) -> dict[str, Any]:
-    return get_type_hints(kind)
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    """For a list of `kind`, because pydantic takes no configuration for a bare dataclass."""
+    return TypeAdapter(list[kind], config=ConfigDict(extra="forbid"))
 
 
-def _checked(data: Any, kind: type, path: str) -> Any:
-    if type(data) is not kind:
-        raise DecodeError(
-            f"{path.removeprefix('.') or 'it'}: must be {kind.__name__}, not {type(data).__name__}"
-        )
-    return data
+def _describe(error: ValidationError) -> str:
+    first = error.errors()[0]
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"][1:])
+    expected = _EXPECTED.get(first["type"])
+    problem = f"must be {expected}, not {type(first['input']).__name__}" if expected else first["msg"]
+    return f"{path.removeprefix('.') or 'it'}: {problem}"
