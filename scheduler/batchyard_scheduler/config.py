@@ -25,11 +25,12 @@ class Config:
     stuck_pod_seconds: float = 30.0  # beyond a pod's grace period
     usage_half_life_seconds: float = 0.0  # 0 leaves past usage out
     usage_weight: float = 1.0
-    cycle_budget: int = 5000  # in work, not time: a pod placed or a lane first refused is one unit
-    scoring: str = "binpack"  # or spread
-    resource_weights: Mapping[str, int] = field(default_factory=dict)  # in scoring
+    cycle_budget: int = 5000  # units of work: one for each pod placed, and one for a class's first refusal
+    scoring: str = "binpack"  # or "spread"
+    # How much each resource counts in scoring.
+    resource_weights: Mapping[str, int] = field(default_factory=dict)
     tie_seed: int = 1  # 0 breaks ties by node name
-    usage_thresholds: Mapping[str, float] = field(default_factory=dict)  # by reading
+    usage_thresholds: Mapping[str, float] = field(default_factory=dict)  # by the name of the node metric
     stale_reading_seconds: float = 300.0
     gpu_model_label: str = DEFAULT_MODEL_LABEL
     topology_levels: tuple[Level, ...] = DEFAULT_LEVELS  # widest first

@@ -20,7 +20,7 @@ from batchyard_scheduler.plugins import load_plugins
 from batchyard_scheduler.queueing.queue import SchedulingQueue
 
 BATCH_WORK = 200
-_TIMED_EVERY = 10  # cycles, for the plugins
+_TIMED_EVERY = 10  # plugins are timed in one cycle out of this many
 
 
 class Scheduler:
@@ -37,7 +37,7 @@ class Scheduler:
         self.ask_extender: AskExtender = recorded({})
         self.cache.state.model_label = self.config.gpu_model_label
         self.usage = UsageHistory()
-        self.held_for: str | None = None  # the job for which space is held
+        self.held_for: str | None = None  # the starving job for which space is held
         self.has_work_left = False
         self.stopwatch = UNWATCHED
         self._sessions = 0
@@ -45,7 +45,10 @@ class Scheduler:
         self._shares_follow_from: Any = None
 
     def cycle(self, now: float) -> Iterator[Batch]:
-        """Yields batches of whole statements. Store each and tell the cache before taking the next."""
+        """Runs one scheduling cycle, and yields its decisions in batches.
+
+        Store each batch and update the cache before taking the next.
+        """
         waiting = self.cache.waiting
         if self.config.usage_half_life_seconds:
             self.usage.advance(now, self.config.usage_half_life_seconds)
@@ -67,14 +70,14 @@ class Scheduler:
             yield Batch(diagnoses=diagnoses)
 
     def next_wake(self) -> float | None:
-        """When time alone may change a decision."""
+        """Returns the next time at which a decision may change without any event."""
         times = [self.cache.waiting.next_timer(), *self._stale_times()]
         if self.config.usage_half_life_seconds and self.cache.waiting.equiv_classes:
             times.append(self.usage.next_step_at)
         return min((each for each in times if each is not None), default=None)
 
     def shares(self) -> Shares:
-        """As of now. Jobs that wait for a change of shares are woken by one."""
+        """Returns the queues' current shares, and retries the jobs that a change in them may help."""
         state, pending = self.cache.state, self.cache.waiting.demand
         if self._shares_follow_from != (inputs := (self.cache.version, pending, self.usage.parts)):
             demand = {
@@ -166,7 +169,7 @@ class Scheduler:
         self.stopwatch.note("action", began, name)
         yield from _drain(session)
         if name == "allocate" and session.refusals:
-            # Jobs that turn out to wait for something other than room no longer count as demand.
+            # Only jobs that lack room count as demand, so the new reasons may change the shares.
             for job_id, reason in session.refusals.items():
                 self.cache.waiting.diagnose(job_id, reason)
             session.shares = self.shares()

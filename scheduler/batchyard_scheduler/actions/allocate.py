@@ -14,14 +14,14 @@ from batchyard_scheduler.framework.turns import Turn, turns
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason
 
-_FEWEST_CLASSES = 2000  # that a cycle may look at, whatever its budget
+_FEWEST_CLASSES = 2000  # equivalence classes that a cycle may try, whatever its budget
 
 
 def allocate(session: Session, cache: Cache) -> Iterator[None]:
     equiv_classes = cache.waiting.due(max(_FEWEST_CLASSES, session.config.cycle_budget // 2))
     firsts = (next(iter(equiv_class.jobs.values())) for equiv_class in equiv_classes)
     nominees = [job for job in firsts if session.snapshot.holding(job.id).nominated]
-    hold, session.hold = session.hold, None  # a nomination is the older promise
+    hold, session.hold = session.hold, None  # a nomination takes precedence over the hold
     for job in sorted(nominees, key=session.job_key):
         with session.guarding(job):
             honour_nominations(session, job)
@@ -37,7 +37,7 @@ def allocate(session: Session, cache: Cache) -> Iterator[None]:
                 _take_turn(session, turn)
             session.stopwatch.note("algorithm", began)
             yield
-            # Those that were kept off the held space come before those who have not had their turn.
+            # The hold has ended, so retry the jobs that it blocked before the jobs behind them.
             if hold and session.hold is None and session.refusals:
                 start_over = True
                 break
@@ -63,7 +63,7 @@ def _take_turn(session: Session, turn: Turn) -> None:
     if is_holder:
         session.hold = None
     if reason:
-        # Asking again is free, or a long line of misfits would hide the jobs behind it.
+        # Only a first refusal costs budget, or many unschedulable jobs would starve those behind them.
         session.budget -= turn.equiv_class.reason is None
         if reason.eviction_helps:
             reason = _if_it_never_fits(session, turn, pod_set, reason) or _try_to_hold(
@@ -79,7 +79,10 @@ def _awaits_permit(session: Session, job: Job) -> bool:
 
 
 def _if_it_never_fits(session: Session, turn: Turn, pod_set: PodSet, reason: Reason) -> Reason | None:
-    """A job that would not fit an empty cluster counts as no demand, evicts nobody and reserves nothing."""
+    """Returns a reason if the job would not fit even an empty cluster.
+
+    Such a job counts as no demand, evicts nobody and gets no hold.
+    """
     particular = reason.helped_by & Change.PARTICULAR
     is_known = (
         turn.equiv_class.known_to_fit == session.capacity_version and turn.job.id not in session.just_placed
@@ -94,13 +97,13 @@ def _if_it_never_fits(session: Session, turn: Turn, pod_set: PodSet, reason: Rea
     told = reason if reason.short_of and reason.short_of == lasting.short_of else lasting
     helped_by = Change.NODES | Change.QUEUES | particular | (lasting.helped_by & Change.PARTICULAR)
     told = replace(told, helped_by=helped_by, is_demand=False, eviction_helps=False)
-    if lasting.helped_by & Change.PARTICULAR:  # a reading, a volume or a neighbour may yet change
+    if lasting.helped_by & Change.PARTICULAR:  # a node metric, a volume or another pod may yet change
         return told.adding(" (no other job is in its way)")
     return told.adding(" (it would not fit even if no other job ran)") if session.snapshot.nodes else told
 
 
 def _try_to_hold(session: Session, job: Job, pod_set: PodSet, reason: Reason, is_holder: bool) -> Reason:
-    """Makes the job the one for which space is held, if it is the first to have earned that."""
+    """Gives the hold to this job if it has waited long enough and no other job has a better right to it."""
     if pod_set.is_spare:
         return reason
     if session.now < (due := job.short_since + session.config.reserve_after_seconds):

@@ -41,7 +41,7 @@ def consolidate(session: Session, cache: Cache) -> Iterator[None]:
 
 
 def reclaim(session: Session, cache: Cache) -> Iterator[None]:
-    """Takes back what other queues have borrowed."""
+    """Evicts from queues that hold more than their share, for a queue that holds less."""
 
     def make_room(preemptor: Preemptor) -> bool:
         if len(session.running_by_queue) == (preemptor.job.queue in session.running_by_queue):
@@ -80,7 +80,7 @@ def reclaim(session: Session, cache: Cache) -> Iterator[None]:
 
 
 def preempt(session: Session, cache: Cache) -> Iterator[None]:
-    """Takes from jobs of lower priority in the same queue."""
+    """Evicts jobs of lower priority in the same queue."""
 
     def make_room(preemptor: Preemptor) -> bool:
         job = preemptor.job

@@ -1,4 +1,4 @@
-"""Starting jobs on the space that was freed for them, or letting go of it if it will not come."""
+"""Starts jobs on their nominated nodes, or withdraws nominations that can no longer be met."""
 
 from collections import Counter
 from dataclasses import replace
@@ -40,10 +40,10 @@ def waiting_for_space(session: Session, job: Job) -> Reason:
 
 
 def _why_it_still_waits(statement: Statement, nominations: list[Pod]) -> Reason | None:
-    """None if the nomination no longer holds.
+    """Returns why the nominated job still waits, or None if its nomination is no longer valid.
 
-    One that waits for a stuck pod holds for a while yet, as the job looks for another place. Else
-    pods that are merely slow would be started and evicted for it again and again.
+    A nomination that waits for a stuck pod stays valid for a while, as the job looks for other nodes.
+    Otherwise jobs whose pods are merely slow to stop would be started and evicted again and again.
     """
     session, checkpoint = statement.session, statement.checkpoint()
     on_nodes = (
@@ -73,7 +73,11 @@ def _why_it_still_waits(statement: Statement, nominations: list[Pod]) -> Reason 
 
 
 def _place_again(statement: Statement, nominations: list[Pod]) -> bool:
-    """Rules among a gang's own pods may hold only in the order in which a search places them."""
+    """Whether the nominations still fit.
+
+    If they fail in their stored order, search again: rules among a gang's own pods may be met only in the
+    order in which a search places them.
+    """
     session, job, checkpoint = statement.session, statement.job, statement.checkpoint()
     if not _place(statement, nominations, pipelined=True):
         return True
@@ -99,7 +103,7 @@ def _start_some(statement: Statement, nominations: list[Pod]) -> bool:
 
 
 def _place(statement: Statement, nominations: list[Pod], pipelined: bool) -> list[Pod]:
-    """Returns the claims that their nodes or the quotas do not take."""
+    """Places the nominated pods on their nodes, and returns those that a filter or a quota refuses."""
     session, job, refused = statement.session, statement.job, []
     for task in session.tasks_in_order(job):
         own = sorted((pod for pod in nominations if pod.task == task.name), key=lambda pod: pod.node)

@@ -5,8 +5,10 @@ import numpy as np
 from batchyard_scheduler.model.node_table import Amounts, NodeTable, RoughScores
 from batchyard_scheduler.model.resources import Resources
 
-NOW, FUTURE, EMPTY = range(3)  # as it is; once pods have come and gone as planned; with none of ours
-# Pods that name their node can ask for any amount. What they take beyond this is kept outside the int64s.
+# NOW is the present; FUTURE is after terminating pods go and nominated ones come; EMPTY is without our pods.
+NOW, FUTURE, EMPTY = range(3)
+# A pod with `nodeName` can request any amount. Any deficit below this floor is kept in `_below_floor`, so
+# that the int64 arrays cannot overflow.
 _FLOOR = -(2**59)
 
 
@@ -16,9 +18,9 @@ class FreeSpace:
         # Negative where a node has shrunk.
         self.amounts: Amounts = np.array(np.broadcast_to(amounts, (3, *nodes.allocatable.shape)), order="C")
         self._below_floor: dict[int, int] = {}  # by cell
-        self.changed: list[int] | None = None  # a column for each change, once somebody has set it to a list
+        self.changed: list[int] | None = None  # if set, gets the column of each node that changes
         self._rough: RoughScores | None = None
-        # Single cells go through memoryviews, since NumPy takes far longer over so few.
+        # Single cells are read through memoryviews, which are much faster than NumPy for that.
         self._cells = self.amounts.reshape(-1).data
         self._rough_cells: memoryview[float] | None = None
         self._width, self._area = len(nodes), nodes.allocatable.size
@@ -32,7 +34,7 @@ class FreeSpace:
         return twin
 
     def saturated_nodes(self) -> set[str]:
-        """Those on which `amounts` does not show all that is taken."""
+        """Returns the nodes for which `amounts` is clamped at the floor."""
         return {self._nodes.nodes[cell % self._width].name for cell in self._below_floor}
 
     def on(self, column: int, view: int) -> list[int]:
@@ -40,7 +42,7 @@ class FreeSpace:
         return self._cells[start + column : start + self._area : self._width].tolist()
 
     def rough(self) -> RoughScores:
-        """The same in single precision, kept up to date from the first time that it is asked for."""
+        """Returns `amounts` in single precision. The copy is kept up to date from the first call on."""
         if self._rough is None:
             self._rough = self.amounts.astype(np.float32)
             self._rough_cells = self._rough.reshape(-1).data  # type: ignore[assignment]

@@ -34,7 +34,7 @@ class Cache:
 
     @property
     def state(self) -> Snapshot:
-        """To read. A cycle works on a fork of it."""
+        """The current state, for reading only. A cycle works on a fork of it."""
         if self._nodes_changed:
             self._state.set_nodes(NodeTable(self._nodes.values()))
             self._nodes_changed = False
@@ -52,7 +52,7 @@ class Cache:
             self._note_capacity(Change.NODES)
 
     def set_queues(self, queues: Iterable[Queue]) -> None:
-        """Oldest first."""
+        """Replaces all queues. Pass the oldest first, because age breaks ties."""
         if (given := tuple(queues)) != self._state.queues.given:
             self._state.set_queues(QueueTree(given))
             self._note_capacity(Change.QUEUES)
@@ -76,12 +76,12 @@ class Cache:
         return job if name == job.budget else replace(job, budget=name)
 
     def set_surrounding(self, table: str, name: str, value: object) -> None:
-        """An entry in one of the tables of `ClusterObjects`. None removes it."""
+        """Sets an entry in one of the tables of `ClusterObjects`. None removes it."""
         if self._state.surroundings.put(table, name, value):
             self.waiting.notice(Change.SURROUNDINGS)
 
     def set_other_pod(self, pod: Pod) -> None:
-        """A pod that belongs to no job of ours."""
+        """Adds or updates a pod that belongs to no job of ours."""
         if (before := self.other_pods.get(pod.key)) != pod:
             self._replace(before, pod)
             self._note_capacity(Change.NODES if before else Change(0))
@@ -92,14 +92,17 @@ class Cache:
             self._note_capacity(Change.NODES)
 
     def set_job(self, job: Job, pods: Iterable[Pod] = ()) -> None:
-        """`pods` are all that hold or claim space. A job's queue and user never change."""
+        """Adds or updates a job, with all its running, terminating and nominated pods.
+
+        A job's queue and user must never change.
+        """
         if self._uncounted:
             job = without_resources(job, self._uncounted)
         if self._state.budgets or job.budget:
             job = self.with_budget(job)
         before = self._state.jobs.get(job.id)
         if before and before.is_unevictable != job.is_unevictable:
-            self._set_pods(job.id, ())  # the ledger must take them out as it counted them
+            self._set_pods(job.id, ())  # `QueueUsage` must subtract the pods as it added them
         self._state.jobs[job.id] = job
         if before and before.tasks != job.tasks:
             self._state.pod_index.forget(job.id)
@@ -127,7 +130,7 @@ class Cache:
             self.waiting.remove(job_id)
 
     def split_classes(self) -> None:
-        """Jobs that some pod's anti-affinity could tell apart must not share a diagnosis."""
+        """Splits the equivalence classes whose jobs some pod's anti-affinity could tell apart."""
         state = self._state
         if self.waiting.split_by_labels(state.pod_index.repelled_keys):
             for job in [
@@ -168,5 +171,5 @@ class Cache:
 
 
 def _selections(budgets: Iterable[DisruptionBudget]) -> set[DisruptionBudget]:
-    """Without their counts, which change far more often than which pods they cover."""
+    """Returns the budgets without their counts, which change far more often than their selectors."""
     return {replace(budget, allowed=0) for budget in budgets}

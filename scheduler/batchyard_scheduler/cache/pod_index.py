@@ -1,4 +1,4 @@
-"""Finding the pods that a constraint is about, without looking at all of them."""
+"""Finds the pods that a constraint is about, without scanning all pods."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
@@ -13,15 +13,15 @@ Owners = dict[str, None]  # a set with a fixed order
 
 
 class PodIndex:
-    """An index of owners: jobs that hold pods or have tried to, and pods that belong to no job.
+    """Indexes pod owners by label and tag. An owner is a job, or a pod that belongs to no job.
 
-    It only narrows the search, and the snapshot says where an owner's pods are. So a trial need
-    not undo it, and all snapshots share one. A label is indexed from the first question about it.
+    The index may return too many owners: the snapshot says where their pods really are. So a rollback need
+    not undo it, and all snapshots share one. A label is indexed when it is first looked up.
     """
 
     def __init__(self) -> None:
         self.others: dict[str, Pod] = {}
-        self.repelled_keys: set[str] = set()  # the labels that any required anti-affinity has looked at
+        self.repelled_keys: set[str] = set()  # the label keys that any required anti-affinity selects on
         self._pod_infos: dict[str, Mapping[str, PodInfo]] = {}  # by owner and task
         self._tagged: dict[Hashable, Owners] = {}
         self._labelled: dict[str, dict[str, Owners]] = {}

@@ -15,7 +15,7 @@ class QueueUsage:
         self._lines = {
             queue.name: (*(each.name for each in tree.path(queue.name)), ROOT) for queue in tree.top_down
         }
-        self._unsettled: _Totals = {}  # what is held beyond the allocated: leaving pods, less nominated ones
+        self._unsettled: _Totals = {}  # terminating pods minus nominated pods
         self._allocated: _Totals = {}
         self._non_preemptible: _Totals = {}
         self._by_user: dict[tuple[str, str], dict[str, int]] = {}
@@ -29,20 +29,20 @@ class QueueUsage:
         return twin
 
     def held(self, queue: str) -> Resources:
-        """What is on the nodes now, terminating pods included."""
+        """Returns what the queue's pods take on the nodes now, terminating pods included."""
         return sum_of([(self.allocated(queue), 1), (self._unsettled.get(queue, {}), 1)])
 
     def allocated(self, queue: str) -> Resources:
-        """What will be, once terminating pods have gone and nominated ones have come."""
+        """Returns what the queue will use once terminating pods have gone and nominated ones have come."""
         return self._allocated.get(queue, {})
 
     def in_use(self, queue: str, resource: str, pipelined: bool) -> int:
-        """What counts against a ceiling: for a pod that starts now, both of these."""
+        """Returns what counts against a ceiling. A pod that starts now must fit both now and later."""
         allocated = self.allocated(queue).get(resource, 0)
         return allocated if pipelined else allocated + max(0, self._unsettled.get(queue, {}).get(resource, 0))
 
     def non_preemptible(self, queue: str) -> Resources:
-        """What is allocated to unevictable jobs."""
+        """Returns what is allocated to jobs that are not preemptible or that a disruption budget covers."""
         return self._non_preemptible.get(queue, {})
 
     def allocated_to(self, queue: str, user: str) -> Resources:

@@ -3,7 +3,10 @@ from batchyard_scheduler.model.job import Job
 
 
 class RunningJobs:
-    """By queue, the likeliest victims first. A queue is sorted only on demand, and only if it has changed."""
+    """The running jobs of each queue, likeliest victim first.
+
+    A queue is sorted only on demand, and only if it has changed.
+    """
 
     def __init__(self) -> None:
         self._jobs: dict[str, dict[str, Job]] = {}
@@ -29,7 +32,7 @@ class RunningJobs:
         return dict(self._in_order)
 
     def elastic_by_queue(self) -> dict[str, list[Job]]:
-        """Those that have spare pods."""
+        """Returns the running jobs that have more pods than their minimum."""
         self._sort()
         return dict(self._elastic_in_order)
 

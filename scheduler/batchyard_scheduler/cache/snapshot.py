@@ -1,4 +1,4 @@
-"""Who holds what, at one moment."""
+"""The cluster at one moment: which pods are where, and what is free."""
 
 from collections.abc import Collection, Iterable, Iterator
 from copy import copy
@@ -27,7 +27,7 @@ _CHECKSUM_BITS = 2**63 - 1
 
 
 class JobAllocation:
-    """The pods of one job."""
+    """The pods of one job, with their counts and total request."""
 
     __slots__ = ("active", "allocated", "evicted", "nominated", "pods")
 
@@ -52,7 +52,7 @@ class JobAllocation:
 
     def spare(self, job: Job, task: Task | None = None) -> int:
         """How many pods the job can lose and keep its minimum. Negative for a gang that is not whole."""
-        if job.has_one_minimum:  # the same, sooner
+        if job.has_one_minimum:  # fast path
             return self.present(job.tasks[0]) - job.min_available
         over = sum(map(self.present, job.tasks)) - job.min_available
         if not job.task_minimums_apply:
@@ -83,7 +83,7 @@ class Snapshot:
         self.pod_index = PodIndex()
         self.jobs: dict[str, Job] = {}
         self._free = FreeSpace(self.nodes, self.nodes.allocatable)
-        # A checksum of each node's pods. What is derived from them holds for as long as it is the same.
+        # A checksum of each node's pods. A cached result for a node is valid while its checksum is the same.
         self.pod_checksums: NDArray[np.int64] = np.zeros(0, dtype=np.int64)
         self._nominations = 0
         self._allocations: dict[str, JobAllocation] = {}
@@ -93,7 +93,7 @@ class Snapshot:
 
     @property
     def free(self) -> Amounts:
-        """What a new pod can have: it is free now, and nominated to nobody."""
+        """The resources that a new pod can have: free now, and not nominated to another pod."""
         free: Amounts = (
             np.minimum(self._free[NOW], self._free[FUTURE]) if self._nominations else self._free[NOW]
         )
@@ -101,7 +101,7 @@ class Snapshot:
 
     @property
     def future_free(self) -> Amounts:
-        """Once terminating pods have gone and nominated ones have come."""
+        """What will be free once terminating pods have gone and nominated ones have come."""
         return self._free[FUTURE]
 
     def free_on(self, column: int, pipelined: bool) -> list[int]:
@@ -110,13 +110,13 @@ class Snapshot:
         return list(map(min, self._free.on(column, NOW), self._free.on(column, FUTURE)))
 
     def rough_free(self, pipelined: bool) -> RoughScores:
-        """For scorers to read."""
+        """Returns the free resources in single precision. Score plugins must not write to the array."""
         rough = self._free.rough()
         free: RoughScores = rough[FUTURE if pipelined else NOW]
         return np.minimum(free, rough[FUTURE]) if self._nominations and not pipelined else free
 
     def changed_columns(self) -> list[int]:
-        """From now on, it gets the column of each node whose free space changes."""
+        """Returns a live list, which gets the column of each node whose free space changes from now on."""
         if self._free.changed is None:
             self._free.changed = []
         return self._free.changed
@@ -129,7 +129,7 @@ class Snapshot:
         return total
 
     def total_of_model(self, name: str) -> int:
-        """The same, for a `resource@model`."""
+        """Like `total`, for one `resource@model`."""
         resource, model = split_name(name)
         held, row = self.model_usage.held(ROOT).get(name, 0), self.nodes.rows.get(resource)
         there = nodes_with(self.nodes, self.model_label, model) & self.nodes.schedulable
@@ -158,7 +158,7 @@ class Snapshot:
         return empty
 
     def holding(self, job_id: str) -> JobAllocation:
-        """Valid until the next change: ask again after one."""
+        """Returns the job's pods. The result is valid only until the snapshot next changes."""
         return self._allocations.get(job_id, _NOTHING)
 
     def running_jobs(self) -> Iterator[Job]:
@@ -168,7 +168,7 @@ class Snapshot:
         return self._pods_by_node.get(node, {}).values()
 
     def pods_of(self, owners: Iterable[str]) -> Iterator[Pod]:
-        """The owners are the census's."""
+        """Yields the pods of owners that were found in the `PodIndex`."""
         for owner in owners:
             if other := self.pod_index.others.get(owner):
                 yield other
@@ -183,7 +183,7 @@ class Snapshot:
         self._count(pod, +1)
 
     def add_alike(self, by_node: list[list[Pod]]) -> None:
-        """Pods of one task and state. They are counted together, which is far quicker."""
+        """Adds pods of one task and state. Counting them together is much faster than `add_pod`."""
         first = by_node[0][0]
         job = self.jobs[first.job or ""]
         self.pod_index.note(first, job)
@@ -273,7 +273,7 @@ class Snapshot:
                 self.queue_usage.count_job(job, -1 if was_running else 1)
 
     def _count_on_node(self, pod: Pod, keys: Collection[str], sign: int) -> None:
-        """The keys are those of pods that are otherwise like this one."""
+        """Counts one pod like `pod` on its node for each of `keys`."""
         column = self.nodes.columns.get(pod.node)
         if column is None:
             return

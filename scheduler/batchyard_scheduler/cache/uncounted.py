@@ -5,7 +5,7 @@ from batchyard_scheduler.model.job import Job, Task
 
 
 def without_resources(job: Job, names: Set[str]) -> Job:
-    """Leaves them to the extenders that manage them."""
+    """Removes these resources from the job's requests, because extenders account for them."""
     if not any(names & task.shape.request.keys() for task in job.tasks):
         return job
     return replace(job, tasks=tuple(_without(task, names) for task in job.tasks))

@@ -1,4 +1,4 @@
-"""The scheduler does no I/O: its caller passes in a function that gets the answers."""
+"""Calls to extenders, as values. The scheduler does no I/O, so its caller supplies `AskExtender`."""
 
 from collections.abc import Callable, Mapping
 from hashlib import blake2b
@@ -19,15 +19,14 @@ class Question(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """The default objects to nothing."""
+    """An extender's response. The default refuses no node."""
 
     refusals: Mapping[str, str] = {}  # why, by node
     unresolvable: tuple[str, ...] = ()  # those of the nodes where no eviction would help
     scores: Mapping[str, int] = {}  # from 0 to 10, by node
     error: str = ""
-    further_victims: Mapping[
-        str, tuple[str, ...]
-    ] = {}  # by node: pods' keys, whose eviction lifts its refusal
+    # By node: the keys of pods whose eviction would lift the refusal.
+    further_victims: Mapping[str, tuple[str, ...]] = {}
 
 
 AskExtender = Callable[[Question], Answer]

@@ -24,8 +24,8 @@ class ExtenderSettings:
     preempt_verb: str = ""
     bind_verb: str = ""
     weight: int = 1
-    managed_resources: tuple[str, ...] = ()  # if any, it is asked only about pods that request one
-    ignored_resources: tuple[str, ...] = ()  # it alone knows how much of these a node has
+    managed_resources: tuple[str, ...] = ()  # if set, only pods that request one are sent
+    ignored_resources: tuple[str, ...] = ()  # only the extender accounts for these
     is_ignorable: bool = False
     endpoint: Endpoint | None = None
 

@@ -1,4 +1,7 @@
-"""What each queue would keep if every queue wanted everything. Work that cannot be evicted must fit in it."""
+"""Assured shares: what each queue would keep if every queue wanted everything.
+
+Jobs that cannot be evicted must fit within their queue's assured share.
+"""
 
 from collections.abc import Callable, Collection
 from fractions import Fraction
@@ -9,7 +12,7 @@ from batchyard_scheduler.model.resources import Resources
 
 
 class AssuredShares:
-    """They follow from the queues and the cluster's size alone, so no job can change them."""
+    """Assured shares depend only on the queues and the cluster's size, so no job can change them."""
 
     def __init__(self, tree: QueueTree, total: Resources) -> None:
         self._tree, self._total = tree, total
@@ -29,7 +32,10 @@ class AssuredShares:
         return any(self._quotas.get(queue, {}).get(name) for name in resources)
 
     def limit(self, queue: str, resource: str, uses_quota: bool) -> int:
-        """Work that uses a quota of GPUs may also have the same part of the CPUs that go with them."""
+        """Returns the most that the queue's unevictable jobs may use.
+
+        Jobs that use a quota of GPUs may also have the same fraction of the cluster's CPUs.
+        """
         assured = self._assured[queue].get(resource, 0)
         return max(assured, self._proportional[queue].get(resource, 0)) if uses_quota else assured
 
@@ -37,11 +43,11 @@ class AssuredShares:
         return self._shares[queue].ceiling.get(resource, 0)
 
     def reserved(self, leaf: str, resource: str) -> int:
-        """The part of its assured share that no other queue's proportional part may take."""
+        """Returns the part of a leaf's assured share that no other queue's proportional part may take."""
         return self._reserved.get(leaf, {}).get(resource, 0)
 
     def reserved_below(self, parent: str, resource: str, but: str, held: Callable[[str], Resources]) -> int:
-        """For the other leaves, beyond what they hold."""
+        """Returns what is reserved but unused in the leaves below `parent`, except `but`."""
         return sum(
             max(0, reserved.get(resource, 0) - held(leaf).get(resource, 0))
             for leaf, reserved in self._reserved.items()
@@ -63,7 +69,7 @@ class AssuredShares:
             self._proportional[queue.name] = self._proportional_to_quotas(queue.name)
 
     def _quotas_of(self, queue: Queue) -> Resources:
-        """Its own `deserved` or else an ancestor's, as far as that is assured to it."""
+        """Returns the queue's `deserved`, or else an ancestor's, capped at the queue's assured share."""
         written: dict[str, int] = {}
         for above in reversed(self._tree.path(queue.parent)):
             written |= above.deserved

@@ -1,4 +1,4 @@
-"""Dividing one resource among sibling queues, in whole units."""
+"""Divides one resource among sibling queues, in whole units."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -13,7 +13,7 @@ class QueueDemand(NamedTuple):
     weight: int = 1
     priority: int = 0
     guarantee: int = 0
-    usage: float = 0.0  # its part of the cluster's past capacity
+    usage: float = 0.0  # the queue's past use, as a fraction of the cluster's capacity
 
 
 def shrink_to_fit(total: int, amounts: Sequence[int]) -> list[int]:
@@ -29,7 +29,10 @@ def scale_deserved(total: int, siblings: Sequence[QueueDemand]) -> list[int]:
 
 
 def divide(total: int, siblings: Sequence[QueueDemand], usage_weight: float = 1.0) -> list[int]:
-    """First entitlements, then the rest by priority and weight. Ties go to the earlier claimant."""
+    """Returns each queue's fair share: first what it deserves, then the rest by priority and weight.
+
+    Ties go to the earlier queue.
+    """
     shares = [
         max(each.guarantee, min(entitled, each.demand))
         for each, entitled in zip(siblings, scale_deserved(total, siblings), strict=True)
@@ -69,7 +72,7 @@ def _divide_surplus(
 
 
 def _effective_weights(siblings: list[QueueDemand], usage_weight: float) -> list[int]:
-    """A queue that has used more than its weight's part counts for less, and one that used less for more."""
+    """Lowers the weight of a queue that has used more than its proportion, and raises that of the others."""
     if not any(each.usage for each in siblings):
         return [each.weight for each in siblings]
     whole = sum(each.weight for each in siblings)

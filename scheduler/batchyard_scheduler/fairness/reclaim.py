@@ -1,4 +1,8 @@
-"""When one queue may take from another. Sides are the two ancestors just below where their paths part."""
+"""The rules for when one queue may reclaim from another.
+
+Two leaves are compared by their sides. A leaf's side is its ancestor (or itself) just below the lowest
+ancestor that the two have in common.
+"""
 
 from collections.abc import Collection
 from enum import IntEnum
@@ -27,11 +31,11 @@ class QueueStatus(NamedTuple):
 
 
 class Entitlement(IntEnum):
-    """How good a leaf's claim to some pods is."""
+    """How strong a leaf queue's right to some pods is."""
 
     BORROWED = 0
-    FAIR = 1  # within its fair share of what they need most
-    ENTITLED = 2  # within `deserved`, in the resources which that names
+    FAIR = 1  # within its fair share of the pods' dominant resource
+    ENTITLED = 2  # within `deserved`, for each resource that `deserved` names
 
 
 def entitlement(leaf: QueueStatus, request: Resources, dominant: str, is_held: bool = False) -> Entitlement:
@@ -42,17 +46,18 @@ def entitlement(leaf: QueueStatus, request: Resources, dominant: str, is_held: b
 
 
 class ReclaimRequest(NamedTuple):
-    """A request that its leaf may reclaim for."""
+    """A request for which a leaf queue may reclaim."""
 
     request: Resources
     entitlement: Entitlement
-    beyond: Collection[str]  # the resources in which it takes the leaf past its fair share
-    at_stake: Collection[str]  # those in which a victim's queue must be past its own
+    beyond: Collection[str]  # the resources in which the request exceeds the leaf's fair share
+    at_stake: Collection[str]  # the resources in which a victim's queue must exceed its share
 
     def outranks(self, victim: Entitlement) -> bool:
-        """No bid takes from a better footing, and one that passes its share only from a weaker one.
+        """Whether this request may evict pods that have the entitlement `victim`.
 
-        Otherwise two queues that are short of different resources would take turns evicting each other.
+        A request that exceeds its fair share needs a strictly higher entitlement. Otherwise two queues that
+        are short of different resources would take turns evicting each other.
         """
         return self.entitlement > victim if self.beyond else self.entitlement >= victim
 
@@ -60,11 +65,11 @@ class ReclaimRequest(NamedTuple):
 def request_reclaim(
     leaf: QueueStatus, request: Resources, scarce: Collection[str], dominant: str
 ) -> ReclaimRequest | None:
-    """A leaf may reclaim up to its fair share.
+    """Returns None if the leaf may not reclaim for this request. It may up to its fair share.
 
-    Each resource is divided on its own, so a backlog can shrink a share of CPUs that nobody is short
-    of. A queue is therefore not denied GPUs for what merely goes with them: for resources that its
-    `deserved` does not name, or that are neither scarce nor what the job needs most.
+    Each resource is divided on its own, so a backlog can shrink a share of CPUs that nobody is short of. A
+    queue is therefore not denied GPUs because of the resources that merely go with them: those that its
+    `deserved` does not name, or that are neither scarce nor dominant in the request.
     """
     beyond, own = leaf.share.beyond_fair(leaf.allocated, request), entitlement(leaf, request, dominant)
     if not beyond:
@@ -93,7 +98,7 @@ def may_take(reclaim: ReclaimRequest, reclaimer: QueueStatus, victim: QueueStatu
 
 
 def is_left_worse_off(reclaimer: QueueStatus, sibling: QueueStatus, resources: Collection[str]) -> bool:
-    """After the change: is the claimant's side above its share, and at least as far as the sibling?"""
+    """Whether the reclaimer's side ends up above its share, and at least as far above as the sibling."""
     for name in resources:
         ours, our_share = reclaimer.allocated.get(name, 0), reclaimer.share.fair.get(name, 0)
         theirs, their_share = sibling.allocated.get(name, 0), sibling.share.fair.get(name, 0)

@@ -1,4 +1,4 @@
-"""Each queue's due, worked out for every resource from the top of the tree down."""
+"""Computes each queue's share of every resource, from the top of the queue tree down."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ Usage = Mapping[str, Mapping[str, float]]  # by queue and resource, as a part of
 
 @dataclass(slots=True)
 class Share:
-    """A missing resource means zero. Guarantee and deserved are as scaled to fit."""
+    """One queue's share. A missing resource means zero. `guarantee` and `deserved` are scaled to fit."""
 
     guarantee: dict[str, int] = field(default_factory=dict)
     deserved: dict[str, int] = field(default_factory=dict)
@@ -23,7 +23,7 @@ class Share:
     demand: dict[str, int] = field(default_factory=dict)
 
     def allowance(self, resource: str) -> int:
-        """What it may keep when others want their share."""
+        """Returns what the queue may keep when other queues want their share."""
         due = max(self.deserved.get(resource, 0), self.fair.get(resource, 0))
         return min(due, self.ceiling.get(resource, 0))
 
@@ -43,7 +43,7 @@ class Share:
         return [name for name in request if self.deserved.get(name)]
 
     def entitles(self, allocated: Resources, request: Resources, times: int = 1) -> bool:
-        """Whether it stays within `deserved` with the request added, in the resources which that names."""
+        """Whether the queue stays within `deserved` with the request added, for the resources named there."""
         is_named = False
         for name, deserved in self.deserved.items():
             if deserved and name in request:
@@ -63,7 +63,7 @@ def work_out_shares(
     usage: Usage | None = None,
     usage_weight: float = 1.0,
 ) -> dict[str, Share]:
-    """`demand` is by leaf: what it holds and what its jobs wait for."""
+    """Returns the shares by queue. `demand` is what each leaf uses plus what its jobs wait for."""
     shares = {queue.name: Share() for queue in tree.top_down}
     shares[ROOT] = Share(guarantee=dict(total), fair=dict(total), ceiling=dict(total))
     families = [(name, tree.children[name]) for name in shares if name == ROOT or name in tree.children]
@@ -92,7 +92,10 @@ def work_out_shares(
 
 
 def overpromises(tree: QueueTree, total: Resources | None) -> dict[str, list[str]]:
-    """Warnings by queue. Without `total`, only those that hold on any cluster."""
+    """Returns warnings about quotas that cannot be met, by queue.
+
+    Without `total`, it returns only those that are true on any cluster.
+    """
     warnings: dict[str, list[str]] = {}
     for queue in tree.top_down:
         for resource, amount in queue.deserved.items():

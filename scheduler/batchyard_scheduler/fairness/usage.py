@@ -13,7 +13,7 @@ STEP_SECONDS = 60.0
 
 @dataclass(slots=True)
 class UsageHistory:
-    """Under ROOT it keeps the cluster's capacity, which a queue's use is measured against."""
+    """Each queue's past use. The entry for ROOT is the cluster's capacity, which use is measured against."""
 
     at: float | None = None
     totals: dict[str, dict[str, float]] = field(default_factory=dict)

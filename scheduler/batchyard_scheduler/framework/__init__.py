@@ -1,1 +1,1 @@
-"""The machinery that actions and plugins share."""
+"""The scheduling framework: the plugin interface, and the session and statements that actions use."""

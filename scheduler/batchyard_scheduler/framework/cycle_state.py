@@ -1,4 +1,4 @@
-"""Finding nodes for the pods of one task: one pass over all nodes serves them all."""
+"""Finds nodes for the pods of one task. One filter and score pass over all nodes serves all the pods."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ _SINGULAR = {"are": "is", "have": "has", "do": "does"}
 
 
 class CycleState:
-    """What filters and scorers see. With `later`, terminating pods count as gone, and pods are nominated."""
+    """What filter and score plugins see while the pods of one task are being placed.
+
+    If `pipelined`, terminating pods count as gone, and the new pods are nominated instead of started.
+    """
 
     def __init__(self, statement: Statement, job: Job, task: Task, pipelined: bool) -> None:
         self.session = statement.session
@@ -41,14 +44,14 @@ class CycleState:
         self.pipelined = pipelined
         self.shape = task.shape
         self.nodes = self.session.snapshot.nodes
-        self.state: dict[str, Any] = {}  # for plugins, by name; it lasts as long as the attempt
-        self.withheld: Amounts | None = None  # what must be left over on each node
-        # A pass fills the best node, then the next. A plugin whose answer that would outdate
-        # (spreading, say) sets this, and is asked again for every pod.
+        self.state: dict[str, Any] = {}  # plugins' own data, by plugin name
+        self.withheld: Amounts | None = None  # what the hold keeps free on each node
+        # A pass fills the best node, then the next. A plugin whose answer changes with each placed pod, such
+        # as topology spread, sets this to be asked again for every pod.
         self.one_pod_per_pass = False
-        self.helped_by = _NO_CHANGE  # plugins add what could lift their refusals, beyond more room
-        self.candidates: Mask = self.nodes.schedulable  # those that have passed the filters so far
-        self.columns: Columns = ALL_NODES  # those that a plugin whose sight is SPACE is asked about
+        self.helped_by = _NO_CHANGE  # plugins add the changes that could lift their refusals
+        self.candidates: Mask = self.nodes.schedulable  # the nodes that have passed the filters so far
+        self.columns: Columns = ALL_NODES  # the nodes that a FREE_SPACE plugin must answer for
         # By node: the keys of pods that a filter needs evicted there, on top of those that are leaving.
         self.further_victims: dict[str, tuple[str, ...]] = {}
         self.followers: list[Follower] = []
@@ -79,7 +82,7 @@ class CycleState:
         return self.statement.domains_of(self.task) if self.job.id == self.statement.job.id else []
 
     def follow(self, owners: Iterable[str], follower: Follower) -> None:
-        """Tells it of these owners' pods that the attempt sees, and from then on of anybody's changes."""
+        """Calls `follower` for these owners' pods, and from then on for every pod that comes or goes."""
         for pod in filter(self.sees, self.session.snapshot.pods_of(owners)):
             follower(pod, +1)
         self.followers.append(follower)
@@ -89,7 +92,7 @@ class CycleState:
         return pod.holds_later or not self.pipelined
 
     def pods_on(self, node: str) -> list[Pod]:
-        """The pods that this attempt must reckon with."""
+        """Returns the node's pods, without the terminating ones if `pipelined`."""
         return [pod for pod in self.session.snapshot.pods_on(node) if self.sees(pod)]
 
     def has_enough(self, free: Amounts, resources: Iterable[str]) -> Mask:
@@ -157,7 +160,10 @@ class CycleState:
         return self.nodes.slots(self.usable, self.shape.request)
 
     def describe_misfit(self) -> str:
-        """`0 of 40 nodes fit: 32 lack cpu, 8 are tainted`. A node counts under its first objection."""
+        """Returns, say, `0 of 40 nodes fit: 32 lack cpu, 8 are tainted`.
+
+        Each node counts under the first filter that refuses it.
+        """
         if not self.nodes:
             return "the cluster has no nodes"
         left, plugins = self.nodes.everywhere(), self.session.plugins

@@ -1,4 +1,4 @@
-"""Looking ahead by time limits: running jobs are taken out on trial, in the order in which they must end."""
+"""Estimates start times, by removing running jobs in the order in which their time limits end."""
 
 import heapq
 
@@ -17,12 +17,12 @@ class Deadlines:
         self._ends = sorted((end, job) for end, job in ends if end is not None)
 
     def add(self, job: Job) -> None:
-        """A job that starts at the clock's time."""
+        """Counts a job as started at `clock`."""
         if (end := job.ends_by(self.clock)) is not None:
             heapq.heappush(self._ends, (end, job.id))
 
     def place_soonest(self, statement: Statement, pod_set: PodSet) -> float | None:
-        """Moves the clock on until the pods can be nominated. None if time limits never free enough."""
+        """Advances `clock` until the pods fit, and returns it. None if time limits never free enough."""
         snapshot = self._session.snapshot
         counts = smallest_choice(self._session, statement.job, pod_set)
         cycle_states = [(statement.attempt(task, pipelined=True), count) for task, count in counts]

@@ -1,4 +1,4 @@
-"""Holding space, as it frees, for the one gang that would otherwise starve."""
+"""Holds space, as it becomes free, for the one gang that would otherwise starve."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -15,15 +15,15 @@ from batchyard_scheduler.model.node_table import Amounts
 from batchyard_scheduler.model.resources import Resources, dominant_resource, dominant_share
 from batchyard_scheduler.topology import constraints
 
-# With no time limits to go by, any node may be the first to drain. So more are held than the gang
-# needs: this many times as many, at least so many, and twice as many for each hour of waiting.
+# Without time limits, any node may be the first to drain, so more nodes are held than the gang needs: _SPREAD
+# times as many, at least _FEWEST_NODES, and twice as many for each _DOUBLING_SECONDS of waiting.
 _SPREAD, _FEWEST_NODES, _DOUBLING_SECONDS = 4, 16, 3600
 
 
 class HeldSpace(NamedTuple):
     starts_by: float | None
-    planned: Amounts  # on the nodes where it is expected to start
-    wide: Amounts  # also on those where it might
+    planned: Amounts  # on the nodes where the gang is expected to start
+    wide: Amounts  # also on the nodes where it might start
 
 
 class Hold:
@@ -43,18 +43,21 @@ class Hold:
         )
 
     def binds(self, job: Job) -> bool:
-        """Whether the job must keep off what is held."""
+        """Whether the job must stay out of the held space."""
         session = self._session
         if job.id == self.job.id or self._is_planning or self.gives_way_to(job):
             return False
-        # A job that is ahead in line and no smaller is not one of those that starve it.
+        # A job that is ahead in line and at least as large is not starving the gang.
         if not self.turn_has_come and self._size(self._request_of(job)) >= self._size(self.request):
             return False
         ends_by, starts_by = job.ends_by(session.now), self.space.starts_by
         return ends_by is None or starts_by is None or ends_by > starts_by
 
     def plan_before(self, job: Job) -> None:
-        """The hold must not be worked out from the middle of a trial. The holder's own turn needs none."""
+        """Computes the held space before a statement opens, so that no uncommitted change affects it.
+
+        The holder's own first turn does not need it.
+        """
         if not self._is_planning and (job.id != self.job.id or self.turn_has_come):
             _ = self.space
 
@@ -64,27 +67,36 @@ class Hold:
         return share.entitles({}, self.request) or dominant not in share.beyond_fair({}, self.request)
 
     def gives_way_to(self, job: Job) -> bool:
-        """To a higher priority, and to another queue's due in what the gang would have beyond its share."""
+        """Whether `job` may use the held space.
+
+        A job of higher priority in the same queue may. So may another queue's job that is within its share,
+        if the gang would go beyond its own.
+        """
         if job.queue == self.job.queue:
             return job.priority > self.job.priority
         if not self._is_due(self.job):
             return self._is_due(job)
-        # A gang is due by what it needs most, which may be CPUs while it also holds another queue's GPUs.
+        # A gang's entitlement follows its dominant resource, which may be CPUs even while it takes GPUs that
+        # another queue deserves.
         ours, theirs = self._session.queue_status(self.job.queue), self._session.queue_status(job.queue)
         beyond = ours.share.beyond_fair(ours.allocated, self.request)
         is_contested = any(theirs.share.deserved.get(name) for name in beyond)
         return is_contested and self._entitlement(job) is Entitlement.ENTITLED > self._entitlement(self.job)
 
     def passes_to(self, job: Job) -> bool:
-        """To a better footing, or anybody's gang could keep the one hold from a queue's `deserved`.
+        """Whether `job` takes over the hold.
 
-        Never to a worse one, or two queues could pass it round for ever.
+        A higher entitlement does, or any gang could keep the only hold from a queue that deserves the space.
+        A lower one never does, or two queues could pass the hold back and forth for ever.
         """
         ours, theirs = self._entitlement(self.job), self._entitlement(job)
         return theirs > ours if job.queue != self.job.queue else theirs >= ours and self.gives_way_to(job)
 
     def withheld_from(self, job: Job) -> Amounts:
-        """Another queue keeps the use of its own share, on nodes other than the planned ones."""
+        """Returns the space that `job` may not use.
+
+        Another queue within its share loses only the planned nodes.
+        """
         return self.space.planned if job.queue != self.job.queue and self._is_due(job) else self.space.wide
 
     @cached_property
@@ -99,7 +111,10 @@ class Hold:
             self._is_planning = False
 
     def _by_time_limits(self) -> HeldSpace | None:
-        """What is free at the start time, beyond the gang's need, can be lent for any length of time."""
+        """Holds only what the gang will need at its start time.
+
+        The rest can be lent for any length of time.
+        """
         snapshot = self._session.snapshot
         before = snapshot.future_free.copy()
         with self._session.statement(self.job) as statement:
@@ -138,7 +153,7 @@ class Hold:
         return HeldSpace(None, planned, np.maximum(wide, planned))
 
     def _nearest_domains(self, counts: constraints.Counts) -> list[constraints.Domain]:
-        """Space in several racks is of no use to pods that must share one."""
+        """Chooses the domains in which to hold space, since a gang that needs one rack cannot use several."""
         session, nodes = self._session, self._session.snapshot.nodes
         wanted = [
             *constraints.of_job(session, self.job),

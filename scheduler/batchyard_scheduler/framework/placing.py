@@ -1,4 +1,4 @@
-"""Placing all the pods that a job needs at once."""
+"""Places a `PodSet`: all of its pods, or none."""
 
 from bisect import bisect_left
 
@@ -14,7 +14,7 @@ from batchyard_scheduler.topology.packing import pack
 
 
 def place_pod_set(statement: Statement, pod_set: PodSet, pipelined: bool = False) -> Reason | None:
-    """On a refusal, the statement is left as it was."""
+    """Returns None if every pod was placed. Otherwise returns why not, and leaves the statement as it was."""
     session, job = statement.session, statement.job
     if reason := quota_refusal(session, job, least_request(session, job, pod_set), pipelined):
         return reason
@@ -66,7 +66,7 @@ def quota_refusal(session: Session, job: Job, request: Resources, pipelined: boo
 
 
 def least_request(session: Session, job: Job, pod_set: PodSet) -> dict[str, int]:
-    """What meeting `need` takes, whichever tasks supply its free choice of pods."""
+    """Returns the least that the pod set requests, whichever tasks supply its `any_task` pods."""
     if len(job.tasks) == 1 and (count := pod_set.total):
         return {name: amount * count for name, amount in job.tasks[0].shape.request.items()}
     request = sum_of((task.shape.request, pod_set.by_task.get(task.name, 0)) for task in job.tasks)
@@ -83,11 +83,11 @@ def least_request(session: Session, job: Job, pod_set: PodSet) -> dict[str, int]
 
 
 def smallest_choice(session: Session, job: Job, pod_set: PodSet) -> list[tuple[Task, int]]:
-    """Pods by task, in task order. The free choice falls on the last tasks that some node could take."""
+    """Returns pod counts by task, in task order. The `any_task` pods come from the last tasks that fit."""
     allocation, tasks, left = session.snapshot.holding(job.id), session.tasks_in_order(job), pod_set.any_task
     counts, choices = dict(pod_set.by_task), tasks[::-1]
     if left and len(tasks) > 1:
-        # Tasks that fit no node take what the others have no replicas for, so the caller sees the gang fail.
+        # Tasks that fit no node are chosen last, but still chosen, so that the caller sees the gang fail.
         choices.sort(key=lambda task: not _fits_somewhere(session, job, task))
     for task in choices if left else ():
         count = counts.get(task.name, 0)
@@ -102,7 +102,7 @@ def request_of(counts: list[tuple[Task, int]]) -> dict[str, int]:
 
 def _fits_somewhere(session: Session, job: Job, task: Task) -> bool:
     with session.emptied.statement(job) as statement:
-        # The pods that it must be near may be its own gang's.
+        # Required pod affinity may be met by the gang's own pods, which are not placed yet.
         return bool(task.shape.attractions or statement.attempt(task).feasible().any())
 
 
@@ -148,7 +148,7 @@ def _admitted(
 
 
 def _either(first: Reason | None, second: Reason | None) -> Reason | None:
-    """Tells the later obstacle, but a change that lifts either one is worth another try."""
+    """Returns the second reason, but retries on any change that could lift either."""
     return second.or_when(first.helped_by, first.retry_at) if first and second else first or second
 
 

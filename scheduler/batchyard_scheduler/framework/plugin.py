@@ -1,4 +1,13 @@
-"""The extension points. A plugin subclasses `Plugin` and overrides those that it needs."""
+"""The extension points, and the reference for plugin authors.
+
+A plugin subclasses `Plugin` and overrides the hooks that it needs. For each job the scheduler calls
+`pre_enqueue`, `minimum` and `admit`; for each task `pre_filter`, `filter`, `pre_score` and `score`; and then
+`reserve` and `permit`. If the job does not fit, `post_filter` and `approve` judge evictions.
+
+These hooks run on the scheduler's thread. The binding hooks (`pre_bind`, `bind` and `post_bind`) run on
+another thread, in the binder's event loop, possibly during a cycle. Guard any state that the two groups share
+with a lock, and do not block in a binding hook.
+"""
 
 from __future__ import annotations
 
@@ -30,7 +39,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True, slots=True)
 class PodSet:
-    """The pods that must be placed together: so many of each task, and `any_task` more."""
+    """Pods that must be placed together: `by_task` of each task, and `any_task` more of any task."""
 
     by_task: Mapping[str, int]
     any_task: int = 0
@@ -43,12 +52,12 @@ class PodSet:
 
 class QuotaRequest(NamedTuple):
     job: Job
-    resources: Resources  # on top of what it holds
-    pipelined: bool  # for when the pods that are terminating have gone
+    resources: Resources  # in addition to what the job has
+    pipelined: bool  # count terminating pods as gone
 
 
 class Wait(NamedTuple):
-    """Keeps the nodes for the job and asks again every second. After `seconds` it is a rejection."""
+    """Keeps the job's nodes and calls `permit` again every second. After `seconds`, the job is rejected."""
 
     seconds: float
     message: str
@@ -59,98 +68,109 @@ class Binding:
     job_id: str
     node: str
     pod: dict[str, Any]  # the manifest that will be created
-    create: Callable[[], Awaitable[None]]  # creates it on the node
-    # Makes sure that the pod exists without a node, for somebody else to bind, and returns it as stored.
+    create: Callable[[], Awaitable[None]]  # creates the pod on the node
+    # Creates the pod without a node, if it does not exist, for another binder to bind. Returns the stored
+    # pod.
     pending: Callable[[], Awaitable[dict[str, Any]]] | None = None
 
 
 class Plugin:
-    """Plugins are asked in their configured order. Of sort keys, the lower goes first."""
+    """Plugins are called in their configured order. The `*_order` hooks return sort keys: lowest first."""
 
     name: ClassVar[str]
-    # Set it if jobs of one queue, user, priority and shape always get the same answers from this
-    # plugin. Only if every plugin does can such jobs share one diagnosis.
+    # Set this if the plugin always gives the same answers for jobs of one queue, user, priority and shape.
+    # Such jobs form an equivalence class, and share one diagnosis, only if every plugin sets it.
     judges_by_shape: ClassVar[bool] = False
     score_weight: float = 1
 
     def open_session(self, session: Session) -> None:
-        """Before a cycle that has something to do."""
+        """Called before each cycle that has work."""
 
     def close_session(self, session: Session) -> None:
-        """After it."""
+        """Called after each cycle that has work."""
 
     def queue_order(self, session: Session, queue: str, job: Job) -> Any:
-        """Among sibling queues. `job` would be served next from this one."""
+        """Orders sibling queues. `job` is the next job of `queue`."""
         return 0
 
     def user_order(self, session: Session, queue: str, user: str) -> Any:
-        """Within a queue. It counts just before this plugin's `job_order`."""
+        """Orders the users of a queue. The key is compared just before this plugin's `job_order`."""
         return 0
 
     def job_order(self, session: Session, job: Job) -> Any:
-        """Two waiting jobs of one shape must compare the same way for as long as they wait."""
+        """Orders a user's jobs. Two jobs of one shape must keep their order for as long as they wait."""
         return 0
 
     def task_order(self, session: Session, job: Job, task: Task) -> Any:
         return 0
 
     def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
-        """Keeps a job waiting before any node is looked at."""
+        """Returns a reason to keep the job waiting, before any node is considered."""
         return None
 
     def minimum(self, session: Session, job: Job) -> PodSet | None:
-        """What the job lacks before it may run at all. The first answer counts."""
+        """Returns the pods that the job still needs before it may run. The first plugin to answer decides."""
         return None
 
     def admit(self, session: Session, request: QuotaRequest) -> Reason | None:
-        """Quotas. More must not pass where less fails."""
+        """Returns a reason if a quota refuses the request.
+
+        If it refuses one, it must refuse any larger one.
+        """
         return None
 
     def pre_filter(self, cycle_state: CycleState) -> Reason | None:
-        """Runs once per attempt, to fill `attempt.state`. A refusal here is one that no eviction lifts."""
+        """Called once for each `CycleState`, to fill `cycle_state.state`.
+
+        A reason returned here refuses every node, and no eviction can lift it.
+        """
         return None
 
     def add_pod(self, cycle_state: CycleState, pod: Pod) -> None:
-        """Keeps `attempt.state` true when a pod is placed on trial, or a victim is put back."""
+        """Updates `cycle_state.state` when a pod is tentatively placed, or a victim is put back."""
 
     def remove_pod(self, cycle_state: CycleState, pod: Pod) -> None:
-        """The reverse: a victim is taken out on trial, or a placement is undone."""
+        """Updates `cycle_state.state` when a victim is tentatively removed, or a placement is undone."""
 
     def filter(self, cycle_state: CycleState) -> Mask | None:
-        """True for each node that can take one more such pod, or None for no objection."""
+        """Returns True for each node that can take one more pod of the task, or None to allow all nodes."""
         return None
 
     def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
-        """Counts of the nodes that `filter` refused, each with a phrase such as `are tainted`."""
+        """Yields counts of the nodes that `filter` refused, each with a phrase such as `are tainted`."""
         yield int(refused.sum()), f"are refused by {self.name}"
 
     def pre_score(self, cycle_state: CycleState, feasible: Mask) -> None:
-        """Before the scorers, with the nodes that passed every filter."""
+        """Called before scoring, with the nodes that passed every filter."""
 
     def score(self, cycle_state: CycleState) -> Scores | RoughScores | None:
-        """From 0 to 100 for each node; the plugins' scores are added up, each times its `score_weight`."""
+        """Returns 0 to 100 for each node.
+
+        The plugins' scores are multiplied by `score_weight` and added up.
+        """
         return None
 
     def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
-        """Protects a victim from a job that found no room. `claim.victims` are already out."""
+        """Returns a reason to protect the victim from eviction. `preemptor.victims` are already removed."""
         return None
 
     def approve(self, preemptor: Preemptor) -> Reason | None:
-        """The last word on a claim, with all its victims out and the claimant in."""
+        """Returns a reason to reject a finished plan, with all victims removed and the preemptor placed."""
         return None
 
     def reserve(self, session: Session, job: Job, placements: Sequence[Placement]) -> Reason | None:
-        """Takes what the plugin itself keeps count of. It may be repeated for the same placements."""
+        """Reserves what the plugin itself accounts for. It may be called again for the same placements."""
         return None
 
     def unreserve(self, job: Job) -> None:
-        """The placements were refused, timed out or taken back. It may come with no `reserve` before it."""
+        """Called when placements are rejected, time out or are rolled back, even without a `reserve`."""
 
     def permit(self, session: Session, job: Job, placements: Sequence[Placement]) -> Reason | Wait | None:
-        """None allows the pods to start, and a reason rejects them."""
+        """Returns None to let the pods start, a reason to reject them, or `Wait` to decide later."""
         return None
 
-    # The binder runs these for each pod, on its event loop, and may repeat them. Raising takes the gang back.
+    # The binder calls these hooks for each pod, on its own thread, and may repeat them. If `pre_bind` or
+    # `bind` raises, the gang's placement is rolled back.
 
     async def pre_bind(self, binding: Binding) -> None:
         """Prepares for the pod, and may change its manifest."""
@@ -160,15 +180,20 @@ class Plugin:
         return False
 
     async def post_bind(self, binding: Binding) -> None:
-        """The pod exists. What this raises is only logged."""
+        """Called once the pod exists. An exception here is only logged."""
 
 
 class DependsOn(Enum):
-    """What a built-in plugin's filter and score for one node depend on, beside the pod's shape and pool."""
+    """What a built-in plugin's filter and score depend on, besides the pod's shape and node pool.
 
-    NODE = auto()  # nothing that changes within a cycle
-    FREE_SPACE = auto()  # also that node's free space; it answers for `attempt.columns`
-    ANYTHING = auto()  # it must set `attempt.state` for a pod on which it may have an opinion only at times
+    `ranking` uses this to cache scores by pod shape within a cycle.
+    """
+
+    NODE = auto()  # only on what stays the same within a cycle
+    FREE_SPACE = auto()  # also on the node's free space; answer for `cycle_state.columns` only
+    # On anything else. Scores are cached by pod shape, so set `cycle_state.state` if the plugin may start to
+    # filter or score a pod later in the cycle.
+    ANYTHING = auto()
 
 
 class BuiltIn(Plugin):
@@ -223,7 +248,7 @@ class Plugins:
     def opinions(
         self, point: Callable[[Plugin, CycleState], Result | None], cycle_state: CycleState
     ) -> Iterator[tuple[Plugin, Result]]:
-        """Most plugins have none on most pods, and cost only their call."""
+        """Yields each plugin whose answer is not None, with that answer."""
         for plugin, method in self.at(point):
             try:
                 answer = method(plugin, cycle_state)
@@ -247,7 +272,7 @@ class Plugins:
         return None
 
     def tell(self, point: Callable[[Plugin, *Arguments], None], *args: *Arguments) -> None:
-        """Every plugin is told, whatever the others raise."""
+        """Calls the hook of every plugin. Exceptions are logged, and do not stop the other plugins."""
         for plugin, method in self.at(point):
             try:
                 method(plugin, *args)

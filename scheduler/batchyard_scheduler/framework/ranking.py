@@ -1,7 +1,7 @@
-"""The nodes for one attempt, best first.
+"""Ranks the nodes for one task, best first.
 
-For a pod with no rule about its neighbours, a node's score changes only with that node's free space. So a
-cycle keeps the scores of the kinds of pod that come again, and renews only those of the nodes that changed.
+For a pod with no rule about other pods, a node's score changes only with that node's free space. So a cycle
+caches the scores of the pod shapes that recur, and recomputes them only for the nodes that changed.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _KINDS_KEPT = 256
 
 
 class Rankings:
-    """They last as long as a cycle."""
+    """The cached scores of one cycle."""
 
     def __init__(self) -> None:
         self._met: set[Hashable] = set()
@@ -56,7 +56,7 @@ class Rankings:
 
 class _Kept:
     def __init__(self, cycle_state: CycleState, allowed: Mask, fine: Scores, scores: Scores) -> None:
-        self.given: list[int] = []  # their scores are struck out
+        self.given: list[int] = []  # the columns already yielded, whose scores are now -inf
         self._allowed, self._fine, self._scores = allowed, fine, scores
         self._changes = cycle_state.session.snapshot.changed_columns()
         self._seen = len(self._changes)
@@ -80,7 +80,7 @@ class _Kept:
 
 
 def _kind_of(cycle_state: CycleState) -> Hashable:
-    """None if anything but its shape and its queue's pool has a say."""
+    """Returns the key of the cache, or None if more than the pod's shape and node pool affects the scores."""
     session, job = cycle_state.session, cycle_state.job
     if cycle_state.state or cycle_state.one_pod_per_pass or cycle_state.statement.domains or job.refused_by:
         return None
@@ -90,7 +90,7 @@ def _kind_of(cycle_state: CycleState) -> Hashable:
 
 
 def _score(cycle_state: CycleState, feasible: Mask) -> tuple[Scores, RoughScores, bool]:
-    """Those that follow free space are summed apart. The flag says that the others last the cycle."""
+    """Returns the other scores, those that depend on free space, and whether the former can be cached."""
     plugins, seed = cycle_state.session.plugins, cycle_state.session.config.tie_seed
     cycle_state.candidates = feasible
     plugins.first(Plugin.pre_score, cycle_state, feasible)
@@ -110,7 +110,7 @@ def _score(cycle_state: CycleState, feasible: Mask) -> tuple[Scores, RoughScores
 
 
 def _allowed_for_good(cycle_state: CycleState) -> Mask | None:
-    """By the filters that do not follow free space, if their answers last the cycle."""
+    """Returns the nodes that pass the filters which ignore free space, or None if that cannot be cached."""
     allowed = cycle_state.nodes.everywhere()
     for plugin, answer in cycle_state.session.plugins.opinions(Plugin.filter, cycle_state):
         if not isinstance(plugin, BuiltIn) or plugin.depends_on is DependsOn.ANYTHING:
@@ -134,7 +134,7 @@ def _finite(scores: Scores | RoughScores) -> Scores:
 
 
 def _tie_breakers(nodes: NodeTable, seed: int) -> Scores:
-    """By name, so that a node keeps its rank as others come and go."""
+    """Returns a tiny score from each node's name, so that a node keeps its rank as others come and go."""
     if not seed:
         return np.zeros(len(nodes))
     hashes = b"".join(blake2b(f"{seed} {name}".encode(), digest_size=4).digest() for name in nodes.columns)

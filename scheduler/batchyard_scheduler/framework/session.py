@@ -60,20 +60,20 @@ class Session:
         self.budget = config.cycle_budget
         self.capacity_version = 0
         self.hold: Hold | None = None
-        self.decisions: list[Decision] = []  # those not yet handed over
-        self.refusals: dict[str, Reason] = {}  # by job id; each holds for the job's whole lane
-        self.faults: dict[str, Reason] = {}  # each holds for that job alone
+        self.decisions: list[Decision] = []  # not yet yielded to the caller
+        self.refusals: dict[str, Reason] = {}  # by job id; each applies to the job's whole class
+        self.faults: dict[str, Reason] = {}  # by job id; each applies to that job alone
         self.just_placed: set[str] = set()  # jobs with pods that are not stored yet
         self.replanning: set[str] = set()  # jobs that may trade their nominations for others
         self.evicted: list[Pod] = []
         self.actual = snapshot  # in `emptied`, the cluster as it really is
         self.ask_extender: AskExtender = recorded({})
-        self.plugin_state: dict[Hashable, Any] = {}  # it lasts as long as the cycle
+        self.plugin_state: dict[Hashable, Any] = {}  # plugins' own data for this cycle
         self.running = RunningJobs()
         self.rankings = Rankings()
         self.stopwatch = UNWATCHED
         self.serials = map("trial-{}".format, count())  # the keys of pods that are not stored
-        self._first_pod_sets: dict[str, PodSet] = {}  # of jobs that hold nothing, which are asked about often
+        self._first_pod_sets: dict[str, PodSet] = {}  # cached for jobs with no pods
 
     @property
     def total(self) -> Resources:
@@ -85,7 +85,7 @@ class Session:
 
     @cached_property
     def emptied(self) -> Session:
-        """For asking what could fit if no job of ours ran."""
+        """A session on the same cluster without our pods, to test whether a job could ever fit."""
         emptied = Session(self.snapshot.emptied(), self.plugins, self.config, self.shares, self.now)
         emptied.actual, emptied.serials = self.snapshot, self.serials
         emptied.plugin_state = self.plugin_state
@@ -93,25 +93,25 @@ class Session:
 
     @cached_property
     def running_by_queue(self) -> dict[str, list[Job]]:
-        """As of the first time that it is asked for. The lowest and the newest come first."""
+        """The running jobs at first use in this cycle, with the lowest priority and the newest first."""
         return self.running.by_queue()
 
     @cached_property
     def elastic_by_queue(self) -> dict[str, list[Job]]:
-        """Those of them that have spare pods."""
+        """The running jobs that have more pods than their minimum."""
         return self.running.elastic_by_queue()
 
     def queue_status(self, queue: str) -> QueueStatus:
         return QueueStatus(self.shares.get(queue, _NO_SHARE), self.snapshot.queue_usage.allocated(queue))
 
     def statement(self, job: Job) -> Statement:
-        """For `with`. Whatever the statement has not committed when the block ends is undone."""
+        """Opens a statement, for use in `with`. Whatever is not committed when the block ends is undone."""
         if self.hold:
             self.hold.plan_before(job)
         return Statement(self, job)
 
     def guarding(self, job: Job) -> _Guard:
-        """Whatever is raised in the block costs this job its turn, and nothing more."""
+        """Returns a context manager in which an exception fails only this job's turn."""
         return _Guard(self, job)
 
     def note_fault(self, job: Job, error: Exception) -> None:
@@ -131,7 +131,7 @@ class Session:
             return 1, job.id
 
     def job_key(self, job: Job) -> tuple[Any, ...]:
-        """Among one user's jobs in one queue."""
+        """Returns the sort key among one user's jobs in one queue."""
         try:
             return 0, *self.plugins.answers(Plugin.job_order, self, job), job.submitted_at, job.id
         except Exception as error:
@@ -139,7 +139,7 @@ class Session:
             return 1, job.id
 
     def user_key(self, job: Job) -> tuple[Any, ...]:
-        """Among the users of a queue, each with their next job."""
+        """Returns the sort key among the users of a queue. `job` is the user's next job."""
         with self.guarding(job):
             keys = [
                 (plugin.user_order(self, job.queue, job.user), plugin.job_order(self, job))
@@ -156,7 +156,7 @@ class Session:
         )
 
     def next_pod_set(self, job: Job) -> PodSet | None:
-        """A job gets its minimum in one turn, and after that one pod a turn."""
+        """Returns the pods for the job's next turn: first its whole minimum, then one pod per turn."""
         allocation = self.snapshot.holding(job.id)
         if not allocation.pods and (known := self._first_pod_sets.get(job.id)):
             return known

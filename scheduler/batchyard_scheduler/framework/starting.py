@@ -1,4 +1,4 @@
-"""From a statement that has found room to a decision: Reserve, then Permit."""
+"""Runs the Reserve and Permit hooks on a statement that has found room, and commits it."""
 
 from batchyard_scheduler.framework.plugin import Plugin, Wait
 from batchyard_scheduler.framework.statement import Statement
@@ -8,7 +8,7 @@ _ASK_AGAIN_SECONDS = 1.0
 
 
 def start(statement: Statement) -> bool:
-    """Whether the pods start. If not, the session is told why."""
+    """Returns whether the pods start. If not, the reason is recorded in the session."""
     session, job, plugins = statement.session, statement.job, statement.session.plugins
     if len(plugins.at(Plugin.reserve)) + len(plugins.at(Plugin.permit)) == 0:
         statement.commit()

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 class Victim(NamedTuple):
-    """What is evicted as one: a spare pod, or all that is left of a gang."""
+    """A unit of eviction: one pod above a job's minimum, or all that is left of the gang."""
 
     job: Job
     pods: tuple[Pod, ...]
@@ -46,7 +46,7 @@ class Statement:
         self.session = session
         self.job = job
         self.victims: list[Victim] = []
-        self.domains: list[Domain] = []  # the domains that are being tried for its job
+        self.domains: list[Domain] = []  # the domains that are being tried for the job
         self._changes: list[tuple[Pod | None, Pod | None]] = []
         self._floor = _START
         self._cycle_states: dict[tuple[str, str, bool], CycleState] = {}
@@ -59,7 +59,7 @@ class Statement:
         self.close()
 
     def attempt(self, task: Task, pipelined: bool = False, job: Job | None = None) -> CycleState:
-        """One for each task, kept up to date for as long as the statement is open."""
+        """Returns the task's `CycleState`, which is kept up to date while the statement is open."""
         job = job or self.job
         if (job.id, task.name, pipelined) not in self._cycle_states:
             self._cycle_states[job.id, task.name, pipelined] = CycleState(self, job, task, pipelined)
@@ -80,7 +80,7 @@ class Statement:
         self.place_all(job, task, {node: 1}, pipelined)
 
     def place_all(self, job: Job, task: Task, counts: Mapping[str, int], pipelined: bool) -> None:
-        """So many pods on each node."""
+        """Places `counts[node]` pods of the task on each node."""
         state, serials = PodState.NOMINATED if pipelined else PodState.ACTIVE, self.session.serials
         by_node = [
             Pod("", node, task.shape.request, job.id, task.name, state).copies(islice(serials, count))
@@ -99,7 +99,7 @@ class Statement:
             self._change(pod, pod._replace(state=PodState.EVICTED))
 
     def put_back(self, victim: Victim) -> None:
-        """Undoes one eviction out of turn. It stays among `victims`."""
+        """Undoes one eviction, in any order. The victim stays in `victims`."""
         for pod in victim.pods:
             self._change(pod._replace(state=PodState.EVICTED), pod)
 
@@ -141,7 +141,7 @@ class Statement:
         self.rollback(self._floor)
 
     def build_on(self) -> None:
-        """What has been done so far becomes the premise: `discard` returns to here."""
+        """Makes `discard` roll back to this point, and no further."""
         self._floor = self.checkpoint()
 
     def close(self) -> None:
@@ -149,7 +149,7 @@ class Statement:
         self.rollback(_START)
 
     def commit(self, evictions: tuple[Eviction, ...] = (), permit_until: float | None = None) -> None:
-        """Does no I/O: the decision joins the session's output."""
+        """Adds the changes to the session's decisions. The caller of the cycle stores them."""
         session = self.session
         nominated = PodState.NOMINATED
         pods = filter(None, chain.from_iterable(self._changes))

@@ -19,7 +19,7 @@ UNWATCHED = Stopwatch(float, lambda part, labels, seconds: None)
 
 
 class TimedPlugins(Plugins):
-    """For one cycle in several, since timing every call slows them by a fifth."""
+    """Times each plugin call. Only some cycles use it, because it slows the plugins by a fifth."""
 
     def __init__(self, plugins: Plugins, clock: Callable[[], float]) -> None:
         super().__init__(plugins.all)

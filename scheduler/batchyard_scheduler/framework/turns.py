@@ -1,4 +1,4 @@
-"""Whose turn it is: down the tree to the first queue, and in it the first user and their first job."""
+"""Orders the waiting jobs: by queue down the tree, then by user, then by job."""
 
 import heapq
 from collections.abc import Iterable, Iterator
@@ -19,12 +19,12 @@ _Place = str | tuple[str, str]
 class Turn:
     job: Job
     equiv_class: EquivalenceClass
-    behind: Iterator[Job]  # the rest of its lane
-    served: bool = False  # set by the action; if not, the rest of the lane is passed over too
+    behind: Iterator[Job]  # the rest of the job's equivalence class
+    served: bool = False  # set by the action; if false, the rest of the class is skipped
 
 
 def turns(session: Session, equiv_classes: Iterable[EquivalenceClass]) -> Iterator[Turn]:
-    """Keys are taken afresh after each turn, so what one job gets moves its user and queues back in line."""
+    """Yields the jobs in order. Sort keys are recomputed after each turn, as allocations change."""
     line = _Line(session)
     for equiv_class in equiv_classes:
         line.add(equiv_class, equiv_class.in_order(session.job_key))
@@ -42,7 +42,7 @@ def turns(session: Session, equiv_classes: Iterable[EquivalenceClass]) -> Iterat
 
 
 class _Line:
-    """A heap at every place. Each entry carries the turn that would come out of it."""
+    """A heap for each queue and each user. An entry carries the next turn of the subtree below it."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -72,7 +72,7 @@ class _Line:
             self.rank(name)
 
     def rank(self, place: _Place, is_last: bool = False) -> None:
-        """Enters the place in its parent's heap. If it comes last and is alone there, it needs no key."""
+        """Pushes the place onto its parent's heap. The last and only entry there needs no sort key."""
         if not (heap := self._heaps.get(place)):
             return
         turn, tree = heap[0][2], self._session.snapshot.queues

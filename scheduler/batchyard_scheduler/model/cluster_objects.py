@@ -18,14 +18,14 @@ class ClusterObjects:
     A claim's name is `namespace/name`. A cycle never changes them, so all snapshots share one.
     """
 
-    namespaces: dict[str, Mapping[str, str]] = field(default_factory=dict)  # their labels
+    namespaces: dict[str, Mapping[str, str]] = field(default_factory=dict)  # each namespace's labels
     claims: dict[str, VolumeClaim] = field(default_factory=dict)
     volumes: dict[str, Volume] = field(default_factory=dict)
     storage_classes: dict[str, StorageClass] = field(default_factory=dict)
     attach_limits: dict[str, AttachLimits] = field(default_factory=dict)
     numa: dict[str, NumaLayout] = field(default_factory=dict)
     readings: dict[str, Readings] = field(default_factory=dict)
-    listed: dict[str, bool] = field(default_factory=dict)  # the tables in which absence means something
+    listed: dict[str, bool] = field(default_factory=dict)  # the tables that were listed in full
 
     def __post_init__(self) -> None:
         self._memo: dict[str, dict[Hashable, Any]] = {}
@@ -34,7 +34,7 @@ class ClusterObjects:
         return ClusterObjects(**{each.name: dict(getattr(self, each.name)) for each in fields(self)})
 
     def put(self, table: str, name: str, value: object) -> bool:
-        """None removes. Whether that was a change."""
+        """Sets an entry, or removes it if `value` is None. Returns whether the table changed."""
         entries = getattr(self, table)
         if entries.get(name) == value:
             return False
@@ -46,7 +46,10 @@ class ClusterObjects:
         return True
 
     def memo(self, table: str, key: Hashable, compute: Callable[[], T]) -> T:
-        """Kept until the table changes. What also depends on the nodes has their table in its key."""
+        """Caches `compute()` until the table changes.
+
+        If it also depends on nodes, put the `NodeTable` in `key`.
+        """
         known = self._memo.setdefault(table, {})
         if key not in known:
             if len(known) >= _MEMO_ENTRIES:

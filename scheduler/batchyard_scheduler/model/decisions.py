@@ -27,7 +27,7 @@ class Eviction(NamedTuple):
     pods: tuple[str, ...]
     cause: Cause
     message: str
-    redactable: str = ""  # the same with its `mentions`, if it has any
+    redactable: str = ""  # `message` with its `mentions`, if it has any
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class Decision:
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
-    """Why the jobs of one lane wait. `jobs` names only those not yet known to be in that lane."""
+    """Why the jobs of one equivalence class wait. `jobs` lists only those not yet reported in that class."""
 
     lane: str
     reason: Reason

@@ -22,14 +22,14 @@ _DRIVERS = {each.provisioner: each.driver for each in _MIGRATED.values()}
 
 
 class Attachment(NamedTuple):
-    """What takes one of the places that a driver has on a node."""
+    """A volume that counts against a CSI driver's attach limit on a node."""
 
     driver: str
     handle: str
 
 
 class Disk(NamedTuple):
-    """Two pods on one node may have it only if both just read it."""
+    """An inline disk. Two pods on one node may share it only if both mount it read-only."""
 
     kind: str
     name: str

@@ -16,7 +16,7 @@ class Task:
     replicas: int
     min_available: int
     finished: int = 0  # replicas that have ended: they count towards the gang and never run again
-    labels: Mapping[str, str] = field(default_factory=dict)  # of its pods
+    labels: Mapping[str, str] = field(default_factory=dict)  # the labels of the task's pods
     topology: Topology | None = None
 
 
@@ -38,26 +38,26 @@ class Job:
     critical: bool = False
     may_evict: bool = True  # false under `preemptionPolicy: Never`
     movable: bool = False
-    refused_by: tuple[str, ...] = ()  # a node for each time that one turned its pod away
-    waiting_since: float | None = None  # since when it has been below its minimum, if not since submission
-    running_since: float | None = None  # when its present run was placed
-    permit_until: float | None = None  # its nominations await a plugin's permit until then
+    refused_by: tuple[str, ...] = ()  # a node's name for each time that it rejected a pod
+    waiting_since: float | None = None  # when the job fell below its minimum; None means at submission
+    running_since: float | None = None  # when the current run was placed
+    permit_until: float | None = None  # the deadline of a plugin's `Wait`
     topology: Topology | None = None
     budget: str = ""  # a PodDisruptionBudget that covers some of its pods; the cache fills it in
 
     @property
     def is_unevictable(self) -> bool:
-        """By its submitter's choice, who also chooses the labels that a budget selects."""
+        """Whether the submitter has shielded the job from eviction, directly or with a disruption budget."""
         return not self.preemptible or bool(self.budget and not self.critical)
 
     @property
     def task_minimums_apply(self) -> bool:
-        """As in Volcano, a job minimum below the sum of the tasks' sets theirs aside."""
+        """As in Volcano, the tasks' minimums are ignored if the job's minimum is below their sum."""
         return self.min_available >= sum([task.min_available for task in self.tasks])
 
     @property
     def has_one_minimum(self) -> bool:
-        """It has one task, whose minimum is the job's."""
+        """Whether the job has a single task, with the same minimum as the job."""
         return len(self.tasks) == 1 and self.min_available == self.tasks[0].min_available
 
     @property
@@ -80,7 +80,7 @@ class Job:
         return PodInfo(self.namespace, task.labels, terms, shape.ports, shape.volumes)
 
     def ends_by(self, now: float) -> float | None:
-        """For a job that is not running, if it started now."""
+        """Returns when the time limit ends. A job that is not running is taken to start now."""
         if self.time_limit is None:
             return None
         return (now if self.running_since is None else self.running_since) + self.time_limit
@@ -88,9 +88,9 @@ class Job:
 
 class PodState(StrEnum):
     ACTIVE = "Active"
-    NOMINATED = "Nominated"  # not there yet: it has a claim on space that is being freed
+    NOMINATED = "Nominated"  # not created yet: it waits for space that is being freed
     TERMINATING = "Terminating"  # holds its space for now, but is no longer part of its gang
-    EVICTED = "Evicted"  # the same, but it may still be running, so its job starts nothing new
+    EVICTED = "Evicted"  # as TERMINATING, but it may still run, so its job starts no new pod
     STUCK = "Stuck"  # should have gone long ago, so no new plan counts on its space
 
 
@@ -110,12 +110,12 @@ class Pod(NamedTuple):
     task: str = ""
     state: PodState = PodState.ACTIVE
     replica: int = 0
-    protected_until: float = 0.0  # the cluster has refused to evict it
+    protected_until: float = 0.0  # set when the Eviction API refuses to evict the pod
     stuck_since: float = 0.0
-    traits: PodInfo | None = None  # a job's pod has its task's
+    traits: PodInfo | None = None  # only for pods with no job; the snapshot format fixes the name
 
     def copies(self, keys: Iterable[str]) -> "list[Pod]":
-        """Three times as quick as the constructor."""
+        """Returns a copy for each key. This is three times as fast as the constructor."""
         rest, new = self[1:], tuple.__new__
         return [new(Pod, (key,) + rest) for key in keys]  # noqa: RUF005
 
@@ -129,5 +129,5 @@ class Pod(NamedTuple):
 
     @property
     def is_allocated(self) -> bool:
-        """Whether it counts towards its gang and its queue's share."""
+        """Whether the pod counts towards its gang and its queue's share."""
         return self.state in _ALLOCATED

@@ -1,4 +1,4 @@
-"""What a pod asks of the pods around it."""
+"""Constraints between pods: affinity, anti-affinity, topology spread and host ports."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -23,11 +23,11 @@ class PodTerm(NamedTuple):
 
     @property
     def is_attraction(self) -> bool:
-        """Required affinity."""
+        """Whether this is a term of required affinity."""
         return not (self.repels or self.weight)
 
     def of_pod(self, namespace: str, labels: Mapping[str, str]) -> "PodTerm":
-        """With the parts filled in that depend on the pod that carries it."""
+        """Returns the term with the namespace and label keys of its own pod filled in."""
         selector = narrowed(self.selector, labels, self.same_keys, self.other_keys)
         is_local = not self.namespaces and self.namespace_selector is None
         return self._replace(selector=selector, namespaces=(namespace,) if is_local else self.namespaces)
@@ -57,7 +57,7 @@ class HostPort(NamedTuple):
 def narrowed(
     selector: Term | None, labels: Mapping[str, str], same: tuple[str, ...], other: tuple[str, ...] = ()
 ) -> Term | None:
-    """By `matchLabelKeys` and `mismatchLabelKeys`."""
+    """Returns the selector with `matchLabelKeys` and `mismatchLabelKeys` applied."""
     if selector is None:
         return None
     return selector + tuple(

@@ -15,7 +15,7 @@ class Taint(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """Only what placement depends on, so that a heartbeat is no change."""
+    """The fields of a node that placement depends on. A heartbeat changes none of them."""
 
     name: str
     allocatable: Resources

@@ -23,7 +23,7 @@ _LARGEST_SUM = 2**62  # a whole gang's request may not fit in an int64
 
 
 class Domains(NamedTuple):
-    """The nodes grouped by label. Those that lack it are in a last group, which has no name."""
+    """The nodes grouped by a label's value. Nodes without the label are in a last, unnamed group."""
 
     names: list[str]
     codes: NDArray[np.intp]  # each node's group
@@ -86,7 +86,10 @@ class NodeTable:
         return np.array([test(value) for value in values], dtype=np.bool_)[codes]
 
     def domains(self, *labels: str) -> Domains:
-        """By the last label. Those before it tell apart racks of one name in two zones, say."""
+        """Groups the nodes by the last label.
+
+        Earlier labels separate, say, racks of one name in two zones.
+        """
 
         def group() -> Domains:
             paths = [tuple(map(node.labels.get, labels)) for node in self.nodes]
@@ -107,7 +110,7 @@ class NodeTable:
         return room.clip(0, _MOST_SLOTS)
 
     def vector(self, request: Resources) -> Amounts:
-        """One column, to add to or take from others."""
+        """Returns the request as one column, for arithmetic with the nodes' columns."""
         amounts = [min(request.get(name, 0), _LARGEST_SUM) for name in self.rows]
         return np.array(amounts, dtype=np.int64).reshape(-1, 1)
 

@@ -24,7 +24,7 @@ class NumaLayout(NamedTuple):
 
     @classmethod
     def from_manifest(cls, manifest: Mapping[str, Any]) -> "NumaLayout":
-        """A report that cannot be read promises nothing."""
+        """A malformed report gives an empty layout."""
         try:
             zones = [each for each in manifest.get("zones") or () if each["type"] == "Node"]
             zones.sort(key=lambda each: (len(each["name"]), each["name"]))

@@ -1,8 +1,8 @@
-"""Whether a kubelet would align a pod on one node.
+"""Predicts whether a kubelet's topology manager would align a pod on one node.
 
-A report says what is free in each zone, but not which pod is where, and it lags. So what it does not
-show yet is taken from the zones that the kubelet would choose. And where pods leave, their space counts
-only if the new pod fits however those that stay may be laid out.
+A NodeResourceTopology report says what is free in each zone, but not which pod is where, and it lags. Pods
+that it does not show yet are counted in the zones that the kubelet would choose. The space of leaving pods
+counts only if the new pod fits in every possible layout of the pods that stay.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,7 +19,7 @@ Vector = tuple[int, ...]  # by resource
 ByZone = tuple[Vector, ...]
 
 _CORE = 1000
-_MOST_LAYOUTS = 64  # beyond it, a pod that stays is taken to be in every zone
+_MOST_LAYOUTS = 64  # beyond this, a pod that stays is counted in every zone
 _MOST_GROUPS = 2000
 
 
@@ -36,7 +36,7 @@ class NumaPod(NamedTuple):
 
 
 class Zones:
-    """One node, in the resources that a new pod asks for and that the report covers."""
+    """One node's zones, limited to the resources that the new pod requests and the report covers."""
 
     def __init__(self, layout: NumaLayout, request: Resources) -> None:
         self._layout = layout
@@ -47,13 +47,16 @@ class Zones:
             if any(name in zone.size for zone in layout.zones) and (name != "cpu" or not amount % _CORE)
         ]
         self._asked = self._vector(request)
-        # Without both, a pod is not Guaranteed, and the kubelet does not mind where they are.
+        # A pod that does not request both is not Guaranteed, and the kubelet aligns neither.
         self._may_be_guaranteed = "cpu" in request and "memory" in request
 
     def fit(
         self, there: Sequence[NumaPod], staying: Sequence[NumaPod] | None, coming: Sequence[NumaPod]
     ) -> Fit:
-        """`there` has the newest first. With no `staying`, the report is credited with nothing."""
+        """Tests the new pod. `there` lists the node's pods, newest first, and `coming` those just placed.
+
+        `staying` lists the pods that remain after evictions. If it is None, no pod is taken to leave.
+        """
         if not self._names:
             return Fit.ALIGNED
         widths = dict(zip(self._names, self._widths(self._asked), strict=True))
@@ -104,7 +107,7 @@ class Zones:
             )
 
     def _in_one_zone(self, layouts: set[ByZone], amounts: Vector, used: ByZone) -> set[ByZone]:
-        """The layouts with one more pod. None if it may span zones, or is too slight to be worth them."""
+        """Returns the layouts with one more pod. Empty if the pod may span zones, or takes only memory."""
         has_weight = any(each for name, each in zip(self._names, amounts, strict=True) if name != "memory")
         if self._layout.policy == "best-effort" or not has_weight or max(self._widths(amounts)) > 1:
             return set()

@@ -8,11 +8,11 @@ from batchyard_scheduler.model.volumes import PodVolume, pod_volumes
 
 
 class PodInfo(NamedTuple):
-    """What a pod means to its neighbours, apart from its size."""
+    """The parts of a pod that matter to other pods' constraints."""
 
     namespace: str = ""
     labels: Mapping[str, str] = {}
-    terms: tuple[PodTerm, ...] = ()  # already made particular by `PodTerm.of_pod`
+    terms: tuple[PodTerm, ...] = ()  # with `PodTerm.of_pod` already applied
     ports: tuple[HostPort, ...] = ()
     volumes: tuple[PodVolume, ...] = ()
     is_terminating: bool = False
@@ -34,7 +34,7 @@ class PodInfo(NamedTuple):
         )
 
     def tags(self) -> Iterator[Hashable]:
-        """By which the census finds the pod."""
+        """Yields the keys under which `PodIndex` lists the pod."""
         for term in self.terms:
             yield "terms"
             if anchor := anchor_of(term.selector or ()):

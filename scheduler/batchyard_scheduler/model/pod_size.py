@@ -54,7 +54,7 @@ def _container_request(container: Mapping[str, Any]) -> dict[str, int]:
 
 
 def _resized(wanted: dict[str, int], status: Mapping[str, Any] | None, is_infeasible: bool) -> dict[str, int]:
-    """The largest of what is asked for, allocated and in force, unless the node can never give the first."""
+    """Returns the largest of the desired, allocated and actual requests. An infeasible resize is ignored."""
     if not status or ("resources" not in status and "allocatedResources" not in status):
         return wanted
     size = parse_resources((status.get("resources") or {}).get("requests"))

@@ -75,12 +75,12 @@ def format_amount(resource: str, amount: int) -> str:
 
 
 def round_amount(resource: str, amount: int) -> int:
-    """For sentences: a share of memory is rarely a round number of bytes."""
+    """Rounds for display, since a share of memory is rarely a round number of bytes."""
     return amount - amount % 2**20 if is_bytes(resource) and amount % 10**6 and amount > 2**30 else amount
 
 
 def describe_amount(resource: str, amount: int) -> str:
-    """For sentences: `8 CPU`, `16Gi memory`, `4 nvidia.com/gpu`."""
+    """Formats for a message: `8 CPU`, `16Gi memory`, `4 nvidia.com/gpu`."""
     return f"{format_amount(resource, amount)} {describe_resource(resource)}"
 
 

@@ -26,15 +26,18 @@ class Queue:
     max_waiting_jobs_per_user: int | None = None
     preempt_min_runtime: float | None = None  # None takes the parent's
     reclaim_min_runtime: float | None = None
-    pool: Term = ()  # the nodes that it, and every queue below it, may use
-    pool_preferences: Term = ()  # a node scores for each that it meets
-    # By `resource@model`. They are apart from the other quotas, or a GPU would count twice in shares.
+    pool: Term = ()  # selects the nodes that this queue and those below it may use
+    pool_preferences: Term = ()  # a node scores for each requirement that it meets
+    # Quotas by `resource@model`. They are kept apart from the others, or a GPU would count twice in shares.
     model_capability: Resources = field(default_factory=dict)
     model_guarantee: Resources = field(default_factory=dict)
 
 
 class QueueTree:
-    """Queues in order of age. One whose line of parents does not reach the top is left out."""
+    """The queue hierarchy, oldest sibling first.
+
+    A queue whose ancestors do not reach the root is left out.
+    """
 
     def __init__(self, queues: Iterable[Queue] = ()) -> None:
         self.given = tuple(queues)
@@ -46,7 +49,7 @@ class QueueTree:
         for queue in self.top_down:
             self._paths[queue.name] = (queue, *self.path(queue.parent))
             self.top_down += self.children.get(queue.name, ())
-        # A parent is promised what its children are: always their guarantees, and else what it leaves unset.
+        # A parent's guarantee is at least the sum of its children's. Its `deserved` defaults to their sum.
         self.guarantee: dict[str, Resources] = {}
         self.deserved: dict[str, Resources] = {}
         for queue in reversed(self.top_down):
@@ -57,7 +60,7 @@ class QueueTree:
             raise_to(deserved, guarantee)
             self.guarantee[queue.name], self.deserved[queue.name] = guarantee, deserved
         self.guaranteed = [queue for queue in reversed(self.top_down) if self.guarantee[queue.name]]
-        # Equal for the queues that see the nodes alike.
+        # Each queue's node pools, with its ancestors'. Queues with equal values can share cached scores.
         self.pools = {
             name: tuple(
                 (each.pool, each.pool_preferences) for each in path if each.pool or each.pool_preferences

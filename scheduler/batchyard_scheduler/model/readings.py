@@ -16,7 +16,7 @@ class Readings(NamedTuple):
 
     @classmethod
     def from_manifest(cls, node: Mapping[str, Any]) -> "Readings | None":
-        """Anybody may have written the annotations, so what cannot be read is unknown."""
+        """Ignores values that cannot be parsed, since anybody may have written the annotations."""
         notes = node["metadata"].get("annotations") or {}
         values = {
             key: value

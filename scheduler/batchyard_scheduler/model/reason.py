@@ -12,8 +12,8 @@ class Change(Flag):
     QUEUES = auto()
     SHARES = auto()
     ANY = NODES | FREED | QUEUES | SHARES
-    # These are frequent, and only jobs whose filters looked at such things wait for them.
-    NEIGHBOURS = auto()  # any pod comes or goes
+    # These changes are frequent, so a job waits for them only if one of its filters depends on them.
+    NEIGHBOURS = auto()  # any pod is added or removed
     SURROUNDINGS = auto()
     PARTICULAR = NEIGHBOURS | SURROUNDINGS
 
@@ -40,7 +40,7 @@ class Reason:
             object.__setattr__(self, "redactable", self.message)
 
     def or_when(self, change: Change = Change(0), at: float | None = None) -> "Reason":  # noqa: B008
-        """The same reason, with more occasions to try again."""
+        """Returns the same reason, with more changes or an earlier time at which to retry."""
         times = [each for each in (self.retry_at, at) if each is not None]
         return replace(self, helped_by=self.helped_by | change, retry_at=min(times, default=None))
 
@@ -49,6 +49,6 @@ class Reason:
 
 
 def lack_of_room(code: str, message: str, short_of: tuple[str, str] | None = None) -> Reason:
-    """Other jobs are in the way."""
+    """Returns a reason for a job that other jobs are in the way of, so that eviction may help."""
     helped_by = Change.NODES | Change.FREED | Change.QUEUES
     return Reason(code, message, helped_by, is_demand=True, eviction_helps=True, short_of=short_of)

@@ -52,8 +52,8 @@ class PodShape:
     ports: tuple[HostPort, ...] = ()
     volumes: tuple[PodVolume, ...] = ()
     numa_policy: str = "none"
-    uncounted: tuple[str, ...] = ()  # resources that it asks for and only an extender keeps count of
-    unsupported: tuple[str, ...] = ()  # fields that ask for what Batchyard cannot see to
+    uncounted: tuple[str, ...] = ()  # requested resources that only an extender accounts for
+    unsupported: tuple[str, ...] = ()  # fields of the spec that Batchyard does not support
 
     @cached_property
     def fingerprint(self) -> str:

@@ -10,7 +10,7 @@ from batchyard_scheduler.model.selectors import Requirement, Term, label_selecto
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 MADE_FOR = "batchyard.io/made-for"  # on the claim of an ephemeral volume: see `made_for`
 NOT_PROVISIONED = "could not be provisioned for that node"  # in the message of a pod that was refused
-# Each with the label that stands in for it on a node that lacks it.
+# Maps each zone label to the one that is read instead on a node that lacks it.
 ZONE_LABELS = {
     f"{prefix}/{level}": f"topology.kubernetes.io/{level}"
     for prefix in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
@@ -61,9 +61,9 @@ class VolumeClaim(NamedTuple):
     request: ClaimRequest = ClaimRequest("")
     uid: str = ""
     volume: str = ""
-    is_bound: bool = False  # a claim may name its volume before that
+    is_bound: bool = False  # a claim may name its volume before it is bound
     selected_node: str = ""
-    trouble: str = ""  # why no pod can use it
+    trouble: str = ""  # why no pod can use the claim, if so
     made_for: str = ""
 
     @classmethod
@@ -93,7 +93,7 @@ class Volume(NamedTuple):
     labels: Mapping[str, str] = {}
     affinity: tuple[Term, ...] | None = None  # a node must match one of the terms
     attachment: Attachment | None = None
-    claim: str = ""  # `namespace/name` of the one that has it, or for which it is kept
+    claim: str = ""  # `namespace/name` from the volume's `claimRef`
     claim_uid: str = ""
     is_available: bool = False
     is_terminating: bool = False
@@ -119,7 +119,7 @@ class Volume(NamedTuple):
 
     @property
     def zones(self) -> dict[str, list[str]]:
-        """By label. One that is badly written counts for nothing."""
+        """The volume's zones and regions, by label. A malformed label is ignored."""
         written = {key: self.labels[key].split("__") for key in ZONE_LABELS if key in self.labels}
         return {key: values for key, values in written.items() if all(values)}
 
@@ -151,9 +151,9 @@ class Volume(NamedTuple):
 
 
 class StorageClass(NamedTuple):
-    provisioner: str = ""  # none if its volumes are made by hand
+    provisioner: str = ""  # empty if the class has only static volumes
     waits_for_pod: bool = False
-    topologies: tuple[Term, ...] | None = None  # where it can make volumes, if not everywhere
+    topologies: tuple[Term, ...] | None = None  # `allowedTopologies`; None allows all nodes
     default_since: str | None = None
 
     @classmethod
@@ -194,7 +194,7 @@ class AttachLimits(NamedTuple):
 
 
 def with_default_class(request: ClaimRequest, classes: Mapping[str, StorageClass]) -> ClaimRequest:
-    """As the API server fills it in: of several defaults, the newest."""
+    """Fills in the default class as the API server does: the newest, if there are several."""
     if request.storage_class is not None:
         return request
     defaults = sorted(name for name, each in classes.items() if each.default_since is not None)
@@ -211,7 +211,7 @@ def _size(amounts: Manifest | None) -> int:
 
 
 def _affinity(required: Manifest | None) -> tuple[Term, ...] | None:
-    """Kubernetes holds a volume's terms against a node's labels alone, and passes over `matchFields`."""
+    """Kubernetes matches a volume's terms only against a node's labels, and ignores `matchFields`."""
     if not required:
         return None
     terms = [term for term in map(node_term, required.get("nodeSelectorTerms") or ()) if term]

@@ -25,7 +25,10 @@ class Topology(NamedTuple):
 
 
 def path_of(level: str, levels: tuple[Level, ...]) -> Path:
-    """Empty for the whole cluster. Volcano's tier 1 is the level above the single node."""
+    """Returns a level's labels, or none for the whole cluster.
+
+    Volcano's tier 1 is the level above the node.
+    """
     labels = tuple(each.label for each in levels)
     if level.isdigit():
         above_hosts = tuple(label for label in labels if label != HOST_LABEL)
@@ -36,7 +39,7 @@ def path_of(level: str, levels: tuple[Level, ...]) -> Path:
 
 
 def paths_to_try(topology: Topology, levels: tuple[Level, ...]) -> tuple[Path, ...]:
-    """From the preferred level, widening, to the required one or the whole cluster."""
+    """Returns the levels to try: the preferred one first, widening to the required one or the cluster."""
     required, preferred = (path_of(each, levels) for each in topology)
     if required[: len(preferred)] == preferred:
         return (required,)

@@ -8,7 +8,7 @@ from batchyard_scheduler.model.storage import AttachLimits, ClaimRequest, Storag
 
 __all__ = ["AttachLimits", "PodVolume", "StorageClass", "Volume", "VolumeClaim", "pod_volumes"]
 
-HAS_TEMPLATE = "claim template"  # a tag
+HAS_TEMPLATE = "claim template"  # a tag in `PodIndex`
 
 
 class PodVolume(NamedTuple):
@@ -42,7 +42,7 @@ def driver_tag(driver: str) -> Hashable:
 
 
 def pod_volumes(spec: Mapping[str, Any], pod_name: str = "") -> tuple[PodVolume, ...]:
-    """Those that bear on placement. A template has no pod name."""
+    """Returns the volumes that affect placement. For a pod template, leave `pod_name` empty."""
     if not (written := spec.get("volumes")):
         return ()
     return tuple(dict.fromkeys(volume for each in written if (volume := _read(each, pod_name))))

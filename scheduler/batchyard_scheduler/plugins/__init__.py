@@ -68,7 +68,7 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     DisruptionBudgets,
     DirectBinder,
 )
-# The others keep a promise that Batchyard makes, or a rule of Kubernetes.
+# Only these may be disabled. The others enforce a guarantee of Batchyard's or a rule of Kubernetes.
 OPTIONAL = (
     DominantResourceFairness.name,
     BinPack.name,

@@ -40,7 +40,7 @@ class Backfill(BuiltIn):
             cycle_state.withheld = hold.withheld_from(cycle_state.job)
             cycle_state.state[self.name] = hold.job
             if hold.job.queue != cycle_state.job.queue:
-                cycle_state.helped_by |= Change.SHARES  # they decide whether the hold gives way
+                cycle_state.helped_by |= Change.SHARES  # the shares decide whether the hold gives way
             if hold.follows_neighbours:
                 cycle_state.helped_by |= Change.NEIGHBOURS
 

@@ -12,7 +12,7 @@ _DEVICE_WEIGHT = 10
 
 
 class BinPack(BuiltIn):
-    """Prefers the node that would be fullest in the resources that the pod asks for, or else the emptiest."""
+    """Prefers the fullest node in the resources that the pod requests, or the emptiest under `spread`."""
 
     name = "binpack"
     depends_on = DependsOn.FREE_SPACE

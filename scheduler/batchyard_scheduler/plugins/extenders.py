@@ -11,12 +11,12 @@ from batchyard_scheduler.model.node_table import Mask, Scores
 from batchyard_scheduler.model.reason import Change, Reason
 
 _RETRY_SECONDS = 5
-_SCORE_SCALE = 10  # theirs go up to 10, and ours to 100
+_SCORE_SCALE = 10  # extenders score up to 10, and plugins up to 100
 _CAUSES_SHOWN = 3
 
 
 class Extenders(BuiltIn):
-    """The last filter, so that an extender hears only of nodes that passed all the others."""
+    """Calls the extenders. It is the last filter, so that they get only the nodes that passed the others."""
 
     name = "extenders"
 
@@ -64,7 +64,7 @@ class Extenders(BuiltIn):
 
 
 class _ExtenderResults:
-    """What one extender has said of one task in this cycle. It is asked about each node once."""
+    """One extender's answers for one task in this cycle. The extender is asked about each node once."""
 
     def __init__(self, extender: ExtenderSettings) -> None:
         self.extender = extender
@@ -96,7 +96,7 @@ class _ExtenderResults:
         return {node: why for node, why in diagnoses.items() if why}
 
     def scores(self, cycle_state: CycleState, nodes: list[str]) -> Mapping[str, int]:
-        """A failure costs only the scores, as with kube-scheduler."""
+        """If the call fails, its scores are ignored, as in kube-scheduler."""
         if self.extender.prioritize_verb and (new := [node for node in nodes if node not in self._scores]):
             answer = self._ask(cycle_state, "prioritize", new)
             self._scores |= {node: answer.scores.get(node, 0) for node in new}
@@ -107,7 +107,7 @@ class _ExtenderResults:
         return None if is_ours_to_free and node not in self._unresolvable else self._diagnoses.get(node)
 
     def _with_victims(self, cycle_state: CycleState, nodes: list[str]) -> dict[str, str | None]:
-        """Where pods are on their way out, its word on those victims replaces its word on the node."""
+        """For nodes with terminating pods, the `preempt` answer replaces the `filter` answer."""
         pods_on = cycle_state.session.snapshot.pods_on
         leaving = {
             node: tuple(sorted(pod.key for pod in pods_on(node) if not pod.holds_later)) for node in nodes

@@ -16,7 +16,7 @@ _WITHIN_ITS_SHARE = Reason("FairShare", "", Change.SHARES)
 
 
 class FairShare(BuiltIn):
-    """Serves queues in the order of what they are due, and bounds what they may take from each other."""
+    """Orders queues by their fair share, and limits what they may reclaim from each other."""
 
     name = "fair-share"
 
@@ -58,7 +58,8 @@ class FairShare(BuiltIn):
         ):
             return _WITHIN_ITS_SHARE
         if preemptor.is_only_capped and preemptor.reclaim.entitlement is not Entitlement.ENTITLED:
-            # With nodes to spare and nothing promised, only what a sibling has beyond its share is taken.
+            # Only an ancestor's ceiling is in the way and the preemptor is not entitled, so never take a
+            # sibling below its fair share.
             share, allocated = session.queue_status(theirs[-1].name)
             if any(
                 allocated[name] - unit[name] < share.fair.get(name, 0)
@@ -106,7 +107,10 @@ def _protect_from_extender(preemptor: Preemptor, victim: Victim) -> Reason | Non
 
 
 def _next_request(session: Session, job: Job) -> tuple[Resources, str]:
-    """With its dominant resource. That of a job with no pods is asked for at every level of the tree."""
+    """Returns the job's next request and its dominant resource.
+
+    The result is cached for a job with no pods, because every level of the queue tree asks for it.
+    """
     known = session.plugin_state.setdefault(FairShare.name, {})
     is_new = not session.snapshot.holding(job.id).pods
     if not (is_new and job.id in known):

@@ -19,7 +19,7 @@ class Gang(BuiltIn):
 
     def minimum(self, session: Session, job: Job) -> PodSet | None:
         allocation = session.snapshot.holding(job.id)
-        if job.has_one_minimum:  # the same, sooner
+        if job.has_one_minimum:  # fast path
             missing = job.min_available - allocation.filled(job.tasks[0])
             return PodSet({job.tasks[0].name: missing}) if missing > 0 else None
         by_task = {}
@@ -30,7 +30,7 @@ class Gang(BuiltIn):
         return pod_set if pod_set.total else None
 
     def job_order(self, session: Session, job: Job) -> int:
-        """Broken gangs, whose pods are idling; then new gangs; then spare pods."""
+        """Orders gangs below their minimum first, since their pods idle; then new gangs; then extra pods."""
         allocation = session.snapshot.holding(job.id)
         if not allocation.pods and job.min_available > sum([task.finished for task in job.tasks]):
             return 1

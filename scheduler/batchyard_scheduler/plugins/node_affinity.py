@@ -1,4 +1,4 @@
-"""Choosing nodes by label and by reading."""
+"""Node selectors and node affinity, on labels and on node metrics."""
 
 from collections.abc import Iterable
 from functools import partial

@@ -11,13 +11,13 @@ from batchyard_scheduler.model.resources import PODS
 
 
 class NodeResources(BuiltIn):
-    """Every resource that a pod asks for, and the node's pod count."""
+    """Checks every resource that a pod requests, and the node's pod limit."""
 
     name = "resources"
     depends_on = DependsOn.FREE_SPACE
 
     def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
-        """A pod that no node could hold is the thing to tell, even when a quota is full too."""
+        """Reports a pod that is too large for any node, since that matters more than a full quota."""
         if not any(_oversized(session, task) for task in job.tasks):
             return None
         pod_set, allocation = session.next_pod_set(job), session.snapshot.holding(job.id)

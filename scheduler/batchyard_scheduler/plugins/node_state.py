@@ -72,7 +72,7 @@ class Taints(BuiltIn):
 
 
 class PastRefusals(BuiltIn):
-    """A node that turned the job away, for a broken device say, is the last choice from then on."""
+    """Makes a node that rejected one of the job's pods, say for a broken device, the last choice."""
 
     name = "past-refusals"
 

@@ -31,7 +31,7 @@ Numbers = NDArray[np.int64]
 
 
 class _Reports(NamedTuple):
-    """By node."""
+    """The NUMA reports, with one entry for each node."""
 
     layouts: list[NumaLayout | None]
     identities: Numbers
@@ -39,10 +39,10 @@ class _Reports(NamedTuple):
 
 
 class _FitCache:
-    """For one size of pod. They outlive the cycle, and a node is judged again only once it has changed."""
+    """Cached results for one pod size. They outlive the cycle: a node is tested again only if it changes."""
 
     def __init__(self, reports: _Reports) -> None:
-        self.reports = reports  # kept, so that no other layout can get the identity of one of these
+        self.reports = reports  # keeps the layouts alive, so that their `id()` is not reused
         self.checksums: Numbers = np.zeros_like(reports.identities)
         self.fits: Numbers = np.zeros_like(reports.identities)
         self.is_current: Mask = np.zeros(len(reports.layouts), dtype=np.bool_)
@@ -82,7 +82,7 @@ class Numa(BuiltIn):
         return np.where(aligns & (_fits(cycle_state) == Fit.ALIGNED), 100.0, 0.0)
 
     def close_session(self, session: Session) -> None:
-        """A nominee's victims go before the report says so, and it is the report that lets it start."""
+        """Retries nominated jobs when a report changes, since reports lag behind the victims' exit."""
         for key, reason in session.refusals.items() if session.snapshot.surroundings.numa else ():
             job = session.snapshot.jobs.get(key)
             if (
@@ -107,7 +107,7 @@ def _reports(snapshot: Snapshot) -> _Reports:
 
 
 def _fits(cycle_state: CycleState) -> Numbers:
-    """It means nothing for nodes that align nothing, or that lack the resources anyway."""
+    """Returns each node's `Fit`. Nodes that align nothing, or lack the resources anyway, get ALIGNED."""
     session, request = cycle_state.session, cycle_state.shape.request
     reports, checksums = _reports(session.snapshot), session.actual.pod_checksums
     if session.is_emptied:
@@ -150,7 +150,7 @@ def _asks_for_alignment(snapshot: Snapshot, pod: Pod) -> bool:
 
 
 def _is_new(pod: Pod) -> bool:
-    """No report can show it yet."""
+    """Whether the pod is too new to be in any report."""
     return not pod.holds_now or bool(_TRIAL.fullmatch(pod.key))
 
 

@@ -1,4 +1,4 @@
-"""Pods that must or would rather run near others, or apart from them."""
+"""Pod affinity and anti-affinity."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.selectors import selects
 from batchyard_scheduler.plugins.tally import Tallies, stretched
 
-_PULL_OF_REQUIRED = 1  # in scoring, of a running pod's required affinity; kube-scheduler's default
+_PULL_OF_REQUIRED = 1  # kube-scheduler's default hardPodAffinityWeight
 _HIGHEST_WEIGHT = 100  # of a preferred term
 _GIVEN_LABELS = ("batchyard.io/", "volcano.sh/")  # Batchyard puts these on every pod
 
@@ -22,7 +22,7 @@ class AffinityOrder(BuiltIn):
     name = "affinity-order"
 
     def task_order(self, session: Session, job: Job, task: Task) -> int:
-        """A task comes after those that it must be near."""
+        """Orders a task after the tasks to which it has required affinity."""
         if not task.shape.attractions:
             return 0
         cluster_objects, pod_info = (
@@ -89,7 +89,7 @@ class _Neighbours:
             owners |= dict.fromkeys(self._pod_index.perhaps_selected_by(term.selector))
         cycle_state.follow(owners, self._count)
         if session.is_emptied and self._attractions:
-            # The pods that it wants to be near are no obstacle, so they stay.
+            # Keep counting the pods that the affinity selects, since removing them would not help.
             for pod in session.actual.pods_of(owners):
                 if pod.job and pod.holds_later:
                     self._count_wanted(pod, self._pod_index.pod_info_of(pod), +1)
@@ -99,7 +99,7 @@ class _Neighbours:
             cycle_state.helped_by |= Change.PARTICULAR
 
     def diagnoses(self) -> Iterable[tuple[Mask, str]]:
-        # The first of a group that only wants its own kind may go anywhere.
+        # The first pod of a group with affinity only to itself may go anywhere.
         is_first = self._is_own_seed and not self._wanted
         for term in self._attractions:
             labelled = self._cycle_state.nodes.domains(term.topology_key).labelled
@@ -113,7 +113,7 @@ class _Neighbours:
 
     def _count(self, pod: Pod, sign: int) -> None:
         theirs = self._pod_index.pod_info_of(pod)
-        if pod.holds_now or self._cycle_state.pipelined:  # a nomination repels, but may never come true
+        if pod.holds_now or self._cycle_state.pipelined:  # a nominated pod may never start, so it only repels
             self._count_wanted(pod, theirs, sign)
         for term in self._own.terms:
             if not term.is_attraction and self._meets(term, theirs):

@@ -46,9 +46,10 @@ class NodePools(BuiltIn):
 
 
 class GpuModels(BuiltIn):
-    """A job that can only get one model is held to that quota like any other, which lets it evict for it.
+    """Enforces quotas on GPU models.
 
-    Any other job loses the nodes of a model, pod by pod, as that quota runs out.
+    For a job that can run on only one model, the quota is checked in `admit`, so the job may evict to free
+    it. For any other job, a model's nodes are filtered out, pod by pod, as its quota runs out.
     """
 
     name = "gpu-models"
@@ -69,7 +70,8 @@ class GpuModels(BuiltIn):
         tree = snapshot.queues.by_model
         bounds = {name for queue in tree.path(cycle_state.job.queue) for name in queue.capability}
         bounds.update(name for queue in tree.guaranteed for name in queue.guarantee)
-        is_moved = cycle_state.job.id != cycle_state.statement.job.id  # then nobody asks `admit`
+        # `admit` is not called for a moved victim.
+        is_moved = cycle_state.job.id != cycle_state.statement.job.id
         if names := [
             name
             for name in sorted(bounds)
@@ -90,7 +92,7 @@ class GpuModels(BuiltIn):
         models = models_of(cycle_state.nodes, cycle_state.session.snapshot.model_label)
         for shortage, nodes in self._exhausted(cycle_state):
             resource, model = split_name(shortage.resource)
-            # The gang's own pods are only there on trial.
+            # Report the gang's tentatively placed pods as requested, not as in use.
             placed = cycle_state.statement.placements()
             own = sum(each.request.get(resource, 0) for each in placed if models.get(each.node) == model)
             told = shortage._replace(used=shortage.used - own, asked=shortage.asked + own)

@@ -14,7 +14,7 @@ class Priority(BuiltIn):
         return -job.priority
 
     def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
-        """Priority alone does not let a spare pod end another job's run."""
+        """A pod above its job's minimum may not preempt another job's whole gang."""
         if preemptor.cause is Cause.PREEMPTED and preemptor.pod_set.is_spare and victim.is_gang:
             return Reason("SparePod", "", Change.FREED)
         return None

@@ -1,4 +1,4 @@
-"""Pods that are not evicted for anybody."""
+"""Plugins that protect victims from eviction."""
 
 from collections import Counter
 
@@ -35,7 +35,8 @@ class MinimumRuntime(BuiltIn):
             return None
         path = tree.path(job.queue)
         if preemptor.cause is Cause.RECLAIMED:
-            # A queue cannot shield itself from its cousins: the setting at the fork counts, or one above it.
+            # Use the setting of the queue just below the common ancestor, or of one above it, so that a leaf
+            # cannot shield itself from other branches.
             fork = max(0, len(tree.below_fork(job.queue, preemptor.job.queue)) - 1)
             settings = [queue.reclaim_min_runtime for queue in (*path[fork:], *path[:fork])]
         else:

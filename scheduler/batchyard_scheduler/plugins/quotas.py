@@ -29,7 +29,7 @@ class QueueGate(BuiltIn):
 
 
 class Capability(BuiltIn):
-    """The ceiling, at the leaf and at every ancestor."""
+    """Enforces `capability`, at the leaf queue and at every ancestor."""
 
     name = "capability"
 

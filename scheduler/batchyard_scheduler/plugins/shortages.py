@@ -57,7 +57,7 @@ def into_guarantees(
             if limit is None or not idle.get(queue):
                 continue
             used = queue_usage.in_use(queue, name, request.pipelined)
-            # Its own guarantee is its own, even if others have overdrawn theirs.
+            # A queue may always use its own guarantee, even if other queues have exceeded theirs.
             is_own = idle[queue] + asked <= _idle_below(tree, queue_usage, shares, name, leaf, 0)[queue]
             if used + asked + idle[queue] > limit and not is_own:
                 kept = idle[queue], "guaranteed to other queues"

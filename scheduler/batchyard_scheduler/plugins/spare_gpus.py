@@ -8,10 +8,10 @@ from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn
 from batchyard_scheduler.model.node_table import NodeTable, RoughScores
 
 _HOST_RESOURCES = ("cpu", "memory")
-_STRANDING = 60.0  # for each GPU that is left without its part of the node's CPU or memory
-_SLACK = 1.3  # a GPU is still of use with somewhat less than its part
-_BREAKING = 6.0  # for each GPU of an idle node
-_HARMLESS, _BEST_FOR_CPU_ONLY = 75.0, 60.0  # on a node with GPUs
+_STRANDING = 60.0  # penalty per GPU left without its share of the node's CPU or memory
+_SLACK = 1.3  # a GPU is still usable with somewhat less than its share
+_BREAKING = 6.0  # penalty per GPU for starting to use an idle node
+_HARMLESS, _BEST_FOR_CPU_ONLY = 75.0, 60.0  # base scores on a node with GPUs
 
 
 class _Layout(NamedTuple):
@@ -49,7 +49,7 @@ class SpareGpus(BuiltIn):
 
 
 def _benefit(cycle_state: CycleState, layout: _Layout, gpus: RoughScores, asked: int) -> RoughScores:
-    """Negative where the pod would cost more usable GPUs than it takes, or break into an idle node."""
+    """Negative where the pod would strand more GPUs than it uses, or start to use an idle node."""
     free, rows, request = cycle_state.rough_free(), cycle_state.nodes.rows, cycle_state.shape.request
     idle = free[layout.rows[0]] if len(layout.rows) == 1 else free[layout.rows].sum(axis=0)
     before, after = idle, idle - float(asked)

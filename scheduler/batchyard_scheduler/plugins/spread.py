@@ -72,7 +72,7 @@ class _Skew:
         self._eligible = np.flatnonzero(self.domains.sums(self._counted))
         # With the nominated pods and without them: the rule must hold whether or not they come.
         self._counts = np.zeros((2, len(self.domains.names) + 1))
-        if self._selector:  # kube-scheduler counts no pod for an empty one
+        if self._selector:  # kube-scheduler counts no pod for an empty selector
             cycle_state.follow(
                 cycle_state.session.snapshot.pod_index.perhaps_selected_by(self._selector), self._count
             )

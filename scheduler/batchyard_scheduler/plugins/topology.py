@@ -11,11 +11,11 @@ from batchyard_scheduler.model.node_table import Mask, Scores
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.topology import Path, Topology, level_name, path_of, paths_to_try
 
-_PER_RANK = 1000.0  # above all other scores together: a part is filled before the next is begun
+_PER_RANK = 1000.0  # outweighs other scores, so that one subdomain fills before the next
 
 
 class _Peers:
-    """Where the pods are that this one must or should be with."""
+    """Counts, by domain, the job's or task's pods that a new pod must or should be near."""
 
     def __init__(self, cycle_state: CycleState, path: Path, task: str | None, is_required: bool) -> None:
         self.path, self.is_required = path, is_required
@@ -36,7 +36,7 @@ class _Peers:
 
 
 class Topologies(BuiltIn):
-    """Holds a pod to its mates' domain, and to the one that is being tried. `gathering` chooses those."""
+    """Keeps a pod in its peers' domain, and in the domain that `topology.constraints` is trying."""
 
     name = "topology"
 

@@ -1,4 +1,4 @@
-"""The bounds on work that no reclaim could take back."""
+"""Limits on jobs that reclaim cannot evict."""
 
 from functools import lru_cache
 
@@ -13,7 +13,7 @@ from batchyard_scheduler.preemption.preemptor import Preemptor
 
 
 class NonPreemptible(BuiltIn):
-    """Such work must fit within its queue's assured share, at the leaf and at every ancestor."""
+    """Unevictable jobs must fit within their queue's assured share, at the leaf and at every ancestor."""
 
     name = "non-preemptible"
 
@@ -33,9 +33,10 @@ class NonPreemptible(BuiltIn):
 
 
 def holds_too_much(preemptor: Preemptor, queue: str) -> bool:
-    """Whether a leaf's side has more unevictable work than may start now, in what the claim lacks.
+    """Whether the queue's unevictable jobs exceed its assured share of a contested resource.
 
-    That takes a change of the queues or the nodes. Work within a `deserved` that has only shrunk stays safe.
+    That can happen only after the queues or the nodes change. Jobs within the queue's declared `deserved`
+    stay safe, even if that has been scaled down to fit the cluster.
     """
     session, tree = preemptor.session, preemptor.session.snapshot.queues
     if (
@@ -65,7 +66,8 @@ def _beyond_deserved(session: Session, request: QuotaRequest) -> str | None:
 def _beyond_assured(session: Session, request: QuotaRequest) -> str | None:
     assured, uses_quota = _assured(session), _uses_quota(session, request.job)
     for queue in session.snapshot.queues.path(request.job.queue):
-        for name in sorted(request.resources, key=lambda name: ("/" not in name, name)):  # devices tell most
+        # Devices first: they explain most.
+        for name in sorted(request.resources, key=lambda name: ("/" not in name, name)):
             limit = assured.limit(queue.name, name, uses_quota)
             # A queue that would keep all there is waits for nodes, which an autoscaler may add.
             if (

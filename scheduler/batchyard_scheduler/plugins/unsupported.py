@@ -7,7 +7,7 @@ _WHAT = {"resourceClaims": "devices through DRA claims (resourceClaims)"}
 
 
 class Unsupported(BuiltIn):
-    """For other operators' pods, which pass no admission of ours."""
+    """Refuses unsupported fields in other operators' pods, which Batchyard's admission never saw."""
 
     name = "unsupported"
 

@@ -1,6 +1,6 @@
-"""Placement by live utilisation.
+"""Placement by live node utilisation.
 
-Nobody knows how much of a reading is due to which pod, so it holds whatever is evicted on trial.
+A reading cannot be attributed to single pods, so tentative evictions do not lower it.
 """
 
 from collections.abc import Iterable
@@ -42,7 +42,7 @@ class Usage(BuiltIn):
             refused = refused & ~above
 
     def close_session(self, session: Session) -> None:
-        """A reading goes stale without any news, so the jobs that it may hold back need a timer."""
+        """A reading goes stale without any event, so set a timer for the jobs that it may be blocking."""
         waiting = [job for job, reason in session.refusals.items() if reason.helped_by & Change.SURROUNDINGS]
         if waiting and session.snapshot.surroundings.readings:
             times = _stale_at(session)
@@ -52,7 +52,10 @@ class Usage(BuiltIn):
 
 
 def nodes_meeting(cycle_state: CycleState, requirement: Requirement, is_required: bool) -> Mask:
-    """For a requirement on a `metrics.*` key. An unknown reading bars no node, and favours none."""
+    """Returns the nodes that meet a requirement on a `metrics.*` key.
+
+    An unknown reading passes a required bound, and scores nothing for a preferred one.
+    """
     key, operator = requirement.key, requirement.operator
     if operator in ("In", "NotIn"):  # only in other operators' pods, where it can only mean a label
         return cycle_state.nodes.where_value(

@@ -1,4 +1,4 @@
-"""Choosing the rack or zone in which to evict."""
+"""Topology-aware preemption: chooses the rack or zone in which to evict."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,7 @@ from batchyard_scheduler.preemption.preemptor import Preemptor
 from batchyard_scheduler.preemption.victims import Candidates
 from batchyard_scheduler.topology import constraints
 
-_COMPARED = 4  # domains in which room can be made
+_COMPARED = 4  # the most domains whose evictions are compared
 _MOST_FREED = 2**60  # on one node, so that the sum stays inside an int64
 
 
@@ -21,7 +21,10 @@ def in_best_domain(
     counts: constraints.Counts,
     make_room: Callable[[], bool],
 ) -> bool:
-    """At the first level that works: the domain whose evictions hurt least and, of those, the tightest."""
+    """Makes room at the first level where that works, in the domain with the cheapest evictions.
+
+    Ties go to the domain that fits most tightly.
+    """
     statement, nodes = preemptor.statement, preemptor.session.snapshot.nodes
     counts, checkpoint, freed = wanted.own(counts), statement.checkpoint(), _freeable(preemptor, candidates)
     for path in wanted.paths:

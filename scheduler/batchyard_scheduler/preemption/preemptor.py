@@ -13,20 +13,20 @@ from batchyard_scheduler.model.resources import Resources, sum_of
 
 @dataclass(slots=True)
 class Preemptor:
-    """A job's bid for space that other jobs hold."""
+    """A job that is trying to evict others, with the state of its search for victims."""
 
     statement: Statement
     pod_set: PodSet
     request: Resources
     cause: Cause
-    reclaim: ReclaimRequest | None = None  # in a reclaim
+    reclaim: ReclaimRequest | None = None  # set by the reclaim action
     # A reclaim first tries to take only from leaves that are above their allowance.
     from_borrowers_only: bool = False
-    # Its last try, for a queue's `deserved`, also takes unevictable work beyond a queue's assured share.
+    # A reclaim's last try, for a queue's `deserved`, also evicts unevictable jobs beyond an assured share.
     is_last_resort: bool = False
-    # The jobs that it takes from only because an extender has named their pods.
+    # The jobs that are victims only because an extender named their pods.
     extender_victims: set[str] = field(default_factory=set)
-    objection: Reason | None = None  # the first protection that it ran into
+    objection: Reason | None = None  # the first reason for which a plugin protected a victim
     scarce: list[str] = field(init=False)  # the resources of which too little is unallocated
     is_only_capped: bool = field(init=False)  # the cluster has enough, but an ancestor's ceiling does not
     _held_before: Resources = field(init=False)
@@ -58,13 +58,13 @@ class Preemptor:
         return self.statement.victims
 
     def queue_status_before(self, queue: str) -> QueueStatus:
-        """Of a queue on the claimant's path, without the pods that the claim has placed on trial."""
+        """Returns the status of a queue on the preemptor's path, without its tentatively placed pods."""
         share, allocated = self.session.queue_status(queue)
         now = self.session.snapshot.holding(self.job.id).allocated
         return QueueStatus(share, sum_of([(allocated, 1), (now, -1), (self._held_before, 1)]))
 
     def note(self, objection: Reason) -> None:
-        """One without a message is not worth telling, but may say when to try again."""
+        """Records a plugin's objection. One without a message is not shown, but may say when to retry."""
         told, other = self.objection, objection
         if told is None or not told.message:
             told, other = objection, told or objection

@@ -1,7 +1,7 @@
-"""The solver that consolidation, reclaim and preemption share.
+"""The search for victims that consolidation, reclaim and preemption share.
 
-It clears the cheapest nodes until the whole gang fits, then puts back every victim that the gang
-can do without, and then plays the result through once more, from the start, for the plugins to judge.
+It evicts on the cheapest nodes until the whole gang fits, and then reprieves every victim that the gang can
+do without. Last, it replays the result from the start for the plugins to approve.
 """
 
 import heapq
@@ -25,13 +25,13 @@ from batchyard_scheduler.preemption.preemptor import Preemptor
 from batchyard_scheduler.preemption.victims import Candidates
 from batchyard_scheduler.topology import constraints
 
-_MOST_FAILED_NODES = 200  # that one search tries in vain before it gives up
-_FEWEST_NODES = 32  # that are compared at a time
+_MOST_FAILED_NODES = 200  # one search gives up after failing on this many nodes
+_FEWEST_NODES = 32  # nodes that are compared at a time
 _SEARCH_WORK = 25  # what a search counts for in a cycle's budget
 
 
 def solve(preemptor: Preemptor, candidates: Candidates, explain: Callable[[Job], str]) -> bool:
-    """Commits evictions and the claimant's nomination, or else changes nothing."""
+    """Commits evictions and the preemptor's nomination, or else changes nothing."""
     if not any(candidates.pods(lambda job, pod: True)):
         return False
     preemptor.extender_victims.clear()
@@ -149,7 +149,7 @@ class _Scenario:
                 continue
             cost, column = heapq.heappop(heap)
             plan = self._candidates.plan(cycle_state, column, set())
-            if plan and plan[0] > cost:  # victims elsewhere have used up its spare pods
+            if plan and plan[0] > cost:  # evictions on other nodes have used up these jobs' spare pods
                 heapq.heappush(heap, (plan[0], column))
             elif plan and (placed := self._evict_on_node(cycle_state, column, missing)):
                 missing -= placed
@@ -185,7 +185,7 @@ class _Scenario:
                     break
                 self._candidates.take(pod)
             if self._preemptor.session.config.extenders:
-                self._passes_filters(cycle_state, column)  # they have yet to hear of the last victim
+                self._passes_filters(cycle_state, column)  # the extenders have not seen the last victim yet
             if not cycle_state.place_on([node]):
                 placed = 1 + cycle_state.place(missing - 1)
                 if self._move(self._statement.victims[checkpoint.victims :]):
@@ -196,7 +196,7 @@ class _Scenario:
         return 0
 
     def _passes_filters(self, cycle_state: CycleState, column: int) -> bool:
-        """If need be, after evicting the further victims that an extender names."""
+        """Whether the node passes the filters, after evicting any further victims that an extender names."""
         node = cycle_state.nodes.nodes[column].name
         cycle_state.further_victims.clear()
         while not cycle_state.feasible()[column]:
@@ -228,7 +228,7 @@ class _Scenario:
         return reason is None
 
     def _without_needless(self) -> list[Victim]:
-        """Those that it would hurt most to lose get the first chance to stay."""
+        """Reprieves the victims that are not needed, trying the most valuable first, and returns the rest."""
         victims = dict(enumerate(self._statement.victims))
         evicted_gangs = {victim.job.id for victim in victims.values() if victim.is_gang}
 
@@ -236,7 +236,7 @@ class _Scenario:
             return self._candidates.rank(victims[number].job, victims[number].is_gang), number
 
         def are_only_named_left(but: int) -> bool:
-            """An extender adds victims to a claim's own, and gives it no right to evict them alone."""
+            """An extender may add to the preemptor's own victims, but may not supply all of them."""
             others = (
                 {each.job.id for key, each in victims.items() if key != but}
                 if self._preemptor.extender_victims
@@ -262,7 +262,7 @@ class _Scenario:
         return list(victims.values())
 
     def _judge_by_room(self) -> Callable[[Victim], bool]:
-        """Whether one of a victim's pods would leave too little room, which is far quicker than a trial."""
+        """Returns a fast test for victims that are certainly needed, going by resources alone."""
         if len(self._preemptor.job.tasks) > 1:
             return lambda victim: False
         [(task, count)] = self._counts

@@ -1,4 +1,4 @@
-"""Which pods a claim would rather evict, and taking them out under the plugins' eyes."""
+"""Ranks the candidates for eviction, and evicts those that no plugin protects."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -16,7 +16,7 @@ _Choice = tuple[Pod, bool]  # a pod, and whether its whole gang would go with it
 
 
 class Candidates:
-    """The jobs that a claim may take from. Spare pods go first, then the lowest and newest gangs."""
+    """The jobs that a preemptor may evict. Spare pods go first, then the lowest and newest gangs."""
 
     def __init__(
         self, preemptor: Preemptor, queues: Iterable[str], is_eligible: Callable[[Job], bool]
@@ -32,7 +32,7 @@ class Candidates:
         }
 
     def pods(self, is_useful: Callable[[Job, Pod], bool]) -> Iterator[Pod]:
-        """The likeliest victims first. Jobs are looked at only as far as the caller reads."""
+        """Lazily yields the candidates' pods, likeliest victim first."""
         queues = sorted(self._saturation, key=lambda queue: (-self._saturation[queue], queue))
         for spares_only, by_queue in (
             (True, self._session.elastic_by_queue),
@@ -50,18 +50,18 @@ class Candidates:
                         yield pod
 
     def rank(self, job: Job, is_gang: bool) -> tuple[Any, ...]:
-        """The lower, the sooner it is evicted."""
+        """Returns a sort key: the lowest is evicted first."""
         if (job.id, is_gang) not in self._ranks:
             self._ranks[job.id, is_gang] = is_gang, -self._saturation.get(job.queue, 0), *job.expendability
         return self._ranks[job.id, is_gang]
 
     def cost_of(self, victims: list[Victim]) -> tuple[Any, ...]:
-        """Equal for evictions that hurt alike, whichever jobs are the newer."""
+        """Returns a sort key for a set of victims. Unlike `rank`, it ignores their age."""
         worst = max((self.rank(each.job, each.is_gang)[:3] for each in victims), default=())
         return worst, dominant_share(sum_of((each.request, 1) for each in victims), self._session.total)
 
     def in_order(self, pods: Iterable[Pod]) -> list[_Choice]:
-        """Those of the pods that can be had, each with whether its whole gang would go."""
+        """Returns the evictable pods in order, each with whether its whole gang would go."""
         ours = [
             pod for pod in pods if pod.job and pod.state is PodState.ACTIVE and self._has(self._job_of(pod))
         ]
@@ -123,7 +123,7 @@ class Candidates:
         is_leaving = self._snapshot.holding(job.id).pods[pod.key].state is not PodState.ACTIVE
         if is_leaving or (self._has(job) and self.take(pod)):
             return True
-        # One that started while the claimant waited may have evicted it, and the two would take turns.
+        # A job that started while the preemptor waited may have evicted it, and the two would take turns.
         is_earlier = job.running_since is not None and job.running_since < preemptor.job.short_since
         if preemptor.cause is Cause.MOVED or job.id == preemptor.job.id or not is_earlier:
             return False

@@ -1,4 +1,4 @@
-"""What would become of a job that has not been submitted."""
+"""The feasibility check: whether a job that is not submitted yet would start, wait or never fit."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ class Feasibility(NamedTuple):
 
 
 def check_feasibility(scheduler: Scheduler, job: Job, now: float) -> Feasibility:
-    """After a cycle, so that the jobs that wait have had their turn. It changes nothing."""
+    """Changes nothing. Call it after a cycle, so that the waiting jobs have had their turn."""
     job = scheduler.cache.state.jobs[job.id] = scheduler.cache.with_budget(job)
     try:
         session = scheduler.open_session(now)

@@ -1,4 +1,4 @@
-"""A waiting job's place in line and its likely start, found by letting the line move on trial."""
+"""Estimates a waiting job's position and start time, by simulating the jobs ahead of it."""
 
 from typing import NamedTuple
 
@@ -16,9 +16,9 @@ _NAMED = 5
 
 class StartEstimate(NamedTuple):
     position: int | None = None  # among the jobs of its queue that wait only for room, from 1
-    ahead: tuple[str, ...] = ()  # the first few of those before it
+    ahead: tuple[str, ...] = ()  # the names of the first few jobs ahead
     starts_by: float | None = None  # if all use their whole time limit, in order, and nothing else arrives
-    is_beyond: bool = False  # whether the line was too long to reach it
+    is_beyond: bool = False  # more than MOST_TURNS jobs are ahead
     ahead_redactable: tuple[str, ...] = ()  # `ahead` as `mentions`
 
 
@@ -44,7 +44,7 @@ def estimate_start(scheduler: Scheduler, job_id: str, now: float) -> StartEstima
             if deadlines and starts_by is not None:
                 deadlines.add(job)
             else:
-                deadlines = None  # when this one starts is unknown, and so is the turn of those behind it
+                deadlines = None  # this job's start is unknown, and so are those behind it
                 for task, count in smallest_choice(session, job, pod_set):
                     for _ in range(count):
                         statement.place(job, task, node="", pipelined=True)

@@ -9,7 +9,7 @@ from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import sum_of
 from batchyard_scheduler.model.selectors import Term
 
-# No two jobs share these, and rules use them to keep a job's own pods apart or together.
+# These labels are unique to a job, and rules use them to keep its own pods apart or together.
 PER_JOB_LABELS = frozenset({"batchyard.io/job", "batchyard.io/job-id", "volcano.sh/job-name"})
 
 
@@ -54,21 +54,20 @@ def _keys_read(selector: Term | None, own_keys: tuple[str, ...]) -> list[str]:
 
 
 class EquivalenceClass:
-    """Jobs that differ only in their turn: if the first cannot start, none can."""
+    """Jobs that differ only in their order: if the first cannot start, none can."""
 
     def __init__(self, key: Hashable, job: Job, allocation: JobAllocation) -> None:
         self.key = key
         self.queue = job.queue
         self.user = job.user
         self.urgency = -job.priority, job.submitted_at, job.id
-        self.request = sum_of(
-            (task.shape.request, allocation.vacant(task)) for task in job.tasks
-        )  # of each job
+        # What each of the jobs still requests.
+        self.request = sum_of((task.shape.request, allocation.vacant(task)) for task in job.tasks)
         self.jobs: dict[str, Job] = {}
         self.reason: Reason | None = None
         self.reported: tuple[str, str] | None = None
         self.unreported_jobs: set[str] = set()
-        self.known_to_fit = -1  # the capacity version at which it was last seen to fit an empty cluster
+        self.known_to_fit = -1  # the capacity version at which the class last fit an empty cluster
         self._order: list[Job] = []
         self._arrivals: list[Job] = []
         self._departures = 0

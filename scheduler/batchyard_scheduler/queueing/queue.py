@@ -19,7 +19,7 @@ _BACKOFF = Change(0)
 
 
 class SchedulingQueue:
-    """A lane is active, unschedulable until a change that could help it, or in backoff until a time."""
+    """Each equivalence class is active, unschedulable until a change that could help it, or in backoff."""
 
     def __init__(self, share_classes: bool = True) -> None:
         self.equiv_classes: dict[Hashable, EquivalenceClass] = {}
@@ -27,10 +27,10 @@ class SchedulingQueue:
         self.demand: dict[str, dict[str, int]] = {}  # by queue, of the jobs that only lack room
         self._share_classes = share_classes
         self._selected_labels: tuple[str, ...] = ()
-        self._unschedulable: dict[Change, dict[Hashable, EquivalenceClass]] = {}  # by what could help
-        self._to_review: dict[
-            Hashable, EquivalenceClass
-        ] = {}  # parked, and to be asked again when there is time
+        # By the changes that could help.
+        self._unschedulable: dict[Change, dict[Hashable, EquivalenceClass]] = {}
+        # Unschedulable classes that are retried a few per cycle.
+        self._to_review: dict[Hashable, EquivalenceClass] = {}
         self._skipped_reviews = False
         self._timers: list[tuple[float, int, EquivalenceClass]] = []
         self._timer_of: dict[Hashable, float] = {}
@@ -44,7 +44,7 @@ class SchedulingQueue:
 
     @property
     def has_jobs_to_retry(self) -> bool:
-        """Whether some change may help a parked lane."""
+        """Whether a class is due for a retry, or the last cycle left active classes untried."""
         is_behind = bool(self._to_review) or self.has_classes_left
         return is_behind or any(
             equiv_classes and helped_by & self._changes
@@ -71,7 +71,7 @@ class SchedulingQueue:
             self._unreported[key] = equiv_class
 
     def split_by_labels(self, labels: set[str]) -> bool:
-        """Whether any of them is new."""
+        """Sets the labels that separate equivalence classes. Returns whether they changed."""
         before, self._selected_labels = self._selected_labels, tuple(sorted(labels - PER_JOB_LABELS))
         return before != self._selected_labels
 
@@ -83,7 +83,10 @@ class SchedulingQueue:
         self._changes |= change
 
     def review(self, change: Change, is_touched: Callable[[EquivalenceClass], bool]) -> None:
-        """For a change that frees no room, so that no job can lose its turn: a few lanes wake at a time."""
+        """Queues unschedulable classes to be retried a few per cycle.
+
+        Use this only for a change that frees no room, so that no job can lose its turn by the delay.
+        """
         unschedulable = (
             equiv_class
             for helped_by, equiv_classes in self._unschedulable.items()
@@ -101,7 +104,9 @@ class SchedulingQueue:
         }
 
     def due(self, most: int) -> list[EquivalenceClass]:
-        """The active lanes. Of too many, half are each queue's most urgent, and half the longest active."""
+        """Returns up to `most` active classes: half are each queue's most urgent, and half the longest
+        active.
+        """
         self.has_classes_left = len(self.active) > most
         if not self.has_classes_left:
             return list(self.active.values())
@@ -112,7 +117,7 @@ class SchedulingQueue:
         return list(dict.fromkeys(chain(urgent, islice(self.active.values(), most // 2))))
 
     def wake(self, now: float) -> None:
-        """Activates the lanes that a change or the time may help and, as a safety net, now and then all."""
+        """Activates the classes that a change or a timer may help. A periodic flush retries the others."""
         if self._flush_at is None or now >= self._flush_at:
             self._flush_at = now + FLUSH_SECONDS
             self.review(Change.ANY, lambda equiv_class: True)
@@ -166,7 +171,7 @@ class SchedulingQueue:
             heapq.heappush(self._timers, (reason.retry_at, next(self._serial), equiv_class))
 
     def back_off(self, job: Job, allocation: JobAllocation, reason: Reason, now: float) -> None:
-        """The fault is this job's own, so it leaves its lane to the others."""
+        """Puts the job in backoff, in a class of its own, so that its fault does not delay similar jobs."""
         failures = self._failures[job.id] = self._failures.get(job.id, 0) + 1
         self.update(job, allocation)
         delay = _backoff_seconds(failures)
@@ -175,7 +180,7 @@ class SchedulingQueue:
         )
 
     def report(self) -> Iterator[tuple[Diagnosis, ...]]:
-        """Yields the diagnoses that are news, and counts them as told once the caller comes back."""
+        """Yields the changed diagnoses. They count as reported once the caller resumes the iterator."""
         changed = [
             (
                 equiv_class,
@@ -196,7 +201,7 @@ class SchedulingQueue:
         self._unreported.clear()
 
     def _activate_reviews(self) -> None:
-        """A long review stands aside for jobs with news, in every other cycle."""
+        """Retries a few classes. If many wait, skips every other cycle so that new jobs are not delayed."""
         is_in_the_way = len(self._to_review) > _REVIEWS_PER_CYCLE and bool(self.active)
         self._skipped_reviews = is_in_the_way and not self._skipped_reviews
         if self._skipped_reviews:

@@ -54,7 +54,7 @@ class Simulation:
         return run
 
     def adopt(self, job: Job, pods: Iterable[Pod]) -> None:
-        """A job that is under way. It runs until its time limit, and its terminating pods stop at once."""
+        """Adds a job from a snapshot. It runs until its time limit, and its terminating pods stop at once."""
         run = self.runs[job.id] = Run(job, message="", pods={pod.key: pod for pod in pods})
         self.cache.set_job(job, run.pods.values())
         if run.pods_in(PodState.ACTIVE) and self.cache.state.holding(job.id).spare(job) >= 0:
@@ -69,7 +69,7 @@ class Simulation:
             heapq.heappush(self._events, (max(time, self.now), next(self._serial), action))
 
     def run(self, until: float | None = None) -> None:
-        """Without `until`, to the last change. What happens at `until` itself is included."""
+        """Runs up to and including `until`, or else until nothing changes any more."""
         self.advance(until)
         self.cache.waiting.start_afresh()  # so that every reason is as of now
         self._settle()

@@ -1,6 +1,7 @@
-"""Everything that one cycle depends on, with what it decided.
+"""A snapshot file: everything that one cycle depends on, with what it decided.
 
-It holds no command, image, variable, annotation or plugin option, since any of them may be secret.
+It holds no command, image, variable, annotation or plugin option, since any of them may be secret. The field
+names of `Recording`, and of every class in it, are the file format: do not rename them.
 """
 
 from collections.abc import Iterable, Mapping
@@ -42,7 +43,7 @@ class Recording:
     reserved_for: str | None
     outcome: CycleResult | None = None
     surroundings: ClusterObjects = field(default_factory=ClusterObjects)
-    answers: dict[str, Answer] = field(default_factory=dict)  # the extenders', by question
+    answers: dict[str, Answer] = field(default_factory=dict)  # the extenders' answers
 
 
 def record(scheduler: Scheduler, now: float) -> Recording:
@@ -68,7 +69,10 @@ def record(scheduler: Scheduler, now: float) -> Recording:
 
 
 def outcome_of(scheduler: Scheduler, decisions: Iterable[Decision]) -> CycleResult:
-    """After a cycle that began with `start_afresh`."""
+    """Returns a cycle's result.
+
+    The cycle must have followed `start_afresh`, so that every reason is current.
+    """
     equiv_classes = scheduler.cache.waiting.equiv_classes.values()
     # A snapshot's reader may see everything, so it has each message only in full.
     in_full = (

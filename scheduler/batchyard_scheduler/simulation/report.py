@@ -1,4 +1,4 @@
-"""What a simulation has come to, as plain data."""
+"""The results of a simulation, as JSON data."""
 
 from statistics import fmean
 from typing import Any
@@ -68,6 +68,6 @@ def _queue(simulation: Simulation, name: str) -> dict[str, Any]:
 
 
 def _first_wait(simulation: Simulation, run: Run) -> float:
-    """So far, for a job that has not started."""
+    """Returns the wait for the first start, or the wait so far if the job has not started."""
     ends = (run.started_at, run.finished_at, simulation.now)
     return max(0.0, next(each for each in ends if each is not None) - run.job.submitted_at)

@@ -1,4 +1,4 @@
-"""Keeping pods in one rack or zone: which domains are worth a try, and in what order."""
+"""Chooses the racks or zones to try for a topology constraint, and their order."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 Counts = list[tuple[Task, int]]
 
-MOST_DOMAINS = 32  # that are tried from each end of one level
+MOST_DOMAINS = 32  # domains tried from each end of one level's order
 
 
 class TopologyConstraint(NamedTuple):
@@ -35,7 +35,7 @@ class Domain(NamedTuple):
     tasks: tuple[str, ...]
     nodes: Mask
     name: str = ""
-    bias: Scores | None = None  # for filling its parts one by one
+    bias: Scores | None = None  # scores that fill the subdomains one by one
 
 
 def of_task(session: Session, task: Task) -> TopologyConstraint | None:
@@ -84,7 +84,7 @@ def tightest_first(
 
 
 def roomiest(statement: Statement, wanted: TopologyConstraint, counts: Counts, pipelined: bool) -> Domain:
-    """Where none fits, the best of them gives the numbers for the reason."""
+    """Returns the domain with the most room. If no domain fits, its figures go in the reason."""
     nodes, path = statement.session.snapshot.nodes, wanted.paths[-1]
     domains = nodes.domains(*path)
     order = (-room_in(statement, domains, wanted.own(counts), pipelined)).argsort(kind="stable")
@@ -103,7 +103,7 @@ def no_domain(statement: Statement, wanted: TopologyConstraint, reason: Reason) 
 
 
 def place_task(cycle_state: CycleState, count: int) -> int:
-    """Like `Attempt.place`, in the tightest domain if the task asks for one."""
+    """Like `CycleState.place`, but in the tightest domain if the task has a topology constraint."""
     statement, counts = cycle_state.statement, [(cycle_state.task, count)]
     if not count or (wanted := of_task(cycle_state.session, cycle_state.task)) is None:
         return cycle_state.place(count)
@@ -120,12 +120,12 @@ def place_task(cycle_state: CycleState, count: int) -> int:
 def room_in(
     statement: Statement, domains: Domains, counts: Counts, pipelined: bool, freed: Amounts | None = None
 ) -> Scores:
-    """How many times over each domain could hold these pods, at most. `freed` is as good as free."""
+    """Returns at most how many times each domain could hold these pods. `freed` counts as free."""
     session, nodes = statement.session, statement.session.snapshot.nodes
     room, usable = np.full(len(domains.names), np.inf), np.zeros_like(nodes.allocatable)
     for task, count in (each for each in counts if each[1]):
         cycle_state = statement.attempt(task, pipelined)
-        if task.shape.attractions:  # its mates may not be placed yet
+        if task.shape.attractions:  # its peers may not be placed yet
             allowed = nodes.everywhere()
         elif freed is None:
             allowed = cycle_state.feasible()
@@ -147,7 +147,7 @@ def room_in(
 def near_peers(
     statement: Statement, constraint: TopologyConstraint, domains: Domains, codes: Iterable[int]
 ) -> list[int]:
-    """Those of the domains that hold pods of the gathering, or all if it has none yet."""
+    """Returns the domains that already have pods of the constraint's tasks, or all if there are none."""
     snapshot = statement.session.snapshot
     taken = {
         domains.codes[snapshot.nodes.columns[pod.node]]

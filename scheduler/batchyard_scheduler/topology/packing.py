@@ -14,7 +14,7 @@ _MOST_STEPS = 20_000
 
 
 def pack(statement: Statement, counts: list[tuple[Task, int]], pipelined: bool) -> bool:
-    """On failure, the caller rolls back."""
+    """Tries other orders, and then a bounded search. On failure, the caller must roll back."""
     wanted = [(statement.attempt(task, pipelined), count) for task, count in counts]
     slots = [cycle_state.slots() * cycle_state.feasible() for cycle_state, _ in wanted]
     if any(int(each.sum()) < count for each, (_, count) in zip(slots, wanted, strict=True)):
@@ -50,7 +50,7 @@ def _place_reordered(statement: Statement, wanted: list[tuple[CycleState, int]])
 
 
 class _Search:
-    """Depth first. It tries one of any nodes that are alike, and one order of a task's own pods."""
+    """A depth-first search. It tries only one of any identical nodes, and one order of a task's own pods."""
 
     def __init__(self, wanted: list[tuple[CycleState, int]], allowed: list[list[int]]) -> None:
         first = wanted[0][0]

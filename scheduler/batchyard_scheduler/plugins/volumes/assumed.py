@@ -1,8 +1,8 @@
-"""Pods of ours that have a node while their claims are still unbound.
+"""Assumes the volume bindings of pods that have a node while their claims are still unbound.
 
-The binder will bind those claims to suit them. Until the cluster shows that, each such pod ties its
-claim to its node, and keeps from others the volume that it will get. All of this follows from the
-snapshot, so there is nothing to undo and a replay comes out the same.
+The binder will bind those claims to suit the node. Until the cluster shows that, each such pod ties its claim
+to its node, and keeps its future volume from other pods. All of this is derived from the snapshot, so there
+is nothing to undo and a replay gives the same result.
 """
 
 from collections import Counter
@@ -25,7 +25,7 @@ _SETTLING_SECONDS = 120  # after which a pod's ephemeral volumes are taken to be
 
 @dataclass
 class _Assumption:
-    rank: int | None  # in its class's stock
+    rank: int | None  # in the `FreeVolumes` of the claim's class
     columns: dict[str, int] = field(default_factory=dict)  # by pod
 
 
@@ -40,7 +40,7 @@ class AssumedVolumes:
             name: np.ones(len(free_volumes), dtype=np.bool_) for name, free_volumes in free_by_class.items()
         }
         self._assumed: dict[Hashable, _Assumption] = {}
-        self._settled: dict[str, set[str]] = {}  # pods, by their claims' mark
+        self._settled: dict[str, set[str]] = {}  # pods, by their claims' `made_for`
         tags = [claim_tag(use.name) for use in wanted]
         if any(free_by_class.values()):
             tags += [HAS_TEMPLATE, *_unbound_claims(snapshot.surroundings)]
@@ -52,7 +52,7 @@ class AssumedVolumes:
         return next(iter(assumption.columns.values())) if assumption else None
 
     def open_to(self, use: Use) -> Mask:
-        """Of its class's stock."""
+        """Returns which of the class's free volumes this claim could get."""
         name = use.claim.request.storage_class or ""
         free, assumption = self._free[name].copy(), self._assumed.get(use.name)
         if assumption and assumption.rank is not None:
@@ -108,7 +108,7 @@ class AssumedVolumes:
 
 
 def kept_volume(cluster_objects: ClusterObjects, use: Use) -> Volume | None:
-    """One whose `claimRef` names the claim."""
+    """Returns the volume whose `claimRef` names the claim, if there is one."""
 
     def by_claim() -> dict[str, list[Volume]]:
         volumes: dict[str, list[Volume]] = {}

@@ -82,7 +82,7 @@ class _Tally:
 
 
 def _attachments(cluster_objects: ClusterObjects, pod_info: PodInfo) -> list[Attachment]:
-    """A task's ephemeral volume has no handle, as it is another for each pod."""
+    """Returns the pod's attachments. An ephemeral volume has no handle, since each pod gets its own."""
     claimed = uses(cluster_objects, pod_info.namespace, pod_info.volumes)
     found = [_attachment(cluster_objects, use.name, use.claim) for use in claimed]
     return [each for each in (*found, *(volume.attachment for volume in pod_info.volumes)) if each]
@@ -109,7 +109,7 @@ def _limits(cluster_objects: ClusterObjects, nodes: NodeTable) -> dict[str, Amou
 
 
 def _claims_by_driver(cluster_objects: ClusterObjects) -> dict[str, list[Hashable]]:
-    """As tags."""
+    """Returns the `PodIndex` tags of each driver's claims."""
 
     def compute() -> dict[str, list[Hashable]]:
         tags: dict[str, list[Hashable]] = {}

@@ -16,12 +16,13 @@ from batchyard_scheduler.plugins.volumes.objections import Objection, count_firs
 from batchyard_scheduler.plugins.volumes.reach import within
 from batchyard_scheduler.plugins.volumes.sharing import has_room_now, may_get_room, sharers
 
-_NOWHERE, _KEPT, _FREE_VOLUME = range(3)  # places: after those of the stock come those of new volumes
+# Places: each free volume has one from _FREE_VOLUME on, and new volumes come after those.
+_NOWHERE, _KEPT, _FREE_VOLUME = range(3)
 
 
 class VolumeBinding(BuiltIn):
     name = "volume-binding"
-    score_weight = 1000  # no preference is worth a place where the gang cannot start
+    score_weight = 1000  # outweighs preferences, which must not put the gang where it cannot start
 
     def pre_filter(self, cycle_state: CycleState) -> None:
         if not (cycle_state.shape.volumes and knows_storage(cycle_state.session.snapshot.surroundings)):
@@ -44,9 +45,9 @@ class VolumeBinding(BuiltIn):
 
 
 class _Unbound:
-    """A claim divides the nodes into places: those of one place would get a volume that serves them all.
+    """A pod's unbound claims. Each claim groups the nodes into places that one volume would serve.
 
-    So the binder makes a good choice whichever of a gang's pods it takes first.
+    A gang stays in one place, so the binder's choice of volume suits all its pods, whichever it binds first.
     """
 
     def __init__(self, cycle_state: CycleState, wanted: list[Use]) -> None:
@@ -105,7 +106,7 @@ class _Unbound:
         return within(self._nodes, use.storage_class.topologies) & bool(use.storage_class.provisioner)
 
     def _domains(self, use: Use) -> Ranks:
-        """A new volume serves the nodes that agree in the labels which its driver goes by."""
+        """Groups the nodes by the driver's topology keys, since a new volume serves one such group."""
         driver, nodes = driver_of(use.storage_class.provisioner), self._cluster_objects.attach_limits.values()
         keys = self._cluster_objects.memo(
             "attach_limits",

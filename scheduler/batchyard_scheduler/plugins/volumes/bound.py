@@ -19,7 +19,7 @@ class BoundVolumes(BuiltIn):
     name = "bound-volumes"
 
     def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
-        """A task that the gang can start without holds back only its own pods."""
+        """Keeps the job waiting for its claims, unless the gang can start without the tasks that use them."""
         if (
             not any(task.shape.volumes for task in job.tasks)
             or (pod_set := session.next_pod_set(job)) is None

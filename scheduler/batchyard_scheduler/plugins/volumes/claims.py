@@ -12,9 +12,9 @@ _NO_CLASS = StorageClass()
 
 
 class Use(NamedTuple):
-    """A claim that a pod uses. One that is yet to be made is here as it will be."""
+    """A claim that a pod uses. A claim that is not created yet is represented by its template."""
 
-    name: str  # with its namespace; an ephemeral volume's has none yet
+    name: str  # `namespace/name`; empty for an ephemeral volume
     volume: PodVolume
     claim: VolumeClaim
     storage_class: StorageClass
@@ -30,7 +30,7 @@ class Use(NamedTuple):
 
 
 def uses(cluster_objects: ClusterObjects, namespace: str, volumes: tuple[PodVolume, ...]) -> Iterator[Use]:
-    """Without the claims that are missing."""
+    """Yields the claims behind these volumes, and skips those that are missing."""
     classes = cluster_objects.storage_classes
     for volume in volumes:
         name = f"{namespace}/{volume.claim}" if volume.claim else ""

@@ -36,7 +36,7 @@ class FreeVolumes:
 
     @classmethod
     def of(cls, cluster_objects: ClusterObjects, nodes: NodeTable, storage_class: str) -> "FreeVolumes":
-        key = "stock", nodes, storage_class
+        key = "free volumes", nodes, storage_class
         return cluster_objects.memo("volumes", key, lambda: cls(cluster_objects, nodes, storage_class))
 
     def __len__(self) -> int:
@@ -55,7 +55,7 @@ class FreeVolumes:
     def best(self, allowed: Mask, earlier: Sequence[Ranks]) -> Ranks:
         """For each node, the first allowed volume that the pod's earlier claims have not taken there."""
         best, ranks = np.full(self._nodes, len(self)), np.flatnonzero(allowed)
-        for _ in range(len(earlier) + 1):  # so many of each group are enough
+        for _ in range(len(earlier) + 1):  # this many volumes of each group are enough
             firsts = np.full(len(self), len(self))
             np.minimum.at(firsts, self._group_of[ranks], ranks)
             offers = firsts[self._link_groups]

@@ -1,4 +1,4 @@
-"""The first pod with an unbound claim decides where its volume will be, so it must think of its mates."""
+"""The first pod with an unbound claim fixes the volume's location, so all its peers must fit there too."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ Sharers = list[tuple[Task, int]]
 
 
 def sharers(cycle_state: CycleState, use: Use) -> Sharers:
-    """The pods with this claim that must be placed together. None for a pod that is alone."""
+    """Returns the pods with this claim that must be placed together. Empty if there is only one."""
     if not use.name or (pod_set := cycle_state.session.next_pod_set(cycle_state.job)) is None:
         return []
     allocation, free_choice, counts = (
@@ -20,7 +20,7 @@ def sharers(cycle_state: CycleState, use: Use) -> Sharers:
         pod_set.any_task,
         [],
     )
-    # What is left to choose falls first on the tasks that do not have the claim.
+    # Take the `any_task` pods first from the tasks that do not use the claim.
     for task in sorted(cycle_state.job.tasks, key=lambda task: use.volume in task.shape.volumes):
         count = pod_set.by_task.get(task.name, 0)
         more = min(free_choice, allocation.vacant(task) - count)
@@ -40,9 +40,10 @@ def has_room_now(cycle_state: CycleState, places: Ranks, pods: Sharers) -> Mask:
 
 
 def may_get_room(cycle_state: CycleState, places: Ranks, pods: Sharers) -> Mask:
-    """For the search for victims, which clears one node at a time until a pod passes the filters there.
+    """Like `has_room_now`, for preemption, which evicts on one node at a time until a pod fits there.
 
-    So a place of one node passes once it has room for all, and a wider place if it ever could have.
+    A place of one node passes once it has room for all the pods. A wider place passes if it would have room
+    on an empty cluster.
     """
     is_single = np.bincount(places)[places] == 1
     free = np.where(is_single, cycle_state.usable, cycle_state.session.emptied.snapshot.free)
