@@ -29,6 +29,8 @@ def step(job, seconds=0):
     after = lifecycle.step(job, now)
     assert job == before
     assert lifecycle.step(after, now) == after
+    for pod in after.pods.values():
+        pod.check_invariants()
     return after
 
 

@@ -12,10 +12,10 @@ from batchyard.core.errors import ApiError
 from batchyard.core.ids import new_id
 from batchyard.jobs import lifecycle
 from batchyard.jobs.admission.policies import ACTIONS
-from batchyard.jobs.lifecycle import commands
+from batchyard.jobs.lifecycle import commands, evictions
 from batchyard.jobs.scheduling import for_scheduler
-from batchyard.jobs.state import Disruption
-from batchyard_scheduler.model.decisions import Placement
+from batchyard.jobs.state import Disruption, PodStage
+from batchyard_scheduler.model.decisions import Cause, Eviction, Placement
 from tests.jobs.stepping import NOW, placed
 from tests.support.manifests import task
 
@@ -26,6 +26,19 @@ COMMANDS = [
     commands.restart,
     partial(commands.scale, task="b", replicas=2),
 ]
+
+
+ON_THE_WAY_OUT = [PodStage.STOPPING, PodStage.STUCK, PodStage.ENDED, PodStage.GONE]
+
+
+def check_stages(before, after):
+    """Every pod is in a legal state, and none that is on its way out goes back."""
+    for pod in after.pods.values():
+        pod.check_invariants()
+        assert pod.stage != PodStage.DISRUPTED
+        assert pod.holds_space == (pod.stage not in (PodStage.ENDED, PodStage.GONE))
+        if (earlier := before.pods.get(pod.id, pod).stage) in ON_THE_WAY_OUT:
+            assert pod.stage in ON_THE_WAY_OUT[ON_THE_WAY_OUT.index(earlier) :]
 
 
 def random_job(chance):
@@ -46,6 +59,11 @@ def random_job(chance):
     )
 
 
+def evicting(job, pod, now):
+    eviction = Eviction(str(job.id), (pod.id.hex,), Cause.PREEMPTED, "for a test")
+    return evictions.request_eviction(job, eviction, job, now, new_id)
+
+
 def next_fact(chance, pod, now, is_calm):
     if pod.dismissal:
         return {"gone": True}
@@ -64,19 +82,26 @@ def test_every_history_ends(seeds):
         job = random_job(chance)
         for tick in range(400):
             now, is_calm = NOW + timedelta(seconds=5 * tick), tick > 40
+            before = job.copy()
             for pod in [each for each in job.pods.values() if each.holds_space]:
                 if (pod.dismissal or not pod.held) and chance.random() < 0.6:
                     job.change_pod(pod, **next_fact(chance, pod, now, is_calm))
             if not is_calm and chance.random() < 0.1:
                 with suppress(ApiError):
                     job = chance.choice(COMMANDS)(job, "alice", now)
-            job = lifecycle.step(job, now)
-            if job.wants_pods and not any(pod.is_stopping for pod in job.pods.values()):
+            if not is_calm and job.members() and chance.random() < 0.1:
+                job = evicting(job, chance.choice(job.members()), now)
+            job = evictions.flag_stuck_pods(lifecycle.step(job, now), now, patience=-20)
+            # As in the scheduler, no pod is placed while an earlier one of the job is leaving.
+            if job.wants_pods and not any(
+                pod.is_stopping or pod.stage == PodStage.EVICTING for pod in job.pods.values()
+            ):
                 visible = {each.name for each in for_scheduler(job)[0].tasks if each.replicas}
                 if pods := [
                     Placement(name, "n1", {}) for name in job.vacancies().elements() if name in visible
                 ]:
                     job = lifecycle.step(lifecycle.place(job, pods, now, new_id), now)
+            check_stages(before, job)
             assert max(Counter(pod.label for pod in job.members()).values(), default=1) == 1, seed
             assert job.retries <= 2, seed
             if job.finished_at or (job.phase == "Aborted" and is_calm):

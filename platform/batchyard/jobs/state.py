@@ -77,14 +77,54 @@ class DeletionReason(StrEnum):
     STOPPED = "Stopped"
 
 
+class PodStage(StrEnum):
+    """Where a pod is on its way from placement to removal. It is derived, and never stored.
+
+    A pod is in the first stage whose condition holds:
+
+    ========= ============================ ==========================================================
+    GONE      `gone`                       The cluster has no such pod, and is not to get one.
+    ENDED     `phase` Succeeded or Failed  The pod holds no resources, but its object remains.
+    STUCK     `dismissal`, `stuck_since`   It has far outlasted its grace period. Nobody waits for it.
+    STOPPING  `dismissal`                  The job no longer wants it, and it is being deleted.
+    DISRUPTED `fate`                       The cluster refused or lost it. The next step dismisses it.
+    EVICTING  `eviction`                   An eviction is requested, and the cluster may yet refuse.
+    HELD      `held`                       It has a node, but waits for the tasks that it depends on.
+    BINDING   `phase` Binding              It is being created or bound.
+    STARTING  `phase` Pending              It is on its node, and its containers have yet to start.
+    RUNNING   `phase` Running              Its containers have started.
+    ========= ============================ ==========================================================
+
+    `PodState.check_invariants` states which of these fields go together.
+    """
+
+    HELD = "Held"
+    BINDING = "Binding"
+    STARTING = "Starting"
+    RUNNING = "Running"
+    EVICTING = "Evicting"
+    DISRUPTED = "Disrupted"
+    STOPPING = "Stopping"
+    STUCK = "Stuck"
+    ENDED = "Ended"
+    GONE = "Gone"
+
+
+_STAGE_BY_PHASE: dict[str, PodStage] = {
+    PodPhase.BINDING: PodStage.BINDING,
+    PodPhase.PENDING: PodStage.STARTING,
+    PodPhase.RUNNING: PodStage.RUNNING,
+}
+
+
 class PodState(NamedTuple):
-    """One attempt at one replica of a task."""
+    """One attempt at one replica of a task. `stage` sums up the fields that say how far the pod has come."""
 
     id: UUID
     task: str
     index: int  # type: ignore[assignment]
     attempt: int
-    placement: int  # pods that were placed together share it
+    placement: int  # shared by the pods that were placed together
     node: str
     request: Resources
     placed_at: datetime
@@ -96,20 +136,43 @@ class PodState(NamedTuple):
     restarts: int = 0
     started_at: datetime | None = None
     finished_at: datetime | None = None
-    fate: str = ""
-    dismissal: str = ""
+    fate: str = ""  # a `Disruption`, if there was one
+    dismissal: str = ""  # a `DeletionReason`, once the job no longer wants the pod
     gone: bool = False  # the cluster has no such object, and is not to get one
-    eviction: UUID | None = None  # asked for; it is under way once the pod is dismissed
-    protected_until: datetime | None = None  # the cluster has refused to evict it
+    eviction: UUID | None = None  # the eviction is only requested until `dismissal` is set
+    protected_until: datetime | None = None  # set when the cluster refuses to evict the pod
     dismissed_at: datetime | None = None
-    stuck_since: datetime | None = None  # it should have stopped by then
+    stuck_since: datetime | None = None  # the time by which the pod should have stopped
     ready: bool = False
     restarted_at: datetime | None = None
-    troubled_since: datetime | None = None  # since when something has kept it from starting
-    held: bool = False  # it has a place, but its task depends on others that are not ready
-    answered: bool = False  # the job's policies have had their say on it
-    output: str = ""  # its termination message, if it succeeded
-    name: str = ""  # if another operator has made it
+    troubled_since: datetime | None = None  # since when an error has kept the pod from starting
+    held: bool = False  # the pod has a node, but its task depends on others that are not ready
+    answered: bool = False  # the job's policies have been applied to the pod, and are not applied again
+    output: str = ""  # the termination message of a pod that succeeded
+    name: str = ""  # set only if another operator created the pod
+
+    @property
+    def stage(self) -> PodStage:
+        if self.gone:
+            return PodStage.GONE
+        if self.has_ended:
+            return PodStage.ENDED
+        if self.dismissal:
+            return PodStage.STUCK if self.stuck_since else PodStage.STOPPING
+        if self.fate:
+            return PodStage.DISRUPTED
+        if self.eviction:
+            return PodStage.EVICTING
+        return PodStage.HELD if self.held else _STAGE_BY_PHASE[self.phase]
+
+    def check_invariants(self) -> None:
+        """Asserts that the fields behind `stage` are in a legal combination. For tests."""
+        assert bool(self.dismissal) == bool(self.dismissed_at), "a dismissal has a time"
+        assert self.dismissal or not self.stuck_since, "only a dismissed pod can be stuck"
+        assert not self.held or self.phase == PodPhase.BINDING, "a held pod has not been created"
+        if self.dismissal == DeletionReason.EVICTED:
+            assert self.eviction, "an evicted pod names its eviction"
+            assert not self.fate, "an eviction by Batchyard is no disruption"
 
     @property
     def has_ended(self) -> bool:
@@ -121,8 +184,7 @@ class PodState(NamedTuple):
 
     @property
     def is_stopping(self) -> bool:
-        """Whether it is on its way out, and still worth waiting for."""
-        return bool(self.dismissal) and self.holds_space and not self.stuck_since
+        return self.stage is PodStage.STOPPING
 
     @property
     def holds_space(self) -> bool:
@@ -130,7 +192,7 @@ class PodState(NamedTuple):
 
     @property
     def is_member(self) -> bool:
-        """Whether it stands for its replica, running or ended."""
+        """Whether the pod, running or ended, is the one that counts for its replica."""
         return not self.fate and not self.dismissal
 
     @property
