@@ -6,6 +6,7 @@ from django.db.models import Exists, OuterRef
 from django.utils import timezone
 
 from batchyard.core.retention import RETENTION, history_cutoff
+from batchyard.jobs import store
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.log_files import drop_logs
 from batchyard.jobs.management import change_all
@@ -21,22 +22,21 @@ def purge_deleted_jobs() -> bool:
     """
     in_cluster = Exists(Pod.objects.filter(job=OuterRef("id"), gone=False))
     done = Job.objects.filter(~in_cluster, deleted_at__isnull=False, due_at__isnull=True, auxiliary="")
-    done = done.exclude(
-        id__in=OutboxEvent.objects.values("child")
-    )  # its parent has yet to learn how it ended
+    # A job stays until its parent has learnt how it ended.
+    done = done.exclude(id__in=OutboxEvent.objects.values("child"))
     if ids := list(done.values_list("id", flat=True)[:_BATCH]):
         drop_logs(ids)
-        Job.objects.filter(id__in=ids).delete()
+        store.purge(ids)
     return len(ids) == _BATCH
 
 
 def expire_logs() -> bool:
-    """One batch. Says whether there may be more."""
+    """Removes one batch of old logs, and returns whether there may be more."""
     cutoff = timezone.now() - timedelta(days=settings.LOG_RETENTION_DAYS)
     old = Job.objects.filter(finished_at__lt=cutoff, logs_expired=False)
     if ids := list(old.values_list("id", flat=True)[:_BATCH]):
         drop_logs(ids)
-        Job.objects.filter(id__in=ids).update(logs_expired=True)
+        store.mark_logs_expired(ids)
     return len(ids) == _BATCH
 
 
@@ -51,4 +51,4 @@ def delete_old_jobs() -> None:
     if ids := list(old.order_by("finished_at").values_list("id", flat=True)[:_JOBS_PER_RUN]):
         with transaction.atomic():
             change_all(dict.fromkeys(ids, commands.delete), RETENTION)
-            Job.objects.filter(id__in=ids).update(idempotency_key=None)
+            store.release_idempotency_keys(ids)

@@ -76,7 +76,7 @@ def delete_job(user: User, job_id: UUID) -> UUID:
     """Hides the job and frees its name at once. Its rows go when its pods have."""
     with transaction.atomic():
         _change(commands.delete, user, job_id)
-        Job.objects.filter(id=job_id).update(idempotency_key=None)
+        store.release_idempotency_keys([job_id])
         make_room_to_delete([job_id])
     return job_id
 

@@ -1,4 +1,4 @@
-"""The columns that change are described in `state`, and written only through `records`."""
+"""The columns that change are described in `state`, and written only through `store`."""
 
 from typing import Any
 

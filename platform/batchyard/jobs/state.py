@@ -1,4 +1,4 @@
-"""A job and its pods as plain values: what the lifecycle works on, and `records` loads and saves."""
+"""A job and its pods as plain values: what the lifecycle works on, and `store` loads and saves."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,8 @@
-"""Between rows and `JobState`. Every change to a job is: load it locked, compute, save the difference."""
+"""Every write to the table of jobs.
+
+A job's state changes in one way: `load` it locked, compute a new `JobState`, and `save` the difference.
+The functions after `save` keep bookkeeping on which no transition depends, so they need no lock.
+"""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -102,6 +106,27 @@ def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
     settled = (pod.id for before, pod in changed if before.awaits_creation and not pod.awaits_creation)
     for chunk in chunks(settled, 900):
         BindRequest.objects.filter(pod_id__in=chunk).delete()
+
+
+def set_diagnosis(ids: Iterable[UUID | str], diagnosis_id: str) -> None:
+    """Points waiting jobs at the scheduler's reason for passing them over."""
+    for chunk in chunks(ids, 900):
+        waiting = Job.objects.unfinished().filter(id__in=chunk)
+        waiting.exclude(diagnosis=diagnosis_id).update(diagnosis=diagnosis_id)
+
+
+def release_idempotency_keys(ids: Sequence[UUID]) -> None:
+    """Lets the keys of deleted jobs be used for new submissions."""
+    Job.objects.filter(id__in=ids).update(idempotency_key=None)
+
+
+def mark_logs_expired(ids: Sequence[UUID]) -> None:
+    Job.objects.filter(id__in=ids).update(logs_expired=True)
+
+
+def purge(ids: Sequence[UUID]) -> None:
+    """Removes the rows of deleted jobs, with their pods and events."""
+    Job.objects.filter(id__in=ids).delete()
 
 
 def _ending(job: JobState) -> Ending:

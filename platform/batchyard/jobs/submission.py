@@ -1,4 +1,4 @@
-"""Submitting jobs. `actions` has the commands on those that exist."""
+"""Submitting jobs. `management` has the commands on those that exist."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -82,7 +82,10 @@ def apply_jobs(user: User, batch: list[Admitted[JobManifest]]) -> list[Applied]:
 
 
 def check_job(permissions: Permissions, job: Admitted[JobManifest]) -> Rank:
-    """Whether the user may submit it now. Every road by which a job comes leads through here."""
+    """Refuses a job that the user may not submit now, and returns its rank.
+
+    Every submitted job passes here, whether a request, a template, a flow or a schedule submits it.
+    """
     permissions.policy.check_queue_of(job, is_known=permissions.may_submit)
     rank = permissions.policy.rank_of(job)
     check_permitted(permissions, job, rank.priority, permissions.user)
