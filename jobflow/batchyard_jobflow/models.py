@@ -67,9 +67,9 @@ class Owned(models.Model):
 
 
 class Advancing(Owned):
-    """What a worker takes forward, a turn at a time."""
+    """A flow or a schedule: a worker advances it, one transaction at a time."""
 
-    SET_ASIDE = (
+    REQUEUED_MESSAGE = (
         "an error in Batchyard holds it up, and it will be tried again; the worker's log has the cause"
     )
 
@@ -81,7 +81,7 @@ class Advancing(Owned):
         abstract = True
 
     def forget_faults(self) -> None:
-        self.faults, self.message = 0, "" if self.message == self.SET_ASIDE else self.message
+        self.faults, self.message = 0, "" if self.message == self.REQUEUED_MESSAGE else self.message
 
 
 class JobTemplate(Owned):
@@ -94,7 +94,7 @@ class JobTemplate(Owned):
 
 
 class Schedule(Advancing):
-    """Its message says what became of its latest time, if not a start."""
+    """A CronJob. `message` says what happened at the latest scheduled time, unless a run just started."""
 
     manifest: CronJobManifest = models.JSONField()  # type: ignore[assignment]
     template_owners = models.JSONField(default=dict)  # user ids by template, as when it was last applied
@@ -198,7 +198,7 @@ class Step(Progress):
 
 
 class Item(Progress):
-    """One job's worth of a step, through all its attempts. A step without `forEach` has one."""
+    """One item of a step, with every job that has attempted it. A step without `forEach` has one."""
 
     step = models.ForeignKey(Step, on_delete=models.CASCADE, related_name="items", db_index=False)
     index = models.IntegerField()

@@ -22,7 +22,7 @@ from batchyard_jobflow.schedules.firing import advance_schedule
 logger = logging.getLogger(__name__)
 
 _PER_RUN = 200
-_SET_ASIDE_SECONDS = 30
+_REQUEUE_SECONDS = 30
 
 
 def _advance_flow(flow_id: UUID) -> None:
@@ -49,16 +49,18 @@ def expire_flows() -> None:
 
 def advance_due() -> bool:
     """Gives each flow and schedule that has something to do one turn. Says whether any had."""
-    now, aside, timed = timezone.now(), [], []
+    now, backing_off, timed = timezone.now(), [], []
     for kind, (model, _) in _KINDS.items():
         ids = model.objects.order_by("due_at").values_list("id", flat=True)
-        aside += [f"{kind}/{each}" for each in ids.filter(faults__gt=0, due_at__gt=now)]
+        backing_off += [f"{kind}/{each}" for each in ids.filter(faults__gt=0, due_at__gt=now)]
         timed += [f"{kind}/{each}" for each in ids.filter(due_at__lte=now)[:_PER_RUN]]
-    told = (
-        OutboxEvent.objects.exclude(parent__in=aside).values_list("parent", flat=True).distinct()[:_PER_RUN]
+    notified = (
+        OutboxEvent.objects.exclude(parent__in=backing_off)
+        .values_list("parent", flat=True)
+        .distinct()[:_PER_RUN]
     )
     had_turn = False
-    for parent in dict.fromkeys([*told, *timed]):
+    for parent in dict.fromkeys([*notified, *timed]):
         try:
             had_turn |= _take_turn(parent)
         except (OperationalError, InterfaceError) as error:  # not even its fault could be recorded
@@ -71,24 +73,24 @@ def _take_turn(parent: str) -> bool:
     model, take_turn = _KINDS[kind]
     try:
         take_turn(UUID(key))
-    except Exception as error:  # one must not stop the rest
+    except Exception as error:  # an error in one flow or schedule must not stop the others
         if (row := model.objects.filter(id=key).only("faults").first()) is None:
             OutboxEvent.objects.filter(parent=parent).delete()
             return True
-        _set_aside(row, error)
+        _requeue_with_backoff(row, error)
         return False
     return True
 
 
-def _set_aside(row: Flow | Schedule, error: Exception) -> None:
+def _requeue_with_backoff(row: Flow | Schedule, error: Exception) -> None:
     """A lock or a lost connection passes quickly, so the wait after a database's error starts short."""
     rows = type(row).objects.filter(id=row.id)
-    seconds: float = _SET_ASIDE_SECONDS
+    seconds: float = _REQUEUE_SECONDS
     if isinstance(error, OperationalError | InterfaceError):
         seconds = backoff(row.faults, 1, seconds + 1) - 1  # 0, 1, 3, 7 and so on
         logger.warning("%s waits for the database: %s", row.as_parent, error)
     else:
-        logger.error("%s is set aside for %d s", row.as_parent, seconds, exc_info=error)
+        logger.error("%s failed, and is requeued for %d s from now", row.as_parent, seconds, exc_info=error)
     rows.update(faults=row.faults + 1, due_at=timezone.now() + timedelta(seconds=seconds))
-    if seconds == _SET_ASIDE_SECONDS:
-        rows.filter(message="").update(message=row.SET_ASIDE)
+    if seconds == _REQUEUE_SECONDS:
+        rows.filter(message="").update(message=row.REQUEUED_MESSAGE)

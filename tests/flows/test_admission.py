@@ -53,14 +53,14 @@ REFUSED = {
 
 
 @pytest.mark.parametrize(("refused", "cause"), REFUSED.values(), ids=list(REFUSED))
-def test_field_case_26_what_is_refused_is_named_and_nothing_is_stored(api, refused, cause):
+def test_a_refusal_names_its_cause_and_stores_nothing(api, refused, cause):
     sized = template("sized", parameters=[COUNT], replicas="${{ params.count }}")
     status, detail = api.send("POST", "apply/", [job(), template(), sized, refused]).refusal
     assert (status, cause in detail) == (400, True), detail
     assert [api.get(f"{each}/")["results"] for each in ("jobs", "templates", "flows")] == [[]] * 3
 
 
-def test_field_case_26_one_template_serves_two_steps(desk):
+def test_one_template_serves_two_steps(desk):
     desk.start(template(), flow(step("a", template="stage"), step("b", "a", template="stage")))
     assert desk.finish("a").finish("b").flow["phase"] == "Completed"
 

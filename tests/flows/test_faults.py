@@ -1,4 +1,4 @@
-"""A flow or a schedule whose turn raises is set aside, and holds up no other."""
+"""A flow or a schedule whose turn raises is requeued with backoff, and holds up no other."""
 
 import logging
 from collections import Counter

@@ -20,7 +20,7 @@ def test_a_step_starts_when_all_its_dependencies_have_ended(desk):
 
 @pytest.mark.parametrize("policy", [None, 0])
 @pytest.mark.parametrize("way", ["fail", "cancel", "suspend", "delete"])
-def test_field_case_25_the_flow_ends_however_a_step_does(desk, way, policy):
+def test_the_flow_ends_however_a_step_does(desk, way, policy):
     job_id = desk.start(flow(step("a"), step("b", "a"), abort_after=policy)).job("a").id
     if way == "fail":
         end_job(job_id, code=1)

@@ -173,7 +173,7 @@ def test_losing_a_spare_pod_raises_nothing():
     assert seeing(job, RUNS, RUNS, LOST).phase == "Running"
 
 
-def test_field_case_22_preemption_uses_no_retry_however_often():
+def test_preemption_uses_no_retry_however_often():
     job = placed(replicas=2, spec={"policies": [on("*", "RestartJob")]})
     for _ in range(5):
         job = seeing(job, *[{}] * (len(job.pods) - 2), 0, RUNS)

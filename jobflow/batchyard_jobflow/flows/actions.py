@@ -60,7 +60,7 @@ def delete_flow(user: User, flow: Flow) -> None:
 
 @transaction.atomic
 def remove_flow(flow: Flow, by: str) -> None:
-    """With its jobs. No further step runs, not even an `always` one."""
+    """Deletes the flow and its jobs. No further step runs, not even an `always` one."""
     locked = Flow.objects.select_for_update().filter(id=flow.id)
     if locked.exists():
         jobs = Job.objects.filter(parent=flow.as_parent, deleted_at=None).values_list("id", flat=True)
@@ -101,7 +101,7 @@ def _retry(engine: Engine, by: str) -> None:
 
 
 def _reset_steps(flow: Flow) -> list[Step]:
-    """Those that did not complete run again, and so does whatever comes after them."""
+    """Resets the steps that did not complete, and all that come after them, so that they run again."""
     steps = {step.name: step for step in flow.steps.order_by("id")}
     again: dict[str, Step] = {}
     for step in steps.values():

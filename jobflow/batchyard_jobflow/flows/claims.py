@@ -12,7 +12,7 @@ from batchyard_jobflow.models import Flow, Item
 
 
 def pass_on_claims(item: Item, successor: UUID, by: str) -> None:
-    """From the latest of the item's earlier jobs that still has any."""
+    """Gives `successor` the claims of the item's latest earlier job that still has any."""
     earlier = Job.objects.filter(id__in=[each["id"] for each in item.jobs[-900:]], is_expired=False)
     holder = earlier.exclude(auxiliary="").only("name", "spec", "claim_stem").order_by("-id").first()
     if holder and any("volumeClaim" in each for each in holder.spec["volumes"]):

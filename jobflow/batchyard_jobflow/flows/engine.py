@@ -1,4 +1,4 @@
-"""Takes a flow as far as it can go. A job is submitted in the transaction that records it, so once."""
+"""Advances a flow. Each job is submitted in the transaction that records it, so never twice."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -53,7 +53,9 @@ class Engine:
 
     def advance(self) -> None:
         flow = self.flow
-        self._each(OutboxEvent.objects.filter(parent=flow.as_parent).order_by("id"), self._take_notice)
+        self._each(
+            OutboxEvent.objects.filter(parent=flow.as_parent).order_by("id"), self._handle_outbox_event
+        )
         if not flow.finished_at:
             self._each(flow.items.filter(deadline__lte=self._now), self._time_out)
             ready = flow.steps.filter(awaited=0).order_by("id")
@@ -93,11 +95,11 @@ class Engine:
             move(row)
         return self._moves < before
 
-    def _take_notice(self, notice: OutboxEvent) -> None:
-        notice.delete()
-        if (item := Item.objects.filter(job=notice.child).select_related("step").first()) is None:
+    def _handle_outbox_event(self, event: OutboxEvent) -> None:
+        event.delete()
+        if (item := Item.objects.filter(job=event.child).select_related("step").first()) is None:
             return
-        job = Job.objects.only("name", "phase", "message", "started_at", "deleted_at").get(id=notice.child)
+        job = Job.objects.only("name", "phase", "message", "started_at", "deleted_at").get(id=event.child)
         if job.started_at and item.phase == StepPhase.PENDING:
             item.phase, item.started_at = StepPhase.RUNNING, job.started_at
             item.save(update_fields=["phase", "started_at"])

@@ -11,7 +11,7 @@ _FLOW_FACTS = ("flow.name", "flow.id")
 
 
 def running_order(steps: list[StepSpec]) -> list[str]:
-    """By depth, and then as they were written."""
+    """The steps' names, ordered by depth in the graph and then as they were written."""
     position = {step["name"]: number for number, step in enumerate(steps)}
     sorter = TopologicalSorter({step["name"]: step["dependsOn"] for step in steps})
     sorter.prepare()

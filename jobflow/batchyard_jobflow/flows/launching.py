@@ -16,7 +16,7 @@ from batchyard_jobflow.models import Flow, Item, Step, StepPhase
 
 
 class Launcher:
-    """For one transaction. What a step may refer to has ended, so it is read once."""
+    """Submits a flow's jobs in one transaction. Steps refer only to what has ended, so reads are cached."""
 
     def __init__(self, flow: Flow) -> None:
         self._flow = flow

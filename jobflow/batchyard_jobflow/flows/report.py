@@ -13,7 +13,7 @@ _NAMES_SHOWN = 5
 
 
 def describe_steps(flow: Flow, reader: Reader) -> dict[str, dict[str, Any]]:
-    """In an order in which they can run."""
+    """Describes each step by name, in an order in which the steps can run."""
     items: dict[int, list[Item]] = defaultdict(list)
     for item in flow.items.order_by("step", "index").defer("outputs"):
         items[item.step_id].append(item)

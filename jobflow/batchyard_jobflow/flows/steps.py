@@ -17,7 +17,7 @@ def is_halted(flow: Flow, step: Step) -> bool:
 
 
 def reason_to_skip(flow: Flow, step: Step) -> str:
-    """For a step whose dependencies have all ended."""
+    """Why to skip a step whose dependencies have all ended. Empty if the step is to run."""
     when = step.definition["when"]
     if when == "success" and step.culprit:
         return f"step {step.culprit} did not complete"
@@ -57,7 +57,7 @@ def note_start(flow: Flow, step: Step, at: datetime) -> None:
 
 
 def conclude_step(flow: Flow, step: Step, now: datetime) -> None:
-    """All its items have ended."""
+    """Ends a step whose items have all ended, and gathers their outputs."""
     items = list(step.items.order_by("index").only("step", "index", "phase", "message", "outputs"))
     if "forEach" in step.definition:  # an item that did not complete has none, and hides no other's
         keys = dict.fromkeys(key for item in items for key in item.outputs)
@@ -84,13 +84,13 @@ def end_step(flow: Flow, step: Step, phase: StepPhase, message: str, now: dateti
     step.message, step.finished_at, step.awaited = message, now, None
     step.is_untaken = phase == StepPhase.SKIPPED and not step.culprit and not flow.halt
     step.save()
-    news: dict[str, Any] = {"awaited": F("awaited") - 1}
+    changes: dict[str, Any] = {"awaited": F("awaited") - 1}
     if phase != StepPhase.COMPLETED:
-        news["unmet"] = step.name
+        changes["unmet"] = step.name
         if culprit := step.culprit if phase == StepPhase.SKIPPED else step.name:
-            news["culprit"] = culprit
+            changes["culprit"] = culprit
     for names in chunks(step.dependents, 900):
-        flow.steps.filter(name__in=names).update(**news)
+        flow.steps.filter(name__in=names).update(**changes)
 
 
 def _enter(flow: Flow, step: Step, phase: StepPhase) -> None:

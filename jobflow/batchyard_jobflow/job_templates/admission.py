@@ -40,7 +40,7 @@ def is_volcanos(manifest: Mapping[str, Any]) -> bool:
 
 
 def sample_job(template: JobTemplateManifest, spec: Field) -> Admitted[JobManifest] | None:
-    """With the defaults. None if it takes real values to tell whether it is valid."""
+    """The template's job with default values. None if only real values can show whether it is valid."""
 
     def draft(unknown: Unknown) -> Admitted[JobManifest]:
         values = {

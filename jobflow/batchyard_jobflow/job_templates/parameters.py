@@ -64,7 +64,7 @@ def refuse_reference(name: str, place: Field, known: Collection[str]) -> None:
 
 
 def read_json(text: str) -> Any:
-    """None unless the text is one JSON value that can be stored."""
+    """The JSON value in the text, or None unless there is exactly one and it can be stored."""
     with suppress(Invalid, ValueError):
         [value] = load_json(text, "")
         return value

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from batchyard.manifests.field import Field, show
 from batchyard.manifests.limits import MAX_BYTES
 
-_MARK = re.compile(r"\$\$\{\{|\$\{\{(?:\s*([\w.-]{1,300})\s*\}\})?", re.ASCII)
+_PLACEHOLDER = re.compile(r"\$\$\{\{|\$\{\{(?:\s*([\w.-]{1,300})\s*\}\})?", re.ASCII)
 
 Lookup = Callable[[str, Field], Any]  # gives a name's value, or fails at the field
 
@@ -42,7 +42,7 @@ def as_text(value: Any) -> str:
 
 def references_in(field: Field) -> Iterator[tuple[str, Field]]:
     if isinstance(field.value, str):
-        yield from ((match[1], field) for match in _marks(field) if match[1])
+        yield from ((match[1], field) for match in _placeholders(field) if match[1])
     elif isinstance(field.value, list | dict):
         for child in field.items() if isinstance(field.value, list) else dict(field.entries()).values():
             yield from references_in(child)
@@ -62,7 +62,7 @@ def bind(field: Field, lookup: Lookup) -> Any:
             return field.value
         parts: list[str | Value] = []
         end = 0
-        for match in _marks(field):
+        for match in _placeholders(field):
             part = Value(lookup(match[1], field)) if match[1] else "${{"
             if isinstance(part, Value) and (room := room - len(part.text)) < 0:
                 field.fail(f"its values come to more than the limit of {MAX_BYTES // 2**20} MiB")
@@ -74,7 +74,7 @@ def bind(field: Field, lookup: Lookup) -> Any:
 
 
 def resolve(field: Field, lookup: Lookup) -> Any:
-    """As plain data. A reference that stands alone keeps its value's type."""
+    """The field's value with its references replaced. A reference that stands alone keeps its type."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, Composed):
@@ -86,8 +86,8 @@ def resolve(field: Field, lookup: Lookup) -> Any:
     return plain(bind(field, lookup))
 
 
-def _marks(field: Field) -> Iterator[re.Match[str]]:
-    for match in _MARK.finditer(field.value):
+def _placeholders(field: Field) -> Iterator[re.Match[str]]:
+    for match in _PLACEHOLDER.finditer(field.value):
         if match[0] == "${{":
             field.fail(
                 f"{show(field.value[match.start() :][:40])} is not a reference such as "

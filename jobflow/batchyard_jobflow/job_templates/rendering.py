@@ -1,4 +1,4 @@
-"""From a job's spec with its references bound, to one that admission can read."""
+"""Turns a job's spec whose references are bound into one that admission can read."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, cast
@@ -17,7 +17,7 @@ from batchyard_jobflow.job_templates.references import Composed, bind
 
 
 def bound_spec(spec: Field, values: dict[str, Any]) -> Any:
-    """Of a template."""
+    """A template's job spec, with its references bound to these parameter values."""
     job = spec.holding({key: each.value for key, each in spec.entries() if key != "parameters"})
     return bind(job, lambda name, place: parameter_value(values, name, place))
 
@@ -47,7 +47,7 @@ def patched(spec: Any, patch: Any) -> Any:
 
 
 def draft_job(spec: Field, metadata: Mapping[str, Any], is_volcanos: bool) -> Admitted[JobManifest]:
-    """A job that has no name yet. Its faults are laid at `spec`, wherever in a manifest that stands."""
+    """Admits a job that has no name yet. Errors point at `spec`, wherever in a manifest that stands."""
     manifest: JobManifest = {
         "apiVersion": API_VERSION,
         "kind": "Job",
@@ -58,7 +58,7 @@ def draft_job(spec: Field, metadata: Mapping[str, Any], is_volcanos: bool) -> Ad
 
 
 def namespace_of_jobs(metadata: Mapping[str, Any]) -> str | None:
-    """Of a template, a flow or a schedule. One in the shared namespace leaves it to each job's queue."""
+    """The namespace for the jobs of a template, flow or schedule. None leaves it to each job's queue."""
     return None if (namespace := metadata.get("namespace")) == SHARED_NAMESPACE else namespace
 
 

@@ -53,7 +53,7 @@ def credit_for(template: JobTemplate) -> Credit:
 def named_job(
     user: User, draft: Admitted[JobManifest], name: str, credits: Sequence[Credit] = ()
 ) -> Admitted[JobManifest]:
-    """It is admitted like any job that this user sends, hooks included, and held to its authors' rights."""
+    """Names the draft, admits it as this user's job, hooks included, and checks its authors' permissions."""
     metadata = draft.manifest["metadata"]
     named = {**metadata, "name": name, "namespace": namespace_of_jobs(metadata)}
     manifest = {**draft.manifest, "metadata": named}

@@ -38,7 +38,7 @@ def admit_schedule(manifest: Field) -> CronJobManifest:
     if spec["startingDeadlineSeconds"]:
         result["startingDeadlineSeconds"] = spec["startingDeadlineSeconds"].integer(low=1)
     _add_work(result, manifest, metadata)
-    version = manifest["apiVersion"].text()  # it decides what the schedule means
+    version = manifest["apiVersion"].text()  # Volcano reads some schedules differently
     return {"apiVersion": version, "kind": "CronJob", "metadata": metadata, "spec": result}
 
 

@@ -18,7 +18,7 @@ _RUNS_COMPARED = 400
 
 def warn_where_volcano_differs(schedule: Field, zone: str) -> None:
     fields = schedule.text().split()
-    if fields[0] == "@every":  # it names no times, and its runs are as far apart in both
+    if fields[0] == "@every":  # an interval means the same to Volcano
         return
     with suppress(Invalid):  # Volcano would not run it at all
         if warning := _other_days(fields) or _other_times(fields, zone):

@@ -1,4 +1,4 @@
-"""Brings a schedule up to date. A run is started in the transaction that records its time, so once."""
+"""Starts a schedule's due runs, each in the transaction that records its time, so never twice."""
 
 from datetime import datetime, timedelta
 from itertools import islice
@@ -51,7 +51,7 @@ def timetable_of(schedule: Schedule) -> Timetable:
 
 
 def runs_of(schedule: Schedule) -> tuple[QuerySet[Job], QuerySet[Flow]]:
-    """It has both kinds if its manifest has changed from one to the other."""
+    """The schedule's jobs and flows. There are both if its manifest has changed from one to the other."""
     parent = schedule.as_parent
     return Job.objects.filter(parent=parent, deleted_at=None), Flow.objects.filter(parent=parent)
 
@@ -65,8 +65,8 @@ def active_runs(schedule: Schedule) -> list[Any]:
 @transaction.atomic
 def advance_schedule(schedule_id: UUID) -> None:
     schedule, now = locked(schedule_id), timezone.now()
-    notices = OutboxEvent.objects.filter(parent=schedule.as_parent)
-    OutboxEvent.objects.filter(id__in=list(notices.values_list("id", flat=True)[:900])).delete()
+    events = OutboxEvent.objects.filter(parent=schedule.as_parent)
+    OutboxEvent.objects.filter(id__in=list(events.values_list("id", flat=True)[:900])).delete()
     schedule.forget_faults()
     _prune(schedule)
     schedule.due_at = None

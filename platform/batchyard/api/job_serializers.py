@@ -68,7 +68,7 @@ class PodSerializer(serializers.Serializer[Pod]):
     message = serializers.CharField()
     restarts = serializers.IntegerField()
     fate = serializers.CharField(help_text="What the cluster did to it: Refused, Invalid or Lost.")
-    dismissal = serializers.CharField(help_text="Why Batchyard let go of it.")
+    dismissal = serializers.CharField(help_text="Why Batchyard deleted the pod.")
     gone = serializers.BooleanField(help_text="Whether the cluster no longer has it.")
     stuckSince = serializers.DateTimeField(
         source="stuck_since", allow_null=True, help_text="If it far outlasted its grace period."
@@ -121,7 +121,7 @@ class WhySerializer(serializers.Serializer[dict[str, Any]]):
     evictions = EvictionSerializer(many=True, help_text="Newest first.")
 
 
-class ProspectSerializer(serializers.Serializer[Any]):
+class FeasibilityCheckSerializer(serializers.Serializer[Any]):
     outcome = serializers.CharField(help_text="Starts, Waits or NeverFits.")
     reason = serializers.CharField()
     warnings = serializers.ListField(child=serializers.CharField())

@@ -25,11 +25,11 @@ from batchyard.api.errors import NamedInErrors, with_warnings
 from batchyard.api.job_commands import CommandRoutes
 from batchyard.api.job_serializers import (
     EventSerializer,
+    FeasibilityCheckSerializer,
     JobSerializer,
     JobSummarySerializer,
     LogQuerySerializer,
     PodSerializer,
-    ProspectSerializer,
     WhySerializer,
 )
 from batchyard.api.lists import PagesOldestFirst
@@ -119,7 +119,7 @@ class JobViewSet(NamedInErrors, CommandRoutes, viewsets.ReadOnlyModelViewSet[Job
         management.delete_job(caller(request), self.get_object().id)
         return Response(status=status.HTTP_204_NO_CONTENT)
 
-    @extend_schema(request=MANIFEST_BODY, responses=ProspectSerializer)
+    @extend_schema(request=MANIFEST_BODY, responses=FeasibilityCheckSerializer)
     @action(["post"], detail=False)
     def check(self, request: Request) -> Response:
         """Whether the job would start now, wait or never fit. It submits nothing."""

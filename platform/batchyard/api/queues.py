@@ -38,7 +38,7 @@ class QueueSerializer(serializers.Serializer[Queue]):
 
     @cached_property
     def _statuses(self) -> dict[str, dict[str, Any]]:
-        """For a whole page at once."""
+        """The statuses of the whole page, read at once to save a query for each queue."""
         queues: Any = self.parent.instance if self.parent else [self.instance]
         return statuses([each.name for each in queues])
 

@@ -58,7 +58,7 @@ def count_request(request: HttpRequest, user_id: int | None) -> TooFast | None:
 
 
 class Throttle(BaseThrottle):
-    """For the API, where only the view learns whose token it is."""
+    """Limits API requests. Middleware cannot, because only the view learns whose token a request has."""
 
     def allow_request(self, request: Any, view: Any) -> bool:
         if refusal := count_request(request, request.user.pk):
@@ -67,7 +67,7 @@ class Throttle(BaseThrottle):
 
 
 class Middleware:
-    """For pages."""
+    """Limits requests for pages."""
 
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self._get_response = get_response

@@ -38,7 +38,7 @@ class NodeSerializer(serializers.Serializer[Node]):
 
 
 class TenantSerializer(serializers.Serializer[nodes.Tenant]):
-    """All but `request` is null for a job that you may not view."""
+    """A pod on a node. Every field but `request` is null if you may not view its job."""
 
     request = Quantities()
     jobId = serializers.UUIDField(source="job.id", allow_null=True)

@@ -72,7 +72,7 @@ def _read_webhook(entry: Field) -> Webhook:
 
 
 def _read_url(field: Field) -> str:
-    """It may hold a password, so it is never quoted."""
+    """A webhook's URL may hold a password, so errors never quote it."""
     if not _is_url(field.text()):
         field.fail("must be an http:// or https:// URL with a host")
     return field.text()

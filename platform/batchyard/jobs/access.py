@@ -63,7 +63,7 @@ def runs_as_the_server() -> bool:
 
 
 def _as_written(job: Admitted[JobManifest], place: Field) -> Field:
-    """It is the admitted manifest that runs, but the lines are those of the one that was written."""
+    """Finds a field of the admitted manifest in the written one, so that an error can give its line."""
     written = job.origin["spec"]
     top = written.path if place.path[0] == "spec" else (*job.origin.path, place.path[0])
     return Field(None, (*top, *place.path[1:]), written.document)

@@ -1,4 +1,4 @@
-"""Nobody's text runs with more rights than its author has, whoever starts it."""
+"""A job from another user's template or flow is limited by that author's permissions too."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class Credit(NamedTuple):
 
 
 def binding_on(user: User, credits: Iterable[Credit]) -> list[Credit]:
-    """Those that limit this user's job. A site admin's text may run with anybody's rights."""
+    """The authors whose permissions limit this user's job: all others but active site admins."""
     others = (each for each in credits if each.author != user)
     return [each for each in others if not (each.author.is_superuser and each.author.is_active)]
 
@@ -40,10 +40,10 @@ def check_authors(
             check_job(permissions, job)
             if not is_draft and (hooks := hooks_for(author)):
                 admit(Field(job.manifest), ["Job"], hooks)
-        except (Forbidden, Invalid) as refusal:
-            # A refusal that holds for the user too is given without naming the author.
+        except (Forbidden, Invalid) as error:
+            # If the user would be refused too, report that instead, without naming the author.
             check_job(Permissions(user, permissions.policy), job)
-            first = refusal.problems[0]
+            first = error.problems[0]
             message = (
                 f"{text} was written by {author.username}, who could not submit this job: {first.message}. "
                 "To run it with your own rights, read it and apply a copy of your own"

@@ -1,4 +1,4 @@
-"""Commands on stored jobs, one job at a time or by the many."""
+"""Runs commands on stored jobs, singly or in bulk."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -83,7 +83,7 @@ def delete_job(user: User, job_id: UUID) -> UUID:
 
 @transaction.atomic
 def change_all(changes: Mapping[UUID, Command], by: str) -> None:
-    """For a parent, whose right to its children is given. A job that a command does not suit is left."""
+    """Runs commands for Batchyard itself, checking no permissions. A command that conflicts is skipped."""
     for ids in chunks(sorted(changes), MAX_BULK):
         results = []
         for job in store.load(ids).values():
@@ -130,8 +130,8 @@ def _try(user: User, job: Outcome, action: Action, dry_run: bool) -> Outcome:
             outcome = Outcome(*Job.objects.values_list("id", "name", "phase").get(id=action(user, job.id)))
             transaction.set_rollback(dry_run)
         return outcome
-    except ApiError as refusal:
-        return job._replace(error=str(refusal))
+    except ApiError as error:
+        return job._replace(error=str(error))
 
 
 @transaction.atomic

@@ -14,7 +14,7 @@ _UNFINISHED = Q(finished_at__isnull=True, deleted_at__isnull=True)
 
 
 class Diagnosis(models.Model):
-    """Why the scheduler passed over a lane of like jobs: one write serves them all."""
+    """Why the scheduler passed over an equivalence class of jobs. One write serves them all."""
 
     id = models.CharField(primary_key=True, max_length=32)
     code = models.CharField(max_length=64)
@@ -125,7 +125,7 @@ class Job(models.Model):
 
 
 class Eviction(models.Model):
-    """One decision to evict pods of a job. It has those pods that the cluster did not refuse."""
+    """One decision to evict pods of a job. Its pods are those that the cluster did not refuse to evict."""
 
     id = models.UUIDField(primary_key=True)
     job = models.ForeignKey(Job, on_delete=models.CASCADE)

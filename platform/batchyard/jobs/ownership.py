@@ -110,7 +110,7 @@ def _pods_in_cluster(job: str) -> QuerySet[Pod]:
 
 
 def _lock(exclusive: set[str], shared: set[str]) -> None:
-    """By namespace, so that a job that makes an object and one that uses it cannot miss each other."""
+    """Locks namespaces, so that a job that creates an object and one that uses it cannot miss each other."""
     if connection.vendor == "postgresql":
         for namespace in sorted(exclusive | shared):
             function = "pg_advisory_xact_lock" + "_shared" * (namespace in shared)

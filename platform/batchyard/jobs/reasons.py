@@ -11,7 +11,7 @@ _UNSEEN = Reason("Queued", "the scheduler has not looked at it yet")
 
 
 def why_waiting(job: Job, reader: Reader | None = None) -> Reason:
-    """Without a reader, it names no other job."""
+    """Why the job waits. Without a reader, the message names no other job."""
     reason = _stored_reason(job)
     if not has_mentions(reason.redactable):
         return reason

@@ -13,15 +13,15 @@ _EVICTION_EVENTS = frozenset(Cause)
 
 
 class Reader:
-    """One serves a whole request. It makes no query until a message names somebody else's work."""
+    """Redacts messages for one request's user. No query is made until a message names another's work."""
 
     def __init__(self, user: User, permissions: Permissions | None = None) -> None:
         self._user = user
-        self._given_rights = permissions
+        self._given_permissions = permissions
 
     @cached_property
     def permissions(self) -> Permissions:
-        return self._given_rights or Permissions(self._user)
+        return self._given_permissions or Permissions(self._user)
 
     def may_see(self, mention: Mention, written_at: datetime | None = None) -> bool:
         if self._user.is_superuser or mention.owner == self._user.username:

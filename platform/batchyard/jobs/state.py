@@ -61,13 +61,13 @@ class PodPhase(StrEnum):
 class Disruption(StrEnum):
     """What the cluster did to a pod, through no act of the job's code."""
 
-    REFUSED = "Refused"  # it could not be created, or its kubelet turned it away
-    INVALID = "Invalid"  # it can never be created
+    REFUSED = "Refused"  # the pod could not be created, or its kubelet rejected it
+    INVALID = "Invalid"  # the pod can never be created
     LOST = "Lost"  # deleted from outside, evicted, or gone with its node
 
 
 class DeletionReason(StrEnum):
-    """Why the job let go of a pod, which is then deleted."""
+    """Why Batchyard deletes a pod."""
 
     ROLLED_BACK = "TakenBack"
     REPLACED = "Replaced"
@@ -286,7 +286,7 @@ class JobState:
         return [pod for pod in self.pods.values() if pod.is_member]
 
     def first_failure(self) -> PodState:
-        """Its mates may have failed only because it did."""
+        """The pod that failed first, which is the likely cause of any later failures."""
         failed = (pod for pod in self.members() if pod.phase == PodPhase.FAILED)
         return min(failed, key=lambda pod: (pod.finished_at is None, pod.finished_at, pod.id))
 

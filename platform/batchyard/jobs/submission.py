@@ -35,7 +35,7 @@ MAX_KEY_LENGTH = 255
 def submit_jobs(
     user: User, batch: list[Admitted[JobManifest]], idempotency_key: str | None = None, parent: str = ""
 ) -> tuple[list[Job], bool]:
-    """All or nothing. Gives the jobs, and whether an earlier submission with this key had made them."""
+    """Submits all the jobs or none. Returns them, and whether an earlier request with this key made them."""
     keys: list[str] = []
     if idempotency_key is not None:
         check_idempotency_key(idempotency_key)

@@ -21,7 +21,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_Pairs)
 
 
 def load_json(text: str, source: str, scale: int = 1) -> list[Any]:
-    """One value or several in a row, as `jq` prints them. Raises JSONDecodeError for other text."""
+    """Reads one value, or several in a row as `jq` prints them. Raises JSONDecodeError for other text."""
     values: list[Any] = []
     position = 0
     while (space := _SPACE.match(text, position)) and space.end() < len(text):

@@ -25,7 +25,7 @@ Manifest = TypeVar("Manifest", bound=Mapping[str, Any], default=Any, covariant=T
 class Admitted(NamedTuple, Generic[Manifest]):
     manifest: Manifest  # complete, and in Batchyard's own form
     origin: Field  # as it was written, for pointing at in later refusals
-    has_other_authors: bool = False  # whose rights limit it, beside those of the user who submits it
+    has_other_authors: bool = False  # if so, their permissions limit the job, as the submitter's do
 
     @property
     def kind(self) -> str:
@@ -50,7 +50,7 @@ class Admitted(NamedTuple, Generic[Manifest]):
         return self._replace(manifest=cast(Manifest, manifest))
 
     def renamed(self) -> "Admitted[Manifest]":
-        """With another generated name."""
+        """A copy with a newly generated name."""
         return self.with_metadata(name=with_new_suffix(self.name))
 
 
@@ -107,8 +107,8 @@ def admit_all(
                 if not each.has_generated_name:
                     origin["metadata"]["name"].fail(f"{each.kind} {each.name} is given twice")
                 each = each.renamed()
-        except Invalid as refusal:
-            problems += refusal.problems
+        except Invalid as error:
+            problems += error.problems
             if len(problems) >= MAX_PROBLEMS:
                 break
     if problems:

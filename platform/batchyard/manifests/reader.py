@@ -1,4 +1,4 @@
-"""From bytes, as people save them, to documents."""
+"""Reads YAML or JSON documents from bytes, in any encoding that an editor may have saved."""
 
 import json
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""For manifests that are put together from a command line or a form."""
+"""Helpers for manifests that are put together from a command line or a form."""
 
 import re
 from typing import Any

@@ -27,7 +27,7 @@ _MAX_WEIGHT = 65535
 
 
 def queue_name(field: Field, default: str = "") -> str:
-    return dns_subdomain(field, default, MAX_LABEL)  # it becomes a label's value
+    return dns_subdomain(field, default, MAX_LABEL)  # a queue's name becomes a label's value
 
 
 def plain_queue(name: str) -> Any:

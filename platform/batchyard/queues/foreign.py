@@ -53,7 +53,7 @@ def hierarchy_of(metadata: Field) -> list[tuple[str, int]]:
 
 
 def _number(field: Field, unit: int, lowest: int) -> int | None:
-    """None for unlimited. What is left out is 0."""
+    """A KAI amount in our units, or None for unlimited. An absent one is 0."""
     value = field.value if field else 0
     if type(value) not in (int, float) or not (value == lowest or 0 <= value < 10**12):
         field.fail(

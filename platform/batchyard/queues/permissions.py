@@ -39,7 +39,7 @@ class Permissions:
         return self._policy or current_policy()
 
     def role(self, queue: str) -> Role:
-        """It holds for all below the queue. At the top, which has no name, only site admins have a role."""
+        """The user's highest role in the queue or above it. At the root, only site admins have one."""
         if self.user.is_superuser:
             return Role.ADMIN
         path = self.policy.tree.path(queue)
@@ -49,7 +49,7 @@ class Permissions:
         return [each.name for each in self.policy.tree.top_down if self.role(each.name) >= role]
 
     def known_queues(self) -> list[str]:
-        """Those whose settings and figures the user sees."""
+        """The queues whose settings and figures the user may see."""
         names = (each.name for each in self.policy.tree.top_down)
         return [name for name in names if self.role(name) or self.may_submit(name)]
 
@@ -57,17 +57,17 @@ class Permissions:
         return self.role(queue) >= Role.SUBMITTER or self.policy.rules(queue).open_to_all
 
     def may_manage(self, work: Any) -> bool:
-        """Of anything with an owner and a queue."""
+        """Whether the user owns this job, flow, template or schedule, or is an admin of its queue."""
         return bool(work.owner_id == self.user.pk or self.role_over(work) == Role.ADMIN)
 
     def role_over(self, work: Any) -> Role:
-        """Of anything with a queue. What a deleted queue has left is for the queues that were above it."""
+        """The user's role in the work's queue or, if that was deleted, in the queues that were above it."""
         column = getattr(work, "QUEUED_AT", None)
         holders = self.policy.history.holders_of(work.queue, getattr(work, column) if column else None)
         return max(map(self.role, holders or [ROOT]))
 
     def may_edit_queue(self, queue: str) -> bool:
-        """Its quota comes out of its parent's, so it is the parent's admins' to set."""
+        """A queue's quota comes out of its parent's, so only the parent's admins may edit the queue."""
         tree = self.policy.tree
         return self.role(tree[queue].parent if queue in tree else "") == Role.ADMIN
 
@@ -76,7 +76,7 @@ class Permissions:
             raise Forbidden(f"only {f'an admin of queue {queue}' if queue else 'a site admin'} may {action}")
 
     def work(self, rows: Rows) -> Rows:
-        """Of rows with an owner and a queue: the user's own, and all in the queues that they may view."""
+        """Keeps the rows that the user owns, and all those in queues that the user may view."""
         if self.user.is_superuser:
             return rows
         return rows.filter(Q(owner=self.user) | self.rows_of(rows, self.queues(Role.VIEWER)))
@@ -86,13 +86,13 @@ class Permissions:
         return self.policy.history.rows_of(queues, getattr(rows.model, "QUEUED_AT", None))
 
     def within(self, rows: Rows, queue: str) -> Rows:
-        """Those of a queue and of all below it. The name of a deleted queue selects what it has left."""
+        """Keeps the rows of a queue and all below it. A deleted queue's name selects the rows it left."""
         if queue not in self.policy.tree:
             return rows.filter(queue=queue)
         return rows.filter(self.rows_of(rows, self.policy.within(queue)))
 
     def in_queues(self, rows: Rows, column: str, role: Role | None = None) -> Rows:
-        """Of rows that name a queue: those of the queues known to the user, or in which they have `role`."""
+        """Keeps the rows whose `column` names a queue that the user knows, or has `role` in if given."""
         if self.user.is_superuser:
             return rows
         return rows.filter(**{f"{column}__in": self.queues(role) if role else self.known_queues()})

@@ -29,13 +29,13 @@ def read_policy() -> Policy:
 
 
 def lock_policy(to_edit: bool) -> Policy:
-    """Until the transaction ends. Submissions share the lock. On SQLite, a transaction is such a lock."""
+    """Locks the policy until the transaction ends. Submissions share the lock, and SQLite needs none."""
     lock = f"SELECT pg_advisory_xact_lock{'' if to_edit else '_shared'}({_LOCK}); "
     return _policy_after(lock if connection.vendor == "postgresql" else "")
 
 
 def cluster_total() -> Resources | None:
-    """As a scheduler last saw it, if one has."""
+    """The cluster's total resources as a scheduler last saw them, or None if none has run."""
     figures = Figures.objects.filter(queue=ROOT).first()
     return parse_resources(figures.status["fairShare"]) if figures else None
 

@@ -1,4 +1,4 @@
-"""A queue's `access`: what its jobs may use. Batchyard creates pods with its own rights, so it must ask."""
+"""A queue's `access`: what its jobs may use. Pods are created by Batchyard, so RBAC cannot limit them."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -24,7 +24,7 @@ _IN_RANGE = [
 
 
 class Difference(NamedTuple):
-    """None stands for absent."""
+    """One changed field. None means that the field was, or is now, absent."""
 
     field: str
     before: Any

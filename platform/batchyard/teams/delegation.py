@@ -13,7 +13,7 @@ SITE_ADMINS_FIELDS = {"access": {}, "reclaimable": True, "minRuntime": None, "re
 
 
 def check_edits(permissions: Permissions, changes: list[Change], after: QueueTree) -> None:
-    """`rights` are as of before the changes."""
+    """Refuses the changes that the user may not make. `permissions` date from before the changes."""
     if not permissions.user.is_superuser:
         for change in changes:
             _check_edit(permissions, change, after)

@@ -51,6 +51,6 @@ def revoke(user: User, membership: Membership) -> None:
 
 
 def held_by(user: User) -> QuerySet[Membership]:
-    """Their own and their groups'."""
+    """The memberships of the user and of the user's groups."""
     rows = Membership.objects.filter(Q(user=user) | Q(group__in=user.groups.all()))
     return rows.select_related("queue", "user", "group").order_by("queue__name", "id")

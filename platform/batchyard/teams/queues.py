@@ -25,7 +25,7 @@ from batchyard_scheduler.model.queue import QueueTree
 
 @contextmanager
 def editing_policy(user: User) -> Iterator[Permissions]:
-    """Gives the user's rights as they are before the edit."""
+    """Locks the policy for an edit, and yields the user's permissions as they are before it."""
     if not Permissions(user).queues(Role.ADMIN):
         raise Forbidden("only an admin may change queues and priority classes")
     with transaction.atomic():

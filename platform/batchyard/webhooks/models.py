@@ -11,7 +11,7 @@ class State(StrEnum):
 
 
 class Delivery(models.Model):
-    """One ending, for one webhook. It holds its whole body, so that it outlives what it tells of."""
+    """Tells one webhook that a job or flow has ended. The body is stored whole, to outlive that work."""
 
     id = models.UUIDField(primary_key=True)
     webhook = models.CharField(max_length=63)

@@ -68,14 +68,14 @@ def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> JobSpec:
         [each["name"].holding(task["name"]) for each, task in zip(written, tasks, strict=True)], "task"
     )
     _check_dependencies(written, tasks)
-    marked = [metadata, *(task["template"]["metadata"] for task in written)]
-    warn_of_others(marked)
+    all_metadata = [metadata, *(task["template"]["metadata"] for task in written)]
+    warn_of_others(all_metadata)
     result: JobSpec = {
-        "queue": read_queue(spec["queue"], marked),
+        "queue": read_queue(spec["queue"], all_metadata),
         "minAvailable": _job_minimum(spec, tasks),
         "maxRetry": spec["maxRetry"].integer(3) or 3 * is_volcanos,  # to Volcano, 0 means unset
         "startTimeoutSeconds": spec["startTimeoutSeconds"].integer(300, low=1),
-        "preemptible": spec["preemptible"].boolean(not is_marked_unpreemptible(marked)),
+        "preemptible": spec["preemptible"].boolean(not is_marked_unpreemptible(all_metadata)),
         "movable": spec["movable"].boolean(),
         "policies": read_policies(spec["policies"]),
         "plugins": read_plugins(spec["plugins"], tasks),

@@ -40,16 +40,16 @@ _NOT_ACTED_ON = {
 }  # fmt: skip
 
 
-def marks_in(places: Iterable[Field], keys: Collection[str]) -> Iterator[Field]:
-    """Those of these labels and annotations that are set. Each place is a `metadata`."""
+def labels_in(places: Iterable[Field], keys: Collection[str]) -> Iterator[Field]:
+    """The labels and annotations with these keys that are set. Each place is a `metadata`."""
     for metadata in filter(None, places):
         for group in filter(None, (metadata["labels"], metadata["annotations"])):
-            yield from (mark for key, mark in group.entries() if key in keys and mark.text())
+            yield from (label for key, label in group.entries() if key in keys and label.text())
 
 
 def read_queue(written: Field, places: list[Field]) -> str:
     """`spec.queue`, or else the first label or annotation that names one."""
-    labels = list(marks_in(places, (QUEUE_LABEL, *FOREIGN_QUEUE_KEYS)))
+    labels = list(labels_in(places, (QUEUE_LABEL, *FOREIGN_QUEUE_KEYS)))
     queue = queue_name(written if written.text() or not labels else labels[0], DEFAULT_QUEUE)
     for label in labels:
         if label.text() != queue:
@@ -59,10 +59,10 @@ def read_queue(written: Field, places: list[Field]) -> str:
 
 def is_marked_unpreemptible(places: list[Field]) -> bool:
     return any(
-        each.text().lower() == value for key, value in UNPREEMPTIBLE for each in marks_in(places, [key])
+        each.text().lower() == value for key, value in UNPREEMPTIBLE for each in labels_in(places, [key])
     )
 
 
 def warn_of_others(places: list[Field]) -> None:
-    for mark in marks_in(places, _NOT_ACTED_ON):
-        mark.warn(f"has no effect: {_NOT_ACTED_ON[str(mark.path[-1])]}")
+    for label in labels_in(places, _NOT_ACTED_ON):
+        label.warn(f"has no effect: {_NOT_ACTED_ON[str(label.path[-1])]}")

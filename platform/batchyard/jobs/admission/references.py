@@ -31,7 +31,7 @@ class Named(NamedTuple):
 
 
 def references_in(manifest: JobManifest, with_pull_secrets: bool = True) -> Iterator[Named]:
-    """Of an admitted job. What its plugins add to its pods is not among them."""
+    """The objects that an admitted job names, without those that its plugins add to its pods."""
     spec = Field(manifest)["spec"]
     for volume in spec["volumes"].items():
         if claim := volume["volumeClaimName"]:

@@ -40,7 +40,8 @@ from batchyard.jobs.state import (
 from batchyard_scheduler.model.decisions import Placement
 
 MAX_BACKOFF_SECONDS = 60
-_LOSS_DELAY = timedelta(seconds=10)  # a kubelet may report a pod's loss after its mates have failed of it
+# A kubelet may report a pod's loss only after the loss has made the gang's other pods fail.
+_LOSS_DELAY = timedelta(seconds=10)
 
 
 def step(job: JobState, now: datetime) -> JobState:
@@ -89,7 +90,7 @@ def refuse(job: JobState, fate: Disruption, message: str, now: datetime) -> JobS
 def _go_on(job: JobState, now: datetime) -> list[datetime | None]:
     """Returns the times at which something is due."""
     settle_evictions(job, now)
-    _settle_fates(job, now)
+    _settle_disruptions(job, now)
     if job.phase == Phase.RESTARTING:
         _end_restart(job, now)
     if job.phase in LIVE_PHASES:
@@ -99,7 +100,7 @@ def _go_on(job: JobState, now: datetime) -> list[datetime | None]:
         _complete_early(job, now)
     policy_due = apply_policies(job, now) if job.phase in ACTIVE_PHASES else None
     timers = [policy_due, _check_time_limit(job, now) if job.phase in ACTIVE_PHASES else None]
-    may_fail = policy_due is None  # a policy that waits for its timeout may yet mend it
+    may_fail = policy_due is None  # a policy that waits for its timeout may yet recover the job
     if job.phase in LIVE_PHASES:
         timers.append(_check_start(job, now, may_fail))
     if job.phase in LIVE_PHASES and may_fail:
@@ -116,12 +117,17 @@ def _end_restart(job: JobState, now: datetime) -> None:
         enter(job, Phase.PENDING, "it is back in its queue", now)
 
 
-def _settle_fates(job: JobState, now: datetime) -> None:
+def _settle_disruptions(job: JobState, now: datetime) -> None:
     unsettled = [pod for pod in job.pods.values() if pod.fate and not pod.dismissal]
     refused = {pod.placement: pod for pod in reversed(unsettled) if pod.fate != Disruption.LOST}
     if refused:
-        mates = (pod for pod in job.pods.values() if pod.placement in refused)
-        dismiss(job, [pod for pod in mates if pod.fate or not pod.has_ended], DeletionReason.ROLLED_BACK, now)
+        placed_together = (pod for pod in job.pods.values() if pod.placement in refused)
+        dismiss(
+            job,
+            [pod for pod in placed_together if pod.fate or not pod.has_ended],
+            DeletionReason.ROLLED_BACK,
+            now,
+        )
         culprit = min(refused.values(), key=lambda pod: pod.fate != Disruption.INVALID)
         message = f"pod {culprit.label} was refused on {culprit.node}: {culprit.message}"
         job.events.append(Event(now, "TakenBack", message))
@@ -166,7 +172,7 @@ def _follow_pods(job: JobState, now: datetime) -> None:
     if is_whole:
         job.running_since = job.running_since or now
     elif all(pod.has_ended for pod in job.members()):
-        job.running_since = None  # its next run gets the whole time limit again
+        job.running_since = None  # the job's next run gets the whole time limit again
 
 
 def _complete_early(job: JobState, now: datetime) -> None:
@@ -197,7 +203,8 @@ def _check_start(job: JobState, now: datetime, may_fail: bool) -> datetime | Non
     if job.phase == Phase.RUNNING and any(
         each.task == pod.task and each.started_at for each in job.members()
     ):
-        job.change_pod(pod, fate=Disruption.REFUSED)  # its like run elsewhere, so the node is to blame
+        # Other pods of the task have started elsewhere, so the node is to blame.
+        job.change_pod(pod, fate=Disruption.REFUSED)
         dismiss(job, [pod], DeletionReason.ROLLED_BACK, now)
         return now
     stop(job, Phase.FAILED, f"pod {pod.label} did not start within {seconds} s: {pod.message}", now)

@@ -43,7 +43,7 @@ def clean_up(job: JobState, by: str, now: datetime) -> JobState:
 
 
 def clean_up_pods(job: JobState, by: str, now: datetime) -> JobState:
-    """As `clean_up`, but the claims that were made for it stay."""
+    """Like `clean_up`, but keeps the claims that were created for the job."""
     if not (job.auxiliary and own_claims(job)):
         return clean_up(job, by, now)
     job = (job if job.finished_at else cancel(job, by, now)).copy()
@@ -52,7 +52,7 @@ def clean_up_pods(job: JobState, by: str, now: datetime) -> JobState:
 
 
 def take_over_claims(job: JobState, by: str, now: datetime, stem: str) -> JobState:
-    """For a new job. They are relabelled as its own at once, so that they outlive the job that had them."""
+    """Gives a new job an earlier job's claims. They are relabelled at once, so that they outlive that job."""
     job = job.copy()
     job.claim_stem, job.auxiliary = stem, Auxiliary.ALL
     return job

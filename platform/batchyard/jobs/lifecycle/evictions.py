@@ -20,12 +20,12 @@ REFUSAL_SECONDS = 60  # for which a pod that the cluster would not evict is left
 
 
 def request_eviction(
-    job: JobState, eviction: Eviction, claimant: JobState, now: datetime, new_id: Callable[[], UUID]
+    job: JobState, eviction: Eviction, preemptor: JobState, now: datetime, new_id: Callable[[], UUID]
 ) -> JobState:
-    """The pods stay members until the cluster agrees."""
+    """Records the eviction. Its pods stay members of the job until the cluster accepts it."""
     job, keys = job.copy(), set(eviction.pods)
     if pods := [pod for pod in job.members() if pod.id.hex in keys and not pod.has_ended]:
-        for_job, for_name = (None, "") if claimant.id == job.id else (claimant.id, claimant.name)
+        for_job, for_name = (None, "") if preemptor.id == job.id else (preemptor.id, preemptor.name)
         message = eviction.redactable or eviction.message
         record = EvictionState(new_id(), now, eviction.cause, for_job, for_name, message)
         job.new_evictions.append(record)
@@ -42,7 +42,7 @@ def nominate(job: JobState, places: Iterable[Placement], permit_until: datetime 
 
 
 def settle_evictions(job: JobState, now: datetime) -> None:
-    """A pod that fails while it is being evicted, because its mates have gone say, is not the job's fault."""
+    """Completes or drops requested evictions. A pod that fails meanwhile counts as evicted, not as failed."""
     counted = {pod.eviction for pod in job.pods.values() if pod.dismissal == DeletionReason.EVICTED}
     refused = []
     for pod in [each for each in job.pods.values() if each.eviction and not each.dismissal]:

@@ -49,9 +49,9 @@ def apply_policies(job: JobState, now: datetime) -> datetime | None:
         if not (due := [each for each in matches if each.due <= now]):
             return min((each.due for each in matches), default=None)
         first = min(due, key=_precedence)
-        # What fails together, on a lost node say, is one setback.
-        setback = first.place, _budget(job, first)
-        _act(job, first, [each for each in due if (each.place, _budget(job, each)) == setback], now)
+        # Pods that fail together, as on a lost node, use one retry between them.
+        incident = first.place, _budget(job, first)
+        _act(job, first, [each for each in due if (each.place, _budget(job, each)) == incident], now)
     return None
 
 
@@ -62,7 +62,7 @@ def is_policy_pending(job: JobState) -> bool:
 
 def _matches(job: JobState, now: datetime) -> list[Match]:
     matches = (match for each in _conditions(job, now) if (match := _match(job, each)))
-    return [each for each in matches if each.policy["action"] != "ResumeJob"]  # it is going on already
+    return [each for each in matches if each.policy["action"] != "ResumeJob"]  # the job is running already
 
 
 def charge_kubelet_evictions(job: JobState, pods: list[PodState], now: datetime) -> None:
@@ -86,7 +86,7 @@ def charge_kubelet_evictions(job: JobState, pods: list[PodState], now: datetime)
             for pod in alike:  # a policy with a timeout still acts if the replacement does not run
                 job.change_pod(pod, answered=pod.answered)
             continue
-        for pod in alike:  # it is not replaced, so it counts as any failed pod does
+        for pod in alike:  # with no retry left, the pod counts as failed
             job.change_pod(pod, fate="", dismissal="", dismissed_at=None, answered=True)
         if not job.can_succeed:
             _fail_for_lack_of_retries(job, first, now)
@@ -110,7 +110,7 @@ def _action_on(job: JobState, event: str, task: str) -> str:
 
 
 def _precedence(match: Match) -> tuple[object, ...]:
-    """A pod's mates may fail because it has gone, so a loss comes first. In a tie, stopping wins."""
+    """A lost pod comes first, since its loss may have made the others fail. In a tie, stopping wins."""
     return match.condition.event != "PodEvicted", match.due, match.policy["action"] not in _STOPS, match.place
 
 

@@ -26,7 +26,7 @@ def dismiss(job: JobState, pods: Iterable[PodState], dismissal: DeletionReason, 
 
 
 def answer(job: JobState, pods: Iterable[PodState]) -> None:
-    """What has become of these pods raises no further event."""
+    """Marks these pods as handled, so that they trigger no further policy."""
     for pod in list(pods):
         job.change_pod(pod, answered=True)
 

@@ -27,7 +27,7 @@ def claim_stem(job_name: str, job_id: UUID) -> str:
 
 
 def task_labels(job: JobState, task: dict[str, Any]) -> dict[str, str]:
-    """Those that all the task's pods have."""
+    """The labels that all the task's pods have."""
     own = {
         JOB_ID_LABEL: str(job.id),
         JOB_LABEL: job.name,
@@ -36,7 +36,7 @@ def task_labels(job: JobState, task: dict[str, Any]) -> dict[str, str]:
     }
     return {
         **task["template"].get("metadata", {}).get("labels", {}),
-        **_volcanos_marks(job, task["name"]),
+        **_volcano_labels(job, task["name"]),
         **own,
     }
 
@@ -51,9 +51,9 @@ def pod_manifest(
         "batchyard.io/attempt": str(attempt),
     }
     annotations = dict(template.get("metadata", {}).get("annotations", {}))
-    if marks := _volcanos_marks(job, task):
+    if volcano_labels := _volcano_labels(job, task):
         labels["volcano.sh/task-index"] = str(index)
-        annotations |= marks | {
+        annotations |= volcano_labels | {
             "volcano.sh/task-index": str(index),
             "volcano.sh/job-retry-count": str(job.retries),
         }
@@ -127,9 +127,14 @@ def _claim_name(job: JobState, number: int) -> str:
     return f"{job.claim_stem or claim_stem(job.name, job.id)}{number:02x}"
 
 
-def _volcanos_marks(job: JobState, task: str) -> dict[str, str]:
+def _volcano_labels(job: JobState, task: str) -> dict[str, str]:
     """Images, Services and dashboards that were made for Volcano look for these."""
     if not (job.spec["plugins"] or job.spec.get("schedulerName")):
         return {}
-    marks = {"job-name": job.name, "job-namespace": job.namespace, "queue-name": job.queue, "task-spec": task}
-    return {f"volcano.sh/{key}": value for key, value in marks.items()}
+    volcano_labels = {
+        "job-name": job.name,
+        "job-namespace": job.namespace,
+        "queue-name": job.queue,
+        "task-spec": task,
+    }
+    return {f"volcano.sh/{key}": value for key, value in volcano_labels.items()}

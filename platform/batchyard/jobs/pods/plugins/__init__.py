@@ -47,7 +47,7 @@ def active_plugins(chosen: Mapping[str, list[str]]) -> Iterator[tuple[JobPlugin,
 
 
 def _flags(plugin: JobPlugin, field: Field) -> Flags:
-    """As Go reads them: `--flag=value`, `--flag value`, or `--flag` alone for true."""
+    """Reads flags as Go does: `--flag=value`, `--flag value`, or `--flag` alone for true."""
     flags, items = dict(plugin.defaults), iter(field.items())
     for item in items:
         name, has_value, text = item.required().text().lstrip("-").partition("=")

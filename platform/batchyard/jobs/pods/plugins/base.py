@@ -57,7 +57,7 @@ class PodDraft(NamedTuple):
         return all_containers(self.spec) if with_init else list(self.spec["containers"])
 
     def position_in(self, tasks: Sequence[str]) -> int:
-        """Its number among the pods of these tasks, one of which is its own."""
+        """This pod's index among all the pods of these tasks, which include its own task."""
         return sum(map(self.site.replicas, tasks[: tasks.index(self.task)])) + self.replica
 
     def set_variables(self, variables: Mapping[str, str], with_init: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""env, svc and ssh: who a pod is, and how it reaches its mates."""
+"""The plugins env, svc and ssh: a pod's identity, and how it reaches the job's other pods."""
 
 from batchyard.cluster.interface import Object
 from batchyard.cluster.labels import JOB_ID_LABEL, SSH_KEYS_ANNOTATION
@@ -8,7 +8,7 @@ _SSH_FOLDER = "/root/.ssh"
 
 
 def selector(site: Site) -> dict[str, str]:
-    """With the id, so that pods of an earlier job of this name are not taken for this one's."""
+    """Selects the job's pods. The id rules out those of an earlier job of the same name."""
     job = site.job
     return {
         "volcano.sh/job-name": job.name,
