@@ -29,7 +29,7 @@ def cache(db):
 
 @pytest.fixture
 def sync(cache):
-    sync = NodeSync(lease.acquire("me"), cache)
+    sync = NodeSync(lease.Term(lease.acquire("me")), cache)
     sync.store()
     return sync
 
@@ -53,7 +53,7 @@ def test_the_leader_stores_what_runs_on_each_node(control, api):
 
 
 def test_nothing_is_written_unless_something_has_changed(cache, sync, django_assert_num_queries):
-    successor = NodeSync(lease.acquire("me"), cache)
+    successor = NodeSync(lease.Term(lease.acquire("me")), cache)
     with django_assert_num_queries(0):
         sync.store()
         successor.store()

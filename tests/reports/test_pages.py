@@ -53,7 +53,7 @@ def test_the_overview_says_when_it_groups_only_the_oldest_of_a_backlog(api, monk
 def test_pages_make_a_fixed_number_of_queries(team, monkeypatch):
     set_time(monkeypatch, 2)
     cache, client, counts = Scheduler(Config()).cache, pages_of("viewer"), []
-    sync = NodeSync(lease.acquire("me"), cache)
+    sync = NodeSync(lease.Term(lease.acquire("me")), cache)
     for numbers in ([1], range(2, 6)):
         for number in numbers:
             add_work(team.submitter if number % 2 else team.lead, f"job-{number}")

@@ -95,7 +95,7 @@ def ids(team):
     roll_up()
     cache = Scheduler().cache
     cache.set_node(Node("node", {"cpu": 1000}, {"label": MARKUP}))
-    NodeSync(lease.acquire("test"), cache).store()
+    NodeSync(lease.Term(lease.acquire("test")), cache).store()
     lease.release(Lease.objects.get().epoch)
     spare, group = (
         User.objects.create(username="spare", first_name=MARKUP),

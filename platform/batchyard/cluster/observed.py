@@ -24,7 +24,7 @@ _ONLY_FOR_RUNNING_PODS = ("TerminationByKubelet", "DeletionByPodGC")  # an evict
 _NOT_FOUND = "ContainerStatusUnknown"
 
 
-ReadGuest = Callable[[Object], object]
+ReadExternal = Callable[[Object], object]
 
 
 class Report(NamedTuple):
@@ -79,7 +79,7 @@ def owning_job(pod: Object, installation: str) -> UUID | None:
 
 
 def observe_pod(
-    pod: Object, installation: str, deleted: bool = False, read_external_pod: ReadGuest = lambda pod: None
+    pod: Object, installation: str, deleted: bool = False, read_external_pod: ReadExternal = lambda pod: None
 ) -> ObservedPod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     ref = PodRef(metadata["namespace"], metadata["name"])
@@ -106,7 +106,9 @@ def observe_pod(
     )
 
 
-def outline_pod(pod: Object, installation: str, deleted: bool, read_external_pod: ReadGuest) -> ObservedPod:
+def outline_pod(
+    pod: Object, installation: str, deleted: bool, read_external_pod: ReadExternal
+) -> ObservedPod:
     """For a pod that cannot be read whole. It still holds its space, and it still ends."""
     spec = {key: pod["spec"][key] for key in ("nodeName", "schedulerName") if key in pod["spec"]}
     status = {"phase": (pod.get("status") or {}).get("phase", "Pending")}

@@ -11,11 +11,15 @@ from django.db import Error as DatabaseError
 from django.db import connection
 
 from batchyard.cluster import connect
+from batchyard.config.file import load_configuration
+from batchyard.controller.clock import Clock
+from batchyard.controller.informer.informer import Informer
 from batchyard.controller.installation import claim_back_end
 from batchyard.controller.leader import Leader
 from batchyard.core.io_loop import IoLoop
 from batchyard.leadership import lease
 from batchyard.leadership.lease import RENEWALS_PER_LEASE, LeaseRenewer, has_hung
+from batchyard_scheduler.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +79,10 @@ class SchedulerService:
         with ExitStack() as stack:
             stack.callback(_release, epoch)
             self._renewer = renewer = stack.enter_context(closing(LeaseRenewer(epoch)))
-            leader = Leader(epoch, self._installation, self._cluster, self._loop, self._wake, renewer.is_sure)
+            scheduler = Scheduler(load_configuration(settings.CONFIG_FILE).scheduler)
+            informer = Informer(self._cluster, self._loop, self._installation, scheduler.cache, self._wake)
+            stack.enter_context(closing(informer))
+            leader = Leader(lease.Term(epoch, renewer.is_sure), scheduler, informer, Clock())
             stack.enter_context(closing(leader))
             with suppress(lease.Deposed):
                 while not self._stopping.is_set() and renewer.is_alive():
@@ -94,7 +101,7 @@ class SchedulerService:
             self._cluster = connect(self._leads)
 
     def _tick(self, leader: Leader) -> str:
-        """Returns what keeps it from scheduling. Nothing is lost with a failed transaction."""
+        """Returns what keeps the leader from scheduling. Nothing is lost with a failed transaction."""
         try:
             leader.tick()
         except DatabaseError as error:
@@ -106,6 +113,6 @@ class SchedulerService:
 
 
 def _release(epoch: int) -> None:
-    """So that a standby need not wait for it to run out."""
+    """Gives the lease up, so that a standby need not wait for it to expire."""
     with suppress(DatabaseError):
         lease.release(epoch)

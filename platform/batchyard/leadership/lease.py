@@ -1,10 +1,13 @@
-"""One scheduler at a time. Each term has an epoch, and a write under an old epoch cannot commit."""
+"""Leader election: the lease, its holder's term and renewal, and the status that other processes read.
+
+One scheduler leads at a time. Each term has an epoch, and a write under an old epoch cannot commit.
+"""
 
 import logging
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -17,9 +20,24 @@ from django.db.models.functions import Now
 from batchyard.core.disk import disk_problem
 from batchyard.leadership.models import Installation, Lease
 
+logger = logging.getLogger(__name__)
+
+RENEWALS_PER_LEASE = 5
+_HUNG_SECONDS = 300  # a turn of the control loop that takes longer will never end
+
 
 class Deposed(Exception):
-    pass
+    """Another scheduler has taken the lease."""
+
+
+class Term(NamedTuple):
+    """One scheduler's time as the leader. Whatever writes on the leader's behalf takes the term."""
+
+    epoch: int
+    is_sure: Callable[[], bool] = lambda: True  # whether no other scheduler can have taken over yet
+
+    def fenced(self) -> AbstractContextManager[None]:
+        return fenced(self.epoch)
 
 
 def acquire(holder: str) -> int | None:
@@ -88,25 +106,19 @@ def _expiry() -> Expression:
     return Now() + timedelta(seconds=settings.LEASE_SECONDS)
 
 
-logger = logging.getLogger(__name__)
-
-RENEWALS_PER_LEASE = 5
-_HUNG_SECONDS = 300  # a turn of the control loop that takes longer will never end
-
-
 def has_hung(turned_at: float) -> bool:
     return time.monotonic() > turned_at + _HUNG_SECONDS + settings.CYCLE_SECONDS
 
 
 class LeaseRenewer(threading.Thread):
-    """It ends when the lease is lost, or when the control loop hangs, so that a standby can take over."""
+    """Renews the lease until it is lost or the control loop hangs, so that a standby can take over."""
 
     def __init__(self, epoch: int) -> None:
         super().__init__(name="lease", daemon=True)
         self._epoch = epoch
         self._problem = "it is starting"
         self._has_scheduled = False
-        self._news = threading.Event()
+        self._changed = threading.Event()
         self._closed = False
         self._reported_at = time.monotonic()
         self._sure_until = 0.0
@@ -126,16 +138,16 @@ class LeaseRenewer(threading.Thread):
             logger.info("scheduling goes on")
         self._has_scheduled |= not problem
         self._problem = problem
-        self._news.set()
+        self._changed.set()
 
     def close(self) -> None:
         self._closed = True
-        self._news.set()
+        self._changed.set()
         self.join()
 
     def run(self) -> None:
         while not self._closed and not has_hung(self._reported_at):
-            self._news.clear()
+            self._changed.clear()
             asked_at = time.monotonic()
             try:
                 if not renew(self._epoch, self._problem):
@@ -144,7 +156,7 @@ class LeaseRenewer(threading.Thread):
             except DatabaseError:
                 connection.close()
             if not self._closed:
-                self._news.wait(settings.LEASE_SECONDS / RENEWALS_PER_LEASE)
+                self._changed.wait(settings.LEASE_SECONDS / RENEWALS_PER_LEASE)
         self._sure_until = 0.0
         connection.close()
 

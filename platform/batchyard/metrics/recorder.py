@@ -1,7 +1,7 @@
 import threading
 from bisect import bisect_left
 
-from batchyard.leadership import lease
+from batchyard.leadership.lease import Term
 from batchyard.leadership.models import Totals
 from batchyard.metrics.catalogue import METRICS
 
@@ -12,8 +12,8 @@ _TIMINGS = ("cycle", "action", "plugin", "algorithm")
 class Recorder:
     """Gathers observations from any thread. A series is its count in each bucket, and then its sum."""
 
-    def __init__(self, epoch: int) -> None:
-        self._epoch = epoch
+    def __init__(self, term: Term) -> None:
+        self._term = term
         self._lock = threading.Lock()
         self._totals: dict[str, list[float]] = Totals.objects.values_list("series", flat=True).first() or {}
         self._has_news = False
@@ -42,5 +42,5 @@ class Recorder:
             return
         with self._lock:
             totals, self._has_news = {name: list(series) for name, series in self._totals.items()}, False
-        with lease.fenced(self._epoch):
+        with self._term.fenced():
             Totals(pk=1, series=totals).save()

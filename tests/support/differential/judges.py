@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from batchyard.cluster.kubernetes.backend import KubernetesCluster
-from batchyard.controller.informer.cache import ClusterView
-from batchyard.controller.informer.events import Inbox
+from batchyard.controller.informer.informer import Informer
 from batchyard.core.io_loop import IoLoop
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.model.job import Job, Task
@@ -100,13 +99,12 @@ class OurFilters:
     def __init__(self, kubeconfig):
         self._scheduler = Scheduler()
         self._scheduler.cache.set_queues([Queue("default")])
-        inbox, view = Inbox("differential", threading.Event()), ClusterView(self._scheduler.cache)
         loop, cluster = IoLoop(), KubernetesCluster(kubeconfig)
-        watch = loop.submit(cluster.watch(inbox))
+        informer = Informer(cluster, loop, "differential", self._scheduler.cache, threading.Event())
         try:
-            eventually(lambda: view.take(inbox.drain()) or view.problem, lambda problem: not problem)
+            eventually(lambda: informer.sync() or informer.cache.problem, lambda problem: not problem)
         finally:
-            watch.cancel()
+            informer.close()
             loop.submit(cluster.close()).result()
             loop.close()
 

@@ -1,15 +1,13 @@
 """Sorts guests into jobs, on the control thread. One that is in no job counts as another scheduler's pod."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 from uuid import UUID
 
 from django.conf import settings
-from django.utils import timezone
 
-from batchyard.cluster.interface import Kind, PodRef
+from batchyard.cluster.interface import PodRef
 from batchyard.cluster.observed import ObservedPod
 from batchyard.controller.adoption import admission
 from batchyard.controller.adoption.labels import SchedulingLabels
@@ -17,14 +15,17 @@ from batchyard.controller.adoption.placing import is_free
 from batchyard.controller.adoption.pod_grouper import Address, PodGrouper, Source, source_for
 from batchyard.controller.adoption.pod_index import PodIndex
 from batchyard.controller.adoption.tasks import GroupOwner, ObservedGroup, external_of, is_alive, unplaced
-from batchyard.controller.informer.cache import ClusterView
-from batchyard.controller.informer.events import Synced, WatchLost, WorkloadSeen
+from batchyard.controller.clock import Clock
+from batchyard.controller.informer.events import Synced
 from batchyard.controller.informer.faults import cause_of
+from batchyard.controller.informer.informer import Informer
+from batchyard.controller.informer.stores import WorkloadSeen
+from batchyard.controller.periodic import Interval
 from batchyard.controller.reconciler import requeue
 from batchyard.core.bulk import chunks
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.state import JobState
-from batchyard.leadership import lease
+from batchyard.leadership.lease import Term
 from batchyard.queues.policy import current_policy, lock_policy
 from batchyard.queues.scheduling import Policy
 from batchyard_scheduler.model.reason import Reason
@@ -40,32 +41,33 @@ class _Open(NamedTuple):
 
 
 class Adopter:
-    def __init__(self, epoch: int, view: ClusterView, watch: Callable[[Kind], None]) -> None:
+    def __init__(self, term: Term, informer: Informer, clock: Clock) -> None:
         self.pod_index = PodIndex()
         self.wait_reasons: dict[UUID, Reason] = {}  # of jobs that the scheduler is not asked about
-        self._epoch = epoch
-        self._view = view
-        self.grouper = PodGrouper(watch)
+        self._term = term
+        self._clock = clock
+        self._observed = informer.cache
+        self._work = informer.work
+        self.grouper = PodGrouper(informer.watch_kind)
         self._open: dict[Source, _Open] = {}  # the unfinished jobs
         self._followers: dict[Address, set[UUID]] = {}  # the same, by their workloads
         self._is_loaded = False
         self._unsorted: dict[str, None] = {}
         self._policy: Policy | None = None
-        self._try_again_at = 0.0
+        self._retry_interval = Interval(clock, _CYCLES_BETWEEN_TRIES * settings.CYCLE_SECONDS)
 
     def catch_up(self) -> None:
         """Marks the jobs that have news. The reconciler must come before the next cycle."""
         if not self._is_loaded:
             self._load()
-        self._take_news()
+        self._apply_events()
         if not (self._unsorted or self.pod_index.unbound or self.pod_index.refusals):
             return
         policy = current_policy()
         if policy is not self._policy:
             self._policy = policy
             self._unsorted |= dict.fromkeys([*self.pod_index.unbound, *self.pod_index.refusals])
-        elif time.monotonic() >= self._try_again_at:
-            self._try_again_at = time.monotonic() + _CYCLES_BETWEEN_TRIES * settings.CYCLE_SECONDS
+        elif self._retry_interval.has_elapsed():
             refusals = self.pod_index.refusals.items()
             self._unsorted |= {uid: None for uid, reason in refusals if reason.code in _PASSING}
         self._sort(policy)
@@ -124,23 +126,21 @@ class Adopter:
     def _note_open(self, source: Source, key: UUID, queue: str) -> None:
         self._open[source] = _Open(key, queue)
         self._followers.setdefault(source.address, set()).add(key)
-        self._view.changed.add(key)
+        self._work.add(key)
 
-    def _take_news(self) -> None:
-        while self._view.for_adopter:
-            match news := self._view.for_adopter.popleft():
+    def _apply_events(self) -> None:
+        while self._observed.for_adopter:
+            match event := self._observed.for_adopter.popleft():
                 case ObservedPod():
-                    self.pod_index.see(news)
-                    self._unsorted[news.uid] = None
+                    self.pod_index.see(event)
+                    self._unsorted[event.uid] = None
                 case WorkloadSeen(address, workload) if self.grouper.see(address, workload):
                     self._unsorted |= dict.fromkeys(self.pod_index.readers.uids(address))
-                    self._view.changed |= self._followers.get(address, set())
-                case WatchLost(kind):
-                    self.grouper.watch_lost(kind)
+                    self._work.add_all(self._followers.get(address, ()))
                 case Synced(kind, is_available):
                     self.grouper.synced(kind, is_available)
                     self._unsorted |= dict.fromkeys(self.pod_index.pods)
-                    self._view.changed.update(each.id for each in self._open.values())
+                    self._work.add_all(each.id for each in self._open.values())
 
     def _sort(self, policy: Policy) -> None:
         without_job: dict[Source, list[ObservedPod]] = {}
@@ -191,7 +191,7 @@ class Adopter:
 
     def _note_fault(self, pod: ObservedPod, error: Exception) -> Reason:
         if not pod.deleted:
-            self._view.faults.note("pods", "/".join(pod.ref), cause_of(error), error)
+            self._observed.faults.note("pods", "/".join(pod.ref), cause_of(error), error)
         return Reason(requeue.CODE, f"{cause_of(error)}; it will be tried again")
 
     def _open_or_narrow(self, groups: dict[Source, list[ObservedPod]]) -> dict[Source, Reason]:
@@ -211,7 +211,7 @@ class Adopter:
     def _open_jobs(self, groups: dict[Source, list[ObservedPod]]) -> dict[Source, Reason]:
         """Returns why not, for those that no queue takes."""
         self._is_loaded = False  # if the commit's outcome is unknown, the jobs are read again
-        with lease.fenced(self._epoch):
+        with self._term.fenced():
             lock_policy(to_edit=False)
             policy = current_policy()
             results = {source: self._take_in(policy, source, pods) for source, pods in groups.items()}
@@ -236,7 +236,7 @@ class Adopter:
         labels = workload.labels if workload else SchedulingLabels()
         for pod in pods:
             labels = labels.before(external_of(pod).labels)
-        return admission.take_in(policy, source, labels, external, notes, timezone.now())
+        return admission.take_in(policy, source, labels, external, notes, self._clock.now())
 
     def _join(self, policy: Policy, pod: ObservedPod, source: Source) -> None:
         job = self._open[source]
@@ -246,20 +246,20 @@ class Adopter:
 
     def _assign(self, pod: ObservedPod, outcome: UUID | Reason | None) -> None:
         job = outcome if isinstance(outcome, UUID) else None
-        self._view.changed.update(filter(None, (job, self.pod_index.jobs.of(pod.uid))))
+        self._work.add_all(filter(None, (job, self.pod_index.jobs.of(pod.uid))))
         self.pod_index.jobs.tie(pod.uid, [job] if job else ())
         had_fault = _is_fault(self.pod_index.refusals.pop(pod.uid, None))
         if had_fault and not _is_fault(outcome):
-            self._view.faults.clear("pods", "/".join(pod.ref))
+            self._observed.faults.clear("pods", "/".join(pod.ref))
         if isinstance(outcome, Reason):
             self.pod_index.refusals[pod.uid] = outcome
-        self._view.count_as_other(pod, is_other=job is None)
+        self._observed.pods.count_as_other(pod, is_other=job is None)
         if pod.deleted and job is None:
             self.pod_index.forget(pod.uid)
 
     def _touch(self, source: Source | None) -> None:
         if source and source in self._open:
-            self._view.changed.add(self._open[source].id)
+            self._work.add(self._open[source].id)
 
 
 def _is_fault(outcome: UUID | Reason | None) -> bool:

@@ -69,11 +69,9 @@ class PodGrouper:
         self._watch = watch
         self._is_available: dict[Kind, bool | None] = {}  # None until the first listing
         self._workloads: dict[Address, Workload] = {}
-        self._unconfirmed: dict[Kind, set[Address]] = {}
 
     def see(self, address: Address, workload: Workload | None) -> bool:
-        """Whether that is news."""
-        self._unconfirmed.get(address[0], set()).discard(address)
+        """Returns whether the workload has changed."""
         before = self._workloads.pop(address, None)
         self.not_enqueued.pop(address, None)
         if workload:
@@ -82,13 +80,8 @@ class PodGrouper:
                 self.not_enqueued[address] = workload.uid
         return before != workload
 
-    def watch_lost(self, kind: Kind) -> None:
-        self._unconfirmed[kind] = {each for each in self._workloads if each[0] == kind}
-
     def synced(self, kind: Kind, is_available: bool) -> None:
         self._is_available[kind] = is_available
-        for address in self._unconfirmed.pop(kind, ()):
-            self.see(address, None)
 
     def is_available(self, kind: Kind) -> bool | None:
         if kind not in self._is_available:

@@ -22,7 +22,7 @@ from django.conf import settings
 from batchyard.cluster.interface import Cluster, ClusterError, Object
 from batchyard.cluster.labels import INSTALLATION_LABEL, JOB_ID_LABEL, JOB_LABEL, SSH_KEYS_ANNOTATION
 from batchyard.cluster.throttle import Throttle, keep_trying
-from batchyard.controller.informer.events import AuxiliaryDeleted, Inbox
+from batchyard.controller.informer.events import AuxiliaryDeleted, EventQueue
 from batchyard.jobs.state import Auxiliary
 
 _DIGEST = "batchyard.io/digest"
@@ -106,10 +106,10 @@ _CLAIMS_TRUSTED_SECONDS = 1.0
 
 
 class AuxiliaryWriter:
-    def __init__(self, cluster: Cluster, throttle: Throttle, inbox: Inbox) -> None:
+    def __init__(self, cluster: Cluster, throttle: Throttle, events: EventQueue) -> None:
         self._cluster = cluster
         self._throttle = throttle
-        self._inbox = inbox
+        self._events = events
         self._latest: dict[UUID, tuple[str, asyncio.Task[ClusterError | None], float]] = {}
 
     async def ensure(self, job: UUID, digest: str, objects: list[Object]) -> ClusterError | None:
@@ -129,7 +129,7 @@ class AuxiliaryWriter:
             await latest[1]
         for each in objects:
             await self._throttle.retry(partial(remove, self._cluster, each), math.inf, keep_trying)
-        self._inbox.post(AuxiliaryDeleted(job, left), urgent=False)
+        self._events.post(AuxiliaryDeleted(job, left), urgent=False)
 
     def close(self) -> None:
         for _, task, _ in self._latest.values():

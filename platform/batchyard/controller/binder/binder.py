@@ -21,9 +21,10 @@ from batchyard.controller.binder.logs import LogKeeper
 from batchyard.controller.binder.operations import Effect, Operation, Verb
 from batchyard.controller.binder.pod_creator import PodCreator
 from batchyard.controller.binder.volumes import VolumeBinder
-from batchyard.controller.informer.events import Inbox, NotEvicted, OperationResult
-from batchyard.core.io_loop import IoLoop
+from batchyard.controller.informer.events import NotEvicted, OperationResult
+from batchyard.controller.informer.informer import Informer
 from batchyard.jobs.state import Auxiliary
+from batchyard.leadership.lease import Term
 from batchyard.log_archive import kept_as
 from batchyard.metrics.recorder import Recorder
 from batchyard_scheduler.framework.plugin import Binding, Plugin, Plugins
@@ -37,28 +38,20 @@ _LONGEST_RETRY_SECONDS = 30.0
 
 
 class Binder:
-    def __init__(
-        self,
-        cluster: Cluster,
-        loop: IoLoop,
-        inbox: Inbox,
-        installation: str,
-        plugins: Plugins,
-        metrics: Recorder,
-        still_leads: Callable[[], bool],
-    ) -> None:
+    def __init__(self, term: Term, informer: Informer, plugins: Plugins, metrics: Recorder) -> None:
+        cluster = informer.cluster
         self._metrics = metrics
         self._plugins = Plugins([VolumeBinder(cluster), *plugins.all])
         # A manifest shares its parts with the job's other pods, so others' plugins get a copy of their own.
         self._copies_manifests = not self._plugins.are_built_in
         self._cluster = cluster
-        self._loop = loop
-        self._inbox = inbox
-        self._installation = installation
+        self._loop = informer.loop
+        self._events = informer.events
+        self._installation = informer.installation
         # The cluster connection would refuse a call made in doubt of the lease, so they wait instead.
-        self._throttle = Throttle(settings.BIND_CONCURRENCY, still_leads)
-        self._release_throttle = Throttle(_RELEASES_AT_A_TIME, still_leads)
-        self._auxiliary = AuxiliaryWriter(cluster, self._throttle, inbox)
+        self._throttle = Throttle(settings.BIND_CONCURRENCY, term.is_sure)
+        self._release_throttle = Throttle(_RELEASES_AT_A_TIME, term.is_sure)
+        self._auxiliary = AuxiliaryWriter(cluster, self._throttle, informer.events)
         self._logs = LogKeeper(cluster)
         self._tasks: set[asyncio.Task[None]] = set()
         self._latest: dict[PodRef, tuple[Effect, asyncio.Task[None]]] = {}
@@ -138,7 +131,7 @@ class Binder:
             logger.exception("pod %s: %s failed", pod.name, verb.name.lower())
             if verb in (Verb.CREATE, Verb.BIND, Verb.EVICT):
                 kind = NotEvicted if verb is Verb.EVICT else ClusterError
-                self._inbox.post(
+                self._events.post(
                     OperationResult(operation.job, pod, kind(0, f"the binder failed: {error!r}"))
                 )
             else:
@@ -190,7 +183,7 @@ class Binder:
             self._metrics.observe("bind failures")
             if not isinstance(error, ClusterError):
                 raise
-            self._inbox.post(OperationResult(operation.job, pod, error))
+            self._events.post(OperationResult(operation.job, pod, error))
             return
         self._metrics.observe("binding", (), time.monotonic() - began)
         for plugin, post_bind in self._plugins.at(Plugin.post_bind):
@@ -223,13 +216,13 @@ class Binder:
         except ClusterError as error:
             if error.status != 404:
                 self._logs.abandon(_kept_as(operation))
-                self._inbox.post(OperationResult(operation.job, pod, NotEvicted(error.status, str(error))))
+                self._events.post(OperationResult(operation.job, pod, NotEvicted(error.status, str(error))))
 
     async def _uid_if_there(self, operation: Operation) -> str:
         found = await self._retry_until_done(lambda: self._cluster.get_pod(operation.effect.pod))
         if found and owning_job(found, self._installation) == operation.job:
             return str(found["metadata"]["uid"])
-        self._inbox.post(OperationResult(operation.job, operation.effect.pod, None))
+        self._events.post(OperationResult(operation.job, operation.effect.pod, None))
         return ""
 
     async def _retry_until_done(

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from uuid import UUID
 
 from django.conf import settings
-from django.utils import timezone
 
 from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.observed import ENDED, ObservedPod
 from batchyard.cluster.pod_spec import all_containers
 from batchyard.controller.binder.auxiliary import digest_of
+from batchyard.controller.clock import Clock
 from batchyard.controller.reconciler.facts import ref_of
 from batchyard.jobs.pods.manifest import Target, auxiliary_manifests, pod_manifest
 from batchyard.jobs.state import Auxiliary, JobState, PodPhase, PodState
@@ -110,7 +110,8 @@ class Operation(NamedTuple):
 class Expectations:
     """Gives each order once, for as long as it is called for."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, clock: Clock) -> None:
+        self._clock = clock
         self._target = target
         self._issued: dict[UUID, set[Effect]] = {}
 
@@ -131,7 +132,7 @@ class Expectations:
             if operations and operations[0].digest
             else ([], "")
         )
-        effects = list(effects_for(job, rows, seen, timezone.now()))
+        effects = list(effects_for(job, rows, seen, self._clock.now()))
         given = self._issued.pop(key, set())
         wanted = {*effects, *(each.effect for each in operations)}
         operations = [
@@ -150,7 +151,7 @@ class Expectations:
 
     def new_external_operations(self, job: JobState, seen: Mapping[str, ObservedPod]) -> list[Operation]:
         # An ended pod may lie in the cluster for longer than its logs are to be kept.
-        cutoff = timezone.now() - timedelta(days=settings.LOG_RETENTION_DAYS)
+        cutoff = self._clock.now() - timedelta(days=settings.LOG_RETENTION_DAYS)
         is_expired = job.finished_at and job.finished_at < cutoff
         rows = (row for row in job.pods.values() if not (row.gone or is_expired) and row.uid in seen)
         wanted = {effect: row for row in rows if (effect := effect_for_external(row, seen[row.uid]))}

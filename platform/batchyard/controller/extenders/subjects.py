@@ -7,10 +7,9 @@ from uuid import UUID, uuid5
 
 from django.db import transaction
 
-from batchyard.cluster.interface import Cluster, ClusterError, Object, PodRef
+from batchyard.cluster.interface import ClusterError, Object, PodRef
 from batchyard.controller.adoption.adopter import Adopter
-from batchyard.controller.informer.cache import ClusterView
-from batchyard.core.io_loop import IoLoop
+from batchyard.controller.informer.informer import Informer
 from batchyard.jobs import store
 from batchyard.jobs.models import Pod
 from batchyard.jobs.pods.manifest import Target, pod_manifest
@@ -22,17 +21,9 @@ _NODES_KEPT_SECONDS = 5.0
 
 
 class Subjects:
-    def __init__(
-        self,
-        cluster: Cluster,
-        loop: IoLoop,
-        cache: Cache,
-        view: ClusterView,
-        adopter: Adopter,
-        target: Target,
-    ) -> None:
-        self._cluster, self._loop, self._cache, self._target = cluster, loop, cache, target
-        self._view, self._adopter = view, adopter
+    def __init__(self, informer: Informer, cache: Cache, adopter: Adopter, target: Target) -> None:
+        self._cluster, self._loop, self._pods = informer.cluster, informer.loop, informer.cache.pods
+        self._cache, self._adopter, self._target = cache, adopter, target
         self._nodes: dict[str, Object] = {}
         self._nodes_expire = 0.0
 
@@ -63,7 +54,7 @@ class Subjects:
     def victims(self, keys: Iterable[str], in_full: bool) -> list[Object]:
         found, rows = [], Pod.objects.filter(id__in=list(keys)).order_by("id")
         for job, uid, namespace, name in rows.values_list("job_id", "uid", "job__namespace", "name"):
-            ours = (ref for ref, seen in self._view.pods_of(job).items() if seen.uid == uid)
+            ours = (ref for ref, seen in self._pods.of_job(job).items() if seen.uid == uid)
             ref = PodRef(namespace, name) if name else next(ours, None)
             if ref is None:
                 continue

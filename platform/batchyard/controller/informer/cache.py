@@ -1,228 +1,132 @@
-"""What the cluster holds now. Nodes and others' pods go to the cache.
-
-Ours wait for the reconciler, and those that other operators have made for us to place, for the adopter.
-"""
+"""What the cluster holds now, and what the binder has reported, until the reconciler has stored it."""
 
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 from uuid import UUID
 
 from batchyard.cluster.interface import ClusterError, Kind, PodRef
-from batchyard.cluster.kinds import ALWAYS_WATCHED, KINDS
+from batchyard.cluster.kinds import KINDS
 from batchyard.cluster.observed import ObservedPod
-from batchyard.cluster.start_events import StartEvent
 from batchyard.controller.informer.events import (
     AuxiliaryDeleted,
-    BudgetSeen,
     Event,
     Faulty,
     Identified,
-    NodeSeen,
+    Key,
     ObjectSeen,
     OperationResult,
     Synced,
     WatchLost,
-    WorkloadSeen,
-    subject_of,
+    name_of,
 )
 from batchyard.controller.informer.faults import ObjectFaults, cause_of
-from batchyard.controller.informer.start_failures import StartFailures
+from batchyard.controller.informer.pods import PodStore, StartEventStore
+from batchyard.controller.informer.relist import Relist
+from batchyard.controller.informer.stores import (
+    BudgetStore,
+    NodeStore,
+    Store,
+    TableStore,
+    WorkloadSeen,
+    WorkloadStore,
+)
+from batchyard.controller.work_queue import WorkQueue
 from batchyard.jobs.state import Auxiliary
 from batchyard_scheduler.cache.live import Cache
-from batchyard_scheduler.model.disruption import DisruptionBudget
-from batchyard_scheduler.model.job import Pod
 
 OperationResults = Mapping[PodRef, ClusterError | None]
 
 
-class ClusterView:
-    def __init__(self, cache: Cache) -> None:
-        self.changed: set[UUID] = set()  # jobs with news that is not yet stored
-        self.deferred: set[UUID] = set()  # and with news that changes no decision
-        self.strays: dict[UUID, int] = {}  # how many, by the job that their labels name
-        self.listings = 0  # of pods
+class InformerCache:
+    def __init__(self, installation: str, cache: Cache, work: WorkQueue) -> None:
         self.cluster_id = ""
-        self.cleared: dict[UUID, Auxiliary] = {}
-        self.for_adopter: deque[Event] = deque()
+        self.auxiliary_left: dict[UUID, Auxiliary] = {}  # after the binder's deletions
+        self.for_adopter: deque[ObservedPod | WorkloadSeen | Synced] = deque()
         self.faults = ObjectFaults()
-        self._cache = cache
-        self._start_failures = StartFailures()
-        self._budgets: dict[tuple[str, str], DisruptionBudget] = {}
-        self._blind: dict[Kind, str] = {
-            kind: "the cluster has not been listed yet" for kind in ALWAYS_WATCHED if kind != "events"
-        }
-        self._nodes: set[str] = set()
-        self._pods: dict[PodRef, ObservedPod] = {}
-        self._ours: dict[UUID, dict[PodRef, ObservedPod]] = {}
+        self.pods = PodStore(installation, cache, work, self.for_adopter.append)
+        self._work = work
+        self._relist = Relist[Key]()
         self._results: dict[UUID, dict[PodRef, ClusterError | None]] = {}
-        self._unconfirmed_nodes: set[str] = set()
-        self._unconfirmed_pods: set[PodRef] = set()
-        self._unconfirmed: dict[Kind, set[str]] = {kind: set() for kind in KINDS}  # among the surroundings
+        # A kind is named here only if it needs more than a table or the adopter.
+        special: dict[Kind, Store[Any]] = {
+            "nodes": NodeStore(cache, KINDS["nodes"]),
+            "pods": self.pods,
+            "poddisruptionbudgets": BudgetStore(cache),
+            "events": StartEventStore(self.pods, self._relist),
+        }
+        self.stores = {kind: special.get(kind) or self._default_store(kind, cache) for kind in KINDS}
+        self._unsynced = {
+            kind: "the cluster has not been listed yet"
+            for kind, store in self.stores.items()
+            if store.blocks_scheduling
+        }
 
     @property
     def problem(self) -> str:
-        """Why the view is not complete. Until it is, absence means nothing."""
-        return next(iter(self._blind.values()), "")
-
-    def pods_of(self, job: UUID) -> Mapping[PodRef, ObservedPod]:
-        """Deleted pods too, until their end is stored."""
-        return self._ours.get(job, {})
+        """Why the cache is incomplete. Until it is complete, an object's absence means nothing."""
+        return next(iter(self._unsynced.values()), "")
 
     def results_for(self, job: UUID) -> OperationResults:
         return self._results.get(job, {})
 
-    def take(self, news: Iterable[Event]) -> None:
-        for each in news:
-            if isinstance(each, WatchLost):
-                self.faults.watch_lost(each.kind)
-            elif isinstance(each, Synced):
-                self.faults.synced(each.kind)
-            elif self.faults.causes and (subject := subject_of(each)):
-                self.faults.clear(*subject)
-            self._take_one(each)
-        self._cache.set_budgets(self._budgets.values())
-
-    def drop_old_events(self) -> None:
-        pending = {pod.uid for pod in self._pods.values() if pod.report.phase == "Pending"}
-        self._start_failures.keep_only(pending)
-
-    def _take_one(self, news: Event) -> None:
-        try:
-            self._apply(news)
-        except Exception as error:
-            if (subject := subject_of(news)) is None:
-                raise
-            self.faults.note(*subject, cause_of(error), error)
-
-    def _apply(self, news: Event) -> None:
-        match news:
-            case ObservedPod():
-                self._see_pod(news)
-            case NodeSeen(node, deleted=False):
-                self._nodes.add(node.name)
-                self._unconfirmed_nodes.discard(node.name)
-                self._cache.set_node(node)
-            case NodeSeen(node):
-                self._drop_node(node.name)
-            case ObjectSeen(kind, name, entry):
-                self._unconfirmed[kind].discard(name)
-                self._cache.set_surrounding(KINDS[kind].table, name, entry)
-            case BudgetSeen(budget, deleted):
-                self._budgets[budget.namespace, budget.name] = budget
-                if deleted:
-                    del self._budgets[budget.namespace, budget.name]
-            case StartEvent():
-                self._see_start_event(news)
-            case Faulty(kind, name, cause, error, instead):
-                self.faults.note(kind, name, cause, error)
-                for each in instead:
-                    self._take_one(each)
-            case AuxiliaryDeleted(job, left):
-                self.cleared[job] = left
-                self.changed.add(job)
-            case Identified(cluster):
-                self.cluster_id = cluster
-            case OperationResult(job, pod, error):
-                self._results.setdefault(job, {})[pod] = error
-                self.changed.add(job)
-            case WorkloadSeen():
-                self.for_adopter.append(news)
-            case WatchLost(kind) | Synced(kind) if KINDS[kind].is_on_demand:
-                self.for_adopter.append(news)
-            case WatchLost(kind, cause):
-                self._watch_lost(kind, cause)
-            case Synced(kind, is_available):
-                self._drop_unconfirmed(kind, is_available)
-
-    def put_off(self, job: UUID) -> None:
-        self.changed.discard(job)
-        self.deferred.discard(job)
+    def apply(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self._apply(event)
+        for store in self.stores.values():
+            store.flush()
 
     def stored(self, job: UUID, strays: Collection[PodRef]) -> None:
-        """The job's news is stored. A stray has its labels but is none of its pods, yet takes space."""
-        self.put_off(job)
+        """Drops what was kept for the job's next reconciliation, now that it is in the database."""
         self._results.pop(job, None)
-        self.cleared.pop(job, None)
-        self.strays.pop(job, None)
-        for ref, pod in self.pods_of(job).items():
-            self.count_as_other(pod, ref in strays)
-            if ref in strays and not pod.deleted:
-                self.strays[job] = self.strays.get(job, 0) + 1
-        if remaining := {ref: pod for ref, pod in self.pods_of(job).items() if not pod.deleted}:
-            self._ours[job] = remaining
-        else:
-            self._ours.pop(job, None)
+        self.auxiliary_left.pop(job, None)
+        self.pods.stored(job, strays)
 
-    def _see_pod(self, pod: ObservedPod) -> None:
-        self._unconfirmed_pods.discard(pod.ref)
-        before = self._pods.get(pod.ref)
-        if before and (before.uid, before.job, not before.external) != (pod.uid, pod.job, not pod.external):
-            self._vanish(before)
-        elif before and before.interruption:
-            pod = pod._replace(interruption=before.interruption)
-        if pod.job or pod.external:
-            pod = self._start_failures.shown_on(pod)
-        if before and pod.has_sandbox != before.has_sandbox:  # no row stores that
-            before = self._pods[pod.ref] = before._replace(has_sandbox=pod.has_sandbox)
-        if pod == before:
-            return
-        if pod.deleted:
-            self._pods.pop(pod.ref, None)
-        else:
-            self._pods[pod.ref] = pod
-        if pod.external:
-            self.for_adopter.append(pod)
-        elif pod.job is None or not pod.holds_space:
-            self.count_as_other(pod)
-        if pod.job is not None:
-            self._ours.setdefault(pod.job, {})[pod.ref] = pod
-            is_expected = pod.is_as_placed if before is None else pod == before._replace(has_finalizer=False)
-            (self.deferred if is_expected else self.changed).add(pod.job)
+    def _default_store(self, kind: Kind, cache: Cache) -> Store[Any]:
+        if KINDS[kind].is_on_demand:
+            return WorkloadStore(kind, self.for_adopter.append)
+        return TableStore(cache, KINDS[kind])
 
-    def _see_start_event(self, event: StartEvent) -> None:
-        pod = self._pods.get(event.pod)
-        if pod is None or pod.uid != event.uid:
-            self._start_failures.note(event)
-        elif pod.job or pod.external:
-            self._start_failures.note(event)
-            if pod.ref not in self._unconfirmed_pods:  # if it is, the listing brings it or its absence
-                self._see_pod(pod)
+    def _apply(self, event: Event) -> None:
+        match event:
+            case ObjectSeen():
+                if self.faults.causes:
+                    self.faults.clear(event.kind, name_of(event.key))
+                self._put(event)
+            case Faulty(kind, key, cause, error, instead):
+                self.faults.note(kind, name_of(key), cause, error)
+                if instead:
+                    self._put(instead)
+            case WatchLost(kind, cause):
+                self._begin_relist(kind, cause)
+            case Synced(kind, is_available):
+                self._finish_relist(kind, is_available)
+            case Identified(cluster):
+                self.cluster_id = cluster
+            case AuxiliaryDeleted(job, left):
+                self.auxiliary_left[job] = left
+                self._work.add(job)
+            case OperationResult(job, pod, error):
+                self._results.setdefault(job, {})[pod] = error
+                self._work.add(job)
 
-    def _vanish(self, pod: ObservedPod) -> None:
-        self._see_pod(pod._replace(deleted=True))
+    def _put(self, seen: ObjectSeen) -> None:
+        kind, key, value = seen
+        self._relist.confirm(kind, key)
+        try:
+            self.stores[kind].put(key, value)
+        except Exception as error:
+            self.faults.note(kind, name_of(key), cause_of(error), error)
 
-    def count_as_other(self, pod: ObservedPod, is_other: bool = True) -> None:
-        if pod.holds_space and is_other:
-            self._cache.set_other_pod(Pod(pod.uid, pod.node, pod.request, traits=pod.traits))
-        else:
-            self._cache.remove_other_pod(pod.uid)
+    def _begin_relist(self, kind: Kind, cause: str) -> None:
+        if self.stores[kind].blocks_scheduling:
+            self._unsynced[kind] = cause
+        self.faults.watch_lost(kind)
+        self._relist.begin(kind, self.stores[kind].known())
 
-    def _drop_node(self, name: str) -> None:
-        self._nodes.discard(name)
-        self._cache.remove_node(name)
-
-    def _watch_lost(self, kind: Kind, cause: str) -> None:
-        if kind != "events":  # they only explain
-            self._blind[kind] = cause
-        if table := KINDS[kind].table:
-            self._unconfirmed[kind] = set(getattr(self._cache.state.surroundings, table))
-        if kind == "nodes":
-            self._unconfirmed_nodes = set(self._nodes)
-        elif kind == "pods":
-            self._unconfirmed_pods = set(self._pods)
-        elif kind == "poddisruptionbudgets":
-            self._budgets.clear()
-
-    def _drop_unconfirmed(self, kind: Kind, is_available: bool) -> None:
-        self._blind.pop(kind, None)
-        if table := KINDS[kind].table:
-            self._cache.set_surrounding("listed", table, is_available or None)
-            while self._unconfirmed[kind]:
-                self._cache.set_surrounding(table, self._unconfirmed[kind].pop(), None)
-        if kind == "nodes":
-            while self._unconfirmed_nodes:
-                self._drop_node(self._unconfirmed_nodes.pop())
-        elif kind == "pods":
-            self.listings += 1
-            for ref in list(self._unconfirmed_pods):
-                self._vanish(self._pods[ref])
+    def _finish_relist(self, kind: Kind, is_available: bool) -> None:
+        self._unsynced.pop(kind, None)
+        self.faults.synced(kind)
+        for key in self._relist.finish(kind):
+            self.stores[kind].put(key, None)
+        self.stores[kind].synced(is_available)

@@ -3,22 +3,18 @@
 import logging
 
 from batchyard.cluster.interface import Kind
-from batchyard.leadership import lease
-from batchyard.leadership.models import Installation
+from batchyard.controller.informer.relist import Relist
 
 logger = logging.getLogger(__name__)
-
-_MOST_STORED = 20
 
 
 class ObjectFaults:
     def __init__(self) -> None:
         self.causes: dict[tuple[Kind, str], str] = {}  # by kind and `namespace/name`
-        self._unconfirmed: set[tuple[Kind, str]] = set()
-        self._stored: object = None
+        self._relist = Relist[str]()
 
     def note(self, kind: Kind, name: str, cause: str, error: Exception | None = None) -> None:
-        self._unconfirmed.discard((kind, name))
+        self._relist.confirm(kind, name)
         if self.causes.get((kind, name)) != cause:
             self.causes[kind, name] = cause
             logger.warning("%s %s: %s", kind, name, cause, exc_info=error)
@@ -27,23 +23,13 @@ class ObjectFaults:
         self.causes.pop((kind, name), None)
 
     def watch_lost(self, kind: Kind) -> None:
-        self._unconfirmed.update(each for each in self.causes if each[0] == kind)
+        self._relist.begin(kind, (name for its_kind, name in self.causes if its_kind == kind))
 
     def synced(self, kind: Kind) -> None:
-        for key in [each for each in self._unconfirmed if each[0] == kind]:
-            self._unconfirmed.remove(key)
-            self.clear(*key)
-
-    def store(self, epoch: int) -> None:
-        lines = [f"{kind} {name}: {cause}" for (kind, name), cause in sorted(self.causes.items())]
-        if len(lines) > _MOST_STORED:
-            lines[_MOST_STORED:] = [f"{len(lines) - _MOST_STORED:,} more, which the scheduler's log names"]
-        if lines != self._stored:
-            with lease.fenced(epoch):
-                Installation.objects.update(object_faults=lines)
-            self._stored = lines
+        for name in self._relist.finish(kind):
+            self.clear(kind, name)
 
 
 def cause_of(error: Exception) -> str:
-    """In ASCII, since it may quote text that the database would refuse."""
+    """Describes the error in ASCII, since it may quote text that the database would refuse."""
     return f"Batchyard failed on it: {error!a}"[:500]

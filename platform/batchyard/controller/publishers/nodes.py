@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from batchyard.core.bulk import chunks, insert_rows, update_rows
-from batchyard.leadership import lease
+from batchyard.leadership.lease import Term
 from batchyard.reports import models
 from batchyard.reports.measures import MEASURES, measure
 from batchyard_scheduler.cache.live import Cache
@@ -21,8 +21,8 @@ Row = dict[str, Any]
 
 
 class NodeSync:
-    def __init__(self, epoch: int, cache: Cache) -> None:
-        self._epoch = epoch
+    def __init__(self, term: Term, cache: Cache) -> None:
+        self._term = term
         self._cache = cache
         self._version: int | None = None
         self._table = NodeTable()
@@ -71,7 +71,7 @@ class NodeSync:
             "groupings": _groupings(table) if is_relabelled else self._capacity.get("groupings", []),
         }
         if gone or added or changes or capacity != self._capacity:
-            with lease.fenced(self._epoch):
+            with self._term.fenced():
                 # The added too: an earlier try may have committed without our learning of it.
                 for names in chunks([*gone, *added], 900):
                     models.Node.objects.filter(id__in=names).delete()

@@ -1,7 +1,6 @@
 """Tells guests why they wait, where kubectl and autoscalers look: in an event and a condition."""
 
 import logging
-import time
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from batchyard.cluster.pod_events import mark_unscheduled, record_event
 from batchyard.cluster.throttle import Throttle
 from batchyard.controller.adoption.adopter import Adopter
 from batchyard.controller.adoption.tasks import external_of, is_alive
+from batchyard.controller.clock import Clock
 from batchyard.core.io_loop import IoLoop
 from batchyard_scheduler.model.mentions import redact
 from batchyard_scheduler.model.reason import Reason
@@ -41,16 +41,19 @@ class _Update(NamedTuple):
 
 
 class PodConditionUpdater:
-    def __init__(self, cluster: Cluster, loop: IoLoop, adopter: Adopter, waiting: SchedulingQueue) -> None:
+    def __init__(
+        self, cluster: Cluster, loop: IoLoop, adopter: Adopter, waiting: SchedulingQueue, clock: Clock
+    ) -> None:
         self._cluster = cluster
         self._loop = loop
+        self._clock = clock
         self._adopter = adopter
         self._waiting = waiting
         self._throttle = Throttle(4)
         self._last_codes: dict[str, str] = {}
         self._updates: dict[str, _Update] = {}
 
-    def tell(self) -> None:
+    def update(self) -> None:
         """A reason must last from one call to the next: most pods start before it is worth a write."""
         before, self._last_codes = self._last_codes, {}
         for uid, pod in self._adopter.pod_index.unbound.items():
@@ -60,7 +63,7 @@ class PodConditionUpdater:
                 is_new = external_of(pod).condition != (condition, reason.message)
                 if is_new and before.get(uid) == reason.code and self._is_due(uid, reason):
                     writing = self._loop.submit(self._write(pod, condition, reason.message))
-                    self._updates[uid] = _Update(reason.code, time.monotonic(), writing)
+                    self._updates[uid] = _Update(reason.code, self._clock.monotonic(), writing)
         for uid in self._updates.keys() - self._adopter.pod_index.unbound.keys():
             self._updates.pop(uid).is_done.cancel()
 
@@ -89,7 +92,7 @@ class PodConditionUpdater:
         return update.is_done.done() and (
             not update.is_done.result()
             or update.code != reason.code
-            or time.monotonic() >= update.at + _REWORDING_SECONDS
+            or self._clock.monotonic() >= update.at + _REWORDING_SECONDS
         )
 
     async def _write(self, pod: ObservedPod, condition: str, message: str) -> bool:

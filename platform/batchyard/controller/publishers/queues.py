@@ -1,4 +1,4 @@
-"""Queues go from the database to the cache, and their figures come back."""
+"""Stores each queue's usage, demand and share."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 from django.conf import settings
 
 from batchyard.leadership import lease
+from batchyard.leadership.lease import Term
 from batchyard.leadership.models import Installation
 from batchyard.queues.models import Figures
-from batchyard.queues.policy import current_policy
 from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.fairness.shares import overpromises, work_out_shares
 from batchyard_scheduler.fairness.usage import UsageHistory
@@ -19,8 +19,8 @@ from batchyard_scheduler.simulation.codec import decode, encode
 
 
 class QueueSync:
-    def __init__(self, epoch: int, scheduler: Scheduler) -> None:
-        self._epoch = epoch
+    def __init__(self, term: Term, scheduler: Scheduler) -> None:
+        self._term = term
         self._scheduler = scheduler
         self._shares: object = None
         self._stored: dict[str, Any] = dict(Figures.objects.values_list("queue", "status"))
@@ -30,9 +30,6 @@ class QueueSync:
                 # Local pods ended with the last leader, so no queue has held anything since.
                 usage.advance(stopped_at.timestamp(), half_life)
                 usage.rates = {name: held if name == ROOT else {} for name, held in usage.rates.items()}
-
-    def load_edits(self) -> None:
-        self._scheduler.cache.set_queues(current_policy().tree.given)
 
     def store_figures(self) -> None:
         state, shares = self._scheduler.cache.state, self._scheduler.shares()
@@ -57,7 +54,7 @@ class QueueSync:
             news = [
                 Figures(name, status) for name, status in figures.items() if status != self._stored.get(name)
             ]
-            with lease.fenced(self._epoch):
+            with self._term.fenced():
                 Figures.objects.filter(queue__in=self._stored.keys() - figures.keys()).delete()
                 Figures.objects.bulk_create(
                     news,
@@ -70,7 +67,7 @@ class QueueSync:
 
     def store_usage(self) -> None:
         if self._scheduler.config.usage_half_life_seconds:
-            with lease.fenced(self._epoch):
+            with self._term.fenced():
                 Installation.objects.update(usage=encode(self._scheduler.usage))
 
 

@@ -14,12 +14,11 @@ from uuid import UUID
 
 import orjson
 
-from batchyard.cluster.interface import Cluster, ClusterError, Object
+from batchyard.cluster.interface import ClusterError, Object
 from batchyard.cluster.resource_quotas import quota_shortage
 from batchyard.cluster.throttle import Throttle
 from batchyard.controller.binder.volumes import StorageApi
-from batchyard.controller.informer.events import Inbox
-from batchyard.core.io_loop import IoLoop
+from batchyard.controller.informer.informer import Informer
 from batchyard.jobs.pods.manifest import Target, pod_manifest
 from batchyard.jobs.state import JobState
 from batchyard_scheduler.model.pod_size import pod_request
@@ -41,13 +40,13 @@ class _Pending(NamedTuple):
 
 
 class DryRunner:
-    def __init__(self, cluster: Cluster, loop: IoLoop, inbox: Inbox, target: Target) -> None:
-        self._cluster = cluster
-        self._loop = loop
-        self._inbox = inbox
+    def __init__(self, informer: Informer, target: Target) -> None:
+        self._cluster = informer.cluster
+        self._loop = informer.loop
+        self._events = informer.events
         self._target = target
         self._throttle = Throttle(8)
-        self._storage = StorageApi(cluster)
+        self._storage = StorageApi(informer.cluster)
         self._known: dict[bytes, tuple[float, Measurement]] = {}
         self._pending: dict[bytes, _Pending] = {}
         self._answers: dict[UUID, dict[bytes, Measurement]] = {}  # kept for those who asked, however old
@@ -117,7 +116,7 @@ class DryRunner:
     ) -> None:
         if key not in self._pending:
             future = self._loop.submit(ask())
-            future.add_done_callback(lambda _: self._inbox.wake.set())
+            future.add_done_callback(lambda _: self._events.wake())
             self._pending[key] = _Pending(future, set(), time.monotonic())
         self._pending[key].jobs.add(job.id)
 

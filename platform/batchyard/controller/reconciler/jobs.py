@@ -3,11 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
-from operator import attrgetter
 from uuid import UUID
-
-from django.utils import timezone
 
 from batchyard.cluster.interface import ClusterError
 from batchyard.controller.adoption import lifecycle as adopted
@@ -16,10 +14,11 @@ from batchyard.controller.adoption.adopter import Adopter
 from batchyard.controller.adoption.facts import with_external_facts
 from batchyard.controller.binder.binder import Binder
 from batchyard.controller.binder.operations import Expectations, Operation, is_stray, rows_by_ref
-from batchyard.controller.informer.cache import ClusterView
+from batchyard.controller.clock import Clock
+from batchyard.controller.informer.informer import Informer
 from batchyard.controller.reconciler.dry_runs import DryRunner
 from batchyard.controller.reconciler.facts import fate_of, with_facts
-from batchyard.controller.reconciler.requeue import is_isolated_fault, requeue_job
+from batchyard.controller.reconciler.requeue import is_isolated_fault, record_failure
 from batchyard.core.bulk import chunks
 from batchyard.core.ids import new_id
 from batchyard.jobs import lifecycle, store
@@ -28,6 +27,7 @@ from batchyard.jobs.pods.manifest import Target
 from batchyard.jobs.scheduling import for_scheduler
 from batchyard.jobs.state import JobState
 from batchyard.leadership import lease
+from batchyard.leadership.lease import Term
 from batchyard.metrics.recorder import Recorder
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.model.decisions import Decision
@@ -35,31 +35,35 @@ from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.scheduler import Scheduler
 
 _JOBS_PER_TRANSACTION = 250
+_DRY_RUN_WAIT_SECONDS = 1.0
 
 
 class Reconciler:
     def __init__(
         self,
-        epoch: int,
+        term: Term,
         target: Target,
         scheduler: Scheduler,
-        view: ClusterView,
-        dry_runner: DryRunner,
+        informer: Informer,
         binder: Binder,
         adopter: Adopter,
         metrics: Recorder,
+        clock: Clock,
     ) -> None:
-        self._metrics = metrics
-        self._epoch = epoch
+        self._term = term
         self._is_local = target.is_local
         self._scheduler = scheduler
         self._cache = scheduler.cache
-        self._view = view
-        self._dry_runner = dry_runner
+        self._observed = informer.cache
+        self._work = informer.work
         self._binder = binder
         self._adopter = adopter
-        self._expectations = Expectations(target)
-        self.unseen_since: datetime | None = None  # until what happened in a gap in the watch is stored
+        self._metrics = metrics
+        self._clock = clock
+        self._dry_runner = DryRunner(informer, target)
+        self._expectations = Expectations(target, clock)
+        # When a gap in the watch began. It is None once what happened in the gap has been stored.
+        self.unseen_since = lease.watched_at()
 
     def load_backlog(self) -> set[UUID]:
         """Jobs that only wait need neither the cluster's news nor a lock. Gives their ids."""
@@ -71,14 +75,16 @@ class Reconciler:
         return loaded
 
     def catch_up(self) -> None:
-        for ids in chunks(sorted(self._view.changed, key=attrgetter("int")), _JOBS_PER_TRANSACTION):
-            self._reconcile_or_narrow(ids)
+        """Reconciles every queued job, and then those whose dry runs have been answered."""
+        self._reconcile_queued()
+        self._work.add_all(self._dry_runner.collect(_DRY_RUN_WAIT_SECONDS))
+        self._reconcile_queued()
 
     def commit(self, decisions: Sequence[Decision]) -> None:
         """In one transaction, unless one of them cannot be stored."""
         ids = {UUID(job) for decision in decisions for job in decision.jobs}
         # If the commit's outcome is unknown, these are read again before the next decision.
-        self._view.changed |= ids
+        self._work.add_all(ids)
         try:
             self._reconcile(sorted(ids), decisions)
         except Exception as error:
@@ -93,7 +99,11 @@ class Reconciler:
 
     def reset_expectations(self) -> None:
         """After a gap in the watch, an effect whose result we await may have come and gone unseen."""
-        self._view.changed.update(self._expectations.forget_all())
+        self._work.add_all(self._expectations.forget_all())
+
+    def _reconcile_queued(self) -> None:
+        for ids in chunks(self._work.ready(), _JOBS_PER_TRANSACTION):
+            self._reconcile_or_narrow(ids)
 
     def _reconcile_or_narrow(self, ids: list[UUID]) -> None:
         try:
@@ -108,11 +118,20 @@ class Reconciler:
                 self._reconcile_or_narrow(ids[len(ids) // 2 :])
 
     def _requeue(self, key: UUID, error: Exception) -> None:
-        requeue_job(key, error, self._epoch, self._cache, self._view, self._metrics)
+        """The job's pods run on and keep their space, and its events are kept for the next try."""
+        record_failure(key, error, self._term, self._clock.now())
+        self._metrics.observe("set aside")
+        self._work.done(key)
+        if known := self._cache.state.jobs.get(str(key)):
+            pods = list(self._cache.state.holding(known.id).pods.values())
+            self._cache.set_job(replace(known, placeable=False), pods)
+        else:
+            for pod in self._observed.pods.of_job(key).values():
+                self._observed.pods.count_as_other(pod)
 
     def _reconcile(self, ids: list[UUID], decisions: Sequence[Decision]) -> None:
-        with lease.fenced(self._epoch):
-            stored, now = store.load(ids), timezone.now()
+        with self._term.fenced():
+            stored, now = store.load(ids), self._clock.now()
             jobs = {key: self._take_in_facts(job, now) for key, job in stored.items()}
             for decision in decisions:
                 self._carry_out(decision, jobs, now)
@@ -153,12 +172,14 @@ class Reconciler:
         return evictions.flag_stuck_pods(job, now, self._scheduler.config.stuck_pod_seconds)
 
     def _take_in_facts(self, before: JobState, now: datetime) -> JobState:
-        reports, last_seen = self._view.results_for(before.id), min(self.unseen_since or now, now)
+        reports, last_seen = self._observed.results_for(before.id), min(self.unseen_since or now, now)
         if before.source:
             seen = self._adopter.pod_index.pods_of(before.id)
             return self._step(with_external_facts(before, seen, reports, now, last_seen), now)
-        job = with_facts(before, self._view.pods_of(before.id), reports, now, last_seen, self._is_local)
-        job.auxiliary = self._view.cleared.get(job.id, job.auxiliary)
+        job = with_facts(
+            before, self._observed.pods.of_job(before.id), reports, now, last_seen, self._is_local
+        )
+        job.auxiliary = self._observed.auxiliary_left.get(job.id, job.auxiliary)
         job = self._step(job, now)
         if before.measured not in (None, job.measured):
             self._dry_runner.invalidate(job)
@@ -202,15 +223,17 @@ class Reconciler:
     def _operations(self, key: UUID, job: JobState | None) -> list[Operation]:
         if job and job.source:
             operations = self._expectations.new_external_operations(job, self._adopter.pod_index.pods_of(key))
-            self._view.stored(key, ())
+            self._work.done(key)
+            self._observed.stored(key, ())
             self._adopter.stored(job)
             return operations
-        rows, seen = rows_by_ref(job), self._view.pods_of(key)
+        rows, seen = rows_by_ref(job), self._observed.pods.of_job(key)
         operations = self._expectations.new_operations(key, job, rows, seen)
         is_there_already = any(ref in rows and rows[ref].awaits_creation and seen[ref].node for ref in seen)
-        self._view.stored(key, {ref for ref, pod in seen.items() if is_stray(pod, rows)})
+        self._work.done(key)
+        self._observed.stored(key, {ref for ref, pod in seen.items() if is_stray(pod, rows)})
         if is_there_already:  # from before a restore, so no event will come
-            self._view.deferred.add(key)
+            self._work.defer(key)
         return operations
 
 

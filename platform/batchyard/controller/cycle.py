@@ -1,0 +1,65 @@
+"""Runs one scheduling cycle, stores its decisions and diagnoses, and answers the waiting queries."""
+
+import json
+from dataclasses import replace
+
+from batchyard.controller.extenders.client import ExtenderClient
+from batchyard.controller.publishers.diagnoses import store_diagnoses
+from batchyard.controller.reconciler.jobs import Reconciler
+from batchyard.leadership.lease import Term
+from batchyard.leadership.models import Query
+from batchyard.metrics.recorder import Recorder
+from batchyard_scheduler.extenders import questions
+from batchyard_scheduler.model.decisions import Decision
+from batchyard_scheduler.model.job import Job as Draft
+from batchyard_scheduler.queries.feasibility import check_feasibility
+from batchyard_scheduler.queries.start_estimate import estimate_start
+from batchyard_scheduler.scheduler import Scheduler
+from batchyard_scheduler.simulation.codec import decode, encode
+from batchyard_scheduler.simulation.recording import outcome_of, record
+
+
+class CycleRunner:
+    def __init__(
+        self,
+        term: Term,
+        scheduler: Scheduler,
+        reconciler: Reconciler,
+        extenders: ExtenderClient,
+        metrics: Recorder,
+    ) -> None:
+        self._term = term
+        self._scheduler = scheduler
+        self._reconciler = reconciler
+        self._extenders = extenders
+        self._metrics = metrics
+
+    def run(self, queries: list[Query], now: float) -> None:
+        scheduler, recording = self._scheduler, None
+        scheduler.ask_extender = self._extenders.ask
+        if any(not each.job and not each.draft for each in queries):
+            scheduler.cache.waiting.start_afresh()
+            recording = record(scheduler, now)
+            scheduler.ask_extender = questions.recording(self._extenders.ask, recording.answers)
+        decisions = self._run_cycle(now)
+        for each in queries:
+            answer: object
+            if each.draft:
+                answer = check_feasibility(scheduler, decode(Draft, each.draft), now)
+            elif each.job or recording is None:
+                answer = estimate_start(scheduler, str(each.job), now)
+            else:
+                answer = replace(recording, outcome=outcome_of(scheduler, decisions))
+            Query.objects.filter(id=each.id).update(answer=json.dumps(encode(answer)))
+
+    def _run_cycle(self, now: float) -> list[Decision]:
+        decisions: list[Decision] = []
+        for batch in self._scheduler.cycle(now):
+            self._metrics.note_news()
+            if batch.decisions:
+                decisions += batch.decisions
+                self._reconciler.commit(batch.decisions)
+            if batch.diagnoses:
+                with self._term.fenced():
+                    store_diagnoses(batch.diagnoses)
+        return decisions
