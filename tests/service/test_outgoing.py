@@ -88,7 +88,7 @@ def test_an_api_server_in_no_proxy_is_reached_directly(kube, closed_port, monkey
 
 CONNECT = """
 import sys
-from batchyard.celery import app
+from batchyard.core.celery import app
 for url in (None, *sys.argv[1:]):
     try:
         app.connection_for_write(url).default_channel.client.ping()
