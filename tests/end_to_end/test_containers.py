@@ -69,6 +69,7 @@ def test_pods_drained_or_deleted_while_no_scheduler_runs_are_not_taken_for_finis
 
 
 def test_field_case_28_what_keeps_pods_from_starting_is_shown_and_then_fails_the_job(kube, api):
+    api.allow(secrets=["absent", "unset"])
     secret = {"pod": {"volumes": [{"name": "v", "secret": {"secretName": "absent"}}]}}
     troubles = {
         "busybxo": {"image": "localhost/busybxo:1", "imagePullPolicy": "Never", "replicas": 2, "gpu": 2},
