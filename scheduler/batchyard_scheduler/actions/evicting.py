@@ -8,6 +8,7 @@ from batchyard_scheduler.cache.live import Cache
 from batchyard_scheduler.fairness.reclaim import request_reclaim
 from batchyard_scheduler.framework.placing import quota_refusal, request_of, smallest_choice
 from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.turns import turns
 from batchyard_scheduler.model.decisions import Cause
@@ -17,7 +18,6 @@ from batchyard_scheduler.model.quantity import describe_amount, format_amount, r
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import dominant_resource
 from batchyard_scheduler.plugins.unevictable import holds_too_much
-from batchyard_scheduler.preemption.preemptor import Preemptor
 from batchyard_scheduler.preemption.solver import solve
 from batchyard_scheduler.preemption.victims import Candidates
 

@@ -1,4 +1,4 @@
-from batchyard_scheduler.cache.snapshot import JobAllocation
+from batchyard_scheduler.model.allocation import JobAllocation
 from batchyard_scheduler.model.job import Job
 
 

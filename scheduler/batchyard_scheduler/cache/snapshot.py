@@ -23,44 +23,11 @@ from batchyard_scheduler.model.node_table import Amounts, NodeTable, RoughScores
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import Resources, add_to
 
+from batchyard_scheduler.model.allocation import JobAllocation
+
 _CHECKSUM_BITS = 2**63 - 1
 
 
-class JobAllocation:
-    """The pods of one job, with their counts and total request."""
-
-    __slots__ = ("active", "allocated", "evicted", "nominated", "pods")
-
-    def __init__(self, source: "JobAllocation | None" = None) -> None:
-        self.pods: dict[str, Pod] = dict(source.pods) if source else {}
-        self.active: dict[str, int] = dict(source.active) if source else {}  # pods by task
-        self.nominated: dict[str, int] = dict(source.nominated) if source else {}
-        self.evicted: int = source.evicted if source else 0
-        self.allocated: dict[str, int] = dict(source.allocated) if source else {}
-
-    def present(self, task: Task) -> int:
-        return self.active.get(task.name, 0) + task.finished
-
-    def filled(self, task: Task) -> int:
-        return self.active.get(task.name, 0) + task.finished + self.nominated.get(task.name, 0)
-
-    def vacant(self, task: Task) -> int:
-        return max(0, task.replicas - self.filled(task))
-
-    def in_state(self, state: PodState) -> list[Pod]:
-        return [pod for pod in self.pods.values() if pod.state is state]
-
-    def spare(self, job: Job, task: Task | None = None) -> int:
-        """How many pods the job can lose and keep its minimum. Negative for a gang that is not whole."""
-        if job.has_one_minimum:  # fast path
-            return self.present(job.tasks[0]) - job.min_available
-        over = sum(map(self.present, job.tasks)) - job.min_available
-        if not job.task_minimums_apply:
-            return over
-        by_task = [self.present(each) - each.min_available for each in job.tasks]
-        if min(by_task) < 0:
-            return min(over, *by_task)
-        return min(over, self.present(task) - task.min_available) if task else over
 
 
 _NOTHING = JobAllocation()

@@ -23,7 +23,7 @@ from batchyard_scheduler.model.resources import Resources
 
 if TYPE_CHECKING:
     from batchyard_scheduler.framework.statement import Statement
-    from batchyard_scheduler.topology.constraints import Domain
+    from batchyard_scheduler.framework.topology.constraints import Domain
 
 Follower = Callable[[Pod, int], None]  # +1 for a pod that comes, and -1 for one that goes
 

@@ -10,10 +10,10 @@ from batchyard_scheduler.framework.deadlines import Deadlines
 from batchyard_scheduler.framework.placing import least_request, smallest_choice
 from batchyard_scheduler.framework.plugin import PodSet
 from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.framework.topology import constraints
 from batchyard_scheduler.model.job import Job, PodState
 from batchyard_scheduler.model.node_table import Amounts
 from batchyard_scheduler.model.resources import Resources, dominant_resource, dominant_share
-from batchyard_scheduler.topology import constraints
 
 # Without time limits, any node may be the first to drain, so more nodes are held than the gang needs: _SPREAD
 # times as many, at least _FEWEST_NODES, and twice as many for each _DOUBLING_SECONDS of waiting.

@@ -6,11 +6,11 @@ from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import Plugin, PodSet, QuotaRequest
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Statement
+from batchyard_scheduler.framework.topology import constraints
+from batchyard_scheduler.framework.topology.packing import pack
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.reason import Reason, lack_of_room
 from batchyard_scheduler.model.resources import Resources, add_to, sum_of
-from batchyard_scheduler.topology import constraints
-from batchyard_scheduler.topology.packing import pack
 
 
 def place_pod_set(statement: Statement, pod_set: PodSet, pipelined: bool = False) -> Reason | None:

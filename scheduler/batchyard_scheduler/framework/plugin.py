@@ -26,9 +26,9 @@ from batchyard_scheduler.model.resources import Resources
 
 if TYPE_CHECKING:
     from batchyard_scheduler.framework.cycle_state import CycleState
+    from batchyard_scheduler.framework.preemptor import Preemptor
     from batchyard_scheduler.framework.session import Session
     from batchyard_scheduler.framework.statement import Victim
-    from batchyard_scheduler.preemption.preemptor import Preemptor
 
 logger = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.topology.constraints import Domain
 from batchyard_scheduler.model.decisions import Decision, Eviction, Placement
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.resources import Resources, sum_of
-from batchyard_scheduler.topology.constraints import Domain
 
 if TYPE_CHECKING:
     from batchyard_scheduler.framework.session import Session

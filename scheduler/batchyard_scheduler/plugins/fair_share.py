@@ -3,6 +3,7 @@ from typing import Any
 from batchyard_scheduler.fairness.reclaim import Entitlement, entitlement, is_left_worse_off, may_take
 from batchyard_scheduler.framework.placing import least_request
 from batchyard_scheduler.framework.plugin import BuiltIn
+from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.job import Job
@@ -10,7 +11,6 @@ from batchyard_scheduler.model.mentions import mention_job, mention_queue
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import Resources, dominant_resource
-from batchyard_scheduler.preemption.preemptor import Preemptor
 
 _WITHIN_ITS_SHARE = Reason("FairShare", "", Change.SHARES)
 

@@ -1,10 +1,10 @@
 from batchyard_scheduler.framework.plugin import BuiltIn
+from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason
-from batchyard_scheduler.preemption.preemptor import Preemptor
 
 
 class Priority(BuiltIn):

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from batchyard_scheduler.framework.plugin import BuiltIn
+from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.disruption import DisruptionBudget
@@ -10,7 +11,6 @@ from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.mentions import OTHER_JOB, mention_job
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.plugins.unevictable import holds_too_much
-from batchyard_scheduler.preemption.preemptor import Preemptor
 
 
 class Conformance(BuiltIn):

@@ -4,12 +4,12 @@ from functools import lru_cache
 
 from batchyard_scheduler.fairness.assured import AssuredShares
 from batchyard_scheduler.framework.plugin import BuiltIn, QuotaRequest
+from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.reason import Change, Reason
-from batchyard_scheduler.preemption.preemptor import Preemptor
 
 
 class NonPreemptible(BuiltIn):

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from batchyard_scheduler.framework.preemptor import Preemptor
+from batchyard_scheduler.framework.topology import constraints
 from batchyard_scheduler.model.node_table import Amounts
-from batchyard_scheduler.preemption.preemptor import Preemptor
 from batchyard_scheduler.preemption.victims import Candidates
-from batchyard_scheduler.topology import constraints
 
 _COMPARED = 4  # the most domains whose evictions are compared
 _MOST_FREED = 2**60  # on one node, so that the sum stays inside an int64

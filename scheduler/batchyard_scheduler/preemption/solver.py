@@ -14,16 +14,16 @@ from typing import Any
 from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.placing import place_pod_set, quota_refusal, request_of, smallest_choice
 from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.statement import Victim
+from batchyard_scheduler.framework.topology import constraints
 from batchyard_scheduler.model.decisions import Cause, Eviction
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.mentions import in_full, mention_job
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.preemption.domains import in_best_domain
-from batchyard_scheduler.preemption.preemptor import Preemptor
 from batchyard_scheduler.preemption.victims import Candidates
-from batchyard_scheduler.topology import constraints
 
 _MOST_FAILED_NODES = 200  # one search gives up after failing on this many nodes
 _FEWEST_NODES = 32  # nodes that are compared at a time

@@ -5,12 +5,12 @@ from typing import Any
 
 from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import Plugin
+from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import Job, Pod, PodState
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import Resources, add_to, dominant_share, sum_of
-from batchyard_scheduler.preemption.preemptor import Preemptor
 
 _Choice = tuple[Pod, bool]  # a pod, and whether its whole gang would go with it
 

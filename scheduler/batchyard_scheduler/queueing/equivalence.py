@@ -3,7 +3,7 @@ from collections.abc import Callable, Hashable, Iterator
 from hashlib import blake2b
 from typing import Any
 
-from batchyard_scheduler.cache.snapshot import JobAllocation
+from batchyard_scheduler.model.allocation import JobAllocation
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import sum_of

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from itertools import chain, count, islice, zip_longest
 
-from batchyard_scheduler.cache.snapshot import JobAllocation
+from batchyard_scheduler.model.allocation import JobAllocation
 from batchyard_scheduler.model.decisions import Diagnosis
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason

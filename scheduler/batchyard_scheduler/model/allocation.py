@@ -1,0 +1,58 @@
+
+from collections.abc import Collection, Iterable, Iterator
+from copy import copy
+import numpy as np
+from numpy.typing import NDArray
+from batchyard_scheduler.cache.free_space import EMPTY, FUTURE, NOW, FreeSpace
+from batchyard_scheduler.cache.pod_index import PodIndex
+from batchyard_scheduler.cache.queue_usage import QueueUsage
+from batchyard_scheduler.model.cluster_objects import ClusterObjects
+from batchyard_scheduler.model.disruption import DisruptionBudget
+from batchyard_scheduler.model.gpu_models import (
+    DEFAULT_MODEL_LABEL,
+    models_of,
+    nodes_with,
+    on_model,
+    split_name,
+)
+from batchyard_scheduler.model.job import Job, Pod, PodState, Task
+from batchyard_scheduler.model.node_table import Amounts, NodeTable, RoughScores
+from batchyard_scheduler.model.queue import ROOT, QueueTree
+from batchyard_scheduler.model.resources import Resources, add_to
+
+
+class JobAllocation:
+    """The pods of one job, with their counts and total request."""
+
+    __slots__ = ("active", "allocated", "evicted", "nominated", "pods")
+
+    def __init__(self, source: "JobAllocation | None" = None) -> None:
+        self.pods: dict[str, Pod] = dict(source.pods) if source else {}
+        self.active: dict[str, int] = dict(source.active) if source else {}  # pods by task
+        self.nominated: dict[str, int] = dict(source.nominated) if source else {}
+        self.evicted: int = source.evicted if source else 0
+        self.allocated: dict[str, int] = dict(source.allocated) if source else {}
+
+    def present(self, task: Task) -> int:
+        return self.active.get(task.name, 0) + task.finished
+
+    def filled(self, task: Task) -> int:
+        return self.active.get(task.name, 0) + task.finished + self.nominated.get(task.name, 0)
+
+    def vacant(self, task: Task) -> int:
+        return max(0, task.replicas - self.filled(task))
+
+    def in_state(self, state: PodState) -> list[Pod]:
+        return [pod for pod in self.pods.values() if pod.state is state]
+
+    def spare(self, job: Job, task: Task | None = None) -> int:
+        """How many pods the job can lose and keep its minimum. Negative for a gang that is not whole."""
+        if job.has_one_minimum:  # fast path
+            return self.present(job.tasks[0]) - job.min_available
+        over = sum(map(self.present, job.tasks)) - job.min_available
+        if not job.task_minimums_apply:
+            return over
+        by_task = [self.present(each) - each.min_available for each in job.tasks]
+        if min(by_task) < 0:
+            return min(over, *by_task)
+        return min(over, self.present(task) - task.min_available) if task else over
