@@ -5,7 +5,7 @@ import yaml
 from tests.support.manifests import job, node, priority_class, queue
 
 
-def test_running_and_steering_jobs_from_the_command_line(server):
+def test_running_and_managing_jobs_from_the_command_line(server):
     api = server.start("--nodes", server.file("nodes.yaml", node("n1", gpu=1)))
     script = 'echo "$(echo GPU) $CUDA_VISIBLE_DEVICES $A"; test "$$" -gt 0 && exit 3'
     ran = server.run(

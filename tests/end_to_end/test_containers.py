@@ -68,7 +68,7 @@ def test_pods_drained_or_deleted_while_no_scheduler_runs_are_not_taken_for_finis
     eventually(lambda: not kube.pods())
 
 
-def test_field_case_28_what_keeps_pods_from_starting_is_shown_and_then_fails_the_job(kube, api):
+def test_what_keeps_pods_from_starting_is_shown_and_then_fails_the_job(kube, api):
     api.allow(secrets=["absent", "unset"])
     secret = {"pod": {"volumes": [{"name": "v", "secret": {"secretName": "absent"}}]}}
     troubles = {
@@ -103,7 +103,7 @@ def test_a_job_that_always_fails_runs_three_times_and_keeps_all_three_logs(kube,
     assert [api.logs(job_id, f"attempt={n}") for n in (1, 2, 3)] == ["run 1\n", "run 2\n", "run 3\n"]
 
 
-def test_field_case_23_a_pod_deleted_with_kubectl_brings_one_restart(kube, api, server):
+def test_a_pod_deleted_with_kubectl_brings_one_restart(kube, api, server):
     spec = {
         "policies": [{"event": "PodEvicted", "action": "RestartJob"}],
         "plugins": {"svc": [], "ssh": [], "env": []},

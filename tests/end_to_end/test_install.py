@@ -22,7 +22,7 @@ def run(*command):
     subprocess.run(list(map(str, command)), check=True)
 
 
-def test_the_demo(server):
+def test_the_demo_runs_its_example_jobs(server):
     assert shows_the_example_gang(server, sys.executable, "-m", "batchyard", "up", "--demo", "--port", "0")
 
 

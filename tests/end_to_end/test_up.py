@@ -86,7 +86,7 @@ def test_a_killed_scheduler_leaves_no_orphans_and_is_started_again(server):
     eventually(lambda: [pod["phase"] for pod in api.pods(job_id) if pod["attempt"] == 2] == ["Running"])
 
 
-def test_field_case_20_one_key_makes_one_job_that_runs_once_with_the_broker_down(server):
+def test_one_key_makes_one_job_that_runs_once_with_the_broker_down(server):
     marks = server.folder / "marks"
     with socket.socket() as nobody:
         nobody.bind(("127.0.0.1", 0))  # ours, and not listening

@@ -106,7 +106,7 @@ def test_a_clone_takes_parameters_and_shows_errors_beside_them(api):
     )
 
 
-def test_work_is_shown_to_viewers_and_steered_by_its_owner_and_admins(team):
+def test_work_is_shown_to_viewers_and_managed_by_its_owner_and_admins(team):
     ids = team.submitter.apply(*in_team("secret-work"))
     outsider, viewer, owner, lead = map(pages_of, ("outsider", "viewer", "submitter", "lead"))
     for prefix, key in zip(("/flows/templates/", "/flows/schedules/", "/flows/"), ids, strict=True):

@@ -44,7 +44,7 @@ def test_a_pods_size_follows_the_kubelets_rule(spec, expected):
     assert cpus(**spec) == expected
 
 
-def test_field_case_6_an_impossible_job_holds_no_quota():
+def test_an_impossible_job_holds_no_quota():
     nodes = [node(f"n{number}", cpu=8) for number in range(3)]
     jobs = [job("big-1", cpu=9), job("big-2", cpu=9), job("small", cpu=4)]
     world = World(nodes, jobs, [Queue("default", size(cpu=20))])
@@ -52,7 +52,7 @@ def test_field_case_6_an_impossible_job_holds_no_quota():
     assert world.reason("big-2") == "a pod of task worker asks for 9 CPU, but the largest node has 8 CPU"
 
 
-def test_field_case_10_the_request_counts_against_the_cap():
+def test_the_request_counts_against_the_cap():
     world = World([node()], [job("nine", cpu=9)], [Queue("default", size(cpu=10))])
     world.settle()
     world.submit(job("ten", cpu=10), job("one", cpu=1))
@@ -60,7 +60,7 @@ def test_field_case_10_the_request_counts_against_the_cap():
     assert world.reason("ten") == "queue default allows 10 CPU: 10 in use, 10 asked"
 
 
-def test_field_case_13_an_init_container_counts_for_as_long_as_its_pod():
+def test_an_init_container_counts_for_as_long_as_its_pod():
     world = World([node(cpu=8)], [job("p", cpu=1, pod={"initContainers": [container(cpu=6)]})])
     world.settle()
     world.submit(job("new", cpu=4))

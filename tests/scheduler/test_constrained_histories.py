@@ -74,7 +74,7 @@ def test_every_rule_holds_and_the_cluster_settles(seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])
-def test_parking_misses_no_chance(seed):
+def test_an_unschedulable_job_is_retried_whenever_it_could_start(seed):
     history = ConstrainedHistory(seed)
     for time in range(0, 400, 13):
         history.cache.waiting._flush_at = math.inf

@@ -52,7 +52,7 @@ def test_a_further_victim_goes_unless_it_is_protected(fields, objection):
     assert objection is None or world.reason("high").endswith(objection)
 
 
-def test_a_reclaim_takes_a_further_victim_from_the_claimants_own_queue():
+def test_a_reclaim_takes_a_further_victim_from_the_preemptors_own_queue():
     world = naming(["own"], [job("own", cpu=1, queue="plain"), job("borrower", gpu=2)], gpu=2)
     world.submit(job("due", gpu=1, queue="plain"), at=10)
     assert "due" in world.settle(until=10)

@@ -7,14 +7,14 @@ def gpu_nodes(count, gpu=1):
     return [node(f"n{number}", gpu=gpu) for number in range(1, count + 1)]
 
 
-def test_field_case_1_two_gangs_never_split_the_cluster():
+def test_two_gangs_never_split_the_cluster():
     world = World(gpu_nodes(4), [job("a", replicas=4, gpu=1), job("b", replicas=4, gpu=1)])
     assert world.settle() == {"a": 4}
     world.end("a")
     assert world.settle() == {"b": 4}
 
 
-def test_field_case_3_each_role_gets_its_minimum_first():
+def test_each_role_gets_its_minimum_first():
     tasks = [task("worker", 6, minimum=2, gpu=1), task("ps", 2, minimum=2, gpu=1)]
     world = World(gpu_nodes(5), [job("a", tasks, min_available=5)])
     world.settle()
@@ -51,7 +51,7 @@ def test_every_minimum_comes_before_any_spare_pod():
     assert World(gpu_nodes(4), jobs).settle() == {"elastic": 2, "gang": 2}
 
 
-def test_a_large_pod_is_not_crowded_out_by_its_own_small_mates():
+def test_a_large_pod_is_not_crowded_out_by_its_own_small_peers():
     tasks = [task("small", 2, cpu=1), task("large", 1, cpu=4)]
     world = World([node("n1", cpu=4), node("n2", cpu=2)], [job("a", tasks)])
     assert world.settle() == {"a": 3}

@@ -120,7 +120,7 @@ def test_preferred_pod_terms_count_in_both_directions(kind, expected):
         assert world.nodes_of(second.name) == [expected]
 
 
-def test_field_case_7_no_eviction_where_a_protected_neighbour_is_in_the_way():
+def test_no_eviction_where_a_protected_neighbour_is_in_the_way():
     queues = [Queue("owner", deserved=size(cpu=4)), Queue("borrower")]
     world = World(
         zoned("a", cpu=8),
@@ -148,7 +148,7 @@ def test_only_the_neighbour_that_is_in_the_way_is_evicted(ours, theirs):
     assert world.evicted() == {"low": 1}
 
 
-def test_the_pod_that_a_claimant_must_be_near_is_not_its_victim():
+def test_the_pod_that_a_preemptor_must_be_near_is_not_its_victim():
     world = World(zoned("a", cpu=2), [app("other"), app("db")])
     world.settle()
     world.submit(app("high", pod=near("db"), priority=9))
@@ -197,7 +197,7 @@ def test_too_few_domains_count_as_an_empty_one():
         (port(80, hostIP="10.0.0.2"), True),
     ],
 )
-def test_host_ports(second, starts):
+def test_pods_share_a_node_only_if_their_host_ports_do_not_clash(second, starts):
     world = World(zoned("a"), [app("a", pod=port(80, hostIP="10.0.0.1")), app("b", pod=second)])
     assert ("b" in world.settle()) == starts
 

@@ -16,7 +16,7 @@ def running(cluster, work, queues=(), stop_seconds=0, **config):
     return world
 
 
-def test_field_case_8_one_spare_pod_is_enough():
+def test_one_spare_pod_is_enough():
     world = running([node(cpu=11)], [job("low", replicas=11, minimum=1, cpu=1)])
     world.submit(job("high", cpu=1, priority=1))
     assert (world.settle(), world.evicted()) == ({"low": 10, "high": 1}, {"low": 1})
@@ -84,7 +84,7 @@ def test_a_full_quota_is_freed_by_preemption_too():
         ({}, {}, {"actions": ("allocate", "reclaim")}),
     ],
 )
-def test_no_preemption(victim, preemptor, config):
+def test_nothing_is_evicted_where_preemption_is_not_allowed(victim, preemptor, config):
     world = running([node(gpu=1)], [job("low", gpu=1, **victim)], **config)
     world.submit(job("high", gpu=1, priority=1, **preemptor))
     assert world.settle(until=600) == {"low": 1}
@@ -136,7 +136,7 @@ def test_a_nominee_takes_other_space_that_frees_first():
     assert (world.settle(), world.runs["high"].pods_in(PodState.NOMINATED)) == ({"high": 1}, [])
 
 
-def test_field_case_15_a_victim_that_never_exits_is_given_up_on():
+def test_a_victim_that_never_exits_is_given_up_on():
     world = running(nodes(2, gpu=8), [job("sound", gpu=8, priority=1, pod={"nodeName": "n2"})])
     world.submit(job("stuck", gpu=8, pod={"nodeName": "n1"}), stop_seconds=float("inf"))
     world.submit(job("high", gpu=8, priority=9), at=1)
@@ -185,7 +185,7 @@ def test_consolidation_moves_a_job_that_allows_it():
 @pytest.mark.parametrize(
     "fields", [{}, {"movable": True, "pod": {"nodeName": "n1"}}], ids=["unwilling", "no new place"]
 )
-def test_consolidation_moves_no_other(fields):
+def test_consolidation_moves_no_job_that_forbids_it_or_has_nowhere_to_go(fields):
     world = scattered(**fields)
     world.submit(job("whole", gpu=4))
     assert ("whole" in world.settle(), world.evicted()) == (False, {})

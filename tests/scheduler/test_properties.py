@@ -335,7 +335,7 @@ def test_discard_restores_the_state_exactly(seed):
 
 
 @pytest.mark.parametrize("seed", sorted({*SEEDS[::3], 231}))
-def test_parking_misses_no_chance_that_a_fresh_look_would_see(seed):
+def test_retrying_only_on_changes_misses_no_job_that_could_start(seed):
     history = History(seed)
     for time in range(0, 400, 7):
         history.scheduler.cache.waiting._flush_at = math.inf

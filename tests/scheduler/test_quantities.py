@@ -16,14 +16,14 @@ from batchyard_scheduler.model.quantity import QuantityError, format_amount, par
         ("memory", ["1.5Ki"], 1536),
     ],
 )
-def test_spellings_of_one_amount(resource, spellings, amount):
+def test_spellings_of_one_amount_parse_alike(resource, spellings, amount):
     assert {parse_amount(resource, each) for each in spellings} == {amount}
 
 
 @pytest.mark.parametrize(
     "text", ["", "1K", "1gi", "1 Gi", "4GB", "-1", "1e", "0x10", "nan", "8Ei", "\u0661", "1e999"]
 )
-def test_what_is_no_quantity(text):
+def test_a_malformed_quantity_is_refused(text):
     with pytest.raises(QuantityError):
         parse_amount("memory", text)
 

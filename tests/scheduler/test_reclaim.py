@@ -13,7 +13,7 @@ def borrowed(work, queues=HALVES, cluster=None):
     return world
 
 
-def test_field_case_9_freed_space_goes_to_its_claimant_and_nothing_loops():
+def test_freed_space_goes_to_its_preemptor_and_nothing_loops():
     queues = [Queue("q1", deserved=size(cpu=3)), Queue("q2", deserved=size(cpu=5))]
     world = World([node(cpu=8)], [job("small", cpu=1, queue="q2")], queues)
     world.submit(job("borrower", cpu=4, queue="q1"), stop_seconds=10)
@@ -25,7 +25,7 @@ def test_field_case_9_freed_space_goes_to_its_claimant_and_nothing_loops():
     assert world.started("owner") == 10
 
 
-def test_field_case_12_reclaim_reaches_across_the_tree():
+def test_reclaim_reaches_across_the_tree():
     queues = [
         Queue("org1"),
         Queue("org2"),

@@ -48,7 +48,7 @@ def test_a_soft_taint_is_avoided_unless_tolerated_or_nothing_else_fits():
     assert placed(cluster, job("x", cpu=4, pod={"tolerations": [{"operator": "Exists"}]})) == ["n1"]
 
 
-def test_spreading_and_weights():
+def test_scoring_follows_the_strategy_and_the_resource_weights():
     assert placed(nodes(3), job("x", cpu=1, replicas=3), scoring="spread") == ["n1", "n2", "n3"]
     busy = [on("n1", cpu=32), on("n2", memory="400Gi"), job("x", cpu=1, memory="1Gi")]
     assert placed(nodes(2), *busy) == ["n2"]

@@ -54,7 +54,7 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize(("total", "demands", "queues", "expected"), EXAMPLES.values(), ids=EXAMPLES)
-def test_fair_share(total, demands, queues, expected):
+def test_fair_shares_match_the_worked_examples(total, demands, queues, expected):
     assert [share.fair.get(GPU, 0) for share in shares_of(total, demands, *queues)] == expected
 
 
@@ -69,7 +69,7 @@ def test_queues_end_up_running_their_share_whoever_came_first(name):
         assert [world.pods_by_queue()[each.name] for each in queues] == expected
 
 
-def test_example_8_ceilings_and_shares():
+def test_guarantees_and_capabilities_set_the_ceilings_and_shares():
     queues = [queue("a", guarantee=5), queue("b"), queue("c", capability=10)]
     three = shares_of(30, [30] * 3, *queues)
     assert [(each.ceiling[GPU], each.fair[GPU]) for each in three] == [(30, 14), (25, 8), (10, 8)]
@@ -92,12 +92,12 @@ def queue_status(deserved, fair, allocated):
         ((3, 3, 3), (2, 2, 3), False),
     ],
 )
-def test_example_5_reclaim(a, b, allowed):
+def test_a_queue_reclaims_only_within_its_share_and_from_a_borrower(a, b, allowed):
     reclaim = request_reclaim(queue_status(*a), ONE, scarce=[GPU], dominant=GPU)
     assert (reclaim is not None and may_take(reclaim, queue_status(*a), queue_status(*b), ONE)) == allowed
 
 
-def test_example_6_saturation():
+def test_a_reclaim_must_not_leave_the_reclaimer_further_above_its_share():
     reclaim = request_reclaim(queue_status(3, 1, 0), ONE, scarce=[GPU], dominant=GPU)
     assert may_take(reclaim, queue_status(4, 4, 4), queue_status(3, 3, 7), ONE)
     assert not is_left_worse_off(queue_status(4, 4, 5), queue_status(3, 3, 6), ONE)
@@ -105,7 +105,7 @@ def test_example_6_saturation():
     assert is_left_worse_off(queue_status(1, 1, 2), queue_status(1, 1, 0), ONE)
 
 
-def test_example_7_past_usage():
+def test_past_usage_lowers_a_queues_weight():
     history = UsageHistory()
     for hour, held in ((0, 4), (6, 0), (10, 0)):
         history.advance(hour * 3600, half_life=1e12)
@@ -136,7 +136,7 @@ def test_a_queue_that_has_used_much_gets_less_of_the_surplus_for_a_while():
     assert soon < 45 < 49 <= later <= 50
 
 
-def test_example_9_an_idle_entitlement_is_lent_and_taken_back():
+def test_an_idle_entitlement_is_lent_and_taken_back():
     queues = [Queue("a", deserved=size(cpu=2, memory="8Gi")), Queue("b", deserved=size(cpu=6, memory="24Gi"))]
     world = World([node(cpu=8, memory="32Gi")], queues=queues)
     world.submit(job("a", replicas=8, minimum=1, cpu=1, memory="4Gi", queue="a"))
@@ -145,7 +145,7 @@ def test_example_9_an_idle_entitlement_is_lent_and_taken_back():
     assert (world.settle(), world.evicted()) == ({"a": 2, "b": 6}, {"a": 6})
 
 
-def test_example_10_a_tree():
+def test_shares_are_divided_down_the_queue_tree():
     queues = [Queue("sci"), Queue("eng"), Queue("dev", parent="eng"), Queue("prod", parent="eng")]
     asks = {"sci": {"cpu": 1, "memory": "1G"}, "dev": {"cpu": 1}, "prod": {"memory": "1G"}}
     work = [job(name, replicas=10, minimum=1, queue=name, **ask) for name, ask in asks.items()]
@@ -153,7 +153,7 @@ def test_example_10_a_tree():
     assert (world.settle(), world.evicted()) == ({"sci": 5, "dev": 5, "prod": 5}, {})
 
 
-def test_field_case_11_guarantees_shrink_in_proportion_with_a_warning():
+def test_guarantees_shrink_in_proportion_with_a_warning():
     queues = [queue("a", guarantee=8), queue("b", guarantee=8)]
     world = World(nodes(2, gpu=8), queues=queues)
     assert overpromises(world.cache.state.queues, world.cache.state.total()) == {}

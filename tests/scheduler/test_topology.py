@@ -43,7 +43,7 @@ def racks_of(world, name):
         (Topology("example.com/switch"), [("example.com/switch",)]),
     ],
 )
-def test_levels_tiers_and_labels(topology, paths):
+def test_a_level_may_be_a_name_a_tier_or_a_label(topology, paths):
     assert list(paths_to_try(topology, DEFAULT_LEVELS)) == paths
 
 
@@ -88,7 +88,7 @@ def test_an_elastic_job_gets_room_to_grow_and_stays_in_its_rack():
 
 @pytest.mark.parametrize("claim", [{"priority": 9}, {"queue": "owner"}])
 @pytest.mark.parametrize("of_task", [False, True])
-def test_eviction_clears_one_rack_and_the_tightest(claim, of_task):
+def test_preemption_evicts_in_one_rack_and_picks_the_tightest(claim, of_task):
     nodes = racks(a1=4, a2=2, a3=3)
     world = World(nodes, fill(*(each.name for each in nodes)), [Queue("owner", deserved=size(gpu=24))])
     world.settle()
@@ -99,7 +99,7 @@ def test_eviction_clears_one_rack_and_the_tightest(claim, of_task):
     assert sorted(world.evicted()) == ["on-a3-0", "on-a3-1", "on-a3-2"]
 
 
-def test_eviction_takes_the_rack_that_needs_least_and_none_that_cannot_be_cleared():
+def test_preemption_picks_the_cheapest_rack_in_which_room_can_be_made():
     running = fill("a1-0", "a1-1", "a2-0") + fill("a2-1", "a3-0", preemptible=False)
     world = World(racks(a1=2, a2=3, a3=2), running)
     world.settle()

@@ -69,7 +69,7 @@ def local(name, on, **fields):
     return volume(name, on={HOST: [on]}, **fields)
 
 
-def test_field_case_30_a_missing_claim_starts_no_search_for_victims(monkeypatch):
+def test_a_missing_claim_starts_no_search_for_victims(monkeypatch):
     queues = [Queue("entitled", deserved=size(gpu=2000)), Queue("borrower")]
     world = Cluster(
         nodes(500, gpu=8), [], job("full", queue="borrower", replicas=500, minimum=1, gpu=8), queues=queues

@@ -15,7 +15,7 @@ def stream(world, gpus, until=3000, **fields):
     return world
 
 
-def test_field_case_5_a_large_gang_starts_within_the_threshold_and_one_jobs_length():
+def test_a_large_gang_starts_within_the_threshold_and_one_jobs_length():
     world = stream(World(nodes(2, gpu=8)), 16)
     world.submit(job("gang", replicas=2, gpu=8), at=1000, duration=10)
     world.settle(until=1300)
@@ -25,7 +25,7 @@ def test_field_case_5_a_large_gang_starts_within_the_threshold_and_one_jobs_leng
     assert (1000 < world.started("gang") <= 1000 + 600 + 30 + 600, world.evicted()) == (True, {})
 
 
-def test_without_the_reservation_it_would_starve():
+def test_a_large_gang_starves_without_a_hold():
     world = stream(World(nodes(2, gpu=8), reserve_after_seconds=1e9), 16)
     world.submit(job("gang", replicas=2, gpu=8), at=1000)
     assert "gang" not in world.settle(until=3000)
@@ -37,7 +37,7 @@ def test_a_gang_does_not_starve_under_its_queues_ceiling_either():
     assert world.settle(until=2300) == {"gang": 8}
 
 
-def test_a_job_that_never_ends_on_the_nearest_node_does_not_defeat_the_reservation():
+def test_a_job_that_never_ends_on_the_nearest_node_does_not_defeat_the_hold():
     world = World(nodes(2, gpu=8), [job("service", gpu=1)])
     stream(world, 15).submit(job("gang", gpu=8), at=1000)
     assert "gang" in world.settle(until=2300)
@@ -87,7 +87,7 @@ def test_a_job_that_could_never_fit_blocks_nobody(gang):
     assert len(world.settle(until=100)) == 16
 
 
-def test_a_gang_larger_than_its_queues_share_reserves_nothing():
+def test_a_gang_larger_than_its_queues_share_gets_no_hold():
     world = stream(World(nodes(2, gpu=8), queues=[Queue("a")]), 16, queue="a")
     world.submit(job("gang", replicas=2, gpu=8), at=1000)
     assert len(world.settle(until=2900)) == 16
@@ -105,7 +105,7 @@ def test_a_queue_at_its_share_holds_nothing_against_another_queues_due():
     assert (world.pods_by_queue(), world.evicted()) == ({"a": 1, "b": 8}, {})
 
 
-def test_a_reservation_does_not_turn_fair_order_into_first_come():
+def test_a_hold_does_not_turn_fair_order_into_first_come():
     world = World([node(gpu=2)], jobs("alice", 6, gpu=1, user="alice"))
     world.submit(job("bob", gpu=1, user="bob"), at=100)
     world.settle(until=200)
@@ -122,14 +122,14 @@ def drained():
     return world
 
 
-def test_field_case_2_a_drained_gang_gets_its_node_back():
+def test_a_drained_gang_gets_its_node_back():
     world = drained()
     world.settle(until=120)
     world.cache.set_node(node("n3", gpu=1))
     assert world.settle() == {"g": 3}
 
 
-def test_field_case_2_or_is_released_whole():
+def test_a_drained_gang_that_gets_no_node_is_released_whole():
     world = drained()
     assert world.settle(until=159) == {"g": 2}
     assert world.settle(until=160) == {"s": 1}
@@ -139,7 +139,7 @@ def test_field_case_2_or_is_released_whole():
     )
 
 
-def test_field_case_4_a_gang_that_is_finishing_is_not_stale():
+def test_a_gang_that_is_finishing_is_not_stale():
     world = World(nodes(2, gpu=1), [job("g", replicas=3, finished=1, gpu=1)])
     assert (world.settle(until=600), world.evicted()) == ({"g": 2}, {})
 
@@ -151,7 +151,7 @@ class CountAttempts(BuiltIn):
         self.count += 1
 
 
-def test_field_case_29_a_backlog_costs_a_new_job_nothing_and_a_matching_node_wakes_it():
+def test_a_backlog_costs_a_new_job_nothing_and_a_matching_node_wakes_it():
     def attempts_for_a_new_job(backlog):
         counter, tasks = CountAttempts(), [task(cpu=1, pod={"nodeSelector": {"rare": "yes"}})]
         world = World(nodes(1000), jobs("b", backlog, tasks=tasks), plugins=[counter])
@@ -172,7 +172,7 @@ def test_field_case_29_a_backlog_costs_a_new_job_nothing_and_a_matching_node_wak
     assert world.pods_by_queue() == {"default": 64}
 
 
-def test_a_parked_job_is_asked_again_by_the_periodic_flush():
+def test_an_unschedulable_job_is_retried_by_the_periodic_flush():
     counter = CountAttempts()
     world = World([node(ready=False)], [job("a")], plugins=[counter])
     counts = []
@@ -211,7 +211,7 @@ def test_a_node_that_turned_the_job_away_is_the_last_choice():
     assert (world.nodes_of("a"), world.nodes_of("b")) == (["n2"], ["n1"])
 
 
-def test_a_forecast_gives_the_place_in_line_and_a_start_where_limits_allow():
+def test_a_start_estimate_gives_the_position_and_a_time_where_limits_allow():
     work = [
         job("running", gpu=1, time_limit=100),
         job("next", gpu=1, time_limit=50),

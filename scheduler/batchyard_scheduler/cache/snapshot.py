@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from batchyard_scheduler.cache.free_space import EMPTY, FUTURE, NOW, FreeSpace
 from batchyard_scheduler.cache.pod_index import PodIndex
 from batchyard_scheduler.cache.queue_usage import QueueUsage
+from batchyard_scheduler.model.allocation import JobAllocation
 from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.gpu_models import (
@@ -18,16 +19,12 @@ from batchyard_scheduler.model.gpu_models import (
     on_model,
     split_name,
 )
-from batchyard_scheduler.model.job import Job, Pod, PodState, Task
+from batchyard_scheduler.model.job import Job, Pod, PodState
 from batchyard_scheduler.model.node_table import Amounts, NodeTable, RoughScores
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import Resources, add_to
 
-from batchyard_scheduler.model.allocation import JobAllocation
-
 _CHECKSUM_BITS = 2**63 - 1
-
-
 
 
 _NOTHING = JobAllocation()
