@@ -1,4 +1,4 @@
-"""What holds for every page."""
+"""Security headers and request checks for every page."""
 
 from collections.abc import Callable
 
@@ -37,7 +37,7 @@ class Pages:
         if "\0" in request.path or any("\0" in text for text in texts):
             return error_page(request, Invalid("the request holds a NUL character"))
         if request.method == "POST" and request.resolver_match and request.resolver_match.url_name == "login":
-            release_reserve_if_full(keep_half=True)  # whoever is to delete a job must log in first
+            release_reserve_if_full(keep_half=True)  # on a full disk, a user must still log in to delete jobs
         return None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:

@@ -37,15 +37,15 @@ def user_of(request: HttpRequest) -> User:
 
 
 def one_of(rows: QuerySet[M], **key: Any) -> M:
-    """What a user may not see is not there."""
-    with suppress(ValidationError):  # of a key that is no id
+    """Raises NotFound both for a missing row and for one that the user may not see."""
+    with suppress(ValidationError):  # raised for a key that is not a valid id
         if (row := rows.filter(**key).first()) is not None:
             return row
     raise NotFound(f"there is no such {rows.model._meta.verbose_name}, or you may not see it")
 
 
 def page_of(request: HttpRequest, rows: Any, size: int = 50, parameter: str = "page") -> Page:
-    """It reads one row more in place of counting them all."""
+    """Reads one extra row to learn whether there is a next page, instead of counting all rows."""
     text = request.GET.get(parameter, "")
     number = min(int(text), _LAST_PAGE) if text.isascii() and text.isdigit() and len(text) < 10 else 1
     number = max(number, 1)
@@ -54,7 +54,7 @@ def page_of(request: HttpRequest, rows: Any, size: int = 50, parameter: str = "p
 
 
 def command(view: View) -> View:
-    """A POST behind a button. If it does not suit the present state, the page it came from says why."""
+    """Wraps the POST view of a button. If the command is refused, the previous page shows why."""
 
     @require_POST
     @wraps(view)
@@ -63,8 +63,8 @@ def command(view: View) -> View:
             return view(request, **arguments)
         except (Forbidden, NotFound):
             raise
-        except ApiError as refusal:
-            messages.error(request, str(refusal))
+        except ApiError as error:
+            messages.error(request, str(error))
             return back(request)
 
     return guarded
@@ -76,13 +76,13 @@ def back(request: HttpRequest) -> HttpResponse:
     return redirect(address if is_ours else "/")
 
 
-def show_refusal(form: Form, refusal: ApiError, field_for: Callable[[str], str | None]) -> None:
+def show_error(form: Form, error: ApiError, field_for: Callable[[str], str | None]) -> None:
     """Puts each problem beside the form's field that `field_for` gives for its place in the manifest."""
-    for problem in refusal.problems:
+    for problem in error.problems:
         name = field_for(problem.field)
         form.add_error(*((name, problem.message) if name in form.fields else (None, str(problem))))
 
 
-def error_page(request: HttpRequest, refusal: ApiError) -> HttpResponse:
-    context = {"title": _TITLES.get(refusal.status, "That did not work"), "problems": refusal.problems}
-    return render(request, "batchyard/error.html", context, status=refusal.status)
+def error_page(request: HttpRequest, error: ApiError) -> HttpResponse:
+    context = {"title": _TITLES.get(error.status, "That did not work"), "problems": error.problems}
+    return render(request, "batchyard/error.html", context, status=error.status)

@@ -16,9 +16,9 @@ def test_submitting_watching_and_asking_why(visitor, server, tmp_path):
     page.get_by_label("Command").fill(f"echo '{MARKUP}'; until test -e {gate}; do sleep 0.1; done; echo done")
     page.get_by_label("Name", exact=True).fill("first")
     page.get_by_label("GPUs").fill("3")
-    expect(page.locator("#prospect")).to_contain_text("It would never fit")
+    expect(page.locator("#feasibility")).to_contain_text("It would never fit")
     page.get_by_label("GPUs").fill("2")
-    expect(page.locator("#prospect")).to_contain_text("It would start now")
+    expect(page.locator("#feasibility")).to_contain_text("It would start now")
     page.get_by_role("button", name="Submit job").click()
     expect(page.locator("#log")).to_have_text(MARKUP)
     first = page.url
@@ -40,10 +40,10 @@ def test_submitting_watching_and_asking_why(visitor, server, tmp_path):
 
     page.get_by_role("link", name="Clone").click()
     expect(page.locator("#editor")).to_contain_text("name: first")
-    expect(page.locator("#prospect")).to_contain_text("It would wait")
+    expect(page.locator("#feasibility")).to_contain_text("It would wait")
 
     visitor.go("/jobs/")
-    (box := page.get_by_label("Tick second")).check()
+    (box := page.get_by_label("Select second")).check()
     page.evaluate("getSelection().selectAllChildren(document.querySelector('tbody .name'))")
     api.submit(job("third"))
     expect(page.get_by_role("link", name="third")).to_be_visible()

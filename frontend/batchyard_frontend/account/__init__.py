@@ -1,1 +1,1 @@
-"""Logging in, the own account, and the pages for admins."""
+"""Login, a user's own account, and the pages for admins."""

@@ -43,7 +43,7 @@ def audit_log(request: HttpRequest) -> HttpResponse:
 def _row(entry: AuditEntry) -> Row:
     found = list(islice(differences(entry.before, entry.after), _MOST + 1))
     worded = [Difference(each.field, _worded(each.before), _worded(each.after)) for each in found[:_MOST]]
-    at_once = _AT_ONCE if entry.before and entry.after else 0  # what is made or deleted differs in everything
+    at_once = _AT_ONCE if entry.before and entry.after else 0  # every field differs for a create or a delete
     at_once = len(worded) if len(worded) <= max(at_once, 3) else at_once
     return Row(entry, worded[:at_once], worded[at_once:], len(found) > _MOST)
 

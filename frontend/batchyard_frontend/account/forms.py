@@ -1,4 +1,4 @@
-"""The services check the values. These only gather them."""
+"""The account forms. They only collect values, which the services validate."""
 
 from typing import Any
 
@@ -46,7 +46,7 @@ class SetPasswordForm(PlainForm):
 
     def clean_again(self) -> str:
         if self.cleaned_data["again"] != self.data.get("password"):
-            raise forms.ValidationError("The two differ.")
+            raise forms.ValidationError("The two passwords differ.")
         return str(self.cleaned_data["again"])
 
 

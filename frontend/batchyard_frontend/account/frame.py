@@ -10,11 +10,11 @@ from django.views.decorators.http import require_http_methods
 
 from batchyard.core.errors import Conflict, Invalid
 from batchyard.queues.permissions import Permissions, Role
-from batchyard_frontend.pages import show_refusal, user_of
+from batchyard_frontend.pages import show_error, user_of
 
 T = TypeVar("T")
 
-# Such a page takes its own form, so that errors stand beside their fields.
+# A page with a form handles its own POST, so that errors appear beside their fields.
 page_with_form = require_http_methods(["GET", "HEAD", "POST"])
 
 
@@ -25,12 +25,12 @@ def posted(request: HttpRequest) -> Any:
 def attempt(
     form: Form, act: Callable[[dict[str, Any]], T], field_for: Callable[[str], str] = str
 ) -> T | None:
-    """None, unless the form was sent and `act` took what it holds."""
+    """Returns the result of `act` if the form was submitted and accepted, and otherwise None."""
     if form.is_valid():
         try:
             return act(form.cleaned_data)
-        except (Invalid, Conflict) as refusal:
-            show_refusal(form, refusal, field_for)
+        except (Invalid, Conflict) as error:
+            show_error(form, error, field_for)
     return None
 
 

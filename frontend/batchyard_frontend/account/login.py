@@ -50,16 +50,16 @@ def _sign_on_step(step: Callable[[HttpRequest, Provider], HttpResponse]) -> View
             return HttpResponseNotAllowed(["GET"])
         try:
             return step(request, settings.OIDC)
-        except ApiError as refusal:
-            context = {"problem": str(refusal), "next": request.session.get(_NEXT, "/")}
-            return render(request, "registration/sign_on_failed.html", context, status=refusal.status)
+        except ApiError as error:
+            context = {"problem": str(error), "next": request.session.get(_NEXT, "/")}
+            return render(request, "registration/sign_on_failed.html", context, status=error.status)
 
     return view
 
 
 @_sign_on_step
 def begin_sign_on(request: HttpRequest, provider: Provider) -> HttpResponse:
-    """A link leads here: the content security policy would stop a form at the redirect to the provider."""
+    """Reached by a link, since the content security policy blocks a form's redirect to the provider."""
     wanted = request.GET.get("next", "")
     is_ours = url_has_allowed_host_and_scheme(wanted, {request.get_host()}, request.is_secure())
     request.session[_NEXT] = wanted if is_ours and len(wanted) < 2000 else "/"
@@ -74,7 +74,8 @@ def finish_sign_on(request: HttpRequest, provider: Provider) -> HttpResponse:
     user = identities.user_with_claims(provider, claims)
     wanted = request.session.pop(_NEXT, "/")
     auth.login(request, user, "django.contrib.auth.backends.ModelBackend")
-    request.session.set_expiry(identities.SESSION_LIFE)  # a timedelta fixes the end, which no use puts off
+    # A timedelta sets a fixed end, which activity does not extend.
+    request.session.set_expiry(identities.SESSION_LIFE)
     if sign_on.are_groups_left_out(provider, claims):
         messages.warning(
             request,

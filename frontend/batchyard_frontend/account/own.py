@@ -33,7 +33,7 @@ def password(request: HttpRequest) -> HttpResponse:
     user = user_of(request)
 
     def change(given: dict[str, Any]) -> User:
-        # Through the back ends, so that guesses count as failed logins.
+        # Authenticate through the back ends, so that wrong guesses count as failed logins.
         if authenticate(request, username=user.username, password=given["current"]) != user:
             raise Invalid(Problem("That is not your password.", field="current"))
         return users.change_own_password(user, Field(given)["password"])
@@ -58,7 +58,7 @@ def token_list(request: HttpRequest) -> HttpResponse:
         )
 
     form = TokenForm(posted(request), user)
-    # The token is in the answer to the POST: to show it after a redirect would be to store it.
+    # Show the token in the response to the POST, because a redirect would mean storing it.
     issued = attempt(form, create)
     rows = user.tokens.order_by("-id")
     form = TokenForm(None, user) if issued else form

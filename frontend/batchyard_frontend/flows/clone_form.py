@@ -10,9 +10,9 @@ _PREFIX = "parameters."
 
 
 class CloneForm(PlainForm):
-    """Its fields have the names of their places in `clone_flow`'s arguments."""
+    """The form for cloning a flow. Each field is named after its path in `clone_flow`'s arguments."""
 
-    name = forms.CharField(required=False, help_text="If empty, the same, with a number if that is in use.")
+    name = forms.CharField(required=False, help_text="If empty, the original name, numbered if it is in use.")
 
     def __init__(self, parameters: list[dict[str, Any]], data: QueryDict | None) -> None:
         super().__init__(data)

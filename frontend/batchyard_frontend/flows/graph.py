@@ -1,4 +1,7 @@
-"""What to draw of a flow. In a large one, like steps share a box, and only those nearby are drawn."""
+"""Chooses what to draw of a flow.
+
+In a large flow, similar steps share a box and distant ones are left out.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -11,7 +14,7 @@ from batchyard_frontend.flows.layout import Layout, lay_out
 from batchyard_frontend.flows.progress import Progress
 from batchyard_jobflow.models import Flow
 
-_MOST_APART = 12  # like steps that each still get a box
+_MOST_APART = 12  # up to this many similar steps get a box each
 _MOST_BOXES, _MOST_EDGES = 200, 1500
 _URGENCY = ("Failed", "Running", "Aborted", "Pending", "Completed", "Skipped")
 
@@ -31,7 +34,7 @@ class Outline(NamedTuple):
 
 
 class Box(NamedTuple):
-    step: Outline  # the first, if it stands for several
+    step: Outline  # the first step, if the box stands for several
     is_group: bool
     label: str
     phase: str
@@ -54,7 +57,7 @@ def outlines(flow: Flow) -> dict[str, Outline]:
 
 
 def groups_of(steps: dict[str, Outline]) -> dict[str, list[Outline]]:
-    """By the name of the first. Steps are alike if they have the same neighbours and condition."""
+    """Groups steps with the same neighbours and condition, under the name of the first."""
     dependents, alike = defaultdict(list), defaultdict(list)
     for step in steps.values():
         for name in step.depends_on:
@@ -122,5 +125,5 @@ def _item_counts(flow: Flow, steps: list[int]) -> dict[int, dict[str, int]]:
 
 
 def _shortened(name: str, length: int) -> str:
-    """Like names differ at their ends."""
+    """Shortens in the middle, because similar names differ at their ends."""
     return name if len(name) <= length else f"{name[: length - 7]}…{name[-6:]}"

@@ -26,7 +26,7 @@ def template_page(request: HttpRequest, template_id: UUID) -> HttpResponse:
             | {"choices": [as_text(choice) for choice in each.get("choices", ())]}
             for each in template.manifest["spec"]["parameters"]
         ],
-        # It can be submitted to any queue, not only its own.
+        # A template can be submitted to any queue, not only its own.
         "may_submit": any(map(permissions.may_submit, permissions.queues(Role.NONE))),
     }
     return render(request, "batchyard/flows/template.html", context | offers(permissions, template))

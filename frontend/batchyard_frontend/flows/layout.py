@@ -10,7 +10,7 @@ WIDTH, HEIGHT = 168, 46
 
 _COLUMN_GAP, _ROW_GAP, _MARGIN = 56, 14, 16
 _SWEEPS = 6
-_MOST_WAYPOINTS = 4000  # beyond them, long edges go straight
+_MOST_WAYPOINTS = 4000  # beyond this many, long edges are drawn straight
 
 Link = tuple[Hashable, Hashable]
 
@@ -46,7 +46,7 @@ def lay_out(sources: Mapping[str, Sequence[str]]) -> Layout:
 def _routes(
     edges: list[tuple[str, str]], column: dict[Hashable, int]
 ) -> dict[tuple[str, str], list[Hashable]]:
-    """A long edge gets a waypoint in each column that it passes. Those with an end in common share them."""
+    """Gives a long edge a waypoint in each column that it crosses. Edges with a common end share them."""
     long = [edge for edge in edges if column[edge[1]] - column[edge[0]] > 1]
     ends = Counter(end for edge in long for end in enumerate(edge))
     routes: dict[tuple[str, str], list[Hashable]] = {}
@@ -60,7 +60,7 @@ def _routes(
 
 
 def _arrange(columns: list[list[Hashable]], links: list[Link]) -> dict[Hashable, float]:
-    """Sweeps to and fro, moving each node to the mean height of its neighbours. Gives those heights."""
+    """Sweeps both ways, moving each node to the mean height of its neighbours. Returns those heights."""
     before, after = defaultdict(list), defaultdict(list)
     for left, right in links:
         before[right].append(left)
@@ -77,7 +77,7 @@ def _arrange(columns: list[list[Hashable]], links: list[Link]) -> dict[Hashable,
 
 
 def _spread(wanted: dict[Hashable, float]) -> dict[Hashable, float]:
-    """As near to the wanted heights as they can be without touching (pooling adjacent violators)."""
+    """Returns the nearest heights at which the boxes do not touch (pooling adjacent violators)."""
     keys = sorted(wanted, key=lambda key: round(wanted[key], 3))
     offsets, edge = [], 0.0
     for key in keys:
@@ -96,7 +96,7 @@ def _spread(wanted: dict[Hashable, float]) -> dict[Hashable, float]:
 
 
 def _path(points: list[tuple[int, int]]) -> str:
-    """Through the left middle of each. It bends only between columns."""
+    """Returns an SVG path through the left middle of each point. The path bends only between columns."""
     parts = [f"M{points[0][0] + WIDTH} {points[0][1]}"]
     for (left, y), (right, next_y) in pairwise(points):
         if y != next_y:

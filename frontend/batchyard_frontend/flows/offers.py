@@ -3,7 +3,7 @@ from batchyard_jobflow.models import Owned
 
 
 def offers(permissions: Permissions, work: Owned) -> dict[str, bool]:
-    """Which buttons to show. Work that has no one queue is checked job by job when it is submitted."""
+    """Which buttons to show. A flow with several queues is checked job by job when it is submitted."""
     queues = [
         each for each in permissions.queues(Role.NONE) if permissions.policy.tree.is_within(each, work.queue)
     ]

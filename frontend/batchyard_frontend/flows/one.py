@@ -16,7 +16,7 @@ from batchyard_frontend.flows.clone_form import CloneForm
 from batchyard_frontend.flows.graph import Outline, draw, groups_of, most_urgent, outlines
 from batchyard_frontend.flows.offers import offers
 from batchyard_frontend.flows.progress import Progress
-from batchyard_frontend.pages import back, command, one_of, page_of, show_refusal, user_of
+from batchyard_frontend.pages import back, command, one_of, page_of, show_error, user_of
 from batchyard_jobflow.flows import actions
 from batchyard_jobflow.job_templates.references import as_text
 from batchyard_jobflow.models import OPEN_PHASES, Flow, FlowPhase, StepPhase
@@ -65,8 +65,8 @@ def clone(request: HttpRequest, flow_id: UUID) -> HttpResponse:
     if form.is_valid():
         try:
             return redirect("flows:flow", actions.clone_flow(user, flow, Field(form.arguments())).id)
-        except ApiError as refusal:
-            show_refusal(form, refusal, form.field_for)
+        except ApiError as error:
+            show_error(form, error, form.field_for)
     return render(request, "batchyard/flows/clone.html", {"flow": flow, "form": form})
 
 

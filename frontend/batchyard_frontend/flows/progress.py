@@ -13,7 +13,7 @@ class Part(NamedTuple):
 
 
 class Progress:
-    """Of steps or items, from their number in each phase."""
+    """A progress bar for steps or items, from the number in each phase."""
 
     def __init__(self, counts: Mapping[str, int]) -> None:
         self.total, self.completed = sum(counts.values()), counts.get("Completed", 0)

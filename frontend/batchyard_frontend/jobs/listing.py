@@ -53,7 +53,7 @@ def bulk(request: HttpRequest) -> HttpResponse:
     user, form = user_of(request), request.POST
     name = Field(form.get("command"), ("command",)).required().choice(BULK_COMMANDS)
     filters = QueryDict(form.get("filters", ""))
-    jobs = _matching(user, filters) if form.get("all") else _ticked(user, form.getlist("job"))
+    jobs = _matching(user, filters) if form.get("all") else _selected(user, form.getlist("job"))
     is_confirmed, address = bool(form.get("confirmed")), f"{reverse('jobs:list')}?{filters.urlencode()}"
     outcomes = management.act_on_all(user, jobs, management.read_action(name, Field(None)), not is_confirmed)
     suited = [each for each in outcomes if not each.error]
@@ -83,9 +83,9 @@ def _matching(user: User, query: QueryDict) -> QuerySet[Job]:
     return jobs.filter(**{column: query[key] for key, column in exact.items() if query.get(key)})
 
 
-def _ticked(user: User, given: list[str]) -> QuerySet[Job]:
+def _selected(user: User, given: list[str]) -> QuerySet[Job]:
     if not (ids := [key for text in given for word in text.split() if (key := _as_id(word))]):
-        raise Invalid("Tick some jobs first.")
+        raise Invalid("Select some jobs first.")
     return Job.objects.visible_to(user).filter(id__in=ids[: management.MAX_BULK + 1])
 
 

@@ -19,7 +19,7 @@ class Figure(NamedTuple):
 
 
 def in_order(resources: Iterable[str]) -> list[str]:
-    """Accelerators first, since they are what is fought over."""
+    """Lists accelerators first, since they are the scarce resource."""
     return sorted(
         set(resources),
         key=lambda name: ("/" not in name, names_model(name), name not in ("cpu", "memory"), name),
@@ -51,7 +51,7 @@ def amounts_of(tree: QueueTree, name: str, status: Mapping[str, Any], resource: 
 
 
 def bars(resource: str, rows: list[Amounts]) -> list[dict[str, Figure]]:
-    """On one scale, so that rows can be compared."""
+    """Returns bars on one scale, so that rows can be compared."""
     scale = max((amount for row in rows for amount in row.values()), default=0) or 1
     return [
         {
@@ -63,7 +63,7 @@ def bars(resource: str, rows: list[Amounts]) -> list[dict[str, Figure]]:
 
 
 def rounded(resource: str, amount: int) -> str:
-    """A share of memory is rarely a round number of bytes."""
+    """Rounds for display, since a share of memory is rarely a round number of bytes."""
     for unit, size in (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20)):
         if is_bytes(resource) and amount >= size:
             return f"{amount / size:.4g}{unit}"

@@ -16,7 +16,7 @@ from batchyard.manifests.kinds import admit, warnings_of
 from batchyard.queues.models import Queue
 from batchyard.queues.permissions import Permissions, Role
 from batchyard.teams.queues import apply_queues, delete_queue, editing_policy
-from batchyard_frontend.pages import back, command, show_refusal, user_of
+from batchyard_frontend.pages import back, command, show_error, user_of
 from batchyard_frontend.queues.bars import in_order, rounded
 from batchyard_frontend.queues.form import Manifest, QueueForm, digest
 from batchyard_frontend.queues.views import known_queue
@@ -55,7 +55,7 @@ def queue_command(request: HttpRequest, name: str) -> HttpResponse:
         messages.success(request, f"Queue {name} is deleted.")
         return redirect("queues:tree")
     with editing_policy(user) as permissions:
-        manifest = _editable(permissions, name).manifest  # again, now that nobody else can change it
+        manifest = _editable(permissions, name).manifest  # read again, now that the lock is held
         manifest["spec"]["state"] = _STATES[verb]
         apply_queues(user, [admit(Field(manifest), ["Queue"], hooks_for(user))])
     return back(request)
@@ -84,8 +84,8 @@ def _edit(request: HttpRequest, form: QueueForm) -> HttpResponse:
             else:
                 _check_still(manifest, form.stored)
                 context |= _preview(user, manifest) | {"previewed": digest(manifest)}
-        except ApiError as refusal:
-            show_refusal(form, refusal, form.field_for)
+        except ApiError as error:
+            show_error(form, error, form.field_for)
     return render(request, "batchyard/queues/edit.html", context)
 
 
@@ -111,8 +111,8 @@ def _preview(user: User, manifest: Manifest) -> dict[str, Any]:
     origin = Field(manifest)
     try:
         preview = preview_queues(user, [origin])
-    except Unavailable as refusal:
-        found: dict[str, Any] = {"unknown": str(refusal)}
+    except Unavailable as error:
+        found: dict[str, Any] = {"unknown": str(error)}
     else:
         found = {
             "outcomes": [

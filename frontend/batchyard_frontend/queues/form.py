@@ -89,7 +89,7 @@ class QueueForm(PlainForm):
         elif given.get("other") in self.resources:
             self.add_error("other", "It has a row above.")
         if _NOTHING in (allowed := given.get("access.allow", ())) and len(allowed) > 1:
-            self.add_error("access.allow", "Tick either some privileges or nothing of these, not both.")
+            self.add_error("access.allow", "Select either some privileges or nothing of these, not both.")
 
     def field_for(self, place: str) -> str:
         name = place.removeprefix("spec.").partition("[")[0]
@@ -97,7 +97,7 @@ class QueueForm(PlainForm):
         if key in QUOTAS and name not in self.fields:
             if resource:
                 return f"other-{key}"
-            # A rule about the whole of a quota is laid at the amount that was changed.
+            # Show an error about a whole quota beside the amount that was changed.
             return next((each for each in self.changed_data if each.startswith(f"{key}.")), "")
         return "name" if name == "metadata.name" else key if key == "nodeSelector" else name
 
@@ -143,14 +143,14 @@ class QueueForm(PlainForm):
     def _add_place(self, permissions: Permissions, parent: str) -> None:
         tree, name = permissions.policy.tree, self.stored["metadata"]["name"] if self.stored else None
         if not name:
-            self.add_field("name", forms.CharField(help_text="It cannot change later."))
+            self.add_field("name", forms.CharField(help_text="The name cannot be changed later."))
             self.sections["place"] = ["name"]
         others = sorted(q for q in permissions.queues(Role.ADMIN) if not (name and tree.is_within(q, name)))
         parents = [("", "None: at the top")] * self._is_site_admin + [(each, each) for each in others]
         self._add("place", ("parent",), forms.ChoiceField(label="Parent", choices=parents, initial=parent))
         self.fields["parent"].required = not self._is_site_admin
         states = [(each, each) for each in ("Open", "Closed")]
-        hint = "Closed, it takes no new jobs."
+        hint = "A closed queue takes no new jobs."
         self._add("place", ("state",), forms.ChoiceField(label="State", choices=states, help_text=hint))
 
     def _add_quotas(self) -> None:
@@ -171,20 +171,24 @@ class QueueForm(PlainForm):
             self._add("pool", ("affinity", *path), Names(label=label, help_text=f"Values of {GROUP_LABEL}."))
 
     def _add_sharing(self) -> None:
-        weight, hint = self._start["spec"]["weight"], "Its part of what is left over."
+        weight, hint = self._start["spec"]["weight"], "The queue's relative share of spare capacity."
         for path in [("weight", each) for each in weight] if isinstance(weight, dict) else [("weight",)]:
             label = " for ".join(("Weight", *map(resource_label, path[1:])))
             self._add("sharing", path, forms.IntegerField(label=label, help_text=hint))
-        hint = "Higher is served first from what is left over."
+        hint = "A higher priority gets spare capacity first."
         self._add("sharing", ("priority",), forms.IntegerField(label="Priority", help_text=hint))
-        hint = "Others may take back what it borrowed."
+        hint = "Other queues may reclaim what this queue has borrowed."
         self._add("sharing", ("reclaimable",), forms.BooleanField(label="Reclaimable", help_text=hint))
         for key, label in LIMITS.items():
             number = forms.NumberInput({"placeholder": "No limit"})
             self._add("limits", (key,), forms.IntegerField(label=label, widget=number))
         for key, label in RUNTIMES.items():
             text = forms.TextInput(_INHERITED)
-            self._add("limits", (key,), Text(label=label, widget=text, help_text="Seconds, or like 1h30m."))
+            self._add(
+                "limits",
+                (key,),
+                Text(label=label, widget=text, help_text="Seconds, or a duration such as 1h30m."),
+            )
 
     def _add_access(self) -> None:
         choice = forms.Select(choices=[(None, "As its parent"), (True, "Yes"), (False, "No")])
@@ -193,7 +197,9 @@ class QueueForm(PlainForm):
         )
         for key, label in _ACCESS_LISTS.items():
             names = Names(
-                label=label, widget=forms.TextInput(_INHERITED), help_text="With commas; * for any."
+                label=label,
+                widget=forms.TextInput(_INHERITED),
+                help_text="Separate with commas; * allows any.",
             )
             self._add("access", ("access", key), names)
         highest = forms.IntegerField(label="Highest job priority", widget=forms.NumberInput(_INHERITED))
@@ -201,7 +207,7 @@ class QueueForm(PlainForm):
         grace = Text(
             label="Longest grace period",
             widget=forms.TextInput(_INHERITED),
-            help_text="Seconds, or like 20m.",
+            help_text="Seconds, or a duration such as 20m.",
         )
         self._add("access", ("access", "maxGracePeriod"), grace)
         privileges = forms.MultipleChoiceField(
@@ -209,7 +215,7 @@ class QueueForm(PlainForm):
             choices=[*PRIVILEGES.items(), (_NOTHING, "nothing of these, whatever its parent allows")],
             initial=[_NOTHING] if self._start["spec"].get("access", {}).get("allow") == [] else None,
             widget=forms.CheckboxSelectMultiple,
-            help_text="With none ticked, what its parent allows.",
+            help_text="If none is selected, the parent queue's privileges apply.",
         )
         self._add("privileges", ("access", "allow"), privileges)
 

@@ -14,7 +14,7 @@ _TIME_LABELS = 5
 
 class Series(NamedTuple):
     name: str
-    queue: str  # none for the sum of the smallest
+    queue: str  # empty for the sum of the smallest queues
     path: str
 
 
@@ -38,7 +38,7 @@ def stacked(by_queue: Mapping[str, list[float]], period: Period, step: int) -> C
         return None
     names = sorted(by_queue, key=lambda name: (-sum(by_queue[name]), name))
     own = _COLOURS if len(names) <= _COLOURS else _COLOURS - 1
-    # By name, so that colours stay as they are while the figures move.
+    # Sort by name, so that a queue keeps its colour as the figures change.
     layers = [(name, name, by_queue[name]) for name in sorted(names[:own])]
     if rest := [by_queue[name] for name in names[own:]]:
         layers.append((f"{len(rest)} more queues", "", [sum(each) for each in zip(*rest, strict=True)]))

@@ -49,8 +49,8 @@ def node_map(request: HttpRequest) -> HttpResponse:
     }
     try:
         found = nodes.matching(**filters, resource=shown.column)
-    except Invalid as refusal:
-        return render(request, "batchyard/reports/nodes.html", context | {"mistake": refusal}, status=400)
+    except Invalid as error:
+        return render(request, "batchyard/reports/nodes.html", context | {"mistake": error}, status=400)
     page, groups = (
         page_of(request, found.defer("labels", "allocatable", "used")),
         _groups(found, shown, group),
@@ -113,7 +113,10 @@ def _groups(found: QuerySet[Node], shown: Measure, label: str) -> list[dict[str,
 
 
 def _markup(cells: list[Cell], shown: Measure) -> str:
-    """A template's loop would take several times as long. The table below is the way in by keyboard."""
+    """Builds the tiles in Python, since a template loop is several times slower.
+
+    Keyboard users have the table.
+    """
     looks = {key: _look(*key, shown) for key in {cell[1:] for cell in cells}}
     link = '<a href="{}/" tabindex="-1" title="{}: {}" class="{}"></a>'
     links = (link.format(quote(cell.name, safe=""), escape(cell.name), *looks[cell[1:]]) for cell in cells)
@@ -121,7 +124,7 @@ def _markup(cells: list[Cell], shown: Measure) -> str:
 
 
 def _look(state: str, size: int, taken: int, shown: Measure) -> tuple[str, str]:
-    """Its words and its classes."""
+    """Returns a node tile's tooltip and CSS classes."""
     amounts = f"{number(taken / shown.per_unit)} of {number(size / shown.per_unit)}" if size else "no"
     words = f"{amounts} {shown.unit}" + ("" if state == "Ready" else f", {state}")
     return escape(words), (f"u{_level(size, taken)}" if size else "none") + _STATE_CLASSES.get(state, "")

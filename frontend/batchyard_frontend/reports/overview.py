@@ -61,7 +61,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     measure, key = chosen_measure(request, capacity), choice(request, "period", _WINDOWS, "6h")
     _, length, step = _WINDOWS[key]
     period, until = latest(length, step), usage.counted_until()
-    # The step under way is averaged over what has been counted of it.
+    # The current step is averaged over the part of it that has been counted.
     seconds = [
         min(step, until - start) if until and until > start else step for start in range(*period, step)
     ]

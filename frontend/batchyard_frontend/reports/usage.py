@@ -39,8 +39,8 @@ def usage_page(request: HttpRequest) -> HttpResponse:
     }
     try:
         period = read_period(query["from"], query["to"])
-    except Invalid as refusal:
-        context["mistake"] = refusal.problems[0]
+    except Invalid as error:
+        context["mistake"] = error.problems[0]
         return render(request, "batchyard/reports/usage.html", context, status=400)
     context |= _report(request, permissions, query, period, measure)
     context["csv"] = urlencode({key: each for key, each in query.items() if each} | {"format": "csv"})

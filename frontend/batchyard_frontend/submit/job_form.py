@@ -1,4 +1,4 @@
-"""The form for a job of like pods, and the manifest that it stands for."""
+"""The form for a job of identical pods, and the manifest that it produces."""
 
 import re
 import secrets
@@ -40,7 +40,7 @@ def _text(example: str, rows: int = 0, required: bool = False, **options: Any) -
 
 
 def queue_choices(permissions: Permissions) -> list[tuple[str, str]]:
-    """Open leaves, and first those in which the user has a role of their own."""
+    """Returns the open leaf queues, starting with those in which the user has a role."""
     tree = permissions.policy.tree
     names = [
         each.name
@@ -53,19 +53,21 @@ def queue_choices(permissions: Permissions) -> list[tuple[str, str]]:
 class JobForm(PlainForm):
     image = _text("pytorch/pytorch:latest", required=True)
     command = _text("python train.py", rows=3, help_text="Run by sh. Leave it empty for the image's own.")
-    name = _text("Made up if empty")
+    name = _text("Generated if empty")
     queue = forms.ChoiceField()
     replicas = forms.IntegerField(initial=1, min_value=1, max_value=MAX_PODS, required=False)
-    gpus = forms.IntegerField(label="GPUs a pod", initial=0, min_value=0, max_value=1024, required=False)
-    cpu = _text("4", label="CPUs a pod")
-    memory = _text("16Gi", label="Memory a pod")
+    gpus = forms.IntegerField(label="GPUs per pod", initial=0, min_value=0, max_value=1024, required=False)
+    cpu = _text("4", label="CPUs per pod")
+    memory = _text("16Gi", label="Memory per pod")
     framework = forms.ChoiceField(choices=_FRAMEWORKS, required=False)
     priority = forms.ChoiceField(required=False)
     retries = forms.IntegerField(initial=0, min_value=0, max_value=1000, required=False)
     minutes = forms.IntegerField(label="Time limit, minutes", min_value=1, max_value=10**6, required=False)
     namespace = _text("The queue's")
-    env = _text("NAME=value", rows=2, label="Environment", help_text="One variable a line.")
-    volumes = _text("claim-name:/data", rows=2, help_text="One claim a line, with where to mount it.")
+    env = _text("NAME=value", rows=2, label="Environment", help_text="One variable per line.")
+    volumes = _text(
+        "claim-name:/data", rows=2, help_text="One PersistentVolumeClaim per line, with its mount path."
+    )
 
     def __init__(self, permissions: Permissions, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)

@@ -12,9 +12,9 @@ _PREFIX = "parameters."
 
 
 class TemplateForm(PlainForm):
-    """Its fields have the names of their places in `job_from`'s arguments, which reads text by type."""
+    """The form for a template's parameters. Each field is named after its path in `job_from`'s arguments."""
 
-    name = forms.CharField(required=False, widget=forms.TextInput({"placeholder": "Made up if empty"}))
+    name = forms.CharField(required=False, widget=forms.TextInput({"placeholder": "Generated if empty"}))
     queue = forms.ChoiceField(required=False)
 
     def __init__(self, permissions: Permissions, template: JobTemplate, *arguments: Any) -> None:

@@ -1,5 +1,8 @@
-"""Each way takes three kinds of POST: a check, which answers with a piece of the page; a submission; and,
-for the form, a change to YAML."""
+"""The submit pages: form, YAML and template.
+
+Each takes a POST that checks feasibility and returns an HTML fragment, and a POST that submits. The form also
+takes one that switches to YAML.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +29,7 @@ from batchyard.manifests.limits import MAX_BYTES
 from batchyard.manifests.reader import decode_text, read_manifests
 from batchyard.queues.permissions import Permissions
 from batchyard_frontend.forms import PlainForm
-from batchyard_frontend.pages import one_of, page_of, show_refusal, user_of
+from batchyard_frontend.pages import one_of, page_of, show_error, user_of
 from batchyard_frontend.submit.job_form import JobForm
 from batchyard_frontend.submit.template_form import TemplateForm
 from batchyard_frontend.templatetags.batchyard import as_yaml
@@ -87,12 +90,12 @@ def from_yaml(request: HttpRequest) -> HttpResponse:
         if is_check:
             jobs = [each for each in origins if each["kind"].value == "Job"]
             job = admit(jobs[0], ["Job"], hooks_for(user)) if len(jobs) == len(origins) == 1 else None
-            found = {"applied": applied, "warnings": warnings} | (_prospect(user, job) if job else {})
-            return render(request, "batchyard/submit/prospect.html", found)
-    except ApiError as refusal:
+            found = {"applied": applied, "warnings": warnings} | (_feasibility(user, job) if job else {})
+            return render(request, "batchyard/submit/feasibility.html", found)
+    except ApiError as error:
         if is_check:
-            return render(request, "batchyard/submit/prospect.html", {"problems": refusal.problems})
-        refused = {"form": form, "problems": refusal.problems}
+            return render(request, "batchyard/submit/feasibility.html", {"problems": error.problems})
+        refused = {"form": form, "problems": error.problems}
         return render(request, "batchyard/submit/yaml.html", context | refused)
     for warning in warnings[:10]:
         messages.warning(request, str(warning))
@@ -116,24 +119,24 @@ def _one_job(
         if form.is_valid():
             admitted = job()
             if is_check:
-                found = _prospect(user, admitted) | {"warnings": warnings_of([admitted])}
-                return render(request, "batchyard/submit/prospect.html", found)
+                found = _feasibility(user, admitted) | {"warnings": warnings_of([admitted])}
+                return render(request, "batchyard/submit/feasibility.html", found)
             job_id = submit_jobs(user, [admitted])[0][0].id
             for warning in warnings_of([admitted]):
                 messages.warning(request, str(warning))
             return redirect("jobs:job", job_id)
-    except ApiError as refusal:
-        show_refusal(form, refusal, form.field_for)
+    except ApiError as error:
+        show_error(form, error, form.field_for)
     if is_check:
-        return render(request, "batchyard/submit/prospect.html", {"unready": form})
+        return render(request, "batchyard/submit/feasibility.html", {"unready": form})
     return render(request, f"batchyard/submit/{way}.html", context | {"form": form, "way": way})
 
 
-def _prospect(user: User, job: Admitted) -> dict[str, Any]:
+def _feasibility(user: User, job: Admitted) -> dict[str, Any]:
     try:
-        return {"prospect": feasibility_of(user, job)}
-    except Unavailable as refusal:
-        return {"unknown": str(refusal)}
+        return {"feasibility": feasibility_of(user, job)}
+    except Unavailable as error:
+        return {"unknown": str(error)}
 
 
 def _editor(request: HttpRequest) -> dict[str, Any]:
@@ -141,8 +144,8 @@ def _editor(request: HttpRequest) -> dict[str, Any]:
         return {"form": YamlForm(initial={"manifests": _first_text(request)})}
     except NotFound:
         raise
-    except ApiError as refusal:
-        return {"form": YamlForm(initial=request.POST.dict()), "problems": refusal.problems}
+    except ApiError as error:
+        return {"form": YamlForm(initial=request.POST.dict()), "problems": error.problems}
 
 
 def _first_text(request: HttpRequest) -> str:

@@ -16,7 +16,7 @@ from batchyard.core.environment import state_folder
 from batchyard.core.errors import ApiError, Invalid, NotFound, Problem, Unavailable
 
 CLIENT_FILE = "client.json"
-_PATIENCE_SECONDS = 120  # with a server that asks us to slow down
+_PATIENCE_SECONDS = 120  # how long to keep retrying a rate-limited request
 _KINDS = {"job": "jobs", "flow": "flows", "template": "templates", "cronjob": "cronjobs"}
 _KINDS |= {"jobflow": "flows", "jobtemplate": "templates"}
 ROUTES = {kind + ending: route for kind, route in _KINDS.items() for ending in ("", "s")}
@@ -63,7 +63,7 @@ class Client:
             url = f"{self._url}/api/v1/{path}?{parameters}"
             response = self._request(method, url, body=body, headers=headers, timeout=timeout)
             if response.status >= 300:
-                raise self._refusal(response.status, response.read())
+                raise self._error(response.status, response.read())
             yield from iter(lambda: response.read1(64 * 1024), b"")
         except urllib3.exceptions.HTTPError as error:
             raise Unavailable(f"{self._url} cannot be reached: {error.__cause__ or error}") from None
@@ -81,7 +81,7 @@ class Client:
         return self.id_of("jobs", name, namespace)
 
     def id_of(self, route: str, name: str, namespace: str | None = None) -> str:
-        """A name means the unfinished one that has it, or else the newest."""
+        """Resolves a name to the id of the unfinished object that has it, or else of the newest."""
         if _is_id(name):
             return name
         found = (
@@ -117,7 +117,7 @@ class Client:
             warn(f"jobs are not being scheduled: {problem}")
 
     def _request(self, method: str, url: str, **options: Any) -> urllib3.BaseHTTPResponse:
-        """A request over the rate limit has done nothing, so any can be sent again."""
+        """Retries on the rate limit, which is safe for any request because a limited one has no effect."""
         waited = 0
         while True:
             response = self._pool.request(method, url, preload_content=False, **options)
@@ -127,7 +127,7 @@ class Client:
             response.drain_conn()
             time.sleep(max(int(pause), 1))
 
-    def _refusal(self, status: int, content: bytes) -> ApiError:
+    def _error(self, status: int, content: bytes) -> ApiError:
         kind = Unavailable if status >= 500 else ApiError
         try:
             return kind(*(Problem(**each) for each in json.loads(content)["errors"]))

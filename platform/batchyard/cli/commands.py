@@ -16,7 +16,7 @@ Names = Annotated[list[str] | None, typer.Argument(help="Names or ids.", autocom
 Queue = Annotated[str | None, typer.Option("--queue", "-q", help="All jobs of this queue.")]
 Phases = Annotated[list[str] | None, typer.Option("--phase", help="All jobs in this phase; may be repeated.")]
 Owner = Annotated[str | None, typer.Option(help="All jobs of this user.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would happen.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
 _UNFINISHED = ["Pending", "Running", "Restarting", "Aborting", "Aborted"]
 
 
@@ -34,7 +34,7 @@ def _add_plain_command(command: str, summary: str) -> None:
 
 
 _add_plain_command(
-    "cancel", "Stop jobs for good. Containers get SIGTERM, and SIGKILL after their grace period."
+    "cancel", "Stop jobs permanently. Containers get SIGTERM, and SIGKILL after their grace period."
 )
 _add_plain_command("suspend", "Stop jobs so that they can be resumed.")
 _add_plain_command("resume", "Queue suspended jobs again. Pods that have succeeded do not run again.")
@@ -51,7 +51,7 @@ def priority(
     owner: Owner = None,
     dry_run: DryRun = False,
 ) -> None:
-    """Give jobs another priority."""
+    """Change the priority class of jobs."""
     arguments = {"priorityClassName": priority_class}
     _send("priority", arguments, names, dry_run, namespace=namespace, queue=queue, phase=phase, owner=owner)
 
@@ -60,7 +60,7 @@ def priority(
 def scale(
     replicas: Annotated[int, typer.Option(min=0)],
     names: Names = None,
-    task: Annotated[str | None, typer.Option(help="Needed if a job has several.")] = None,
+    task: Annotated[str | None, typer.Option(help="The task to scale, if a job has several.")] = None,
     namespace: Namespace = None,
     queue: Queue = None,
     phase: Phases = None,
@@ -76,9 +76,9 @@ def scale(
 def clone(
     names: Names = None,
     name: Annotated[
-        str | None, typer.Option("--name", help="By default the same, or numbered if in use.")
+        str | None, typer.Option("--name", help="The new name. By default the old one, numbered if in use.")
     ] = None,
-    to_queue: Annotated[str | None, typer.Option(help="By default the same.")] = None,
+    to_queue: Annotated[str | None, typer.Option(help="The new queue. By default the old one.")] = None,
     namespace: Namespace = None,
     queue: Queue = None,
     phase: Phases = None,

@@ -46,7 +46,7 @@ def _describe_job(client: Client, path: str, job: Any, output: Format) -> None:
         "Phase": job["phase"],
         "Why": job["reason"] or job["message"],
         "Pods": ", ".join(f"{count} {state}" for state, count in job["pods"].items() if count),
-        "Setbacks": f"{job['retries']} retries, {job['evictions']} evictions",
+        "Restarts": f"{job['retries']} retries, {job['evictions']} evictions",
     }
     print("\n".join(f"{key + ':':<11}{printable(value)}" for key, value in facts.items() if value))
     _print_last(

@@ -16,10 +16,10 @@ app = typer.Typer()
 
 @app.command()
 def doctor(
-    state: Annotated[Path | None, typer.Option(help="As given to `up`.")] = None,
-    kubeconfig: Annotated[Path | None, typer.Option(help="As given to `up`.")] = None,
+    state: Annotated[Path | None, typer.Option(help="The same value as for `batchyard up`.")] = None,
+    kubeconfig: Annotated[Path | None, typer.Option(help="The same value as for `batchyard up`.")] = None,
 ) -> None:
-    """Check the installation that the environment describes, and say how to mend it."""
+    """Check the installation that the environment describes, and say how to fix its problems."""
     if state:
         os.environ["BATCHYARD_STATE"] = str(state.expanduser().absolute())
     if kubeconfig:
@@ -37,7 +37,7 @@ def _findings() -> Iterator[Finding]:
     try:
         set_up_django()
     except (ApiError, SettingError) as error:
-        yield Finding(Level.FAULT, "settings", str(error), "Mend that first: the other checks need them.")
+        yield Finding(Level.FAULT, "settings", str(error), "Fix that first: the other checks need them.")
         return
     from batchyard.doctor.examination import examine
 

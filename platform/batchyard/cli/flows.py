@@ -13,13 +13,13 @@ from batchyard.cli.jobs import Namespace, await_end, print_logs, state_of
 from batchyard.cli.output import age, duration, print_table, printable
 
 app = typer.Typer()
-flow_app = typer.Typer(no_args_is_help=True, help="Steer a flow.")
-cron_app = typer.Typer(no_args_is_help=True, help="Steer a schedule.")
+flow_app = typer.Typer(no_args_is_help=True, help="Manage a flow.")
+cron_app = typer.Typer(no_args_is_help=True, help="Manage a schedule.")
 app.add_typer(flow_app, name="flow")
 app.add_typer(cron_app, name="cronjob")
 
-Name = Annotated[str, typer.Argument(help="Its name or id.")]
-NewName = Annotated[str | None, typer.Option("--name", help="For what is started.")]
+Name = Annotated[str, typer.Argument(help="The name or id.")]
+NewName = Annotated[str | None, typer.Option("--name", help="The name of the new job or flow.")]
 Parameters = Annotated[list[str] | None, typer.Option("--param", "-p", help="NAME=VALUE; may be repeated.")]
 
 _MARKS = {"Pending": "○", "Running": "◐", "Completed": "●", "Failed": "✗", "Aborted": "■", "Skipped": "-"}
@@ -31,9 +31,13 @@ def submit(
     template: Name,
     param: Parameters = None,
     name: NewName = None,
-    queue: Annotated[str | None, typer.Option("--queue", "-q", help="In place of the template's.")] = None,
+    queue: Annotated[
+        str | None, typer.Option("--queue", "-q", help="Overrides the template's queue.")
+    ] = None,
     namespace: Namespace = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Print its logs until it ends.")] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Print the logs until the run ends.")
+    ] = False,
 ) -> None:
     """Submit a job from a template."""
     job = _post("templates", template, namespace, "submit", name=name, queue=queue, parameters=_values(param))
@@ -50,28 +54,28 @@ def _add_flow_command(command: str, summary: str) -> None:
         print(state_of(_post("flows", flow, namespace, command)))
 
 
-_add_flow_command("suspend", "Start no more of its jobs. Those under way go on.")
-_add_flow_command("resume", "Go on after a suspension.")
-_add_flow_command("abort", "Stop its steps and run the `always` ones. A second abort stops those too.")
-_add_flow_command("retry", "Run what did not complete, and what comes after it.")
+_add_flow_command("suspend", "Start no more of a flow's jobs. Running jobs continue.")
+_add_flow_command("resume", "Resume a suspended flow.")
+_add_flow_command("abort", "Stop a flow's steps and run the `always` ones. A second abort stops those too.")
+_add_flow_command("retry", "Run the steps that did not complete, and those that depend on them.")
 
 
 @flow_app.command()
 def clone(flow: Name, param: Parameters = None, name: NewName = None, namespace: Namespace = None) -> None:
-    """Start it again as a new flow, with other parameters if they are given."""
+    """Start a copy of a flow, with other parameters if they are given."""
     started = _post("flows", flow, namespace, "clone", name=name, parameters=_values(param))
     print(f"jobflow/{started['name']} created")
 
 
 @cron_app.command()
 def suspend(cronjob: Name, namespace: Namespace = None) -> None:
-    """Start no more runs."""
+    """Suspend a schedule, so that it starts no more runs."""
     print(f"cronjob {_post('cronjobs', cronjob, namespace, 'suspend')['name']} is suspended")
 
 
 @cron_app.command()
 def resume(cronjob: Name, namespace: Namespace = None) -> None:
-    """Go on, with the latest missed time if its deadline allows."""
+    """Resume a schedule. The latest missed run starts if its deadline allows."""
     print(f"cronjob {_post('cronjobs', cronjob, namespace, 'resume')['name']} is resumed")
 
 

@@ -106,14 +106,14 @@ Kind = Annotated[str, typer.Argument(help=f"{_KINDS}.")]
 @app.command()
 def get(
     kind: Kind,
-    name: Annotated[str | None, typer.Argument(help="One of them, by name or id.")] = None,
+    name: Annotated[str | None, typer.Argument(help="Show only the one with this name or id.")] = None,
     output: FormatOption = Format.TABLE,
     namespace: Namespace = None,
-    queue: Annotated[str | None, typer.Option(help="Only of this queue.")] = None,
+    queue: Annotated[str | None, typer.Option(help="Only in this queue.")] = None,
     phase: Annotated[list[str] | None, typer.Option(help="Only in this phase; may be repeated.")] = None,
-    limit: Annotated[int, typer.Option(min=0, help="At most so many; 0 for all.")] = 200,
+    limit: Annotated[int, typer.Option(min=0, help="The most rows to list; 0 for all.")] = 200,
 ) -> None:
-    """List things of one kind. Jobs and flows come newest first."""
+    """List resources of one kind. Jobs and flows come newest first."""
     client, listing = Client.from_environment(), _listing(kind)
     if name is not None:
         data = client.call("GET", _path(client, listing, name, namespace))
@@ -131,7 +131,7 @@ def get(
 
 @app.command()
 def delete(kind: Kind, name: str, namespace: Namespace = None) -> None:
-    """Delete one thing. A job's pods, logs and history go with it, and so do a flow's jobs."""
+    """Delete one resource. A job's pods, logs and history go with it, and so do a flow's jobs."""
     client = Client.from_environment()
     client.call("DELETE", _path(client, _listing(kind), name, namespace))
     print(f"{name} deleted")

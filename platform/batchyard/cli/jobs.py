@@ -32,8 +32,8 @@ def complete_job(incomplete: str) -> list[str]:
 
 
 Name = Annotated[str, typer.Argument(help="The job's name or id.", autocompletion=complete_job)]
-Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Only of this namespace.")]
-TIMED_OUT = 124  # as timeout(1) has it
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Only in this namespace.")]
+TIMED_OUT = 124  # the exit status of timeout(1)
 _OUTAGE_SECONDS = 60
 
 
@@ -46,8 +46,10 @@ def logs(
     attempt: Annotated[int | None, typer.Option(help="This attempt, not the latest.")] = None,
     container: Annotated[str | None, typer.Option("--container", "-c", help="Only this container.")] = None,
     step: Annotated[str | None, typer.Option(help="Only this step of a flow.")] = None,
-    tail: Annotated[int | None, typer.Option(help="Only the last so many lines of each log.")] = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job stops.")] = False,
+    tail: Annotated[int | None, typer.Option(help="Only this many lines from the end of each log.")] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Stream the logs until the job stops.")
+    ] = False,
 ) -> None:
     """Print what a job's containers have written, or those of a flow's steps."""
     client = Client.from_environment()
@@ -72,7 +74,7 @@ def logs(
 
 
 def _print_flow_logs(client: Client, flow_id: str, only: str | None, choice: dict[str, Any]) -> None:
-    """Job after job, in the order of the steps."""
+    """Prints the logs of a flow's jobs, in the order of its steps."""
     shown: set[str] = set()
     while True:
         flow = client.call("GET", f"flows/{flow_id}/")
@@ -85,8 +87,8 @@ def _print_flow_logs(client: Client, flow_id: str, only: str | None, choice: dic
             print(f"== {job['name']}", flush=True)
             try:
                 print_logs(client, job["id"], **choice)
-            except ApiError as refusal:
-                warn(refusal)
+            except ApiError as error:
+                warn(error)
         if not choice["follow"] or all(step["finishedAt"] for step in steps):
             return
         time.sleep(0.5)
@@ -111,7 +113,7 @@ def print_logs(client: Client, job_id: str, **choice: Any) -> int:
 def wait(
     name: Name,
     namespace: Namespace = None,
-    timeout: Annotated[float | None, typer.Option(min=0, help="Give up after so many seconds.")] = None,
+    timeout: Annotated[float | None, typer.Option(min=0, help="Give up after this many seconds.")] = None,
 ) -> None:
     """Wait for a job or a flow to stop. Exits 0 if it Completed, 124 on a timeout, and 1 otherwise."""
     client = Client.from_environment()
@@ -169,7 +171,7 @@ def state_of(job: Any) -> str:
 
 
 def await_end(client: Client, job_id: str, seconds: float, quietly: bool = False, route: str = "jobs") -> Any:
-    """Prints each change, and rides out a restart of the server."""
+    """Prints each change, and keeps trying while the server restarts."""
     began = answered = time.monotonic()
     job, shown = client.call("GET", f"{route}/{job_id}/"), ""
     while True:

@@ -47,7 +47,7 @@ def validate(
 
     admitted = admit_all(read_file(file))
     queues = [each for each in admitted if each.kind == "Queue"]
-    # A parent that the file lacks may be on the server, so it stands in as a queue with no quotas.
+    # A parent that the file lacks may exist on the server, so assume a queue with no quotas.
     parents = {each.manifest["spec"].get("parent") for each in queues} - {
         None,
         *(each.name for each in queues),

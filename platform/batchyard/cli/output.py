@@ -22,11 +22,11 @@ class Format(StrEnum):
     YAML = "yaml"
 
 
-FormatOption = Annotated[Format, typer.Option("--output", "-o", help="How to print it.")]
+FormatOption = Annotated[Format, typer.Option("--output", "-o", help="The output format.")]
 
 
 def printable(text: str) -> str:
-    """Others' text must not steer this terminal."""
+    """Removes control characters, so that other users' text cannot send escape sequences to the terminal."""
     return _CONTROL.sub(" ", text)
 
 
@@ -72,7 +72,7 @@ def age(timestamp: str) -> str:
 
 
 def amounts(quantities: dict[str, str] | None, always: bool = False) -> str:
-    """A count of pods is left out as noise, unless it is all there is or somebody has set it."""
+    """Formats amounts. The pod count is left out, unless it is the only amount or somebody has set it."""
     shown = dict(quantities or {})
     if len(shown) > 1 and not always:
         shown.pop("pods", None)

@@ -18,21 +18,21 @@ app = typer.Typer()
 def run(
     image: Annotated[str, typer.Option(help="The container's image.")],
     command: Annotated[
-        list[str] | None, typer.Argument(help="After --. By default, the image's own.")
+        list[str] | None, typer.Argument(help="The command, after --. By default, the image's.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="By default, run- and some random letters.")] = None,
-    gpus: Annotated[int, typer.Option(min=0, help="For each pod.")] = 0,
-    cpu: Annotated[str | None, typer.Option(help="For each pod, such as 4 or 500m.")] = None,
-    memory: Annotated[str | None, typer.Option(help="For each pod, such as 16Gi.")] = None,
-    replicas: Annotated[int, typer.Option(min=1, help="Pods that start together.")] = 1,
+    gpus: Annotated[int, typer.Option(min=0, help="GPUs per pod.")] = 0,
+    cpu: Annotated[str | None, typer.Option(help="CPUs per pod, such as 4 or 500m.")] = None,
+    memory: Annotated[str | None, typer.Option(help="Memory per pod, such as 16Gi.")] = None,
+    replicas: Annotated[int, typer.Option(min=1, help="The number of pods, which start together.")] = 1,
     queue: Annotated[str | None, typer.Option("--queue", "-q")] = None,
     namespace: Annotated[str | None, typer.Option("--namespace", "-n")] = None,
     priority_class: str | None = None,
     env: Annotated[list[str] | None, typer.Option("--env", "-e", help="NAME=VALUE; may be repeated.")] = None,
-    retries: Annotated[int, typer.Option(min=0, help="Restart so often if a pod fails.")] = 0,
+    retries: Annotated[int, typer.Option(min=0, help="How many times to restart if a pod fails.")] = 0,
     time_limit: Annotated[int | None, typer.Option(min=1, help="In seconds.")] = None,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Print its logs, and exit as `wait` does.")
+        bool, typer.Option("--follow", "-f", help="Print the job's logs, and exit as `wait` does.")
     ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the manifest and submit nothing.")

@@ -29,9 +29,11 @@ def up(
         Path | None, typer.Option(help="Where data is kept. [default: ~/.local/state/batchyard]")
     ] = None,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, help="On 127.0.0.1; 0 takes any free one.")
+        int, typer.Option(min=0, max=65535, help="The port on 127.0.0.1; 0 picks a free one.")
     ] = DEFAULT_PORT,
-    nodes: Annotated[str | None, typer.Option(help="Node manifests to stand in for this machine.")] = None,
+    nodes: Annotated[
+        str | None, typer.Option(help="Node manifests for virtual nodes on this machine.")
+    ] = None,
     kubeconfig: Annotated[
         Path | None, typer.Option(help="Run pods on this cluster, not on this machine.")
     ] = None,
@@ -66,10 +68,10 @@ def serve(
     ] = None,
     supervised: Annotated[bool, typer.Option(hidden=True, help="Stop when standard input ends.")] = False,
 ) -> None:
-    """Run one part, configured by the environment."""
+    """Run one component, configured by the environment."""
     if health and part is Part.WEB:
         raise typer.BadParameter("the web server has /healthz and /readyz at --bind", param_hint="--health")
-    # Until the part has its own handler. A container's first process would ignore the signal.
+    # Handle the signal until the component installs its own handler, since PID 1 in a container ignores it.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     if supervised:
         threading.Thread(target=_stop_with_supervisor, daemon=True).start()

@@ -32,7 +32,9 @@ _JOBS_SHOWN = 50
 @app.command()
 def simulate(
     file: Annotated[str, typer.Argument(help="Nodes, queues, priority classes and jobs, or a snapshot.")],
-    until: Annotated[float | None, typer.Option(min=0, max=1e10, help="Stop after so many seconds.")] = None,
+    until: Annotated[
+        float | None, typer.Option(min=0, max=1e10, help="Stop after this many seconds.")
+    ] = None,
     output: FormatOption = Format.TABLE,
     config: ConfigOption = None,
     verbose: Verbose = False,

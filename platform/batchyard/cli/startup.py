@@ -1,4 +1,4 @@
-"""Getting the state folder and Django ready."""
+"""Prepares the state folder and Django."""
 
 import errno
 import os
@@ -10,7 +10,7 @@ from batchyard.core.environment import SettingError, is_production, state_folder
 
 
 def prepare_state_folder() -> Path:
-    is_production()  # refuses before a stand-in is made for what is missing
+    is_production()  # raises before a default can replace a missing setting
     state = state_folder()
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ _STARTING_SECONDS = 10
 
 
 class Child:
-    """One part, in a process of its own. It stops by itself if this process dies."""
+    """One component in a child process, which exits if this process dies."""
 
     def __init__(self, part: str, *options: str, sockets: Sequence[int] = ()) -> None:
         self._part = part
@@ -40,7 +40,8 @@ class Child:
 
     def _start(self) -> None:
         self._started_at = time.monotonic()
-        # In its own session, so that Ctrl-C reaches only us. Its log goes to standard error.
+        # The child gets its own session, so that Ctrl-C reaches only the supervisor. It logs to standard
+        # error.
         self._process = subprocess.Popen(
             self._command,
             stdin=subprocess.PIPE,

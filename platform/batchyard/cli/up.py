@@ -1,4 +1,4 @@
-"""`batchyard up`: every part in the foreground, on this machine."""
+"""`batchyard up`: runs every component in the foreground, on this machine."""
 
 import fcntl
 import json
@@ -20,7 +20,7 @@ from batchyard.core.errors import Conflict, Unavailable
 from batchyard.manifests.files import read_file
 
 _HOST = "127.0.0.1"
-_SYNC_SECONDS = 10  # after that it is ready for submissions, with or without a cluster
+_SYNC_SECONDS = 10  # after this, the server takes submissions even without a cluster
 
 
 def run_everything(port: int, nodes: str | None, demo: bool) -> None:
@@ -113,7 +113,7 @@ def _children(listener: socket.socket) -> Iterator[list[Child]]:
 
 
 def _await_ready(client: Client, children: list[Child], stopping: threading.Event) -> bool:
-    """Asks on a thread, since the socket is ours: a request would wait for ever on a dead web server."""
+    """Probes on a thread: this process owns the socket, so a request to a dead server would hang."""
     ready = threading.Event()
 
     def ask() -> None:

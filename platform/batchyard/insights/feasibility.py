@@ -1,4 +1,4 @@
-"""Before a job is submitted: would it start now, wait, or never fit?"""
+"""The feasibility check: whether a job would start now, wait, or never fit."""
 
 from django.utils import timezone
 
@@ -15,7 +15,10 @@ from batchyard_scheduler.queries.feasibility import Feasibility
 
 
 def feasibility_of(user: User, job: Admitted) -> Feasibility:
-    """By its templates as written: what the cluster's admission adds to a pod is learnt after submission."""
+    """Checks the pod templates as written.
+
+    What the cluster's admission adds is known only after submission.
+    """
     permissions = Permissions(user)
     job = fit_to_queue(permissions.policy, job)
     rank, metadata, spec = check_job(permissions, job), job.manifest["metadata"], job.manifest["spec"]

@@ -21,13 +21,13 @@ from batchyard_scheduler.simulation.recording import Recording, restore
 
 
 def preview_queues(user: User, origins: list[Field]) -> dict[str, Any]:
-    """For whoever may make the change. Jobs that they may not view are counted, and not named."""
+    """Needs permission to make the change. Jobs that the user may not view are counted, but not named."""
     admitted = admit_all(origins, ["Queue"], hooks_for(user))
     permissions = Permissions(user)
     with transaction.atomic():
         apply_queues(user, admitted)
         policy = read_policy()
-        known = set(Permissions(user, policy).known_queues())  # new queues among them
+        known = set(Permissions(user, policy).known_queues())  # includes the new queues
         transaction.set_rollback(True)
     recording, queues = ask_for_recording(), policy.tree.given
     before, after = _settled(recording), _settled(replace(recording, queues=queues))

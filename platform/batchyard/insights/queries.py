@@ -1,4 +1,4 @@
-"""Questions that only the leader can answer, since only it sees the cluster. They travel as rows."""
+"""Queries that only the leader can answer, since only it sees the cluster. Each is a `Query` row."""
 
 import json
 import time
@@ -30,10 +30,10 @@ def ask_for_start_estimate(job: UUID) -> StartEstimate:
 
 
 def ask_for_feasibility(draft: Job) -> Feasibility:
-    """As the draft's owner may read it."""
-    prospect: Feasibility = decode(Feasibility, json.loads(_ask(None, seconds=5, draft=encode(draft))))
+    """Returns the leader's answer, redacted for the draft's owner."""
+    feasibility: Feasibility = decode(Feasibility, json.loads(_ask(None, seconds=5, draft=encode(draft))))
     reader = Reader(User.objects.get(username=draft.user))
-    return prospect._replace(reason=reader.read(prospect.reason))
+    return feasibility._replace(reason=reader.read(feasibility.reason))
 
 
 def ask_for_snapshot(user: User) -> str:
@@ -43,7 +43,7 @@ def ask_for_snapshot(user: User) -> str:
 
 
 def ask_for_recording() -> Recording:
-    """It holds everybody's work: show a user only what they may view."""
+    """Returns a snapshot with all users' jobs. The caller must show a user only what they may view."""
     recording: Recording = decode(Recording, json.loads(_ask(None, seconds=60)))
     plugins = load_configuration(settings.CONFIG_FILE).scheduler.plugins
     return replace(recording, config=replace(recording.config, plugins=plugins))

@@ -1,4 +1,4 @@
-"""From files to simulations."""
+"""Loads a simulation from manifests or from a snapshot."""
 
 import math
 from dataclasses import replace
@@ -25,7 +25,7 @@ from batchyard_scheduler.simulation.codec import DecodeError, decode
 from batchyard_scheduler.simulation.engine import Run, Simulation
 from batchyard_scheduler.simulation.recording import FORMAT, Recording, restore
 
-_SCALE = 64  # a scenario may be so many times as large as a request
+_SCALE = 64  # a scenario may be this many times as large as a request
 
 
 def load_scenario(file: str, config_file: str | None) -> tuple[Simulation, list[Problem]]:

@@ -23,8 +23,8 @@ def explain(job: Job, reader: Reader) -> dict[str, Any]:
         try:
             estimate = ask_for_start_estimate(job.id)
             job.refresh_from_db()  # the scheduler has looked at it by now
-        except Unavailable as refusal:
-            note = str(refusal)
+        except Unavailable as error:
+            note = str(error)
     if estimate.is_beyond:
         note = f"more than {MOST_TURNS:,} jobs are served before it"
     reason = why_waiting(job, reader)
@@ -57,6 +57,6 @@ def explain(job: Job, reader: Reader) -> dict[str, Any]:
 
 
 def _claimant(eviction: Eviction, reader: Reader) -> dict[str, Any] | None:
-    """It is the one job that an eviction's message mentions."""
+    """Returns the job for which the eviction was made, which is the only job that its message mentions."""
     is_visible = any(reader.may_see(each, eviction.at) for each in mentions_in(eviction.message))
     return {"id": eviction.for_job, "name": eviction.for_name} if is_visible else None

@@ -22,7 +22,7 @@ editor.on("change", () => {
 });
 
 function markProblems() {
-  const problems = [...document.querySelectorAll("#prospect [data-line]")].filter((each) => each.dataset.line);
+  const problems = [...document.querySelectorAll("#feasibility [data-line]")].filter((each) => each.dataset.line);
   editor.session.setAnnotations(
     problems.map((each) => ({ row: each.dataset.line - 1, text: each.textContent, type: "error" })),
   );

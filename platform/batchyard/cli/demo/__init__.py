@@ -35,7 +35,7 @@ def running_demo(client: Client) -> Iterator[None]:
 
 
 def _allow_local_processes(client: Client) -> None:
-    """So that users who are made while trying the demo can submit, and not only its admin."""
+    """Opens the queues to all users, so that those created during the demo can submit too."""
     allowed = client.call("GET", "queues/default/")["spec"].get("access", {}).get("allow", [])
     if "localProcesses" not in allowed:
         patch = {"spec": {"access": {"allow": [*allowed, "localProcesses"]}}}
@@ -47,5 +47,5 @@ def _show(client: Client, job_id: str) -> None:
         await_end(client, job_id, seconds=600)
         print(b"".join(client.stream("GET", f"jobs/{job_id}/logs/")).decode(errors="replace"))
         print(f"Next, in another terminal: {sys.argv[0]} get jobs", flush=True)
-    except ApiError as refusal:
-        warn(f"the demo stopped: {refusal}")
+    except ApiError as error:
+        warn(f"the demo stopped: {error}")
