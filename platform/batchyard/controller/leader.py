@@ -8,7 +8,9 @@ from uuid import UUID
 from django.conf import settings
 
 from batchyard.controller.adoption.adopter import Adopter
+from batchyard.controller.adoption.driver import AdoptedJobDriver
 from batchyard.controller.binder.binder import Binder
+from batchyard.controller.binder.operations import Expectations
 from batchyard.controller.clock import Clock
 from batchyard.controller.cycle import CycleRunner
 from batchyard.controller.extenders.client import ExtenderClient
@@ -18,7 +20,10 @@ from batchyard.controller.installation import claim_cluster
 from batchyard.controller.periodic import Interval, PeriodicTasks, sync_period
 from batchyard.controller.publishers.diagnoses import drop_unused_diagnoses
 from batchyard.controller.publishers.status import StatusPublisher
+from batchyard.controller.reconciler.driver import Drivers
+from batchyard.controller.reconciler.dry_runs import DryRunner
 from batchyard.controller.reconciler.jobs import Reconciler
+from batchyard.controller.reconciler.own_jobs import OwnJobDriver
 from batchyard.core.garbage_collection import building_to_last
 from batchyard.insights.queries import drop_abandoned_queries
 from batchyard.jobs.models import BindRequest, Job, Pod
@@ -33,6 +38,7 @@ from batchyard_scheduler.framework.timing import Stopwatch
 from batchyard_scheduler.scheduler import Scheduler
 
 _DUE_PER_TICK = 5000
+_DRY_RUN_WAIT_SECONDS = 1.0
 
 
 class Leader:
@@ -44,12 +50,15 @@ class Leader:
         scheduler.stopwatch = Stopwatch(time.perf_counter, metrics.observe)
         target = Target(informer.installation, is_local=settings.CLUSTER == "local")
         self._adopter = adopter = Adopter(term, informer, clock)
-        subjects = Subjects(informer, scheduler.cache, adopter, target)
+        self._dry_runner, self._expectations = DryRunner(informer, target), Expectations(target, clock)
+        drivers = Drivers(
+            OwnJobDriver(informer, self._dry_runner, self._expectations, scheduler.config.stuck_pod_seconds),
+            AdoptedJobDriver(informer, adopter, self._expectations, scheduler.config.stuck_pod_seconds),
+        )
+        subjects = Subjects(informer, scheduler.cache, drivers, target)
         self._extenders = ExtenderClient(scheduler.config.extenders, informer.loop, subjects)
         self._binder = Binder(term, informer, Plugins([self._extenders, *scheduler.plugins.all]), metrics)
-        self._reconciler = Reconciler(
-            term, target, scheduler, informer, self._binder, adopter, metrics, clock
-        )
+        self._reconciler = Reconciler(term, scheduler, informer, self._binder, drivers, metrics, clock)
         self._cycle = CycleRunner(term, scheduler, self._reconciler, self._extenders, metrics)
         self._status = StatusPublisher(term, scheduler, informer, adopter, metrics, clock)
         self._periodic = PeriodicTasks(clock)
@@ -96,6 +105,8 @@ class Leader:
         self._scheduler.cache.set_queues(current_policy().tree.given)
         self._adopter.catch_up()
         self._reconciler.catch_up()
+        self._informer.work.add_all(self._dry_runner.collect(_DRY_RUN_WAIT_SECONDS))
+        self._reconciler.catch_up()
         self._cycle.run(queries, self._clock.now().timestamp())
         if self._scheduler.has_work_left:
             self._informer.events.wake()
@@ -112,7 +123,8 @@ class Leader:
             work.add_all(Pod.objects.filter(gone=False).values_list("job_id", flat=True).distinct())
         elif self._listings != listings:
             work.add_all(BindRequest.objects.values_list("pod__job_id", flat=True).distinct())
-            self._reconciler.reset_expectations()
+            # An operation's result may have come and gone while the watch was down.
+            work.add_all(self._expectations.forget_all())
         if self._deferral.has_elapsed() or self._listings != listings:
             work.promote_deferred()
         self._listings = listings

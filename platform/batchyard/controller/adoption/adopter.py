@@ -7,14 +7,12 @@ from uuid import UUID
 
 from django.conf import settings
 
-from batchyard.cluster.interface import PodRef
 from batchyard.cluster.observed import ObservedPod
 from batchyard.controller.adoption import admission
 from batchyard.controller.adoption.labels import SchedulingLabels
-from batchyard.controller.adoption.placing import is_free
 from batchyard.controller.adoption.pod_grouper import Address, PodGrouper, Source, source_for
 from batchyard.controller.adoption.pod_index import PodIndex
-from batchyard.controller.adoption.tasks import GroupOwner, ObservedGroup, external_of, is_alive, unplaced
+from batchyard.controller.adoption.tasks import GroupOwner, ObservedGroup, external_of, is_alive
 from batchyard.controller.clock import Clock
 from batchyard.controller.informer.events import Synced
 from batchyard.controller.informer.faults import cause_of
@@ -89,12 +87,6 @@ class Adopter:
             self.pod_index.rejection(source),
             owner and GroupOwner(owner, is_listed[owner.watched_as], self.grouper.workload_of(owner)),
         )
-
-    def waiting_pod(self, job: JobState, task: str) -> PodRef | None:
-        """The one that would get the task's next place."""
-        digest = job.task(task)["digest"]
-        pods = filter(is_free, unplaced(job, self.group(job)))
-        return next((pod.ref for pod in pods if external_of(pod).digest == digest), None)
 
     def stored(self, job: JobState) -> None:
         pod_index, source = self.pod_index, Source(**job.spec["source"])

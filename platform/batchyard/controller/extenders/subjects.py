@@ -8,8 +8,8 @@ from uuid import UUID, uuid5
 from django.db import transaction
 
 from batchyard.cluster.interface import ClusterError, Object, PodRef
-from batchyard.controller.adoption.adopter import Adopter
 from batchyard.controller.informer.informer import Informer
+from batchyard.controller.reconciler.driver import Drivers
 from batchyard.jobs import store
 from batchyard.jobs.models import Pod
 from batchyard.jobs.pods.manifest import Target, pod_manifest
@@ -21,9 +21,9 @@ _NODES_KEPT_SECONDS = 5.0
 
 
 class Subjects:
-    def __init__(self, informer: Informer, cache: Cache, adopter: Adopter, target: Target) -> None:
+    def __init__(self, informer: Informer, cache: Cache, drivers: Drivers, target: Target) -> None:
         self._cluster, self._loop, self._pods = informer.cluster, informer.loop, informer.cache.pods
-        self._cache, self._adopter, self._target = cache, adopter, target
+        self._cache, self._drivers, self._target = cache, drivers, target
         self._nodes: dict[str, Object] = {}
         self._nodes_expire = 0.0
 
@@ -33,7 +33,7 @@ class Subjects:
             job = store.load([UUID(job_id)]).get(UUID(job_id))
         if job is None:
             return None
-        if job.source and (ref := self._adopter.waiting_pod(job, task)):
+        if ref := self._drivers.of(job).waiting_pod(job, task):
             with suppress(ClusterError):
                 return self._loop.submit(self._cluster.get_pod(ref)).result()
         pod = pod_manifest(self._target, job, task, index=0, attempt=0, node=None)

@@ -19,7 +19,7 @@ def ref_of(job: JobState, pod: PodState) -> PodRef:
     return PodRef(job.namespace, pod.name or pod_name(job.name, job.id, pod.task, pod.index, pod.attempt))
 
 
-def fate_of(error: ClusterError) -> Disruption:
+def disruption_of(error: ClusterError) -> Disruption:
     return Disruption.INVALID if error.is_invalid else Disruption.REFUSED
 
 
@@ -99,7 +99,7 @@ def _from_report(pod: PodState, error: ClusterError | None) -> dict[str, Any]:
     """A refused pod may exist all the same, if an earlier try timed out: its removal finds out."""
     if error is None:
         return {"gone": True}
-    return {"fate": fate_of(error), "message": str(error)} if pod.is_member else {}
+    return {"fate": disruption_of(error), "message": str(error)} if pod.is_member else {}
 
 
 def _learn_size(job: JobState, pod: PodState, observed: ObservedPod) -> None:

@@ -7,23 +7,16 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from uuid import UUID
 
-from batchyard.cluster.interface import ClusterError
-from batchyard.controller.adoption import lifecycle as adopted
-from batchyard.controller.adoption import placing
-from batchyard.controller.adoption.adopter import Adopter
-from batchyard.controller.adoption.facts import with_external_facts
 from batchyard.controller.binder.binder import Binder
-from batchyard.controller.binder.operations import Expectations, Operation, is_stray, rows_by_ref
+from batchyard.controller.binder.operations import Operation
 from batchyard.controller.clock import Clock
 from batchyard.controller.informer.informer import Informer
-from batchyard.controller.reconciler.dry_runs import DryRunner
-from batchyard.controller.reconciler.facts import fate_of, with_facts
+from batchyard.controller.reconciler.driver import Drivers
 from batchyard.controller.reconciler.requeue import is_isolated_fault, record_failure
 from batchyard.core.bulk import chunks
 from batchyard.core.ids import new_id
-from batchyard.jobs import lifecycle, store
+from batchyard.jobs import store
 from batchyard.jobs.lifecycle import evictions
-from batchyard.jobs.pods.manifest import Target
 from batchyard.jobs.scheduling import for_scheduler
 from batchyard.jobs.state import JobState
 from batchyard.leadership import lease
@@ -35,33 +28,28 @@ from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.scheduler import Scheduler
 
 _JOBS_PER_TRANSACTION = 250
-_DRY_RUN_WAIT_SECONDS = 1.0
 
 
 class Reconciler:
     def __init__(
         self,
         term: Term,
-        target: Target,
         scheduler: Scheduler,
         informer: Informer,
         binder: Binder,
-        adopter: Adopter,
+        drivers: Drivers,
         metrics: Recorder,
         clock: Clock,
     ) -> None:
         self._term = term
-        self._is_local = target.is_local
         self._scheduler = scheduler
         self._cache = scheduler.cache
         self._observed = informer.cache
         self._work = informer.work
         self._binder = binder
-        self._adopter = adopter
+        self._drivers = drivers
         self._metrics = metrics
         self._clock = clock
-        self._dry_runner = DryRunner(informer, target)
-        self._expectations = Expectations(target, clock)
         # When a gap in the watch began. It is None once what happened in the gap has been stored.
         self.unseen_since = lease.watched_at()
 
@@ -75,10 +63,9 @@ class Reconciler:
         return loaded
 
     def catch_up(self) -> None:
-        """Reconciles every queued job, and then those whose dry runs have been answered."""
-        self._reconcile_queued()
-        self._work.add_all(self._dry_runner.collect(_DRY_RUN_WAIT_SECONDS))
-        self._reconcile_queued()
+        """Reconciles every queued job."""
+        for ids in chunks(self._work.ready(), _JOBS_PER_TRANSACTION):
+            self._reconcile_or_narrow(ids)
 
     def commit(self, decisions: Sequence[Decision]) -> None:
         """In one transaction, unless one of them cannot be stored."""
@@ -96,14 +83,6 @@ class Reconciler:
             else:
                 for decision in decisions:
                     self.commit([decision])
-
-    def reset_expectations(self) -> None:
-        """After a gap in the watch, an effect whose result we await may have come and gone unseen."""
-        self._work.add_all(self._expectations.forget_all())
-
-    def _reconcile_queued(self) -> None:
-        for ids in chunks(self._work.ready(), _JOBS_PER_TRANSACTION):
-            self._reconcile_or_narrow(ids)
 
     def _reconcile_or_narrow(self, ids: list[UUID]) -> None:
         try:
@@ -132,11 +111,12 @@ class Reconciler:
     def _reconcile(self, ids: list[UUID], decisions: Sequence[Decision]) -> None:
         with self._term.fenced():
             stored, now = store.load(ids), self._clock.now()
-            jobs = {key: self._take_in_facts(job, now) for key, job in stored.items()}
+            last_seen = min(self.unseen_since or now, now)
+            jobs = {key: self._drivers.of(job).observe(job, now, last_seen) for key, job in stored.items()}
             for decision in decisions:
                 self._carry_out(decision, jobs, now)
             if decisions:
-                jobs = {key: self._step(job, now) for key, job in jobs.items()}
+                jobs = {key: self._drivers.of(job).step(job, now) for key, job in jobs.items()}
             store.save((stored[key], job) for key, job in jobs.items())
         operations: list[Operation] = []
         failures: dict[UUID, Exception] = {}
@@ -155,7 +135,7 @@ class Reconciler:
             if _has_lost_its_place(before, job) and (known := self._cache.state.jobs.get(str(key))):
                 self._scheduler.plugins.tell(Plugin.unreserve, known)
         self._tell_cache(key, job)
-        return self._operations(key, job)
+        return self._drivers.of(job).stored(key, job)
 
     def _count(self, before: JobState, job: JobState) -> None:
         if job.started_at and not before.started_at:
@@ -163,78 +143,30 @@ class Reconciler:
         for eviction in job.new_evictions:
             self._metrics.observe("evictions", (eviction.cause,))
 
-    def _step(self, job: JobState, now: datetime) -> JobState:
-        job = (
-            adopted.step(job, self._adopter.group(job), now, new_id)
-            if job.source
-            else lifecycle.step(job, now)
-        )
-        return evictions.flag_stuck_pods(job, now, self._scheduler.config.stuck_pod_seconds)
-
-    def _take_in_facts(self, before: JobState, now: datetime) -> JobState:
-        reports, last_seen = self._observed.results_for(before.id), min(self.unseen_since or now, now)
-        if before.source:
-            seen = self._adopter.pod_index.pods_of(before.id)
-            return self._step(with_external_facts(before, seen, reports, now, last_seen), now)
-        job = with_facts(
-            before, self._observed.pods.of_job(before.id), reports, now, last_seen, self._is_local
-        )
-        job.auxiliary = self._observed.auxiliary_left.get(job.id, job.auxiliary)
-        job = self._step(job, now)
-        if before.measured not in (None, job.measured):
-            self._dry_runner.invalidate(job)
-        if job.measured is not None or not job.wants_pods:
-            self._dry_runner.forget(job.id)
-        elif isinstance(measured := self._dry_runner.measure(job), ClusterError):
-            job = lifecycle.refuse(job, fate_of(measured), f"the cluster refuses its pods: {measured}", now)
-            job = self._step(job, now)
-        else:
-            job.measured = measured
-        return job
-
     def _carry_out(self, decision: Decision, jobs: dict[UUID, JobState], now: datetime) -> None:
-        claimant = jobs.get(UUID(decision.job))
-        if claimant is None or _is_outdated(decision, claimant):
+        placed = jobs.get(UUID(decision.job))
+        if placed is None or _is_outdated(decision, placed):
             self._cache.waiting.notice(Change.FREED)  # others were refused the space that it was to have
             if job := self._cache.state.jobs.get(decision.job):
                 self._scheduler.plugins.tell(Plugin.unreserve, job)
             return
         for eviction in decision.evictions:
             if victim := jobs.get(UUID(eviction.job)):
-                jobs[victim.id] = evictions.request_eviction(victim, eviction, claimant, now, new_id)
+                jobs[victim.id] = evictions.request_eviction(victim, eviction, placed, now, new_id)
         for key, places in decision.nominations.items():
             until = decision.permit_until if key == decision.job else None
             if nominee := jobs.get(UUID(key)):
                 jobs[nominee.id] = evictions.nominate(
                     nominee, places, datetime.fromtimestamp(until, UTC) if until else None
                 )
-        if decision.placements and claimant.source:
-            group = self._adopter.group(claimant)
-            jobs[claimant.id] = placing.place(jobs[claimant.id], group, decision.placements, now, new_id)
-        elif decision.placements:
-            jobs[claimant.id] = lifecycle.place(jobs[claimant.id], decision.placements, now, new_id)
+        if decision.placements:
+            jobs[placed.id] = self._drivers.of(placed).place(jobs[placed.id], decision.placements, now)
 
     def _tell_cache(self, key: UUID, job: JobState | None) -> None:
         if job and (job.wants_pods or any(pod.holds_space for pod in job.pods.values())):
             self._cache.set_job(*for_scheduler(job))
         else:
             self._cache.remove_job(str(key))
-
-    def _operations(self, key: UUID, job: JobState | None) -> list[Operation]:
-        if job and job.source:
-            operations = self._expectations.new_external_operations(job, self._adopter.pod_index.pods_of(key))
-            self._work.done(key)
-            self._observed.stored(key, ())
-            self._adopter.stored(job)
-            return operations
-        rows, seen = rows_by_ref(job), self._observed.pods.of_job(key)
-        operations = self._expectations.new_operations(key, job, rows, seen)
-        is_there_already = any(ref in rows and rows[ref].awaits_creation and seen[ref].node for ref in seen)
-        self._work.done(key)
-        self._observed.stored(key, {ref for ref, pod in seen.items() if is_stray(pod, rows)})
-        if is_there_already:  # from before a restore, so no event will come
-            self._work.defer(key)
-        return operations
 
 
 def _has_lost_its_place(before: JobState, after: JobState) -> bool:
