@@ -2,9 +2,12 @@
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 import orjson
+
+if TYPE_CHECKING:
+    from batchyard.cluster.throttle import Throttle
 
 Object = dict[str, Any]
 Kind = str  # a key of `kinds.KINDS`
@@ -91,6 +94,8 @@ class Observer(Protocol):
 
 class Cluster(Protocol):
     """Used from one event loop. A call is one try: the caller decides on retries."""
+
+    throttle: "Throttle"
 
     async def watch(self, observer: Observer) -> None:
         """Runs until it is cancelled."""

@@ -1,4 +1,4 @@
-"""How hard the cluster is pressed: so many calls at a time, and none while it has asked for a pause."""
+"""Limits the calls to the API server: so many at a time, and none while it has asked for a pause."""
 
 import asyncio
 import logging
@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from batchyard.cluster.interface import ClusterError
+from batchyard.core.backoff import backoff
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -18,10 +19,30 @@ _LONGEST_PAUSE = 300.0
 
 
 class Throttle:
-    def __init__(self, concurrency: int, may_call: Callable[[], bool] = lambda: True) -> None:
+    """One for each cluster, so that a Retry-After in the answer to one call pauses the others too."""
+
+    def __init__(self) -> None:
+        self.paused_until = 0.0
+
+    def note(self, error: ClusterError, default_pause: float) -> None:
+        if error.retry_after or error.status == 429:
+            pause = min(error.retry_after or default_pause, _LONGEST_PAUSE)
+            self.paused_until = max(self.paused_until, time.monotonic() + pause)
+
+    async def wait(self, may_call: Callable[[], bool] = lambda: True) -> None:
+        while (pause := self.paused_until - time.monotonic()) > 0 or not may_call():
+            await asyncio.sleep(pause if pause > 0 else _FIRST_DELAY)
+
+
+class Retrier:
+    """Makes one sort of call. Each sort has its own concurrency, so that none can crowd out another."""
+
+    def __init__(
+        self, throttle: Throttle, concurrency: int, may_call: Callable[[], bool] = lambda: True
+    ) -> None:
+        self._throttle = throttle
         self._may_call = may_call
         self._slots = asyncio.Semaphore(concurrency)
-        self._paused_until = 0.0
 
     async def retry(
         self,
@@ -30,25 +51,21 @@ class Throttle:
         worth_retrying: Callable[[ClusterError], bool] = lambda error: error.is_transient,
     ) -> T:
         """Tries with backoff for that long, counted from the first try, and then raises the last error."""
-        delay, deadline = _FIRST_DELAY, None
+        tries, deadline = 0, None
         while True:
             async with self._slots:
-                while (pause := self._paused_until - time.monotonic()) > 0 or not self._may_call():
-                    await asyncio.sleep(pause if pause > 0 else _FIRST_DELAY)
+                await self._throttle.wait(self._may_call)
                 deadline = deadline or time.monotonic() + seconds
                 try:
                     return await call()
                 except ClusterError as error:
-                    self._heed(error, delay)
-                    if not worth_retrying(error) or max(time.monotonic(), self._paused_until) >= deadline:
+                    delay = backoff(tries, _FIRST_DELAY, _LONGEST_DELAY)
+                    self._throttle.note(error, delay)
+                    next_try_at = max(time.monotonic(), self._throttle.paused_until)
+                    if not worth_retrying(error) or next_try_at >= deadline:
                         raise
             await asyncio.sleep(min(delay * random.uniform(0.5, 1), deadline - time.monotonic()))
-            delay = min(delay * 2, _LONGEST_DELAY)
-
-    def _heed(self, error: ClusterError, delay: float) -> None:
-        if error.retry_after or error.status == 429:
-            pause = min(error.retry_after or delay, _LONGEST_PAUSE)
-            self._paused_until = max(self._paused_until, time.monotonic() + pause)
+            tries += 1
 
 
 def keep_trying(error: ClusterError) -> bool:

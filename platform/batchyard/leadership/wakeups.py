@@ -8,6 +8,7 @@ from functools import cache
 
 from django.db import connection, transaction
 
+from batchyard.core.backoff import backoff
 from batchyard.core.celery import app
 from batchyard.leadership import lease
 
@@ -57,14 +58,14 @@ class _Sender:
         self._wanted.set()
 
     def _run(self) -> None:
-        pause = _SHORTEST_PAUSE
+        busy_rounds = 0
         while self._wanted.wait():
             self._wanted.clear()
             self._calls = 0
             while self._tasks:
                 self._send(self._tasks.pop())
-            time.sleep(1 if self._is_failing else pause)
-            pause = min(2 * pause, _LONGEST_PAUSE) if self._calls else _SHORTEST_PAUSE
+            time.sleep(1 if self._is_failing else backoff(busy_rounds, _SHORTEST_PAUSE, _LONGEST_PAUSE))
+            busy_rounds = busy_rounds + 1 if self._calls else 0
 
     def _send(self, task: str) -> None:
         try:

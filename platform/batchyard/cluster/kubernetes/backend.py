@@ -10,19 +10,23 @@ from batchyard.cluster.kinds import ALWAYS_WATCHED
 from batchyard.cluster.kubernetes.connection import Connection
 from batchyard.cluster.kubernetes.watch import follow
 from batchyard.cluster.labels import FINALIZER
+from batchyard.cluster.throttle import Throttle
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 
 
 class KubernetesCluster:
     def __init__(self, kubeconfig: str | None, may_write: Callable[[], bool] | None = None) -> None:
+        self.throttle = Throttle()
         self._connection = Connection(kubeconfig, may_write)
 
     async def watch(self, observer: Observer) -> None:
-        await asyncio.gather(*(follow(self._connection, kind, observer) for kind in ALWAYS_WATCHED))
+        await asyncio.gather(
+            *(follow(self._connection, self.throttle, kind, observer) for kind in ALWAYS_WATCHED)
+        )
 
     async def watch_kind(self, kind: Kind, observer: Observer) -> None:
-        await follow(self._connection, kind, observer)
+        await follow(self._connection, self.throttle, kind, observer)
 
     async def create_pod(self, pod: Object) -> None:
         # The dry run has checked the fields, and the server's check doubles its decoding.

@@ -15,23 +15,26 @@ from batchyard.cluster.interface import ClusterError, Kind, Object, Observer
 from batchyard.cluster.kinds import KINDS
 from batchyard.cluster.kubernetes.connection import Connection
 from batchyard.cluster.kubernetes.decoding import decode
+from batchyard.cluster.throttle import Throttle
+from batchyard.core.backoff import backoff
 
 logger = logging.getLogger(__name__)
 
 _PAGE = "500"
 _ABSENT_SECONDS = 30
-_LONGEST_DELAY = 5
+_FIRST_DELAY, _LONGEST_DELAY = 0.1, 5
 _WATCH_SECONDS = 50
 # The server ends each watch in time, so a longer silence is a dead connection.
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=_WATCH_SECONDS + 15)
 _LIST_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, total=120)
 
 
-async def follow(connection: Connection, kind: Kind, observer: Observer) -> None:
+async def follow(connection: Connection, throttle: Throttle, kind: Kind, observer: Observer) -> None:
     cause, failures = f"the cluster's {kind} are being listed", 0
     while True:
         observer.watch_lost(kind, cause)
-        await asyncio.sleep(min(0.1 * (2**failures - 1), _LONGEST_DELAY))
+        await asyncio.sleep(backoff(failures - 1, _FIRST_DELAY, _LONGEST_DELAY) if failures else 0)
+        await throttle.wait()
         listed_at = math.inf
         try:
             if kind == "pods":
@@ -41,10 +44,10 @@ async def follow(connection: Connection, kind: Kind, observer: Observer) -> None
             listed_at = time.monotonic()
             while True:
                 version = await _watch(connection, kind, version, observer)
-        except Exception as error:  # whatever broke, a fresh list mends the picture
+        except Exception as error:  # whatever broke, a new listing repairs the cache
             if time.monotonic() > listed_at + _LONGEST_DELAY:
                 failures = 0
-            cause, failures = f"the cluster's {kind} cannot be watched: {error}", min(failures + 1, 10)
+            cause, failures = f"the cluster's {kind} cannot be watched: {error}", failures + 1
             if not isinstance(error, ClusterError):
                 logger.exception("%s", cause)
             elif KINDS[kind].is_optional and error.status in (403, 404):
@@ -52,9 +55,8 @@ async def follow(connection: Connection, kind: Kind, observer: Observer) -> None
                     logger.warning("%s; going on without them", cause)
                 await _await_access(connection, kind, observer)
                 failures = 0
-            elif error.retry_after:
-                observer.watch_lost(kind, cause)
-                await asyncio.sleep(error.retry_after)
+            else:
+                throttle.note(error, _FIRST_DELAY)
 
 
 async def _await_access(connection: Connection, kind: Kind, observer: Observer) -> None:

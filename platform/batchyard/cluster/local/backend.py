@@ -20,6 +20,7 @@ from batchyard.cluster.local.logs import LocalLogs, pod_folder
 from batchyard.cluster.local.nodes import GPU, LocalNode
 from batchyard.cluster.local.pod import LocalPod
 from batchyard.cluster.local.support import check_runnable
+from batchyard.cluster.throttle import Throttle
 from batchyard.core.disk import disk_problem
 from batchyard_scheduler.model.pod_size import pod_request
 
@@ -32,6 +33,7 @@ class LocalCluster:
     """Its pods live and die with this process. Their logs and working folders stay on disk."""
 
     def __init__(self, nodes: list[LocalNode], folder: Path) -> None:
+        self.throttle = Throttle()
         self._nodes = nodes
         self._folder = folder
         self._free_gpus = {node.manifest["metadata"]["name"]: list(node.gpus) for node in nodes}

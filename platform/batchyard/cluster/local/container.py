@@ -11,6 +11,7 @@ from batchyard.cluster.local.janitor import MARK, Janitor, kill_marked, signal_g
 from batchyard.cluster.local.output import Output
 from batchyard.cluster.local.termination import TerminationMessage
 from batchyard.cluster.local.variables import environment_for, expand, inherited_environment
+from batchyard.core.backoff import backoff
 
 _START_ERROR = 128  # containerd's exit code for a command that cannot be started
 _MAX_RESTART_DELAY = 300
@@ -113,11 +114,11 @@ class Container:
     async def _wait_to_restart(self, end: Object) -> None:
         if self._stopping.is_set():
             return
-        delay = min(2 ** min(self.status["restartCount"], 16), _MAX_RESTART_DELAY)
+        delay = backoff(self.status["restartCount"], 1, _MAX_RESTART_DELAY)
         self.status["lastState"] = {"terminated": end}
         cause = end.get("message") or f"it exited with code {end['exitCode']}"
         self._enter(
-            {"waiting": {"reason": "CrashLoopBackOff", "message": f"{cause}; restarting in {delay} s"}}
+            {"waiting": {"reason": "CrashLoopBackOff", "message": f"{cause}; restarting in {delay:g} s"}}
         )
         with suppress(TimeoutError):
             await asyncio.wait_for(self._stopping.wait(), delay)

@@ -14,6 +14,7 @@ from batchyard.controller.adoption import tasks
 from batchyard.controller.adoption.ending import conclude
 from batchyard.controller.adoption.placing import add_rows, is_free
 from batchyard.controller.adoption.tasks import ObservedGroup, external_of, running_pods
+from batchyard.core.backoff import backoff
 from batchyard.jobs.lifecycle import MAX_BACKOFF_SECONDS, trim_nominations
 from batchyard.jobs.lifecycle.evictions import settle_evictions, some_pods
 from batchyard.jobs.lifecycle.summary import count_pods
@@ -67,7 +68,7 @@ def _settle_fates(job: JobState, now: datetime) -> None:
         dismiss(job, refused, DeletionReason.ROLLED_BACK, now)
         message = f"pod {refused[0].label} was refused on {refused[0].node}: {refused[0].message}"
         job.events.append(Event(now, "TakenBack", message))
-        job.not_before = now + timedelta(seconds=min(2 ** min(job.bind_failures, 16), MAX_BACKOFF_SECONDS))
+        job.not_before = now + timedelta(seconds=backoff(job.bind_failures, 1, MAX_BACKOFF_SECONDS))
         job.bind_failures += 1
         job.reason_code, job.reason = "ClusterRefused", f"{message}; it will be tried again"
 

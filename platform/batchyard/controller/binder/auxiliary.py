@@ -21,7 +21,7 @@ from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, ClusterError, Object
 from batchyard.cluster.labels import INSTALLATION_LABEL, JOB_ID_LABEL, JOB_LABEL, SSH_KEYS_ANNOTATION
-from batchyard.cluster.throttle import Throttle, keep_trying
+from batchyard.cluster.throttle import Retrier, keep_trying
 from batchyard.controller.informer.events import AuxiliaryDeleted, EventQueue
 from batchyard.jobs.state import Auxiliary
 
@@ -106,9 +106,9 @@ _CLAIMS_TRUSTED_SECONDS = 1.0
 
 
 class AuxiliaryWriter:
-    def __init__(self, cluster: Cluster, throttle: Throttle, events: EventQueue) -> None:
+    def __init__(self, cluster: Cluster, retrier: Retrier, events: EventQueue) -> None:
         self._cluster = cluster
-        self._throttle = throttle
+        self._retrier = retrier
         self._events = events
         self._latest: dict[UUID, tuple[str, asyncio.Task[ClusterError | None], float]] = {}
 
@@ -128,7 +128,7 @@ class AuxiliaryWriter:
         if latest := self._latest.pop(job, None):
             await latest[1]
         for each in objects:
-            await self._throttle.retry(partial(remove, self._cluster, each), math.inf, keep_trying)
+            await self._retrier.retry(partial(remove, self._cluster, each), math.inf, keep_trying)
         self._events.post(AuxiliaryDeleted(job, left), urgent=False)
 
     def close(self) -> None:
@@ -142,9 +142,7 @@ class AuxiliaryWriter:
             await after
         try:
             for each in objects:
-                await self._throttle.retry(
-                    partial(ensure, self._cluster, each), settings.BIND_TIMEOUT_SECONDS
-                )
+                await self._retrier.retry(partial(ensure, self._cluster, each), settings.BIND_TIMEOUT_SECONDS)
         except ClusterError as error:
             return error
         except Exception as error:  # the task is kept, and would raise it again at every later try

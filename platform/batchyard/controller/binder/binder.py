@@ -15,7 +15,7 @@ from django.conf import settings
 from batchyard.cluster.interface import Cluster, ClusterError, PodRef
 from batchyard.cluster.observed import owning_job
 from batchyard.cluster.pod_events import record_event
-from batchyard.cluster.throttle import Throttle, keep_trying
+from batchyard.cluster.throttle import Retrier, keep_trying
 from batchyard.controller.binder.auxiliary import AuxiliaryWriter
 from batchyard.controller.binder.logs import LogKeeper
 from batchyard.controller.binder.operations import Effect, Operation, Verb
@@ -23,6 +23,7 @@ from batchyard.controller.binder.pod_creator import PodCreator
 from batchyard.controller.binder.volumes import VolumeBinder
 from batchyard.controller.informer.events import NotEvicted, OperationResult
 from batchyard.controller.informer.informer import Informer
+from batchyard.core.backoff import backoff
 from batchyard.jobs.state import Auxiliary
 from batchyard.leadership.lease import Term
 from batchyard.log_archive import kept_as
@@ -49,9 +50,9 @@ class Binder:
         self._events = informer.events
         self._installation = informer.installation
         # The cluster connection would refuse a call made in doubt of the lease, so they wait instead.
-        self._throttle = Throttle(settings.BIND_CONCURRENCY, term.is_sure)
-        self._release_throttle = Throttle(_RELEASES_AT_A_TIME, term.is_sure)
-        self._auxiliary = AuxiliaryWriter(cluster, self._throttle, informer.events)
+        self._retrier = Retrier(self._cluster.throttle, settings.BIND_CONCURRENCY, term.is_sure)
+        self._release_retrier = Retrier(self._cluster.throttle, _RELEASES_AT_A_TIME, term.is_sure)
+        self._auxiliary = AuxiliaryWriter(cluster, self._retrier, informer.events)
         self._logs = LogKeeper(cluster)
         self._tasks: set[asyncio.Task[None]] = set()
         self._latest: dict[PodRef, tuple[Effect, asyncio.Task[None]]] = {}
@@ -84,19 +85,17 @@ class Binder:
         for retry in self._retries.values():
             retry.cancel()
 
-    def _start(self, operations: list[Operation], retry_seconds: float = _FIRST_RETRY_SECONDS) -> None:
+    def _start(self, operations: list[Operation], tries: int = 0) -> None:
         for operation in operations:
             if retry := self._retries.pop(operation.effect.pod, None):
                 retry.cancel()
             effect, earlier = self._latest.get(operation.effect.pod, (None, None))
             if effect != operation.effect:
-                task = asyncio.create_task(self._carry_out(operation, earlier, retry_seconds))
+                task = asyncio.create_task(self._carry_out(operation, earlier, tries))
                 self._tasks.add(task)
                 self._latest[operation.effect.pod] = operation.effect, task
 
-    async def _carry_out(
-        self, operation: Operation, earlier: asyncio.Task[None] | None, retry_seconds: float
-    ) -> None:
+    async def _carry_out(self, operation: Operation, earlier: asyncio.Task[None] | None, tries: int) -> None:
         """One pod's orders go one by one, so that a deletion cannot overtake the creation."""
         verb, pod, uid = operation.effect
         try:
@@ -113,7 +112,7 @@ class Binder:
                     logger.warning(
                         "job %s: its companion objects will be tried again: %s", operation.job, refusal
                     )
-                    self._retry(operation, retry_seconds)
+                    self._retry(operation, tries)
             elif verb is Verb.DELETE_AUXILIARY:
                 await self._auxiliary.clear(operation.job, operation.auxiliary, Auxiliary(uid))
             elif verb is Verb.EVICT:
@@ -121,7 +120,7 @@ class Binder:
             elif verb is Verb.RELEASE:
                 await self._retry_until_done(
                     partial(on_same_pod, self._cluster, self._cluster.release_pod, pod, uid),
-                    self._release_throttle,
+                    self._release_retrier,
                 )
             elif verb is Verb.DELETE and (uid := uid or await self._uid_if_there(operation)):
                 await self._retry_until_done(
@@ -135,24 +134,27 @@ class Binder:
                     OperationResult(operation.job, pod, kind(0, f"the binder failed: {error!r}"))
                 )
             else:
-                self._retry(operation, retry_seconds)
+                self._retry(operation, tries)
         finally:
             self._tasks.discard(asyncio.current_task())
             if self._latest[pod][1] is asyncio.current_task():
                 del self._latest[pod]
 
-    def _retry(self, operation: Operation, seconds: float) -> None:
+    def _retry(self, operation: Operation, tries: int) -> None:
         """An order is given only once, so it is repeated here until a later one for its pod replaces it."""
         if self._latest[operation.effect.pod][1] is asyncio.current_task():
             self._retries[operation.effect.pod] = asyncio.get_running_loop().call_later(
-                seconds, self._start, [operation], min(seconds * 2, _LONGEST_RETRY_SECONDS)
+                backoff(tries, _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS),
+                self._start,
+                [operation],
+                tries + 1,
             )
 
     async def _create_or_bind(self, operation: Operation) -> None:
         pod, began = operation.effect.pod, time.monotonic()
         creator = PodCreator(
             self._cluster,
-            self._throttle,
+            self._retrier,
             operation,
             self._installation,
             lambda: self._latest[pod][0] == operation.effect,
@@ -197,7 +199,7 @@ class Binder:
                 record_event, self._cluster, pod, operation.effect.uid, "Normal", "Scheduled", message
             )
             with suppress(ClusterError):
-                await self._throttle.retry(event, 0)
+                await self._retrier.retry(event, 0)
 
     async def _evict(self, operation: Operation) -> None:
         _, pod, uid = operation.effect
@@ -212,7 +214,7 @@ class Binder:
                 raise
 
         try:
-            await self._throttle.retry(evict, settings.BIND_TIMEOUT_SECONDS)
+            await self._retrier.retry(evict, settings.BIND_TIMEOUT_SECONDS)
         except ClusterError as error:
             if error.status != 404:
                 self._logs.abandon(_kept_as(operation))
@@ -226,7 +228,7 @@ class Binder:
         return ""
 
     async def _retry_until_done(
-        self, call: Callable[[], Awaitable[T]], throttle: Throttle | None = None
+        self, call: Callable[[], Awaitable[T]], retrier: Retrier | None = None
     ) -> T | None:
         """Tries until it is done, or the pod that it was meant for is no more."""
 
@@ -234,7 +236,7 @@ class Binder:
             return error.status != 404 and keep_trying(error)
 
         try:
-            return await (throttle or self._throttle).retry(call, math.inf, worth_retrying)
+            return await (retrier or self._retrier).retry(call, math.inf, worth_retrying)
         except ClusterError:
             return None
 

@@ -10,7 +10,7 @@ from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, ClusterError, Object
 from batchyard.cluster.observed import owning_job
-from batchyard.cluster.throttle import Throttle
+from batchyard.cluster.throttle import Retrier
 from batchyard.controller.binder.operations import Operation
 
 T = TypeVar("T")
@@ -20,13 +20,13 @@ class PodCreator:
     def __init__(
         self,
         cluster: Cluster,
-        throttle: Throttle,
+        retrier: Retrier,
         operation: Operation,
         installation: str,
         is_wanted: Callable[[], bool],
     ) -> None:
         self._cluster = cluster
-        self._throttle = throttle
+        self._retrier = retrier
         self._operation = operation
         self._pod = operation.effect.pod
         self._installation = installation
@@ -76,7 +76,7 @@ class PodCreator:
                 raise ClusterError(410, "it was withdrawn while it waited")
             return await call()
 
-        return await self._throttle.retry(once, settings.BIND_TIMEOUT_SECONDS)
+        return await self._retrier.retry(once, settings.BIND_TIMEOUT_SECONDS)
 
     async def _create(self, manifest: Object) -> Object | None:
         """Gives the pod that an earlier try has made, if there is one."""

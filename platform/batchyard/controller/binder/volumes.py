@@ -13,7 +13,8 @@ from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, ClusterError, Kind, Object
 from batchyard.cluster.kinds import KINDS
-from batchyard.cluster.throttle import Throttle
+from batchyard.cluster.throttle import Retrier
+from batchyard.core.backoff import backoff
 from batchyard_scheduler.framework.plugin import Binding, BuiltIn
 from batchyard_scheduler.model.storage import (
     MADE_FOR,
@@ -42,7 +43,7 @@ class _SharedRead:
 class StorageApi:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._throttle = Throttle(16)
+        self._retrier = Retrier(self._cluster.throttle, 16)
         self._reads: WeakValueDictionary[str, _SharedRead] = WeakValueDictionary()
         self._access: dict[Kind, tuple[float, bool]] = {}
 
@@ -67,7 +68,7 @@ class StorageApi:
                 asked_at = time.monotonic()
                 try:
                     ask = partial(self._cluster.request, "GET", path)
-                    shared.answer = await self._throttle.retry(ask, _TRY_SECONDS)
+                    shared.answer = await self._retrier.retry(ask, _TRY_SECONDS)
                 except ClusterError as error:
                     if error.status != 404:
                         raise
@@ -85,7 +86,7 @@ class StorageApi:
         patch = {"metadata": metadata, "spec": spec}
         write = partial(self._cluster.request, "PATCH", path, patch, "application/merge-patch+json")
         try:
-            await self._throttle.retry(
+            await self._retrier.retry(
                 write, _TRY_SECONDS, lambda each: each.is_transient and each.status != 409
             )
         except ClusterError as error:
@@ -168,7 +169,7 @@ class _Preparation:
         self._reserved: set[str] = set()  # the claims that an existing volume names
 
     async def run(self, claims: list[str]) -> None:
-        pause, seconds = _FIRST_PAUSE, settings.BIND_TIMEOUT_SECONDS * _PATIENCE
+        tries, seconds = 0, settings.BIND_TIMEOUT_SECONDS * _PATIENCE
         unmade: list[str] = []
         try:
             async with asyncio.timeout(seconds):
@@ -176,8 +177,8 @@ class _Preparation:
                 waiting = [name for name in claims if name not in unmade]
                 while waiting := [name for name in waiting if not await self._advance(name)]:
                     claims = waiting
-                    await asyncio.sleep(pause)
-                    pause = min(pause * 2, _LONGEST_PAUSE)
+                    await asyncio.sleep(backoff(tries, _FIRST_PAUSE, _LONGEST_PAUSE))
+                    tries += 1
         except TimeoutError:
             raise _refusal(claims[0], f"was not bound within {seconds:.0f} s") from None
         templates = {self._ephemeral[name]["name"]: await self._bound_template(name) for name in unmade}

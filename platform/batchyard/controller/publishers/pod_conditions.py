@@ -8,7 +8,7 @@ from typing import NamedTuple
 from batchyard.cluster.interface import Cluster, ClusterError
 from batchyard.cluster.observed import ObservedPod
 from batchyard.cluster.pod_events import mark_unscheduled, record_event
-from batchyard.cluster.throttle import Throttle
+from batchyard.cluster.throttle import Retrier
 from batchyard.controller.adoption.adopter import Adopter
 from batchyard.controller.adoption.tasks import external_of, is_alive
 from batchyard.controller.clock import Clock
@@ -49,7 +49,7 @@ class PodConditionUpdater:
         self._clock = clock
         self._adopter = adopter
         self._waiting = waiting
-        self._throttle = Throttle(4)
+        self._retrier = Retrier(self._cluster.throttle, 4)
         self._last_codes: dict[str, str] = {}
         self._updates: dict[str, _Update] = {}
 
@@ -100,7 +100,7 @@ class PodConditionUpdater:
         external = external_of(pod)
         is_first = not any(external.condition)
         try:
-            await self._throttle.retry(
+            await self._retrier.retry(
                 lambda: mark_unscheduled(
                     self._cluster, pod.ref, external.version, condition, message, is_first
                 ),
@@ -111,7 +111,7 @@ class PodConditionUpdater:
                 return False
             logger.warning("the condition of pod %s cannot be written: %s", pod.ref.name, error)
         with suppress(ClusterError):
-            await self._throttle.retry(
+            await self._retrier.retry(
                 lambda: record_event(self._cluster, pod.ref, pod.uid, "Warning", "FailedScheduling", message),
                 0,
             )

@@ -9,7 +9,7 @@ from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, ClusterError
 from batchyard.cluster.kinds import VOLCANO_GROUPS
-from batchyard.cluster.throttle import Throttle
+from batchyard.cluster.throttle import Retrier
 from batchyard.controller.adoption.pod_grouper import Address, PodGrouper
 from batchyard.core.io_loop import IoLoop
 
@@ -21,7 +21,7 @@ class Enqueuer:
         self._cluster = cluster
         self._loop = loop
         self._directory = grouper
-        self._throttle = Throttle(4)
+        self._retrier = Retrier(self._cluster.throttle, 4)
         self._asked: dict[tuple[Address, str], Future[None]] = {}
 
     def enqueue(self) -> None:
@@ -60,4 +60,4 @@ class Enqueuer:
             return error.status != 404
 
         with suppress(ClusterError):
-            await self._throttle.retry(write, math.inf, worth_retrying)
+            await self._retrier.retry(write, math.inf, worth_retrying)

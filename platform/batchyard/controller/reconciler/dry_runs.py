@@ -16,7 +16,7 @@ import orjson
 
 from batchyard.cluster.interface import ClusterError, Object
 from batchyard.cluster.resource_quotas import quota_shortage
-from batchyard.cluster.throttle import Throttle
+from batchyard.cluster.throttle import Retrier
 from batchyard.controller.binder.volumes import StorageApi
 from batchyard.controller.informer.informer import Informer
 from batchyard.jobs.pods.manifest import Target, pod_manifest
@@ -45,7 +45,7 @@ class DryRunner:
         self._loop = informer.loop
         self._events = informer.events
         self._target = target
-        self._throttle = Throttle(8)
+        self._retrier = Retrier(self._cluster.throttle, 8)
         self._storage = StorageApi(informer.cluster)
         self._known: dict[bytes, tuple[float, Measurement]] = {}
         self._pending: dict[bytes, _Pending] = {}
@@ -121,6 +121,7 @@ class DryRunner:
         self._pending[key].jobs.add(job.id)
 
     async def _ask_for_room(self, namespace: str, gang: Resources, claims: list[str]) -> Measurement:
+        await self._cluster.throttle.wait()
         with suppress(Exception):  # then creating the pods is the only way to find out
             # Where claims can be listed, the scheduler waits for them, and says more exactly why.
             is_up_to_us = claims and not await self._storage.can_list("persistentvolumeclaims")
@@ -133,7 +134,7 @@ class DryRunner:
 
     async def _ask(self, pod: Object) -> Measurement:
         try:
-            spec = (await self._throttle.retry(lambda: self._cluster.dry_run_pod(pod), _TRY_SECONDS))["spec"]
+            spec = (await self._retrier.retry(lambda: self._cluster.dry_run_pod(pod), _TRY_SECONDS))["spec"]
             changed = {
                 key: spec[key] for key in _CONSTRAINTS if key in spec and spec[key] != pod["spec"].get(key)
             }
