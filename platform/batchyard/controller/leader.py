@@ -7,6 +7,7 @@ from uuid import UUID
 
 from django.conf import settings
 
+from batchyard.cluster.back_end import back_end
 from batchyard.controller.adoption.adopter import Adopter
 from batchyard.controller.adoption.driver import AdoptedJobDriver
 from batchyard.controller.binder.binder import Binder
@@ -48,7 +49,7 @@ class Leader:
         self._term, self._scheduler, self._informer, self._clock = term, scheduler, informer, clock
         metrics = Recorder(term)
         scheduler.stopwatch = Stopwatch(time.perf_counter, metrics.observe)
-        target = Target(informer.installation, is_local=settings.CLUSTER == "local")
+        target = Target(informer.installation, is_local=back_end().pods_share_host)
         self._adopter = adopter = Adopter(term, informer, clock)
         self._dry_runner, self._expectations = DryRunner(informer, target), Expectations(target, clock)
         drivers = Drivers(

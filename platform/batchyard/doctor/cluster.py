@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from django.conf import settings
 
 from batchyard.cluster import connect
+from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import Cluster, ClusterError
 from batchyard.cluster.kubernetes.rbac import CORE, OPTIONAL, Feature, Permission
 from batchyard.core.environment import SettingError
@@ -18,7 +19,7 @@ _MEND_CREDENTIALS = "Check BATCHYARD_KUBECONFIG and what it names or, in a pod, 
 
 def check_cluster(namespaces: set[str]) -> list[Finding]:
     """The namespaces are those that some queue allows."""
-    if settings.CLUSTER == "local":
+    if not back_end().has_api_server:
         return [Finding(Level.OK, "cluster", "the local back end: pods run as processes on this machine")]
     try:
         return asyncio.run(_check(connect(), namespaces))

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
 
+from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import Cluster, ClusterError, PodRef
 from batchyard.cluster.log_gaps import LOST, gap, kubelet_error
 from batchyard.log_archive import Spool, provisional_size
@@ -28,11 +29,11 @@ class _Reading(NamedTuple):
 
 
 class LogCopy:
-    def __init__(self, cluster: Cluster, source: PodRef, pod: PodRef, container: str, is_local: bool) -> None:
+    def __init__(self, cluster: Cluster, source: PodRef, pod: PodRef, container: str) -> None:
         self.name = f"{source.name}/{container}"
         self.doubt = ""  # why the end may be missing
         self._cluster, self._source, self._pod, self._container = cluster, source, pod, container
-        self._is_local = is_local  # then one reading is exact, and has been cut to the cap already
+        self._is_exact = back_end().has_exact_logs
         self._best: Spool | None = None
         self._sizes: set[int] = set()  # of the readings that ended without an error
         self._stored: tuple[int, str] | None = None
@@ -55,7 +56,7 @@ class LogCopy:
                 self.doubt = self.doubt or "its stream ended early"
         try:
             # A pod that has not been seen to end may yet write, and then its own log must not be hidden.
-            await asyncio.to_thread(self._store, is_whole and (has_ended or self._is_local))
+            await asyncio.to_thread(self._store, is_whole and (has_ended or self._is_exact))
         except Exception as error:  # each storage class has errors of its own
             if self._stored != (-1, ""):
                 logger.warning("the log of %s cannot be stored: %s", self.name, error)
@@ -68,7 +69,7 @@ class LogCopy:
             self._best.close()
 
     async def _read(self, on_attach: Callable[[], None]) -> _Reading:
-        text, last_at = Spool(is_capped=not self._is_local), time.monotonic()
+        text, last_at = Spool(is_capped=not self._is_exact), time.monotonic()
         try:
             await self._check_identity()
             async for chunk in self._cluster.follow_log(self._source, self._container):
@@ -80,7 +81,7 @@ class LogCopy:
         except BaseException:
             text.close()
             raise
-        if fault := None if self._is_local else kubelet_error(text.end):
+        if fault := None if self._is_exact else kubelet_error(text.end):
             text.drop_last(len(str(fault)))
         return _Reading(text, fault, time.monotonic() - last_at < _PROMPT_SECONDS)
 
@@ -100,7 +101,7 @@ class LogCopy:
             text.close()
             return self.has_text
         is_repeated = bool(text.size) and text.size in self._sizes and (has_ended or ended_promptly)
-        is_whole = not error and (self._is_local or is_repeated)
+        is_whole = not error and (self._is_exact or is_repeated)
         self._sizes |= set() if error else {text.size}
         if text.size >= (best.size if best else 0) and (text.size or not error):
             self.close()

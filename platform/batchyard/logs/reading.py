@@ -1,9 +1,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from django.conf import settings
-
 from batchyard.cluster import log_source
+from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.log_gaps import LOST, gap
 from batchyard.cluster.pod_spec import all_containers
@@ -108,7 +107,7 @@ def read_log(log: Log, tail: int | None, follow_while: Callable[[], bool] | None
 
 def missing_runs(count: int, after: bytes = b"") -> bytes:
     """A kubelet serves only a container's latest run. The local back end keeps them all."""
-    if count <= 0 or settings.CLUSTER == "local":
+    if count <= 0 or back_end().has_exact_logs:
         return b""
     times = "once" if count == 1 else f"{count} times"
     return gap(f"a container of this pod restarted {times}, and what it wrote before was not kept", after)

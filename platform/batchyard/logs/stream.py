@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable, Iterator
 
-from django.conf import settings
-
+from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import ClusterError, Object
 from batchyard.cluster.log_gaps import END_BYTES, gap
 from batchyard.cluster.pod_spec import all_containers
+from batchyard.core.backoff import backoff
 from batchyard.jobs.models import Pod
 from batchyard.logs.reading import Log, missing_rest, missing_runs, read_log
 
@@ -33,7 +33,7 @@ class LogStream:
 
     def chunks(self) -> Iterator[bytes]:
         yield missing_runs(self._restarts) if self._tail != 0 else b""
-        pause, is_first = _FIRST_PAUSE, True
+        idle_reads, is_first = 0, True
         while True:
             is_last, offset, earlier = not self._goes_on(), self._offset, self._error
             try:
@@ -43,10 +43,11 @@ class LogStream:
                 # A pod may go at once after a stream that ended with it, and then nothing is missing.
                 self._error = error if earlier or not is_last or not self._end else None
             is_first = False
-            is_exact = settings.CLUSTER == "local" and not self._error
+            is_exact = back_end().has_exact_logs and not self._error
             if is_last or (is_exact and not self._goes_on()):
                 break
-            pause = _FIRST_PAUSE if self._offset != offset else min(2 * pause, _LONGEST_PAUSE)
+            idle_reads = 0 if self._offset != offset else idle_reads + 1
+            pause = backoff(idle_reads, _FIRST_PAUSE, _LONGEST_PAUSE)
             self._wait(_POLL_SECONDS if not self._end else _RETRY_SECONDS if self._error else pause)
             yield self._note_restarts()
         if self._error:
@@ -97,7 +98,7 @@ class LogStream:
     def _note_restarts(self) -> bytes:
         """A new run may print just what the last one did, so it is given from its start."""
         count = self._row().restarts - self._restarts
-        if not self._is_lone or count <= 0 or settings.CLUSTER == "local":
+        if not self._is_lone or count <= 0 or back_end().has_exact_logs:
             return b""
         note = missing_runs(count - (bool(self._end) and not self._error), self._end)
         self._restarts, self._offset, self._end, self._tail = self._restarts + count, 0, b"", None

@@ -9,6 +9,7 @@ from math import inf
 
 from django.conf import settings
 
+from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import ClusterError, Object
 from batchyard.cluster.kubernetes.connection import Connection
 from batchyard.config.file import load_configuration
@@ -40,7 +41,7 @@ class Collector:
     def run_round(self) -> list[str]:
         """What went wrong. A problem is logged when it begins, and not again while it lasts."""
         problems: list[str] = []
-        if settings.CLUSTER != "kubernetes":
+        if not back_end().has_api_server:
             problems.append("BATCHYARD_PROMETHEUS_URL has no effect on the local back end")
         else:
             try:

@@ -13,8 +13,6 @@ from collections.abc import Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 
-from django.conf import settings
-
 from batchyard.cluster.interface import Cluster, PodRef
 from batchyard.log_archive import is_kept
 from batchyard.logs.copying import LogCopy
@@ -78,7 +76,7 @@ class LogKeeper:
     async def _copy(self, source: PodRef, pod: PodRef, container: str, progress: _Progress) -> None:
         try:
             if not await asyncio.to_thread(is_kept, pod, container):
-                copy = LogCopy(self._cluster, source, pod, container, is_local=settings.CLUSTER == "local")
+                copy = LogCopy(self._cluster, source, pod, container)
                 with closing(copy):
                     await self._keep_trying(copy, progress)
         except Exception:

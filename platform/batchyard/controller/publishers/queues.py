@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from django.conf import settings
-
+from batchyard.cluster.back_end import back_end
 from batchyard.leadership import lease
 from batchyard.leadership.lease import Term
 from batchyard.leadership.models import Installation
@@ -26,7 +25,7 @@ class QueueSync:
         self._stored: dict[str, Any] = dict(Figures.objects.values_list("queue", "status"))
         if half_life := scheduler.config.usage_half_life_seconds:
             scheduler.usage = usage = decode(UsageHistory, Installation.objects.get().usage)
-            if settings.CLUSTER == "local" and (stopped_at := lease.watched_at()):
+            if back_end().pods_end_with_scheduler and (stopped_at := lease.watched_at()):
                 # Local pods ended with the last leader, so no queue has held anything since.
                 usage.advance(stopped_at.timestamp(), half_life)
                 usage.rates = {name: held if name == ROOT else {} for name, held in usage.rates.items()}

@@ -14,6 +14,7 @@ from uuid import UUID
 
 import orjson
 
+from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import ClusterError, Object
 from batchyard.cluster.resource_quotas import quota_shortage
 from batchyard.cluster.throttle import Retrier
@@ -56,7 +57,7 @@ class DryRunner:
         answers = self._answers.setdefault(job.id, {})
         by_task = {task["name"]: self._look_up(job, task, answers) for task in job.spec["tasks"]}
         claims = [each["volumeClaimName"] for each in job.spec["volumes"] if "volumeClaimName" in each]
-        claims = [] if self._target.is_local else claims
+        claims = claims if back_end().has_api_server else []
         room = self._look_up_room(job, claims, answers) if claims or (job.bind_failures and job.pods) else {}
         if room is None or None in by_task.values():
             return None

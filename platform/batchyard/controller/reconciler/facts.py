@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
+from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.observed import ENDED, ObservedPod
 from batchyard.controller.informer.cache import OperationResults
@@ -29,7 +30,6 @@ def with_facts(
     reports: OperationResults,
     now: datetime,
     last_seen: datetime,
-    is_local: bool,
 ) -> JobState:
     """`seen` must be complete: a pod that was there and is not in it has gone."""
     job = job.copy()
@@ -47,9 +47,10 @@ def with_facts(
         elif pod.uid and pod.phase == PodPhase.BINDING:
             job.change_pod(pod, gone=True, **_from_report(pod, _DELETED_UNBOUND))
         elif pod.uid:
-            loss = lost(pod, "the scheduler stopped" if is_local else "it is no longer in the cluster")
+            was_stopped = back_end().pods_end_with_scheduler
+            loss = lost(pod, "the scheduler stopped" if was_stopped else "it is no longer in the cluster")
             job.change_pod(pod, gone=True, finished_at=end_of(pod, last_seen), **loss)
-            if loss and is_local:
+            if loss and was_stopped:
                 job.change_pod(pod, reason=OWN_STOP)
         elif ref in reports:
             job.change_pod(pod, **_from_report(pod, reports[ref]))

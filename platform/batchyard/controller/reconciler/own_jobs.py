@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from datetime import datetime
 from uuid import UUID
 
-from django.conf import settings
-
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.controller.binder.operations import Expectations, Operation, is_stray, rows_by_ref
 from batchyard.controller.informer.informer import Informer
@@ -30,14 +28,7 @@ class OwnJobDriver:
 
     def observe(self, job: JobState, now: datetime, last_seen: datetime) -> JobState:
         measured_before, observed = job.measured, self._observed
-        job = with_facts(
-            job,
-            observed.pods.of_job(job.id),
-            observed.results_for(job.id),
-            now,
-            last_seen,
-            settings.CLUSTER == "local",
-        )
+        job = with_facts(job, observed.pods.of_job(job.id), observed.results_for(job.id), now, last_seen)
         job.auxiliary = observed.auxiliary_left.get(job.id, job.auxiliary)
         job = self.step(job, now)
         if measured_before not in (None, job.measured):

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 from urllib.parse import urlencode
 
-from django.conf import settings
 from django.core.management.base import CommandError
 
 from batchyard.cluster import connect
+from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import Cluster, ClusterError, Object
 from batchyard.cluster.labels import INSTALLATION_LABEL
 from batchyard.cluster.observed import ObservedPod, observe_pod
@@ -24,7 +24,7 @@ def on_cluster(work: Callable[[Cluster], Awaitable[T]]) -> T:
         finally:
             await cluster.close()
 
-    if settings.CLUSTER != "kubernetes":
+    if not back_end().has_api_server:
         raise CommandError("this is for a cluster: set BATCHYARD_CLUSTER=kubernetes")
     try:
         return asyncio.run(run())
