@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from django.db.models import Exists, OuterRef
 
-from batchyard.core.bulk import chunks
-from batchyard.jobs import models
+from batchyard.jobs import models, store
 from batchyard_scheduler.model.decisions import Diagnosis
 
 
@@ -18,10 +17,7 @@ def store_diagnoses(diagnoses: Sequence[Diagnosis]) -> None:
         batch_size=300,
     )
     for diagnosis in diagnoses:
-        for ids in chunks(diagnosis.jobs, 900):
-            models.Job.objects.unfinished().filter(id__in=ids).exclude(diagnosis=diagnosis.lane).update(
-                diagnosis=diagnosis.lane
-            )
+        store.set_diagnosis(diagnosis.jobs, diagnosis.lane)
 
 
 def drop_unused_diagnoses() -> None:
