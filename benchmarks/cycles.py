@@ -108,7 +108,7 @@ def idle(**size: int) -> tuple[Scheduler, Check]:
 
 
 def review() -> tuple[Scheduler, Check]:
-    """Every 30 s, as a safety net, cycles go through the waiting jobs again, a few lanes each."""
+    """Every 30 s, as a safety net, cycles go through the waiting jobs again, a few classes each."""
     scheduler = backlog()
     scheduler.cache.waiting.review(Change.ANY, lambda equiv_class: True)
     cycle(scheduler)

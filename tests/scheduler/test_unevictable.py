@@ -105,7 +105,7 @@ def test_jobs_count_as_unevictable_while_a_budget_covers_them():
 
 
 def stuck_gang(world, **fields):
-    """It waits for ever for a port that its queue's own job has, and so has space held for it."""
+    """The gang waits for ever for a port that its queue's own job has, and so has space held for it."""
     port = {"ports": [{"containerPort": 80, "hostPort": 80}]}
     world.submit(job("port", [task(**port)]), job("gang", [task(**port, **fields)]))
     world.settle(until=60)

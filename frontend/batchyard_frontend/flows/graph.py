@@ -46,7 +46,7 @@ class Box(NamedTuple):
 class Drawing(NamedTuple):
     layout: Layout
     boxes: list[Box]
-    edges: list[tuple[str, str, bool]]  # its path, its condition, and whether it touches the chosen step
+    edges: list[tuple[str, str, bool]]  # path, condition, and whether the edge touches the chosen step
     steps_drawn: int
 
 

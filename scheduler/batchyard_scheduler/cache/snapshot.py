@@ -112,7 +112,7 @@ class Snapshot:
         return twin
 
     def emptied(self) -> "Snapshot":
-        """The same cluster with none of our pods on it. Other schedulers' pods still take their space."""
+        """Returns a copy with none of our pods. Other schedulers' pods still take their space."""
         empty = Snapshot()
         empty.nodes, empty.jobs = self.nodes, self.jobs
         empty.surroundings, empty.pod_index = self.surroundings, self.pod_index

@@ -22,7 +22,7 @@ class Answer(NamedTuple):
     """An extender's response. The default refuses no node."""
 
     refusals: Mapping[str, str] = {}  # why, by node
-    unresolvable: tuple[str, ...] = ()  # those of the nodes where no eviction would help
+    unresolvable: tuple[str, ...] = ()  # the refused nodes where no eviction would help
     scores: Mapping[str, int] = {}  # from 0 to 10, by node
     error: str = ""
     # By node: the keys of pods whose eviction would lift the refusal.

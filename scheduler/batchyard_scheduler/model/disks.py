@@ -34,7 +34,7 @@ class Disk(NamedTuple):
     kind: str
     name: str
     is_read_only: bool = False
-    monitors: tuple[str, ...] = ()  # they tell one Ceph cluster from another
+    monitors: tuple[str, ...] = ()  # identify the Ceph cluster
 
     def clashes_with(self, other: "Disk") -> bool:
         is_same = self[:2] == other[:2] and (

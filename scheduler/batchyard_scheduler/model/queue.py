@@ -73,7 +73,7 @@ class QueueTree:
 
     @cached_property
     def by_model(self) -> "QueueTree":
-        """The same queues, with their quotas on GPU models as their only ones."""
+        """A copy of the tree whose only quotas are those on GPU models."""
         return QueueTree(
             Queue(queue.name, queue.model_capability, queue.model_guarantee, parent=queue.parent)
             for queue in self.given

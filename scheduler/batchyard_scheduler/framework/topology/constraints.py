@@ -125,7 +125,7 @@ def room_in(
     room, usable = np.full(len(domains.names), np.inf), np.zeros_like(nodes.allocatable)
     for task, count in (each for each in counts if each[1]):
         cycle_state = statement.attempt(task, pipelined)
-        if task.shape.attractions:  # its peers may not be placed yet
+        if task.shape.attractions:  # the task's peers may not be placed yet
             allowed = nodes.everywhere()
         elif freed is None:
             allowed = cycle_state.feasible()
