@@ -1,12 +1,13 @@
 from enum import StrEnum
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from django.db import models
 from django.db.models import Q
 
 from batchyard.accounts.models import User
 from batchyard.queues.permissions import Permissions
-from batchyard_jobflow.flows.spec import StepSpec
+from batchyard_jobflow.flows.spec import FlowManifest, StepSpec
+from batchyard_jobflow.job_templates.spec import JobTemplateManifest
 from batchyard_jobflow.schedules.spec import CronJobManifest
 
 
@@ -85,7 +86,7 @@ class Advancing(Owned):
 
 
 class JobTemplate(Owned):
-    manifest = models.JSONField()
+    manifest: JobTemplateManifest = models.JSONField()  # type: ignore[assignment]
     author = models.ForeignKey(User, on_delete=models.PROTECT, related_name="+")  # who last applied it
 
     class Meta:
@@ -151,8 +152,8 @@ class Flow(Advancing):
         return f"flow/{self.id}"
 
     @property
-    def manifest(self) -> Any:
-        return self.inputs.get(key="manifest").content
+    def manifest(self) -> FlowManifest:
+        return cast(FlowManifest, self.inputs.get(key="manifest").content)
 
 
 class FlowInput(models.Model):

@@ -2,12 +2,14 @@
 
 import pytest
 
+from batchyard.jobs.models import Job
+from batchyard.jobs.spec import AdoptedJobManifest
+from batchyard.manifests.schema import adapter_for
 from tests.support.manifests import OPEN, node, priority_class, queue
 from tests.support.operators import COSCHEDULING, KAI, VOLCANO, Operators, guest, path_for
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
-
 RACK = "topology.kubernetes.io/rack"
 KUBEFLOW = {
     "PyTorchJob": "pytorch",
@@ -16,6 +18,13 @@ KUBEFLOW = {
     "PaddleJob": "paddle",
     "JAXJob": "jax",
 }
+
+
+@pytest.fixture(autouse=True)
+def adopted_jobs_match_their_model(control):
+    yield
+    for job in Job.objects.exclude(source=""):
+        adapter_for(AdoptedJobManifest).validate_python(job.manifest(), strict=True)
 
 
 @pytest.fixture

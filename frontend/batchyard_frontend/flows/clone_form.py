@@ -5,6 +5,7 @@ from django.http import QueryDict
 
 from batchyard_frontend.forms import PlainForm
 from batchyard_frontend.submit.template_form import parameter_field
+from batchyard_jobflow.job_templates.spec import Parameter
 
 _PREFIX = "parameters."
 
@@ -14,7 +15,7 @@ class CloneForm(PlainForm):
 
     name = forms.CharField(required=False, help_text="If empty, the original name, numbered if it is in use.")
 
-    def __init__(self, parameters: list[dict[str, Any]], data: QueryDict | None) -> None:
+    def __init__(self, parameters: list[Parameter], data: QueryDict | None) -> None:
         super().__init__(data)
         for parameter in parameters:
             field = parameter_field(parameter)

@@ -62,7 +62,8 @@ class QueueForm(PlainForm):
         self, permissions: Permissions, stored: Manifest | None, data: QueryDict | None, parent: str
     ) -> None:
         super().__init__(data)
-        self.stored, self._start = stored, stored or plain_queue("new")
+        self.stored = stored
+        self._start: Manifest = stored or dict(plain_queue("new"))
         self._is_site_admin = permissions.user.is_superuser
         self._paths: dict[str, tuple[str, ...]] = {}
         self.sections: dict[str, list[str]] = {}

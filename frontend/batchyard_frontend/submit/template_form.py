@@ -6,6 +6,7 @@ from batchyard.queues.permissions import Permissions
 from batchyard_frontend.forms import PlainForm
 from batchyard_frontend.submit.job_form import queue_choices
 from batchyard_jobflow.job_templates.references import as_text
+from batchyard_jobflow.job_templates.spec import Parameter
 from batchyard_jobflow.models import JobTemplate
 
 _PREFIX = "parameters."
@@ -36,11 +37,11 @@ class TemplateForm(PlainForm):
         return {"name": given["name"], "queue": given["queue"], "parameters": values}
 
 
-def parameter_field(parameter: dict[str, Any]) -> forms.Field:
+def parameter_field(parameter: Parameter) -> forms.Field:
     hint = {"list": "A list, as JSON", "integer": "A whole number", "number": "A number"}.get(
         parameter["type"], ""
     )
-    options = {
+    options: dict[str, Any] = {
         "label": parameter["name"],
         "help_text": parameter.get("description", hint),
         "initial": as_text(parameter.get("default", "")),

@@ -51,7 +51,7 @@ class JobSerializer(JobSummarySerializer):
     manifest = serializers.SerializerMethodField(help_text="As admitted, with its defaults filled.")
 
     @extend_schema_field(ModelField(JobManifest | AdoptedJobManifest))
-    def get_manifest(self, job: Job) -> dict[str, Any]:
+    def get_manifest(self, job: Job) -> JobManifest:
         return job.manifest()
 
 

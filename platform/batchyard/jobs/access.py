@@ -27,7 +27,7 @@ from batchyard.queues.scheduling import Policy
 Objection = tuple[Field, str]  # a place in the admitted manifest, and what is wrong there
 
 
-def fit_to_queue(policy: Policy, job: Admitted[JobManifest]) -> Admitted:
+def fit_to_queue(policy: Policy, job: Admitted[JobManifest]) -> Admitted[JobManifest]:
     """Gives the job its queue's only namespace, and leaves out the pull Secrets that it may not use.
 
     A kubelet too goes on without a pull Secret that it cannot find, and published manifests rely on that.

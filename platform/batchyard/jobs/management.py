@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from uuid import UUID
 
 from django.db import transaction
@@ -22,6 +22,7 @@ from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.log_files import make_room_to_delete
 from batchyard.jobs.models import Job
+from batchyard.jobs.spec import JobManifest
 from batchyard.jobs.state import AT_ONCE, JobState
 from batchyard.jobs.submission import audited, check_change, submit_jobs
 from batchyard.leadership.wakeups import wake_scheduler_on_commit
@@ -162,10 +163,10 @@ def _clone(name: str, queue: str, user: User, job_id: UUID) -> UUID:
     return submit_jobs(user, [clone._replace(has_other_authors=bool(credits))])[0][0].id
 
 
-def clone_of(job: Job, name: str = "", queue: str = "") -> dict[str, Any]:
+def clone_of(job: Job, name: str = "", queue: str = "") -> JobManifest:
     if job.source:
         raise _not_ours(job, "clone")
-    manifest: dict[str, Any] = job.manifest()
+    manifest = job.manifest()
     taken = Job.objects.unfinished().filter(namespace=job.namespace)
     names = (job.name if number == 1 else _numbered(job, number) for number in count(1))
     manifest["metadata"]["name"] = name or next(

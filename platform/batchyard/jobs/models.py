@@ -1,13 +1,13 @@
 """The columns that change are described in `state`, and written only through `store`."""
 
-from typing import Any
-
 from django.db import models
 from django.db.models import Q
 
 from batchyard.accounts.models import User
+from batchyard.jobs.spec import JobManifest, JobSpec
 from batchyard.jobs.state import Phase, PodPhase
 from batchyard.manifests.kinds import API_VERSION
+from batchyard.manifests.model import ObjectMeta
 from batchyard.queues.permissions import Permissions
 
 _UNFINISHED = Q(finished_at__isnull=True, deleted_at__isnull=True)
@@ -42,7 +42,7 @@ class Job(models.Model):
     owner = models.ForeignKey(User, on_delete=models.PROTECT, db_index=False)
     labels = models.JSONField()
     annotations = models.JSONField()
-    spec = models.JSONField()
+    spec: JobSpec = models.JSONField()  # type: ignore[assignment]
     priority = models.IntegerField()
     may_evict = models.BooleanField()
     submitted_at = models.DateTimeField()
@@ -118,9 +118,11 @@ class Job(models.Model):
             ),
         ]
 
-    def manifest(self) -> dict[str, Any]:
-        metadata = {"name": self.name, "namespace": self.namespace}
-        metadata |= {key: value for key in ("labels", "annotations") if (value := getattr(self, key))}
+    def manifest(self) -> JobManifest:
+        metadata: ObjectMeta = {"name": self.name, "namespace": self.namespace}
+        for key in ("labels", "annotations"):
+            if value := getattr(self, key):
+                metadata[key] = value
         return {"apiVersion": API_VERSION, "kind": "Job", "metadata": metadata, "spec": self.spec}
 
 

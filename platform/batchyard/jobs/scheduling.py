@@ -11,6 +11,7 @@ from batchyard.jobs import state
 from batchyard.jobs.lifecycle.dependencies import blocked_tasks
 from batchyard.jobs.pods.manifest import claim_volumes, own_claims, task_labels
 from batchyard.jobs.pods.metric_terms import with_metrics_of
+from batchyard.jobs.spec import JobSpec, TaskSpec
 from batchyard.queues.rules import CRITICAL_CLASSES, CRITICAL_NAMESPACE, CRITICAL_PRIORITY
 from batchyard_scheduler.model.job import Job, Pod, PodState, Task
 from batchyard_scheduler.model.shape import PodShape
@@ -133,7 +134,7 @@ def _state(pod: state.PodState) -> PodState:
     return PodState.EVICTED if pod.eviction or (pod.started_at and not pod.name) else PodState.TERMINATING
 
 
-def _shape(job: state.JobState, task: dict[str, Any]) -> PodShape:
+def _shape(job: state.JobState, task: TaskSpec) -> PodShape:
     """Like tasks share one, which saves a large backlog most of its memory and of its loading time."""
     if job.spec["volumes"]:
         return _read_shape(job, task)
@@ -146,7 +147,7 @@ def _shape(job: state.JobState, task: dict[str, Any]) -> PodShape:
     return shape
 
 
-def _read_shape(job: state.JobState, task: dict[str, Any]) -> PodShape:
+def _read_shape(job: state.JobState, task: TaskSpec) -> PodShape:
     spec = task["template"]["spec"]
     if claims := claim_volumes(job):
         spec = spec | {"volumes": [*spec.get("volumes", ()), *claims.values()]}
@@ -160,7 +161,7 @@ def _read_shape(job: state.JobState, task: dict[str, Any]) -> PodShape:
     return replace(shape, numa_policy=task["topologyPolicy"]) if "topologyPolicy" in task else shape
 
 
-def _topology(spec: dict[str, Any]) -> Topology | None:
+def _topology(spec: JobSpec | TaskSpec) -> Topology | None:
     return Topology(**spec["topology"]) if "topology" in spec else None
 
 

@@ -4,9 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 from uuid import UUID
 
+from batchyard.jobs.spec import AdoptedJobSpec, JobSpec, TaskSpec
 from batchyard_scheduler.model.resources import Resources
 
 AT_ONCE = datetime(1970, 1, 1, tzinfo=UTC)  # a due time that no clock can disagree with
@@ -233,7 +234,7 @@ class JobState:
     namespace: str
     queue: str
     owner_id: int
-    spec: dict[str, Any]
+    spec: JobSpec  # of an adopted job, only the keys that `AdoptedJobSpec` has too
     priority: int
     submitted_at: datetime
     may_evict: bool = True
@@ -291,30 +292,38 @@ class JobState:
         return min(failed, key=lambda pod: (pod.finished_at is None, pod.finished_at, pod.id))
 
     @property
+    def adopted_spec(self) -> AdoptedJobSpec:
+        """The spec of a job that has a `source`."""
+        return cast(AdoptedJobSpec, self.spec)
+
+    @adopted_spec.setter
+    def adopted_spec(self, spec: AdoptedJobSpec) -> None:
+        self.spec = cast(JobSpec, spec)
+
+    @property
     def replicas(self) -> int:
         return sum(task["replicas"] for task in self.spec["tasks"])
 
-    def task(self, name: str) -> dict[str, Any]:
-        tasks: list[dict[str, Any]] = self.spec["tasks"]
-        return next(task for task in tasks if task["name"] == name)
+    def task(self, name: str) -> TaskSpec:
+        return next(task for task in self.spec["tasks"] if task["name"] == name)
 
     @property
     def task_minimums_apply(self) -> bool:
-        return bool(self.spec["minAvailable"] >= sum(task["minAvailable"] for task in self.spec["tasks"]))
+        return self.spec["minAvailable"] >= sum(task["minAvailable"] for task in self.spec["tasks"])
 
     def is_enough(self, by_task: Counter[str]) -> bool:
         """Whether so many pods meet the job's minimum, and its tasks' where those apply."""
         tasks = self.spec["tasks"] if self.task_minimums_apply else ()
-        has_total = by_task.total() >= int(self.spec["minAvailable"])
+        has_total = by_task.total() >= self.spec["minAvailable"]
         return has_total and all(by_task[task["name"]] >= task["minAvailable"] for task in tasks)
 
     def is_success(self, succeeded: Counter[str]) -> bool:
-        wanted: int | None = self.spec.get("minSuccess")
+        wanted = self.spec.get("minSuccess")
         return succeeded.total() >= wanted if wanted else self.is_enough(succeeded)
 
     def vacancies(self) -> Counter[str]:
         if self.source:  # only pods that exist can be placed
-            return +Counter({task["name"]: task["vacancies"] for task in self.spec["tasks"]})
+            return +Counter({task["name"]: task["vacancies"] for task in self.adopted_spec["tasks"]})
         replicas = Counter({task["name"]: task["replicas"] for task in self.spec["tasks"]})
         return replicas - Counter(pod.task for pod in self.pods.values() if pod.is_staying)
 

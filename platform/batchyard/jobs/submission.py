@@ -99,7 +99,7 @@ def check_change(permissions: Permissions, before: JobState, after: JobState) ->
     """A command is admitted as the job that it leads to would be. The job keeps its rank and its defaults."""
     row = Job.objects.select_related("owner").get(id=before.id)
     manifest = row.manifest() | {"spec": after.spec}
-    job: Admitted = Admitted(manifest, Field(manifest))
+    job = Admitted(manifest, Field(manifest))
     is_requeued = after.phase in WAITING_PHASES and before.phase not in WAITING_PHASES
     permissions.policy.check_queue_of(job, must_be_open=is_requeued or after.replicas > before.replicas)
     check_permitted(permissions, job, after.priority, row.owner)
@@ -178,8 +178,7 @@ def _create(
     permissions, now, jobs = Permissions(user, lock_policy(to_edit=False)), timezone.now(), []
     batch = _with_free_names(_fitted(user, permissions.policy, batch))
     for each, idempotency_key in zip_longest(batch, keys):
-        metadata = each.manifest["metadata"]
-        spec: Any = each.manifest["spec"]
+        metadata, spec = each.manifest["metadata"], each.manifest["spec"]
         priority, may_evict = check_job(permissions, each)
         job = JobState(
             new_id(), each.name, metadata["namespace"], spec["queue"], user.pk, spec, priority, now, may_evict

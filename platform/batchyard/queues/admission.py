@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any, Final
+from typing import Final
 
 from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import INT32_MAX, Field
@@ -30,7 +30,7 @@ def queue_name(field: Field, default: str = "") -> str:
     return dns_subdomain(field, default, MAX_LABEL)  # a queue's name becomes a label's value
 
 
-def plain_queue(name: str) -> Any:
+def plain_queue(name: str) -> QueueManifest:
     return admit_queue(Field({"metadata": {"name": name}}))
 
 

@@ -1,6 +1,7 @@
 """Which queue takes a group of guests, and the job that is stored for it."""
 
 from datetime import datetime
+from typing import cast
 
 from django.contrib.auth.hashers import make_password
 
@@ -17,6 +18,10 @@ from batchyard.jobs.admission.labels import QUEUE_LABEL
 from batchyard.jobs.lifecycle.evictions import some_of
 from batchyard.jobs.lifecycle.summary import count_pods
 from batchyard.jobs.models import Job
+from batchyard.jobs.spec import (
+    AdoptedJobSpec,
+    JobSpec,
+)
 from batchyard.jobs.state import Event, JobState
 from batchyard.jobs.submission import audited
 from batchyard.jobs.waiting_limits import check_waiting_limits
@@ -58,9 +63,9 @@ def take_in(
         check_waiting_limits(policy.tree, user, [queue])
     except TooMany as error:
         return Reason(QUEUE_FULL, str(error))
-    spec = {
+    spec: AdoptedJobSpec = {
         "queue": queue,
-        "source": source._asdict(),
+        "source": source.as_reference(),
         "minAvailable": 1,
         "preemptible": not labels.is_unpreemptible,
         "plugins": {},
@@ -73,7 +78,7 @@ def take_in(
         source.namespace,
         queue,
         user.pk,
-        spec,
+        cast(JobSpec, spec),
         rank.priority,
         now,
         rank.may_evict,

@@ -71,11 +71,11 @@ class Adopter:
         self._sort(policy)
 
     def group(self, job: JobState) -> ObservedGroup:
-        source = Source(**job.spec["source"])
+        source = Source(**job.adopted_spec["source"])
         workload, owner = self.grouper.workload_of(source), None
         if source.kind == "PodGroup" and not job.finished_at:
             # An operator may delete the PodGroup when its work is done, so the job remembers the owner.
-            known = Source(**job.spec["owner"]) if "owner" in job.spec else None
+            known = Source(**job.adopted_spec["owner"]) if "owner" in job.adopted_spec else None
             owner = (workload and source_for(workload.owner, source.namespace)) or known
         kinds = [each.watched_as for each in (source, owner) if each and not job.finished_at]
         is_listed = {kind: self.grouper.is_available(kind) is not None for kind in kinds if kind}
@@ -89,7 +89,7 @@ class Adopter:
         )
 
     def stored(self, job: JobState) -> None:
-        pod_index, source = self.pod_index, Source(**job.spec["source"])
+        pod_index, source = self.pod_index, Source(**job.adopted_spec["source"])
         placed = {row.uid for row in job.pods.values() if not row.gone}
         for uid in {*placed, *pod_index.rows.uids(job.id)}:
             pod_index.rows.tie(uid, [job.id] if uid in placed else ())

@@ -47,6 +47,6 @@ class AdoptedJobDriver:
         return operations
 
     def waiting_pod(self, job: JobState, task: str) -> PodRef | None:
-        digest = job.task(task)["digest"]
+        digest = next(each["digest"] for each in job.adopted_spec["tasks"] if each["name"] == task)
         pods = filter(placing.is_free, unplaced(job, self._adopter.group(job)))
         return next((pod.ref for pod in pods if external_of(pod).digest == digest), None)

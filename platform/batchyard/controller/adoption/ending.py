@@ -11,7 +11,7 @@ QUIET_SECONDS = 30.0  # a PodGroup never says that it is done, so its job ends a
 
 def conclude(job: JobState, group: ObservedGroup, now: datetime) -> None:
     """None of its pods runs or waits. It changes the job that it is given."""
-    workload, kind, rows = group.workload, job.spec["source"]["kind"], list(job.pods.values())
+    workload, kind, rows = group.workload, job.adopted_spec["source"]["kind"], list(job.pods.values())
     if not group.is_complete or (workload and workload.is_owner and not workload.outcome):
         return
     if group.owner and not group.owner.is_listed:
@@ -24,7 +24,9 @@ def conclude(job: JobState, group: ObservedGroup, now: datetime) -> None:
         message = ": ".join(filter(None, (f"its {kind} has {phase.lower()}", detail)))
         stop(job, Phase(phase), message, now, 0 if phase == Phase.COMPLETED else next(failures, None))
         return
-    drivers = {task["name"] for task in job.spec["tasks"] if kind == "Spark" and task["role"] == "driver"}
+    drivers = {
+        task["name"] for task in job.adopted_spec["tasks"] if kind == "Spark" and task["role"] == "driver"
+    }
     if workload or (kind == "Spark" and not drivers):
         last = max([job.submitted_at, *filter(None, (row.finished_at for row in rows))])
         if now < (deadline := last + timedelta(seconds=QUIET_SECONDS)):
@@ -40,7 +42,7 @@ def _end_as(job: JobState, ended: list[PodState], succeeded_in_group: int, now: 
     """`ended` has the pods that decide. The group may have had others, in an earlier job."""
     failed, needed = (
         [row for row in ended if row.phase == PodPhase.FAILED],
-        max(1, job.spec.get("gangSize", 1)),
+        max(1, job.adopted_spec.get("gangSize", 1)),
     )
     succeeded = sum(row.phase == PodPhase.SUCCEEDED for row in job.members())
     if not ended:

@@ -1,10 +1,11 @@
 """What the labels and annotations of a pod, an owner or a PodGroup ask for."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from batchyard.jobs.admission.labels import FOREIGN_QUEUE_KEYS, QUEUE_LABEL, is_marked_unpreemptible
 from batchyard.jobs.admission.topology import read_topology
+from batchyard.jobs.spec import TopologySpec
 from batchyard.manifests.field import Field
 
 
@@ -14,7 +15,7 @@ class SchedulingLabels(NamedTuple):
     own_queue: str = ""  # by our label, which counts before any other way of naming one
     queue: str = ""
     priority_class: str = ""
-    topology: Mapping[str, str] = {}
+    topology: TopologySpec = {}
     is_unpreemptible: bool = False
 
     def before(self, other: "SchedulingLabels") -> "SchedulingLabels":
@@ -32,6 +33,6 @@ def read_labels(metadata: Field) -> SchedulingLabels:
         first_label(metadata, [QUEUE_LABEL]),
         first_label(metadata, FOREIGN_QUEUE_KEYS),
         metadata["labels"]["priorityClassName"].text(),  # KAI's way
-        read_topology(Field({}), metadata).get("topology", {}),
+        read_topology(Field({}), metadata),
         is_marked_unpreemptible([metadata]),
     )

@@ -33,7 +33,7 @@ def step(job: JobState, group: ObservedGroup, now: datetime, new_id: Callable[[]
     if job.not_before and job.not_before <= now:
         job.not_before = None
     if group.owner:
-        job.spec = job.spec | {"owner": group.owner.source._asdict()}
+        job.adopted_spec = job.adopted_spec | {"owner": group.owner.source.as_reference()}
     settle_evictions(job, now)
     _settle_fates(job, now)
     was_running = bool(running_pods(job))
@@ -47,7 +47,7 @@ def step(job: JobState, group: ObservedGroup, now: datetime, new_id: Callable[[]
     free = Counter(by_digest[external_of(pod).digest]["name"] for pod in waiting if is_free(pod))
     hindrance = _hindrance(job, group, waiting, free, was_running)
     if hindrance is None:
-        for task in job.spec["tasks"]:
+        for task in job.adopted_spec["tasks"]:
             task["vacancies"] = free[task["name"]]
     _follow_pods(job, now)
     if not (waiting or group.rejection or any(row.holds_space for row in job.pods.values())):

@@ -23,7 +23,7 @@ def place(
     job, waiting = job.copy(), dict[str, list[ObservedPod]]()
     for pod in filter(is_free, reversed(unplaced(job, group))):
         waiting.setdefault(external_of(pod).digest, []).append(pod)
-    by_task = {task["name"]: waiting.get(task["digest"], []) for task in job.spec["tasks"]}
+    by_task = {task["name"]: waiting.get(task["digest"], []) for task in job.adopted_spec["tasks"]}
     job.diagnosis_id = None
     add_rows(job, [(task, node, by_task[task].pop()) for task, node, _ in placements], "Placed", now, new_id)
     return job

@@ -1,7 +1,7 @@
 """The cluster's workloads, and which of them a pod belongs to."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from batchyard.cluster import kinds
 from batchyard.cluster.interface import Kind, Object
@@ -11,6 +11,7 @@ from batchyard.controller.adoption.external_pods import ExternalPod, Owner, cont
 from batchyard.controller.adoption.labels import read_labels
 from batchyard.controller.adoption.workloads import Workload
 from batchyard.core.errors import Invalid
+from batchyard.jobs.spec import WorkloadReference
 from batchyard.manifests.field import Field
 from batchyard_scheduler.model.reason import Reason
 
@@ -36,6 +37,9 @@ class Source(NamedTuple):
     name: str
     uid: str
     watched_as: Kind = ""  # if there is a workload to read
+
+    def as_reference(self) -> WorkloadReference:
+        return cast(WorkloadReference, self._asdict())
 
     @property
     def address(self) -> Address:

@@ -3,6 +3,7 @@
 from batchyard.controller.adoption.labels import SchedulingLabels
 from batchyard.controller.adoption.workloads import Workload
 from batchyard.jobs.admission.topology import read_topology
+from batchyard.jobs.spec import TopologySpec
 from batchyard.manifests.field import Field
 from batchyard.queues.admission import DEFAULT_QUEUE
 
@@ -22,7 +23,7 @@ def read_volcano_group(group: Field) -> Workload:
         labels=SchedulingLabels(
             queue="" if queue == DEFAULT_QUEUE else queue,  # its CRD writes that where none is named
             priority_class=spec["priorityClassName"].text(),
-            topology=read_topology(spec, Field({})).get("topology", {}),
+            topology=read_topology(spec, Field({})),
         ),
     )
 
@@ -50,7 +51,10 @@ def read_kai_group(group: Field) -> Workload:
     )
 
 
-def _kai_topology(holder: Field) -> dict[str, str]:
+def _kai_topology(holder: Field) -> TopologySpec:
     constraint = holder["topologyConstraint"]
-    levels = {mode: constraint[f"{mode}TopologyLevel"].text() for mode in ("required", "preferred")}
-    return {mode: level for mode, level in levels.items() if level}
+    levels: TopologySpec = {}
+    for mode in ("required", "preferred"):
+        if level := constraint[f"{mode}TopologyLevel"].text():
+            levels[mode] = level
+    return levels

@@ -4,13 +4,17 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from batchyard.cluster.interface import Object
 from batchyard.cluster.observed import ENDED, ObservedPod
 from batchyard.controller.adoption.external_pods import ExternalPod
 from batchyard.controller.adoption.pod_grouper import Source
 from batchyard.controller.adoption.workloads import Workload
+from batchyard.jobs.spec import (
+    AdoptedJobSpec,
+    AdoptedTaskSpec,
+    TopologySpec,
+)
 from batchyard.jobs.state import JobState
 from batchyard_scheduler.model.reason import Reason
 
@@ -55,12 +59,12 @@ def is_alive(pod: ObservedPod) -> bool:
     return not (pod.deleted or pod.terminating or pod.report.phase in ENDED)
 
 
-def follow_shapes(job: JobState, pods: list[ObservedPod]) -> dict[str, Object]:
+def follow_shapes(job: JobState, pods: list[ObservedPod]) -> dict[str, AdoptedTaskSpec]:
     """Gives the job a fresh spec with a task for each of these pods, and returns the tasks by digest."""
     used, wanted = {row.task for row in job.pods.values()}, {external_of(pod).digest for pod in pods}
     tasks = {
-        task["digest"]: dict(task)
-        for task in job.spec["tasks"]
+        task["digest"]: task.copy()
+        for task in job.adopted_spec["tasks"]
         if task["name"] in used or task["digest"] in wanted
     }
     names, numbers = {task["name"] for task in tasks.values()}, count(2)
@@ -70,17 +74,14 @@ def follow_shapes(job: JobState, pods: list[ObservedPod]) -> dict[str, Object]:
             while name in names:
                 name = f"{stem}-{next(numbers)}"
             names.add(name)
-            tasks[external.digest] = external.task | {
-                "name": name,
-                "digest": external.digest,
-                "minAvailable": 0,
-            }
+            named = external.task | {"name": name, "digest": external.digest, "minAvailable": 0}
+            tasks[external.digest] = cast(AdoptedTaskSpec, named)  # the counts follow
     pod_ids = {(row.task, row.uid) for row in job.pods.values()}
     pod_ids |= {(tasks[external_of(pod).digest]["name"], pod.uid) for pod in pods}
     replicas = Counter(task for task, _ in pod_ids)
     for task in tasks.values():
         task |= {"replicas": replicas[task["name"]], "vacancies": 0}
-    job.spec = job.spec | {"tasks": list(tasks.values())}
+    job.adopted_spec = job.adopted_spec | {"tasks": list(tasks.values())}
     return tasks
 
 
@@ -88,10 +89,12 @@ def follow_minimums(
     job: JobState, group: ObservedGroup, offered: Counter[str], was_running: bool
 ) -> Reason | None:
     """Sets what must still run together. `offered` has the pods, by task, that run or could be placed."""
-    workload, tasks = group.workload or Workload(), job.spec["tasks"]
+    workload, tasks = group.workload or Workload(), job.adopted_spec["tasks"]
     # A gang that is scaled up must not count as broken, or it would be evicted for lack of room.
     size = (
-        min(workload.minimum, job.spec.get("gangSize", workload.minimum)) if was_running else workload.minimum
+        min(workload.minimum, job.adopted_spec.get("gangSize", workload.minimum))
+        if was_running
+        else workload.minimum
     )
     by_role: Counter[str] = Counter()
     for task in tasks:
@@ -105,7 +108,7 @@ def follow_minimums(
         wanted = Counter({role: pods for role, pods in wanted.items() if by_role[role]})
     if wanted.total() > minimum:
         wanted.clear()
-    job.spec |= {"minAvailable": minimum, "gangSize": size}
+    job.adopted_spec |= {"minAvailable": minimum, "gangSize": size}
     _share_out(job, wanted, offered)
     if offered.total() < minimum:
         message = f"{offered.total()} of the {minimum} pods that must start together exist"
@@ -119,10 +122,10 @@ def follow_minimums(
 def follow_topology(job: JobState, group: ObservedGroup, offered: Counter[str]) -> Reason | None:
     workload = group.workload or Workload()
     asked = (workload.labels, *(external_of(pod).labels for pod in group.pods.values()))
-    _put(job.spec, "topology", next((each.topology for each in asked if each.topology), {}))
+    _set_topology(job.adopted_spec, next((each.topology for each in asked if each.topology), TopologySpec()))
     confined: set[str] = set()
-    for task in job.spec["tasks"]:
-        _put(task, "topology", levels := workload.role_topologies.get(role := task["role"], {}))
+    for task in job.adopted_spec["tasks"]:
+        _set_topology(task, levels := workload.role_topologies.get(role := task["role"], {}))
         if "required" in levels and offered[task["name"]]:
             if role in confined:
                 message = (
@@ -135,7 +138,7 @@ def follow_topology(job: JobState, group: ObservedGroup, offered: Counter[str]) 
 
 def _share_out(job: JobState, wanted: Counter[str], offered: Counter[str]) -> None:
     """A role may have several shapes. The pods that it has running count first."""
-    left, tasks = wanted.copy(), job.spec["tasks"]
+    left, tasks = wanted.copy(), job.adopted_spec["tasks"]
     running = running_pods(job)
     for task in tasks:
         task["minAvailable"] = 0
@@ -146,7 +149,7 @@ def _share_out(job: JobState, wanted: Counter[str], offered: Counter[str]) -> No
             left[task["role"]] -= share
 
 
-def _put(spec: Object, key: str, value: Mapping[str, str]) -> None:
-    spec.pop(key, None)
-    if value:
-        spec[key] = dict(value)
+def _set_topology(spec: AdoptedJobSpec | AdoptedTaskSpec, levels: TopologySpec) -> None:
+    spec.pop("topology", None)
+    if levels:
+        spec["topology"] = levels.copy()

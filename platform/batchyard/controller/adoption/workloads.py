@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from batchyard.controller.adoption.external_pods import Owner
 from batchyard.controller.adoption.labels import SchedulingLabels
+from batchyard.jobs.spec import TopologySpec
 
 
 class Workload(NamedTuple):
@@ -13,7 +14,7 @@ class Workload(NamedTuple):
     minimum: int = 1
     role_minimums: Mapping[str, int] = {}
     later_roles: Mapping[str, int] = {}  # their pods are made later, and then add so many to the minimum
-    role_topologies: Mapping[str, Mapping[str, str]] = {}
+    role_topologies: Mapping[str, TopologySpec] = {}
     settled: Mapping[str, int] = {}  # by role: pods that have ended and will not be replaced
     labels: SchedulingLabels = SchedulingLabels()
     is_owner: bool = False  # then more pods may come for as long as it has no outcome

@@ -21,6 +21,9 @@ from batchyard.cluster.throttle import Retrier
 from batchyard.controller.binder.volumes import StorageApi
 from batchyard.controller.informer.informer import Informer
 from batchyard.jobs.pods.manifest import Target, pod_manifest
+from batchyard.jobs.spec import (
+    TaskSpec,
+)
 from batchyard.jobs.state import JobState
 from batchyard_scheduler.model.pod_size import pod_request
 from batchyard_scheduler.model.resources import Resources, sum_of
@@ -89,7 +92,9 @@ class DryRunner:
             ready |= jobs
         return ready
 
-    def _look_up(self, job: JobState, task: Object, answers: dict[bytes, Measurement]) -> Measurement | None:
+    def _look_up(
+        self, job: JobState, task: TaskSpec, answers: dict[bytes, Measurement]
+    ) -> Measurement | None:
         key = _key(job, task)
         if key in self._known and self._known[key][0] < time.monotonic():
             del self._known[key]
@@ -148,7 +153,7 @@ class DryRunner:
             return ClusterError(0, f"the answer to a dry run cannot be read: {error!r}")
 
 
-def _key(job: JobState, task: Object) -> bytes:
+def _key(job: JobState, task: TaskSpec) -> bytes:
     content = orjson.dumps((job.namespace, job.queue, task["template"]), option=orjson.OPT_SORT_KEYS)
     # The server writes the pod's own labels into a selector that has matchLabelKeys.
     if job.spec["plugins"] or job.spec["volumes"] or b"atchLabelKeys" in content:

@@ -84,7 +84,7 @@ def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> JobSpec:
     }
     if result["movable"] and not result["preemptible"]:
         spec["movable"].fail("cannot be true for a job that is not preemptible: a move evicts its pods")
-    if topology := read_topology(spec, metadata).get("topology"):
+    if topology := read_topology(spec, metadata):
         result["topology"] = topology
     _add_optional_fields(result, spec, is_volcanos)
     return result
@@ -121,7 +121,7 @@ def _read_task(task: Field, position: int, is_volcanos: bool) -> TaskSpec:
         "policies": read_policies(task["policies"]),
         "template": read_pod_template(task["template"]),
     }
-    if topology := read_topology(task, task["template"]["metadata"]).get("topology"):
+    if topology := read_topology(task, task["template"]["metadata"]):
         result["topology"] = topology
     if task["topologyPolicy"].text() and task["topologyPolicy"].choice(numa.POLICIES) != "none":
         result["topologyPolicy"] = task["topologyPolicy"].value

@@ -1,32 +1,35 @@
 """Our `topology`, Volcano's `networkTopology` and KAI's annotations, all read into the first."""
 
-from typing import Any
+from typing import Final
 
+from batchyard.jobs.spec import TopologySpec
 from batchyard.manifests.field import Field
 from batchyard.manifests.metadata import check_qualified_name
 
 _KAI = "kai.scheduler/topology-{}-placement"
 _KAI_SEGMENTS = "kai.scheduler/segment-size"
-_MODES = ("required", "preferred")
+_MODES: Final = ("required", "preferred")
 
 
-def read_topology(spec: Field, metadata: Field) -> dict[str, Any]:
-    """Of a job or a task: the fields to add to its spec."""
+def read_topology(spec: Field, metadata: Field) -> TopologySpec:
+    """The topology of a job or a task. Empty if none is asked for."""
     own, volcanos, notes = spec["topology"], spec["networkTopology"], metadata["annotations"]
     if own and volcanos:
         volcanos.fail("cannot be given together with topology")
     if notes[_KAI_SEGMENTS]:
         notes[_KAI_SEGMENTS].warn("has no effect: give each segment a task with a topology of its own")
     if volcanos:
-        return {"topology": _from_volcano(volcanos)}
-    fields = {mode: own.only(*_MODES)[mode] if own else notes[_KAI.format(mode)] for mode in _MODES}
-    levels = {mode: _level(field) for mode, field in fields.items() if field}
+        return _from_volcano(volcanos)
+    levels: TopologySpec = {}
+    for mode in _MODES:
+        if field := own.only(*_MODES)[mode] if own else notes[_KAI.format(mode)]:
+            levels[mode] = _level(field)
     if own and not levels:
         own.fail("needs required or preferred, each a level such as rack")
-    return {"topology": levels} if levels else {}
+    return levels
 
 
-def _from_volcano(field: Field) -> dict[str, str]:
+def _from_volcano(field: Field) -> TopologySpec:
     field.only("mode", "highestTierAllowed", "highestTierName")
     number, name = field["highestTierAllowed"], field["highestTierName"]
     if number and name.text():

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
 
 from batchyard.jobs.lifecycle.transitions import stop
+from batchyard.jobs.spec import TaskSpec
 from batchyard.jobs.state import Event, JobState, Phase, PodPhase
 
 
@@ -49,7 +49,7 @@ def _release(job: JobState, task: str, now: datetime) -> None:
             job.change_pod(pod, held=False, placed_at=now)
 
 
-def _holds(job: JobState, name: str, test: Callable[[dict[str, Any]], bool]) -> bool:
+def _holds(job: JobState, name: str, test: Callable[[TaskSpec], bool]) -> bool:
     depends_on = job.task(name)["dependsOn"]
     return (any if depends_on["iteration"] == "any" else all)(
         test(job.task(each)) for each in depends_on["name"]

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from batchyard.core.backoff import backoff
 from batchyard.jobs.lifecycle.transitions import answer, dismiss, restart, stop
+from batchyard.jobs.spec import LifecyclePolicy, TaskSpec
 from batchyard.jobs.state import (
     ACTIVE_PHASES,
     DeletionReason,
@@ -35,7 +36,7 @@ class Condition(NamedTuple):
 class Match(NamedTuple):
     due: datetime
     condition: Condition
-    policy: dict[str, Any]
+    policy: LifecyclePolicy
     place: str  # where the policy stands in the manifest
 
 
@@ -76,7 +77,7 @@ def charge_kubelet_evictions(job: JobState, pods: list[PodState], now: datetime)
         condition = Condition("PodEvicted", now, cause, pod.task, (pod,), pod.exit_code)
         own = None if pod.answered else _match(job, condition)
         if not own or own.due > now or own.policy["action"] == "ResumeJob":
-            match = Match(now, condition, {}, "")
+            match = Match(now, condition, {"action": "RestartPod"}, "")
             by_budget.setdefault(_budget(job, match)[0], []).append(match)
     for first, *others in by_budget.values():
         alike = [pod for each in (first, *others) for pod in each.condition.pods]
@@ -106,7 +107,7 @@ def may_restart_for_a_loss(job: JobState) -> bool:
 
 def _action_on(job: JobState, event: str, task: str) -> str:
     match = _match(job, Condition(event, job.submitted_at, "", task))
-    return str(match.policy["action"]) if match else ""
+    return match.policy["action"] if match else ""
 
 
 def _precedence(match: Match) -> tuple[object, ...]:
@@ -150,7 +151,7 @@ def _conditions(job: JobState, now: datetime) -> Iterator[Condition]:
         yield Condition("Unknown", since, "some of its pods run, but its gang cannot be made whole")
 
 
-def _task_conditions(task: dict[str, Any], pods: list[PodState], now: datetime) -> Iterator[Condition]:
+def _task_conditions(task: TaskSpec, pods: list[PodState], now: datetime) -> Iterator[Condition]:
     if all(pod.answered for pod in pods):
         return
     name, phases = task["name"], Counter(pod.phase for pod in pods)
@@ -180,7 +181,7 @@ def _match(job: JobState, condition: Condition) -> Match | None:
     return None
 
 
-def _applies(job: JobState, policy: dict[str, Any], condition: Condition) -> bool:
+def _applies(job: JobState, policy: LifecyclePolicy, condition: Condition) -> bool:
     if "exitCode" in policy:
         return condition.event == "PodFailed" and condition.exit_code == policy["exitCode"]
     if condition.event == "PodPending" and "timeout" not in policy:

@@ -1,7 +1,7 @@
 """What the cluster is given: a pod for each attempt at each replica, and the objects that go with them."""
 
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from uuid import UUID
 
 from batchyard.cluster.interface import Object
@@ -9,6 +9,9 @@ from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
 from batchyard.jobs.pods.metric_terms import without_metrics
 from batchyard.jobs.pods.plugins import active_plugins
 from batchyard.jobs.pods.plugins.base import PodDraft, Site
+from batchyard.jobs.spec import (
+    TaskSpec,
+)
 from batchyard.jobs.state import JobState
 
 
@@ -26,7 +29,7 @@ def claim_stem(job_name: str, job_id: UUID) -> str:
     return f"{job_name}-pvc-{job_id.hex[-10:]}"
 
 
-def task_labels(job: JobState, task: dict[str, Any]) -> dict[str, str]:
+def task_labels(job: JobState, task: TaskSpec) -> dict[str, str]:
     """The labels that all the task's pods have."""
     own = {
         JOB_ID_LABEL: str(job.id),

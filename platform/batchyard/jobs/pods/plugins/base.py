@@ -18,11 +18,11 @@ class Site:
     job: JobState
     is_local: bool
 
-    def tasks(self) -> dict[str, Any]:
+    def tasks(self) -> dict[str, TaskSpec]:
         return {task["name"]: task for task in self.job.spec["tasks"]}
 
     def replicas(self, task: str) -> int:
-        return int(self.tasks().get(task, {}).get("replicas", 0))
+        return found["replicas"] if (found := self.tasks().get(task)) else 0
 
     def host(self, task: str, index: int) -> str:
         return str(
