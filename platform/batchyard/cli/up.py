@@ -15,6 +15,7 @@ from batchyard.cli.client import CLIENT_FILE, Client
 from batchyard.cli.demo import DEMO_NODES, running_demo
 from batchyard.cli.startup import prepare_state_folder, set_up_django, write_private
 from batchyard.cli.supervisor import Child
+from batchyard.cluster.back_end import back_end
 from batchyard.cluster.local.support import NOTICE
 from batchyard.core.errors import Conflict, Unavailable
 from batchyard.manifests.files import read_file
@@ -66,7 +67,7 @@ def _prepare(state: Path, nodes: str | None) -> str:
         write_private(
             nodes_copy, json.dumps([each.manifest for each in admit_all(read_file(nodes), ["Node"])])
         )
-    if settings.CLUSTER == "kubernetes":
+    if back_end().has_api_server:
         from batchyard.cluster.kubernetes.credentials import Credentials
 
         Credentials(settings.KUBECONFIG)

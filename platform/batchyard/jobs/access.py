@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator
 from copy import deepcopy
 
-from django.conf import settings
-
 from batchyard.accounts.models import User
+from batchyard.cluster.back_end import back_end
 from batchyard.core.errors import Forbidden, Problem
 from batchyard.jobs.admission.references import SECRET, references_in
 from batchyard.jobs.spec import JobManifest
@@ -59,7 +58,7 @@ def forbid(job: Admitted[JobManifest], objections: Iterable[Objection]) -> None:
 
 def runs_as_the_server() -> bool:
     """Whether a job's commands can read all that the server can, such as the admin's token."""
-    return bool(settings.CLUSTER == "local")
+    return back_end().pods_share_host
 
 
 def _as_written(job: Admitted[JobManifest], place: Field) -> Field:

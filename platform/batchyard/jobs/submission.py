@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
-from django.conf import settings
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from batchyard.accounts.audit import Change, audit_all
 from batchyard.accounts.models import User
+from batchyard.cluster.back_end import back_end
 from batchyard.cluster.local.support import warn_of_ignored_fields
 from batchyard.core.bulk import chunks, insert_rows, together
 from batchyard.core.errors import Conflict, Invalid
@@ -90,7 +90,7 @@ def check_job(permissions: Permissions, job: Admitted[JobManifest]) -> Rank:
     rank = permissions.policy.rank_of(job)
     check_permitted(permissions, job, rank.priority, permissions.user)
     check_references(permissions.user.pk, job)
-    if settings.CLUSTER == "local":
+    if not back_end().has_api_server:
         warn_of_ignored_fields(job.origin["spec"])
     return rank
 
