@@ -148,7 +148,7 @@ class Scheduler:
         self._hold_for(session.hold.job.id if session.hold else None)
         for job_id, reason in session.faults.items():
             if job := self.cache.state.jobs.get(job_id):
-                waiting.back_off(job, self.cache.state.holding(job_id), reason, now)
+                waiting.back_off(job, self.cache.state.allocation_of(job_id), reason, now)
         for job_id, reason in session.refusals.items():
             # A job that a later action might have helped has not had its whole turn.
             if session.budget > 0 or not reason.eviction_helps:

@@ -65,7 +65,7 @@ def test_a_relist_drops_what_it_does_not_confirm_without_a_lease_or_a_database(i
     relist("persistentvolumeclaims", claim("kept"), claim("gone"))
     relist("persistentvolumeclaims", claim("kept"))
     state = scheduler.cache.state
-    assert (list(state.nodes.columns), list(state.surroundings.claims)) == (["n2"], ["team/kept"])
+    assert (list(state.nodes.columns), list(state.cluster_objects.claims)) == (["n2"], ["team/kept"])
 
 
 def test_a_job_that_raises_is_requeued_for_30_seconds(control, api, informer, scheduler, monkeypatch):

@@ -1,6 +1,6 @@
 import pytest
 
-from batchyard_scheduler.model.job import Pod, PodState
+from batchyard_scheduler.model.job import Pod, SchedulingState
 from batchyard_scheduler.model.pod_size import pod_request
 from batchyard_scheduler.model.queue import Queue
 from tests.scheduler.world import World, job, node, size
@@ -92,7 +92,7 @@ def test_a_terminating_pod_holds_its_space_but_not_its_place_in_the_gang():
     world = World([node("n1", gpu=1)], [job("a", gpu=1)])
     world.settle()
     run = world.runs["a"]
-    run.pods = {key: pod._replace(state=PodState.TERMINATING) for key, pod in run.pods.items()}
+    run.pods = {key: pod._replace(state=SchedulingState.TERMINATING) for key, pod in run.pods.items()}
     world.cache.set_job(run.job, run.pods.values())
     assert world.settle() == {}
     world.cache.set_node(node("n2", gpu=1))

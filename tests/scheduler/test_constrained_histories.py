@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from batchyard_scheduler.framework import ranking
-from batchyard_scheduler.model.job import PodState
+from batchyard_scheduler.model.job import SchedulingState
 from batchyard_scheduler.model.neighbours import HostPort, PodTerm, Spread
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.selectors import equal_to, selects
@@ -52,7 +52,7 @@ class ConstrainedHistory(History):
             (pod, run.job, run.job.task(pod.task))
             for run in self.runs.values()
             for pod in run.pods.values()
-            if pod.holds_now
+            if pod.occupies_now
         ]
         for pod, job, task in pods:
             others = [each for each in pods if each[0] is not pod]
@@ -61,7 +61,7 @@ class ConstrainedHistory(History):
                 assert not (term.repels and any(selects(term.selector, each.labels) for each in near))
             for other, their_job, theirs in others:
                 assert not (other.node == pod.node and task.shape.ports and theirs.shape.ports)
-                if their_job is job and pod.state is other.state is PodState.ACTIVE:
+                if their_job is job and pod.state is other.state is SchedulingState.ACTIVE:
                     must = Topology("zone") in (job.topology, task.topology if theirs is task else None)
                     assert not must or zones[other.node] == zones[pod.node]
 

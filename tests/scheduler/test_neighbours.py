@@ -80,7 +80,7 @@ def test_a_running_pods_anti_affinity_keeps_others_off_without_holding_up_their_
 )
 def test_a_term_looks_only_at_its_namespaces(scope, starts):
     world = World(zoned("a"), [app("x", pod=apart("db", **scope))])
-    world.cache.set_surrounding("namespaces", "theirs", {"tier": "gold"})
+    world.cache.set_cluster_object("namespaces", "theirs", {"tier": "gold"})
     world.cache.set_other_pod(Pod("db", "n1", size(pods=1), traits=PodInfo("theirs", {"app": "db"})))
     assert bool(world.settle()) == starts
 

@@ -31,7 +31,7 @@ def layout(first=None, second=None, **fields):
 def cluster(*layouts, jobs=()):
     world = World(nodes(len(layouts), cpu=32, gpu=8), jobs)
     for number, each in enumerate(layouts, start=1):
-        world.cache.set_surrounding("numa", f"n{number}", each)
+        world.cache.set_cluster_object("numa", f"n{number}", each)
     return world
 
 
@@ -95,7 +95,7 @@ def test_the_older_spelling_of_a_policy_is_read():
 def test_pods_count_once_whether_or_not_the_report_shows_them():
     world = cluster(layout(), jobs=[aligned("trial", replicas=2, gpu=3), aligned("two", gpu=2)])
     assert world.settle() == {"trial": 2}
-    world.cache.set_surrounding("numa", "n1", layout({"gpu": 1}, {"gpu": 1}))
+    world.cache.set_cluster_object("numa", "n1", layout({"gpu": 1}, {"gpu": 1}))
     world.submit(aligned("ones", replicas=2, gpu=1))
     assert world.settle() == {"trial": 2, "ones": 2}
 
@@ -111,10 +111,10 @@ def test_a_gangs_own_cpus_count_beside_those_of_others():
 def test_preemption_frees_one_zone_and_waits_for_the_report(asked):
     world, full = cluster(layout(), jobs=[job("old", **asked), job("new", **asked)]), dict.fromkeys(asked, 0)
     world.settle()
-    world.cache.set_surrounding("numa", "n1", layout(full, full))
+    world.cache.set_cluster_object("numa", "n1", layout(full, full))
     world.submit(aligned("urgent", priority=1, **asked))
     assert (world.settle(until=100), world.evicted()) == ({"old": 1}, {"new": 1})
-    world.cache.set_surrounding("numa", "n1", layout(full))
+    world.cache.set_cluster_object("numa", "n1", layout(full))
     world.advance(until=101)
     assert (world.started("urgent"), world.evicted()) == (100, {"new": 1})
 
@@ -123,12 +123,12 @@ def test_nobody_is_evicted_if_those_that_stay_may_be_in_both_zones():
     kept = [job(f"kept{number}", gpu=2, priority=5) for number in (1, 2)]
     world = cluster(layout(), jobs=[*kept, job("low", replicas=2, gpu=2)])
     world.settle()
-    world.cache.set_surrounding("numa", "n1", layout({"gpu": 0}, {"gpu": 0}))
+    world.cache.set_cluster_object("numa", "n1", layout({"gpu": 0}, {"gpu": 0}))
     world.submit(aligned("urgent", priority=1, gpu=4))
     world.settle()
     assert world.evicted() == {}
     world.end("kept2")
-    world.cache.set_surrounding("numa", "n1", layout({"gpu": 0}, {"gpu": 2}))
+    world.cache.set_cluster_object("numa", "n1", layout({"gpu": 0}, {"gpu": 2}))
     world.settle()
     assert world.evicted() == {"low": 2}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from batchyard_scheduler.framework.plugin import Plugin, Wait
-from batchyard_scheduler.model.job import PodState
+from batchyard_scheduler.model.job import SchedulingState
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.simulation.recording import record
 from tests.scheduler.world import World, job, jobs, node, nodes, task
@@ -148,7 +148,10 @@ def test_a_job_that_waits_for_a_permit_keeps_its_place_and_starts_when_allowed()
     world, released = awaiting_approval(lambda now: Wait(60, "awaiting approval") if now < 10 else None)
     assert (world.settle(until=5), world.reason("a")) == ({}, "awaiting approval")
     stored = record(world.scheduler, world.now)
-    assert (stored.jobs[0].permit_until, [pod.state for pod in stored.pods]) == (60, [PodState.NOMINATED])
+    assert (stored.jobs[0].permit_until, [pod.state for pod in stored.pods]) == (
+        60,
+        [SchedulingState.NOMINATED],
+    )
     assert (world.settle(until=20), world.started("a"), released) == ({"a": 1}, 10, [])
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from batchyard_scheduler.model.disruption import DisruptionBudget
-from batchyard_scheduler.model.job import PodState
+from batchyard_scheduler.model.job import SchedulingState
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.simulation.recording import record, restore
 from tests.scheduler.world import World, job, jobs, node, nodes, size, task
@@ -133,7 +133,7 @@ def test_a_nominee_takes_other_space_that_frees_first():
     world.submit(job("high", gpu=1, priority=1))
     world.settle(until=5)
     world.end("peer")
-    assert (world.settle(), world.runs["high"].pods_in(PodState.NOMINATED)) == ({"high": 1}, [])
+    assert (world.settle(), world.runs["high"].pods_in(SchedulingState.NOMINATED)) == ({"high": 1}, [])
 
 
 def test_a_victim_that_never_exits_is_given_up_on():
@@ -142,7 +142,7 @@ def test_a_victim_that_never_exits_is_given_up_on():
     world.submit(job("high", gpu=8, priority=9), at=1)
     assert (world.settle(until=60), world.evicted()) == ({"sound": 1}, {"stuck": 1})
     world.settle(until=61)
-    assert (world.nodes_of("high"), len(world.runs["stuck"].pods_in(PodState.STUCK))) == (["n2"], 1)
+    assert (world.nodes_of("high"), len(world.runs["stuck"].pods_in(SchedulingState.STUCK))) == (["n2"], 1)
 
 
 def test_a_victim_that_is_only_slow_is_waited_for_if_there_is_no_other_place():

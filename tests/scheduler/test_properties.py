@@ -14,11 +14,11 @@ from dataclasses import replace
 import pytest
 
 from batchyard_scheduler.framework.statement import Victim
-from batchyard_scheduler.model.job import Pod, PodState
+from batchyard_scheduler.model.job import Pod, SchedulingState
 from batchyard_scheduler.model.queue import ROOT, Queue
 from batchyard_scheduler.model.resources import sum_of
 from batchyard_scheduler.simulation.codec import decode, encode
-from batchyard_scheduler.simulation.recording import Recording, outcome_of, record, replay
+from batchyard_scheduler.simulation.recording import Recording, cycle_result, record, replay
 from tests.scheduler.world import World, job, node, size, task
 
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 48)))
@@ -130,7 +130,9 @@ class History(World):
         self.set_queues(*self.queues.values())
 
     def lose_any_pod(self):
-        if pods := [(run, pod.key) for run in self.runs.values() for pod in run.pods_in(PodState.ACTIVE)]:
+        if pods := [
+            (run, pod.key) for run in self.runs.values() for pod in run.pods_in(SchedulingState.ACTIVE)
+        ]:
             self.remove_pod(*self.chance.choice(pods))
 
     def add_other(self):
@@ -144,7 +146,7 @@ class History(World):
         return sum_of(
             (pod.request, 1)
             for pod in pods
-            if test(pod) and (pod.state in states if states else pod.holds_now)
+            if test(pod) and (pod.state in states if states else pod.occupies_now)
         )
 
     def below(self, queue):
@@ -179,14 +181,16 @@ class History(World):
             )
         for eviction in decision.evictions:
             victim = self.runs[eviction.job]
-            assert self.is_whole(victim) or not victim.pods_in(PodState.ACTIVE), "a partial gang was left"
+            assert self.is_whole(victim) or not victim.pods_in(SchedulingState.ACTIVE), (
+                "a partial gang was left"
+            )
             if eviction.cause != "StaleGang":
                 assert run.job.may_evict
                 assert victim.job.preemptible or (eviction.cause == "Reclaimed" and self.has_changed)
-                assert self.is_whole(run, PodState.NOMINATED), "evicted for a gang that does not fit"
+                assert self.is_whole(run, SchedulingState.NOMINATED), "evicted for a gang that does not fit"
 
     def is_whole(self, run, *also):
-        pods = Counter(pod.task for pod in run.pods.values() if pod.state in (PodState.ACTIVE, *also))
+        pods = Counter(pod.task for pod in run.pods.values() if pod.state in (SchedulingState.ACTIVE, *also))
         roles = not run.job.task_minimums_apply or all(
             pods[each.name] >= each.min_available for each in run.job.tasks
         )
@@ -195,7 +199,10 @@ class History(World):
     def guarantee_shortfall(self):
         """By how much the unused guarantees exceed what is unallocated."""
         shares, tree = self.scheduler.shares(), self.cache.state.queues
-        held = {name: self.held(self.below(name), (PodState.ACTIVE, PodState.NOMINATED)) for name in shares}
+        held = {
+            name: self.held(self.below(name), (SchedulingState.ACTIVE, SchedulingState.NOMINATED))
+            for name in shares
+        }
 
         def claim(queue, name):
             below = sum(claim(each.name, name) for each in tree.children.get(queue, ()))
@@ -220,7 +227,9 @@ def no_swallowed_faults(caplog):
 def test_every_decision_is_sound_and_the_cluster_settles(seed):
     history = History(seed)
     history.run(until=4000)
-    assert all(history.is_whole(run) or not run.pods_in(PodState.ACTIVE) for run in history.runs.values())
+    assert all(
+        history.is_whole(run) or not run.pods_in(SchedulingState.ACTIVE) for run in history.runs.values()
+    )
     history.run(until=8000)
     settled = len(history.decisions)
     for _ in range(50):
@@ -277,13 +286,15 @@ def test_a_recording_replays_to_the_same_decisions(seed):
         history.submit(*(random_job(history.chance, f"{queue}{time}", queue) for queue in "abcd"))
         history.cache.waiting.start_afresh()
         stored = json.dumps(encode(record(history.scheduler, time)))
-        live = outcome_of(history.scheduler, [each for batch in history.cycle() for each in batch.decisions])
+        live = cycle_result(
+            history.scheduler, [each for batch in history.cycle() for each in batch.decisions]
+        )
         assert replay(decode(Recording, json.loads(stored))) == live
 
 
 def everything_in(snapshot):
     queue_usage, queues = snapshot.queue_usage, [ROOT, *(each.name for each in snapshot.queues.top_down)]
-    allocations = {key: snapshot.holding(key) for key in snapshot.jobs}
+    allocations = {key: snapshot.allocation_of(key) for key in snapshot.jobs}
     return (
         snapshot.free.tolist(),
         snapshot.future_free.tolist(),
@@ -317,11 +328,13 @@ def test_discard_restores_the_state_exactly(seed):
             other = chance.choice(everyone)
             match chance.randrange(5):
                 case 0:
-                    statement.attempt(chance.choice(other.tasks), chance.random() < 0.5, other).place(2)
+                    statement.cycle_state(chance.choice(other.tasks), chance.random() < 0.5, other).place(2)
                 case 1:
                     statement.evict(
                         Victim(
-                            other, tuple(session.snapshot.holding(other.id).in_state(PodState.ACTIVE)), True
+                            other,
+                            tuple(session.snapshot.allocation_of(other.id).in_state(SchedulingState.ACTIVE)),
+                            True,
                         )
                     )
                 case 2:

@@ -16,7 +16,7 @@ BUSY = "metrics.gpu.utilization"
 def report(world, at=0, **by_node):
     for name, value in by_node.items():
         notes = {BUSY: value, READ_AT: datetime.fromtimestamp(at, UTC).isoformat()}
-        world.cache.set_surrounding(
+        world.cache.set_cluster_object(
             "readings", name, Readings.from_manifest({"metadata": {"annotations": notes}})
         )
 
@@ -26,7 +26,7 @@ def test_a_preference_scores_only_fresh_readings(now, scores):
     world = World(nodes(4), [wanting := job("a", pod=reading_affinity("Lt", "60%", weight=100))])
     report(world, n1="45%", n2="70%", n3="55%")
     with world.scheduler.open_session(now).statement(wanting) as statement:
-        assert NodeAffinity().score(statement.attempt(wanting.tasks[0])).tolist() == scores
+        assert NodeAffinity().score(statement.cycle_state(wanting.tasks[0])).tolist() == scores
 
 
 @pytest.mark.parametrize(

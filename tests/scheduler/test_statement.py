@@ -10,7 +10,7 @@ def state_of(snapshot):
     return (
         snapshot.free.tolist(),
         dict(snapshot.queue_usage.held("default")),
-        dict(snapshot.holding("a").pods),
+        dict(snapshot.allocation_of("a").pods),
     )
 
 

@@ -33,14 +33,14 @@ class Cluster(World):
     def __init__(self, nodes, objects, *jobs, listed=("claims", "volumes", "storage_classes"), **others):
         super().__init__(nodes, jobs, **others)
         for table in listed:
-            self.cache.set_surrounding("listed", table, True)
+            self.cache.set_cluster_object("listed", table, True)
         self.add(*objects)
 
     def add(self, *manifests):
         for each in manifests:
             kind = KINDS[collection_of(each).rpartition("/")[2]]
             name = "/".join(filter(None, map(each["metadata"].get, ("namespace", "name"))))
-            self.cache.set_surrounding(kind.table, name, kind.read(each))
+            self.cache.set_cluster_object(kind.table, name, kind.read(each))
 
     def add_other_pod(self, name, on, *sources):
         pod_info = PodInfo.from_manifest(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 from batchyard_scheduler.config import Config
-from batchyard_scheduler.model.job import Job, PodState, Task
+from batchyard_scheduler.model.job import Job, SchedulingState, Task
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.resources import parse_resources
@@ -89,10 +89,10 @@ class World(Simulation):
         return self.cache.waiting.class_of(name).reason.message
 
     def nodes_of(self, name):
-        return sorted(pod.node for pod in self.runs[name].pods_in(PodState.ACTIVE))
+        return sorted(pod.node for pod in self.runs[name].pods_in(SchedulingState.ACTIVE))
 
     def tasks_of(self, name):
-        return Counter(pod.task for pod in self.runs[name].pods_in(PodState.ACTIVE))
+        return Counter(pod.task for pod in self.runs[name].pods_in(SchedulingState.ACTIVE))
 
     def pods_by_queue(self):
         return dict(Counter(run.job.queue for name, run in self.runs.items() for _ in self.nodes_of(name)))

@@ -16,7 +16,7 @@ from batchyard_scheduler.queries.feasibility import check_feasibility
 from batchyard_scheduler.queries.start_estimate import estimate_start
 from batchyard_scheduler.scheduler import Scheduler
 from batchyard_scheduler.simulation.codec import decode, encode
-from batchyard_scheduler.simulation.recording import outcome_of, record
+from batchyard_scheduler.simulation.recording import cycle_result, record
 
 
 class CycleRunner:
@@ -49,7 +49,7 @@ class CycleRunner:
             elif each.job or recording is None:
                 answer = estimate_start(scheduler, str(each.job), now)
             else:
-                answer = replace(recording, outcome=outcome_of(scheduler, decisions))
+                answer = replace(recording, outcome=cycle_result(scheduler, decisions))
             Query.objects.filter(id=each.id).update(answer=json.dumps(encode(answer)))
 
     def _run_cycle(self, now: float) -> list[Decision]:

@@ -14,7 +14,7 @@ from batchyard.manifests.kinds import admit_all, warnings_of
 from batchyard.queues.permissions import Permissions, Role
 from batchyard.queues.policy import read_policy
 from batchyard.teams.queues import apply_queues
-from batchyard_scheduler.model.job import PodState
+from batchyard_scheduler.model.job import SchedulingState
 from batchyard_scheduler.model.resources import format_resources
 from batchyard_scheduler.simulation.engine import Run, Simulation
 from batchyard_scheduler.simulation.recording import Recording, restore
@@ -73,7 +73,7 @@ def _settled(recording: Recording) -> Simulation:
 
 
 def _running(run: Run) -> int:
-    return len(run.pods_in(PodState.ACTIVE))
+    return len(run.pods_in(SchedulingState.ACTIVE))
 
 
 def _evicted(run: Run) -> int:

@@ -48,7 +48,7 @@ def load_scenario(file: str, config_file: str | None) -> tuple[Simulation, list[
         metadata = node.manifest["metadata"]
         metadata["labels"] = {"kubernetes.io/hostname": node.name} | metadata.get("labels", {})
         simulation.cache.set_node(Node.from_manifest(node.manifest))
-        simulation.cache.set_surrounding("readings", node.name, Readings.from_manifest(node.manifest))
+        simulation.cache.set_cluster_object("readings", node.name, Readings.from_manifest(node.manifest))
     for number, job in enumerate(kinds["Job"]):
         simulation.add(_run(job, number, policy))
     return simulation, warnings

@@ -13,7 +13,7 @@ from batchyard.jobs.pods.manifest import claim_volumes, own_claims, task_labels
 from batchyard.jobs.pods.metric_terms import with_metrics_of
 from batchyard.jobs.spec import JobSpec, TaskSpec
 from batchyard.queues.rules import CRITICAL_CLASSES, CRITICAL_NAMESPACE, CRITICAL_PRIORITY
-from batchyard_scheduler.model.job import Job, Pod, PodState, Task
+from batchyard_scheduler.model.job import Job, Pod, SchedulingState, Task
 from batchyard_scheduler.model.shape import PodShape
 from batchyard_scheduler.model.storage import NOT_PROVISIONED
 from batchyard_scheduler.model.topology import Topology
@@ -42,7 +42,14 @@ def for_scheduler(job: state.JobState) -> tuple[Job, list[Pod]]:
         if pod.holds_space
     ]
     pods += [
-        Pod(f"{job.id.hex}-{number}", node, seen.task(task).shape.request, seen.id, task, PodState.NOMINATED)
+        Pod(
+            f"{job.id.hex}-{number}",
+            node,
+            seen.task(task).shape.request,
+            seen.id,
+            task,
+            SchedulingState.NOMINATED,
+        )
         for number, (task, node) in enumerate(job.nominations)
     ]
     return seen, pods
@@ -125,13 +132,17 @@ def _is_its_nodes_fault(pod: state.PodState) -> bool:
     return pod.fate == state.Disruption.REFUSED and bool(pod.uid or NOT_PROVISIONED in pod.message)
 
 
-def _state(pod: state.PodState) -> PodState:
+def _state(pod: state.PodState) -> SchedulingState:
     if pod.stuck_since:
-        return PodState.STUCK
+        return SchedulingState.STUCK
     if pod.is_staying:
-        return PodState.ACTIVE
+        return SchedulingState.ACTIVE
     # Whether another operator's new pod may run beside an old one is that operator's business.
-    return PodState.EVICTED if pod.eviction or (pod.started_at and not pod.name) else PodState.TERMINATING
+    return (
+        SchedulingState.EVICTED
+        if pod.eviction or (pod.started_at and not pod.name)
+        else SchedulingState.TERMINATING
+    )
 
 
 def _shape(job: state.JobState, task: TaskSpec) -> PodShape:

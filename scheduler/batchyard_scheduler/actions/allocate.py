@@ -20,7 +20,7 @@ _FEWEST_CLASSES = 2000  # equivalence classes that a cycle may try, whatever its
 def allocate(session: Session, cache: Cache) -> Iterator[None]:
     equiv_classes = cache.waiting.due(max(_FEWEST_CLASSES, session.config.cycle_budget // 2))
     firsts = (next(iter(equiv_class.jobs.values())) for equiv_class in equiv_classes)
-    nominees = [job for job in firsts if session.snapshot.holding(job.id).nominated]
+    nominees = [job for job in firsts if session.snapshot.allocation_of(job.id).nominated]
     hold, session.hold = session.hold, None  # a nomination takes precedence over the hold
     for job in sorted(nominees, key=session.job_key):
         with session.guarding(job):
@@ -44,7 +44,7 @@ def allocate(session: Session, cache: Cache) -> Iterator[None]:
 
 
 def _take_turn(session: Session, turn: Turn) -> None:
-    job, allocation = turn.job, session.snapshot.holding(turn.job.id)
+    job, allocation = turn.job, session.snapshot.allocation_of(turn.job.id)
     pod_set = session.next_pod_set(job)
     if (
         pod_set is None

@@ -8,7 +8,7 @@ from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.starting import start
 from batchyard_scheduler.framework.statement import Statement
-from batchyard_scheduler.model.job import Job, Pod, PodState
+from batchyard_scheduler.model.job import Job, Pod, SchedulingState
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import sum_of
 
@@ -33,7 +33,9 @@ def honour_nominations(session: Session, job: Job) -> None:
 
 
 def waiting_for_space(session: Session, job: Job) -> Reason:
-    nodes = sorted({pod.node for pod in session.snapshot.holding(job.id).in_state(PodState.NOMINATED)})
+    nodes = sorted(
+        {pod.node for pod in session.snapshot.allocation_of(job.id).in_state(SchedulingState.NOMINATED)}
+    )
     where = ", ".join(nodes[:5]) + (f" and {len(nodes) - 5} more nodes" if len(nodes) > 5 else "")
     message = f"its place on {where} is kept for it; it waits for other jobs' pods to stop"
     return Reason("Nominated", message, Change.ANY | Change.PARTICULAR, is_demand=True, eviction_helps=True)
@@ -52,7 +54,7 @@ def _why_it_still_waits(statement: Statement, nominations: list[Pod]) -> Reason 
     stuck = [
         pod
         for pod in on_nodes
-        if pod.state is PodState.STUCK and session.now < pod.stuck_since + _STUCK_SECONDS
+        if pod.state is SchedulingState.STUCK and session.now < pod.stuck_since + _STUCK_SECONDS
     ]
     for awaited in ([], stuck) if stuck else ([],):
         for pod in awaited:
@@ -84,7 +86,7 @@ def _place_again(statement: Statement, nominations: list[Pod]) -> bool:
     statement.rollback(checkpoint)
     if (pod_set := session.next_pod_set(job)) is None or place_pod_set(statement, pod_set, pipelined=True):
         return False
-    found = session.snapshot.holding(job.id).in_state(PodState.NOMINATED)
+    found = session.snapshot.allocation_of(job.id).in_state(SchedulingState.NOMINATED)
     return sorted((pod.task, pod.node) for pod in found) == sorted(
         (pod.task, pod.node) for pod in nominations
     )
@@ -107,10 +109,10 @@ def _place(statement: Statement, nominations: list[Pod], pipelined: bool) -> lis
     session, job, refused = statement.session, statement.job, []
     for task in session.tasks_in_order(job):
         own = sorted((pod for pod in nominations if pod.task == task.name), key=lambda pod: pod.node)
-        count = min(len(own), session.snapshot.holding(job.id).vacant(task))
+        count = min(len(own), session.snapshot.allocation_of(job.id).vacant(task))
         while count and quota_refusal(session, job, sum_of([(task.shape.request, count)]), pipelined):
             count -= 1
-        left = Counter(statement.attempt(task, pipelined).place_on(pod.node for pod in own[:count]))
+        left = Counter(statement.cycle_state(task, pipelined).place_on(pod.node for pod in own[:count]))
         for pod in own[:count]:
             left[pod.node] -= 1
             refused += [pod] * (left[pod.node] >= 0)

@@ -75,9 +75,9 @@ class Cache:
         name = min(covering, default="")
         return job if name == job.budget else replace(job, budget=name)
 
-    def set_surrounding(self, table: str, name: str, value: object) -> None:
+    def set_cluster_object(self, table: str, name: str, value: object) -> None:
         """Sets an entry in one of the tables of `ClusterObjects`. None removes it."""
-        if self._state.surroundings.put(table, name, value):
+        if self._state.cluster_objects.put(table, name, value):
             self.waiting.notice(Change.SURROUNDINGS)
 
     def set_other_pod(self, pod: Pod) -> None:
@@ -106,10 +106,10 @@ class Cache:
         self._state.jobs[job.id] = job
         if before and before.tasks != job.tasks:
             self._state.pod_index.forget(job.id)
-            for pod in self._state.holding(job.id).pods.values():
+            for pod in self._state.allocation_of(job.id).pods.values():
                 self._state.pod_index.note(pod, job)
         self._set_pods(job.id, pods)
-        allocation = self._state.holding(job.id)
+        allocation = self._state.allocation_of(job.id)
         self.waiting.update(job, allocation)
         self.running.update(job, allocation)
         if (
@@ -124,7 +124,7 @@ class Cache:
     def remove_job(self, job_id: str) -> None:
         if job_id in self._state.jobs:
             self._set_pods(job_id, ())
-            self.running.update(self._state.jobs.pop(job_id), self._state.holding(job_id))
+            self.running.update(self._state.jobs.pop(job_id), self._state.allocation_of(job_id))
             self._state.pod_index.forget(job_id)
             self.broken_gangs.pop(job_id, None)
             self.waiting.remove(job_id)
@@ -138,17 +138,17 @@ class Cache:
                 for equiv_class in self.waiting.equiv_classes.values()
                 for job in equiv_class.jobs.values()
             ]:
-                self.waiting.update(job, state.holding(job.id))
+                self.waiting.update(job, state.allocation_of(job.id))
             self.waiting.start_afresh()
 
     def _recheck_budgets(self, namespaces: set[str]) -> None:
         for job in [each for each in self._state.jobs.values() if each.namespace in namespaces]:
             if self.with_budget(job) is not job:
-                self.set_job(job, list(self._state.holding(job.id).pods.values()))
+                self.set_job(job, list(self._state.allocation_of(job.id).pods.values()))
 
     def _set_pods(self, job_id: str, pods: Iterable[Pod]) -> None:
         self.version += 1
-        before = dict(self._state.holding(job_id).pods)
+        before = dict(self._state.allocation_of(job_id).pods)
         for pod in pods:
             self._replace(before.pop(pod.key, None), pod)
         for pod in before.values():

@@ -2,12 +2,12 @@
 
 from copy import copy
 
-from batchyard_scheduler.model.job import Job, Pod, PodState
+from batchyard_scheduler.model.job import Job, Pod, SchedulingState
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import Resources, add_to, sum_of
 
 _Totals = dict[str, dict[str, int]]
-_ACTIVE = PodState.ACTIVE
+_ACTIVE = SchedulingState.ACTIVE
 
 
 class QueueUsage:
@@ -55,7 +55,9 @@ class QueueUsage:
         line = self._lines.get(job.queue, (ROOT,))
         if pod.state is not _ACTIVE:
             for queue in line:
-                add_to(self._unsettled.setdefault(queue, {}), pod.request, times if pod.holds_now else -times)
+                add_to(
+                    self._unsettled.setdefault(queue, {}), pod.request, times if pod.occupies_now else -times
+                )
             if not pod.is_allocated:
                 return
         totals = [self._allocated.setdefault(queue, {}) for queue in line]

@@ -19,7 +19,7 @@ from batchyard_scheduler.model.gpu_models import (
     on_model,
     split_name,
 )
-from batchyard_scheduler.model.job import Job, Pod, PodState
+from batchyard_scheduler.model.job import Job, Pod, SchedulingState
 from batchyard_scheduler.model.node_table import Amounts, NodeTable, RoughScores
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import Resources, add_to
@@ -43,7 +43,7 @@ class Snapshot:
         self.model_label = DEFAULT_MODEL_LABEL
         self.model_usage = QueueUsage(self.queues)  # of the `resource@model` that some quota names
         self.budgets: tuple[DisruptionBudget, ...] = ()
-        self.surroundings = ClusterObjects()
+        self.cluster_objects = ClusterObjects()
         self.pod_index = PodIndex()
         self.jobs: dict[str, Job] = {}
         self._free = FreeSpace(self.nodes, self.nodes.allocatable)
@@ -115,13 +115,13 @@ class Snapshot:
         """Returns a copy with none of our pods. Other schedulers' pods still take their space."""
         empty = Snapshot()
         empty.nodes, empty.jobs = self.nodes, self.jobs
-        empty.surroundings, empty.pod_index = self.surroundings, self.pod_index
+        empty.cluster_objects, empty.pod_index = self.cluster_objects, self.pod_index
         empty.model_label, empty.pod_checksums = self.model_label, np.zeros_like(self.pod_checksums)
         empty.set_queues(self.queues)
         empty._free = FreeSpace(self.nodes, self._free[EMPTY])
         return empty
 
-    def holding(self, job_id: str) -> JobAllocation:
+    def allocation_of(self, job_id: str) -> JobAllocation:
         """Returns the job's pods. The result is valid only until the snapshot next changes."""
         return self._allocations.get(job_id, _NOTHING)
 
@@ -137,7 +137,7 @@ class Snapshot:
             if other := self.pod_index.others.get(owner):
                 yield other
             else:
-                yield from self.holding(owner).pods.values()
+                yield from self.allocation_of(owner).pods.values()
 
     def add_pod(self, pod: Pod) -> None:
         self.pod_index.note(pod, None if pod.job is None else self.jobs[pod.job])
@@ -182,7 +182,7 @@ class Snapshot:
         saturated = self._free.saturated_nodes()
         self.nodes, self._free = table, FreeSpace(table, table.allocatable)
         checksums, self.pod_checksums = self.pod_checksums, np.zeros(len(table), dtype=np.int64)
-        self.surroundings.drop_memos()
+        self.cluster_objects.drop_memos()
         kept = (table.columns.keys() & old.columns.keys()) - saturated if table.rows == old.rows else set()
         if kept:
             new_columns, old_columns = np.array([(table.columns[name], old.columns[name]) for name in kept]).T
@@ -226,10 +226,10 @@ class Snapshot:
     def _count_for_job(self, job: Job, pod: Pod, times: int) -> None:
         allocation = self._own_allocation(job.id)
         self.queue_usage.count_pod(job, pod, times)
-        if pod.state is PodState.EVICTED:
+        if pod.state is SchedulingState.EVICTED:
             allocation.evicted += times
         elif pod.is_allocated:
-            is_nominated, was_running = pod.state is PodState.NOMINATED, bool(allocation.allocated)
+            is_nominated, was_running = pod.state is SchedulingState.NOMINATED, bool(allocation.allocated)
             self._nominations += times * is_nominated
             add_to(allocation.nominated if is_nominated else allocation.active, {pod.task: 1}, times)
             add_to(allocation.allocated, pod.request, times)
@@ -241,7 +241,7 @@ class Snapshot:
         column = self.nodes.columns.get(pod.node)
         if column is None:
             return
-        views = range(NOW if pod.holds_now else FUTURE, 3 if pod.job is None else 1 + pod.holds_later)
+        views = range(NOW if pod.occupies_now else FUTURE, 3 if pod.job is None else 1 + pod.occupies_later)
         self._free.take(column, views, pod.request, sign * len(keys))
         checksums, common = (
             self.pod_checksums.data,

@@ -89,7 +89,7 @@ class CycleState:
         self.statement.is_followed = True
 
     def sees(self, pod: Pod) -> bool:
-        return pod.holds_later or not self.pipelined
+        return pod.occupies_later or not self.pipelined
 
     def pods_on(self, node: str) -> list[Pod]:
         """Returns the node's pods, without the terminating ones if `pipelined`."""

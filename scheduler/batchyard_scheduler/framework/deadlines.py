@@ -25,7 +25,7 @@ class Deadlines:
         """Advances `clock` until the pods fit, and returns it. None if time limits never free enough."""
         snapshot = self._session.snapshot
         counts = smallest_choice(self._session, statement.job, pod_set)
-        cycle_states = [(statement.attempt(task, pipelined=True), count) for task, count in counts]
+        cycle_states = [(statement.cycle_state(task, pipelined=True), count) for task, count in counts]
         while True:
             might_fit = all(
                 (cycle_state.slots() * cycle_state.feasible()).sum() >= count
@@ -39,5 +39,7 @@ class Deadlines:
             while self._ends and self._ends[0][0] <= self.clock:
                 job = snapshot.jobs[heapq.heappop(self._ends)[1]]
                 if job.id != statement.job.id:
-                    pods = tuple(pod for pod in snapshot.holding(job.id).pods.values() if pod.is_allocated)
+                    pods = tuple(
+                        pod for pod in snapshot.allocation_of(job.id).pods.values() if pod.is_allocated
+                    )
                     statement.evict(Victim(job, pods, is_gang=True))

@@ -11,7 +11,7 @@ from batchyard_scheduler.framework.placing import least_request, smallest_choice
 from batchyard_scheduler.framework.plugin import PodSet
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.topology import constraints
-from batchyard_scheduler.model.job import Job, PodState
+from batchyard_scheduler.model.job import Job, SchedulingState
 from batchyard_scheduler.model.node_table import Amounts
 from batchyard_scheduler.model.resources import Resources, dominant_resource, dominant_share
 
@@ -122,7 +122,7 @@ class Hold:
             if starts_by is None:
                 return None
             planned = np.zeros(len(snapshot.nodes), dtype=np.bool_)
-            for pod in snapshot.holding(self.job.id).in_state(PodState.NOMINATED):
+            for pod in snapshot.allocation_of(self.job.id).in_state(SchedulingState.NOMINATED):
                 planned[snapshot.nodes.columns[pod.node]] = True
             held = (before - snapshot.future_free).clip(0) * planned
         return HeldSpace(starts_by, held, held)
@@ -137,7 +137,7 @@ class Hold:
         for task, count in counts:
             with session.emptied.statement(self.job) as statement:
                 statement.domains += domains
-                possible = statement.attempt(task).feasible()
+                possible = statement.cycle_state(task).feasible()
             size, left = nodes.vector(task.shape.request), free - planned
             most = np.minimum(nodes.slots(empty - planned, task.shape.request) * possible, count)
             ready = np.minimum(nodes.slots(left, task.shape.request), most)

@@ -71,7 +71,7 @@ def least_request(session: Session, job: Job, pod_set: PodSet) -> dict[str, int]
         return {name: amount * count for name, amount in job.tasks[0].shape.request.items()}
     request = sum_of((task.shape.request, pod_set.by_task.get(task.name, 0)) for task in job.tasks)
     if pod_set.any_task:
-        allocation = session.snapshot.holding(job.id)
+        allocation = session.snapshot.allocation_of(job.id)
         choices = [
             task.shape.request
             for task in job.tasks
@@ -84,7 +84,11 @@ def least_request(session: Session, job: Job, pod_set: PodSet) -> dict[str, int]
 
 def smallest_choice(session: Session, job: Job, pod_set: PodSet) -> list[tuple[Task, int]]:
     """Returns pod counts by task, in task order. The `any_task` pods come from the last tasks that fit."""
-    allocation, tasks, left = session.snapshot.holding(job.id), session.tasks_in_order(job), pod_set.any_task
+    allocation, tasks, left = (
+        session.snapshot.allocation_of(job.id),
+        session.tasks_in_order(job),
+        pod_set.any_task,
+    )
     counts, choices = dict(pod_set.by_task), tasks[::-1]
     if left and len(tasks) > 1:
         # Tasks that fit no node are chosen last, but still chosen, so that the caller sees the gang fail.
@@ -103,7 +107,7 @@ def request_of(counts: list[tuple[Task, int]]) -> dict[str, int]:
 def _fits_somewhere(session: Session, job: Job, task: Task) -> bool:
     with session.emptied.statement(job) as statement:
         # Required pod affinity may be met by the gang's own pods, which are not placed yet.
-        return bool(task.shape.attractions or statement.attempt(task).feasible().any())
+        return bool(task.shape.attractions or statement.cycle_state(task).feasible().any())
 
 
 def _place_in_order(
@@ -112,7 +116,7 @@ def _place_in_order(
     session, job, placed = statement.session, statement.job, 0
     for task in tasks:
         if count := pod_set.by_task.get(task.name, 0):
-            cycle_state = statement.attempt(task, pipelined)
+            cycle_state = statement.cycle_state(task, pipelined)
             done = constraints.place_task(cycle_state, count)
             placed += done
             if done < count:
@@ -122,11 +126,11 @@ def _place_in_order(
         return None
     reason = None
     for task in tasks:
-        count = min(pod_set.total - placed, session.snapshot.holding(job.id).vacant(task))
+        count = min(pod_set.total - placed, session.snapshot.allocation_of(job.id).vacant(task))
         if not count:
             continue
         admitted, refusal = _admitted(session, job, task, count, pipelined)
-        cycle_state = statement.attempt(task, pipelined)
+        cycle_state = statement.cycle_state(task, pipelined)
         done = constraints.place_task(cycle_state, admitted)
         placed += done
         if done < count:

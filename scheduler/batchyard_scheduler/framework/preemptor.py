@@ -32,7 +32,7 @@ class Preemptor:
     _held_before: Resources = field(init=False)
 
     def __post_init__(self) -> None:
-        self._held_before = dict(self.session.snapshot.holding(self.job.id).allocated)
+        self._held_before = dict(self.session.snapshot.allocation_of(self.job.id).allocated)
         above = [queue.parent for queue in self.session.snapshot.queues.path(self.job.queue)]
         self.scarce = [name for name in self.request if any(self._lacks(queue, name) for queue in above)]
         self.is_only_capped = bool(self.scarce) and not any(self._lacks(ROOT, name) for name in self.request)
@@ -60,7 +60,7 @@ class Preemptor:
     def queue_status_before(self, queue: str) -> QueueStatus:
         """Returns the status of a queue on the preemptor's path, without its tentatively placed pods."""
         share, allocated = self.session.queue_status(queue)
-        now = self.session.snapshot.holding(self.job.id).allocated
+        now = self.session.snapshot.allocation_of(self.job.id).allocated
         return QueueStatus(share, sum_of([(allocated, 1), (now, -1), (self._held_before, 1)]))
 
     def note(self, objection: Reason) -> None:

@@ -157,7 +157,7 @@ class Session:
 
     def next_pod_set(self, job: Job) -> PodSet | None:
         """Returns the pods for the job's next turn: first its whole minimum, then one pod per turn."""
-        allocation = self.snapshot.holding(job.id)
+        allocation = self.snapshot.allocation_of(job.id)
         if not allocation.pods and (known := self._first_pod_sets.get(job.id)):
             return known
         if not any(map(allocation.vacant, job.tasks)):

@@ -10,7 +10,7 @@ from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.topology.constraints import Domain
 from batchyard_scheduler.model.decisions import Decision, Eviction, Placement
-from batchyard_scheduler.model.job import Job, Pod, PodState, Task
+from batchyard_scheduler.model.job import Job, Pod, SchedulingState, Task
 from batchyard_scheduler.model.resources import Resources, sum_of
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Statement:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def attempt(self, task: Task, pipelined: bool = False, job: Job | None = None) -> CycleState:
+    def cycle_state(self, task: Task, pipelined: bool = False, job: Job | None = None) -> CycleState:
         """Returns the task's `CycleState`, which is kept up to date while the statement is open."""
         job = job or self.job
         if (job.id, task.name, pipelined) not in self._cycle_states:
@@ -81,7 +81,10 @@ class Statement:
 
     def place_all(self, job: Job, task: Task, counts: Mapping[str, int], pipelined: bool) -> None:
         """Places `counts[node]` pods of the task on each node."""
-        state, serials = PodState.NOMINATED if pipelined else PodState.ACTIVE, self.session.serials
+        state, serials = (
+            SchedulingState.NOMINATED if pipelined else SchedulingState.ACTIVE,
+            self.session.serials,
+        )
         by_node = [
             Pod("", node, task.shape.request, job.id, task.name, state).copies(islice(serials, count))
             for node, count in counts.items()
@@ -96,19 +99,19 @@ class Statement:
     def evict(self, victim: Victim) -> None:
         self.victims.append(victim)
         for pod in victim.pods:
-            self._change(pod, pod._replace(state=PodState.EVICTED))
+            self._change(pod, pod._replace(state=SchedulingState.EVICTED))
 
     def put_back(self, victim: Victim) -> None:
         """Undoes one eviction, in any order. The victim stays in `victims`."""
         for pod in victim.pods:
-            self._change(pod._replace(state=PodState.EVICTED), pod)
+            self._change(pod._replace(state=SchedulingState.EVICTED), pod)
 
     def expect_to_go(self, stuck: Pod) -> None:
-        self._change(stuck, stuck._replace(state=PodState.TERMINATING))
+        self._change(stuck, stuck._replace(state=SchedulingState.TERMINATING))
 
     def withdraw_nominations(self, but: Container[str] = ()) -> list[Pod]:
-        allocation = self.session.snapshot.holding(self.job.id)
-        nominated = [pod for pod in allocation.in_state(PodState.NOMINATED) if pod.key not in but]
+        allocation = self.session.snapshot.allocation_of(self.job.id)
+        nominated = [pod for pod in allocation.in_state(SchedulingState.NOMINATED) if pod.key not in but]
         for pod in nominated:
             self._change(pod, None)
         return nominated
@@ -116,7 +119,7 @@ class Statement:
     def defer_placements(self) -> None:
         """Turns what has been placed into nominations."""
         for pod in self._placed():
-            self._change(pod, pod._replace(state=PodState.NOMINATED))
+            self._change(pod, pod._replace(state=SchedulingState.NOMINATED))
 
     def placements(self) -> tuple[Placement, ...]:
         found: list[Placement] = []
@@ -151,13 +154,13 @@ class Statement:
     def commit(self, evictions: tuple[Eviction, ...] = (), permit_until: float | None = None) -> None:
         """Adds the changes to the session's decisions. The caller of the cycle stores them."""
         session = self.session
-        nominated = PodState.NOMINATED
+        nominated = SchedulingState.NOMINATED
         pods = filter(None, chain.from_iterable(self._changes))
         touched = {pod.job for pod in pods if pod.state is nominated and pod.job}
         nominations = {
             job: tuple(
                 Placement(pod.task, pod.node, pod.request)
-                for pod in session.snapshot.holding(job).in_state(PodState.NOMINATED)
+                for pod in session.snapshot.allocation_of(job).in_state(SchedulingState.NOMINATED)
             )
             for job in sorted(touched)
         }
@@ -177,7 +180,7 @@ class Statement:
         self._changes, self.victims, self._floor = [], [], _START
 
     def _placed(self) -> list[Pod]:
-        pods, nominated = self.session.snapshot.holding(self.job.id).pods, PodState.NOMINATED
+        pods, nominated = self.session.snapshot.allocation_of(self.job.id).pods, SchedulingState.NOMINATED
         return [
             new
             for old, new in self._changes

@@ -59,7 +59,7 @@ class _Line:
             )
 
     def wants_more(self, job: Job) -> bool:
-        return any(map(self._session.snapshot.holding(job.id).vacant, job.tasks))
+        return any(map(self._session.snapshot.allocation_of(job.id).vacant, job.tasks))
 
     def rank_all(self) -> None:
         for place in [each for each in self._heaps if each != ROOT]:

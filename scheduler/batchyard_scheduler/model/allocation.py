@@ -1,4 +1,4 @@
-from batchyard_scheduler.model.job import Job, Pod, PodState, Task
+from batchyard_scheduler.model.job import Job, Pod, SchedulingState, Task
 
 
 class JobAllocation:
@@ -22,7 +22,7 @@ class JobAllocation:
     def vacant(self, task: Task) -> int:
         return max(0, task.replicas - self.filled(task))
 
-    def in_state(self, state: PodState) -> list[Pod]:
+    def in_state(self, state: SchedulingState) -> list[Pod]:
         return [pod for pod in self.pods.values() if pod.state is state]
 
     def spare(self, job: Job, task: Task | None = None) -> int:

@@ -50,7 +50,7 @@ class Decision:
 class Diagnosis:
     """Why the jobs of one equivalence class wait. `jobs` lists only those not yet reported in that class."""
 
-    lane: str
+    equiv_class: str
     reason: Reason
     jobs: tuple[str, ...]
 

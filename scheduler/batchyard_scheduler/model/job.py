@@ -86,7 +86,7 @@ class Job:
         return (now if self.running_since is None else self.running_since) + self.time_limit
 
 
-class PodState(StrEnum):
+class SchedulingState(StrEnum):
     ACTIVE = "Active"
     NOMINATED = "Nominated"  # not created yet: it waits for space that is being freed
     TERMINATING = "Terminating"  # holds its space for now, but is no longer part of its gang
@@ -95,9 +95,9 @@ class PodState(StrEnum):
 
 
 # Looking up an enum's member costs more than comparing with it.
-_NOMINATED = PodState.NOMINATED
-_LEAVING = (PodState.TERMINATING, PodState.EVICTED)
-_ALLOCATED = (PodState.ACTIVE, PodState.NOMINATED)
+_NOMINATED = SchedulingState.NOMINATED
+_LEAVING = (SchedulingState.TERMINATING, SchedulingState.EVICTED)
+_ALLOCATED = (SchedulingState.ACTIVE, SchedulingState.NOMINATED)
 
 
 class Pod(NamedTuple):
@@ -108,7 +108,7 @@ class Pod(NamedTuple):
     request: Resources
     job: str | None = None
     task: str = ""
-    state: PodState = PodState.ACTIVE
+    state: SchedulingState = SchedulingState.ACTIVE
     replica: int = 0
     protected_until: float = 0.0  # set when the Eviction API refuses to evict the pod
     stuck_since: float = 0.0
@@ -120,11 +120,11 @@ class Pod(NamedTuple):
         return [new(Pod, (key,) + rest) for key in keys]  # noqa: RUF005
 
     @property
-    def holds_now(self) -> bool:
+    def occupies_now(self) -> bool:
         return self.state is not _NOMINATED
 
     @property
-    def holds_later(self) -> bool:
+    def occupies_later(self) -> bool:
         return self.state not in _LEAVING
 
     @property

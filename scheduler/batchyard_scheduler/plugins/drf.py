@@ -16,4 +16,4 @@ class DominantResourceFairness(BuiltIn):
         return dominant_share(session.snapshot.queue_usage.allocated_to(queue, user), session.total)
 
     def job_order(self, session: Session, job: Job) -> float:
-        return dominant_share(session.snapshot.holding(job.id).allocated, session.total)
+        return dominant_share(session.snapshot.allocation_of(job.id).allocated, session.total)

@@ -110,7 +110,7 @@ class _ExtenderResults:
         """For nodes with terminating pods, the `preempt` answer replaces the `filter` answer."""
         pods_on = cycle_state.session.snapshot.pods_on
         leaving = {
-            node: tuple(sorted(pod.key for pod in pods_on(node) if not pod.holds_later)) for node in nodes
+            node: tuple(sorted(pod.key for pod in pods_on(node) if not pod.occupies_later)) for node in nodes
         }
         leaving = {node: pods for node, pods in leaving.items() if pods}
         if new := {node: pods for node, pods in leaving.items() if (node, pods) not in self._on_victims}:

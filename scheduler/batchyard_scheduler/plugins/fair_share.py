@@ -112,7 +112,7 @@ def _next_request(session: Session, job: Job) -> tuple[Resources, str]:
     The result is cached for a job with no pods, because every level of the queue tree asks for it.
     """
     known = session.plugin_state.setdefault(FairShare.name, {})
-    is_new = not session.snapshot.holding(job.id).pods
+    is_new = not session.snapshot.allocation_of(job.id).pods
     if not (is_new and job.id in known):
         pod_set = session.next_pod_set(job)
         request = least_request(session, job, pod_set) if pod_set else {}

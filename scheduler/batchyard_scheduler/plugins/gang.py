@@ -12,13 +12,13 @@ class Gang(BuiltIn):
 
     def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
         """Two copies of one replica must not run at once: the old one may be writing its checkpoint."""
-        if evicted := session.snapshot.holding(job.id).evicted:
+        if evicted := session.snapshot.allocation_of(job.id).evicted:
             message = f"it waits for its own earlier pods to stop ({evicted} left)"
             return Reason("OwnPodsStopping", message, Change.FREED, is_demand=True)
         return None
 
     def minimum(self, session: Session, job: Job) -> PodSet | None:
-        allocation = session.snapshot.holding(job.id)
+        allocation = session.snapshot.allocation_of(job.id)
         if job.has_one_minimum:  # fast path
             missing = job.min_available - allocation.filled(job.tasks[0])
             return PodSet({job.tasks[0].name: missing}) if missing > 0 else None
@@ -31,7 +31,7 @@ class Gang(BuiltIn):
 
     def job_order(self, session: Session, job: Job) -> int:
         """Orders gangs below their minimum first, since their pods idle; then new gangs; then extra pods."""
-        allocation = session.snapshot.holding(job.id)
+        allocation = session.snapshot.allocation_of(job.id)
         if not allocation.pods and job.min_available > sum([task.finished for task in job.tasks]):
             return 1
         if self.minimum(session, job) is None:

@@ -83,7 +83,7 @@ class Numa(BuiltIn):
 
     def close_session(self, session: Session) -> None:
         """Retries nominated jobs when a report changes, since reports lag behind the victims' exit."""
-        for key, reason in session.refusals.items() if session.snapshot.surroundings.numa else ():
+        for key, reason in session.refusals.items() if session.snapshot.cluster_objects.numa else ():
             job = session.snapshot.jobs.get(key)
             if (
                 reason.code == "Nominated"
@@ -94,16 +94,16 @@ class Numa(BuiltIn):
 
 
 def _applies(cycle_state: CycleState) -> bool:
-    return cycle_state.shape.numa_policy != "none" and bool(cycle_state.session.snapshot.surroundings.numa)
+    return cycle_state.shape.numa_policy != "none" and bool(cycle_state.session.snapshot.cluster_objects.numa)
 
 
 def _reports(snapshot: Snapshot) -> _Reports:
     def gather() -> _Reports:
-        layouts = list(map(snapshot.surroundings.numa.get, snapshot.nodes.columns))
+        layouts = list(map(snapshot.cluster_objects.numa.get, snapshot.nodes.columns))
         strictness = [POLICIES.index(each.policy) if each and each.zones else _NO_REPORT for each in layouts]
         return _Reports(layouts, np.array(list(map(id, layouts)), np.int64), np.array(strictness, np.int64))
 
-    return snapshot.surroundings.memo("numa", snapshot.nodes, gather)
+    return snapshot.cluster_objects.memo("numa", snapshot.nodes, gather)
 
 
 def _fits(cycle_state: CycleState) -> Numbers:
@@ -139,8 +139,8 @@ def _judge(cycle_state: CycleState, node: str) -> Fit:
     if session.is_emptied:
         staying = numa_pods(pod for pod in there if pod.job is None)
     elif cycle_state.pipelined:
-        staying = numa_pods(pod for pod in there if pod.holds_later)
-    zones = Zones(session.snapshot.surroundings.numa[node], cycle_state.shape.request)
+        staying = numa_pods(pod for pod in there if pod.occupies_later)
+    zones = Zones(session.snapshot.cluster_objects.numa[node], cycle_state.shape.request)
     return zones.fit(numa_pods(there), staying, numa_pods(coming))
 
 
@@ -151,7 +151,7 @@ def _asks_for_alignment(snapshot: Snapshot, pod: Pod) -> bool:
 
 def _is_new(pod: Pod) -> bool:
     """Whether the pod is too new to be in any report."""
-    return not pod.holds_now or bool(_TRIAL.fullmatch(pod.key))
+    return not pod.occupies_now or bool(_TRIAL.fullmatch(pod.key))
 
 
 def _order_of_placing(pod: Pod) -> tuple[bool, int, str]:

@@ -26,7 +26,7 @@ class AffinityOrder(BuiltIn):
         if not task.shape.attractions:
             return 0
         cluster_objects, pod_info = (
-            session.snapshot.surroundings,
+            session.snapshot.cluster_objects,
             {each.name: job.pod_info_of(each) for each in job.tasks},
         )
         followed, fresh = {task.name}, [task.name]
@@ -79,7 +79,7 @@ class _Neighbours:
     def __init__(self, cycle_state: CycleState) -> None:
         self._cycle_state, self._own = cycle_state, cycle_state.pod_info
         session, nodes = cycle_state.session, cycle_state.nodes
-        self._pod_index, self._cluster_objects = session.snapshot.pod_index, session.snapshot.surroundings
+        self._pod_index, self._cluster_objects = session.snapshot.pod_index, session.snapshot.cluster_objects
         self._attractions = [term for term in self._own.terms if term.is_attraction]
         self._wanted, self._avoided, self._avoiding, self.pull = (Tallies(nodes) for _ in range(4))
         self._is_own_seed = self._attracts(self._own)
@@ -91,7 +91,7 @@ class _Neighbours:
         if session.is_emptied and self._attractions:
             # Keep counting the pods that the affinity selects, since removing them would not help.
             for pod in session.actual.pods_of(owners):
-                if pod.job and pod.holds_later:
+                if pod.job and pod.occupies_later:
                     self._count_wanted(pod, self._pod_index.pod_info_of(pod), +1)
         if any(self._meets(term, self._own) for term in self._own.terms):
             cycle_state.one_pod_per_pass = True
@@ -113,7 +113,9 @@ class _Neighbours:
 
     def _count(self, pod: Pod, sign: int) -> None:
         theirs = self._pod_index.pod_info_of(pod)
-        if pod.holds_now or self._cycle_state.pipelined:  # a nominated pod may never start, so it only repels
+        if (
+            pod.occupies_now or self._cycle_state.pipelined
+        ):  # a nominated pod may never start, so it only repels
             self._count_wanted(pod, theirs, sign)
         for term in self._own.terms:
             if not term.is_attraction and self._meets(term, theirs):

@@ -14,7 +14,7 @@ class QueueGate(BuiltIn):
         snapshot = session.snapshot
         if refusal := snapshot.queues.refusal(job.queue):
             return Reason(*refusal, Change.QUEUES)
-        if snapshot.holding(job.id).allocated:
+        if snapshot.allocation_of(job.id).allocated:
             return None
         for queue in snapshot.queues.path(job.queue):
             for user, limit in ((None, queue.max_running_jobs), (job.user, queue.max_running_jobs_per_user)):

@@ -101,4 +101,6 @@ class _Skew:
         if column is None or not self._counted[column] or theirs.is_terminating or not pod.is_allocated:
             return
         if theirs.namespace == cycle_state.job.namespace and selects(self._selector, theirs.labels):
-            self._counts[: 1 + (pod.holds_now or cycle_state.pipelined), self.domains.codes[column]] += sign
+            self._counts[: 1 + (pod.occupies_now or cycle_state.pipelined), self.domains.codes[column]] += (
+                sign
+            )

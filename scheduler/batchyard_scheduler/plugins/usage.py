@@ -27,7 +27,7 @@ class Usage(BuiltIn):
 
     def filter(self, cycle_state: CycleState) -> Mask | None:
         session = cycle_state.session
-        if not (session.config.usage_thresholds and session.snapshot.surroundings.readings):
+        if not (session.config.usage_thresholds and session.snapshot.cluster_objects.readings):
             return None
         above = np.any([_fresh(session, key) > most for key, most in _thresholds(session)], axis=0)
         if above.any():
@@ -44,7 +44,7 @@ class Usage(BuiltIn):
     def close_session(self, session: Session) -> None:
         """A reading goes stale without any event, so set a timer for the jobs that it may be blocking."""
         waiting = [job for job, reason in session.refusals.items() if reason.helped_by & Change.SURROUNDINGS]
-        if waiting and session.snapshot.surroundings.readings:
+        if waiting and session.snapshot.cluster_objects.readings:
             times = _stale_at(session)
             if (soonest := float(times[times > session.now].min(initial=inf))) < inf:
                 for job in waiting:
@@ -79,7 +79,7 @@ def _thresholds(session: Session) -> list[tuple[str, float]]:
 def _fresh(session: Session, key: str) -> Scores:
     """Each node's reading, or NaN, which is neither above nor below anything."""
     snapshot = session.snapshot
-    values = snapshot.surroundings.memo(
+    values = snapshot.cluster_objects.memo(
         "readings",
         (snapshot.nodes, key),
         lambda: np.array([each.values.get(key, nan) for each in _by_node(session)], dtype=np.float64),
@@ -89,7 +89,7 @@ def _fresh(session: Session, key: str) -> Scores:
 
 def _stale_at(session: Session) -> Scores:
     snapshot = session.snapshot
-    taken_at = snapshot.surroundings.memo(
+    taken_at = snapshot.cluster_objects.memo(
         "readings",
         snapshot.nodes,
         lambda: np.array([inf if each.at is None else each.at for each in _by_node(session)], np.float64),
@@ -98,5 +98,5 @@ def _stale_at(session: Session) -> Scores:
 
 
 def _by_node(session: Session) -> list[Readings]:
-    readings = session.snapshot.surroundings.readings
+    readings = session.snapshot.cluster_objects.readings
     return [readings.get(name, _UNKNOWN) for name in session.snapshot.nodes.columns]

@@ -18,7 +18,7 @@ from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.framework.topology import constraints
 from batchyard_scheduler.model.decisions import Cause, Eviction
-from batchyard_scheduler.model.job import Job, Pod, PodState, Task
+from batchyard_scheduler.model.job import Job, Pod, SchedulingState, Task
 from batchyard_scheduler.model.mentions import in_full, mention_job
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.queue import ROOT
@@ -82,7 +82,7 @@ class _Scenario:
 
     def fits(self, victims: Iterable[Victim] = ()) -> bool:
         for task, count in self._counts if len(self._preemptor.job.tasks) == 1 else ():
-            if self._statement.attempt(task, pipelined=True).slots().sum() < count:
+            if self._statement.cycle_state(task, pipelined=True).slots().sum() < count:
                 return False
         checkpoint = self._statement.checkpoint()
         fits = self.place(victims)
@@ -91,7 +91,7 @@ class _Scenario:
 
     def place(self, victims: Iterable[Victim]) -> bool:
         statement, preemptor = self._statement, self._preemptor
-        earlier = set(preemptor.session.snapshot.holding(preemptor.job.id).pods)
+        earlier = set(preemptor.session.snapshot.allocation_of(preemptor.job.id).pods)
         if place_pod_set(statement, preemptor.pod_set, pipelined=True) or not self._move(victims):
             return False
         if preemptor.cause is Cause.MOVED and any(task.shape.spreads for task in preemptor.job.tasks):
@@ -107,7 +107,7 @@ class _Scenario:
         counts = Counter((victim.job.id, pod.task) for victim in victims for pod in victim.pods)
         for (job_id, task), count in counts.items():
             job = self._preemptor.session.snapshot.jobs[job_id]
-            if self._statement.attempt(job.task(task), pipelined=True, job=job).place(count) < count:
+            if self._statement.cycle_state(job.task(task), pipelined=True, job=job).place(count) < count:
                 return False
         return True
 
@@ -129,12 +129,12 @@ class _Scenario:
         return True
 
     def _make_room(self, task: Task, count: int) -> bool:
-        cycle_state = self._statement.attempt(task, pipelined=True)
+        cycle_state = self._statement.cycle_state(task, pipelined=True)
         missing = count - cycle_state.place(count)
         if not missing:
             return True
         with self._preemptor.session.emptied.statement(self._preemptor.job) as empty:
-            possible = empty.attempt(task).feasible()
+            possible = empty.cycle_state(task).feasible()
         for domain in cycle_state.domains:
             possible &= domain.nodes
             self._failures = 0
@@ -202,7 +202,11 @@ class _Scenario:
         while not cycle_state.feasible()[column]:
             keys = cycle_state.further_victims.pop(node, ())
             named = (
-                [pod for pod in cycle_state.pods_on(node) if pod.key in keys and pod.state is PodState.ACTIVE]
+                [
+                    pod
+                    for pod in cycle_state.pods_on(node)
+                    if pod.key in keys and pod.state is SchedulingState.ACTIVE
+                ]
                 if keys
                 else []
             )
@@ -266,7 +270,7 @@ class _Scenario:
         if len(self._preemptor.job.tasks) > 1:
             return lambda victim: False
         [(task, count)] = self._counts
-        cycle_state = self._statement.attempt(task, pipelined=True)
+        cycle_state = self._statement.cycle_state(task, pipelined=True)
         slack, columns = int(cycle_state.slots().sum()) - count, cycle_state.nodes.columns
         return lambda victim: any(
             cycle_state.room(column) - cycle_state.room(column, beside=pod.request) > slack
@@ -285,5 +289,5 @@ def _wanted_nearby(cycle_state: CycleState, node: str) -> set[str]:
         pod.job
         for pod in (cycle_state.pods_on(node) if terms else ())
         if pod.job
-        and all(snapshot.pod_index.pod_info_of(pod).meets(term, snapshot.surroundings) for term in terms)
+        and all(snapshot.pod_index.pod_info_of(pod).meets(term, snapshot.cluster_objects) for term in terms)
     }

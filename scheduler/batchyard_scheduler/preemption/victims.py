@@ -8,7 +8,7 @@ from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.decisions import Cause
-from batchyard_scheduler.model.job import Job, Pod, PodState
+from batchyard_scheduler.model.job import Job, Pod, SchedulingState
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import Resources, add_to, dominant_share, sum_of
 
@@ -63,14 +63,16 @@ class Candidates:
     def in_order(self, pods: Iterable[Pod]) -> list[_Choice]:
         """Returns the evictable pods in order, each with whether its whole gang would go."""
         ours = [
-            pod for pod in pods if pod.job and pod.state is PodState.ACTIVE and self._has(self._job_of(pod))
+            pod
+            for pod in pods
+            if pod.job and pod.state is SchedulingState.ACTIVE and self._has(self._job_of(pod))
         ]
         ours.sort(key=lambda pod: (pod.job, -pod.replica, pod.task))
         taken: dict[tuple[str, str | None], int] = {}  # spare pods, by job and by task
         ordered = []
         for pod in ours:
             job = self._job_of(pod)
-            allocation, keys = self._snapshot.holding(job.id), ((job.id, None), (job.id, pod.task))
+            allocation, keys = self._snapshot.allocation_of(job.id), ((job.id, None), (job.id, pod.task))
             is_spare = taken.get(keys[0], 0) < allocation.spare(job)
             is_spare = is_spare and taken.get(keys[1], 0) < allocation.spare(job, job.task(pod.task))
             for key in keys if is_spare else ():
@@ -103,7 +105,7 @@ class Candidates:
     def take(self, pod: Pod) -> bool:
         """Evicts a spare pod, or else all of its job. If a plugin objects, nothing has changed."""
         job, statement = self._job_of(pod), self._preemptor.statement
-        if self._snapshot.holding(job.id).pods[pod.key].state is not PodState.ACTIVE:
+        if self._snapshot.allocation_of(job.id).pods[pod.key].state is not SchedulingState.ACTIVE:
             return True
         if self._is_spare(job, pod):
             return self.evict(Victim(job, (pod,), is_gang=False))
@@ -120,7 +122,7 @@ class Candidates:
     def take_named(self, pod: Pod) -> bool:
         """Like `take`, for a pod that an extender has named, whose job need not be a candidate."""
         job, preemptor = self._job_of(pod), self._preemptor
-        is_leaving = self._snapshot.holding(job.id).pods[pod.key].state is not PodState.ACTIVE
+        is_leaving = self._snapshot.allocation_of(job.id).pods[pod.key].state is not SchedulingState.ACTIVE
         if is_leaving or (self._has(job) and self.take(pod)):
             return True
         # A job that started while the preemptor waited may have evicted it, and the two would take turns.
@@ -144,7 +146,7 @@ class Candidates:
         return self._open[job.id]
 
     def _is_open(self, job: Job) -> bool:
-        allocation = self._snapshot.holding(job.id)
+        allocation = self._snapshot.allocation_of(job.id)
         if not allocation.active or allocation.nominated:
             return False
         if job.id in self._session.just_placed:
@@ -167,7 +169,7 @@ class Candidates:
 
     def _harm(self, chosen: list[_Choice]) -> float:
         lost = {
-            pod.job if is_gang else pod.key: self._snapshot.holding(pod.job or "").allocated
+            pod.job if is_gang else pod.key: self._snapshot.allocation_of(pod.job or "").allocated
             if is_gang
             else pod.request
             for pod, is_gang in chosen
@@ -178,10 +180,10 @@ class Candidates:
         return self.rank(self._job_of(choice[0]), choice[1])
 
     def _is_spare(self, job: Job, pod: Pod) -> bool:
-        return self._snapshot.holding(job.id).spare(job, job.task(pod.task)) > 0
+        return self._snapshot.allocation_of(job.id).spare(job, job.task(pod.task)) > 0
 
     def _active(self, job: Job) -> list[Pod]:
-        pods = self._snapshot.holding(job.id).in_state(PodState.ACTIVE)
+        pods = self._snapshot.allocation_of(job.id).in_state(SchedulingState.ACTIVE)
         return sorted(pods, key=lambda pod: (-pod.replica, pod.task))
 
     def _job_of(self, pod: Pod) -> Job:

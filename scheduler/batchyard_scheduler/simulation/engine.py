@@ -6,7 +6,7 @@ from functools import partial
 from itertools import count
 
 from batchyard_scheduler.model.decisions import Batch, Decision, Eviction, Placement
-from batchyard_scheduler.model.job import Job, Pod, PodState
+from batchyard_scheduler.model.job import Job, Pod, SchedulingState
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.scheduler import Scheduler
@@ -31,7 +31,7 @@ class Run:
     evictions: list[tuple[float, Eviction]] = field(default_factory=list)
     starts: int = 0
 
-    def pods_in(self, state: PodState) -> list[Pod]:
+    def pods_in(self, state: SchedulingState) -> list[Pod]:
         return [pod for pod in self.pods.values() if pod.state is state]
 
 
@@ -57,11 +57,11 @@ class Simulation:
         """Adds a job from a snapshot. It runs until its time limit, and its terminating pods stop at once."""
         run = self.runs[job.id] = Run(job, message="", pods={pod.key: pod for pod in pods})
         self.cache.set_job(job, run.pods.values())
-        if run.pods_in(PodState.ACTIVE) and self.cache.state.holding(job.id).spare(job) >= 0:
+        if run.pods_in(SchedulingState.ACTIVE) and self.cache.state.allocation_of(job.id).spare(job) >= 0:
             run.phase, run.started_at = "Running", job.running_since
             self._schedule_end(run)
         for pod in run.pods.values():
-            if not pod.holds_later:
+            if not pod.occupies_later:
                 self.at(self.now, partial(self.remove_pod, run, pod.key))
 
     def at(self, time: float, action: Callable[[], None]) -> None:
@@ -107,10 +107,10 @@ class Simulation:
             self._evict(self.runs[eviction.job], eviction)
         for job, places in decision.nominations.items():
             run = self.runs[job]
-            run.pods = {key: pod for key, pod in run.pods.items() if pod.holds_now}
+            run.pods = {key: pod for key, pod in run.pods.items() if pod.occupies_now}
             run.job = replace(run.job, permit_until=decision.permit_until if job == decision.job else None)
-            self._add_pods(run, places, PodState.NOMINATED)
-        self._add_pods(self.runs[decision.job], decision.placements, PodState.ACTIVE)
+            self._add_pods(run, places, SchedulingState.NOMINATED)
+        self._add_pods(self.runs[decision.job], decision.placements, SchedulingState.ACTIVE)
         for job in sorted(decision.jobs):
             self._update(self.runs[job])
 
@@ -164,8 +164,8 @@ class Simulation:
             for job in equiv_class.jobs
         )
 
-    def _add_pods(self, run: Run, places: Iterable[Placement], state: PodState) -> None:
-        taken = {(pod.task, pod.replica) for pod in run.pods_in(PodState.ACTIVE)}
+    def _add_pods(self, run: Run, places: Iterable[Placement], state: SchedulingState) -> None:
+        taken = {(pod.task, pod.replica) for pod in run.pods_in(SchedulingState.ACTIVE)}
         replicas = {task.name: count() for task in run.job.tasks}
         for task, node, request in places:
             replica = next(each for each in replicas[task] if (task, each) not in taken)
@@ -176,19 +176,19 @@ class Simulation:
         run.evictions.append((self.now, eviction))
         patience = run.grace_seconds + self.scheduler.config.stuck_pod_seconds
         for key in eviction.pods:
-            run.pods[key] = run.pods[key]._replace(state=PodState.EVICTED)
+            run.pods[key] = run.pods[key]._replace(state=SchedulingState.EVICTED)
             self.at(self.now + run.stop_seconds, partial(self.remove_pod, run, key))
             if run.stop_seconds > patience:
                 self.at(self.now + patience, partial(self._flag_stuck, run, key))
 
     def _flag_stuck(self, run: Run, key: str) -> None:
         if key in run.pods:
-            run.pods[key] = run.pods[key]._replace(state=PodState.STUCK, stuck_since=self.now)
+            run.pods[key] = run.pods[key]._replace(state=SchedulingState.STUCK, stuck_since=self.now)
             self._update(run)
 
     def _update(self, run: Run) -> None:
         self.cache.set_job(run.job, run.pods.values())
-        allocation, job = self.cache.state.holding(run.job.id), run.job
+        allocation, job = self.cache.state.allocation_of(run.job.id), run.job
         is_whole = bool(allocation.active) and allocation.spare(job) >= 0
         if not is_whole and run.phase == "Running":
             run.phase, job = "Pending", replace(job, waiting_since=self.now)

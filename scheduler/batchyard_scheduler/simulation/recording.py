@@ -48,7 +48,7 @@ class Recording:
 
 def record(scheduler: Scheduler, now: float) -> Recording:
     state = scheduler.cache.state
-    ours = [pod for job in state.jobs for pod in state.holding(job).pods.values()]
+    ours = [pod for job in state.jobs for pod in state.allocation_of(job).pods.values()]
     return Recording(
         FORMAT,
         now,
@@ -64,11 +64,11 @@ def record(scheduler: Scheduler, now: float) -> Recording:
         (*ours, *scheduler.cache.other_pods.values()),
         deepcopy(scheduler.usage),
         scheduler.held_for,
-        surroundings=state.surroundings.copy(),
+        surroundings=state.cluster_objects.copy(),
     )
 
 
-def outcome_of(scheduler: Scheduler, decisions: Iterable[Decision]) -> CycleResult:
+def cycle_result(scheduler: Scheduler, decisions: Iterable[Decision]) -> CycleResult:
     """Returns a cycle's result.
 
     The cycle must have followed `start_afresh`, so that every reason is current.
@@ -97,7 +97,7 @@ def restore(recording: Recording) -> Simulation:
     simulation, cache = Simulation(scheduler, recording.now), scheduler.cache
     cache.set_queues(recording.queues)
     cache.set_budgets(recording.budgets)
-    cache.state.surroundings = recording.surroundings.copy()
+    cache.state.cluster_objects = recording.surroundings.copy()
     for node in recording.nodes:
         cache.set_node(node)
     pods: dict[str | None, list[Pod]] = {}
@@ -112,6 +112,6 @@ def restore(recording: Recording) -> Simulation:
 
 def replay(recording: Recording) -> CycleResult:
     simulation = restore(recording)
-    return outcome_of(
+    return cycle_result(
         simulation.scheduler, [each for batch in simulation.cycle() for each in batch.decisions]
     )

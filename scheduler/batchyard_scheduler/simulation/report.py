@@ -4,7 +4,7 @@ from statistics import fmean
 from typing import Any
 
 from batchyard_scheduler.fairness.shares import overpromises
-from batchyard_scheduler.model.job import PodState
+from batchyard_scheduler.model.job import SchedulingState
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.resources import format_resources
 from batchyard_scheduler.simulation.engine import Run, Simulation
@@ -37,7 +37,7 @@ def _job(simulation: Simulation, run: Run) -> dict[str, Any]:
         "evictions": len(run.evictions),
         "evictedFor": [each.message for _, each in run.evictions],
         "reason": simulation.reason(run),
-        "nodes": sorted(pod.node for pod in run.pods_in(PodState.ACTIVE)),
+        "nodes": sorted(pod.node for pod in run.pods_in(SchedulingState.ACTIVE)),
     }
 
 

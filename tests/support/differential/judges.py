@@ -116,18 +116,24 @@ class OurFilters:
         session = self._scheduler.open_session(0)
         session.snapshot.jobs[job.id] = job
         with session.statement(job) as statement:
-            attempt = statement.attempt(task)
-            nodes = {attempt.nodes.nodes[column].name for column in np.flatnonzero(attempt.feasible())}
-            words = [attempt.refusal.message] if attempt.refusal else list(_lone_objections(attempt))
+            cycle_state = statement.cycle_state(task)
+            nodes = {
+                cycle_state.nodes.nodes[column].name for column in np.flatnonzero(cycle_state.feasible())
+            }
+            words = (
+                [cycle_state.refusal.message] if cycle_state.refusal else list(_lone_objections(cycle_state))
+            )
             if reason := session.plugins.first(Plugin.pre_enqueue, session, job):
                 return Diagnosis(set(), [reason.message])
             return Diagnosis(nodes, words)
 
 
-def _lone_objections(attempt):
-    answers = [(plugin, ask(plugin, attempt)) for plugin, ask in attempt.session.plugins.at(Plugin.filter)]
+def _lone_objections(cycle_state):
+    answers = [
+        (plugin, ask(plugin, cycle_state)) for plugin, ask in cycle_state.session.plugins.at(Plugin.filter)
+    ]
     refusals = [(plugin, ~answer) for plugin, answer in answers if answer is not None]
     is_alone = np.sum([refused for _, refused in refusals], axis=0) == 1
     for plugin, refused in refusals:
         if (alone := refused & is_alone).any():
-            yield from (phrase for count, phrase in plugin.explain(attempt, alone) if count)
+            yield from (phrase for count, phrase in plugin.explain(cycle_state, alone) if count)

@@ -66,7 +66,7 @@ class Subjects:
 
     def keys_of(self, node: str, uids: set[str]) -> tuple[str, ...]:
         """The scheduler's keys for those of these pods that belong to a job and are on the node."""
-        keys = [pod.key for pod in self._cache.state.pods_on(node) if pod.job and pod.holds_now]
+        keys = [pod.key for pod in self._cache.state.pods_on(node) if pod.job and pod.occupies_now]
         rows = Pod.objects.filter(id__in=keys).order_by("id").values_list("id", "uid")
         return tuple(key.hex for key, uid in rows if uid in uids)
 

@@ -66,13 +66,13 @@ class TableStore(Store[object]):
         return None if deleted else self._read(item)
 
     def known(self) -> Iterable[Key]:
-        return (name.rpartition("/")[::2] for name in getattr(self._cache.state.surroundings, self._table))
+        return (name.rpartition("/")[::2] for name in getattr(self._cache.state.cluster_objects, self._table))
 
     def put(self, key: Key, value: object) -> None:
-        self._cache.set_surrounding(self._table, name_of(key), value)
+        self._cache.set_cluster_object(self._table, name_of(key), value)
 
     def synced(self, is_available: bool) -> None:
-        self._cache.set_surrounding("listed", self._table, is_available or None)
+        self._cache.set_cluster_object("listed", self._table, is_available or None)
 
 
 class NodeStore(Store[tuple[Node, object]]):

@@ -10,14 +10,14 @@ from batchyard_scheduler.model.decisions import Diagnosis
 
 def store_diagnoses(diagnoses: Sequence[Diagnosis]) -> None:
     models.Diagnosis.objects.bulk_create(
-        [models.Diagnosis(each.lane, each.reason.code, each.reason.redactable) for each in diagnoses],
+        [models.Diagnosis(each.equiv_class, each.reason.code, each.reason.redactable) for each in diagnoses],
         update_conflicts=True,
         unique_fields=["id"],
         update_fields=["code", "message"],
         batch_size=300,
     )
     for diagnosis in diagnoses:
-        store.set_diagnosis(diagnosis.jobs, diagnosis.lane)
+        store.set_diagnosis(diagnosis.jobs, diagnosis.equiv_class)
 
 
 def drop_unused_diagnoses() -> None:

@@ -102,7 +102,7 @@ class Reconciler:
         self._metrics.observe("set aside")
         self._work.done(key)
         if known := self._cache.state.jobs.get(str(key)):
-            pods = list(self._cache.state.holding(known.id).pods.values())
+            pods = list(self._cache.state.allocation_of(known.id).pods.values())
             self._cache.set_job(replace(known, placeable=False), pods)
         else:
             for pod in self._observed.pods.of_job(key).values():

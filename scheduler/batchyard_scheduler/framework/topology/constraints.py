@@ -53,7 +53,7 @@ def of_job(session: Session, job: Job) -> list[TopologyConstraint]:
             peers = [
                 each.name
                 for each in job.tasks
-                if job.pod_info_of(each).meets(term, session.snapshot.surroundings)
+                if job.pod_info_of(each).meets(term, session.snapshot.cluster_objects)
             ]
             if term.is_attraction and peers:
                 linked.setdefault(term.topology_key, set()).update(peers, [task.name])
@@ -68,7 +68,7 @@ def tightest_first(
 ) -> Iterator[Domain]:
     """The domains that seem to have room. An elastic job gets one that it can grow in, if there is one."""
     counts, nodes = constraint.own(counts), statement.session.snapshot.nodes
-    allocation = statement.session.snapshot.holding(statement.job.id)
+    allocation = statement.session.snapshot.allocation_of(statement.job.id)
     whole = [(task, allocation.vacant(task)) for task in statement.job.tasks if task.name in constraint.tasks]
     for path in constraint.paths:
         if not path or not counts:
@@ -124,14 +124,14 @@ def room_in(
     session, nodes = statement.session, statement.session.snapshot.nodes
     room, usable = np.full(len(domains.names), np.inf), np.zeros_like(nodes.allocatable)
     for task, count in (each for each in counts if each[1]):
-        cycle_state = statement.attempt(task, pipelined)
+        cycle_state = statement.cycle_state(task, pipelined)
         if task.shape.attractions:  # the task's peers may not be placed yet
             allowed = nodes.everywhere()
         elif freed is None:
             allowed = cycle_state.feasible()
         else:
             with session.emptied.statement(statement.job) as empty:
-                allowed = empty.attempt(task).feasible()
+                allowed = empty.cycle_state(task).feasible()
         for domain in statement.domains_of(task):
             allowed = allowed & domain.nodes
         free = (cycle_state.usable if freed is None else cycle_state.usable + freed).clip(0) * allowed
@@ -151,7 +151,7 @@ def near_peers(
     snapshot = statement.session.snapshot
     taken = {
         domains.codes[snapshot.nodes.columns[pod.node]]
-        for pod in snapshot.holding(statement.job.id).pods.values()
+        for pod in snapshot.allocation_of(statement.job.id).pods.values()
         if pod.is_allocated and pod.task in constraint.tasks and pod.node in snapshot.nodes.columns
     }
     return [int(code) for code in codes if not taken or code in taken]

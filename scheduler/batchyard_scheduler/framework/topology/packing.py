@@ -15,7 +15,7 @@ _MOST_STEPS = 20_000
 
 def pack(statement: Statement, counts: list[tuple[Task, int]], pipelined: bool) -> bool:
     """Tries other orders, and then a bounded search. On failure, the caller must roll back."""
-    wanted = [(statement.attempt(task, pipelined), count) for task, count in counts]
+    wanted = [(statement.cycle_state(task, pipelined), count) for task, count in counts]
     slots = [cycle_state.slots() * cycle_state.feasible() for cycle_state, _ in wanted]
     if any(int(each.sum()) < count for each, (_, count) in zip(slots, wanted, strict=True)):
         return False

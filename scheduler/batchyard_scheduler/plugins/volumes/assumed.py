@@ -43,7 +43,7 @@ class AssumedVolumes:
         self._settled: dict[str, set[str]] = {}  # pods, by their claims' `made_for`
         tags = [claim_tag(use.name) for use in wanted]
         if any(free_by_class.values()):
-            tags += [HAS_TEMPLATE, *_unbound_claims(snapshot.surroundings)]
+            tags += [HAS_TEMPLATE, *_unbound_claims(snapshot.cluster_objects)]
         cycle_state.follow(snapshot.pod_index.tagged(*tags), self._count)
 
     def anchor(self, use: Use) -> int | None:
@@ -64,7 +64,7 @@ class AssumedVolumes:
         if pod.job is None or column is None or not pod.is_allocated:
             return
         pod_info = self._snapshot.pod_index.pod_info_of(pod)
-        for use in uses(self._snapshot.surroundings, pod_info.namespace, pod_info.volumes):
+        for use in uses(self._snapshot.cluster_objects, pod_info.namespace, pod_info.volumes):
             if not use.awaits_node or use.claim.request.storage_class not in self._free_by_class:
                 continue
             key = use.name or (pod.key, use.volume.ephemeral)
@@ -78,7 +78,7 @@ class AssumedVolumes:
     def _take(self, use: Use, column: int) -> int | None:
         name = use.claim.request.storage_class or ""
         free_volumes = self._free_by_class[name]
-        if not free_volumes or use.claim.selected_node or kept_volume(self._snapshot.surroundings, use):
+        if not free_volumes or use.claim.selected_node or kept_volume(self._snapshot.cluster_objects, use):
             return None
         if (rank := free_volumes.best_on(column, self.open_to(use))) == len(free_volumes):
             return None
@@ -95,14 +95,14 @@ class AssumedVolumes:
 
     def _is_settled(self, use: Use, pod: Pod) -> bool:
         """Whether the pod has this ephemeral volume already. Only the number of such claims is known."""
-        if not pod.holds_now or pod.key.startswith("trial-"):
+        if not pod.occupies_now or pod.key.startswith("trial-"):
             return False
         job = self._snapshot.jobs[pod.job or ""]
         if job.running_since is not None and self._now > job.running_since + _SETTLING_SECONDS:
             return True
         mark = made_for(job.id, pod.node, use.volume.ephemeral)
         settled = self._settled.setdefault(mark, set())
-        if len(settled) < _bound_by_mark(self._snapshot.surroundings)[mark]:
+        if len(settled) < _bound_by_mark(self._snapshot.cluster_objects)[mark]:
             settled.add(pod.key)
         return pod.key in settled
 

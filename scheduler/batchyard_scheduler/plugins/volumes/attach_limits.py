@@ -25,7 +25,7 @@ class VolumeLimits(BuiltIn):
     name = "volume-limits"
 
     def pre_filter(self, cycle_state: CycleState) -> None:
-        cluster_objects = cycle_state.session.snapshot.surroundings
+        cluster_objects = cycle_state.session.snapshot.cluster_objects
         if not (cycle_state.shape.volumes and knows_storage(cluster_objects)):
             return
         limits, own = (
@@ -58,7 +58,7 @@ class _Tally:
         self._ephemeral = own.count("")
         self._lacking = {handle: cycle_state.nodes.everywhere() for handle in own if handle}
         cycle_state.one_pod_per_pass |= self._ephemeral > 0
-        claims = _claims_by_driver(snapshot.surroundings).get(driver, ())
+        claims = _claims_by_driver(snapshot.cluster_objects).get(driver, ())
         cycle_state.follow(snapshot.pod_index.tagged(HAS_TEMPLATE, driver_tag(driver), *claims), self._count)
 
     def objection(self) -> Objection:
@@ -77,7 +77,7 @@ class _Tally:
                 self._lacking[handle][column] = not after
 
     def _handles(self, pod_info: PodInfo) -> list[str]:
-        attachments = _attachments(self._snapshot.surroundings, pod_info)
+        attachments = _attachments(self._snapshot.cluster_objects, pod_info)
         return [handle for driver, handle in attachments if driver == self._driver]
 
 

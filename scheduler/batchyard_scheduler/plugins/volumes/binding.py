@@ -25,7 +25,7 @@ class VolumeBinding(BuiltIn):
     score_weight = 1000  # outweighs preferences, which must not put the gang where it cannot start
 
     def pre_filter(self, cycle_state: CycleState) -> None:
-        if not (cycle_state.shape.volumes and knows_storage(cycle_state.session.snapshot.surroundings)):
+        if not (cycle_state.shape.volumes and knows_storage(cycle_state.session.snapshot.cluster_objects)):
             return
         if wanted := [use for use in own_uses(cycle_state) if use.awaits_node]:
             cycle_state.state[self.name] = _Unbound(cycle_state, wanted)
@@ -53,7 +53,7 @@ class _Unbound:
     def __init__(self, cycle_state: CycleState, wanted: list[Use]) -> None:
         self._cycle_state = cycle_state
         self._nodes = cycle_state.nodes
-        self._cluster_objects = cycle_state.session.snapshot.surroundings
+        self._cluster_objects = cycle_state.session.snapshot.cluster_objects
         self._wanted = sorted(wanted, key=lambda use: use.claim.request.size)
         classes = [use.claim.request.storage_class or "" for use in wanted]
         self._free_by_class = {

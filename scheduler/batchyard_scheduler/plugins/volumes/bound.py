@@ -25,9 +25,9 @@ class BoundVolumes(BuiltIn):
             or (pod_set := session.next_pod_set(job)) is None
         ):
             return None
-        allocation, first, possible = session.snapshot.holding(job.id), None, 0
+        allocation, first, possible = session.snapshot.allocation_of(job.id), None, 0
         for task in filter(allocation.vacant, job.tasks):
-            if (reason := _why_wait(session.snapshot.surroundings, job, task)) is None:
+            if (reason := _why_wait(session.snapshot.cluster_objects, job, task)) is None:
                 possible += allocation.vacant(task)
             elif pod_set.by_task.get(task.name):
                 return reason
@@ -35,7 +35,7 @@ class BoundVolumes(BuiltIn):
         return first if possible < pod_set.total else None
 
     def pre_filter(self, cycle_state: CycleState) -> Reason | None:
-        cluster_objects = cycle_state.session.snapshot.surroundings
+        cluster_objects = cycle_state.session.snapshot.cluster_objects
         if not (cycle_state.shape.volumes and knows_claims(cluster_objects)):
             return None
         cycle_state.helped_by |= Change.SURROUNDINGS
@@ -51,7 +51,7 @@ class BoundVolumes(BuiltIn):
 
 def _objections(cycle_state: CycleState) -> Iterator[Objection]:
     for use in own_uses(cycle_state):
-        if volume := cycle_state.session.snapshot.surroundings.volumes.get(use.claim.volume):
+        if volume := cycle_state.session.snapshot.cluster_objects.volumes.get(use.claim.volume):
             if volume.affinity is not None:
                 yield (
                     within(cycle_state.nodes, volume.affinity),

@@ -43,7 +43,9 @@ def uses(cluster_objects: ClusterObjects, namespace: str, volumes: tuple[PodVolu
 
 def own_uses(cycle_state: CycleState) -> list[Use]:
     return list(
-        uses(cycle_state.session.snapshot.surroundings, cycle_state.job.namespace, cycle_state.shape.volumes)
+        uses(
+            cycle_state.session.snapshot.cluster_objects, cycle_state.job.namespace, cycle_state.shape.volumes
+        )
     )
 
 

@@ -19,7 +19,7 @@ class VolumeRestrictions(BuiltIn):
     name = "volume-restrictions"
 
     def pre_filter(self, cycle_state: CycleState) -> None:
-        if not (cycle_state.shape.volumes and knows_claims(cycle_state.session.snapshot.surroundings)):
+        if not (cycle_state.shape.volumes and knows_claims(cycle_state.session.snapshot.cluster_objects)):
             return
         claims = [use.name for use in own_uses(cycle_state) if use.name and use.claim.request.is_for_one_pod]
         disks = [each.disk for each in cycle_state.shape.volumes if each.disk]

@@ -16,7 +16,7 @@ def sharers(cycle_state: CycleState, use: Use) -> Sharers:
     if not use.name or (pod_set := cycle_state.session.next_pod_set(cycle_state.job)) is None:
         return []
     allocation, free_choice, counts = (
-        cycle_state.session.snapshot.holding(cycle_state.job.id),
+        cycle_state.session.snapshot.allocation_of(cycle_state.job.id),
         pod_set.any_task,
         [],
     )
@@ -33,7 +33,7 @@ def sharers(cycle_state: CycleState, use: Use) -> Sharers:
 def has_room_now(cycle_state: CycleState, places: Ranks, pods: Sharers) -> Mask:
     """The nodes whose place could take all the pods, going by every filter."""
     allowed = [
-        cycle_state.statement.attempt(task, cycle_state.pipelined, cycle_state.job).feasible()
+        cycle_state.statement.cycle_state(task, cycle_state.pipelined, cycle_state.job).feasible()
         for task, _ in pods
     ]
     return _has_room(cycle_state, places, pods, cycle_state.usable, allowed)
