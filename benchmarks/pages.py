@@ -36,7 +36,7 @@ def fill(server: Installation, count: int) -> None:
     from django.db import transaction
     from django.utils import timezone
 
-    from batchyard.accounts.audit import Change, audit_all
+    from batchyard.accounts.audit import AuditedChange, audit_all
     from batchyard.accounts.models import User
     from batchyard.core.bulk import chunks
     from batchyard.core.ids import new_id
@@ -78,7 +78,9 @@ def fill(server: Installation, count: int) -> None:
         with transaction.atomic():
             store.insert([(job, {"annotations": {}, "digest": ""}) for job, _ in pairs])
             store.save(pairs)
-            audit_all("admin", (Change("submit", "Job", job.name, job.queue, None, {}) for job, _ in pairs))
+            audit_all(
+                "admin", (AuditedChange("submit", "Job", job.name, job.queue, None, {}) for job, _ in pairs)
+            )
 
 
 def meter() -> None:

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from django.db import transaction
 
-from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.core.errors import Conflict, Forbidden
 from batchyard.core.ids import new_id
@@ -37,11 +37,13 @@ def store(model: type[T], user: User, admitted: Admitted, queue: str) -> tuple[T
     before = None if created else row.manifest
     audit(
         user.username,
-        Change("create" if created else "change", admitted.kind, row.name, queue, before, admitted.manifest),
+        AuditedChange(
+            "create" if created else "change", admitted.kind, row.name, queue, before, admitted.manifest
+        ),
     )
     if isinstance(row, JobTemplate) and row.author_id != user.pk:
         authors = ({"author": each.username} for each in (row.author, user))
-        audit(user.username, Change("change", admitted.kind, row.name, queue, *authors))
+        audit(user.username, AuditedChange("change", admitted.kind, row.name, queue, *authors))
         row.author, action = user, "configured"
     if action == "configured":
         row.manifest, row.queue = admitted.manifest, queue
@@ -60,5 +62,5 @@ def check_may_change(user: User, row: Owned) -> None:
 def remove(user: User, row: JobTemplate | Schedule) -> None:
     """Flows keep their copies of a template, and what a schedule has started stays."""
     check_may_change(user, row)
-    audit(user.username, Change("delete", row.manifest["kind"], row.name, row.queue, row.manifest))
+    audit(user.username, AuditedChange("delete", row.manifest["kind"], row.name, row.queue, row.manifest))
     row.delete()

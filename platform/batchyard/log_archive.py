@@ -55,7 +55,7 @@ class Spool:
         self._file.truncate(self._file.seek(self.size - self._dropped))
 
     def keep(self, pod: PodRef, container: str, is_final: bool, note: bytes) -> None:
-        """It replaces a provisional copy."""
+        """Replaces any provisional copy."""
         storage, path = storages["logs"], _path(pod, container)
         with _temporary() as whole:
             for chunk in chain(self._text(), [note]):

@@ -7,7 +7,7 @@ from itertools import count
 from django.conf import settings
 from django.db import IntegrityError, transaction
 
-from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.core.bulk import chunks
 from batchyard.core.errors import Conflict
@@ -32,7 +32,10 @@ def command_flow(user: User, flow: Flow, command: str) -> Flow:
     with advancing(flow.id) as engine:
         before = _audited(engine.flow)
         COMMANDS[command](engine, user.username)
-        audit(user.username, Change(command, "JobFlow", flow.name, flow.queue, before, _audited(engine.flow)))
+        audit(
+            user.username,
+            AuditedChange(command, "JobFlow", flow.name, flow.queue, before, _audited(engine.flow)),
+        )
         send_on_commit(settings.OUTBOX_TASK)
     return engine.flow
 
@@ -66,7 +69,7 @@ def remove_flow(flow: Flow, by: str) -> None:
         jobs = Job.objects.filter(parent=flow.as_parent, deleted_at=None).values_list("id", flat=True)
         change_all(dict.fromkeys(jobs, commands.delete), by)
         notify([(flow.parent, flow.id)] if flow.parent else [])
-        audit(by, Change("delete", "JobFlow", flow.name, flow.queue, _audited(flow)))
+        audit(by, AuditedChange("delete", "JobFlow", flow.name, flow.queue, _audited(flow)))
         locked.delete()
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from django.conf import settings
 from django.db import IntegrityError, transaction
 
-from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.core.bulk import chunks
 from batchyard.core.errors import Conflict, Forbidden
@@ -157,7 +157,7 @@ def _create(
         )
         Step.objects.bulk_create(_steps(flow, spec["steps"]), batch_size=500)
         after = {"id": str(flow.id), "parent": flow.parent, "phase": flow.phase}
-        audit(user.username, Change("submit", "JobFlow", flow.name, queue, None, after))
+        audit(user.username, AuditedChange("submit", "JobFlow", flow.name, queue, None, after))
         send_on_commit(settings.OUTBOX_TASK)
     return flow
 

@@ -4,7 +4,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.jobs.access import fit_to_queue
 from batchyard.jobs.state import AT_ONCE
@@ -30,7 +30,7 @@ def apply_schedules(user: User, batch: list[Admitted[CronJobManifest]]) -> list[
         owners = {name: template.owner_id for name, template in templates.items()}
         if applied.action == "unchanged" and owners != schedule.template_owners:
             changes = ({"templateOwners": ids} for ids in (schedule.template_owners, owners))
-            audit(user.username, Change("change", "CronJob", schedule.name, queue, *changes))
+            audit(user.username, AuditedChange("change", "CronJob", schedule.name, queue, *changes))
             applied = applied._replace(action="configured")
         schedule.template_owners = owners
         if applied.action != "unchanged":
@@ -47,7 +47,7 @@ def suspend_schedule(user: User, schedule: Schedule, suspend: bool) -> Schedule:
     states = ({"suspend": each} for each in (schedule.is_suspended, suspend))
     audit(
         user.username,
-        Change("suspend" if suspend else "resume", "CronJob", schedule.name, schedule.queue, *states),
+        AuditedChange("suspend" if suspend else "resume", "CronJob", schedule.name, schedule.queue, *states),
     )
     schedule.manifest["spec"]["suspend"] = suspend
     _save(schedule)
@@ -61,7 +61,7 @@ def trigger_schedule(user: User, schedule: Schedule) -> Started:
     started = start_run(schedule, f"-{secrets.token_hex(3)}", timezone.now())
     audit(
         user.username,
-        Change("trigger", "CronJob", schedule.name, schedule.queue, None, {"run": started.name}),
+        AuditedChange("trigger", "CronJob", schedule.name, schedule.queue, None, {"run": started.name}),
     )
     return started
 

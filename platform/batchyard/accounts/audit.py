@@ -13,7 +13,7 @@ COMMAND_LINE = "command line"
 SIGN_ON = "single sign-on"
 
 
-class Change(NamedTuple):
+class AuditedChange(NamedTuple):
     action: str  # create, change, delete, or a command
     kind: str
     name: str
@@ -22,12 +22,12 @@ class Change(NamedTuple):
     after: Any = None
 
 
-def audit(who: str, *changes: Change) -> None:
+def audit(who: str, *changes: AuditedChange) -> None:
     audit_all(who, changes)
 
 
-def audit_all(who: str, changes: Iterable[Change]) -> None:
+def audit_all(who: str, changes: Iterable[AuditedChange]) -> None:
     """A change that changes nothing is left out."""
     now = timezone.now()
     rows = [(now, who, *each) for each in changes if each.before != each.after]
-    insert_rows(AuditEntry, ("at", "who", *Change._fields), rows)
+    insert_rows(AuditEntry, ("at", "who", *AuditedChange._fields), rows)

@@ -4,7 +4,7 @@ from django.contrib.auth.models import Group
 from django.db import transaction
 from django.db.models import Count, QuerySet
 
-from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import Identity, User
 from batchyard.accounts.names import look_alike
 from batchyard.accounts.services import require_admin
@@ -39,7 +39,7 @@ def ensure_group(who: str, name: str) -> tuple[Group, bool]:
     taken = look_alike(name, Group.objects.order_by("pk").values_list("name", flat=True))
     group, is_new = Group.objects.get_or_create(name=taken or name)
     if is_new:
-        audit(who, Change("create", "Group", name, after={}))
+        audit(who, AuditedChange("create", "Group", name, after={}))
     return group, is_new
 
 
@@ -52,7 +52,10 @@ def add_member(user: User, group: Group, arguments: Field) -> User:
     if member is None:
         name.fail(f"there is no user {name.text()[:150]}")
     if _forget_provider(group, member):
-        audit(user.username, Change("keep member", "Group", group.name, after={"member": member.username}))
+        audit(
+            user.username,
+            AuditedChange("keep member", "Group", group.name, after={"member": member.username}),
+        )
     join(user.username, group, member)
     return member
 
@@ -66,12 +69,12 @@ def remove_member(user: User, group: Group, member: User) -> None:
 
 def join(who: str, group: Group, member: User) -> None:
     if User.groups.through.objects.get_or_create(user=member, group=group)[1]:
-        audit(who, Change("add member", "Group", group.name, after={"member": member.username}))
+        audit(who, AuditedChange("add member", "Group", group.name, after={"member": member.username}))
 
 
 def leave(who: str, group: Group, member: User) -> None:
     if User.groups.through.objects.filter(user=member, group=group).delete()[0]:
-        audit(who, Change("remove member", "Group", group.name, before={"member": member.username}))
+        audit(who, AuditedChange("remove member", "Group", group.name, before={"member": member.username}))
 
 
 def _forget_provider(group: Group, member: User) -> bool:

@@ -60,7 +60,7 @@ class Identity(models.Model):
 
 
 class AuditEntry(models.Model):
-    """It holds names and no references, so that it outlives what it tells of."""
+    """An entry holds names and no references, so that it outlives the objects that it is about."""
 
     at = models.DateTimeField()
     who = models.CharField(max_length=200)

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import Scope, Token, User
 from batchyard.accounts.services import digest_of, issue_token, require_admin
 from batchyard.core.errors import Conflict, Forbidden
@@ -83,7 +83,7 @@ def issue_audited(
         expires_at = timezone.now() + timedelta(most_days)
     secret = issue_token(holder, name, expires_at, scope)
     token = Token.objects.select_related("user").get(digest=digest_of(secret))
-    audit(who, Change("create", "Token", holder.username, after=_audited(token)))
+    audit(who, AuditedChange("create", "Token", holder.username, after=_audited(token)))
     return Issued(token, secret)
 
 
@@ -101,7 +101,9 @@ def revoke_tokens_of(user: User, holder: User) -> int:
 @transaction.atomic
 def revoke_audited(who: str, rows: QuerySet[Token]) -> int:
     found = list(rows.select_related("user"))
-    audit(who, *(Change("revoke", "Token", each.user.username, before=_audited(each)) for each in found))
+    audit(
+        who, *(AuditedChange("revoke", "Token", each.user.username, before=_audited(each)) for each in found)
+    )
     Token.objects.filter(pk__in=[each.pk for each in found]).delete()
     return len(found)
 

@@ -10,7 +10,7 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
 
-from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import Identity, Scope, User
 from batchyard.accounts.names import look_alike
 from batchyard.accounts.services import require_admin
@@ -99,13 +99,16 @@ def saving(who: str, user: User) -> Iterator[None]:
         elif before["admin"] and not user.is_superuser:
             revoke_audited(who, user.tokens.filter(scope=Scope.METRICS))
         user.save()
-        audit(who, Change("change" if before else "create", "User", user.username, "", before, audited(user)))
+        audit(
+            who,
+            AuditedChange("change" if before else "create", "User", user.username, "", before, audited(user)),
+        )
         if user.password != password and user.has_usable_password():
             note_new_password(who, user.username)
 
 
 def note_new_password(who: str, username: str) -> None:
-    audit(who, Change("set password", "User", username, after={}))
+    audit(who, AuditedChange("set password", "User", username, after={}))
     forget_failed_logins(username=username)
 
 

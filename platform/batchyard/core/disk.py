@@ -10,7 +10,7 @@ from pathlib import Path
 
 from django.conf import settings
 
-# It names no path, since anybody can ask a probe.
+# This message names no path, since anybody can ask a probe.
 FULL = "the disk of the state folder is full; delete jobs or other files on it"
 _RESERVE_BYTES = 8 * 2**20
 _LEAST_FREE_BYTES = 512 * 1024

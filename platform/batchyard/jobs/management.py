@@ -12,7 +12,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.core.bulk import chunks
 from batchyard.core.errors import ApiError, Conflict, Forbidden, Invalid, NotFound
@@ -101,7 +101,10 @@ def _save(results: list[tuple[Command, JobState, JobState]], by: str) -> None:
         if len(after.events) > len(before.events):
             new["event"] = after.events[0].message
         audit(
-            by, Change(getattr(command, "func", command).__name__, "Job", before.name, before.queue, old, new)
+            by,
+            AuditedChange(
+                getattr(command, "func", command).__name__, "Job", before.name, before.queue, old, new
+            ),
         )
     wake_scheduler_on_commit()
 

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from batchyard.accounts.audit import Change, audit_all
+from batchyard.accounts.audit import AuditedChange, audit_all
 from batchyard.accounts.models import User
 from batchyard.cluster.back_end import back_end
 from batchyard.cluster.local.support import warn_of_ignored_fields
@@ -198,7 +198,7 @@ def _create(
     with together():
         store.insert(jobs)
         insert_rows(Reference, ("job_id", "target", "has_other_authors"), references)
-        changes = (Change("submit", "Job", job.name, job.queue, None, audited(job)) for job, _ in jobs)
+        changes = (AuditedChange("submit", "Job", job.name, job.queue, None, audited(job)) for job, _ in jobs)
         audit_all(user.username, changes)
     wake_scheduler_on_commit()
     return [store.as_row(job, more | {"owner": user}) for job, more in jobs]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from django.db.models import Q
 
 
-class Period(NamedTuple):
+class QueuePeriod(NamedTuple):
     """The time that a queue spent at one place in the tree, until it was deleted or moved."""
 
     key: str  # the name under which its usage is kept
@@ -18,7 +18,7 @@ class Period(NamedTuple):
 
 
 class History:
-    def __init__(self, periods: Iterable[Period], present: Collection[str]) -> None:
+    def __init__(self, periods: Iterable[QueuePeriod], present: Collection[str]) -> None:
         """Periods come oldest first. `present` has the names of the queues that exist."""
         self._present = present
         self.periods = {each.key: each for each in periods}

@@ -47,7 +47,7 @@ class Membership(models.Model):
 
 
 class PastQueue(models.Model):
-    """Made when a queue is deleted or moved. Its columns are those of `history.Period`."""
+    """Made when a queue is deleted or moved. Its columns are those of `history.QueuePeriod`."""
 
     name = models.CharField(max_length=63)
     deleted_at = models.DateTimeField(null=True)

@@ -5,7 +5,7 @@ from functools import lru_cache
 from django.db import connection
 
 from batchyard.queues.admission import DEFAULT_QUEUE, plain_queue
-from batchyard.queues.history import Period
+from batchyard.queues.history import QueuePeriod
 from batchyard.queues.models import Figures, PastQueue, PriorityClass, Queue, Revision
 from batchyard.queues.scheduling import Policy
 from batchyard_scheduler.model.queue import ROOT
@@ -24,7 +24,7 @@ def read_policy() -> Policy:
     )
     past = PastQueue.objects.order_by("id")
     return Policy(
-        queues, classes, (Period(each.key, each.name, each.deleted_at, each.holders) for each in past)
+        queues, classes, (QueuePeriod(each.key, each.name, each.deleted_at, each.holders) for each in past)
     )
 
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted
-from batchyard.queues.history import History, Period
+from batchyard.queues.history import History, QueuePeriod
 from batchyard.queues.pools import preferred_nodes, required_nodes
 from batchyard.queues.rules import ANY, SHARED_NAMESPACE, Rules
 from batchyard.queues.spec import PriorityClassManifest, QueueManifest, QueueSpec
@@ -24,7 +24,7 @@ class Policy:
         self,
         queues: Iterable[QueueManifest],
         priority_classes: Iterable[PriorityClassManifest] = (),
-        past: Iterable[Period] = (),
+        past: Iterable[QueuePeriod] = (),
     ) -> None:
         """Queues come oldest first."""
         specs = {each["metadata"]["name"]: each["spec"] for each in queues}

@@ -101,7 +101,7 @@ class _Ledger:
 
 @contextmanager
 def _ledger() -> Iterator[_Ledger]:
-    """It has the lock, and has moved the clock on to now."""
+    """Takes the clock's lock, and charges running pods up to now."""
     with transaction.atomic():
         clock, _ = Clock.objects.select_for_update().get_or_create(pk=1)
         ledger = _Ledger(max(clock.at, _seconds(timezone.now())))

@@ -41,7 +41,7 @@ class Capacity(models.Model):
 
 
 class Charge(models.Model):
-    """It outlives its queue and its user, so it has their names."""
+    """A charge outlives its queue and its user, so it holds their names."""
 
     queue = models.CharField(max_length=63)
     owner = models.ForeignKey(User, models.DO_NOTHING, db_constraint=False, db_index=False, related_name="+")

@@ -22,7 +22,7 @@ _COLUMNS = {"queue": "queue", "user": "username"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-class Report(NamedTuple):
+class UsageReport(NamedTuple):
     columns: list[str]
     rows: list[dict[str, Any]]  # the largest first
     total: dict[str, float]
@@ -46,7 +46,7 @@ def counted_until() -> int | None:
     return Clock.objects.values_list("complete_at", flat=True).first()
 
 
-def report(buckets: QuerySet[Bucket], period: Period, by: str) -> Report:
+def report(buckets: QuerySet[Bucket], period: Period, by: str) -> UsageReport:
     keys = by.split(",")
     grouped = buckets.filter(_covering(period)).values_list(*(_COLUMNS[each] for each in keys))
     summed = list(grouped.annotate(*SUMS))
@@ -59,7 +59,7 @@ def report(buckets: QuerySet[Bucket], period: Period, by: str) -> Report:
     found.sort(key=lambda row: ([-each for each in row[1]], row[0]))
     rows = [dict(zip(keys, names, strict=True)) | _hours(sums) for names, sums in found if any(sums)]
     total = [sum(sums[index] for _, sums in found) for index in range(len(MEASURES))]
-    return Report([*keys, *HOURS], rows, _hours(total))
+    return UsageReport([*keys, *HOURS], rows, _hours(total))
 
 
 def over_time(buckets: QuerySet[Bucket], period: Period, step: int, of: Measure) -> dict[str, list[float]]:
@@ -75,7 +75,7 @@ def over_time(buckets: QuerySet[Bucket], period: Period, step: int, of: Measure)
     return dict(series)
 
 
-def as_csv(found: Report) -> str:
+def as_csv(found: UsageReport) -> str:
     text = io.StringIO()
     rows: Iterable[list[str]] = ([_cell(row[each]) for each in found.columns] for row in found.rows)
     csv.writer(text).writerows([found.columns, *rows])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batchyard.accounts.audit import Change
+from batchyard.accounts.audit import AuditedChange
 from batchyard.core.errors import Forbidden
 from batchyard.queues.permissions import Permissions, Role
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
@@ -12,7 +12,7 @@ from batchyard_scheduler.model.queue import QueueTree
 SITE_ADMINS_FIELDS = {"access": {}, "reclaimable": True, "minRuntime": None, "reclaimMinRuntime": None}
 
 
-def check_edits(permissions: Permissions, changes: list[Change], after: QueueTree) -> None:
+def check_edits(permissions: Permissions, changes: list[AuditedChange], after: QueueTree) -> None:
     """Refuses the changes that the user may not make. `permissions` date from before the changes."""
     if not permissions.user.is_superuser:
         for change in changes:
@@ -21,7 +21,7 @@ def check_edits(permissions: Permissions, changes: list[Change], after: QueueTre
         _check_no_gain(permissions, permissions.policy.tree.by_model, after.by_model)
 
 
-def _check_edit(permissions: Permissions, change: Change, after: QueueTree) -> None:
+def _check_edit(permissions: Permissions, change: AuditedChange, after: QueueTree) -> None:
     name = change.name
     old: dict[str, Any] = change.before["spec"] if change.before else {}
     new: dict[str, Any] = change.after["spec"] if change.after else {}

@@ -4,7 +4,7 @@ from django.contrib.auth.models import Group
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.manifests.field import Field
 from batchyard.queues.models import ROLES, Membership, Queue
@@ -38,7 +38,7 @@ def grant(user: User, arguments: Field) -> Membership:
     row = Membership.objects.filter(**where).first() or Membership(**where)
     before, row.role = {"role": row.role} if row.pk else None, role
     row.save()
-    audit(user.username, Change("grant", "Membership", row.holder, name, before, {"role": role}))
+    audit(user.username, AuditedChange("grant", "Membership", row.holder, name, before, {"role": role}))
     return row
 
 
@@ -46,7 +46,10 @@ def grant(user: User, arguments: Field) -> Membership:
 def revoke(user: User, membership: Membership) -> None:
     queue = membership.queue.name
     Permissions(user).require_admin_of(queue, "take roles in it away")
-    audit(user.username, Change("revoke", "Membership", membership.holder, queue, {"role": membership.role}))
+    audit(
+        user.username,
+        AuditedChange("revoke", "Membership", membership.holder, queue, {"role": membership.role}),
+    )
     membership.delete()
 
 

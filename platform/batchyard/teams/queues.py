@@ -6,7 +6,7 @@ from uuid import uuid4
 from django.db import transaction
 from django.utils import timezone
 
-from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.accounts.services import require_admin
 from batchyard.core.errors import Conflict, Forbidden
@@ -67,7 +67,7 @@ def apply_priority_classes(user: User, batch: list[Admitted[PriorityClassManifes
 
 def delete_queue(user: User, queue: Queue) -> None:
     with editing_policy(user) as permissions:
-        change = Change(
+        change = AuditedChange(
             "delete", "Queue", queue.name, queue.manifest["spec"].get("parent", ""), queue.manifest
         )
         check_edits(permissions, [change], permissions.policy.tree)
@@ -87,7 +87,8 @@ def delete_priority_class(user: User, priority_class: PriorityClass) -> None:
     require_admin(user, "change priority classes")
     with editing_policy(user):
         audit(
-            user.username, Change("delete", "PriorityClass", priority_class.name, "", priority_class.manifest)
+            user.username,
+            AuditedChange("delete", "PriorityClass", priority_class.name, "", priority_class.manifest),
         )
         priority_class.delete()
 
@@ -109,7 +110,9 @@ def _keep_past_of_deleted(tree: QueueTree, name: str) -> None:
     PastQueue.objects.create(name=name, deleted_at=timezone.now(), holders=above)
 
 
-def _store(model: type[Queue | PriorityClass], admitted: QueueManifest | PriorityClassManifest) -> Change:
+def _store(
+    model: type[Queue | PriorityClass], admitted: QueueManifest | PriorityClassManifest
+) -> AuditedChange:
     manifest: dict[str, Any] = dict(admitted)
     name = manifest["metadata"]["name"]
     row = model.objects.filter(name=name).first() or model(name=name)
@@ -121,10 +124,10 @@ def _store(model: type[Queue | PriorityClass], admitted: QueueManifest | Priorit
         row.manifest = manifest
         row.save()
     queue = name if model is Queue else ""
-    return Change("change" if before else "create", manifest["kind"], name, queue, before, manifest)
+    return AuditedChange("change" if before else "create", manifest["kind"], name, queue, before, manifest)
 
 
-def _recorded(user: User, changes: list[Change]) -> list[Applied]:
+def _recorded(user: User, changes: list[AuditedChange]) -> list[Applied]:
     audit(user.username, *changes)
     return [
         Applied(

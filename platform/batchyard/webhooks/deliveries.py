@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import F
 from django.utils import timezone
 
-from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.config.file import load_configuration
 from batchyard.config.webhooks import Webhook
@@ -58,7 +58,7 @@ def record(delivery: Delivery, error: str) -> None:
 def retry_failed(user: User, webhook: str | None) -> int:
     failed = Delivery.objects.filter(state=State.FAILED, **{"webhook": webhook} if webhook else {})
     if count := failed.update(state=State.PENDING, attempts=0, due_at=timezone.now()):
-        audit(user.username, Change("retry", "Webhook", webhook or "*", after={"deliveries": count}))
+        audit(user.username, AuditedChange("retry", "Webhook", webhook or "*", after={"deliveries": count}))
     return count
 
 

@@ -5,7 +5,7 @@ from typing import cast
 
 from django.contrib.auth.hashers import make_password
 
-from batchyard.accounts.audit import Change, audit
+from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.cluster.pod_spec import grace_seconds
 from batchyard.controller.adoption.external_pods import ExternalPod
@@ -88,7 +88,7 @@ def take_in(
     job.events += [Event(now, "Warning", note) for note in notes]
     count_pods(job, [], 0)
     store.insert([(job, {"annotations": {}, "digest": "", "idempotency_key": None})])
-    audit(user.username, Change("submit", "Job", job.name, queue, None, audited(job)))
+    audit(user.username, AuditedChange("submit", "Job", job.name, queue, None, audited(job)))
     return job
 
 

@@ -6,7 +6,7 @@ from django.contrib.auth.management.commands import createsuperuser
 from django.core.management import CommandError
 from django.db.models.signals import post_save, pre_save
 
-from batchyard.accounts.audit import COMMAND_LINE, Change, audit
+from batchyard.accounts.audit import COMMAND_LINE, AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.accounts.users import audited, require_free_name
 from batchyard.core.errors import Conflict
@@ -30,4 +30,4 @@ def _check(instance: User, **others: Any) -> None:
 
 
 def _record(instance: User, **others: Any) -> None:
-    audit(COMMAND_LINE, Change("create", "User", instance.username, after=audited(instance)))
+    audit(COMMAND_LINE, AuditedChange("create", "User", instance.username, after=audited(instance)))
