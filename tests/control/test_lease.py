@@ -126,7 +126,7 @@ def unstorable(job, now, step=lifecycle.step):
         (operations, "effects_for", raising),
     ],
 )
-def test_a_job_that_raises_is_set_aside_and_the_rest_go_on(control, api, monkeypatch, owner, name, fault):
+def test_a_job_that_raises_is_requeued_and_the_rest_go_on(control, api, monkeypatch, owner, name, fault):
     bad, *good = api.apply(job("bad"), job("good"), job("fine"))
     sound, is_broken = getattr(owner, name), True
 

@@ -28,7 +28,7 @@ _UNFINISHED_JOBS = "jobs_job WHERE finished_at IS NULL"
 _UNSETTLED_ROWS = {
     "unfinished jobs": _UNFINISHED_JOBS,
     "unfinished flows": "batchyard_jobflow_flow WHERE finished_at IS NULL",
-    "jobs with companion objects": "jobs_job WHERE companions <> ''",
+    "jobs with auxiliary resources": "jobs_job WHERE companions <> ''",
     "jobs with nominations": "jobs_job WHERE nominations <> '[]'",
     "pod rows that are not gone": "jobs_pod WHERE NOT gone",
     "BindRequests": "jobs_bindrequest",

@@ -54,7 +54,7 @@ def ten_jobs_that_must_not_notice(rig):
     assert breaches(rig.settle()) == []
 
 
-def test_field_case_19_running_jobs_outlast_an_hour_without_the_database(rig):
+def test_running_jobs_outlast_an_hour_without_the_database(rig):
     with ten_jobs_that_must_not_notice(rig):
         rig.postgres.stop()
         rig.postgres.start(aside=True)
@@ -64,7 +64,7 @@ def test_field_case_19_running_jobs_outlast_an_hour_without_the_database(rig):
         rig.postgres.start()
 
 
-def test_field_case_19_running_jobs_outlast_an_hour_without_the_api_server(rig):
+def test_running_jobs_outlast_an_hour_without_the_api_server(rig):
     with ten_jobs_that_must_not_notice(rig):
         rig.control_plane.stop()
         wait_until(

@@ -115,7 +115,7 @@ def test_a_creation_that_seems_to_fail_during_an_eviction_is_not_its_refusal(kub
     assert "EvictionRefused" not in api.events(low)
 
 
-def test_field_case_15_a_victim_that_never_exits_is_flagged_and_planned_around(kube, api, lows):
+def test_a_victim_that_never_exits_is_flagged_and_planned_around(kube, api, lows):
     high = api.submit(job("high", gpu=8, spec=HIGH))
     kube.await_pods(lows["n2"], 0)
     [stuck], [second] = api.pods(lows["n1"]), api.get(f"jobs/{lows['n2']}/why/")["evictions"]
@@ -125,7 +125,7 @@ def test_field_case_15_a_victim_that_never_exits_is_flagged_and_planned_around(k
     assert kube.await_pods(high, 1)[0]["spec"]["nodeName"] == "n2"
 
 
-def test_field_case_21_a_gang_timeout_counts_on_through_a_restart(kube, control, api):
+def test_a_gang_timeout_counts_on_through_a_restart(kube, control, api):
     def pass_minutes(minutes):
         control.stop()
         Job.objects.update(waiting_since=F("waiting_since") - timedelta(minutes=minutes))

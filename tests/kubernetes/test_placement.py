@@ -73,7 +73,7 @@ def add_runtime_class(kube, **fields):
     kube.create("/apis/node.k8s.io/v1/runtimeclasses", manifest)
 
 
-def test_field_case_14_overhead_counts_on_the_node_and_in_the_queue(kube, control, api):
+def test_overhead_counts_on_the_node_and_in_the_queue(kube, control, api):
     add_runtime_class(kube, overhead={"podFixed": {"cpu": "250m"}})
     kube.add_nodes(node("n1", cpu=4))
     control.on_cluster(kube.config)
@@ -107,7 +107,7 @@ def test_a_limit_ranges_defaults_count(kube, control, api):
     assert "room for 1 of the 2 pods" in api.waits(api.submit(job(replicas=2)), "GangDoesNotFit")
 
 
-def test_field_case_16_a_node_that_shrank_under_load_has_nothing_free(kube, control, api):
+def test_a_node_that_shrank_under_load_has_nothing_free(kube, control, api):
     kube.add_nodes(node("n1", gpu=4))
     control.on_cluster(kube.config)
     running = api.submit(job("running", gpu=4))
@@ -119,7 +119,7 @@ def test_field_case_16_a_node_that_shrank_under_load_has_nothing_free(kube, cont
     assert len(kube.pods()) == 1
 
 
-def test_field_case_17_nothing_is_decided_on_a_partial_view(kube, proxy, control, api):
+def test_nothing_is_decided_on_a_partial_view(kube, proxy, control, api):
     kube.add_nodes(node("n1", gpu=8))
     kube.create(
         PODS, {"metadata": {"name": "theirs"}, "spec": {"nodeName": "n1", "containers": [container(gpu=4)]}}

@@ -173,7 +173,7 @@ def test_somebody_elses_object_is_never_taken_over(kube, api):
     assert kube.call("GET", f"{COMPANIONS['configmaps']}/job-svc")["data"] == {"theirs": "yes"}
 
 
-def test_field_case_18_a_failure_during_an_outage_brings_exactly_one_retry(kube, control, api):
+def test_a_failure_during_an_outage_brings_exactly_one_retry(kube, control, api):
     job_id = api.submit(job(replicas=2, spec={"policies": [{"event": "PodFailed", "action": "RestartJob"}]}))
     pods = kube.await_pods(job_id, 2)
     control.stop()
@@ -187,7 +187,7 @@ def test_field_case_18_a_failure_during_an_outage_brings_exactly_one_retry(kube,
     assert api.job(job_id)["retries"] == 1
 
 
-def test_field_case_24_successes_outlast_their_node_and_their_pods(kube, control, api):
+def test_successes_outlast_their_node_and_their_pods(kube, control, api):
     job_id = api.submit(job(replicas=4, spec={"policies": [{"event": "PodEvicted", "action": "RestartJob"}]}))
     pods = kube.await_pods(job_id, 4)
     kube.finish(*pods[:2])

@@ -25,7 +25,7 @@ def why(api, job_id):
     return api.get(f"jobs/{job_id}/why/")
 
 
-def test_field_case_27_the_reason_names_the_parent_and_its_numbers(control, api):
+def test_the_reason_names_the_parent_and_its_numbers(control, api):
     control.on_local_nodes(node("n1", gpu=64))
     api.apply(
         queue("org", capability={GPU: 8}),
@@ -119,7 +119,7 @@ def test_a_running_job_says_why_its_spare_pods_wait(control, api):
     assert api.waits(job_id, "NoNodeFits").startswith("2 of its 3 pods wait: 0 of 1 nodes fit")
 
 
-def test_field_case_11_a_guarantee_beyond_the_cluster_is_flagged(control, api):
+def test_a_guarantee_beyond_the_cluster_is_flagged(control, api):
     control.on_local_nodes(node("n1", gpu=8))
     eventually(lambda: "fairShare" in api.get("queues/default/")["status"])
     [warning] = api.ok("POST", "queues/", queue("a", guarantee={GPU: 100}), 201)["warnings"]

@@ -26,7 +26,7 @@ class Cause(NamedTuple):
 
 
 class ClusterError(Exception):
-    """Its message is for people. It holds names that users chose, so nothing may be decided by it."""
+    """A failed call. The message holds names that users chose, so no code may branch on it."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class ClusterError(Exception):
 
     @property
     def is_invalid(self) -> bool:
-        """Unlike a 403, a 404 or a policy's denial, which a freed quota or an admin can lift.
+        """Whether the object itself is at fault. A 403, a 404 or a policy's denial may be lifted.
 
         A denial may have any status, but a webhook's gives no reason and a policy's names no field.
         """
@@ -84,12 +84,12 @@ class Observer(Protocol):
         """Changes may be missed from now on. A complete listing follows, when one can be had."""
 
     def identify(self, cluster: str) -> None:
-        """Which cluster this is, where that can be told. It comes before each listing of pods."""
+        """Gives the cluster's id, if it can be read, before each listing of pods."""
 
     def see(self, kind: Kind, item: Object, deleted: bool = False) -> None: ...
 
     def synced(self, kind: Kind, is_available: bool = True) -> None:
-        """Everything that exists has been seen since sight was last lost, or the kind cannot be had."""
+        """Every object has been seen since the watch was last lost, or the kind is not available."""
 
 
 class Cluster(Protocol):
@@ -101,7 +101,7 @@ class Cluster(Protocol):
         """Runs until it is cancelled."""
 
     async def watch_kind(self, kind: Kind, observer: Observer) -> None:
-        """The same for one that is watched on demand."""
+        """Watches one on-demand kind until it is cancelled."""
 
     async def create_pod(self, pod: Object) -> None: ...
 
@@ -114,7 +114,7 @@ class Cluster(Protocol):
     async def get_pod(self, pod: PodRef) -> Object: ...
 
     async def delete_pod(self, pod: PodRef, uid: str) -> None:
-        """With the pod's own grace period."""
+        """Deletes the pod with its own grace period."""
 
     async def evict_pod(self, pod: PodRef, uid: str) -> None:
         """Like deleting, but a disruption budget may refuse it."""
@@ -125,7 +125,7 @@ class Cluster(Protocol):
         """Takes our finalizer off."""
 
     def follow_log(self, pod: PodRef, container: str) -> AsyncIterator[bytes]:
-        """From its start until the container ends. The first piece comes at once, and may be empty."""
+        """Streams the whole log until the container ends. The first chunk, maybe empty, comes at once."""
 
     async def find_object(self, kind: str, namespace: str, name: str) -> Object | None: ...
 

@@ -1,4 +1,4 @@
-"""What is watched in a cluster."""
+"""The kinds that are watched. A row with a `table` and a `read` is all that the informer needs."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

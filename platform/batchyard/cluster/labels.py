@@ -6,7 +6,7 @@ INSTALLATION_LABEL = "batchyard.io/installation"
 JOB_ID_LABEL = "batchyard.io/job-id"
 JOB_LABEL = "batchyard.io/job"
 SSH_KEYS_ANNOTATION = "batchyard.io/ssh-keys"  # on a Secret that gets a new key pair when it is created
-FINALIZER = "batchyard.io/outcome"  # keeps a pod in sight until its outcome is stored
+FINALIZER = "batchyard.io/outcome"  # keeps a pod from being removed until its outcome is stored
 SCHEDULER_NAME = "batchyard"
 PORT_PLACEHOLDER = re.compile(r"@batchyard-port:([-a-z0-9]+)@")
 

@@ -52,7 +52,7 @@ class ObservedPod(NamedTuple):
     terminating: bool = False
     is_half_deleted: bool = False  # only the API server's last step is left, which a cut request skips
     deleted: bool = False
-    rejected: bool = False  # its kubelet turned it away
+    rejected: bool = False  # by the kubelet's admission
     has_sandbox: bool = False  # so its volumes are mounted and its network is up
     interruption: str = ""  # what stopped it before it could end by itself
     traits: PodInfo | None = None  # if it is not ours
@@ -64,7 +64,7 @@ class ObservedPod(NamedTuple):
 
     @property
     def is_as_placed(self) -> bool:
-        """It is on its node, and nothing has happened to it yet."""
+        """Whether the pod is on its node and nothing has happened to it yet."""
         return self.holds_space and self.report.phase == "Pending" and not self.terminating
 
 
@@ -109,7 +109,7 @@ def observe_pod(
 def outline_pod(
     pod: Object, installation: str, deleted: bool, read_external_pod: ReadExternal
 ) -> ObservedPod:
-    """For a pod that cannot be read whole. It still holds its space, and it still ends."""
+    """Reads only the node, size and phase of a faulty pod, which still holds space and still ends."""
     spec = {key: pod["spec"][key] for key in ("nodeName", "schedulerName") if key in pod["spec"]}
     status = {"phase": (pod.get("status") or {}).get("phase", "Pending")}
     outline = observe_pod(pod | {"spec": spec, "status": status}, installation, deleted, read_external_pod)

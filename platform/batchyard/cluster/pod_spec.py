@@ -4,7 +4,7 @@ from batchyard.cluster.interface import Object
 
 
 def all_containers(spec: Object) -> list[Object]:
-    """In the order in which they start."""
+    """The pod's containers, in the order in which they start."""
     return [*spec.get("initContainers", ()), *spec["containers"]]
 
 

@@ -69,7 +69,7 @@ class Retrier:
 
 
 def keep_trying(error: ClusterError) -> bool:
-    """For clean-ups, which are never given up."""
+    """The retry rule for clean-ups: always try again, and log a refusal."""
     if not error.is_transient:
         logger.warning("the cluster refused a clean-up, which will be tried again: %s", error)
     return True

@@ -14,7 +14,7 @@ from batchyard.doctor.findings import Finding, Level
 from batchyard.queues.rules import ANY
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-_MEND_CREDENTIALS = "Check BATCHYARD_KUBECONFIG and what it names or, in a pod, the service account's token."
+_CHECK_CREDENTIALS = "Check BATCHYARD_KUBECONFIG and what it names or, in a pod, the service account's token."
 
 
 def check_cluster(namespaces: set[str]) -> list[Finding]:
@@ -24,10 +24,10 @@ def check_cluster(namespaces: set[str]) -> list[Finding]:
     try:
         return asyncio.run(_check(connect(), namespaces))
     except SettingError as error:
-        return [Finding(Level.FAULT, "cluster", str(error), _MEND_CREDENTIALS)]
+        return [Finding(Level.FAULT, "cluster", str(error), _CHECK_CREDENTIALS)]
     except ClusterError as error:
         if error.status in (401, 403):
-            return [Finding(Level.FAULT, "cluster", f"it does not let us in: {error}", _MEND_CREDENTIALS)]
+            return [Finding(Level.FAULT, "cluster", f"it does not let us in: {error}", _CHECK_CREDENTIALS)]
         remedy = "Check the API server, and its address, its certificate and any network policy on the way."
         return [Finding(Level.FAULT, "cluster", str(error), remedy)]
 

@@ -8,7 +8,7 @@ from batchyard.queues.rules import Rules
 
 
 def examine() -> Iterator[Finding]:
-    """One fault hides as few of the others as it can."""
+    """Runs every check that can still run, so that one fault hides few others."""
     yield from parts.check_settings()
     yield from parts.check_disk()
     yield (database := parts.check_database())

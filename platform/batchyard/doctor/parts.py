@@ -25,7 +25,7 @@ _MOST_JOBS = 20
 
 
 def check_settings() -> Iterator[Finding]:
-    """They have been read by now, so what is left is Django's advice."""
+    """The settings have been validated by now, so only Django's security checks are left."""
     advice = checks.run_checks(tags=[checks.Tags.security], include_deployment_checks=settings.PRODUCTION)
     advice = [each for each in advice if each.is_serious(checks.WARNING) and not each.is_silenced()]
     if advice:

@@ -8,7 +8,7 @@ from django.db.models.signals import post_migrate
 
 class LeadershipConfig(AppConfig):
     name = "batchyard.leadership"
-    label = "control"  # it begins the names of its tables
+    label = "control"  # the prefix of the existing tables' names
 
     def ready(self) -> None:
         post_migrate.connect(self._seed, sender=self)

@@ -47,7 +47,7 @@ class _Follower:
         self._output: queue.Queue[bytes] = queue.Queue(64)
         self._threads: dict[tuple[object, str], threading.Thread] = {}
         self._over: set[object] = set()  # pods that will write no more
-        self._pods: dict[object, Pod] = {}  # their latest rows
+        self._pods: dict[object, Pod] = {}  # the pods' latest rows
         self._closed = False
 
     def run(self, is_wanted: Callable[[], bool]) -> Iterator[bytes]:

@@ -88,7 +88,7 @@ def read_log(log: Log, tail: int | None, follow_while: Callable[[], bool] | None
     if not is_kept(kept, log.container):
         has_text = False
         try:
-            if log.pod.name and log.pod.gone:  # its name may be another pod's by now
+            if log.pod.name and log.pod.gone:  # another pod may have the name by now
                 raise ClusterError(404, f"pod {log.pod.name} has gone")
             for chunk in log_source().read(log.ref, log.container, tail, follow_while):
                 has_text = True

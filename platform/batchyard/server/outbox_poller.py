@@ -25,7 +25,7 @@ class OutboxPoller:
     def __init__(self) -> None:
         self._told_at = time.monotonic()
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="understudy", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="outbox-poller", daemon=True)
         signals.task_prerun.connect(self._note)
 
     def start(self) -> None:

@@ -39,7 +39,7 @@ def run_scheduler(probes_at: str | None = None) -> None:
     def start() -> None:
         service.start()
         health.fault = lambda: "" if service.is_alive() else "the scheduler's threads have died or hung"
-        health.hindrance = lambda: ""  # it needs no broker, and a standby is ready
+        health.hindrance = lambda: ""  # a scheduler needs no broker, and a standby is ready
 
     _work(f"scheduler-{service.holder}", scheduler_queue(service.holder), health, start, service.stop)
 

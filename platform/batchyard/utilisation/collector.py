@@ -34,7 +34,7 @@ class Collector:
         self._told: set[str] = set()
 
     def start_round(self) -> None:
-        """On a thread, so that flows never wait for Prometheus. Rounds that have piled up are dropped."""
+        """Starts a round on a thread, so that flows never wait for Prometheus, unless one is running."""
         if self._busy.acquire(blocking=False):
             threading.Thread(target=self._run_and_release, name="utilisation", daemon=True).start()
 
@@ -97,7 +97,7 @@ class Collector:
             await connection.close()
 
     async def _addresses_of(self, connection: Connection, known: list[Object]) -> dict[str, list[str]]:
-        """They take a listing of whole nodes, and seldom change."""
+        """Caches the nodes' addresses, which seldom change and cost a listing of whole nodes."""
         if time.monotonic() >= self._addresses_until or any(
             each["uid"] not in self._addresses for each in known
         ):

@@ -25,7 +25,7 @@ async def list_metadata(connection: Connection) -> list[Object]:
 
 
 async def list_addresses(connection: Connection) -> dict[str, list[str]]:
-    """By uid."""
+    """Returns each node's addresses, by its uid."""
     return {
         node["metadata"]["uid"]: [each["address"] for each in node["status"].get("addresses") or ()]
         async for node in _list(connection, "application/json")
@@ -33,7 +33,7 @@ async def list_addresses(connection: Connection) -> dict[str, list[str]]:
 
 
 async def annotate(connection: Connection, patches: Mapping[str, Patch]) -> None:
-    """In order. It gives up if the server is in trouble or forbids it, and goes on if one node is refused."""
+    """Patches nodes in order. Stops if the server fails or forbids it, but not for one refused node."""
     left = iter(patches.items())
     errors: list[ClusterError] = []
 

@@ -19,7 +19,7 @@ TIMEOUT_SECONDS = 10.0
 
 
 class Prometheus(NamedTuple):
-    url: str  # it may hold a user and a password
+    url: str  # may hold a user and a password
     token_file: str | None = None
     ca_file: str | None = None
 

@@ -60,7 +60,7 @@ async def follow(connection: Connection, throttle: Throttle, kind: Kind, observe
 
 
 async def _await_access(connection: Connection, kind: Kind, observer: Observer) -> None:
-    """Until its CRD is installed, or a role allows it."""
+    """Waits until the kind's CRD is installed, or a role allows it to be listed."""
     observer.watch_lost(kind, f"the cluster's {kind} cannot be read")
     observer.synced(kind, is_available=False)
     while True:

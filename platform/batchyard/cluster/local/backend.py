@@ -30,7 +30,7 @@ _NO_BINDING = "the local back end has no pods without a node, so nothing else ca
 
 
 class LocalCluster:
-    """Its pods live and die with this process. Their logs and working folders stay on disk."""
+    """Runs pods as processes that end with this one. Their logs and working folders stay on disk."""
 
     def __init__(self, nodes: list[LocalNode], folder: Path) -> None:
         self.throttle = Throttle()
@@ -149,7 +149,7 @@ class LocalCluster:
         def port_for(match: re.Match[str]) -> str:
             while (job, match[1]) not in self._ports:
                 with socket.create_server(("127.0.0.1", 0)) as probe:
-                    # It may have been promised to a process that has not bound it yet.
+                    # A free port may have been given to a process that has not bound it yet.
                     if (port := probe.getsockname()[1]) not in list(self._ports.values())[-2000:]:
                         self._ports[job, match[1]] = port
             return str(self._ports[job, match[1]])

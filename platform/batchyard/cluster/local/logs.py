@@ -62,7 +62,7 @@ class _Reader:
         first = max(ends.values(), default=0) - settings.LOG_CAP_BYTES
         for start, end in ends.items():
             if end >= (begin := max(start, first, self._position)):
-                with suppress(FileNotFoundError):  # it has just been dropped, and the next part says so
+                with suppress(FileNotFoundError):  # this part was just dropped, as the next will say
                     yield from self._read(start, begin, end)
 
     def _read(self, start: int, begin: int, end: int) -> Iterator[bytes]:

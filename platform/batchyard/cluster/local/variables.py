@@ -42,7 +42,7 @@ def _pod_field(pod: Object, path: str) -> str:
         return str(pod["metadata"].get(match[1], {}).get(match[2], ""))
     part, _, key = path.partition(".")
     if part == "status":
-        return "127.0.0.1"  # its fields here are all addresses
+        return "127.0.0.1"  # the supported status fields are all addresses
     value = pod.get(part, {}).get(key, "") if part in ("metadata", "spec") else ""
     return value if isinstance(value, str) else ""
 

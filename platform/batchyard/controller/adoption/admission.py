@@ -1,4 +1,4 @@
-"""Which queue takes a group of guests, and the job that is stored for it."""
+"""Which queue takes a group of external pods, and the job that is stored for it."""
 
 from datetime import datetime
 from typing import cast
@@ -49,7 +49,7 @@ def take_in(
     notes: list[str],
     now: datetime,
 ) -> JobState | Reason:
-    """In a transaction that holds the policy's lock. `guest` is the first of the group's pods."""
+    """Stores the group's job, or returns why not. Needs the policy's lock. `external` is the first pod."""
     queue = labels.own_queue or labels.queue or _queue_for(policy, source.namespace)
     if isinstance(queue, Reason):
         return queue

@@ -1,4 +1,4 @@
-"""Sorts guests into jobs, on the control thread. One that is in no job counts as another scheduler's pod."""
+"""Groups external pods into jobs, on the control thread. A pod in no job counts as another scheduler's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -29,7 +29,7 @@ from batchyard.queues.scheduling import Policy
 from batchyard_scheduler.model.reason import Reason
 
 _GROUPS_PER_TRANSACTION = 100
-_CYCLES_BETWEEN_TRIES = 5  # after a refusal that may pass with no news of the pod
+_CYCLES_BETWEEN_TRIES = 5  # after a refusal that may be lifted with no change to the pod
 _PASSING = (admission.QUEUE_FULL, requeue.CODE)
 
 
@@ -55,7 +55,7 @@ class Adopter:
         self._retry_interval = Interval(clock, _CYCLES_BETWEEN_TRIES * settings.CYCLE_SECONDS)
 
     def catch_up(self) -> None:
-        """Marks the jobs that have news. The reconciler must come before the next cycle."""
+        """Queues the jobs whose pods or workloads changed. They must be reconciled before the next cycle."""
         if not self._is_loaded:
             self._load()
         self._apply_events()

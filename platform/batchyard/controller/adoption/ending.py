@@ -10,13 +10,13 @@ QUIET_SECONDS = 30.0  # a PodGroup never says that it is done, so its job ends a
 
 
 def conclude(job: JobState, group: ObservedGroup, now: datetime) -> None:
-    """None of its pods runs or waits. It changes the job that it is given."""
+    """Ends, in place, a job that has no running or waiting pod, unless more pods may come."""
     workload, kind, rows = group.workload, job.adopted_spec["source"]["kind"], list(job.pods.values())
     if not group.is_complete or (workload and workload.is_owner and not workload.outcome):
         return
     if group.owner and not group.owner.is_listed:
         return
-    if group.owner and group.owner.workload:  # its operator may remove workers once a launcher has succeeded
+    if group.owner and group.owner.workload:  # the operator may remove workers once a launcher has succeeded
         workload, kind = group.owner.workload, group.owner.source.kind
     if workload and workload.outcome:
         phase, detail = workload.outcome
@@ -33,7 +33,7 @@ def conclude(job: JobState, group: ObservedGroup, now: datetime) -> None:
             job.due_at = deadline
             return
     elif kind not in ("PodGroup", "Spark") and rows:
-        rows = [max(rows, key=lambda row: (row.finished_at or now, not row.is_member))]  # its owner has gone
+        rows = [max(rows, key=lambda row: (row.finished_at or now, not row.is_member))]  # the owner has gone
     ended = [row for row in rows if row.is_member and (row.task in drivers or not drivers)]
     _end_as(job, ended, sum(group.succeeded.values()), now)
 

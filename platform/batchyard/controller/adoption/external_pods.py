@@ -1,4 +1,4 @@
-"""A guest is a pod that another operator has made and that names us as its scheduler."""
+"""An external pod is one that another operator has made and that names us as its scheduler."""
 
 from collections.abc import Collection
 from hashlib import blake2b
@@ -55,7 +55,7 @@ class ExternalPod(NamedTuple):
 
 
 def is_external(pod: Object, scheduler_names: Collection[str]) -> bool:
-    """A pod that any Batchyard has made is none, even while it has no node."""
+    """A pod that any Batchyard has made is not external, even while it has no node."""
     metadata = pod["metadata"]
     return (
         INSTALLATION_LABEL not in (metadata.get("labels") or ())

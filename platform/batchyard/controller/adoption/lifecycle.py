@@ -45,15 +45,15 @@ def step(job: JobState, group: ObservedGroup, now: datetime, new_id: Callable[[]
         add_rows(job, found, "Found", now, new_id)
     waiting = [pod for pod in newcomers if not pod.node]
     free = Counter(by_digest[external_of(pod).digest]["name"] for pod in waiting if is_free(pod))
-    hindrance = _hindrance(job, group, waiting, free, was_running)
-    if hindrance is None:
+    wait_reason = _wait_reason(job, group, waiting, free, was_running)
+    if wait_reason is None:
         for task in job.adopted_spec["tasks"]:
             task["vacancies"] = free[task["name"]]
     _follow_pods(job, now)
     if not (waiting or group.rejection or any(row.holds_space for row in job.pods.values())):
         conclude(job, group, now)
     trim_nominations(job)
-    _summarise(job, group, hindrance, waiting)
+    _summarise(job, group, wait_reason, waiting)
     job.due_at = min(filter(None, (job.due_at, job.not_before)), default=None)
     return job
 
@@ -73,7 +73,7 @@ def _settle_fates(job: JobState, now: datetime) -> None:
         job.reason_code, job.reason = "ClusterRefused", f"{message}; it will be tried again"
 
 
-def _hindrance(
+def _wait_reason(
     job: JobState, group: ObservedGroup, waiting: list[ObservedPod], free: Counter[str], was_running: bool
 ) -> Reason | None:
     """Why none of its pods can be placed, whatever room there is."""
@@ -114,7 +114,7 @@ def _follow_pods(job: JobState, now: datetime) -> None:
     elif not running:
         job.running_since = None
     if running and not job.is_enough(running) and not job.vacancies():
-        job.waiting_since = None  # it is not stale while it waits for its operator
+        job.waiting_since = None  # a gang is not stale while it waits for its operator
     elif not job.is_enough(running):
         job.waiting_since = job.waiting_since or now
     elif job.is_enough(started):
@@ -124,14 +124,14 @@ def _follow_pods(job: JobState, now: datetime) -> None:
 
 
 def _summarise(
-    job: JobState, group: ObservedGroup, hindrance: Reason | None, waiting: list[ObservedPod]
+    job: JobState, group: ObservedGroup, wait_reason: Reason | None, waiting: list[ObservedPod]
 ) -> None:
     members = job.members()
     count_pods(job, members, len(members) + len(waiting))
     if job.not_before and not job.finished_at:
         return
     troubled = next((row for row in members if row.message and not row.has_ended), None)
-    reason = hindrance if waiting or job.phase == Phase.PENDING else None
+    reason = wait_reason if waiting or job.phase == Phase.PENDING else None
     if not reason and not job.vacancies():
         reason = _held_back(group, waiting)
     if not reason and troubled and not job.vacancies():

@@ -50,7 +50,7 @@ def add_rows(
         indices[task] += before is None
         row = PodState(new_id(), task, index, attempt, job.placements, node, pod.request, now)
         row = row._replace(name=pod.ref.name, uid=pod.uid)
-        if pod.node:  # its time is charged from now: what came before was another scheduler's affair
+        if pod.node:  # a pod that another scheduler bound is charged only from now
             started_at = now if pod.report.phase == PodPhase.RUNNING else None
             row = row._replace(**pod.report._replace(started_at=started_at)._asdict())
         job.pods[row.id] = row

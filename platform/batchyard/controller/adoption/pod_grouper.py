@@ -98,7 +98,7 @@ class PodGrouper:
         return found if found and found.uid == source.uid else None
 
     def source_of(self, pod: ObservedPod, external: ExternalPod, read: list[Address]) -> Source | Reason:
-        """It adds to `read` what the answer depends on."""
+        """Returns the pod's group, or why it has none. Adds the workloads consulted to `read`."""
         namespace = pod.ref.namespace
         for kind, name in external.groups:
             read.append(address := (kind, namespace, name))

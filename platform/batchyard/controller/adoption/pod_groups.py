@@ -21,7 +21,7 @@ def read_volcano_group(group: Field) -> Workload:
         minimum=spec["minMember"].integer(1),
         role_minimums={role.lower(): each.integer() for role, each in spec["minTaskMember"].entries()},
         labels=SchedulingLabels(
-            queue="" if queue == DEFAULT_QUEUE else queue,  # its CRD writes that where none is named
+            queue="" if queue == DEFAULT_QUEUE else queue,  # the CRD's default, so not a choice
             priority_class=spec["priorityClassName"].text(),
             topology=read_topology(spec, Field({})),
         ),

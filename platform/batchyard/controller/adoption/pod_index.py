@@ -1,4 +1,4 @@
-"""Every guest in the cluster, with its group and its job."""
+"""Every external pod in the cluster, with its group and its job."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable

@@ -44,14 +44,14 @@ def external_of(pod: ObservedPod) -> ExternalPod:
 
 
 def unplaced(job: JobState, group: ObservedGroup) -> list[ObservedPod]:
-    """Its pods that have no row, in the order in which people count."""
+    """The job's pods that have no row, in natural order: worker-2 before worker-10."""
     placed = {row.uid for row in job.pods.values() if not row.gone}
     pods = [pod for pod in group.pods.values() if pod.uid not in placed and is_alive(pod)]
     return sorted(pods, key=lambda pod: (len(pod.ref.name), pod.ref.name))
 
 
 def running_pods(job: JobState) -> Counter[str]:
-    """By task, with those that are starting."""
+    """Counts the running and starting pods of each task."""
     return Counter(row.task for row in job.pods.values() if row.is_staying and row.holds_space)
 
 
@@ -104,7 +104,7 @@ def follow_minimums(
     ended = max(sum(workload.settled.values()), sum(group.succeeded.values()))
     minimum = 1 if workload.outcome else max(1, size + sum(begun.values()) - ended)
     wanted = Counter({**workload.role_minimums, **begun}) - done
-    if workload.is_owner:  # its pods may bear their roles in labels that we do not know
+    if workload.is_owner:  # an owner's pods may carry their roles in labels that we do not know
         wanted = Counter({role: pods for role, pods in wanted.items() if by_role[role]})
     if wanted.total() > minimum:
         wanted.clear()

@@ -54,7 +54,7 @@ def template_of(pod: Object) -> Object:
     }
     metadata: Object = {"labels": labels}
     if any("ephemeral" in each for each in volumes):
-        metadata["name"] = pod["metadata"]["name"]  # their claims are named after it
+        metadata["name"] = pod["metadata"]["name"]  # ephemeral claims are named after the pod
     return {"metadata": metadata, "spec": kept}
 
 

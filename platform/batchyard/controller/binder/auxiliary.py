@@ -1,4 +1,4 @@
-"""The Services, ConfigMaps, Secrets, NetworkPolicies and claims that go with a job's pods.
+"""Creates and deletes auxiliary resources: a job's Services, ConfigMaps, Secrets, policies and claims.
 
 Most are named after the job, so a new job of the same name takes them over, and the old one's
 clean-up deletes only what still carries its own id. A claim is taken over with its contents.
@@ -33,7 +33,7 @@ def digest_of(content: object) -> str:
 
 
 async def ensure(cluster: Cluster, wanted: Object) -> None:
-    """One try. A race with another writer is a 409, which is worth another."""
+    """Creates or updates the object, in one try. A race with another writer raises a 409."""
     manifest = deepcopy(wanted)
     annotations = manifest["metadata"].setdefault("annotations", {})
     annotations[_DIGEST] = digest_of(wanted)
@@ -49,7 +49,7 @@ async def ensure(cluster: Cluster, wanted: Object) -> None:
         if found["metadata"]["labels"].get(JOB_ID_LABEL, "") > manifest["metadata"]["labels"][JOB_ID_LABEL]:
             raise ClusterError(403, f"{manifest['kind']} {manifest['metadata']['name']} is a newer job's")
         if is_claim:
-            del manifest["spec"]  # it may have been resized since
+            del manifest["spec"]  # the claim may have been resized since
         else:
             await _delete(cluster, manifest, found)
             found = None
@@ -146,6 +146,6 @@ class AuxiliaryWriter:
         except ClusterError as error:
             return error
         except Exception as error:  # the task is kept, and would raise it again at every later try
-            logger.exception("a job's companion objects cannot be made")
-            return ClusterError(0, f"its companion objects cannot be made: {error!r}")
+            logger.exception("a job's auxiliary resources cannot be made")
+            return ClusterError(0, f"its auxiliary resources cannot be made: {error!r}")
         return None

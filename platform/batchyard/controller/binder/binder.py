@@ -1,4 +1,4 @@
-"""Carries out effects on the I/O thread, beside the cycle, which never waits for it."""
+"""Carries out operations on the I/O thread, beside the cycle, which never waits for it."""
 
 import asyncio
 import logging
@@ -33,7 +33,7 @@ from batchyard_scheduler.framework.plugin import Binding, Plugin, Plugins
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
-_RELEASES_AT_A_TIME = 2  # they free no resources, so a wave of them must not crowd out new pods
+_RELEASES_AT_A_TIME = 2  # releases free no resources, so they must not crowd out new pods
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 30.0
 
@@ -96,7 +96,7 @@ class Binder:
                 self._latest[operation.effect.pod] = operation.effect, task
 
     async def _carry_out(self, operation: Operation, earlier: asyncio.Task[None] | None, tries: int) -> None:
-        """One pod's orders go one by one, so that a deletion cannot overtake the creation."""
+        """One pod's operations run one by one, so that a deletion cannot overtake the creation."""
         verb, pod, uid = operation.effect
         try:
             if earlier:
@@ -110,7 +110,7 @@ class Binder:
                     operation.job, operation.digest, operation.auxiliary
                 ):
                     logger.warning(
-                        "job %s: its companion objects will be tried again: %s", operation.job, refusal
+                        "job %s: its auxiliary resources will be tried again: %s", operation.job, refusal
                     )
                     self._retry(operation, tries)
             elif verb is Verb.DELETE_AUXILIARY:
@@ -141,7 +141,7 @@ class Binder:
                 del self._latest[pod]
 
     def _retry(self, operation: Operation, tries: int) -> None:
-        """An order is given only once, so it is repeated here until a later one for its pod replaces it."""
+        """An operation is issued only once, so it is retried here until a later one replaces it."""
         if self._latest[operation.effect.pod][1] is asyncio.current_task():
             self._retries[operation.effect.pod] = asyncio.get_running_loop().call_later(
                 backoff(tries, _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS),

@@ -23,7 +23,7 @@ ATTACH_SECONDS = 2.0  # the most that keeping logs delays the freeing of a pod's
 _ENDED_SECONDS = 60.0
 _AWAITED_PAUSES = (0.1, 0.4, 1.0)
 _LATER_PAUSES = (3.0, 10.0, 30.0, 120.0)
-# For logs of which nothing has come, so that a cluster whose kubelets are away is not flooded.
+# Limits retries of logs that are still empty, so that a cluster whose kubelets are down is not flooded.
 _RETRIES_PER_SECOND, _BURST_SECONDS = 20, 30
 
 

@@ -1,4 +1,4 @@
-"""What a job's stored state calls for in the cluster. Asking twice does no harm."""
+"""Works out the idempotent operations that a job's state calls for, and tracks those already issued."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
@@ -27,7 +27,7 @@ class Verb(Enum):
     DELETE = auto()
     EVICT = auto()
     RELEASE = auto()
-    ENSURE_AUXILIARY = auto()  # these two are for the job's companion objects
+    ENSURE_AUXILIARY = auto()  # these two are for the job's auxiliary resources
     DELETE_AUXILIARY = auto()
 
 
@@ -73,7 +73,7 @@ def effects_for(
 
 
 def _is_expired_orphan(job: JobState | None, pod: ObservedPod, now: datetime) -> bool:
-    """One with no row is left to run, since the database may be at fault. Its job may yet take it up."""
+    """A pod with no row is left to run: the database may be at fault, and its job may yet claim it."""
     if pod.report.phase not in ENDED or (job and not job.finished_at):
         return False
     return (pod.report.finished_at or now - _ORPHAN_TTL) <= now - _ORPHAN_TTL
@@ -89,7 +89,7 @@ def effect_for_external(row: PodState, observed: ObservedPod) -> Effect | None:
 
 
 def auxiliary_to_keep(job: JobState) -> Auxiliary:
-    """They stay for as long as a pod may use them, and claims until the job expires."""
+    """Auxiliary resources stay while a pod may use them, and claims until the job expires."""
     if not job.finished_at or any(pod.holds_space for pod in job.pods.values()):
         return Auxiliary(job.auxiliary)
     has_claims = any("volumeClaim" in each for each in job.spec["volumes"])
@@ -108,7 +108,7 @@ class Operation(NamedTuple):
 
 
 class Expectations:
-    """Gives each order once, for as long as it is called for."""
+    """Remembers the operations whose results are awaited, so that each is issued only once."""
 
     def __init__(self, target: Target, clock: Clock) -> None:
         self._clock = clock
@@ -145,7 +145,7 @@ class Expectations:
             for each in effects
             if each not in given
         ]
-        if wanted:  # last, so that an order that could not be made does not count as given
+        if wanted:  # last, so that an operation that could not be built does not count as issued
             self._issued[key] = wanted
         return operations
 
@@ -168,7 +168,7 @@ class Expectations:
         ref, left = PodRef(job.namespace, str(job.id)), auxiliary_to_keep(job)
         objects = auxiliary_manifests(self._target, job)
         if left == job.auxiliary:
-            wanted = [] if job.finished_at or job.deleted_at else objects  # its name may be another's by now
+            wanted = [] if job.finished_at or job.deleted_at else objects  # a new job may have the name
             return Operation(
                 job.id, Effect(Verb.ENSURE_AUXILIARY, ref, digest := digest_of(wanted)), None, wanted, digest
             )

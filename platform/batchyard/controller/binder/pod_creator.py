@@ -1,6 +1,6 @@
 """The ways in which one placed pod gets onto its node. Each can be repeated.
 
-An order that has a uid is for another operator's pod, which is only ever bound.
+An operation that has a uid is for another operator's pod, which is only ever bound.
 """
 
 from collections.abc import Awaitable, Callable
@@ -34,13 +34,13 @@ class PodCreator:
         self._is_in_doubt = False  # the pod exists, and nobody has seen it get a node
 
     async def manifest(self) -> Object:
-        """Of another operator's pod, as it will be once it is bound."""
+        """Returns an external pod's manifest as it will be once the pod is bound."""
         found = await self._retry(self._read)
         self._is_in_doubt = True
         return found | {"spec": found["spec"] | {"nodeName": self._operation.node}}
 
     async def create(self, manifest: Object) -> None:
-        """In one write, unless the pod is there already."""
+        """Creates the pod on its node in one write, or binds it if it exists already."""
         if uid := self._operation.effect.uid:
             await self._retry(lambda: self._bind(uid, self._operation.node))
             self._is_in_doubt = False

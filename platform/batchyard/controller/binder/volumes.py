@@ -1,4 +1,4 @@
-"""The cluster's storage objects, read at first hand. The pods of a gang share their questions."""
+"""Binds a pod's claims before the pod starts: reads storage objects, chooses volumes, awaits the binding."""
 
 import asyncio
 import math
@@ -41,6 +41,8 @@ class _SharedRead:
 
 
 class StorageApi:
+    """Reads storage objects from the API server, not from the cache. A gang's pods share their reads."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._retrier = Retrier(self._cluster.throttle, 16)
@@ -61,7 +63,7 @@ class StorageApi:
         return allowed
 
     async def get(self, path: str) -> Object | None:
-        """None if it is not there. An answer is shared, and is never older than this call."""
+        """Returns the object, or None. Callers share reads, but no answer is older than this call."""
         since, shared = time.monotonic(), self._reads.setdefault(path, _SharedRead())
         async with shared.lock:
             if shared.asked_at < since:
@@ -81,7 +83,7 @@ class StorageApi:
         return {each["metadata"]["name"]: each for each in listing.get("items") or ()}
 
     async def change(self, path: str, seen: Object, annotations: dict[str, str], **spec: Object) -> bool:
-        """False if the object is no longer as it was seen."""
+        """Patches the object. Returns False if it has changed since it was seen."""
         metadata = {"resourceVersion": seen["metadata"]["resourceVersion"], "annotations": annotations}
         patch = {"metadata": metadata, "spec": spec}
         write = partial(self._cluster.request, "PATCH", path, patch, "application/merge-patch+json")
@@ -151,14 +153,14 @@ class VolumeBinder(BuiltIn):
 
 
 class _Preparation:
-    """For one pod. Every step can be repeated, by this pod or by another with the same claim."""
+    """Prepares one pod's claims. Every step can be repeated, also by another pod with the same claim."""
 
     def __init__(
         self, api: StorageApi, choice: VolumeChoice, in_progress: set[str], binding: Binding
     ) -> None:
         self._api = api
         self._choice = choice
-        self._in_progress = in_progress  # the claims that some pod is seeing to at this moment
+        self._in_progress = in_progress  # the claims that some pod is preparing at this moment
         self._binding = binding
         self._metadata = metadata = binding.pod["metadata"]
         self._sources = binding.pod["spec"]["volumes"]
@@ -268,7 +270,7 @@ class _Preparation:
         return source
 
     async def _existing_volume(self, name: str, claim: VolumeClaim, kind: StorageClass) -> Object | None:
-        """None if one is to be provisioned."""
+        """Returns an existing volume for the claim, or None if one must be provisioned."""
         labels, volumes = await self._node_labels(), await self._api.all_of("persistentvolumes")
         volume = self._choice.choose(self._key(name), claim, volumes.values(), labels)
         if volume is None and not kind.provisions_for(labels):

@@ -72,7 +72,7 @@ class Subjects:
 
 
 def _with_requests(container: Object) -> Object:
-    """As the API server would fill them in."""
+    """Defaults the container's requests to its limits, as the API server would."""
     resources = container.get("resources") or {}
     return container | {
         "resources": resources | {"requests": resources.get("limits", {}) | resources.get("requests", {})}

@@ -28,11 +28,11 @@ class StartFailures:
         self._hidden = {uid: report for uid, report in self._hidden.items() if uid in uids}
 
     def shown_on(self, pod: ObservedPod) -> ObservedPod:
-        """With the reason that its events give, where its status has none or an outdated one."""
+        """Returns the pod with the reason from its events, if its status has none or an outdated one."""
         report = pod.report
         if pod.uid not in self._latest or report.phase != "Pending":
             return pod
-        if report.reason in (*FAILURES, PULLING):  # it has been here before
+        if report.reason in (*FAILURES, PULLING):  # an earlier call set this reason
             report = self._hidden.pop(pod.uid, report)
         if report.reason in _PULL_ERRORS and self._is_pulling(pod.uid):
             reason, message = PULLING, f"its image is being pulled again, after: {report.message}"

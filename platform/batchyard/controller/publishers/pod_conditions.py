@@ -1,4 +1,4 @@
-"""Tells guests why they wait, where kubectl and autoscalers look: in an event and a condition."""
+"""Tells external pods why they wait, where kubectl and autoscalers look: in an event and a condition."""
 
 import logging
 from concurrent.futures import Future
@@ -72,14 +72,14 @@ class PodConditionUpdater:
             update.is_done.cancel()
 
     def _reason_for(self, pod: ObservedPod) -> tuple[str, Reason] | None:
-        """With the word for the condition. The API server itself marks a pod that has gates."""
+        """Returns the condition's reason and ours. The API server itself marks a pod that has gates."""
         pod_index, external = self._adopter.pod_index, external_of(pod)
         if external.gates or not is_alive(pod) or pod_index.rows.of(pod.uid):
             return None
         job = pod_index.jobs.of(pod.uid)
         own = Reason("Unsupported", external.problem) if external.problem else pod_index.refusals.get(pod.uid)
         if own := own or (self._adopter.wait_reasons.get(job) if job else None):
-            # With that word, tools would look for gates on this pod.
+            # With the reason SchedulingGated, tools would look for gates on this pod.
             return "AwaitingPods" if own.code == "SchedulingGated" else own.code, own
         if (lane := self._waiting.class_of(str(job))) and (reason := lane.reason):
             reason = Reason(reason.code, _for_namespace(reason, pod.ref.namespace))
@@ -96,7 +96,7 @@ class PodConditionUpdater:
         )
 
     async def _write(self, pod: ObservedPod, condition: str, message: str) -> bool:
-        """False if it is worth another try at once."""
+        """Writes the condition and an event. Returns False if the write should be retried at once."""
         external = external_of(pod)
         is_first = not any(external.condition)
         try:

@@ -52,7 +52,7 @@ class Enqueuer:
             except ClusterError as error:
                 if error.status != 404:
                     raise
-                await self._cluster.request("PATCH", path, patch, kind)  # its CRD has no such subresource
+                await self._cluster.request("PATCH", path, patch, kind)  # the CRD has no /status
 
         def worth_retrying(error: ClusterError) -> bool:
             if error.status != 404:

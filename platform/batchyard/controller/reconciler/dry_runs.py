@@ -56,7 +56,7 @@ class DryRunner:
         self._answers: dict[UUID, dict[bytes, Measurement]] = {}  # kept for those who asked, however old
 
     def measure(self, job: JobState) -> Measurement | None:
-        """By task. None if the cluster had to be asked: `collect` names the job once it has answered."""
+        """Returns each task's size, or None while a dry run is under way. `collect` then names the job."""
         answers = self._answers.setdefault(job.id, {})
         by_task = {task["name"]: self._look_up(job, task, answers) for task in job.spec["tasks"]}
         claims = [each["volumeClaimName"] for each in job.spec["volumes"] if "volumeClaimName" in each]
@@ -109,7 +109,7 @@ class DryRunner:
     def _look_up_room(
         self, job: JobState, claims: list[str], answers: dict[bytes, Measurement]
     ) -> Measurement | None:
-        """A dry run tries one pod. A gang that was taken back must not half start again and again."""
+        """A dry run tries one pod. A gang that was rolled back must not half start again and again."""
         if job.id.bytes not in answers:
             last = [pod.request for pod in job.pods.values() if pod.placement == job.placements]
             lacking = max(0, job.spec["minAvailable"] - len(job.members()))
@@ -128,7 +128,7 @@ class DryRunner:
 
     async def _ask_for_room(self, namespace: str, gang: Resources, claims: list[str]) -> Measurement:
         await self._cluster.throttle.wait()
-        with suppress(Exception):  # then creating the pods is the only way to find out
+        with suppress(Exception):  # if this fails, creating the pods is the only way to find out
             # Where claims can be listed, the scheduler waits for them, and says more exactly why.
             is_up_to_us = claims and not await self._storage.can_list("persistentvolumeclaims")
             for name in claims if is_up_to_us else ():

@@ -58,7 +58,7 @@ def with_facts(
 
 
 def _while_unbound(pod: PodState, observed: ObservedPod, error: ClusterError | None) -> dict[str, Any]:
-    """It was made for someone else to bind. Until then it is as good as not created."""
+    """A pod that was created for a plugin to bind counts as not created until it is bound."""
     if observed.terminating or observed.deleted or observed.report.phase in ENDED:
         error = error or _DELETED_UNBOUND
     return {"uid": observed.uid, "gone": observed.deleted} | (_from_report(pod, error) if error else {})

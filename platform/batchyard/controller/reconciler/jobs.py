@@ -54,10 +54,10 @@ class Reconciler:
         self.unseen_since = lease.watched_at()
 
     def load_backlog(self) -> set[UUID]:
-        """Jobs that only wait need neither the cluster's news nor a lock. Gives their ids."""
+        """Caches the jobs that only wait, which need neither the informer nor a lock. Returns their ids."""
         loaded = set()
         for job in store.settled_backlog():
-            with suppress(Exception):  # then the usual way sets it aside, and says why
+            with suppress(Exception):  # reconciling the job will fail too, and record why
                 self._tell_cache(job.id, job)
                 loaded.add(job.id)
         return loaded
@@ -68,7 +68,7 @@ class Reconciler:
             self._reconcile_or_narrow(ids)
 
     def commit(self, decisions: Sequence[Decision]) -> None:
-        """In one transaction, unless one of them cannot be stored."""
+        """Stores the decisions in one transaction or, if one cannot be stored, one by one."""
         ids = {UUID(job) for decision in decisions for job in decision.jobs}
         # If the commit's outcome is unknown, these are read again before the next decision.
         self._work.add_all(ids)
@@ -170,7 +170,7 @@ class Reconciler:
 
 
 def _has_lost_its_place(before: JobState, after: JobState) -> bool:
-    """Its gang was taken back, or it was stopped while it waited for a permit."""
+    """Whether the job's gang was rolled back, or the job was stopped while it waited for a permit."""
     return after.bind_failures > before.bind_failures or bool(before.permit_until and after.finished_at)
 
 

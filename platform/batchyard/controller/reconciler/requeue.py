@@ -25,7 +25,7 @@ def is_isolated_fault(error: Exception) -> bool:
 
 def record_failure(key: UUID, error: Exception, term: Term, now: datetime) -> None:
     """Stores the error as the job's reason, and makes the job due again later."""
-    logger.error("job %s is set aside for now", key, exc_info=error)
+    logger.error("job %s could not be reconciled, and is requeued", key, exc_info=error)
     reason = f"Batchyard failed on this job, and will try again: {error!a}"[:1000]
     row = Job.objects.filter(id=key)
     with term.fenced():
