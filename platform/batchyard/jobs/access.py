@@ -5,6 +5,8 @@ from copy import deepcopy
 
 from batchyard.accounts.models import User
 from batchyard.cluster.back_end import back_end
+from batchyard.cluster.interface import Object
+from batchyard.cluster.pod_spec import grace_seconds
 from batchyard.core.errors import Forbidden, Problem
 from batchyard.jobs.admission.references import SECRET, references_in
 from batchyard.jobs.spec import JobManifest
@@ -18,10 +20,12 @@ from batchyard.queues.rules import (
     PRIVILEGES,
     SHARED_NAMESPACE,
     grace_periods_in,
+    is_critical,
     privileges_in,
     refusal,
 )
 from batchyard.queues.scheduling import Policy
+from batchyard_scheduler.model.reason import Reason
 
 Objection = tuple[Field, str]  # a place in the admitted manifest, and what is wrong there
 
@@ -48,6 +52,32 @@ def fit_to_queue(policy: Policy, job: Admitted[JobManifest]) -> Admitted[JobMani
 def check_permitted(permissions: Permissions, job: Admitted[JobManifest], priority: int, owner: User) -> None:
     """A queue's rules bind site admins too: what a queue allows can be read from it."""
     forbid(job, _objections(permissions, Field(job.manifest), priority, owner))
+
+
+def check_adopted(
+    policy: Policy, queue: str, namespace: str, pod_spec: Object, priority: int | None
+) -> Reason | None:
+    """Why the queue does not take another operator's pod.
+
+    Only the rules that protect other queues apply. The rest guard what Batchyard makes with its own rights.
+    """
+    rules = policy.rules(queue)
+    if not rules.adopts_from(namespace):
+        return Reason("NamespaceNotAllowed", refusal(queue, f"the namespace {namespace}", "namespaces"))
+    if priority is not None and rules.max_priority is not None and priority > rules.max_priority:
+        what = f"priority {priority}, above {rules.max_priority}"
+        return Reason("PriorityNotAllowed", refusal(queue, what, "maxPriority"))
+    privilege = "criticalPriority"
+    if privilege not in rules.allow and is_critical(
+        namespace, priority or 0, [pod_spec.get("priorityClassName")]
+    ):
+        return Reason(
+            "PriorityNotAllowed", refusal(queue, PRIVILEGES[privilege], f"allow to hold {privilege}")
+        )
+    if grace_seconds(pod_spec) > rules.max_grace_seconds:
+        what = f"a grace period above {rules.max_grace_seconds:.0f} s"
+        return Reason("GracePeriodNotAllowed", refusal(queue, what, "maxGracePeriod"))
+    return None
 
 
 def forbid(job: Admitted[JobManifest], objections: Iterable[Objection]) -> None:

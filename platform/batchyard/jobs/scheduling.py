@@ -12,7 +12,7 @@ from batchyard.jobs.lifecycle.dependencies import blocked_tasks
 from batchyard.jobs.pods.manifest import claim_volumes, own_claims, task_labels
 from batchyard.jobs.pods.metric_terms import with_metrics_of
 from batchyard.jobs.spec import JobSpec, TaskSpec
-from batchyard.queues.rules import CRITICAL_CLASSES, CRITICAL_NAMESPACE, CRITICAL_PRIORITY
+from batchyard.queues.rules import is_critical
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState, Task
 from batchyard_scheduler.model.shape import PodShape
 from batchyard_scheduler.model.storage import NOT_PROVISIONED
@@ -87,9 +87,7 @@ def _job(job: state.JobState) -> Job:
         labels=job.labels,
         time_limit=job.spec.get("activeDeadlineSeconds"),
         preemptible=job.spec.get("preemptible", True),
-        critical=job.namespace == CRITICAL_NAMESPACE
-        or job.priority >= CRITICAL_PRIORITY
-        or any(each in CRITICAL_CLASSES for each in classes),
+        critical=is_critical(job.namespace, job.priority, classes),
         may_evict=job.may_evict and all(each.get("preemptionPolicy") != "Never" for each in templates),
         movable=job.spec.get("movable", False),
         refused_by=tuple(pod.node for pod in job.pods.values() if _is_its_nodes_fault(pod)),

@@ -1,6 +1,6 @@
 """A queue's `access`: what its jobs may use. Pods are created by Batchyard, so RBAC cannot limit them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from batchyard.manifests.durations import read_seconds
@@ -85,6 +85,14 @@ def read_access(field: Field) -> QueueAccess:
     if field["allow"]:
         access["allow"] = [each.required().choice(PRIVILEGES) for each in field["allow"].items()]
     return access
+
+
+def is_critical(namespace: str, priority: int, class_names: Iterable[str | None]) -> bool:
+    return (
+        namespace == CRITICAL_NAMESPACE
+        or priority >= CRITICAL_PRIORITY
+        or any(each in CRITICAL_CLASSES for each in class_names)
+    )
 
 
 def refusal(queue: str, what: str, key: str) -> str:

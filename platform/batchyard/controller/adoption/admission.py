@@ -7,13 +7,13 @@ from django.contrib.auth.hashers import make_password
 
 from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
-from batchyard.cluster.pod_spec import grace_seconds
 from batchyard.controller.adoption.external_pods import ExternalPod
 from batchyard.controller.adoption.labels import SchedulingLabels
 from batchyard.controller.adoption.pod_grouper import Source
 from batchyard.core.errors import TooMany
 from batchyard.core.ids import new_id
 from batchyard.jobs import store
+from batchyard.jobs.access import check_adopted
 from batchyard.jobs.admission.labels import QUEUE_LABEL
 from batchyard.jobs.lifecycle.evictions import some_of
 from batchyard.jobs.lifecycle.summary import count_pods
@@ -28,13 +28,6 @@ from batchyard.jobs.waiting_limits import check_waiting_limits
 from batchyard.manifests.field import Field
 from batchyard.manifests.metadata import MAX_LABEL
 from batchyard.queues.admission import DEFAULT_QUEUE
-from batchyard.queues.rules import (
-    CRITICAL_CLASSES,
-    CRITICAL_NAMESPACE,
-    CRITICAL_PRIORITY,
-    PRIVILEGES,
-    refusal,
-)
 from batchyard.queues.scheduling import Policy, Rank
 from batchyard_scheduler.model.reason import Reason
 
@@ -95,31 +88,8 @@ def take_in(
 def objection(
     policy: Policy, queue: str, namespace: str, external: ExternalPod, job_priority: int | None = None
 ) -> Reason | None:
-    """The rules that protect other queues. The rest guard what Batchyard creates with its own rights."""
-    rules, spec = policy.rules(queue), external.task["template"]["spec"]
     highest = max((each for each in (job_priority, external.priority) if each is not None), default=None)
-    is_critical = (
-        namespace == CRITICAL_NAMESPACE
-        or spec.get("priorityClassName") in CRITICAL_CLASSES
-        or (highest or 0) >= CRITICAL_PRIORITY
-    )
-    if not rules.adopts_from(namespace):
-        code, what, key = "NamespaceNotAllowed", f"the namespace {namespace}", "namespaces"
-    elif highest is not None and rules.max_priority is not None and highest > rules.max_priority:
-        code, key = "PriorityNotAllowed", "maxPriority"
-        what = f"priority {highest}, above {rules.max_priority}"
-    elif is_critical and "criticalPriority" not in rules.allow:
-        code, what, key = (
-            "PriorityNotAllowed",
-            PRIVILEGES["criticalPriority"],
-            "allow to hold criticalPriority",
-        )
-    elif grace_seconds(spec) > rules.max_grace_seconds:
-        code, key = "GracePeriodNotAllowed", "maxGracePeriod"
-        what = f"a grace period above {rules.max_grace_seconds:.0f} s"
-    else:
-        return None
-    return Reason(code, refusal(queue, what, key))
+    return check_adopted(policy, queue, namespace, external.task["template"]["spec"], highest)
 
 
 def _queue_for(policy: Policy, namespace: str) -> str | Reason:
