@@ -4,7 +4,7 @@ import pytest
 
 from batchyard.controller.adoption import ending
 from tests.support.manifests import node
-from tests.support.operators import VOLCANO, Operators, guest, path_for
+from tests.support.operators import VOLCANO, Operators, external_pod, path_for
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
@@ -22,7 +22,7 @@ def test_a_group_with_one_pod_succeeded_and_two_deleted(kube, control, api, monk
     for name, (minimum, made_by) in groups.items():
         operators.make(VOLCANO, "PodGroup", name, {"minMember": minimum}, made_by)
         operators.add(
-            *(guest(name + each, annotations={"scheduling.k8s.io/group-name": name}) for each in "abc")
+            *(external_pod(name + each, annotations={"scheduling.k8s.io/group-name": name}) for each in "abc")
         )
     control.on_cluster(kube.config)
     pods = {name: operators.bound(*(name + each for each in "abc")) for name in groups}

@@ -7,7 +7,7 @@ import pytest
 from tests.support.extender import Extender
 from tests.support.kube import PODS
 from tests.support.manifests import node
-from tests.support.operators import Operators, guest
+from tests.support.operators import Operators, external_pod
 
 
 @pytest.mark.apiserver
@@ -29,6 +29,6 @@ def test_an_extender_filters_and_binds_another_operators_pod(kube, control, api)
         control.configure(extenders=[extender.settings(nodeCacheCapable=True)])
         control.on_cluster(kube.config)
         operators = Operators(kube, api)
-        operators.add(guest("picky", annotations={"wants": "n2"}))
+        operators.add(external_pod("picky", annotations={"wants": "n2"}))
         (pod,) = operators.bound("picky")
         assert (pod["spec"]["nodeName"], binds) == ("n2", [pod["metadata"]["uid"]])

@@ -6,7 +6,7 @@ from batchyard.jobs.models import Job
 from batchyard.jobs.spec import AdoptedJobManifest
 from batchyard.manifests.schema import adapter_for
 from tests.support.manifests import OPEN, node, priority_class, queue
-from tests.support.operators import COSCHEDULING, KAI, VOLCANO, Operators, guest, path_for
+from tests.support.operators import COSCHEDULING, KAI, VOLCANO, Operators, external_pod, path_for
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
@@ -66,13 +66,13 @@ def test_pod_groups(kube, control, operators, api):
 
     def of_volcano(name, role, group="v", **fields):
         notes = {"scheduling.k8s.io/group-name": group, "volcano.sh/task-spec": role}
-        return guest(name, annotations=notes, spec={"schedulerName": "volcano"}, **fields)
+        return external_pod(name, annotations=notes, spec={"schedulerName": "volcano"}, **fields)
 
     subgroup = {"kai.scheduler/subgroup-name": "decode"}
     gangs = {
         "v": [of_volcano("v0", "worker", gpu=3), of_volcano("v1", "worker", gpu=3), of_volcano("v2", "ps")],
-        "k": [guest(f"k{n}", None, subgroup, {"pod-group-name": "k"}) for n in range(2)],
-        "c": [guest(f"c{n}", None, {"scheduling.x-k8s.io/pod-group": "c"}) for n in range(2)],
+        "k": [external_pod(f"k{n}", None, subgroup, {"pod-group-name": "k"}) for n in range(2)],
+        "c": [external_pod(f"c{n}", None, {"scheduling.x-k8s.io/pod-group": "c"}) for n in range(2)],
     }
     jobs = start_as_gangs(operators, api, gangs)
     assert {name: (each["source"], each["queue"], each["priority"]) for name, each in jobs.items()} == {
@@ -99,27 +99,30 @@ def test_owners(operators, api):
 
     racked = {"annotations": {"kai.scheduler/topology-required-placement": RACK}}
     owner = operators.batch_job("plain", metadata=racked, parallelism=5, completions=2)
-    gangs["plain"] = [guest(f"plain-{n}", owner) for n in range(2)]
+    gangs["plain"] = [external_pod(f"plain-{n}", owner) for n in range(2)]
 
     replicated = [{"name": "w", "replicas": 2, "template": {"spec": {"parallelism": 1}}}]
     owner = operators.make(job_set, "JobSet", "set", {"replicatedJobs": replicated})
-    gangs["set"] = [guest(f"set-{n}", operators.batch_job(f"set-w-{n}", owner)) for n in range(2)]
+    gangs["set"] = [external_pod(f"set-{n}", operators.batch_job(f"set-w-{n}", owner)) for n in range(2)]
 
     for version, kind in kubeflow:
         name = KUBEFLOW[kind]
         owner = operators.make(version, kind, name, {f"{name}ReplicaSpecs": {"Master": {}, "Worker": {}}})
         gangs[name] = [
-            guest(f"{name}-{role}", owner, {"training.kubeflow.org/replica-type": role})
+            external_pod(f"{name}-{role}", owner, {"training.kubeflow.org/replica-type": role})
             for role in ("master", "worker")
         ]
 
     owner = operators.make(mpi, "MPIJob", "mpi", {"mpiReplicaSpecs": {"Launcher": {}, "Worker": {}}})
-    gangs["mpi"] = [guest("mpi-w", owner), guest("mpi-l", operators.batch_job("mpi-launcher", owner))]
+    gangs["mpi"] = [
+        external_pod("mpi-w", owner),
+        external_pod("mpi-l", operators.batch_job("mpi-launcher", owner)),
+    ]
 
     workers = [{"groupName": "g", "replicas": 1, "numOfHosts": 2}]
     owner = operators.make(ray, "RayCluster", "ray", {"workerGroupSpecs": workers})
-    gangs["ray"] = [guest("ray-h", owner, {"ray.io/node-type": "head"})]
-    gangs["ray"] += [guest(f"ray-{n}", owner, {"ray.io/group": "g"}) for n in range(2)]
+    gangs["ray"] = [external_pod("ray-h", owner, {"ray.io/node-type": "head"})]
+    gangs["ray"] += [external_pod(f"ray-{n}", owner, {"ray.io/group": "g"}) for n in range(2)]
 
     jobs = start_as_gangs(operators, api, gangs)
     assert {each["source"].partition("/")[0] for each in jobs.values()} == {
@@ -131,14 +134,14 @@ def test_owners(operators, api):
 
 def test_spark_lone_pods_and_absent_crds(kube, operators, api):
     def spark(name, role):
-        return guest(name, labels={"spark-app-selector": "spark-1", "spark-role": role})
+        return external_pod(name, labels={"spark-app-selector": "spark-1", "spark-role": role})
 
     unknown = {"apiVersion": "kubeflow.org/v1", "kind": "MXJob", "metadata": {"name": "mx", "uid": "u"}}
     operators.add(
-        guest("theirs", spec={"schedulerName": "default-scheduler"}),
+        external_pod("theirs", spec={"schedulerName": "default-scheduler"}),
         spark("driver", "driver"),
-        guest("alone", annotations={"pod-group-name": "of-no-crd"}),
-        guest("mx-0", unknown),
+        external_pod("alone", annotations={"pod-group-name": "of-no-crd"}),
+        external_pod("mx-0", unknown),
     )
     driver, alone, _ = operators.bound("driver", "alone", "mx-0")
     operators.add(spark("executor", "executor"))

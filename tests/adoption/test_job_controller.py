@@ -6,7 +6,7 @@ from batchyard.reports.metering import roll_up
 from batchyard.reports.models import Meter
 from tests.support.kube import NODES
 from tests.support.manifests import GPU, OPEN, queue
-from tests.support.operators import Operators, guest
+from tests.support.operators import Operators, external_pod
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.kubelet
@@ -18,7 +18,7 @@ def test_a_job_starts_as_a_gang_and_counts_against_its_queue(kube, control, api)
     control.on_cluster(kube.config)
     operators = Operators(kube, api)
     api.apply(queue("team", capability={GPU: 1}, access=OPEN))
-    marks, pod = {"labels": {"batchyard.io/queue": "team"}}, guest("train", script="echo hello", gpu=1)
+    marks, pod = {"labels": {"batchyard.io/queue": "team"}}, external_pod("train", script="echo hello", gpu=1)
     operators.batch_job("train", metadata=marks, pod=pod, parallelism=2, completions=3)
     api.waits(job_id := operators.job("train"), "QueueCapability")
     assert list(operators.nodes().values()) == [None, None]  # though one would fit

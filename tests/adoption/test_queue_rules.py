@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.manifests import node, queue
-from tests.support.operators import Operators, guest
+from tests.support.operators import Operators, external_pod
 
 pytestmark = pytest.mark.apiserver
 
@@ -14,9 +14,9 @@ def test_a_queue_takes_only_pods_that_its_access_allows(kube, control, api):
     control.on_cluster(kube.config)
     operators = Operators(kube, api)
     operators.add(
-        guest("stranger", labels={"batchyard.io/queue": "team"}),
-        guest("critical", spec={"priorityClassName": "system-node-critical"}),
-        guest("lasting", spec={"terminationGracePeriodSeconds": 10**9}),
+        external_pod("stranger", labels={"batchyard.io/queue": "team"}),
+        external_pod("critical", spec={"priorityClassName": "system-node-critical"}),
+        external_pod("lasting", spec={"terminationGracePeriodSeconds": 10**9}),
     )
     assert "access.namespaces" in operators.told("stranger", "NamespaceNotAllowed")
     assert "criticalPriority" in operators.told("critical", "PriorityNotAllowed")

@@ -5,7 +5,7 @@ import pytest
 from batchyard.cluster.kinds import JOB_SETS, JOBS, KAI_GROUPS, RAY_CLUSTERS, VOLCANO_GROUPS
 from batchyard.controller.adoption.external_pods import read_external_pod
 from batchyard.controller.adoption.pod_grouper import read_workload
-from tests.support.operators import guest
+from tests.support.operators import external_pod
 
 PYTORCH, MPI = "kubeflow.org/v1/pytorchjobs", "kubeflow.org/v2beta1/mpijobs"
 TORCH = {"pytorchReplicaSpecs": {"Master": {}, "Worker": {"replicas": 7}}}
@@ -59,7 +59,7 @@ def test_pods_are_of_one_shape_unless_their_placement_could_differ():
     index = "batch.kubernetes.io/job-completion-index"
 
     def shapes(spec):
-        pods = (guest(f"p{n}", labels={index: str(n)}, spec=spec, script=f"run {n}") for n in range(2))
+        pods = (external_pod(f"p{n}", labels={index: str(n)}, spec=spec, script=f"run {n}") for n in range(2))
         return len({read_external_pod(pod).digest for pod in pods})
 
     assert shapes({"volumes": [{"name": "token", "projected": {}}]}) == 1

@@ -13,7 +13,7 @@ from batchyard.reports import models as reports
 from batchyard.retention import purge_deleted_jobs
 from tests.support.kube import PODS, path_of, refusal, until
 from tests.support.manifests import GPU, OPEN, job, node, priority_class, queue
-from tests.support.operators import COSCHEDULING, Operators, guest, path_for
+from tests.support.operators import COSCHEDULING, Operators, external_pod, path_for
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
@@ -39,10 +39,12 @@ def test_a_job_runs_in_waves_through_a_restart(kube, proxy, control, operators, 
             writes.append(request.path.rpartition("/")[2])
 
     proxy.rule = note
-    blocker = operators.add(guest("blocker", gpu=1, spec={"schedulerName": "other", "nodeName": "n1"}))
+    blocker = operators.add(external_pod("blocker", gpu=1, spec={"schedulerName": "other", "nodeName": "n1"}))
     owner = operators.batch_job("waves", parallelism=2, completions=3)
     secret = {"env": [{"name": "KEY", "value": "hunter2"}], "script": "echo hunter2"}
-    first = operators.add(*(guest(f"w{n}", owner, None, {"a": "hunter2"}, gpu=2, **secret) for n in range(2)))
+    first = operators.add(
+        *(external_pod(f"w{n}", owner, None, {"a": "hunter2"}, gpu=2, **secret) for n in range(2))
+    )
     job_id = operators.job("waves")
     for pod in first:
         assert "room for 1 of the 2 pods" in operators.told(pod["metadata"]["name"], "Unschedulable")
@@ -63,9 +65,9 @@ def test_a_job_runs_in_waves_through_a_restart(kube, proxy, control, operators, 
     eventually(lambda: (gpus_on_node(), operators.used("default").get(GPU)) == ([4, 0], "4"))
 
     kube.finish(first[1], code=1)
-    operators.add(guest("replacement", owner, gpu=2))
+    operators.add(external_pod("replacement", owner, gpu=2))
     kube.finish(first[0], *operators.bound("replacement"))
-    operators.add(guest("last", owner, gpu=2))
+    operators.add(external_pod("last", owner, gpu=2))
     kube.finish(*operators.bound("last"))
     eventually(lambda: api.job(job_id)["pods"]["succeeded"] == 3)
     assert api.job(job_id)["finishedAt"] is None
@@ -91,15 +93,15 @@ def test_what_holds_a_pod_back_is_told_to_it(kube, operators, api):
     owner = operators.batch_job("gang", parallelism=2)
     claims = {"resourceClaims": [{"name": "gpu", "resourceClaimName": "one"}]}
     lost, *_ = operators.add(
-        guest("lost", labels=to("nowhere")),
-        guest("foreign", labels=to("elsewhere")),
-        guest("proud", labels=to("small") | {"priorityClassName": "high"}),
-        guest("large", labels=to("small"), gpu=2),
-        guest("claims", spec=claims),
-        guest("share", annotations={"gpu-fraction": "0.5"}),
-        guest("gated", owner, spec={"schedulingGates": [{"name": "example.com/wait"}]}),
-        guest("mate", owner),
-        guest("squatter", labels=to("nowhere"), spec={"nodeName": "n1"}, gpu=1),
+        external_pod("lost", labels=to("nowhere")),
+        external_pod("foreign", labels=to("elsewhere")),
+        external_pod("proud", labels=to("small") | {"priorityClassName": "high"}),
+        external_pod("large", labels=to("small"), gpu=2),
+        external_pod("claims", spec=claims),
+        external_pod("share", annotations={"gpu-fraction": "0.5"}),
+        external_pod("gated", owner, spec={"schedulingGates": [{"name": "example.com/wait"}]}),
+        external_pod("mate", owner),
+        external_pod("squatter", labels=to("nowhere"), spec={"nodeName": "n1"}, gpu=1),
     )
     assert operators.told("lost", "QueueMissing") == "there is no queue nowhere"
     eventually(lambda: operators.events(lost) == ["FailedScheduling"])
@@ -140,7 +142,9 @@ def test_each_pod_goes_where_its_own_shape_was_placed(kube, proxy, control, oper
     proxy.rule = hang
     ssd = {"nodeSelector": {"disk": "ssd"}}
     operators.add(
-        guest("a", None, group, gpu=2), guest("b", None, group, spec=ssd), guest("c", None, group, gpu=2)
+        external_pod("a", None, group, gpu=2),
+        external_pod("b", None, group, spec=ssd),
+        external_pod("c", None, group, gpu=2),
     )
     eventually(lambda: BindRequest.objects.count() == 3)
     control.stop()
@@ -162,11 +166,11 @@ def test_each_pod_goes_where_its_own_shape_was_placed(kube, proxy, control, oper
 def test_a_gang_is_evicted_and_its_replacements_start_later(kube, operators, api, cause):
     api.apply(priority_class("high", 50), queue("team", deserved={GPU: 4}, access=OPEN))
     owner = operators.batch_job("victim", parallelism=2)
-    operators.add(*(guest(name, owner, gpu=2) for name in "ab"))
+    operators.add(*(external_pod(name, owner, gpu=2) for name in "ab"))
     kube.run(*(victims := operators.bound(*"ab")))
     api.reaches(job_id := operators.job("victim"), "Running")
     if cause == "Preempted":
-        operators.add(guest("urgent", labels={"priorityClassName": "high"}, gpu=4))
+        operators.add(external_pod("urgent", labels={"priorityClassName": "high"}, gpu=4))
     else:
         api.submit(job("urgent", queue="team", gpu=4))
     eventually(lambda: not operators.nodes().keys() & {"a", "b"})
@@ -174,7 +178,7 @@ def test_a_gang_is_evicted_and_its_replacements_start_later(kube, operators, api
         conditions = kube.call("GET", path_of(pod))["status"]["conditions"]
         assert "EvictionByEvictionAPI" in [each.get("reason") for each in conditions]
     kube.confirm_deletion(*victims)
-    operators.add(*(guest(name, owner, gpu=2) for name in "ab"))  # under the same names
+    operators.add(*(external_pod(name, owner, gpu=2) for name in "ab"))  # under the same names
     (urgent,) = eventually(lambda: [name for name, where in operators.nodes().items() if where])
     assert urgent.startswith("urgent")
     kube.finish(operators.pod(urgent))
@@ -189,11 +193,11 @@ def test_a_running_gang_is_taken_over_and_released_only_if_a_replacement_has_no_
     control.configure(staleGangAfter="0s")
     control.restart()
     owner = operators.batch_job("old", parallelism=2)
-    pods = operators.add(*(guest(name, owner, spec={"nodeName": "n1"}, gpu=2) for name in "ab"))
+    pods = operators.add(*(external_pod(name, owner, spec={"nodeName": "n1"}, gpu=2) for name in "ab"))
     kube.run(*pods)
     api.reaches(job_id := operators.job("old"), "Running")
     kube.call("PATCH", f"{path_for('batch/v1', 'Job')}/old", {"spec": {"parallelism": 3}})
-    (third,) = operators.add(guest("c", owner, gpu=2))
+    (third,) = operators.add(external_pod("c", owner, gpu=2))
     operators.told("c", "Unschedulable")
     kube.confirm_deletion(third)
     eventually(lambda: api.job(job_id)["pods"]["total"] == 2)
@@ -201,7 +205,7 @@ def test_a_running_gang_is_taken_over_and_released_only_if_a_replacement_has_no_
     api.waits(job_id, "AwaitingPods")
     control.idle()
     assert (sorted(operators.nodes()), gpus_on_node()[1], api.job(job_id)["evictions"]) == (["a", "b"], 0, 0)
-    operators.add(guest("d", owner, gpu=3))
+    operators.add(external_pod("d", owner, gpu=3))
     eventually(lambda: "a" not in operators.nodes())
     assert "StaleGang" in api.events(job_id)
 
@@ -210,13 +214,13 @@ def test_a_queue_that_is_full_or_no_longer_allows_the_namespace(kube, operators,
     api.apply(queue("team", maxWaitingJobs=1, access=OPEN))
     waiting = api.submit(job(queue="team", gpu=99))
     owner = operators.batch_job("next", metadata={"labels": {"kai.scheduler/queue": "team"}})
-    operators.add(guest("first", owner))
+    operators.add(external_pod("first", owner))
     operators.told("first", "QueueFull")
     api.cancel(waiting)
     operators.bound("first")
     api.apply(queue("team", access={"namespaces": ["other"]}))
     api.allow(namespaces=["other"])
-    operators.add(guest("second", owner), guest("alone"))
+    operators.add(external_pod("second", owner), external_pod("alone"))
     operators.told("second", "NamespaceNotAllowed")
     operators.told("alone", "NoQueue")
 
@@ -229,7 +233,9 @@ def test_it_is_shown_like_any_job_but_takes_no_commands(kube, operators, api):
         "weight": 1,
     }
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [odd]}}
-    operators.add(guest("train", annotations={"volcano.sh/task-spec": "a\0b"}, spec={"affinity": affinity}))
+    operators.add(
+        external_pod("train", annotations={"volcano.sh/task-spec": "a\0b"}, spec={"affinity": affinity})
+    )
     kube.run(*operators.bound("train"))
     job_id = str(Job.objects.get(source="Pod/train").id)
     assert api.reaches(job_id, "Running")["owner"] == "namespace:default"

@@ -15,7 +15,7 @@ from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.node import Node
 from tests.support.kube import NODES, PODS
 from tests.support.manifests import container, job, node
-from tests.support.operators import VOLCANO, Operators, guest, path_for
+from tests.support.operators import VOLCANO, Operators, external_pod, path_for
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.apiserver
@@ -40,7 +40,7 @@ def test_quantities_beyond_64_bits_stop_nothing(kube, control, api, named, caplo
     kube.create(PODS, other("placed", {"nodeName": "full"}, memory="1e999"))
     control.on_cluster(kube.config)
     operators = Operators(kube, api)
-    operators.add(guest("guest", memory="10E", gpu=2))
+    operators.add(external_pod("guest", memory="10E", gpu=2))
     [pod] = kube.await_pods(api.submit(job(gpu=1, memory="1Gi")), 1)
     assert pod["spec"]["nodeName"] == "huge"
     operators.told("guest", "Unschedulable")
@@ -119,9 +119,9 @@ def test_one_group_does_not_stop_the_adoption_of_others(kube, control, api, name
     operators.make(VOLCANO, "PodGroup", "odd", {})
     kube.call("PATCH", f"{path_for(VOLCANO, 'PodGroup')}/odd", {"status": "a string"})
     operators.add(
-        *(guest(name, annotations={"scheduling.k8s.io/group-name": name}) for name in ("deep", "odd"))
+        *(external_pod(name, annotations={"scheduling.k8s.io/group-name": name}) for name in ("deep", "odd"))
     )
-    operators.add(guest("unsorted"), guest("unstored"), guest("plain"))
+    operators.add(external_pod("unsorted"), external_pod("unstored"), external_pod("plain"))
 
     with monkeypatch.context() as patch:
         failing(patch, PodGrouper, "source_of", lambda _, pod, *rest: pod.ref.name == "unsorted")

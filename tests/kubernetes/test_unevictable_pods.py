@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.manifests import GPU, job, node, queue
-from tests.support.operators import Operators, guest
+from tests.support.operators import Operators, external_pod
 
 
 @pytest.mark.apiserver
@@ -14,8 +14,8 @@ def test_no_mark_or_budget_keeps_what_another_queue_deserves(kube, control, api,
     control.on_cluster(kube.config)
     operators, ours = Operators(kube, api), {"batchyard.io/queue": "default"}
     operators.add(
-        guest("volcano", labels=ours, annotations={"volcano.sh/preemptable": "false"}, gpu=8),
-        guest("kai", labels=ours | {"kai.scheduler/preemptibility": "non-preemptible"}, gpu=8),
+        external_pod("volcano", labels=ours, annotations={"volcano.sh/preemptable": "false"}, gpu=8),
+        external_pod("kai", labels=ours | {"kai.scheduler/preemptibility": "non-preemptible"}, gpu=8),
     )
     for hog in alice.apply(job("hog", gpu=8, spec={"preemptible": False}), job("covered", gpu=8)):
         assert f"queue default would keep 0 {GPU}" in alice.waits(hog, "NonPreemptibleOverQuota")

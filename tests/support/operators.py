@@ -10,7 +10,7 @@ COSCHEDULING = "scheduling.x-k8s.io/v1alpha1"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
-def guest(name, owner=None, labels=None, annotations=None, spec=None, **container_fields):
+def external_pod(name, owner=None, labels=None, annotations=None, spec=None, **container_fields):
     metadata = {"name": name, "namespace": "default", "labels": labels, "annotations": annotations}
     return {
         "metadata": metadata | owned_by(owner),
@@ -58,7 +58,7 @@ class Operators:
         return self.kube.create(path_for(api_version, kind), manifest)
 
     def batch_job(self, name, owner=None, metadata=None, pod=None, **spec):
-        template = {"spec": (pod or guest(name))["spec"] | {"restartPolicy": "Never"}}
+        template = {"spec": (pod or external_pod(name))["spec"] | {"restartPolicy": "Never"}}
         return self.make("batch/v1", "Job", name, spec | {"template": template}, owner, **metadata or {})
 
     def add(self, *pods):

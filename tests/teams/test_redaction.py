@@ -15,7 +15,7 @@ from batchyard.jobs.models import Diagnosis, Eviction, Job, JobEvent
 from tests.support.api import api_for
 from tests.support.flows import Desk
 from tests.support.manifests import GPU, flow, job, node, priority_class, queue, step
-from tests.support.operators import Operators, guest
+from tests.support.operators import Operators, external_pod
 from tests.support.teams import give_role, pages_of
 from tests.support.waiting import eventually
 
@@ -84,7 +84,7 @@ def test_a_pods_condition_and_events_name_no_job_of_another_team(kube, control, 
     api.apply(priority_class("up", 1))
     api.allow(maxPriority=1)
     operators = Operators(kube, api)
-    [pod] = operators.add(guest("guest", labels={"priorityClassName": "up"}, gpu=1))
+    [pod] = operators.add(external_pod("guest", labels={"priorityClassName": "up"}, gpu=1))
     assert operators.told("guest", "Unschedulable").endswith(f"{OTHER} is not preemptible")
     eventually(lambda: operators.events(pod))
     events = kube.call("GET", "/api/v1/namespaces/default/events?fieldSelector=involvedObject.name%3Dguest")

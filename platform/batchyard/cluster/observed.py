@@ -27,7 +27,7 @@ _NOT_FOUND = "ContainerStatusUnknown"
 ReadExternal = Callable[[Object], object]
 
 
-class Report(NamedTuple):
+class PodStatus(NamedTuple):
     """The fields have the names of the pod columns that they fill."""
 
     phase: str
@@ -46,7 +46,7 @@ class ObservedPod(NamedTuple):
     uid: str
     node: str
     request: Resources
-    report: Report
+    report: PodStatus
     job: UUID | None = None  # if it is ours
     has_finalizer: bool = False
     terminating: bool = False
@@ -87,7 +87,7 @@ def observe_pod(
     job = owning_job(pod, installation)
     external = None if job else read_external_pod(pod)
     if job is None and external is None:
-        report = Report(status.get("phase", "Pending"))
+        report = PodStatus(status.get("phase", "Pending"))
         return ObservedPod(*basics, report, deleted=deleted, traits=PodInfo.from_manifest(pod))
     report = _report(spec, status)
     return ObservedPod(
@@ -118,13 +118,13 @@ def outline_pod(
     return outline
 
 
-def _report(spec: Object, status: Object) -> Report:
+def _report(spec: Object, status: Object) -> PodStatus:
     phase = status.get("phase", "Pending")
     phase = phase if phase in (*ENDED, "Running") else "Pending" if phase == "Pending" else "Running"
     main = status.get("containerStatuses") or []
     every = (status.get("initContainerStatuses") or []) + main
     starts = [at for each in main for state in _states(each) if (at := _time(state.get("startedAt")))]
-    report = Report(phase, restarts=sum(each.get("restartCount", 0) for each in every))
+    report = PodStatus(phase, restarts=sum(each.get("restartCount", 0) for each in every))
     report = report._replace(started_at=min(starts, default=None))
     if phase == "Running" and not starts and any(each.get("lastState") for each in main):
         report = report._replace(phase="Pending")  # every try at starting its command has failed
@@ -142,7 +142,7 @@ def _report(spec: Object, status: Object) -> Report:
     return report
 
 
-def _with_outcome(report: Report, spec: Object, status: Object, containers: list[Object]) -> Report:
+def _with_outcome(report: PodStatus, spec: Object, status: Object, containers: list[Object]) -> PodStatus:
     ends = [
         (each["name"], end) for each in containers if (end := (each.get("state") or {}).get("terminated"))
     ]
@@ -188,7 +188,7 @@ def _has_sandbox(status: Object) -> bool:
     return any("running" in (each.get("state") or ()) for each in status.get("initContainerStatuses") or ())
 
 
-def _with_output(report: Report, spec: Object, messages: dict[str, str]) -> Report:
+def _with_output(report: PodStatus, spec: Object, messages: dict[str, str]) -> PodStatus:
     """A kubelet leaves no sign of having cut a message, so one that fills its room counts as cut."""
     names = (each["name"] for each in reversed(all_containers(spec)))  # the statuses are sorted by name
     name = next((each for each in names if each in messages), max(messages))
@@ -212,7 +212,7 @@ def _was_rejected(status: Object) -> bool:
     )
 
 
-def _interruption(metadata: Object, status: Object, report: Report, deleted: bool) -> str:
+def _interruption(metadata: Object, status: Object, report: PodStatus, deleted: bool) -> str:
     """A container may exit 0 on SIGTERM, so a stopped pod's outcome counts only if it came first.
 
     The pod's last state must be enough to tell, since no scheduler may have watched it end.
@@ -238,7 +238,7 @@ def _interruption(metadata: Object, status: Object, report: Report, deleted: boo
     return cause or ("it was disrupted" if condition else "it was deleted from outside")
 
 
-def _was_running_when_told(metadata: Object, status: Object, condition: Object, report: Report) -> bool:
+def _was_running_when_told(metadata: Object, status: Object, condition: Object, report: PodStatus) -> bool:
     """From Kubernetes 1.33, a kubelet's last call moves the deletion's time to after the pod's end."""
     if report.phase == "Failed" and condition.get("reason") in _ONLY_FOR_RUNNING_PODS:
         return True

@@ -4,7 +4,7 @@ from collections.abc import Container
 from math import inf
 from operator import attrgetter
 
-from batchyard.cluster.observed import ObservedPod, Report
+from batchyard.cluster.observed import ObservedPod, PodStatus
 from batchyard.cluster.start_events import ATTACH_FAILED, ATTACHED, FAILURES, PULL_ENDS, PULLING, StartEvent
 
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff")
@@ -15,7 +15,7 @@ class StartFailures:
 
     def __init__(self) -> None:
         self._latest: dict[str, dict[tuple[str, str], StartEvent]] = {}  # by pod uid, reason and volume
-        self._hidden: dict[str, Report] = {}  # by pod uid: what its status says, while its events say more
+        self._hidden: dict[str, PodStatus] = {}  # by pod uid: what its status says, while its events say more
 
     def note(self, event: StartEvent) -> None:
         """Events may come in any order, and before their pod."""
