@@ -1,3 +1,5 @@
+"""Admits and stores manifests of any kind, as `POST apply/` and the editor send them."""
+
 from collections.abc import Iterable
 from pkgutil import resolve_name
 

@@ -1,3 +1,5 @@
+"""Deletes old jobs as their owners would, and removes deleted jobs' rows and old logs."""
+
 from datetime import timedelta
 
 from django.conf import settings
@@ -13,6 +15,7 @@ from batchyard.jobs.management import change_all
 from batchyard.jobs.models import Job, OutboxEvent, Pod
 
 _BATCH = 200
+_JOBS_PER_RUN = 500
 
 
 def purge_deleted_jobs() -> bool:
@@ -38,9 +41,6 @@ def expire_logs() -> bool:
         drop_logs(ids)
         store.mark_logs_expired(ids)
     return len(ids) == _BATCH
-
-
-_JOBS_PER_RUN = 500
 
 
 def delete_old_jobs() -> None:

@@ -1,4 +1,4 @@
-"""What is asked of Prometheus, by the annotation that takes the answer."""
+"""The `utilisation` section of the configuration file: thresholds, and what is asked of Prometheus."""
 
 import re
 from collections.abc import Mapping

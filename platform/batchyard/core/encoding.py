@@ -1,3 +1,5 @@
+"""JSON for values that have been through the database."""
+
 import json
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Why a job waits, and why it was evicted."""
+"""The reason that a stored job gives for waiting."""
 
 from batchyard.jobs.models import Job
 from batchyard.jobs.redaction import Reader

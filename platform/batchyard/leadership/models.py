@@ -26,7 +26,7 @@ class Lease(models.Model):
 
 
 class Query(models.Model):
-    """A question for the leader: a job's place in line, a draft's prospect or, with neither, a snapshot."""
+    """Asks the leader for a job's start estimate, a draft's feasibility or, with neither, a snapshot."""
 
     job = models.UUIDField(null=True)
     draft = models.JSONField(null=True)

@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-UTILISATION_SECONDS = 30.0
-
-
+UTILISATION_SECONDS = 30.0  # between two rounds of readings
 NODE_LABELS = "$nodeLabels"  # in a query, the labels that may name a node
 
 
@@ -25,14 +23,10 @@ def _sum_of_rates(first: str, second: str, devices: str) -> str:
 
 # Devices that are stacked on others would count the same traffic twice.
 _DISKS = 'device!~"(dm-|md|loop|ram|zram).*"'
-
-
 _LINKS = (
     'device!~"lo|(veth|cali|cilium|lxc|cni|flannel|docker|br-|virbr|tun|tap|vxlan|genev|ovs|kube-|bond'
     '|eni|gke|azv).*|.*[.].*"'
 )
-
-
 _ROOT = '{mountpoint="/"}'
 
 

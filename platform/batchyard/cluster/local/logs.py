@@ -29,15 +29,15 @@ class LocalLogs:
     ) -> Iterator[bytes]:
         reader = _Reader(pod_folder(self._root, pod), container)
         if tail is None:
-            yield from reader.news()
+            yield from reader.new_text()
         else:
             with SpooledTemporaryFile(_IN_MEMORY) as whole:
-                for chunk in reader.news():
+                for chunk in reader.new_text():
                     whole.write(chunk)
                 yield from read_tail(whole, tail)
         while follow_while:
             goes_on = follow_while()
-            yield from reader.news()
+            yield from reader.new_text()
             if not goes_on:
                 return
             time.sleep(0.1)
@@ -52,7 +52,7 @@ class _Reader:
         self._position = 0
         self._last = b""
 
-    def news(self) -> Iterator[bytes]:
+    def new_text(self) -> Iterator[bytes]:
         """What has been written since the last call, or the end of that if it exceeds the cap."""
         try:
             starts = part_starts(self._folder, self._container)

@@ -81,7 +81,7 @@ class PodConditionUpdater:
         if own := own or (self._adopter.wait_reasons.get(job) if job else None):
             # With the reason SchedulingGated, tools would look for gates on this pod.
             return "AwaitingPods" if own.code == "SchedulingGated" else own.code, own
-        if (lane := self._waiting.class_of(str(job))) and (reason := lane.reason):
+        if (waiting := self._waiting.class_of(str(job))) and (reason := waiting.reason):
             reason = Reason(reason.code, _for_namespace(reason, pod.ref.namespace))
             return reason.code if reason.code in _NOT_FOR_LACK_OF_NODES else "Unschedulable", reason
         return None

@@ -50,13 +50,13 @@ class QueueSync:
         }
         add_model_figures(figures, state)
         if figures != self._stored:
-            news = [
+            changed = [
                 Figures(name, status) for name, status in figures.items() if status != self._stored.get(name)
             ]
             with self._term.fenced():
                 Figures.objects.filter(queue__in=self._stored.keys() - figures.keys()).delete()
                 Figures.objects.bulk_create(
-                    news,
+                    changed,
                     batch_size=300,
                     update_conflicts=True,
                     unique_fields=["queue"],
