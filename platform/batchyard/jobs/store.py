@@ -7,6 +7,7 @@ The functions after `save` keep bookkeeping on which no transition depends, so t
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
+from datetime import datetime
 from functools import lru_cache
 from operator import attrgetter
 from typing import Any
@@ -113,6 +114,14 @@ def set_diagnosis(ids: Iterable[UUID | str], diagnosis_id: str) -> None:
     for chunk in chunks(ids, 900):
         waiting = Job.objects.unfinished().filter(id__in=chunk)
         waiting.exclude(diagnosis=diagnosis_id).update(diagnosis=diagnosis_id)
+
+
+def requeue(job_id: UUID, code: str, event: Event, due_at: datetime) -> None:
+    """For a job that cannot be loaded or computed. Of failures in a row, only the first is an event."""
+    row = Job.objects.filter(id=job_id)
+    if row.exclude(reason_code=code).exists():
+        JobEvent.objects.create(job_id=job_id, **event._asdict())
+    row.update(reason_code=code, reason=event.message, due_at=due_at)
 
 
 def release_idempotency_keys(ids: Sequence[UUID]) -> None:

@@ -7,7 +7,8 @@ from uuid import UUID
 from django.db import DataError, IntegrityError
 from django.db import Error as DatabaseError
 
-from batchyard.jobs.models import Job, JobEvent
+from batchyard.jobs import store
+from batchyard.jobs.state import Event
 from batchyard.leadership import lease
 from batchyard.leadership.lease import Term
 
@@ -27,8 +28,5 @@ def record_failure(key: UUID, error: Exception, term: Term, now: datetime) -> No
     """Stores the error as the job's reason, and makes the job due again later."""
     logger.error("job %s could not be reconciled, and is requeued", key, exc_info=error)
     reason = f"Batchyard failed on this job, and will try again: {error!a}"[:1000]
-    row = Job.objects.filter(id=key)
     with term.fenced():
-        if row.exclude(reason_code=CODE).exists():
-            JobEvent.objects.create(job_id=key, at=now, type="SetAside", message=reason)
-        row.update(reason_code=CODE, reason=reason, due_at=now + _REQUEUE_AFTER)
+        store.requeue(key, CODE, Event(now, "SetAside", reason), now + _REQUEUE_AFTER)
