@@ -55,7 +55,7 @@ class CycleRunner:
     def _run_cycle(self, now: float) -> list[Decision]:
         decisions: list[Decision] = []
         for batch in self._scheduler.cycle(now):
-            self._metrics.note_news()
+            self._metrics.mark_dirty()
             if batch.decisions:
                 decisions += batch.decisions
                 self._reconciler.commit(batch.decisions)

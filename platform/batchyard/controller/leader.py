@@ -25,7 +25,7 @@ from batchyard.controller.reconciler.driver import Drivers
 from batchyard.controller.reconciler.dry_runs import DryRunner
 from batchyard.controller.reconciler.jobs import Reconciler
 from batchyard.controller.reconciler.own_jobs import OwnJobDriver
-from batchyard.core.garbage_collection import building_to_last
+from batchyard.core.garbage_collection import gc_paused
 from batchyard.insights.queries import drop_abandoned_queries
 from batchyard.jobs.models import BindRequest, Job, Pod
 from batchyard.jobs.pods.manifest import Target
@@ -78,7 +78,7 @@ class Leader:
     def tick(self) -> None:
         """Applies what has changed and runs one cycle. Sets the wake event if work is left."""
         if self._backlog is None:  # while the cluster is being listed
-            with building_to_last():
+            with gc_paused():
                 self._backlog = self._reconciler.load_backlog()
         self._informer.sync()
         if (cluster_id := self._informer.cache.cluster_id) != self._cluster_id:
@@ -87,7 +87,7 @@ class Leader:
         if self.problem:
             self._reconciler.unseen_since = self._reconciler.unseen_since or self._clock.now()
             return
-        with nullcontext() if self._listings else building_to_last():
+        with nullcontext() if self._listings else gc_paused():
             self._schedule()
         self._reconciler.unseen_since = None
 

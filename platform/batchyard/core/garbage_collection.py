@@ -9,7 +9,7 @@ def collect_rarely() -> None:
 
 
 @contextmanager
-def building_to_last() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """What is made meanwhile joins the oldest generation, without being walked on the way there."""
     gc.disable()
     try:

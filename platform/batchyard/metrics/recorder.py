@@ -16,7 +16,7 @@ class Recorder:
         self._term = term
         self._lock = threading.Lock()
         self._totals: dict[str, list[float]] = Totals.objects.values_list("series", flat=True).first() or {}
-        self._has_news = False
+        self._is_dirty = False
 
     def observe(self, key: str, labels: tuple[str, ...] = (), value: float = 1) -> None:
         bounds, name = METRICS[key].bounds, SEPARATOR.join((key, *labels))
@@ -26,21 +26,21 @@ class Recorder:
             series = self._totals[name]
             series[bisect_left(bounds, value)] += 1
             series[-1] += value
-            self._has_news |= key not in _TIMINGS
+            self._is_dirty |= key not in _TIMINGS
 
     def set_level(self, key: str, value: float) -> None:
         with self._lock:
-            self._has_news |= self._totals.get(key, [0, 0]) != [0, value]
+            self._is_dirty |= self._totals.get(key, [0, 0]) != [0, value]
             self._totals[key] = [0, value]
 
-    def note_news(self) -> None:
+    def mark_dirty(self) -> None:
         """Timings alone are kept back, so that a scheduler with nothing new writes nothing."""
-        self._has_news = True
+        self._is_dirty = True
 
     def store(self) -> None:
-        if not self._has_news:
+        if not self._is_dirty:
             return
         with self._lock:
-            totals, self._has_news = {name: list(series) for name, series in self._totals.items()}, False
+            totals, self._is_dirty = {name: list(series) for name, series in self._totals.items()}, False
         with self._term.fenced():
             Totals(pk=1, series=totals).save()

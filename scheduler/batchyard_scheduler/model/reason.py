@@ -14,7 +14,7 @@ class Change(Flag):
     ANY = NODES | FREED | QUEUES | SHARES
     # These changes are frequent, so a job waits for them only if one of its filters depends on them.
     NEIGHBOURS = auto()  # any pod is added or removed
-    SURROUNDINGS = auto()
+    SURROUNDINGS = auto()  # an entry of `ClusterObjects` changes, such as a claim or a node's readings
     PARTICULAR = NEIGHBOURS | SURROUNDINGS
 
 
