@@ -96,7 +96,7 @@ def test_a_metrics_token_reads_the_metrics_and_nothing_else(api, alice):
     anything = defaultdict(
         lambda: "1", dict.fromkeys(("job", "failed", "template", "flow", "cronjob"), uuid4())
     )
-    for method, _, path, _ in table():
+    for method, _, path, *_ in table():
         headers = {"Authorization": f"Bearer {made['token']}"}
         answer = Client().generic(method, address := path.format_map(anything), headers=headers)
         if path != "/api/v1/metrics/" and answer.status_code != 403:

@@ -3,7 +3,7 @@
 from importlib import import_module
 
 import pytest
-from django.apps import apps
+from django.db.migrations.loader import MigrationLoader
 from django.urls import reverse
 
 from batchyard.accounts.models import User
@@ -169,6 +169,7 @@ def test_stored_work_gets_its_authors_from_the_audit_log(desk, team):
     JobTemplate.objects.update(author=admin)
     FlowInput.objects.update(authors=[])
     Schedule.objects.update(template_owners={})
+    apps = MigrationLoader(None).project_state(("batchyard_jobflow", "0006_stored_authors")).apps
     import_module("batchyard_jobflow.migrations.0006_stored_authors").credit_authors(apps, None)
     assert JobTemplate.objects.get().author == lead
     assert FlowInput.objects.get(key="template/stage").authors == [lead.pk]

@@ -78,9 +78,10 @@ def test_the_url_overrides_libpqs_options():
 def test_a_crash_and_a_warning_are_json_too(server):
     script = """
 import logging.config, threading, warnings
-from batchyard import own_log, settings
+from batchyard import settings
+from batchyard.core import process_log
 logging.config.dictConfig(settings.LOGGING)
-own_log.log_what_python_would_print()
+process_log.log_what_python_would_print()
 warnings.warn("two\\nlines")
 (thread := threading.Thread(target=lambda: 1 / 0)).start()
 thread.join()
