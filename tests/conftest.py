@@ -53,6 +53,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.get_closest_marker("kubelet"):
             item.add_marker(pytest.mark.xdist_group("the one node"))
+        if "site" in item.fixturenames:
+            item.add_marker(pytest.mark.browser)
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))  # the module's tests share a server
         if item.get_closest_marker("django_db") or not DATABASE_FIXTURES.isdisjoint(item.fixturenames):
             item.add_marker(pytest.mark.database)
 
