@@ -9,6 +9,8 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html
 
+from batchyard.jobs.models import Job
+from batchyard.jobs.wording import job_state
 from batchyard.leadership.lease import scheduler_status
 
 register = template.Library()
@@ -16,7 +18,7 @@ register = template.Library()
 _TONES = {
     "good": ("Completed", "Completing", "Succeeded", "Open", "Ready"),
     "busy": ("Running",),
-    "wait": ("Pending", "Restarting", "Binding", "Suspended", "Closing"),
+    "wait": ("Pending", "Restarting", "Binding", "Suspending", "Suspended", "Closing"),
     "bad": ("Failed", "NotReady"),
 }
 _RESOURCE_NAMES = {"nvidia.com/gpu": "GPU", "cpu": "CPU"}
@@ -30,6 +32,12 @@ def tone(phase: str) -> str:
 @register.filter
 def badge(phase: str) -> str:
     return format_html('<span class="badge {}">{}</span>', tone(phase), phase)
+
+
+@register.filter
+def job_badge(job: Job) -> str:
+    """Takes anything with a job's `phase`."""
+    return badge(job_state(job.phase))
 
 
 @register.filter
