@@ -1,24 +1,5 @@
 // Small behaviours that any page can ask for with an attribute.
 
-const dialog = document.getElementById("confirm");
-let confirmed = null;
-
-// `data-confirm` on a submit button asks first.
-document.addEventListener("submit", (event) => {
-  const button = event.submitter;
-  if (!button?.dataset.confirm || button === confirmed) return;
-  event.preventDefault();
-  document.getElementById("question").textContent = button.dataset.confirm;
-  dialog.returnValue = "no";
-  dialog.onclose = () => {
-    if (dialog.returnValue !== "yes") return;
-    confirmed = button;
-    button.form.requestSubmit(button);
-    confirmed = null;
-  };
-  dialog.showModal();
-});
-
 // A form with `data-filter` is sent when one of its choices changes.
 document.addEventListener("change", ({ target }) => {
   if (target.form?.matches("[data-filter]") && target.matches("select, [type=checkbox], [type=date]")) {

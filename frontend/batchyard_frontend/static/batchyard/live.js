@@ -1,23 +1,40 @@
 // Keeps the elements marked `data-live` current. They are changed in place, node by node, so scroll,
-// focus, ticked boxes and open details stay as they are. Give rows an id, and they keep their identity.
+// focus, open details and what the user has entered stay as they are. Give rows an id, and they keep their identity.
+
+import { CONTROLS, fill, isTickable, isTouched, prepare, served } from "./fields.js";
+import { mayBeRepeated } from "./sending.js";
 
 const poller = document.getElementById("poller");
 const warning = document.getElementById("connection");
-const USERS_OWN = new Set(["open", "checked"]);
 
 function morph(node, fresh) {
   if (node.nodeType !== Node.ELEMENT_NODE) {
     if (node.nodeValue !== fresh.nodeValue && !isSelected(node)) node.nodeValue = fresh.nodeValue;
     return;
   }
-  if (node.matches("input, select, textarea, [data-keep]")) return;
+  const isControl = node.matches(CONTROLS);
+  if (node.matches("[data-keep]") || (isControl && isUsersOwn(node))) return;
   for (const { name } of [...node.attributes]) {
-    if (!fresh.hasAttribute(name) && !USERS_OWN.has(name)) node.removeAttribute(name);
+    if (!fresh.hasAttribute(name) && name !== "open") node.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
-    if (node.getAttribute(name) !== value && !USERS_OWN.has(name)) node.setAttribute(name, value);
+    if (node.getAttribute(name) !== value && name !== "open") node.setAttribute(name, value);
   }
   morphChildren(node, fresh);
+  if (isControl) fill(node, served(node));
+}
+
+function isUsersOwn(control) {
+  return isTouched(control) || (control.name === "csrfmiddlewaretoken" && mayBeRepeated());
+}
+
+// What the user entered in one control must not pass to another that takes its place.
+function isSameThing(node, fresh) {
+  if (node.nodeName !== fresh.nodeName) return false;
+  if (node.nodeType !== Node.ELEMENT_NODE) return true;
+  if (node.matches("form")) return node.getAttribute("action") === fresh.getAttribute("action");
+  if (!node.matches(CONTROLS)) return true;
+  return node.name === fresh.name && node.type === fresh.type && (!isTickable(node) || node.value === fresh.value);
 }
 
 function morphChildren(parent, fresh) {
@@ -27,7 +44,7 @@ function morphChildren(parent, fresh) {
   let next = parent.firstChild;
   for (const child of [...fresh.childNodes]) {
     const known = child.id ? byId.get(child.id) : !next?.id && next;
-    if (known && known.nodeName === child.nodeName) {
+    if (known && isSameThing(known, child)) {
       // What stands before it is moved out of the way, since moving a node would take its focus.
       while (next !== known) {
         const passed = next;
@@ -62,6 +79,8 @@ function take(request) {
   warning.textContent = trouble;
   if (!trouble) {
     const page = new DOMParser().parseFromString(request.responseText, "text/html");
+    if (page.body.dataset.user !== document.body.dataset.user) return location.reload();
+    prepare(page);
     for (const region of document.querySelectorAll("[data-live]")) {
       const fresh = page.getElementById(region.id);
       if (fresh) morph(region, fresh);
