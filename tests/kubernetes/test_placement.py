@@ -114,7 +114,7 @@ def test_a_node_that_shrank_under_load_has_nothing_free(kube, control, api):
     kube.run(*kube.await_pods(running, 1))
     kube.call("PATCH", f"{NODES}/n1/status", {"status": {"allocatable": {GPU: "3"}}})
     control.restart()
-    assert api.waits(api.submit(job("new", gpu=1)), "NoNodeFits").endswith(f"lacks free {GPU}")
+    assert f"lacks free {GPU} (1 asked" in api.waits(api.submit(job("new", gpu=1)), "NoNodeFits")
     api.reaches(running, "Running")
     assert len(kube.pods()) == 1
 

@@ -186,7 +186,7 @@ def test_a_deleted_job_is_stopped_and_then_purged_with_its_logs(api, control):
 def test_a_waiting_job_says_why_and_starts_when_there_is_room(api):
     first = api.submit(job("first", "sleep 99", gpu=3))
     second = api.submit(job("second", gpu=2))
-    assert api.waits(second, "NoNodeFits") == "0 of 1 nodes fit: 1 lacks free nvidia.com/gpu"
+    assert api.waits(second, "NoNodeFits").startswith("0 of 1 nodes fit: 1 lacks free nvidia.com/gpu (")
     eventually(
         lambda: api.get("queues/default/")["status"].get("used") == {"nvidia.com/gpu": "3", "pods": "1"}
     )

@@ -46,4 +46,27 @@ def test_an_unchanged_backlog_yields_nothing():
     world = World([node(gpu=1)], [job(f"j{number}", gpu=1) for number in range(50)])
     world.settle()
     assert world.cycle() == []
-    assert world.reason("j49") == "0 of 1 nodes fit: 1 lacks free nvidia.com/gpu"
+    assert world.reason("j49") == "0 of 1 nodes fit: 1 lacks free nvidia.com/gpu (1 asked, none free)"
+
+
+def test_a_reason_says_what_a_pod_asks_for_and_the_most_that_a_node_which_could_take_it_has_free():
+    cluster = [node("n1", gpu=4), node("n2", gpu=4, memory="8Gi"), node("n3", gpu=8, unschedulable=True)]
+    world = World(cluster, [job("a", gpu=3, memory="500Gi"), job("b", gpu=2, memory="1Gi")])
+    world.settle()
+    world.submit(job("gpus", gpu=3), job("memory", memory="16Gi"))
+    world.settle()
+    assert [world.reason(name).removeprefix("0 of 3 nodes fit: ") for name in ("gpus", "memory")] == [
+        "2 lack free nvidia.com/gpu (3 asked, at most 2 free), 1 is cordoned",
+        "2 lack free memory (16Gi asked, at most 12Gi free), 1 is cordoned",
+    ]
+
+
+def test_a_change_in_what_is_free_rewrites_few_diagnoses_per_cycle_and_all_in_the_end():
+    world = World([node(cpu=64)], [job("big", cpu=60), job("small", cpu=1)])
+    world.settle()
+    world.submit(*(job(f"j{number}", cpu=10 + number) for number in range(45)))
+    world.settle()
+    world.end("small")
+    told = [[each.reason.message for batch in world.cycle() for each in batch.diagnoses] for _ in range(4)]
+    assert list(map(len, told)) == [20, 20, 5, 0]
+    assert len({each for cycle in told for each in cycle if "at most 4 free" in each}) == 45

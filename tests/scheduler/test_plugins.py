@@ -168,7 +168,7 @@ def test_the_debug_level_traces_each_decision(caplog):
     world.run()
     assert {
         "job low is placed on n1",
-        "job high waits (NoNodeFits): 0 of 1 nodes fit: 1 lacks free nvidia.com/gpu",
+        "job high waits (NoNodeFits): 0 of 1 nodes fit: 1 lacks free nvidia.com/gpu (1 asked, none free)",
         "job low loses 1 pods: preempted for job high, whose priority is 1 against 0",
         "job high is nominated to n1",
     } <= set(caplog.messages)

@@ -1,7 +1,11 @@
+import re
 from dataclasses import dataclass, replace
 from enum import Flag, auto
 
 from batchyard_scheduler.model.mentions import has_mentions, in_full
+from batchyard_scheduler.model.quantity import format_amount, round_amount
+
+_MOST_FREE = re.compile(r" asked, (?:none|at most \S+) free\)")
 
 
 class Change(Flag):
@@ -46,6 +50,16 @@ class Reason:
 
     def adding(self, words: str) -> "Reason":
         return replace(self, message=self.redactable + words)
+
+
+def describe_shortfall(resource: str, asked: int, most_free: int) -> str:
+    """Returns, say, `(4 asked, at most 2 free)`: what one pod asks for, and the most that one node has."""
+    free = f"at most {format_amount(resource, round_amount(resource, most_free))}" if most_free else "none"
+    return f"({format_amount(resource, asked)} asked, {free} free)"
+
+
+def differ_only_in_what_is_free(message: str, other: str) -> bool:
+    return _MOST_FREE.sub("", message) == _MOST_FREE.sub("", other)
 
 
 def lack_of_room(code: str, message: str, short_of: tuple[str, str] | None = None) -> Reason:

@@ -6,7 +6,7 @@ from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.quantity import describe_amount, describe_resource
-from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.reason import Change, Reason, describe_shortfall
 from batchyard_scheduler.model.resources import PODS
 
 
@@ -47,9 +47,15 @@ class NodeResources(BuiltIn):
                 yield int(has_none.sum()), f"have no {describe_resource(name)}"
                 refused = refused & ~has_none
             enough = cycle_state.has_enough(cycle_state.free, [name])
-            phrase = "are at their pod limit" if name == PODS else f"lack free {describe_resource(name)}"
-            yield int((refused & ~enough).sum()), phrase
+            if count := int((short := refused & ~enough).sum()):
+                yield count, "are at their pod limit" if name == PODS else _lack(cycle_state, name, short)
             refused = refused & enough
+
+
+def _lack(cycle_state: CycleState, name: str, short: Mask) -> str:
+    most = max(0, int(cycle_state.free[cycle_state.nodes.rows[name]][short].max()))
+    amounts = describe_shortfall(name, cycle_state.shape.request[name], most)
+    return f"lack free {describe_resource(name)} {amounts}"
 
 
 def _oversized(session: Session, task: Task) -> Reason | None:

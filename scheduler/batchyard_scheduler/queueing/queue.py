@@ -1,20 +1,21 @@
 """The jobs that want more pods, arranged so that a backlog costs nothing until something changes."""
 
 import heapq
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, count, islice, zip_longest
 
 from batchyard_scheduler.model.allocation import JobAllocation
 from batchyard_scheduler.model.decisions import Diagnosis
 from batchyard_scheduler.model.job import Job
-from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.reason import Change, Reason, differ_only_in_what_is_free
 from batchyard_scheduler.model.resources import add_to
 from batchyard_scheduler.queueing.equivalence import PER_JOB_LABELS, EquivalenceClass, equivalence_key
 
 FLUSH_SECONDS = 30.0
 MAX_BACKOFF_SECONDS = 60
 _REVIEWS_PER_CYCLE = 20
+_REFRESHES_PER_CYCLE = 20
 _BACKOFF = Change(0)
 
 
@@ -38,6 +39,8 @@ class SchedulingQueue:
         self._class_of: dict[str, EquivalenceClass] = {}
         self._failures: dict[str, int] = {}
         self._unreported: dict[Hashable, EquivalenceClass] = {}
+        # Classes whose stored diagnosis is right but for how much it says is free, longest so first.
+        self._outdated: dict[Hashable, EquivalenceClass] = {}
         self._changes = Change(0)
         self.has_classes_left = False  # the last cycle could not look at all the active ones
         self._flush_at: float | None = None
@@ -182,23 +185,34 @@ class SchedulingQueue:
     def report(self) -> Iterator[tuple[Diagnosis, ...]]:
         """Yields the changed diagnoses. They count as reported once the caller resumes the iterator."""
         changed = [
-            (
-                equiv_class,
-                Diagnosis(equiv_class.name, equiv_class.reason, tuple(sorted(equiv_class.unreported_jobs))),
-            )
-            for equiv_class in self._unreported.values()
-            if equiv_class.reason
-            and (
-                equiv_class.unreported_jobs
-                or (equiv_class.reason.code, equiv_class.reason.redactable) != equiv_class.reported
-            )
+            (each, Diagnosis(each.name, each.reason, tuple(sorted(each.unreported_jobs))))
+            for each in self._to_report()
+            if each.reason
         ]
         if changed:
             yield tuple(diagnosis for _, diagnosis in changed)
         for equiv_class, diagnosis in changed:
             equiv_class.reported = diagnosis.reason.code, diagnosis.reason.redactable
             equiv_class.unreported_jobs.difference_update(diagnosis.jobs)
+            self._outdated.pop(equiv_class.key, None)
         self._unreported.clear()
+
+    def _to_report(self) -> Iterable[EquivalenceClass]:
+        """What is free changes with every pod that ends, so that alone rewrites few diagnoses per cycle."""
+        changed = {}
+        for key, equiv_class in self._unreported.items():
+            if not (reason := equiv_class.reason):
+                continue
+            code, message = equiv_class.reported or ("", "")
+            if equiv_class.unreported_jobs or reason.code != code:
+                changed[key] = equiv_class
+            elif reason.redactable == message:
+                self._outdated.pop(key, None)
+            elif differ_only_in_what_is_free(reason.redactable, message):
+                self._outdated[key] = equiv_class
+            else:
+                changed[key] = equiv_class
+        return (changed | dict(islice(self._outdated.items(), _REFRESHES_PER_CYCLE))).values()
 
     def _activate_reviews(self) -> None:
         """Retries a few classes. If many wait, skips every other cycle so that new jobs are not delayed."""
@@ -220,6 +234,7 @@ class SchedulingQueue:
                 self.equiv_classes,
                 self.active,
                 self._unreported,
+                self._outdated,
                 self._to_review,
                 *self._unschedulable.values(),
             ):
