@@ -23,13 +23,14 @@ class FlowPhase(StrEnum):
 class StepPhase(StrEnum):
     PENDING = "Pending"
     RUNNING = "Running"
+    SUSPENDED = "Suspended"
     COMPLETED = "Completed"
     FAILED = "Failed"
     ABORTED = "Aborted"
     SKIPPED = "Skipped"
 
 
-OPEN_PHASES = (StepPhase.PENDING, StepPhase.RUNNING)
+OPEN_PHASES = (StepPhase.PENDING, StepPhase.RUNNING, StepPhase.SUSPENDED)
 
 
 class Halt(StrEnum):
@@ -152,6 +153,11 @@ class Flow(Advancing):
         return f"flow/{self.id}"
 
     @property
+    def step_counts(self) -> dict[str, int]:
+        """Has every phase, in order. A flow that release 0.1.0 stored has no count for Suspended."""
+        return {phase.value: self.counts.get(phase, 0) for phase in StepPhase}
+
+    @property
     def manifest(self) -> FlowManifest:
         return cast(FlowManifest, self.inputs.get(key="manifest").content)
 
@@ -192,6 +198,7 @@ class Step(Progress):
     culprit = models.CharField(max_length=63, default="")  # a step before it that failed
     is_untaken = models.BooleanField(default=False)  # skipped as a branch, with nothing gone wrong
     open_items = models.IntegerField(default=0)
+    suspended_items = models.IntegerField(db_default=0, default=0)  # these count as open too
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["flow", "name"], name="step_name")]
@@ -219,3 +226,11 @@ class Item(Progress):
             models.Index(fields=["flow", "deadline"], name="item_deadline"),
             models.Index(fields=["step", "is_held", "index"], name="item_held"),
         ]
+
+
+class EarlierJob(models.Model):
+    """A job that a step ran before a retry of the flow made the step start afresh, with new items."""
+
+    step = models.ForeignKey(Step, on_delete=models.CASCADE, related_name="earlier_jobs")
+    job = models.UUIDField()
+    name = models.CharField(max_length=63)

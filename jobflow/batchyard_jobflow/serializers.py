@@ -52,6 +52,9 @@ class StepSerializer(serializers.Serializer[Any]):
     outputs = serializers.DictField()
     retries = serializers.IntegerField()
     items = ItemSerializer(many=True, help_text="One, unless it fans out; none before it starts.")
+    earlierJobs = serializers.ListField(
+        child=serializers.DictField(), help_text="The id and name of each job that a retry made out of date."
+    )
     startedAt = serializers.DateTimeField(allow_null=True)
     finishedAt = serializers.DateTimeField(allow_null=True)
 
@@ -60,7 +63,7 @@ class FlowSummarySerializer(OwnedSerializer):
     phase = serializers.ChoiceField(FLOW_PHASES)
     message = serializers.CharField(help_text="The first step to fail, or who aborted it.")
     parent = serializers.CharField(help_text="`cronjob/ID`, if one started it.")  # type: ignore[assignment]
-    stepCounts = serializers.DictField(source="counts", child=serializers.IntegerField())
+    stepCounts = serializers.DictField(source="step_counts", child=serializers.IntegerField())
     startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
     finishedAt = serializers.DateTimeField(source="finished_at", allow_null=True)
 

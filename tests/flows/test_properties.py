@@ -10,6 +10,8 @@ from datetime import timedelta
 import pytest
 from django.db import connection
 
+from batchyard.jobs.lifecycle import commands
+from batchyard.jobs.management import change_all
 from batchyard.jobs.models import Job
 from batchyard_jobflow.flows import engine
 from batchyard_jobflow.models import Flow, Step
@@ -71,9 +73,13 @@ def run_to_the_end(desk, rng, steps, failures):
     for _ in range(2000):
         if Flow.objects.get().finished_at:
             return
-        match rng.choice(["end", "end", "wake", "wake", "die", "wait"]), list(Job.objects.unfinished()):
+        events = ["end", "end", "wake", "wake", "die", "wait", "suspend"]
+        match rng.choice(events), list(Job.objects.unfinished()):
+            case "suspend", [_, *_] as jobs:
+                change_all({rng.choice(jobs).id: commands.suspend}, "admin")
             case "end", [_, *_] as jobs:
                 job = rng.choice(jobs)
+                change_all({job.id: commands.resume} if job.phase == "Aborted" else {}, "admin")
                 end_job(job.id, code=int(Job.objects.filter(name=job.name).count() <= failures[job.name]))
             case "wake", _:
                 advance_due()

@@ -19,7 +19,7 @@ def test_a_step_starts_when_all_its_dependencies_have_ended(desk):
 
 
 @pytest.mark.parametrize("policy", [None, 0])
-@pytest.mark.parametrize("way", ["fail", "cancel", "suspend", "delete"])
+@pytest.mark.parametrize("way", ["fail", "cancel", "delete"])
 def test_the_flow_ends_however_a_step_does(desk, way, policy):
     job_id = desk.start(flow(step("a"), step("b", "a"), abort_after=policy)).job("a").id
     if way == "fail":
@@ -114,6 +114,14 @@ def test_a_suspended_flow_starts_nothing(desk):
     assert desk.start(flow(step("a"), step("b", "a"))).command("suspend")["phase"] == "Suspended"
     assert (desk.finish("a").running, desk.phases["a"]) == ([], "Completed")
     assert (desk.command("resume")["phase"], desk.running) == ("Running", ["b"])
+
+
+def test_a_step_that_a_retry_starts_afresh_still_names_its_earlier_job(desk):
+    desk.start(flow(step("a"), step("alarm", "a", when="failure"))).finish("a", code=1).finish("alarm")
+    desk.command("retry")
+    alarm = desk.finish("a").flow["steps"]["alarm"]
+    assert (alarm["phase"], alarm["items"]) == ("Skipped", [])
+    assert alarm["earlierJobs"] == [{"id": str(desk.job("alarm").id), "name": "flow-alarm"}]
 
 
 def test_a_second_abort_stops_the_always_steps(desk):

@@ -16,7 +16,7 @@ from batchyard_jobflow.models import Flow
 
 _MOST_APART = 12  # up to this many similar steps get a box each
 _MOST_BOXES, _MOST_EDGES = 200, 1500
-_URGENCY = ("Failed", "Running", "Aborted", "Pending", "Completed", "Skipped")
+_URGENCY = ("Failed", "Running", "Suspended", "Aborted", "Pending", "Completed", "Skipped")
 
 
 class Outline(NamedTuple):

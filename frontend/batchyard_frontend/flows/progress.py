@@ -2,7 +2,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 # What has ended comes first, so that a bar fills from the left.
-_ORDER = ("Completed", "Skipped", "Aborted", "Failed", "Running", "Pending")
+_ORDER = ("Completed", "Skipped", "Aborted", "Failed", "Running", "Suspended", "Pending")
 
 
 class Part(NamedTuple):

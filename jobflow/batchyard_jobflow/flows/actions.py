@@ -6,6 +6,7 @@ from itertools import count
 
 from django.conf import settings
 from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
 
 from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
@@ -24,7 +25,7 @@ from batchyard_jobflow.declared import check_may_change
 from batchyard_jobflow.flows.engine import Engine, advancing
 from batchyard_jobflow.flows.services import Provenance, start_flow
 from batchyard_jobflow.job_templates.parameters import values_for
-from batchyard_jobflow.models import Flow, FlowPhase, Halt, Item, Step, StepPhase
+from batchyard_jobflow.models import EarlierJob, Flow, FlowPhase, Halt, Item, Step, StepPhase
 
 
 def command_flow(user: User, flow: Flow, command: str) -> Flow:
@@ -118,8 +119,18 @@ def _reset_steps(flow: Flow) -> list[Step]:
             step.unmet = next((each.name for each in before if each.is_untaken), "")
             step.save()
     for stale in chunks((step.id for step in again.values() if step.awaited), 900):
-        Item.objects.filter(step__in=stale).delete()
+        _drop_items(Item.objects.filter(step__in=stale))
     return list(steps.values())
+
+
+def _drop_items(items: QuerySet[Item]) -> None:
+    earlier = [
+        EarlierJob(step_id=step, job=each["id"], name=each["name"])
+        for step, jobs in items.order_by("step", "index").values_list("step", "jobs")
+        for each in jobs
+    ]
+    EarlierJob.objects.bulk_create(earlier, batch_size=300)
+    items.delete()
 
 
 def _audited(flow: Flow) -> dict[str, str]:

@@ -100,16 +100,36 @@ class Engine:
         if (item := Item.objects.filter(job=event.child).select_related("step").first()) is None:
             return
         job = Job.objects.only("name", "phase", "message", "started_at", "deleted_at").get(id=event.child)
+        if item.phase == StepPhase.SUSPENDED and not _is_suspended_by_a_user(job):
+            self._take_resumption(item)
         if job.started_at and item.phase == StepPhase.PENDING:
             item.phase, item.started_at = StepPhase.RUNNING, job.started_at
             item.save(update_fields=["phase", "started_at"])
             steps.note_start(self.flow, item.step, job.started_at)
         if job.phase == Phase.COMPLETED:
             self._take_success(item, job)
+        elif _is_suspended_by_a_user(job):
+            self._take_suspension(item, job)
         elif job.phase in (*FINAL_PHASES, Phase.ABORTED):
             if job.phase == Phase.ABORTED:
                 self._cancel(job.id)  # or it could be resumed behind the flow's back
             self._take_failure(item, job)
+
+    def _take_suspension(self, item: Item, job: Job) -> None:
+        """The item keeps its place within the step's parallelism, since its job may be resumed any time."""
+        item.step.suspended_items += item.phase != StepPhase.SUSPENDED
+        item.phase, item.deadline = StepPhase.SUSPENDED, None
+        item.message = f"job {job.name} was {job.message}, and must be resumed or cancelled"
+        item.save()
+        steps.save_open_step(self.flow, item.step)
+
+    def _take_resumption(self, item: Item) -> None:
+        """The job's pods start over, so it gets the step's whole timeout again."""
+        item.step.suspended_items -= 1
+        item.phase, item.message = StepPhase.RUNNING if item.started_at else StepPhase.PENDING, ""
+        self._set_deadline(item)
+        item.save()
+        steps.save_open_step(self.flow, item.step)
 
     def _take_success(self, item: Item, job: Job) -> None:
         try:
@@ -173,9 +193,12 @@ class Engine:
                 pass_on_claims(item, item.job, f"flow {self.flow.name}")
             item.jobs.append({"id": str(item.job), "name": name})
             item.start_at, item.message = None, item.message if item.retries else ""
-            if timeout := item.step.definition.get("timeout"):
-                item.deadline = self._now + timedelta(seconds=timeout)
+            self._set_deadline(item)
         item.save()
+
+    def _set_deadline(self, item: Item) -> None:
+        if timeout := item.step.definition.get("timeout"):
+            item.deadline = self._now + timedelta(seconds=timeout)
 
     def _end_item(self, item: Item, phase: StepPhase, message: str) -> None:
         item.phase, item.message, item.finished_at = phase, message, self._now
@@ -192,7 +215,7 @@ class Engine:
     def _count_down(self, step: Step, ended: int) -> None:
         step.open_items -= ended
         if step.open_items:
-            step.save(update_fields=["open_items"])
+            steps.save_open_step(self.flow, step)
         else:
             steps.conclude_step(self.flow, step, self._now)
 
@@ -208,7 +231,7 @@ class Engine:
 
     def _sum_up(self) -> None:
         flow = self.flow
-        if any(flow.counts[phase] for phase in OPEN_PHASES):
+        if any(flow.step_counts[phase] for phase in OPEN_PHASES):
             if flow.phase == FlowPhase.PENDING and flow.started_at:
                 flow.phase = FlowPhase.RUNNING
             return
@@ -241,6 +264,11 @@ class Engine:
         return min(filter(None, times), default=None)
 
 
+def _is_suspended_by_a_user(job: Job) -> bool:
+    """A policy's AbortJob gives the same phases, but that is a failure, and nobody may be there to resume."""
+    return job.phase in (Phase.ABORTING, Phase.ABORTED) and job.message.startswith("suspended by ")
+
+
 def _ending(flow: Flow) -> Ending:
     details = {
         "id": flow.id,
@@ -251,7 +279,7 @@ def _ending(flow: Flow) -> Ending:
         "parent": flow.parent,
         "phase": flow.phase,
         "message": flow.message,
-        "stepCounts": flow.counts,
+        "stepCounts": flow.step_counts,
         "createdAt": flow.created_at,
         "startedAt": flow.started_at,
         "finishedAt": flow.finished_at,

@@ -50,10 +50,19 @@ def open_step(flow: Flow, step: Step, values: list[Any], now: datetime) -> None:
 
 def note_start(flow: Flow, step: Step, at: datetime) -> None:
     flow.started_at = flow.started_at or at
-    if step.phase == StepPhase.PENDING:
-        _enter(flow, step, StepPhase.RUNNING)
+    if not step.started_at:
         step.started_at = at
-        step.save(update_fields=["phase", "started_at"])
+        save_open_step(flow, step)
+
+
+def save_open_step(flow: Flow, step: Step) -> None:
+    """A step is Suspended when none of its items can go on until somebody resumes a job."""
+    under_way = min(step.open_items, step.definition.get("parallelism", 1))
+    if step.suspended_items >= under_way:
+        _enter(flow, step, StepPhase.SUSPENDED)
+    else:
+        _enter(flow, step, StepPhase.RUNNING if step.started_at else StepPhase.PENDING)
+    step.save(update_fields=["phase", "started_at", "open_items", "suspended_items"])
 
 
 def conclude_step(flow: Flow, step: Step, now: datetime) -> None:
@@ -95,5 +104,5 @@ def end_step(flow: Flow, step: Step, phase: StepPhase, message: str, now: dateti
 
 def _enter(flow: Flow, step: Step, phase: StepPhase) -> None:
     flow.counts[step.phase] -= 1
-    flow.counts[phase.value] += 1
+    flow.counts[phase.value] = flow.step_counts[phase] + 1
     step.phase = phase.value

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -22,7 +23,10 @@ Name = Annotated[str, typer.Argument(help="The name or id.")]
 NewName = Annotated[str | None, typer.Option("--name", help="The name of the new job or flow.")]
 Parameters = Annotated[list[str] | None, typer.Option("--param", "-p", help="NAME=VALUE; may be repeated.")]
 
-_MARKS = {"Pending": "○", "Running": "◐", "Completed": "●", "Failed": "✗", "Aborted": "■", "Skipped": "-"}
+_MARKS = {
+    "Pending": "○", "Running": "◐", "Suspended": "‖", "Completed": "●", "Failed": "✗", "Aborted": "■",
+    "Skipped": "-",
+}  # fmt: skip
 _DEEPEST_INDENT = 12
 
 
@@ -86,6 +90,10 @@ def trigger(cronjob: Name, namespace: Namespace = None) -> None:
     print(f"{started['kind'].lower()}/{started['name']} created")
 
 
+def flow_row(flow: Any) -> tuple[str, ...]:
+    return flow["name"], flow["phase"], _in_words(flow["stepCounts"]), age(flow["createdAt"]), flow["message"]
+
+
 def draw_flow(flow: Any) -> None:
     print(f"{state_of(flow)}\nSubmitted {age(flow['createdAt'])} ago by {flow['owner']} ({flow['id']})")
     for each in flow["manifest"]["spec"]["parameters"]:
@@ -100,17 +108,28 @@ def _step_rows(steps: dict[str, Any]) -> Iterator[tuple[object, ...]]:
         depth = depths[name] = max((depths[each] + 1 for each in step["dependsOn"]), default=0)
         branch = "\u00a0" * 2 * (min(depth, _DEEPEST_INDENT) - 1) + "└─" if depth else ""
         after = ", ".join(step["dependsOn"]) + ("" if step["when"] == "success" else f" ({step['when']})")
-        jobs = [each["name"] for item in step["items"] for each in item["jobs"][-1:]]
-        done = sum(item["phase"] == "Completed" for item in step["items"])
         outputs = ", ".join(f"{key}={json.dumps(value)[:60]}" for key, value in step["outputs"].items())
         yield (
             f"{branch}{_MARKS[step['phase']]}\u00a0{name}",
             step["phase"],
             after.strip(),
             _took(step),
-            f"{done} of {len(step['items'])} done" if step["fansOut"] and step["items"] else "".join(jobs),
+            _jobs_of(step),
             step["message"] or outputs,
         )
+
+
+def _jobs_of(step: Any) -> str:
+    if step["fansOut"] and step["items"]:
+        return _in_words(Counter(item["phase"] for item in step["items"]))
+    if names := [each["name"] for item in step["items"] for each in item["jobs"]]:
+        return str(names[-1])
+    earlier = [each["name"] for each in step["earlierJobs"]]
+    return f"{earlier[0] if len(earlier) == 1 else len(earlier)} before the retry" if earlier else ""
+
+
+def _in_words(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{counts[phase]} {phase.lower()}" for phase in _MARKS if counts.get(phase))
 
 
 def _took(step: Any) -> str:
