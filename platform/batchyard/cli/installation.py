@@ -13,6 +13,7 @@ from batchyard.accounts.models import User
 from batchyard.accounts.services import user_with_token
 from batchyard.accounts.tokens import issue_audited
 from batchyard.accounts.users import saving, user_named_like
+from batchyard.cli.demo.teams import add_teams, remove_teams
 from batchyard.cli.startup import write_private
 from batchyard.controller.installation import claim_back_end
 from batchyard.core.disk import disk_problem
@@ -22,15 +23,20 @@ from batchyard.leadership.models import Lease
 ADMIN = "admin"
 
 
-def prepare_database(state: Path) -> str:
+def prepare_database(state: Path, with_demo_teams: bool) -> str:
     """Returns an admin's token."""
     try:
         call_command("migrate", verbosity=0, skip_checks=True)
+        if not with_demo_teams:
+            remove_teams()
         claim_back_end()
         if not settings.DATABASE_URL:
             # We hold the state folder's lock, so whoever held the lease is dead.
             Lease.objects.update(expires_at=None)
-        return _admin_token(state / "admin-token")
+        admin = _admin()
+        if with_demo_teams:
+            add_teams(admin)
+        return _token_of(admin, state / "admin-token")
     except DatabaseError as error:
         if problem := disk_problem():
             raise SettingError(f"{state}: {problem}, such as those in {state / 'pods'}") from None
@@ -40,7 +46,7 @@ def prepare_database(state: Path) -> str:
         connection.close()
 
 
-def _admin_token(file: Path) -> str:
+def _admin() -> User:
     admin = User.objects.filter(is_superuser=True, is_active=True).order_by("id").first()
     if admin is None:
         password = get_random_string(20)
@@ -53,6 +59,10 @@ def _admin_token(file: Path) -> str:
             admin.is_superuser = admin.is_active = True
             admin.set_password(password)
         print(f"Created the user {admin} with the password {password} (it is not shown again)", flush=True)
+    return admin
+
+
+def _token_of(admin: User, file: Path) -> str:
     token = file.read_text() if file.exists() else ""
     if user_with_token(token) != admin:
         write_private(file, token := issue_audited(COMMAND_LINE, admin, "batchyard up").secret)

@@ -39,7 +39,7 @@ def up(
     ] = None,
     config: Annotated[Path | None, typer.Option(help="The configuration file.")] = None,
     demo: Annotated[
-        bool, typer.Option("--demo", help="Start with virtual GPU nodes and example jobs.")
+        bool, typer.Option("--demo", help="Start with virtual GPU nodes, example teams and jobs.")
     ] = False,
 ) -> None:
     """Run all of Batchyard in the foreground, until Ctrl-C."""

@@ -36,7 +36,7 @@ def run_everything(port: int, nodes: str | None, demo: bool) -> None:
         stack.callback(_clear_leftovers, state)
         listener = stack.enter_context(_listen(port))
         url = f"http://{_HOST}:{listener.getsockname()[1]}"
-        token = _prepare(state, nodes or (str(DEMO_NODES) if demo else None))
+        token = _prepare(state, nodes, demo)
         # Written before any job can fill the disk, and given its name once the server answers.
         write_private(draft := state / f"{CLIENT_FILE}.draft", json.dumps({"url": url, "token": token}))
         stack.callback(draft.unlink, missing_ok=True)
@@ -53,7 +53,9 @@ def run_everything(port: int, nodes: str | None, demo: bool) -> None:
                 child.keep_alive(restart=True)
 
 
-def _prepare(state: Path, nodes: str | None) -> str:
+def _prepare(state: Path, nodes: str | None, demo: bool) -> str:
+    if with_demo_teams := demo and not nodes:  # the teams' work needs the demo's own nodes
+        nodes = str(DEMO_NODES)
     nodes_copy = state / "nodes.json"  # the scheduler may restart, and a pipe cannot be read twice
     if nodes:
         os.environ["BATCHYARD_NODES"] = str(nodes_copy)
@@ -71,7 +73,7 @@ def _prepare(state: Path, nodes: str | None) -> str:
         from batchyard.cluster.kubernetes.credentials import Credentials
 
         Credentials(settings.KUBECONFIG)
-    return prepare_database(state)
+    return prepare_database(state, with_demo_teams)
 
 
 @contextmanager

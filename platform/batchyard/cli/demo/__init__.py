@@ -24,6 +24,7 @@ def running_demo(client: Client) -> Iterator[None]:
     results = client.call("POST", "apply/", _JOBS.read_bytes())["results"]
     jobs = {each["name"]: each["id"] for each in results if each["kind"] == "Job"}
     print(f"\nThe nodes are virtual, and so are their GPUs. Submitted {', '.join(jobs)}.")
+    _run_schedule(client)
     threading.Thread(target=_show, args=[client, jobs[_SHOWN]], daemon=True).start()
     yield
     for job_id in reversed(jobs.values()):
@@ -42,10 +43,17 @@ def _allow_local_processes(client: Client) -> None:
         client.call("PATCH", "queues/default/", json.dumps(patch).encode())
 
 
+def _run_schedule(client: Client) -> None:
+    """Gives the teams' schedule a run to show, if this installation has the teams."""
+    with suppress(ApiError):
+        for each in client.each("cronjobs/", name="refresh-index", owner="demo-search"):
+            client.call("POST", f"cronjobs/{each['id']}/trigger/")
+
+
 def _show(client: Client, job_id: str) -> None:
     try:
         await_end(client, job_id, seconds=600)
         print(b"".join(client.stream("GET", f"jobs/{job_id}/logs/")).decode(errors="replace"))
-        print(f"Next, in another terminal: {sys.argv[0]} get jobs", flush=True)
+        print(f"Next, in another terminal: {sys.argv[0]} get jobs --limit 12", flush=True)
     except ApiError as error:
         warn(f"the demo stopped: {error}")

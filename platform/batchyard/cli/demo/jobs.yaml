@@ -1,4 +1,4 @@
-# One gang that ends in seconds, one that keeps running, and one that has to wait for it.
+# One gang that ends in seconds, one that runs for eight hours, and one that has to wait for it.
 # The last two keep to the A100 nodes, which leaves a node free for trying things.
 apiVersion: batchyard.io/v1
 kind: Job
@@ -23,6 +23,7 @@ apiVersion: batchyard.io/v1
 kind: Job
 metadata: {name: long-training}
 spec:
+  activeDeadlineSeconds: 32400
   tasks:
     - name: worker
       replicas: 2
@@ -32,7 +33,7 @@ spec:
           containers:
             - name: main
               image: busybox
-              command: [sh, -c, 'for epoch in $(seq 60); do echo "epoch $epoch"; sleep 10; done']
+              command: [sh, -c, 'for epoch in $(seq 960); do echo "epoch $epoch"; sleep 30; done']
               resources:
                 limits: {cpu: "32", nvidia.com/gpu: "8"}
 ---
