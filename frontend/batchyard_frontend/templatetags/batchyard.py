@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-import yaml
 from django import template
 from django.utils import timezone
 from django.utils.html import format_html
@@ -12,6 +11,7 @@ from django.utils.html import format_html
 from batchyard.jobs.models import Job
 from batchyard.jobs.wording import job_state
 from batchyard.leadership.lease import scheduler_status
+from batchyard.manifests.writer import write_yaml
 
 register = template.Library()
 
@@ -77,17 +77,9 @@ def amounts(quantities: Mapping[str, str] | None) -> str:
     return ", ".join(f"{amount} {resource(name)}" for name, amount in shown if name != "pods")
 
 
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
-
-
 @register.filter
 def as_yaml(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+    return write_yaml(value)
 
 
 @register.simple_tag

@@ -8,10 +8,11 @@ from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
-import yaml
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from batchyard.manifests.writer import write_yaml
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 
@@ -35,9 +36,10 @@ def warn(message: object) -> None:
 
 
 def print_data(data: Any, form: Format) -> None:
-    print(
-        yaml.safe_dump(data, sort_keys=False).rstrip() if form is Format.YAML else json.dumps(data, indent=2)
-    )
+    if form is Format.YAML:
+        print(write_yaml(data, allow_unicode=sys.stdout.encoding == "utf-8"), end="")
+    else:
+        print(json.dumps(data, indent=2))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
