@@ -14,8 +14,9 @@ from batchyard.manifests.reader import read_documents
 from batchyard_frontend.templatetags.batchyard import as_yaml
 
 WORDS = [
-    *"07 08 1e-3 1E5 0o17 0x1F 0b1 1_000 1:30 3.10 +.5 5. .inf -.INF .NaN 2026-01-02 2026-1-2T03:04:05Z".split(),
-    *"y N yes No ON off true False null ~ << = --- ... 16Gi é 😀".split(),
+    *["07", "08", "1e-3", "1E5", "0o17", "0x1F", "0b1", "1_000", "1:30", "3.10", "+.5", "5."],
+    *[".inf", "-.INF", ".NaN", "2026-01-02", "2026-1-2T03:04:05Z", "16Gi", "é", "😀"],
+    *["y", "N", "yes", "No", "ON", "off", "true", "False", "null", "~", "<<", "=", "---", "..."],
     *"0189eExo_.+-:,#&*!|>'\"%@`?[]{}\\ \t\n\r\x1b\x7f\x85\xa0\u2028\u2029\ufeff",
     *["", "\n", "\r\n", ": ", " #", "- ", "${{ item }}", "lr: 0.1\nbatch: 32", "long words " * 15],
 ]
