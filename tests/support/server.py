@@ -2,9 +2,13 @@
 
 import json
 import os
+import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
+from functools import cache
 from uuid import uuid4
 
 import psycopg
@@ -14,6 +18,7 @@ from tests.support.api import Api
 from tests.support.waiting import eventually
 
 BATCHYARD = [sys.executable, "-m", "batchyard"]
+UP = (*BATCHYARD, "up", "--port", "0")
 
 
 def clean_environment():
@@ -27,7 +32,11 @@ class Server:
         self.environment = clean_environment() | {"BATCHYARD_STATE": str(self.state)}
         self.process = None
 
-    def start(self, *options, command=(*BATCHYARD, "up", "--port", "0"), seconds=60, **environment):
+    def start(self, *options, command=UP, seconds=60, **environment):
+        database = self.state / "batchyard.db"
+        if command == UP and "BATCHYARD_DATABASE_URL" not in self.environment and not database.exists():
+            self.state.mkdir(mode=0o700, exist_ok=True)
+            shutil.copy(_migrated_database(self.folder.parent), database)
         (self.state / "client.json").unlink(missing_ok=True)
         with (self.folder / "output").open("w") as output:
             self.process = subprocess.Popen(
@@ -67,6 +76,17 @@ class Server:
     def file(self, name, *manifests):
         (self.folder / name).write_text("\n---\n".join(map(json.dumps, manifests)))
         return self.folder / name
+
+
+@cache
+def _migrated_database(parent):
+    """Migrating takes a third of a start. The tests of fresh installs still begin with no database."""
+    (folder := parent / "migrated").mkdir()
+    server = Server(folder)
+    assert server.run("manage", "migrate").returncode == 0
+    with closing(sqlite3.connect(server.state / "batchyard.db")) as database, database:
+        database.execute("DELETE FROM control_installation")  # so that each server makes an id of its own
+    return server.state / "batchyard.db"
 
 
 @pytest.fixture
