@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 import pytest
+from django.conf import settings
 from django.utils import timezone
 
 from batchyard.leadership.models import Installation, Lease
@@ -22,14 +23,14 @@ def skip_ahead(monkeypatch):
 
 def check_gap_is_free(api, job_id, running_at, stopped_at):
     ended = eventually(lambda: api.pods(job_id)[0]["finishedAt"])
-    assert running_at - timedelta(seconds=3) <= datetime.fromisoformat(ended) <= stopped_at
+    last_renewal = running_at - timedelta(seconds=settings.LEASE_SECONDS)
+    assert last_renewal <= datetime.fromisoformat(ended) <= stopped_at
     roll_up()
     assert sum(each.gpu for each in Bucket.objects.filter(grain=DAY)) < 3600
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
 def test_local_pods_are_not_charged_while_batchyard_is_down(api, control, monkeypatch, is_killed):
-    control.settings.LEASE_SECONDS = 1
     control.on_local_nodes(node("n1", gpu=4))
     api.reaches(job_id := api.submit(job(script="sleep 99", gpu=4)), "Running")
     roll_up()
@@ -39,6 +40,7 @@ def test_local_pods_are_not_charged_while_batchyard_is_down(api, control, monkey
             patch.setattr("batchyard.leadership.lease.release", lambda epoch: None)
         control.stop()
     stopped_at = timezone.now()
+    Lease.objects.update(expires_at=None)  # as it is by the end of the gap
     skip_ahead(monkeypatch)
     control.start()
     check_gap_is_free(api, job_id, running_at, stopped_at)
