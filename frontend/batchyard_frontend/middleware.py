@@ -4,12 +4,10 @@ from collections.abc import Callable
 
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
-from django.template.loader import render_to_string
 
 from batchyard.core.disk import release_reserve_if_full
 from batchyard.core.errors import ApiError, Invalid
-from batchyard.health.database import cause_of
-from batchyard_frontend.pages import error_page
+from batchyard_frontend.pages import database_error_page, error_page
 
 _POLICY = (
     "default-src 'self'; img-src 'self' data:; object-src 'none'; base-uri 'none'; frame-ancestors 'none'; "
@@ -42,5 +40,5 @@ class Pages:
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if isinstance(error, OperationalError | InterfaceError):
-            return HttpResponse(render_to_string("500.html", {"cause": cause_of(error)}), status=503)
+            return database_error_page(request, error)
         return error_page(request, error) if isinstance(error, ApiError) else None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urlsplit
 
 from django.contrib import messages
 from django.core.exceptions import ValidationError
@@ -11,11 +12,13 @@ from django.db.models import Model, QuerySet
 from django.forms import Form
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.template.loader import render_to_string
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST
 
 from batchyard.accounts.models import User
 from batchyard.core.errors import ApiError, Forbidden, NotFound
+from batchyard.health.database import cause_of
 
 M = TypeVar("M", bound=Model)
 View = Callable[..., HttpResponse]
@@ -72,8 +75,21 @@ def command(view: View) -> View:
 
 def back(request: HttpRequest) -> HttpResponse:
     address = request.POST.get("back") or request.headers.get("Referer", "")
-    is_ours = url_has_allowed_host_and_scheme(address, {request.get_host()}) and "/" in address
-    return redirect(address if is_ours else "/")
+    return redirect(address if _is_ours(request, address) else "/")
+
+
+def page_of_form(request: HttpRequest) -> str | None:
+    """The path and query of our page from which a browser sent this POST, and now waits for another page."""
+    address = request.headers.get("Referer", "")
+    wants_a_page = "text/html" in request.headers.get("Accept", "")
+    if request.method == "POST" and wants_a_page and _is_ours(request, address):
+        path = urlsplit(address)._replace(scheme="", netloc="").geturl()
+        return path if _is_ours(request, path) else None
+    return None
+
+
+def _is_ours(request: HttpRequest, address: str) -> bool:
+    return url_has_allowed_host_and_scheme(address, {request.get_host()}) and "/" in address
 
 
 def show_error(form: Form, error: ApiError, field_for: Callable[[str], str | None]) -> None:
@@ -86,3 +102,10 @@ def show_error(form: Form, error: ApiError, field_for: Callable[[str], str | Non
 def error_page(request: HttpRequest, error: ApiError) -> HttpResponse:
     context = {"title": _TITLES.get(error.status, "That did not work"), "problems": error.problems}
     return render(request, "batchyard/error.html", context, status=error.status)
+
+
+def database_error_page(request: HttpRequest, error: Exception) -> HttpResponse:
+    """Rendered without context processors, since those read the database."""
+    return HttpResponse(
+        render_to_string("500.html", {"cause": cause_of(error), "request": request}), status=503
+    )

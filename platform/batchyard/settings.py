@@ -154,9 +154,10 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "batchyard.api.rate_limit.Middleware",
-    "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    "batchyard_frontend.account.login.LoginRequired",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
+    "batchyard_frontend.receipts.Middleware",
     "batchyard_frontend.middleware.Pages",
     "axes.middleware.AxesMiddleware",
 ]
@@ -183,6 +184,7 @@ LOGIN_REDIRECT_URL = "home"
 # Cookies ignore ports, and other programs on a laptop use Django's default names.
 SESSION_COOKIE_NAME = "batchyard_session"
 CSRF_COOKIE_NAME = "batchyard_csrf"
+CSRF_FAILURE_VIEW = "batchyard_frontend.account.login.refuse_stale_form"
 _LOG_FOLDER = {"location": STATE / "logs", "allow_overwrite": True, "directory_permissions_mode": 0o700}
 STORAGES = {
     "logs": environment.json_object("BATCHYARD_LOG_STORAGE")

@@ -37,6 +37,11 @@ class Visitor:
         self.page.goto(self.api.url + path)
         return self.page
 
+    def back(self):
+        """Playwright's `go_back` can return too early, or never, for a page in the back/forward cache."""
+        with self.page.expect_event("load"):
+            self.page.evaluate("setTimeout(() => history.back())")
+
     def add_latency(self, milliseconds=400):
         session = self.page.context.new_cdp_session(self.page)
         session.send("Network.enable")

@@ -7,20 +7,46 @@ from django.conf import settings
 from django.contrib import auth, messages
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.forms import AuthenticationForm
+from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.contrib.auth.views import LoginView
 from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed, HttpResponseRedirect
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.text import capfirst
+from django.views.csrf import csrf_failure
 
 from batchyard.accounts import identities, sign_on
 from batchyard.accounts.throttling import remember_browser
 from batchyard.config.login import Provider
 from batchyard.core.errors import ApiError
-from batchyard_frontend.pages import View
+from batchyard_frontend.pages import View, page_of_form
 
 _NEXT = "after_sign_on"
+
+
+class LoginRequired(LoginRequiredMiddleware):
+    """After the login, a form that was not sent is shown again. Its target may take no GET."""
+
+    def handle_no_permission(self, request: HttpRequest, view_func: Any) -> HttpResponseRedirect:
+        if page := page_of_form(request):
+            return _log_in_to_send(page)
+        return super().handle_no_permission(request, view_func)
+
+
+def refuse_stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    """Answers a failed CSRF check. Each login changes the token, which outdates the forms in other tabs."""
+    page = page_of_form(request)
+    if not page or request.path == reverse("login"):
+        return csrf_failure(request, reason)
+    if not request.user.is_authenticated:
+        return _log_in_to_send(page)
+    messages.error(request, "That form was from an earlier login, so nothing was done. Send it again.")
+    return HttpResponseRedirect(page)
+
+
+def _log_in_to_send(page: str) -> HttpResponseRedirect:
+    return HttpResponseRedirect(reverse("login", query={"next": page, "unsent": 1}))
 
 
 class Login(LoginView):

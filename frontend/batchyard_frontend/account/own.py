@@ -58,7 +58,7 @@ def token_list(request: HttpRequest) -> HttpResponse:
         )
 
     form = TokenForm(posted(request), user)
-    # Show the token in the response to the POST, because a redirect would mean storing it.
+    # Show the token in the response to the POST, because a redirect would mean storing it readably.
     issued = attempt(form, create)
     rows = user.tokens.order_by("-id")
     form = TokenForm(None, user) if issued else form

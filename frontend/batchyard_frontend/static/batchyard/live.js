@@ -69,6 +69,8 @@ function isSelected(node) {
   return !selection.isCollapsed && selection.containsNode(node, true);
 }
 
+const userOf = (page) => page.querySelector("main")?.dataset.user;
+
 function take(request) {
   const isLoggedOut = request.responseURL && new URL(request.responseURL).pathname === "/login/";
   const trouble = isLoggedOut
@@ -79,7 +81,7 @@ function take(request) {
   warning.textContent = trouble;
   if (!trouble) {
     const page = new DOMParser().parseFromString(request.responseText, "text/html");
-    if (page.body.dataset.user !== document.body.dataset.user) return location.reload();
+    if (userOf(page) !== userOf(document)) return location.reload();
     prepare(page);
     for (const region of document.querySelectorAll("[data-live]")) {
       const fresh = page.getElementById(region.id);
