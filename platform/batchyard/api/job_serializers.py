@@ -122,7 +122,7 @@ class WhySerializer(serializers.Serializer[dict[str, Any]]):
 
 
 class FeasibilityCheckSerializer(serializers.Serializer[Any]):
-    outcome = serializers.CharField(help_text="Starts, Waits or NeverFits.")
+    outcome = serializers.CharField(help_text="Starts, Waits, NeverFits or Fails.")
     reason = serializers.CharField()
     warnings = serializers.ListField(child=serializers.CharField())
 

@@ -122,7 +122,7 @@ class JobViewSet(NamedInErrors, CommandRoutes, viewsets.ReadOnlyModelViewSet[Job
     @extend_schema(request=MANIFEST_BODY, responses=FeasibilityCheckSerializer)
     @action(["post"], detail=False)
     def check(self, request: Request) -> Response:
-        """Whether the job would start now, wait or never fit. It submits nothing."""
+        """Whether the job would start now, wait, never fit or fail at once. It submits nothing."""
         read_query(request)
         job = admit(one_manifest(request), ["Job"], hooks_for(caller(request)))
         return Response(with_warnings(feasibility_of(caller(request), job)._asdict(), warnings_of([job])))

@@ -2,7 +2,9 @@
 
 import json
 from dataclasses import replace
+from datetime import datetime
 
+from batchyard.controller.drafts import DraftChecker
 from batchyard.controller.extenders.client import ExtenderClient
 from batchyard.controller.publishers.diagnoses import store_diagnoses
 from batchyard.controller.reconciler.jobs import Reconciler
@@ -11,11 +13,9 @@ from batchyard.leadership.models import Query
 from batchyard.metrics.recorder import Recorder
 from batchyard_scheduler.extenders import questions
 from batchyard_scheduler.model.decisions import Decision
-from batchyard_scheduler.model.job import Job as Draft
-from batchyard_scheduler.queries.feasibility import check_feasibility
 from batchyard_scheduler.queries.start_estimate import estimate_start
 from batchyard_scheduler.scheduler import Scheduler
-from batchyard_scheduler.simulation.codec import decode, encode
+from batchyard_scheduler.simulation.codec import encode
 from batchyard_scheduler.simulation.recording import cycle_result, record
 
 
@@ -26,16 +26,18 @@ class CycleRunner:
         scheduler: Scheduler,
         reconciler: Reconciler,
         extenders: ExtenderClient,
+        drafts: DraftChecker,
         metrics: Recorder,
     ) -> None:
         self._term = term
         self._scheduler = scheduler
         self._reconciler = reconciler
         self._extenders = extenders
+        self._drafts = drafts
         self._metrics = metrics
 
-    def run(self, queries: list[Query], now: float) -> None:
-        scheduler, recording = self._scheduler, None
+    def run(self, queries: list[Query], moment: datetime) -> None:
+        scheduler, recording, now = self._scheduler, None, moment.timestamp()
         scheduler.ask_extender = self._extenders.ask
         if any(not each.job and not each.draft for each in queries):
             scheduler.cache.waiting.start_afresh()
@@ -43,14 +45,12 @@ class CycleRunner:
             scheduler.ask_extender = questions.recording(self._extenders.ask, recording.answers)
         decisions = self._run_cycle(now)
         for each in queries:
-            answer: object
-            if each.draft:
-                answer = check_feasibility(scheduler, decode(Draft, each.draft), now)
-            elif each.job or recording is None:
-                answer = estimate_start(scheduler, str(each.job), now)
-            else:
-                answer = replace(recording, outcome=cycle_result(scheduler, decisions))
-            Query.objects.filter(id=each.id).update(answer=json.dumps(encode(answer)))
+            if each.job:
+                _answer(each, estimate_start(scheduler, str(each.job), now))
+            elif recording and not each.draft:
+                _answer(each, replace(recording, outcome=cycle_result(scheduler, decisions)))
+        for each, feasibility in self._drafts.answers([each for each in queries if each.draft], moment):
+            _answer(each, feasibility)
 
     def _run_cycle(self, now: float) -> list[Decision]:
         decisions: list[Decision] = []
@@ -63,3 +63,7 @@ class CycleRunner:
                 with self._term.fenced():
                     store_diagnoses(batch.diagnoses)
         return decisions
+
+
+def _answer(query: Query, answer: object) -> None:
+    Query.objects.filter(id=query.id).update(answer=json.dumps(encode(answer)))

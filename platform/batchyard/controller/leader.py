@@ -14,6 +14,7 @@ from batchyard.controller.binder.binder import Binder
 from batchyard.controller.binder.operations import Expectations
 from batchyard.controller.clock import Clock
 from batchyard.controller.cycle import CycleRunner
+from batchyard.controller.drafts import DraftChecker
 from batchyard.controller.extenders.client import ExtenderClient
 from batchyard.controller.extenders.subjects import Subjects
 from batchyard.controller.informer.informer import Informer
@@ -60,7 +61,8 @@ class Leader:
         self._extenders = ExtenderClient(scheduler.config.extenders, informer.loop, subjects)
         self._binder = Binder(term, informer, Plugins([self._extenders, *scheduler.plugins.all]), metrics)
         self._reconciler = Reconciler(term, scheduler, informer, self._binder, drivers, metrics, clock)
-        self._cycle = CycleRunner(term, scheduler, self._reconciler, self._extenders, metrics)
+        drafts = DraftChecker(scheduler, DryRunner(informer, target))
+        self._cycle = CycleRunner(term, scheduler, self._reconciler, self._extenders, drafts, metrics)
         self._status = StatusPublisher(term, scheduler, informer, adopter, metrics, clock)
         self._periodic = PeriodicTasks(clock)
         self._periodic.every(600, self._tidy)
@@ -108,7 +110,7 @@ class Leader:
         self._reconciler.catch_up()
         self._informer.work.add_all(self._dry_runner.collect(_DRY_RUN_WAIT_SECONDS))
         self._reconciler.catch_up()
-        self._cycle.run(queries, self._clock.now().timestamp())
+        self._cycle.run(queries, self._clock.now())
         if self._scheduler.has_work_left:
             self._informer.events.wake()
         self._status.publish()

@@ -13,15 +13,18 @@ from batchyard.accounts.models import User
 from batchyard.accounts.services import require_admin
 from batchyard.config.file import load_configuration
 from batchyard.core.errors import Unavailable
+from batchyard.jobs.models import Job
 from batchyard.jobs.redaction import Reader
 from batchyard.leadership.lease import scheduler_status
 from batchyard.leadership.models import Query
 from batchyard.leadership.wakeups import wake_scheduler_on_commit
-from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.queries.feasibility import Feasibility
 from batchyard_scheduler.queries.start_estimate import StartEstimate
-from batchyard_scheduler.simulation.codec import decode, encode
+from batchyard_scheduler.simulation.codec import decode
 from batchyard_scheduler.simulation.recording import Recording
+
+# The leader makes a `JobState` of these.
+_DRAFT_FIELDS = ("name", "namespace", "queue", "owner_id", "spec", "priority", "may_evict", "labels")
 
 
 def ask_for_start_estimate(job: UUID) -> StartEstimate:
@@ -29,11 +32,11 @@ def ask_for_start_estimate(job: UUID) -> StartEstimate:
     return estimate
 
 
-def ask_for_feasibility(draft: Job) -> Feasibility:
-    """Returns the leader's answer, redacted for the draft's owner."""
-    feasibility: Feasibility = decode(Feasibility, json.loads(_ask(None, seconds=5, draft=encode(draft))))
-    reader = Reader(User.objects.get(username=draft.user))
-    return feasibility._replace(reason=reader.read(feasibility.reason))
+def ask_for_feasibility(job: Job) -> Feasibility:
+    """Returns the leader's answer about a job that is not stored, redacted for its owner."""
+    draft = {name: getattr(job, name) for name in _DRAFT_FIELDS} | {"user": job.owner.username}
+    feasibility: Feasibility = decode(Feasibility, json.loads(_ask(None, seconds=5, draft=draft)))
+    return feasibility._replace(reason=Reader(job.owner).read(feasibility.reason))
 
 
 def ask_for_snapshot(user: User) -> str:

@@ -10,7 +10,7 @@ from django.utils import timezone
 from batchyard.accounts.audit import AuditedChange, audit_all
 from batchyard.accounts.models import User
 from batchyard.cluster.back_end import back_end
-from batchyard.cluster.local.support import warn_of_ignored_fields
+from batchyard.cluster.local.support import warn_of_ignored_fields, warn_of_unrunnable_containers
 from batchyard.core.bulk import chunks, insert_rows, together
 from batchyard.core.errors import Conflict, Invalid
 from batchyard.core.ids import new_id
@@ -54,6 +54,14 @@ def submit_jobs(
         raise _name_in_use(next(in_use, batch[0])) from None
 
 
+@transaction.atomic
+def try_submitting(user: User, job: Admitted[JobManifest]) -> Job:
+    """Refuses as `submit_jobs` does, or returns the row that it would store. Nothing is kept."""
+    [row], _ = submit_jobs(user, [job])
+    transaction.set_rollback(True)
+    return row
+
+
 def audited(job: JobState) -> dict[str, Any]:
     """What commands can change of a job."""
     return {
@@ -92,6 +100,7 @@ def check_job(permissions: Permissions, job: Admitted[JobManifest]) -> Rank:
     check_references(permissions.user.pk, job)
     if not back_end().has_api_server:
         warn_of_ignored_fields(job.origin["spec"])
+        warn_of_unrunnable_containers(job.origin["spec"])
     return rank
 
 

@@ -11,7 +11,7 @@ from batchyard_scheduler.scheduler import Scheduler
 
 
 class Feasibility(NamedTuple):
-    outcome: str  # Starts, Waits or NeverFits
+    outcome: str  # Starts, Waits or NeverFits; the platform adds Fails
     reason: str = ""  # with its `mentions`
 
 

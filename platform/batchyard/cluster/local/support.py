@@ -1,5 +1,7 @@
 """What the local back end cannot do, said before a job runs."""
 
+import shutil
+
 from batchyard.cluster.interface import ClusterError, Object
 from batchyard.cluster.pod_spec import all_containers
 from batchyard.manifests.field import Field
@@ -26,18 +28,44 @@ def warn_of_ignored_fields(job_spec: Field) -> None:
                 field.warn("has no effect on the local back end, which runs plain processes")
 
 
+def warn_of_unrunnable_containers(job_spec: Field) -> None:
+    if job_spec["plugins"]["ray"]:  # that plugin writes its containers' commands
+        return
+    for task in job_spec["tasks"].items():
+        pod = task["template"]["spec"]
+        for container in pod["initContainers"].items() + pod["containers"].items():
+            if problem := _unrunnable(container.value):
+                container.warn(f"{problem}, so the job fails at once")
+
+
 def check_runnable(pod: Object) -> None:
     for container in all_containers(pod["spec"]):
-        name = container["name"]
-        if not container.get("command"):
-            raise ClusterError(
-                422, f"container {name} needs a command: the local back end does not use images"
-            )
-        for source in container.get("envFrom", []) + [
-            each.get("valueFrom", {}) for each in container.get("env", ())
-        ]:
-            for kind, reference in source.items():
-                if kind not in ("fieldRef", "resourceFieldRef", "prefix") and not reference.get("optional"):
-                    raise ClusterError(
-                        422, f"container {name} uses {kind}: the local back end has no Secrets or ConfigMaps"
-                    )
+        if problem := _unrunnable(container):
+            raise ClusterError(422, f"container {container['name']} {problem}")
+
+
+def missing_program(pod_spec: Object) -> str:
+    """Says so if this machine lacks the pod's first program, which no earlier container can have made."""
+    container = all_containers(pod_spec)[0]
+    [program, *_] = container.get("command") or [""]
+    has_own_path = any(each["name"] == "PATH" for each in container.get("env", ()))
+    is_known = program.startswith("/") or not ("/" in program or has_own_path)
+    if program and is_known and "$" not in program and not shutil.which(program):
+        return f"the local back end does not use images, and its machine has no program {program}"
+    return ""
+
+
+def _unrunnable(container: Object) -> str:
+    """The container may be as it was written, with nulls."""
+    if not container.get("command"):
+        return "needs a command: the local back end does not use images"
+    variables = (each.get("valueFrom") or {} for each in container.get("env") or ())
+    for source in (*(container.get("envFrom") or ()), *variables):
+        for kind, reference in source.items():
+            if (
+                reference
+                and kind not in ("fieldRef", "resourceFieldRef", "prefix")
+                and not reference.get("optional")
+            ):
+                return f"uses {kind}: the local back end has no Secrets or ConfigMaps"
+    return ""
