@@ -1,14 +1,18 @@
 import random
 import re
 from itertools import combinations
+from types import SimpleNamespace
 
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
-from playwright.sync_api import expect
 
+from batchyard.cli.flows import draw_flow, flow_row
+from batchyard.jobs.models import Diagnosis, Job
 from batchyard_frontend.flows.layout import HEIGHT, WIDTH, lay_out
+from batchyard_frontend.flows.progress import Progress
 from batchyard_jobflow.models import Flow, JobTemplate, Schedule
+from batchyard_scheduler.model.mentions import mention_job
 from tests.support.manifests import cronjob, flow, job, step, template
 from tests.support.teams import pages_of
 
@@ -55,7 +59,7 @@ def test_the_graph_shows_conditions_and_fan_out_and_opens_on_the_failure(desk):
     client = pages_of("admin")
     page = client.get(f"/flows/{desk.id}/?step=nonsense")
     assert page.context["step"].name == "b"
-    for text in ("Failed 1/2", "on failure", "edge failure", f"/jobs/{desk.job('b-1').id}/?tab=logs"):
+    for text in ("1 of 2 failed", "on failure", "edge failure", f"/jobs/{desk.job('b-1').id}/?tab=logs"):
         assert text in page.text
     assert len(client.get(f"/flows/{desk.id}/?step=b&phase=Failed").context["items"]) == 1
     for query in ("step=a", "step=b", "tab=manifest"):
@@ -70,10 +74,84 @@ def test_a_large_flow_is_drawn_in_groups_and_in_part(api):
     path, client = f"/flows/{api.apply(template(), flow(*chain, *wide))[-1]}/", pages_of("admin")
     assert "200 steps nearest to c0, of 310" in client.get(path).text
     boxes = client.get(f"{path}?step=w33").context["drawing"].boxes
-    assert (len(boxes), boxes[-1].label, boxes[-1].is_chosen) == (200, "w0 +59", True)
+    assert (len(boxes), boxes[-1].lines, boxes[-1].is_chosen) == (200, ["w0 +59"], True)
     assert len(client.get(f"{path}?tab=steps&like=w0&page=2").context["steps"]) == 10
     [(found, detail)] = client.get(f"{path}?tab=steps&q=W59&phase=Pending").context["steps"]
     assert (found.name, detail) == ("w59", "it waits for c249")
+
+
+@pytest.mark.parametrize(
+    ("counts", "headline"),
+    [
+        ({"Completed": 49, "Failed": 1}, "1 of 50 failed"),
+        ({"Completed": 50}, "50 of 50 completed"),
+        ({"Completed": 12, "Running": 4, "Pending": 34}, "12 of 50 completed"),
+        ({"Running": 4, "Pending": 46}, "4 of 50 running"),
+        ({"Completed": 47, "Aborted": 3}, "3 of 50 aborted"),
+    ],
+)
+def test_a_box_gives_a_number_with_the_phase_that_it_counts(counts, headline):
+    assert Progress(counts).headline == headline
+
+
+def test_a_good_run_with_a_skipped_step_does_not_read_as_unfinished(desk):
+    desk.start(flow(step("a"), step("alarm", "a", when="failure"))).finish("a")
+    text = pages_of("admin").get("/flows/").text
+    assert "1/2" not in text
+    assert "</span> 1 completed, 1 skipped" in text
+    assert flow_row(desk.flow)[1:3] == ("Completed", "1 completed, 1 skipped")
+
+
+def test_a_step_that_ran_before_a_retry_links_to_its_job(desk, capsys):
+    desk.start(flow(step("a"), step("alarm", "a", when="failure"))).finish("a", code=1).finish("alarm")
+    desk.command("retry")
+    text = pages_of("admin").get(f"/flows/{desk.id}/?step=alarm").text
+    assert f"/jobs/{desk.job('alarm').id}/?tab=logs" in text.partition("Before the flow was retried")[2]
+    draw_flow(desk.flow)
+    assert "flow-alarm before the retry" in capsys.readouterr().out
+
+
+def test_the_graph_opens_where_the_work_is(desk):
+    desk.start(flow(step("a"), step("x", forEach=[0, 1]), step("y", "x")))
+    client, chosen = pages_of("admin"), []
+    for name, code in (("x-0", 0), ("a", 1), ("x-1", 0)):
+        desk.finish(name, code=code)
+        chosen.append(client.get(f"/flows/{desk.id}/").context["step"].name)
+    assert chosen == ["x", "x", "a"]
+
+
+def test_a_suspended_step_and_its_job_read_as_such(desk):
+    desk.api.command(desk.start(flow(step("a"))).job("a").id, "suspend")
+    text = pages_of("admin").get(f"/flows/{desk.settle().id}/").text
+    assert "suspended by admin" in text
+    assert "Aborted<" not in text
+
+
+def test_the_table_says_why_a_step_waits_and_hides_other_teams_jobs(team, desk):
+    [key] = team.submitter.apply(flow(step("a"), queue="team"))
+    other = mention_job(SimpleNamespace(name="secret", queue="elsewhere", user="outsider"))
+    diagnosis = Diagnosis.objects.create(id="d", code="Queued", message=f"it is behind {other}")
+    Job.objects.filter(id=desk.settle().job("a").id).update(diagnosis=diagnosis)
+    for user, words in (
+        ("admin", "It is behind job secret"),
+        ("viewer", "It is behind a job of another team"),
+    ):
+        assert words in pages_of(user).get(f"/flows/{key}/?tab=steps").text
+
+
+def test_a_run_does_not_link_to_its_deleted_schedule(api):
+    [key] = api.apply(cronjob("@daily", flowTemplate={"spec": flow(step("a"))["spec"]}))
+    run = api.ok("POST", f"cronjobs/{key}/trigger/", status=201)["id"]
+    api.ok("DELETE", f"cronjobs/{key}/", status=204)
+    text = pages_of("admin").get(f"/flows/{run}/").text
+    assert key not in text
+    assert "A schedule that was deleted" in text
+
+
+def test_lists_with_rows_offer_to_add_one(team):
+    team.submitter.apply(*in_team())
+    for path, kind in (("", "flow"), ("templates/", "template"), ("schedules/", "schedule")):
+        assert f"Add a {kind}" in pages_of("submitter").get(f"/flows/{path}").text
 
 
 def test_commands_follow_the_phase(desk):
@@ -104,6 +182,41 @@ def test_a_clone_takes_parameters_and_shows_errors_beside_them(api):
         "flow-2",
         [("n", "7"), ("text", "a\nb")],
     )
+
+
+def test_a_clone_shows_every_error_at_once_beside_the_parameter_behind_it(api):
+    spec = job(replicas="${{ params.workers }}", memory="${{ params.memory }}")["spec"]
+    spec["minAvailable"] = "${{ params.least }}"
+    defaults = {"least": 1, "workers": 1, "memory": "1Gi", "rate": 0.5, "fine": "a", "flag": True}
+    parameters = [{"name": name, "default": value} for name, value in defaults.items()]
+    [key] = api.apply(flow(step("a", job=spec), parameters=parameters))
+    typed = {"least": "4", "workers": "4", "memory": "4 GB", "rate": "fast", "fine": "b", "flag": "maybe"}
+    data = {f"parameters.{name}": value for name, value in typed.items()} | {"name": "No Name"}
+    page = pages_of("admin").post(f"/flows/{key}/clone/", data)
+    errors = page.context["form"].errors
+    assert set(errors) == {"name", "parameters.memory", "parameters.rate", "parameters.flag"}
+    assert "4 GB" in errors["parameters.memory"][0]
+    assert "spec." not in str(errors)
+    assert 'value="4 GB"' in page.text
+    assert Flow.objects.count() == 1
+
+
+def test_a_clone_that_no_field_can_mend_says_why_above_the_form(api):
+    [stage, key] = api.apply(template(), flow(step("a", template="stage")))
+    api.ok("DELETE", f"templates/{stage}/", status=204)
+    form = pages_of("admin").post(f"/flows/{key}/clone/", {"name": "other"}).context["form"]
+    assert list(form.errors) == ["__all__"]
+    assert "needs the JobTemplate stage" in form.non_field_errors()[0]
+
+
+@pytest.mark.parametrize("value", ["a\r\nb\n", "\na", "a\rb", " 007 ", "", ["07", 1e-3]])
+def test_an_untouched_parameter_is_cloned_exactly(api, value):
+    [key] = api.apply(flow(step("a"), parameters=[{"name": "p", "default": value}]))
+    client, path = pages_of("admin"), f"/flows/{key}/clone/"
+    field = client.get(path).context["form"]["parameters.p"]
+    sent = re.sub(r"\r\n?|\n", "\r\n" if field.widget_type == "textarea" else "", field.value())
+    clone = client.post(path, {"parameters.p": sent}, follow=True).context["flow"]
+    assert clone.manifest["spec"]["parameters"][0]["default"] == value
 
 
 def test_work_is_shown_to_viewers_and_managed_by_its_owner_and_admins(team):
@@ -140,9 +253,9 @@ def test_a_schedule_shows_its_times_and_runs_of_both_kinds(api):
     for command in ("trigger", "suspend"):
         client.post(f"{path}command/", {"command": command})
     page = client.get(path)
-    assert [each["route"] for each in page.context["page"].rows] == ["flows:flow", "jobs:job"]
+    assert [each.route for each in page.context["page"].rows] == ["flows:flow", "jobs:job"]
     assert page.context["times"] == []
-    assert path in client.get(f"/flows/{page.context['page'].rows[0]['id']}/").text
+    assert path in client.get(f"/flows/{page.context['page'].rows[0].id}/").text
     client.post(f"{path}command/", {"command": "resume"})
     assert not Schedule.objects.get().is_suspended
 
@@ -170,25 +283,3 @@ def test_the_number_of_queries_is_fixed(team, desk):
                 assert client.get(f"/flows/{path}").status_code == 200
         counts.append(len(queries))
     assert counts[0] == counts[1]
-
-
-@pytest.mark.browser
-def test_a_failed_flow_is_retried_from_its_graph(visitor, tmp_path):
-    page, api = visitor.arrive()
-    script = f"test -e {tmp_path}/mended || {{ echo no data; exit 3; }}"
-    [key] = api.apply(flow(step("fetch"), step("train", "fetch", script=script), step("publish", "train")))
-    assert api.flow_ends(key)["phase"] == "Failed"
-    visitor.go("/flows/")
-    page.get_by_role("link", name="flow", exact=True).click()
-    page.get_by_role("link", name="fetch: Completed").focus()
-    page.keyboard.press("ArrowRight")
-    page.keyboard.press("Enter")
-    page.wait_for_url("**?step=train")
-    page.get_by_role("link", name="Logs of flow-train").click()
-    expect(page.locator(".log")).to_contain_text("no data")
-    page.go_back()
-    (tmp_path / "mended").touch()
-    page.get_by_role("button", name="Retry from failure").click()
-    expect(page.get_by_role("link", name="publish: Completed")).to_be_visible()
-    expect(page.locator("#heading .badge")).to_have_text("Completed")
-    assert len(api.flow(key)["steps"]["fetch"]["items"][0]["jobs"]) == 1

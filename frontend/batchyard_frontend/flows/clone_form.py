@@ -1,3 +1,5 @@
+import re
+from collections.abc import Collection
 from typing import Any
 
 from django import forms
@@ -8,6 +10,7 @@ from batchyard_frontend.submit.template_form import parameter_field
 from batchyard_jobflow.job_templates.spec import Parameter
 
 _PREFIX = "parameters."
+_LINE_END = re.compile(r"\r\n?|\n")
 
 
 class CloneForm(PlainForm):
@@ -19,7 +22,9 @@ class CloneForm(PlainForm):
         super().__init__(data)
         for parameter in parameters:
             field = parameter_field(parameter)
-            if "\n" in field.initial and "choices" not in parameter:  # an input would drop the line ends
+            if (
+                _LINE_END.search(field.initial) and "choices" not in parameter
+            ):  # an input would drop the line ends
                 field.widget = forms.Textarea({"rows": 4})
             self.add_field(_PREFIX + parameter["name"], field)
 
@@ -27,10 +32,17 @@ class CloneForm(PlainForm):
     def field_for(place: str) -> str:
         return "name" if place == "metadata.name" else place
 
-    def arguments(self) -> dict[str, Any]:
-        values = {
-            key.removeprefix(_PREFIX): value.replace("\r\n", "\n")
+    def arguments(self, fields: Collection[str]) -> dict[str, Any]:
+        """For the fields that are left out, the clone is like the original."""
+        given = {key: self.cleaned_data[key] for key in fields}
+        name = given.pop("name", "")
+        values = {key.removeprefix(_PREFIX): value.replace("\r\n", "\n") for key, value in given.items()}
+        return {"name": name, "parameters": values}
+
+    def edited(self) -> list[str]:
+        """The valid fields that the user changed. A browser's own line ends are no change."""
+        return [
+            key
             for key, value in self.cleaned_data.items()
-            if key.startswith(_PREFIX) and key in self.data
-        }
-        return {"name": self.cleaned_data["name"], "parameters": values}
+            if key in self.data and _LINE_END.split(value) != _LINE_END.split(self[key].initial or "")
+        ]

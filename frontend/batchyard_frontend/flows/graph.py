@@ -5,38 +5,26 @@ In a large flow, similar steps share a box and distant ones are left out.
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import Count, Q
+from django.db.models import Count
 
-from batchyard_frontend.flows.layout import Layout, lay_out
+from batchyard_frontend.flows.layout import HEIGHT, WIDTH, Layout, lay_out
 from batchyard_frontend.flows.progress import Progress
-from batchyard_jobflow.models import Flow
+from batchyard_jobflow.flows.report import Outline
+from batchyard_jobflow.models import Flow, StepPhase
 
 _MOST_APART = 12  # up to this many similar steps get a box each
 _MOST_BOXES, _MOST_EDGES = 200, 1500
 _URGENCY = ("Failed", "Running", "Suspended", "Aborted", "Pending", "Completed", "Skipped")
-
-
-class Outline(NamedTuple):
-    """A step without its job, which may be large."""
-
-    id: int
-    name: str
-    phase: str
-    message: str
-    started_at: datetime | None
-    finished_at: datetime | None
-    depends_on: list[str]
-    when: str
-    fans_out: bool
+_ONE_LINE = 24  # characters
+_LETTER_WIDTH, _LINE_HEIGHT, _PADDING = 7.3, 14, 10  # of a label, in pixels
 
 
 class Box(NamedTuple):
     step: Outline  # the first step, if the box stands for several
     is_group: bool
-    label: str
+    lines: list[str]  # of its label
     phase: str
     progress: Progress | None  # of its steps, or of its items
     corner: tuple[int, int]
@@ -45,15 +33,11 @@ class Box(NamedTuple):
 
 class Drawing(NamedTuple):
     layout: Layout
+    box_width: int
+    box_height: int
     boxes: list[Box]
     edges: list[tuple[str, str, bool]]  # path, condition, and whether the edge touches the chosen step
     steps_drawn: int
-
-
-def outlines(flow: Flow) -> dict[str, Outline]:
-    rows = flow.steps.order_by("id").annotate(fans_out=Q(definition__has_key="forEach"))
-    columns = (*Outline._fields[:6], "definition__dependsOn", "definition__when", "fans_out")
-    return {row[1]: Outline(*row) for row in rows.values_list(*columns)}
 
 
 def groups_of(steps: dict[str, Outline]) -> dict[str, list[Outline]]:
@@ -74,6 +58,14 @@ def most_urgent(steps: Sequence[Outline]) -> Outline:
     return min(steps, key=lambda step: _URGENCY.index(step.phase))
 
 
+def step_to_follow(steps: Sequence[Outline]) -> Outline:
+    """Where the flow is at work, or else where it went wrong, waits, or has finished."""
+    if running := [step for step in steps if step.phase == StepPhase.RUNNING]:
+        return running[0]
+    worst = most_urgent(steps)
+    return most_urgent(steps[::-1]) if worst.phase == StepPhase.COMPLETED else worst
+
+
 def draw(flow: Flow, groups: dict[str, list[Outline]], chosen: str) -> Drawing:
     box_of = {step.name: name for name, group in groups.items() for step in group}
     sources = {
@@ -82,18 +74,23 @@ def draw(flow: Flow, groups: dict[str, list[Outline]], chosen: str) -> Drawing:
     }
     centre = box_of[chosen]
     near = _nearest(sources, centre)
-    layout = lay_out({name: [s for s in sources[name] if s in near] for name in groups if name in near})
+    labels = {name: _lines(name + f" +{len(groups[name]) - 1:,}" * (len(groups[name]) > 1)) for name in near}
+    letters = max(len(line) for lines in labels.values() for line in lines)
+    width = max(WIDTH, round(letters * _LETTER_WIDTH) + 2 * _PADDING)
+    height = HEIGHT + _LINE_HEIGHT * (max(map(len, labels.values())) - 1)
+    drawn = {name: [s for s in sources[name] if s in near] for name in groups if name in near}
+    layout = lay_out(drawn, width, height)
     items = _item_counts(flow, [groups[name][0].id for name in near if groups[name][0].fans_out])
     boxes = []
     for name, corner in layout.corners.items():
         step, is_group = (group := groups[name])[0], len(group) > 1
         counts = Counter(each.phase for each in group) if is_group else items.get(step.id)
-        label = f"{_shortened(name, 13)} +{len(group) - 1:,}" if is_group else _shortened(name, 20)
-        progress = Progress(counts) if counts else None
-        boxes.append(Box(step, is_group, label, most_urgent(group).phase, progress, corner, name == centre))
+        phase, progress = most_urgent(group).phase, Progress(counts) if counts else None
+        boxes.append(Box(step, is_group, labels[name], phase, progress, corner, name == centre))
     edges = [(path, groups[edge[1]][0].when, centre in edge) for edge, path in layout.paths.items()]
     boxes.sort(key=lambda box: box.corner)  # the order of the Tab key
-    return Drawing(layout, boxes, sorted(edges, key=lambda each: each[2]), sum(len(groups[n]) for n in near))
+    edges.sort(key=lambda each: each[2])
+    return Drawing(layout, width, height, boxes, edges, sum(len(groups[name]) for name in near))
 
 
 def _nearest(sources: dict[str, list[str]], centre: str) -> set[str]:
@@ -124,6 +121,11 @@ def _item_counts(flow: Flow, steps: list[int]) -> dict[int, dict[str, int]]:
     return counts
 
 
-def _shortened(name: str, length: int) -> str:
-    """Shortens in the middle, because similar names differ at their ends."""
-    return name if len(name) <= length else f"{name[: length - 7]}…{name[-6:]}"
+def _lines(label: str) -> list[str]:
+    """Shows a name whole, since similar names may differ anywhere. A long one is broken near its middle."""
+    if len(label) <= _ONE_LINE:
+        return [label]
+    middle = len(label) // 2
+    hyphens = [n + 1 for n, letter in enumerate(label) if letter == "-" and abs(n + 1 - middle) <= 5]
+    at = min(hyphens, key=lambda n: abs(n - middle), default=middle)
+    return [label[:at], label[at:]]

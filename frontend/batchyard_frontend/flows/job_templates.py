@@ -5,20 +5,25 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
-from batchyard.manifests.field import Field
-from batchyard.queues.permissions import Permissions, Role
-from batchyard_frontend.flows.offers import offers
+from batchyard.queues.permissions import Permissions
+from batchyard_frontend.flows.buttons import may_submit_anywhere, offers, run_command
 from batchyard_frontend.pages import command, one_of, user_of
 from batchyard_jobflow import declared
+from batchyard_jobflow.confirmations import schedules_using, seen_of
 from batchyard_jobflow.job_templates.references import as_text
-from batchyard_jobflow.models import JobTemplate
+from batchyard_jobflow.models import JobTemplate, Schedule
 
 
 @require_safe
 def template_page(request: HttpRequest, template_id: UUID) -> HttpResponse:
     permissions = Permissions(user := user_of(request))
     template = one_of(JobTemplate.objects.visible_to(user).select_related("owner"), id=template_id)
+    schedules = schedules_using(template)
+    visible = Schedule.objects.visible_to(user).in_bulk([each.id for each in schedules])
     context = {
+        "seen": seen_of(template),
+        "schedules": [each for each in schedules if each.id in visible],
+        "hidden_schedules": len(schedules) - len(visible),
         "template": template,
         "parameters": [
             each
@@ -27,7 +32,7 @@ def template_page(request: HttpRequest, template_id: UUID) -> HttpResponse:
             for each in template.manifest["spec"]["parameters"]
         ],
         # A template can be submitted to any queue, not only its own.
-        "may_submit": any(map(permissions.may_submit, permissions.queues(Role.NONE))),
+        "may_submit": may_submit_anywhere(permissions),
     }
     return render(request, "batchyard/flows/template.html", context | offers(permissions, template))
 
@@ -36,7 +41,10 @@ def template_page(request: HttpRequest, template_id: UUID) -> HttpResponse:
 def template_command(request: HttpRequest, template_id: UUID) -> HttpResponse:
     user = user_of(request)
     template = one_of(JobTemplate.objects.visible_to(user), id=template_id)
-    Field(request.POST.get("command"), ("command",)).required().choice(["delete"])
-    declared.remove(user, template)
-    messages.success(request, f"Template {template.name} is deleted.")
-    return redirect("flows:templates")
+
+    def delete(_: str) -> HttpResponse:
+        declared.remove(user, template)
+        messages.success(request, f"Template {template.name} is deleted.")
+        return redirect("flows:templates")
+
+    return run_command(request, template, ["delete"], delete)

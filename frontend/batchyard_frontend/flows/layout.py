@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 WIDTH, HEIGHT = 168, 46
 
-_COLUMN_GAP, _ROW_GAP, _MARGIN = 56, 14, 16
+_COLUMN_GAP, _ROW_GAP, _MARGIN = 56, 18, 20
 _SWEEPS = 6
 _MOST_WAYPOINTS = 4000  # beyond this many, long edges are drawn straight
 
@@ -22,8 +22,8 @@ class Layout(NamedTuple):
     paths: dict[tuple[str, str], str]
 
 
-def lay_out(sources: Mapping[str, Sequence[str]]) -> Layout:
-    """Each node comes after its sources."""
+def lay_out(sources: Mapping[str, Sequence[str]], width: int = WIDTH, height: int = HEIGHT) -> Layout:
+    """Each node comes after its sources, in a box of this width and height."""
     column: dict[Hashable, int] = {}
     for name, before in sources.items():
         column[name] = max((column[each] + 1 for each in before), default=0)
@@ -32,14 +32,14 @@ def lay_out(sources: Mapping[str, Sequence[str]]) -> Layout:
     for key, index in column.items():
         columns[index].append(key)
     links = list(dict.fromkeys(link for route in routes.values() for link in pairwise(route)))
-    middle = _arrange(columns, links)
-    shift = _MARGIN + HEIGHT / 2 - min(middle.values())
-    at = {key: (_MARGIN + n * (WIDTH + _COLUMN_GAP), round(middle[key] + shift)) for key, n in column.items()}
+    middle = _arrange(columns, links, height)
+    shift = _MARGIN + height / 2 - min(middle.values())
+    at = {key: (_MARGIN + n * (width + _COLUMN_GAP), round(middle[key] + shift)) for key, n in column.items()}
     return Layout(
-        max(x for x, _ in at.values()) + WIDTH + _MARGIN,
-        max(y for _, y in at.values()) + HEIGHT // 2 + _MARGIN,
-        {name: (at[name][0], at[name][1] - HEIGHT // 2) for name in sources},
-        {edge: _path([at[key] for key in route]) for edge, route in routes.items()},
+        max(x for x, _ in at.values()) + width + _MARGIN,
+        max(y for _, y in at.values()) + height // 2 + _MARGIN,
+        {name: (at[name][0], at[name][1] - height // 2) for name in sources},
+        {edge: _path([at[key] for key in route], width) for edge, route in routes.items()},
     )
 
 
@@ -59,7 +59,7 @@ def _routes(
     return routes
 
 
-def _arrange(columns: list[list[Hashable]], links: list[Link]) -> dict[Hashable, float]:
+def _arrange(columns: list[list[Hashable]], links: list[Link], height: int) -> dict[Hashable, float]:
     """Sweeps both ways, moving each node to the mean height of its neighbours. Returns those heights."""
     before, after = defaultdict(list), defaultdict(list)
     for left, right in links:
@@ -67,21 +67,22 @@ def _arrange(columns: list[list[Hashable]], links: list[Link]) -> dict[Hashable,
         after[left].append(right)
     middle: dict[Hashable, float] = {}
     for keys in columns:
-        middle |= _spread(dict.fromkeys(keys, 0.0))
+        middle |= _spread(dict.fromkeys(keys, 0.0), height)
     for sweep in range(_SWEEPS + 1):
         neighbours, order = (after, columns[::-1]) if sweep % 2 else (before, columns)
         for keys in order:
             keys.sort(key=middle.__getitem__)
-            middle |= _spread({key: fmean([middle[n] for n in neighbours[key] or [key]]) for key in keys})
+            wanted = {key: fmean([middle[n] for n in neighbours[key] or [key]]) for key in keys}
+            middle |= _spread(wanted, height)
     return middle
 
 
-def _spread(wanted: dict[Hashable, float]) -> dict[Hashable, float]:
+def _spread(wanted: dict[Hashable, float], height: int) -> dict[Hashable, float]:
     """Returns the nearest heights at which the boxes do not touch (pooling adjacent violators)."""
     keys = sorted(wanted, key=lambda key: round(wanted[key], 3))
     offsets, edge = [], 0.0
     for key in keys:
-        size = (HEIGHT if isinstance(key, str) else 0) + _ROW_GAP
+        size = (height if isinstance(key, str) else 0) + _ROW_GAP
         offsets.append(edge + size / 2)
         edge += size
     pools: list[tuple[float, int]] = []
@@ -95,11 +96,11 @@ def _spread(wanted: dict[Hashable, float]) -> dict[Hashable, float]:
     return {key: start + offset for key, start, offset in zip(keys, starts, offsets, strict=True)}
 
 
-def _path(points: list[tuple[int, int]]) -> str:
+def _path(points: list[tuple[int, int]], width: int) -> str:
     """Returns an SVG path through the left middle of each point. The path bends only between columns."""
-    parts = [f"M{points[0][0] + WIDTH} {points[0][1]}"]
+    parts = [f"M{points[0][0] + width} {points[0][1]}"]
     for (left, y), (right, next_y) in pairwise(points):
         if y != next_y:
-            bend = (left + WIDTH + right) // 2
-            parts.append(f"H{left + WIDTH}C{bend} {y} {bend} {next_y} {right - 6} {next_y}")
+            bend = (left + width + right) // 2
+            parts.append(f"H{left + width}C{bend} {y} {bend} {next_y} {right - 6} {next_y}")
     return "".join(parts) + f"H{points[-1][0] - 1}"

@@ -6,6 +6,7 @@ from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from batchyard.queues.permissions import Permissions
+from batchyard_frontend.flows.buttons import may_submit_anywhere
 from batchyard_frontend.flows.progress import Progress
 from batchyard_frontend.flows.schedules import next_times
 from batchyard_frontend.pages import page_of, user_of
@@ -50,6 +51,7 @@ def _listed(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
         rows = rows.filter(owner__username=owner)
     return {
         "page": page_of(request, rows.select_related("owner")),
+        "may_add": may_submit_anywhere(permissions),
         "queues": permissions.known_queues(),
         "is_filtered": any(query.get(key) for key in ("q", "phase", "queue", "owner", "parent")),
     }

@@ -4,22 +4,22 @@ from uuid import UUID
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.views.decorators.http import require_http_methods, require_safe
+from django.views.decorators.http import require_safe
 
-from batchyard.core.errors import ApiError, Forbidden
 from batchyard.jobs.models import Job
 from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
-from batchyard.manifests.field import Field
 from batchyard.queues.permissions import Permissions
-from batchyard_frontend.flows.clone_form import CloneForm
-from batchyard_frontend.flows.graph import Outline, draw, groups_of, most_urgent, outlines
-from batchyard_frontend.flows.offers import offers
+from batchyard_frontend.flows.buttons import offers, run_command
+from batchyard_frontend.flows.graph import draw, groups_of, step_to_follow
+from batchyard_frontend.flows.parents import parent_of
 from batchyard_frontend.flows.progress import Progress
-from batchyard_frontend.pages import back, command, one_of, page_of, show_error, user_of
+from batchyard_frontend.pages import back, command, one_of, page_of, user_of
+from batchyard_jobflow.confirmations import seen_of
 from batchyard_jobflow.flows import actions
+from batchyard_jobflow.flows.report import Details, outlines
 from batchyard_jobflow.job_templates.references import as_text
-from batchyard_jobflow.models import OPEN_PHASES, Flow, FlowPhase, StepPhase
+from batchyard_jobflow.models import Flow, FlowPhase, StepPhase
 
 _TABS = ("graph", "steps", "manifest")
 _ATTEMPTS_SHOWN = 5
@@ -34,7 +34,8 @@ def flow_page(request: HttpRequest, flow_id: UUID) -> HttpResponse:
         "flow": flow,
         "progress": Progress(flow.counts),
         "parameters": [(key.removeprefix("params."), as_text(value)) for key, value in parameters],
-        "schedule": flow.parent.partition("/")[2],
+        "parent": parent_of(user_of(request), flow.parent),
+        "seen": seen_of(flow),
         "can_retry": flow.phase in (FlowPhase.FAILED, FlowPhase.ABORTED),
         "tab": tab,
         "tabs": _TABS,
@@ -47,27 +48,16 @@ def flow_page(request: HttpRequest, flow_id: UUID) -> HttpResponse:
 @command
 def flow_command(request: HttpRequest, flow_id: UUID) -> HttpResponse:
     user, flow = user_of(request), _visible(request, flow_id)
-    name = Field(request.POST.get("command"), ("command",)).required().choice([*actions.COMMANDS, "delete"])
-    if name == "delete":
-        actions.delete_flow(user, flow)
-        messages.success(request, f"Flow {flow.name} is deleted.")
-        return redirect("flows:list")
-    actions.command_flow(user, flow, name)
-    return back(request)
 
+    def run(name: str) -> HttpResponse:
+        if name == "delete":
+            actions.delete_flow(user, flow)
+            messages.success(request, f"Flow {flow.name} is deleted.")
+            return redirect("flows:list")
+        actions.command_flow(user, flow, name)
+        return back(request)
 
-@require_http_methods(["GET", "HEAD", "POST"])
-def clone(request: HttpRequest, flow_id: UUID) -> HttpResponse:
-    user, flow = user_of(request), _visible(request, flow_id)
-    if not offers(Permissions(user), flow)["may_run"]:
-        raise Forbidden(f"only a submitter of its queues may clone flow {flow.name}")
-    form = CloneForm(flow.manifest["spec"]["parameters"], request.POST if request.method == "POST" else None)
-    if form.is_valid():
-        try:
-            return redirect("flows:flow", actions.clone_flow(user, flow, Field(form.arguments())).id)
-        except ApiError as error:
-            show_error(form, error, form.field_for)
-    return render(request, "batchyard/flows/clone.html", {"flow": flow, "form": form})
+    return run_command(request, flow, [*actions.COMMANDS, "delete"], run)
 
 
 def _visible(request: HttpRequest, flow_id: UUID) -> Flow:
@@ -77,11 +67,13 @@ def _visible(request: HttpRequest, flow_id: UUID) -> Flow:
 
 def _graph(request: HttpRequest, flow: Flow) -> dict[str, Any]:
     steps = outlines(flow)
-    chosen = steps.get(request.GET.get("step", "")) or most_urgent(list(steps.values()))
+    chosen = steps.get(request.GET.get("step", "")) or step_to_follow(list(steps.values()))
     step = one_of(flow.steps.defer("dependents"), id=chosen.id)
     items, phase = step.items.order_by("index").defer("outputs"), request.GET.get("phase")
     page = page_of(request, items.filter(phase=phase) if phase else items, 25)
+    earlier = [str(each) for each in step.earlier_jobs.order_by("-id").values_list("job", flat=True)]
     ids = [each["id"] for item in page.rows for each in item.jobs[-_ATTEMPTS_SHOWN:]]
+    ids += earlier[:_ATTEMPTS_SHOWN]
     jobs = (
         Job.objects.visible_to(user_of(request)).filter(id__in=ids).select_related("diagnosis").defer("spec")
     )
@@ -90,7 +82,9 @@ def _graph(request: HttpRequest, flow: Flow) -> dict[str, Any]:
         "drawing": draw(flow, groups_of(steps), chosen.name),
         "step": step,
         "fans_out": chosen.fans_out,
-        "detail": _detail(flow, steps, chosen),
+        "detail": Details(flow, steps, reader)(chosen),
+        "earlier_jobs": [found.get(each) for each in earlier[:_ATTEMPTS_SHOWN]],
+        "more_earlier_jobs": len(earlier[_ATTEMPTS_SHOWN:]),
         "before": [steps[name] for name in chosen.depends_on],
         "outputs": [(key, as_text(value)) for key, value in step.outputs.items()],
         "item_phases": list(StepPhase),
@@ -113,18 +107,9 @@ def _table(request: HttpRequest, flow: Flow) -> dict[str, Any]:
     rows = groups_of(steps).get(query["like"], []) if query.get("like") else steps.values()
     text, phase = query.get("q", "").strip().lower(), query.get("phase")
     page = page_of(request, [each for each in rows if text in each.name and phase in (each.phase, None, "")])
+    detail = Details(flow, steps, Reader(user_of(request)))
     return {
         "page": page,
         "phases": list(StepPhase),
-        "steps": [(each, _detail(flow, steps, each)) for each in page.rows],
+        "steps": [(each, detail(each)) for each in page.rows],
     }
-
-
-def _detail(flow: Flow, steps: dict[str, Outline], step: Outline) -> str:
-    if step.phase != StepPhase.PENDING:
-        return step.message
-    if awaited := [name for name in step.depends_on if steps[name].phase in OPEN_PHASES]:
-        return f"it waits for {', '.join(awaited[:3])}" + (
-            f" and {len(awaited) - 3:,} more" * (len(awaited) > 3)
-        )
-    return "the flow is suspended" if flow.phase == FlowPhase.SUSPENDED else ""

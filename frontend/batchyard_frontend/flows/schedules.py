@@ -11,17 +11,17 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from batchyard.manifests.field import Field
 from batchyard.queues.permissions import Permissions
-from batchyard_frontend.flows.offers import offers
+from batchyard_frontend.flows.buttons import offers, run_command
 from batchyard_frontend.pages import back, command, one_of, page_of, user_of
 from batchyard_jobflow import declared
+from batchyard_jobflow.confirmations import runs_in_the_way, seen_of
 from batchyard_jobflow.models import Schedule
 from batchyard_jobflow.schedules.firing import runs_of, timetable_of
 from batchyard_jobflow.schedules.services import suspend_schedule, trigger_schedule
 
 _COMMANDS = ("suspend", "resume", "trigger", "delete")
-_COLUMNS = ("id", "name", "phase", "message", "started_at", "finished_at")
+_COLUMNS = ("id", "name", "phase", "message", "started_at", "finished_at", "route")
 
 
 def next_times(schedule: Schedule, count: int) -> list[datetime]:
@@ -34,11 +34,14 @@ def schedule_page(request: HttpRequest, schedule_id: UUID) -> HttpResponse:
     schedule = one_of(Schedule.objects.visible_to(user).select_related("owner"), id=schedule_id)
     spec = schedule.manifest["spec"]
     runs: list[Any] = [permissions.work(each) for each in runs_of(schedule)]
-    jobs = runs[0].values(*_COLUMNS, route=Value("jobs:job"))
-    flows = runs[1].values(*_COLUMNS, route=Value("flows:flow"))
+    jobs = runs[0].annotate(route=Value("jobs:job")).values_list(*_COLUMNS, named=True)
+    flows = runs[1].annotate(route=Value("flows:flow")).values_list(*_COLUMNS, named=True)
     context = {
         "schedule": schedule,
         "spec": spec,
+        "seen": seen_of(schedule),
+        "seen_to_trigger": seen_of(schedule, "trigger"),
+        "is_busy": bool(runs_in_the_way(schedule)),
         "times": [
             (each, f"{each.astimezone(ZoneInfo(spec['timeZone'])):%a %Y-%m-%d %H:%M %Z}")
             for each in next_times(schedule, 5)
@@ -52,13 +55,16 @@ def schedule_page(request: HttpRequest, schedule_id: UUID) -> HttpResponse:
 def schedule_command(request: HttpRequest, schedule_id: UUID) -> HttpResponse:
     user = user_of(request)
     schedule = one_of(Schedule.objects.visible_to(user), id=schedule_id)
-    name = Field(request.POST.get("command"), ("command",)).required().choice(_COMMANDS)
-    if name == "delete":
-        declared.remove(user, schedule)
-        messages.success(request, f"Schedule {schedule.name} is deleted.")
-        return redirect("flows:schedules")
-    if name == "trigger":
-        messages.success(request, f"Run {trigger_schedule(user, schedule).name} is submitted.")
-    else:
-        suspend_schedule(user, schedule, name == "suspend")
-    return back(request)
+
+    def run(name: str) -> HttpResponse:
+        if name == "delete":
+            declared.remove(user, schedule)
+            messages.success(request, f"Schedule {schedule.name} is deleted.")
+            return redirect("flows:schedules")
+        if name == "trigger":
+            messages.success(request, f"Run {trigger_schedule(user, schedule).name} is submitted.")
+        else:
+            suspend_schedule(user, schedule, name == "suspend")
+        return back(request)
+
+    return run_command(request, schedule, _COMMANDS, run)

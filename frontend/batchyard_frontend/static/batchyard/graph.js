@@ -1,4 +1,4 @@
-// Brings the chosen step of a flow's graph into view, and lets the arrow keys move between steps.
+// Keeps the chosen step of a flow's graph in view, and lets the arrow keys move between steps.
 
 const graph = document.getElementById("graph");
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -20,12 +20,36 @@ function nearest(from, [right, down]) {
   return best;
 }
 
-if (graph) {
-  const chosen = graph.querySelector("[aria-current]");
-  const [box, frame] = [centreOf(chosen), centreOf(graph)];
+// Where this script last left the graph. Any other position is the user's doing.
+let placed;
+const position = () => `${graph.scrollLeft} ${graph.scrollTop}`;
+
+function showChosen() {
+  const [box, frame] = [centreOf(graph.querySelector("[aria-current]")), centreOf(graph)];
   graph.scrollBy(box.x - frame.x, box.y - frame.y);
-  if (new URLSearchParams(location.search).has("step") && !location.hash) {
-    chosen.focus({ preventScroll: true });
+  placed = position();
+}
+
+// The server chooses the step at work unless a request names one. So once the user pans, zooms or moves
+// the focus into the graph, each refresh names the step that was chosen then.
+function follow() {
+  let kept = null;
+  const keep = () => (kept ??= graph.dataset.step);
+  graph.addEventListener("scroll", () => position() !== placed && keep());
+  graph.addEventListener("focusin", keep);
+  visualViewport.addEventListener("resize", () => visualViewport.scale > 1 && keep());
+  document.getElementById("poller").addEventListener("htmx:configRequest", ({ detail }) => {
+    if (kept) detail.parameters.step = kept;
+  });
+  document.addEventListener("live", () => kept || showChosen());
+}
+
+if (graph) {
+  const isChosenByUser = new URLSearchParams(location.search).has("step");
+  showChosen();
+  if (!isChosenByUser) follow();
+  if (isChosenByUser && !location.hash) {
+    graph.querySelector("[aria-current]").focus({ preventScroll: true });
     document.getElementById("step-facts").scrollIntoView({ block: "nearest" });
   }
   graph.addEventListener("keydown", (event) => {
