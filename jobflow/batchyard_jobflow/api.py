@@ -89,7 +89,7 @@ class EditableViewSet(OwnedViewSet):
         for key in ("name", "namespace"):
             if admitted.manifest["metadata"][key] != getattr(row, key):
                 admitted.origin["metadata"][key].fail(f"must be {getattr(row, key)}: it cannot change")
-        self.store(caller(request), [admitted])
+        self.store(caller(request), [admitted._replace(replaces=row.id.hex)])
         return self._show(self.get_object(), status.HTTP_200_OK, admitted)
 
 

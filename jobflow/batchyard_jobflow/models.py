@@ -92,7 +92,7 @@ class JobTemplate(Owned):
 
     class Meta:
         verbose_name = "template"
-        constraints = [models.UniqueConstraint(fields=["name", "namespace"], name="template_name")]
+        constraints = [models.UniqueConstraint(fields=["name", "namespace", "owner"], name="template_name")]
 
 
 class Schedule(Advancing):
@@ -137,7 +137,9 @@ class Flow(Advancing):
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=["name", "namespace"], condition=Q(finished_at__isnull=True), name="flow_name_in_use"
+                fields=["name", "namespace", "owner"],
+                condition=Q(finished_at__isnull=True),
+                name="flow_name_in_use",
             ),
             models.UniqueConstraint(fields=["owner", "idempotency_key"], name="flow_key"),
         ]
@@ -163,7 +165,10 @@ class Flow(Advancing):
 
 
 class FlowInput(models.Model):
-    """A flow's `manifest`, `queue`, `params.NAME` or `template/NAME`: apart, so that a step reads little."""
+    """A flow's `manifest`, `queue`, `params.NAME`, `template/NAME` or `templateOwners`.
+
+    Each has a row of its own, so that a step reads little.
+    """
 
     flow = models.ForeignKey(Flow, on_delete=models.CASCADE, related_name="inputs", db_index=False)
     key = models.CharField(max_length=80)

@@ -28,6 +28,8 @@ def apply_manifests(
     """All or nothing. Kinds are stored in an order that lets a job precede its queue in the file."""
     stores = {name: kind.store for name, kind in MANIFEST_KINDS.items() if kind.store}
     admitted = admit_request(user, origins, stores)
+    manifests = [each.manifest for each in admitted]
+    admitted = [each._replace(sent_with=manifests) for each in admitted]
     results: dict[int, Applied] = {}
     with transaction.atomic():
         for name, store in stores.items():

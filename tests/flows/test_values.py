@@ -75,7 +75,7 @@ def test_a_bad_argument_is_named(api, given, cause):
 
 def test_a_template_is_its_owners_to_change(alice, bob):
     [key] = alice.apply(template())
-    assert bob.send("POST", "apply/", template(script="mine")).status == 409
+    assert bob.apply(template(script="mine")) != [key]
     assert bob.send("DELETE", f"templates/{key}/").status in (403, 404)
     assert alice.send("POST", "templates/", template(script="again")).status == 409
     assert "better" in str(alice.ok("PUT", f"templates/{key}/", template(script="better"))["manifest"])

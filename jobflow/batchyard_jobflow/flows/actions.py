@@ -53,7 +53,8 @@ def clone_flow(user: User, flow: Flow, arguments: Field) -> Flow:
     is_generated = "generateName" in manifest["metadata"]
     manifest["metadata"]["name"] = arguments["name"].text() or ("" if is_generated else next(free))
     earlier_authors = User.objects.filter(id__in=flow.inputs.get(key="manifest").authors)
-    provenance = Provenance(authors=[flow.owner, *earlier_authors])
+    owners = flow.inputs.filter(key="templateOwners").values_list("content", flat=True).first()
+    provenance = Provenance(authors=[flow.owner, *earlier_authors], template_owners=owners or {})
     return start_flow(user, admit(Field(manifest), ["JobFlow"], hooks_for(user)), provenance=provenance)[0]
 
 

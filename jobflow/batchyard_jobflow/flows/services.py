@@ -1,6 +1,6 @@
 """Starting flows. `actions` has the commands on those that exist."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from django.conf import settings
@@ -33,7 +33,8 @@ class Provenance(NamedTuple):
 
     parent: str = ""
     authors: Sequence[User] = ()  # of the flow that it is a clone of
-    template_owners: Mapping[str, int] = {}  # as its schedule knows them
+    template_owners: Mapping[str, int] = {}  # as its schedule or its original knows them
+    is_scheduled: bool = False
 
 
 _SENT = Provenance()
@@ -57,7 +58,7 @@ def start_flow(
     except IntegrityError:
         if earlier := _started_with(user, idempotency_key, admitted):
             return earlier, True
-        message = f"an unfinished flow is named {admitted.name}; abort it or use another name"
+        message = f"an unfinished flow of yours is named {admitted.name}; abort it or use another name"
         raise Conflict(admitted.origin["metadata"]["name"].problem(message)) from None
 
 
@@ -77,11 +78,12 @@ def check_flow(
 ) -> tuple[dict[str, JobTemplate], str]:
     """Refuses what would be refused if its steps started now. Gives its templates, and its queue."""
     usable = JobTemplate.objects.visible_to(user).filter(namespace=metadata["namespace"])
-    templates = {
-        each.name: each
+    named = (
+        each
         for names in chunks({step["template"] for step in spec["steps"] if "template" in step}, 900)
         for each in usable.filter(name__in=names).select_related("author", "owner")
-    }
+    )
+    templates = _meant(user, named, provenance.template_owners)
     places = written_steps(written)
     for place, step in zip(places, spec["steps"], strict=True):
         if (name := step.get("template")) and name not in templates:
@@ -90,7 +92,7 @@ def check_flow(
                 f"step {step['name']} needs the JobTemplate {name}, "
                 f"but namespace {metadata['namespace']} has none{hint}"
             )
-    for template in templates.values():
+    for template in templates.values() if provenance.is_scheduled else ():
         _check_owner(user, template, provenance.template_owners.get(template.name))
     permissions, queues = Permissions(user), set()
     policy = permissions.policy
@@ -104,6 +106,15 @@ def check_flow(
         queues.add(job.manifest["spec"]["queue"] if job else "")
     common = (each.name for each in policy.tree.path(min(queues))) if all(queues) else ()
     return templates, next((top for top in common if all(policy.tree.is_within(q, top) for q in queues)), "")
+
+
+def _meant(user: User, named: Iterable[JobTemplate], owners: Mapping[str, int]) -> dict[str, JobTemplate]:
+    """Of several templates with one name: the one that was used before, or the user's own, or the oldest."""
+
+    def rank(each: JobTemplate) -> tuple[Any, ...]:
+        return each.owner_id != owners.get(each.name), each.owner_id != user.pk, each.created_at, each.id
+
+    return {each.name: each for each in sorted(named, key=rank, reverse=True)}
 
 
 def _check_owner(user: User, template: JobTemplate, expected: int | None) -> None:
@@ -134,6 +145,8 @@ def _create(
     inputs: dict[str, Any] = {"manifest": admitted.manifest, "queue": spec.get("queue", "")}
     inputs |= {f"params.{each['name']}": each["default"] for each in spec["parameters"]}
     inputs |= {f"template/{name}": each.manifest for name, each in templates.items()}
+    if templates:
+        inputs["templateOwners"] = {name: each.owner_id for name, each in templates.items()}
     authors = {f"template/{name}": {each.author_id} for name, each in templates.items()}
     authors["manifest"] = {each.pk for each in provenance.authors}
     with transaction.atomic():

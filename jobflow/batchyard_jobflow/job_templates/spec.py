@@ -40,6 +40,6 @@ class JobTemplateManifest(Model):
     kind: Literal["JobTemplate"]
     """The kind of manifest."""
     metadata: ObjectMeta
-    """The name is unique in the namespace."""
+    """The name is unique among its owner's templates in the namespace."""
     spec: JobTemplateSpec
     """The job to make, and its parameters."""

@@ -95,7 +95,9 @@ def start_run(schedule: Schedule, suffix: str, at: datetime) -> Started:
     }
     if "flowTemplate" in spec:
         flow = admit(Field(manifest), ["JobFlow"], hooks_for(owner))
-        provenance = Provenance(schedule.as_parent, template_owners=schedule.template_owners)
+        provenance = Provenance(
+            schedule.as_parent, template_owners=schedule.template_owners, is_scheduled=True
+        )
         return Started("JobFlow", start_flow(owner, flow, provenance=provenance)[0].id, flow.name)
     draft: Admitted = Admitted(manifest | {"kind": "Job"}, Field(None))
     job = named_job(owner, draft, fitting_name(schedule.name, suffix, draft))

@@ -13,7 +13,7 @@ from batchyard.leadership.wakeups import send_on_commit
 from batchyard.manifests.kinds import Admitted, Applied
 from batchyard.queues.permissions import Permissions
 from batchyard_jobflow.declared import check_may_change, store
-from batchyard_jobflow.flows.services import check_flow
+from batchyard_jobflow.flows.services import Provenance, check_flow
 from batchyard_jobflow.job_templates.rendering import draft_job
 from batchyard_jobflow.models import JobTemplate, Schedule
 from batchyard_jobflow.schedules.firing import Started, locked, start_run
@@ -24,8 +24,12 @@ from batchyard_jobflow.schedules.spec import CronJobManifest
 def apply_schedules(user: User, batch: list[Admitted[CronJobManifest]]) -> list[Applied]:
     results = []
     for each in batch:
-        earlier = _timetable_stored_for(each)
-        templates, queue = _check(user, each)
+        earlier = Schedule.objects.filter(
+            name=each.name, namespace=each.manifest["metadata"]["namespace"]
+        ).first()
+        # An admin who changes another user's schedule may have other templates of the same names.
+        kept = earlier.template_owners if earlier and earlier.owner_id != user.pk else {}
+        templates, queue = _check(user, each, Provenance(template_owners=kept))
         schedule, applied = store(Schedule, user, each, queue)
         owners = {name: template.owner_id for name, template in templates.items()}
         if applied.action == "unchanged" and owners != schedule.template_owners:
@@ -34,7 +38,7 @@ def apply_schedules(user: User, batch: list[Admitted[CronJobManifest]]) -> list[
             applied = applied._replace(action="configured")
         schedule.template_owners = owners
         if applied.action != "unchanged":
-            if earlier != _timetable_in(each.manifest):
+            if not earlier or _timetable_in(earlier.manifest) != _timetable_in(each.manifest):
                 schedule.handled_until = timezone.now()  # a new timetable owes nothing for the past
             _save(schedule)
         results.append(applied)
@@ -66,7 +70,9 @@ def trigger_schedule(user: User, schedule: Schedule) -> Started:
     return started
 
 
-def _check(user: User, admitted: Admitted[CronJobManifest]) -> tuple[dict[str, JobTemplate], str]:
+def _check(
+    user: User, admitted: Admitted[CronJobManifest], provenance: Provenance
+) -> tuple[dict[str, JobTemplate], str]:
     """Gives the templates that it names, and its queue."""
     metadata, spec, written = (
         admitted.manifest["metadata"],
@@ -74,7 +80,9 @@ def _check(user: User, admitted: Admitted[CronJobManifest]) -> tuple[dict[str, J
         admitted.origin["spec"],
     )
     if "flowTemplate" in spec:
-        return check_flow(user, written["flowTemplate"]["spec"], spec["flowTemplate"]["spec"], metadata)
+        return check_flow(
+            user, written["flowTemplate"]["spec"], spec["flowTemplate"]["spec"], metadata, provenance
+        )
     job = spec["jobTemplate"]["spec"]
     permissions, draft = (
         Permissions(user),
@@ -88,12 +96,6 @@ def _save(schedule: Schedule) -> None:
     schedule.due_at = AT_ONCE
     schedule.save()
     send_on_commit(settings.OUTBOX_TASK)
-
-
-def _timetable_stored_for(admitted: Admitted[CronJobManifest]) -> tuple[str, ...] | None:
-    stored = Schedule.objects.filter(name=admitted.name, namespace=admitted.manifest["metadata"]["namespace"])
-    manifest = stored.values_list("manifest", flat=True).first()
-    return _timetable_in(manifest) if manifest else None
 
 
 def _timetable_in(manifest: CronJobManifest) -> tuple[str, ...]:

@@ -81,7 +81,10 @@ class Client:
         return self.id_of("jobs", name, namespace)
 
     def id_of(self, route: str, name: str, namespace: str | None = None) -> str:
-        """Resolves a name to the id of the unfinished object that has it, or else of the newest."""
+        """Resolves a name to the id of the unfinished object that has it, or else of the newest.
+
+        Where several users have a flow or a template of the name, the caller's own comes first.
+        """
         if _is_id(name):
             return name
         found = (
@@ -90,12 +93,13 @@ class Client:
         if not found:
             raise NotFound(f"there is no {route[:-1]} {name}")
         unfinished = [each for each in found if not each.get("finishedAt")]
-        if len(unfinished) > 1:
-            namespaces = ", ".join(sorted(each["namespace"] for each in unfinished))
+        if len(namespaces := sorted({each["namespace"] for each in unfinished})) > 1:
             raise Invalid(
-                f"there is a {route[:-1]} {name} in each of the namespaces {namespaces}; "
+                f"there is a {route[:-1]} {name} in each of the namespaces {', '.join(namespaces)}; "
                 "choose with --namespace"
             )
+        if route in ("flows", "templates") and len({each["owner"] for each in found}) > 1:
+            return self._id_among_owners(route, name, unfinished or found)
         return str((unfinished or found)[0]["id"])
 
     def locate(self, name: str, namespace: str | None = None) -> tuple[str, str]:
@@ -115,6 +119,18 @@ class Client:
     def warn_unless_scheduling(self) -> None:
         if problem := self.call("GET", "status/")["problem"]:
             warn(f"jobs are not being scheduled: {problem}")
+
+    def _id_among_owners(self, route: str, name: str, found: list[Any]) -> str:
+        """Users may each have one of the name. `found` has the newest first."""
+        me = self.call("GET", "me/")["username"]
+        if own := next((each for each in found if each["owner"] == me), None):
+            return str(own["id"])
+        if route == "templates":  # the oldest, which is also what the name means in this user's flows
+            return str(found[-1]["id"])
+        if len(found) > 1 and not found[0]["finishedAt"]:
+            choices = ", ".join(f"{each['id']} ({each['owner']})" for each in found)
+            raise Invalid(f"several users have an unfinished flow {name}; give one of the ids {choices}")
+        return str(found[0]["id"])
 
     def _request(self, method: str, url: str, **options: Any) -> urllib3.BaseHTTPResponse:
         """Retries on the rate limit, which is safe for any request because a limited one has no effect."""

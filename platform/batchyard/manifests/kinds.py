@@ -1,7 +1,7 @@
 """Admission: each manifest goes to the reader of its kind, which fills defaults or refuses it."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any, Generic, NamedTuple, cast
 
@@ -26,6 +26,8 @@ class Admitted(NamedTuple, Generic[Manifest]):
     manifest: Manifest  # complete, and in Batchyard's own form
     origin: Field  # as it was written, for pointing at in later refusals
     has_other_authors: bool = False  # if so, their permissions limit the job, as the submitter's do
+    replaces: str = ""  # the id, in hex, of the stored object that the request names
+    sent_with: Sequence[Mapping[str, Any]] = ()  # all the manifests that are applied together
 
     @property
     def kind(self) -> str:
