@@ -60,6 +60,12 @@ def test_a_repeat_gets_the_first_answer_and_its_messages_once(pages, was_first_s
     assert notes(pages.get(TOKENS)) == []
 
 
+def test_a_poll_leaves_messages_for_the_next_page(pages):
+    pages.post("/account/users/", {"username": "carol"})
+    pages.get("/jobs/", headers={"HX-Request": "true"})
+    assert "The user carol is created." in pages.get(TOKENS).text
+
+
 def test_a_form_from_a_new_page_or_with_other_values_acts_again(pages):
     fields = {"image": "trainer", "command": "train", "queue": "default"}
     form = filled(pages, **fields)

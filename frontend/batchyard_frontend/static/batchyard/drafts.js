@@ -108,7 +108,8 @@ dropAcceptedDraft();
 const drafts = new Map();
 const forms = user ? [...document.querySelectorAll("form[method=post]:not([autocomplete=off])")] : [];
 for (const form of forms.filter((each) => keptControls(each).some((control) => control.matches(TEXT)))) {
-  drafts.set(form, new Draft(form, `draft ${location.pathname}${location.search} ${drafts.size}`));
+  const key = ["draft", location.pathname + location.search, form.getAttribute("action"), drafts.size];
+  drafts.set(form, new Draft(form, key.join(" ")));
 }
 
 document.addEventListener("sending", ({ detail: { form, button } }) => {

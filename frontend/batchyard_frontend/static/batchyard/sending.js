@@ -66,6 +66,10 @@ addEventListener("submit", (event) => {
   }
 });
 
-// The second half of a double click on Confirm would land on whatever lies under the dialog.
-addEventListener("click", (event) => isBusy() && event.detail > 1 && event.preventDefault(), true);
+// The second half of a double click lands on whatever the first has put there: the dialog's Confirm, a link
+// under the dialog, or a button of the next page, whose form the server takes for a new one.
+addEventListener("click", (event) => {
+  const sends = event.target.closest(":is([method=post], [method=dialog]) button:not([type=button])");
+  if (event.detail > 1 && (sends || isBusy())) event.preventDefault();
+});
 window.navigation?.addEventListener("navigateerror", stopBeingBusy);
