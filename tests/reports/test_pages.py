@@ -4,6 +4,7 @@ from django.test.utils import CaptureQueriesContext
 from batchyard.controller.publishers.nodes import NodeSync
 from batchyard.jobs.models import Diagnosis, Job
 from batchyard.leadership import lease
+from batchyard.queues.models import Figures
 from batchyard.reports.metering import roll_up
 from batchyard.reports.periods import Period
 from batchyard_frontend.reports.chart import stacked
@@ -11,7 +12,7 @@ from batchyard_scheduler.config import Config
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.scheduler import Scheduler
 from tests.support.history import at, ran, set_time
-from tests.support.manifests import GPU, job
+from tests.support.manifests import GPU, job, queue
 from tests.support.teams import pages_of
 
 
@@ -80,6 +81,41 @@ def test_odd_input_gets_a_page(api):
     }
     client = pages_of("admin")
     assert {address: client.get(address).status_code for address in expected} == expected
+
+
+def test_the_overview_sets_each_known_queues_use_beside_its_quota(team):
+    quota = {"deserved": {GPU: 8}, "access": {"openToAll": True}}
+    team.admin.apply(queue("borrower", **quota), queue("lender", **quota), queue("secret", deserved={GPU: 8}))
+    used = {"borrower": {GPU: "12", f"{GPU}@h100": "12"}, "lender": {GPU: "2"}, "default": {GPU: "1"}}
+    for name, amounts in used.items():
+        Figures.objects.create(queue=name, status={"used": amounts})
+    assert [each[:3] for each in pages_of("outsider").get("/").context["queues"]] == [
+        ("borrower", "12", "Deserves 8, borrows 4"),
+        ("lender", "2", "Deserves 8, leaves 6"),
+        ("default", "1", "No quota"),
+    ]
+
+
+def test_the_usage_form_holds_the_period_that_is_shown_even_in_hours(api):
+    ends = pages_of("admin").get("/usage/?from=2025-03-10T05:00Z&to=2025-03-12").context["ends"]
+    assert [(each["type"], each["value"]) for each in ends] == [
+        ("datetime-local", "2025-03-10T05:00"),
+        ("date", "2025-03-12"),
+    ]
+
+
+def test_a_node_says_why_a_pod_is_stopping(api):
+    cache = Scheduler(Config()).cache
+    cache.set_node(Node("gpu-1.example.com", {GPU: 8}))
+    NodeSync(lease.Term(lease.acquire("me")), cache).store()
+    ran(job_id := api.submit(job()), 0, None).update(dismissal="Stopped")
+    Job.objects.filter(id=job_id).update(phase="Aborting")
+    assert ">Suspending<" in pages_of("admin").get("/nodes/gpu-1.example.com/").text
+
+
+def test_a_deleted_queue_does_not_link_to_the_present_one_of_its_name():
+    chart = stacked({"team": [1], "team (deleted)": [1]}, Period(0, 60), 60)
+    assert [each.queue for each in chart.series] == ["team", ""]
 
 
 def test_a_chart_sums_the_smallest_queues_and_reaches_its_highest_column():

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from batchyard.reports.models import DAY
 from batchyard.reports.periods import Period, moment
+from batchyard.reports.usage import DELETED
 from batchyard_frontend.reports.figures import number
 
 _COLOURS = 6
@@ -14,7 +15,7 @@ _TIME_LABELS = 5
 
 class Series(NamedTuple):
     name: str
-    queue: str  # empty for the sum of the smallest queues
+    queue: str  # empty for the sum of the smallest queues, and where the name is now another queue's
     path: str
 
 
@@ -39,7 +40,7 @@ def stacked(by_queue: Mapping[str, list[float]], period: Period, step: int) -> C
     names = sorted(by_queue, key=lambda name: (-sum(by_queue[name]), name))
     own = _COLOURS if len(names) <= _COLOURS else _COLOURS - 1
     # Sort by name, so that a queue keeps its colour as the figures change.
-    layers = [(name, name, by_queue[name]) for name in sorted(names[:own])]
+    layers = [(name, "" if name.endswith(DELETED) else name, by_queue[name]) for name in sorted(names[:own])]
     if rest := [by_queue[name] for name in names[own:]]:
         layers.append((f"{len(rest)} more queues", "", [sum(each) for each in zip(*rest, strict=True)]))
     starts = range(*period, step)

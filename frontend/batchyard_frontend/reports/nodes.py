@@ -50,7 +50,8 @@ def node_map(request: HttpRequest) -> HttpResponse:
     try:
         found = nodes.matching(**filters, resource=shown.column)
     except Invalid as error:
-        return render(request, "batchyard/reports/nodes.html", context | {"mistake": error}, status=400)
+        context["mistake"] = error.problems[0].message
+        return render(request, "batchyard/reports/nodes.html", context, status=400)
     page, groups = (
         page_of(request, found.defer("labels", "allocatable", "used")),
         _groups(found, shown, group),

@@ -2,6 +2,7 @@ from typing import NamedTuple
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils.text import camel_case_to_spaces, capfirst
 from django.views.decorators.http import require_safe
 
 from batchyard.queues.permissions import Permissions
@@ -12,6 +13,7 @@ from batchyard.reports.periods import latest
 from batchyard_frontend.pages import user_of
 from batchyard_frontend.reports.chart import stacked
 from batchyard_frontend.reports.figures import choice, chosen_measure, gauges
+from batchyard_frontend.reports.quotas import busiest_queues
 
 
 class Window(NamedTuple):
@@ -27,7 +29,7 @@ _WINDOWS = {
     "7d": Window("Last 7 days", 7 * DAY, 3 * HOUR),
     "30d": Window("Last 30 days", 30 * DAY, DAY),
 }
-_FAILURES_SHOWN = 8
+_FAILURES_SHOWN = _QUEUES_SHOWN = 6
 _REASONS = {
     "Queued": "Not looked at yet",
     "NoNodeFits": "No node has room",
@@ -57,7 +59,7 @@ _REASONS = {
 
 @require_safe
 def overview(request: HttpRequest) -> HttpResponse:
-    user, capacity = user_of(request), nodes.capacity()
+    permissions, capacity = Permissions(user := user_of(request)), nodes.capacity()
     measure, key = chosen_measure(request, capacity), choice(request, "period", _WINDOWS, "6h")
     _, length, step = _WINDOWS[key]
     period, until = latest(length, step), usage.counted_until()
@@ -67,9 +69,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     ]
     averages = {
         queue: [amount / each for amount, each in zip(amounts, seconds, strict=True)]
-        for queue, amounts in usage.over_time(
-            usage.buckets_for(Permissions(user)), period, step, measure
-        ).items()
+        for queue, amounts in usage.over_time(usage.buckets_for(permissions), period, step, measure).items()
     }
     waiting = attention.waiting_by_reason(user)
     context = {
@@ -82,7 +82,10 @@ def overview(request: HttpRequest) -> HttpResponse:
         "window": key,
         "chart": stacked(averages, period, step),
         "caption": f"Average {measure.unit} held by running pods",
-        "waiting": [(_REASONS.get(each.code, each.code), each) for each in waiting],
+        "queues": busiest_queues(permissions, measure, _QUEUES_SHOWN),
+        "waiting": [
+            (_REASONS.get(each.code) or capfirst(camel_case_to_spaces(each.code)), each) for each in waiting
+        ],
         "waiting_jobs": sum(each.jobs for each in waiting),
         "most_waiting": attention.MOST_WAITING,
         "failures": attention.recent_failures(user, _FAILURES_SHOWN),

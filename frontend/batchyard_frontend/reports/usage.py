@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
@@ -27,7 +27,7 @@ _TITLES = ("GPU-hours", "CPU-hours", "GiB-hours")
 @require_safe
 def usage_page(request: HttpRequest) -> HttpResponse:
     permissions, measure = Permissions(user_of(request)), chosen_measure(request, nodes.capacity())
-    query = {key: request.GET.get(key, "") for key in ("from", "to", "queue", "user")}
+    query = {key: request.GET.get(key, "").strip() for key in ("from", "to", "queue", "user")}
     query["by"] = choice(request, "by", _GROUPINGS, usage.GROUPINGS[0])
     context: dict[str, Any] = {
         "query": query,
@@ -40,12 +40,32 @@ def usage_page(request: HttpRequest) -> HttpResponse:
     try:
         period = read_period(query["from"], query["to"])
     except Invalid as error:
-        context["mistake"] = error.problems[0]
+        context["ends"] = _ends(query, {each.field: each.message for each in error.problems})
         return render(request, "batchyard/reports/usage.html", context, status=400)
+    if request.GET.get("format") == "csv":
+        given = {key: each for key, each in query.items() if each}
+        return redirect(f"/api/v1/usage/?{urlencode(given)}&format=csv")
     context |= _report(request, permissions, query, period, measure)
-    context["csv"] = urlencode({key: each for key, each in query.items() if each} | {"format": "csv"})
-    context["query"] = query | {"from": f"{moment(period.start):%F}", "to": f"{moment(period.end - 1):%F}"}
+    context["ends"] = _ends({"from": _written(period.start, 0), "to": _written(period.end, DAY)}, {})
     return render(request, "batchyard/reports/usage.html", context)
+
+
+def _written(seconds: int, after_date: int) -> str:
+    """An end of the period, as the text that means the same when the form is sent."""
+    return f"{moment(seconds):%FT%H:%M}" if seconds % DAY else f"{moment(seconds - after_date):%F}"
+
+
+def _ends(texts: dict[str, str], errors: dict[str, str]) -> list[dict[str, str]]:
+    """The form's two fields for the period."""
+    return [
+        {
+            "name": name,
+            "value": texts[name],
+            "type": "datetime-local" if "T" in texts[name] else "date",
+            "error": errors.get(name, ""),
+        }
+        for name in ("from", "to")
+    ]
 
 
 def _report(
@@ -59,6 +79,7 @@ def _report(
     page = page_of(request, sorted(found.rows, key=lambda row: -row[key]), 100)
     return {
         "page": page,
+        "deleted": usage.DELETED,
         "columns": found.columns,
         "titles": _TITLES,
         "rows": [
@@ -90,7 +111,7 @@ def _presets(request: HttpRequest) -> list[tuple[str, str]]:
         "This month": (today.replace(day=1), today),
         "Last month": (last_month.replace(day=1), last_month),
     }
-    kept = {key: each for key, each in request.GET.dict().items() if key != "page"}
+    kept = {key: each for key, each in request.GET.dict().items() if key not in ("page", "format")}
     return [
         (title, urlencode(kept | {"from": first, "to": last})) for title, (first, last) in periods.items()
     ]

@@ -77,6 +77,6 @@ def tenants(user: User, node: str) -> list[Tenant]:
     holding = Pod.objects.filter(node=node, gone=False)
     pods = list(holding.exclude(phase__in=[PodPhase.SUCCEEDED, PodPhase.FAILED]).order_by("id"))
     visible = Job.objects.visible_to(user).filter(id__in={pod.job_id for pod in pods})
-    jobs = {job.id: job for job in visible.select_related("owner").only("name", "queue", "owner__username")}
+    jobs = visible.select_related("owner").only("name", "queue", "phase", "owner__username").in_bulk()
     found = [Tenant(pod.request, pod, jobs[pod.job_id]) for pod in pods if pod.job_id in jobs]
     return found + [Tenant(pod.request) for pod in pods if pod.job_id not in jobs]

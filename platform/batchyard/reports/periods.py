@@ -31,8 +31,17 @@ def latest(length: int, step: int) -> Period:
 
 def read_period(first: str, last: str) -> Period:
     """Dates are whole days in UTC, both included. Without them it is the last 30 days."""
-    end = _read(last, "to", DAY) if last else latest(DAY, DAY).end
-    start = _read(first, "from", 0) if first else end - _DEFAULT_DAYS * DAY
+    given, problems = {}, []
+    for field, text, after_date in (("from", first, 0), ("to", last, DAY)):
+        try:
+            if text:
+                given[field] = _read(text, field, after_date)
+        except Invalid as error:
+            problems += error.problems
+    if problems:
+        raise Invalid(*problems)
+    end = given.get("to", latest(DAY, DAY).end)
+    start = given.get("from", end - _DEFAULT_DAYS * DAY)
     if start >= end:
         raise Invalid(Problem("must not be after the period's end", field="from"))
     return Period(start, end)

@@ -17,6 +17,7 @@ from batchyard.reports.periods import Period
 
 GROUPINGS = ("queue,user", "queue", "user")
 HOURS = ("gpuHours", "cpuHours", "memoryGiBHours")
+DELETED = " (deleted)"  # ends the name of a deleted queue, where a present one has the same
 
 _COLUMNS = {"queue": "queue", "user": "username"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -89,8 +90,7 @@ def _queue_names(keys: Iterable[str]) -> dict[str, str]:
     deleted = {key for key, name in names.items() if key in periods and name not in periods[key].holders}
     present = {name for key, name in names.items() if key not in deleted}
     return {
-        key: f"{name} (deleted)" if key in deleted and name in present else name
-        for key, name in names.items()
+        key: name + DELETED if key in deleted and name in present else name for key, name in names.items()
     }
 
 
