@@ -19,7 +19,7 @@ from tests.support.manifests import flow, job, queue, step
 def start(api, settings, monkeypatch):
     settings.DATABASE_URL = ""
     monkeypatch.setattr("batchyard.cli.demo.teams._HISTORY", timedelta(days=2))
-    return lambda: add_teams(User.objects.get(username="admin"))
+    return add_teams
 
 
 def names(api, route):

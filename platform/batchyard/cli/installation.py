@@ -33,10 +33,10 @@ def prepare_database(state: Path, with_demo_teams: bool) -> str:
         if not settings.DATABASE_URL:
             # We hold the state folder's lock, so whoever held the lease is dead.
             Lease.objects.update(expires_at=None)
-        admin = _admin()
+        token = _admin_token(state / "admin-token")
         if with_demo_teams:
-            add_teams(admin)
-        return _token_of(admin, state / "admin-token")
+            add_teams()
+        return token
     except DatabaseError as error:
         if problem := disk_problem():
             raise SettingError(f"{state}: {problem}, such as those in {state / 'pods'}") from None
@@ -46,7 +46,7 @@ def prepare_database(state: Path, with_demo_teams: bool) -> str:
         connection.close()
 
 
-def _admin() -> User:
+def _admin_token(file: Path) -> str:
     admin = User.objects.filter(is_superuser=True, is_active=True).order_by("id").first()
     if admin is None:
         password = get_random_string(20)
@@ -59,10 +59,6 @@ def _admin() -> User:
             admin.is_superuser = admin.is_active = True
             admin.set_password(password)
         print(f"Created the user {admin} with the password {password} (it is not shown again)", flush=True)
-    return admin
-
-
-def _token_of(admin: User, file: Path) -> str:
     token = file.read_text() if file.exists() else ""
     if user_with_token(token) != admin:
         write_private(file, token := issue_audited(COMMAND_LINE, admin, "batchyard up").secret)

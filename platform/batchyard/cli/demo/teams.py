@@ -33,11 +33,12 @@ from batchyard.teams.queues import delete_queue
 TEAMS = ("demo-vision", "demo-speech", "demo-search")
 
 _DOMAIN = "demo.invalid"  # no real address ends so, which tells the demo's users from others of their names
+_INSTALLER = User(username=COMMAND_LINE, is_superuser=True)  # never stored; the audit log shows its name
 _HISTORY = timedelta(days=14)
 _WORKFLOW_MODELS = ("Schedule", "Flow", "JobTemplate")
 
 
-def add_teams(admin: User) -> None:
+def add_teams() -> None:
     """A later start keeps what the user has changed. It submits the work again, and extends the history."""
     with transaction.atomic():
         is_first = not _users().exists()
@@ -45,7 +46,7 @@ def add_teams(admin: User) -> None:
             print("The demo adds its teams and their history only to a new --state folder.", flush=True)
             return
         if is_first:
-            _create(admin)
+            _create()
         queues = Queue.objects.values("name")
         teams = {each.username: each for each in _users().filter(is_active=True, username__in=queues)}
         _extend_history(teams)
@@ -74,11 +75,10 @@ def remove_teams() -> None:
     )
     _users().delete()
     print("Removed the demo's teams, with their work and history. Your own work is kept.", flush=True)
-    admin = User.objects.filter(is_superuser=True).earliest("id")
     for name in (each["metadata"]["name"].text() for each in reversed(_manifests("queues"))):
         try:
             for queue in Queue.objects.filter(name=name):
-                delete_queue(admin, queue)
+                delete_queue(_INSTALLER, queue)
         except ApiError as error:
             warn(f"the demo's queue {name} is kept: {error}")
 
@@ -108,12 +108,12 @@ def _is_in_use() -> bool:
     )
 
 
-def _create(admin: User) -> None:
+def _create() -> None:
     """The users get no password and no token."""
-    apply_manifests(admin, _manifests("queues"))
+    apply_manifests(_INSTALLER, _manifests("queues"))
     for name in TEAMS:
-        create_user(admin, Field({"username": name, "email": f"{name}@{_DOMAIN}"}))
-        grant(admin, Field({"queue": name, "user": name, "role": "submitter"}))
+        create_user(_INSTALLER, Field({"username": name, "email": f"{name}@{_DOMAIN}"}))
+        grant(_INSTALLER, Field({"queue": name, "user": name, "role": "submitter"}))
 
 
 def _extend_history(teams: dict[str, User]) -> None:
