@@ -96,7 +96,8 @@ class EditableViewSet(OwnedViewSet):
 class TemplateViewSet(EditableViewSet):
     kind = "JobTemplate"
     queryset = JobTemplate.objects.select_related("author")
-    serializer_class = summary_class = serializers.TemplateSerializer
+    serializer_class = serializers.TemplateSerializer
+    summary_class = serializers.TemplateSummarySerializer
     store = staticmethod(templates.apply_templates)
     remove = staticmethod(declared.remove)
 

@@ -42,11 +42,23 @@ def unless_changed(user: User, work: Owned, command: str, seen: str | None) -> I
 def schedules_using(template: JobTemplate) -> list[Schedule]:
     """Flows are not affected by a template's fate, since each has a copy."""
     naming = Schedule.objects.filter(namespace=template.namespace, template_owners__has_key=template.name)
-    return [
-        each
-        for each in naming.select_related("owner").order_by("name", "id")
-        if each.template_owners[template.name] == template.owner_id
-    ]
+    namesakes = JobTemplate.objects.filter(namespace=template.namespace, name=template.name)
+    owners = set(namesakes.values_list("owner", flat=True))
+
+    def uses(schedule: Schedule) -> bool:
+        if (known := schedule.template_owners[template.name]) in owners:
+            return bool(known == template.owner_id)
+        return template.owner_id == schedule.owner_id or template.owner.is_superuser  # it replaces one
+
+    return list(filter(uses, naming.order_by("name", "id")))
+
+
+def schedules_to_warn_of(user: User, template: JobTemplate) -> tuple[list[Schedule], int]:
+    """Those that use it and that the user may view. Whoever may delete it also learns how many others do."""
+    schedules = schedules_using(template)
+    visible = Schedule.objects.visible_to(user).in_bulk([each.id for each in schedules])
+    hidden = len(schedules) - len(visible) if template.may_be_changed_by(user) else 0
+    return [each for each in schedules if each.id in visible], hidden
 
 
 def runs_in_the_way(schedule: Schedule) -> list[Job | Flow]:

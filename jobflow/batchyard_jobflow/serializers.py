@@ -8,10 +8,11 @@ from rest_framework import serializers
 from batchyard.api.authentication import caller
 from batchyard.api.model_field import ModelField
 from batchyard.jobs.redaction import Reader
+from batchyard_jobflow.confirmations import schedules_to_warn_of
 from batchyard_jobflow.flows.report import describe_steps
 from batchyard_jobflow.flows.spec import FlowManifest
 from batchyard_jobflow.job_templates.spec import JobTemplateManifest, Parameter
-from batchyard_jobflow.models import Flow, FlowPhase, Schedule, StepPhase
+from batchyard_jobflow.models import Flow, FlowPhase, JobTemplate, Schedule, StepPhase
 from batchyard_jobflow.schedules.firing import active_runs, timetable_of
 from batchyard_jobflow.schedules.spec import CronJobManifest
 
@@ -28,12 +29,26 @@ class OwnedSerializer(serializers.Serializer[Any]):
     createdAt = serializers.DateTimeField(source="created_at")
 
 
-class TemplateSerializer(OwnedSerializer):
+class TemplateSummarySerializer(OwnedSerializer):
     author = serializers.CharField(
         source="author.username", help_text="Who last applied it. Its jobs may do only what they may."
     )
     parameters = ModelField(list[Parameter], source="manifest.spec.parameters")
     manifest = ModelField(JobTemplateManifest)
+
+
+class UsedBySerializer(serializers.Serializer[Any]):
+    cronjobs = serializers.ListField(child=serializers.CharField(), help_text="Those that you may view.")
+    others = serializers.IntegerField(help_text="How many more, if you may delete the template.")
+
+
+class TemplateSerializer(TemplateSummarySerializer):
+    usedBy = serializers.SerializerMethodField("get_used_by", help_text="The schedules that use it.")
+
+    @extend_schema_field(UsedBySerializer)
+    def get_used_by(self, template: JobTemplate) -> dict[str, Any]:
+        schedules, hidden = schedules_to_warn_of(caller(self.context["request"]), template)
+        return {"cronjobs": [each.name for each in schedules], "others": hidden}
 
 
 class ItemSerializer(serializers.Serializer[Any]):

@@ -144,5 +144,5 @@ def test_a_double_click_makes_one_run_and_deleting_its_template_warns(visitor):
 
     visitor.go(f"/flows/templates/{stage}/")
     ask(page, "Delete")
-    expect(page.get_by_role("dialog")).to_contain_text("their runs will be refused: nightly")
+    expect(page.get_by_role("dialog")).to_contain_text("of this name: nightly")
     assert visitor.serious_faults() == []

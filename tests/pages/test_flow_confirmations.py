@@ -2,9 +2,11 @@
 
 import html
 import re
+from types import SimpleNamespace
 
 import pytest
 
+from batchyard.cli.flows import delete_template
 from batchyard_jobflow.models import Flow, JobTemplate, Schedule
 from tests.support.manifests import cronjob, flow, step, template
 from tests.support.teams import pages_of
@@ -92,7 +94,7 @@ def test_a_command_on_a_schedule_lapses_once_it_is_edited(desk, command):
 def test_deleting_a_template_holds_only_for_the_schedules_that_it_named(api):
     key = api.apply(template(), template("other"), using("nightly"), cronjob("@daily", "unrelated"))[0]
     delete = Button(f"/flows/templates/{key}/", "delete")
-    assert "their runs will be refused: nightly. " in delete.question
+    assert "of this name: nightly. " in delete.question
     api.apply(using("weekly"))
     assert "nothing was done" in delete.press()[0][1]
     delete = Button(delete.path, "delete")
@@ -107,5 +109,27 @@ def test_a_schedule_that_the_user_may_not_view_is_counted_but_not_named(team):
     [secret] = team.lead.apply(cronjob("@daily", "secret", flowTemplate={"spec": spec}))
     Schedule.objects.update(queue="elsewhere")
     delete = Button(f"/flows/templates/{key}/", "delete", "submitter")
-    assert "refused: 1 that you may not view. " in delete.question
+    assert "of this name: 1 that you may not view. " in delete.question
     assert not any(text in delete.page for text in ("secret", secret))
+    assert team.submitter.get(f"templates/{key}/")["usedBy"] == {"cronjobs": [], "others": 1}
+    assert team.viewer.get(f"templates/{key}/")["usedBy"] == {"cronjobs": [], "others": 0}
+
+
+def test_a_schedule_uses_only_one_of_the_templates_with_a_name(team):
+    def users(key):
+        return team.admin.get(f"templates/{key}/")["usedBy"]["cronjobs"]
+
+    own, _ = team.submitter.apply(template(queue="team"), using("nightly"))
+    [other] = team.viewer.apply(template())
+    assert (users(own), users(other)) == (["nightly"], [])
+    for user, key in ((team.submitter, own), (team.viewer, other)):
+        user.ok("DELETE", f"templates/{key}/", status=204)
+    assert users(team.admin.apply(template(queue="team"))[0]) == ["nightly"]
+
+
+def test_the_command_line_warns_of_the_schedules_too(api, capsys):
+    key, _ = api.apply(template(), using("nightly"))
+    client = SimpleNamespace(call=lambda verb, path: api.ok(verb, path, status=200 if verb == "GET" else 204))
+    delete_template(client, f"templates/{key}/")
+    assert "cannot run without a template named stage: nightly" in capsys.readouterr().err
+    assert not JobTemplate.objects.exists()

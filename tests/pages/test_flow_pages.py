@@ -1,7 +1,9 @@
+import html
 import random
 import re
 from itertools import combinations
 from types import SimpleNamespace
+from urllib.parse import urljoin
 
 import pytest
 from django.db import connection
@@ -98,7 +100,8 @@ def test_a_good_run_with_a_skipped_step_does_not_read_as_unfinished(desk):
     desk.start(flow(step("a"), step("alarm", "a", when="failure"))).finish("a")
     text = pages_of("admin").get("/flows/").text
     assert "1/2" not in text
-    assert "</span> 1 completed, 1 skipped" in text
+    assert ">1 completed</span>" in text
+    assert ">1 skipped</span>" in text
     assert flow_row(desk.flow)[1:3] == ("Completed", "1 completed, 1 skipped")
 
 
@@ -146,6 +149,26 @@ def test_a_run_does_not_link_to_its_deleted_schedule(api):
     text = pages_of("admin").get(f"/flows/{run}/").text
     assert key not in text
     assert "A schedule that was deleted" in text
+
+
+def test_no_link_leads_to_a_page_that_is_gone_or_hidden(team, desk):
+    work = {"spec": flow(step("a", template="stage"), step("b", "a"), queue="team")["spec"]}
+    keys = team.submitter.apply(
+        template(queue="team"), *(cronjob("@yearly", n, flowTemplate=work) for n in "xy")
+    )
+    for key in keys[1:]:
+        team.submitter.ok("POST", f"cronjobs/{key}/trigger/", status=201)
+    desk.settle().finish(*desk.running)
+    team.submitter.ok("DELETE", f"cronjobs/{keys[1]}/", status=204)
+    team.submitter.ok("DELETE", f"jobs/{Job.objects.earliest('id').id}/", status=204)
+    client, paths = pages_of("viewer"), ["/flows/"]
+    for path in paths:
+        page = client.get(path)
+        assert page.status_code == 200, path
+        links = re.findall(r'<a [^>]*href="([^"#]+)', page.text.partition("<main")[2])
+        if path.startswith("/flows/"):
+            paths += {urljoin(path, html.unescape(each)) for each in links} - set(paths)
+    assert any(each.endswith("tab=logs") for each in paths)
 
 
 def test_lists_with_rows_offer_to_add_one(team):

@@ -9,21 +9,20 @@ from batchyard.queues.permissions import Permissions
 from batchyard_frontend.flows.buttons import may_submit_anywhere, offers, run_command
 from batchyard_frontend.pages import command, one_of, user_of
 from batchyard_jobflow import declared
-from batchyard_jobflow.confirmations import schedules_using, seen_of
+from batchyard_jobflow.confirmations import schedules_to_warn_of, seen_of
 from batchyard_jobflow.job_templates.references import as_text
-from batchyard_jobflow.models import JobTemplate, Schedule
+from batchyard_jobflow.models import JobTemplate
 
 
 @require_safe
 def template_page(request: HttpRequest, template_id: UUID) -> HttpResponse:
     permissions = Permissions(user := user_of(request))
     template = one_of(JobTemplate.objects.visible_to(user).select_related("owner"), id=template_id)
-    schedules = schedules_using(template)
-    visible = Schedule.objects.visible_to(user).in_bulk([each.id for each in schedules])
+    schedules, hidden = schedules_to_warn_of(user, template)
     context = {
         "seen": seen_of(template),
-        "schedules": [each for each in schedules if each.id in visible],
-        "hidden_schedules": len(schedules) - len(visible),
+        "schedules": schedules,
+        "hidden_schedules": hidden,
         "template": template,
         "parameters": [
             each

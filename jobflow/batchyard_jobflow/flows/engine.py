@@ -141,7 +141,8 @@ class Engine:
 
     def _take_failure(self, item: Item, job: Job) -> None:
         definition = item.step.definition
-        cause = f"job {job.name} {'was deleted' if job.deleted_at else f'is {job.phase}: {job.message}'}"
+        verb = "is Failed" if job.phase == Phase.FAILED else "was stopped"
+        cause = f"job {job.name} {'was deleted' if job.deleted_at else f'{verb}: {job.message}'}"
         if item.has_timed_out:
             cause = f"job {job.name} did not end within the step's timeout of {definition['timeout']:g} s"
         is_its_own_fault = item.has_timed_out or job.phase == Phase.FAILED

@@ -11,7 +11,7 @@ import typer
 
 from batchyard.cli.client import Client
 from batchyard.cli.jobs import Namespace, await_end, print_logs, state_of
-from batchyard.cli.output import age, duration, print_table, printable
+from batchyard.cli.output import age, duration, print_table, printable, warn
 
 app = typer.Typer()
 flow_app = typer.Typer(no_args_is_help=True, help="Manage a flow.")
@@ -88,6 +88,14 @@ def trigger(cronjob: Name, namespace: Namespace = None) -> None:
     """Start a run now."""
     started = _post("cronjobs", cronjob, namespace, "trigger")
     print(f"{started['kind'].lower()}/{started['name']} created")
+
+
+def delete_template(client: Client, path: str) -> None:
+    template = client.call("GET", path)
+    client.call("DELETE", path)
+    names, others = template["usedBy"]["cronjobs"], template["usedBy"]["others"]
+    if users := ", ".join(names + [f"{others} that you may not view"] * bool(others)):
+        warn(f"these cronjobs cannot run without a template named {template['name']}: {users}")
 
 
 def flow_row(flow: Any) -> tuple[str, ...]:
