@@ -173,7 +173,7 @@ class FlowViewSet(OwnedViewSet):
     @extend_schema(request=None)
     @action(["post"], detail=True)
     def abort(self, request: Request, id: str) -> Response:
-        """Stops its steps and runs the `always` ones. A second abort stops those too."""
+        """Stops its steps and runs the `always` ones. After any earlier abort, it stops those too."""
         return self._command()
 
     @extend_schema(request=None)

@@ -60,7 +60,9 @@ def _add_flow_command(command: str, summary: str) -> None:
 
 _add_flow_command("suspend", "Start no more of a flow's jobs. Running jobs continue.")
 _add_flow_command("resume", "Resume a suspended flow.")
-_add_flow_command("abort", "Stop a flow's steps and run the `always` ones. A second abort stops those too.")
+_add_flow_command(
+    "abort", "Stop a flow's steps and run the `always` ones. If it is being aborted already, stop those too."
+)
 _add_flow_command("retry", "Run the steps that did not complete, and those that depend on them.")
 
 
