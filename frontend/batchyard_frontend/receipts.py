@@ -127,15 +127,16 @@ def _store_answer(request: HttpRequest, submission: _Submission, response: HttpR
         if response.streaming:
             receipt.delete()
             return
+        notes = _take_messages(request) if "Location" in response else []
         answer = {
             "status": response.status_code,
             "headers": dict(response.headers),
             "body": response.content.decode("latin-1"),
-            "messages": _take_messages(request) if "Location" in response else [],
+            "messages": notes,
             "sent_in": request.COOKIES.get(settings.SESSION_COOKIE_NAME),
             "session": request.session.session_key,
         }
-        for level, text in answer["messages"]:
+        for level, text in notes:
             messages.add_message(request, level, text)
         if request.session.modified and request.session.session_key:
             request.session.save()  # a repeat must find what the view put there

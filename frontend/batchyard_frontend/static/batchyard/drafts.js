@@ -37,12 +37,13 @@ class Draft {
   // `withAll` also keeps the base of untouched fields, since the answer to a POST may fill them in.
   save(withAll = false) {
     const typed = only(this.values(held), (name, values) => !areSame(values, this.base[name]));
+    if (this.state === "overtaken" && isEmpty(typed) && !withAll) return; // the draft is still on offer
     const base = only(this.base, (name) => withAll || name in typed);
     sessionStorage.removeItem(this.key);
     if (isEmpty(base) && isEmpty(typed)) return this.tell(null);
     try {
       sessionStorage.setItem(this.key, JSON.stringify({ base, typed }));
-      if (["overtaken", "unkept"].includes(this.state)) this.tell(null);
+      if (this.state === "unkept") this.tell(null);
     } catch {
       this.tell("unkept");
     }
@@ -58,6 +59,12 @@ class Draft {
   restore(typed) {
     this.tell("restored");
     this.show(typed);
+  }
+
+  discard() {
+    const values = this.state === "restored" ? this.base : {};
+    this.tell(null);
+    this.show(values);
   }
 
   show(values) {
@@ -77,7 +84,7 @@ class Draft {
     for (const part of this.note.querySelectorAll(`[data-when]:not([data-when~=${state}])`)) part.remove();
     this.note.addEventListener("click", ({ target }) => {
       if (!target.value) return;
-      target.value === "restore" ? restore() : this.show(this.base);
+      target.value === "restore" ? restore() : this.discard();
       this.form.querySelector(TEXT).focus();
     });
     this.form.matches(".stack") ? this.form.prepend(this.note) : this.form.before(this.note);
