@@ -4,7 +4,8 @@ from contextlib import closing
 import pytest
 from django.db import connections
 
-from tests.support.manifests import GPU, job, queue
+from tests.support.manifests import GPU, job, node, queue
+from tests.support.teams import publish_cluster
 
 
 def gpus(count):
@@ -16,7 +17,7 @@ def gpus(count):
     [
         (
             [queue("a", guarantee=gpus(9), capability=gpus(8))],
-            f"spec.guarantee: queue a is guaranteed 9 {GPU}, above the capability of a, which is 8",
+            f"spec.guarantee.{GPU}: queue a is guaranteed 9 {GPU}, above the capability of a, which is 8",
         ),
         (
             [
@@ -49,6 +50,46 @@ def test_promising_more_than_the_parent_has_earns_a_warning(api):
     assert (
         f"deserved amounts add up to 12 {GPU}, but queue org has 8, so they shrink in proportion" in warning
     )
+
+
+@pytest.mark.parametrize(
+    ("edit", "place", "words"),
+    [
+        (queue("b", guarantee=gpus(6), deserved=gpus(4)), f"guarantee.{GPU}", "counts as deserving 6"),
+        (queue("a", parent="org", capability={"cpu": 9}), "capability.cpu", "org above it holds it to 8"),
+        (queue("org", capability={"cpu": 2}), "capability.cpu", "org above it holds it to 2"),
+        (queue("b", nodeSelector={"pool": "slow"}), "nodeSelector", "has no node where pool is slow"),
+        (queue("b", deserved={"memory": 16}), "deserved.memory", "16 is 16 bytes; did you mean 16Gi?"),
+        (
+            queue("b", parent="org", guarantee=gpus(100)),
+            f"guarantee.{GPU}",
+            "the cluster has 24, so they shrink in proportion; a guarantee is never lent, "
+            "so 2 other queues have a ceiling of 0",
+        ),
+        (queue("b", guarantee=gpus(24)), f"guarantee.{GPU}", "2 other queues have a ceiling of 0"),
+        (queue("b", parent="default"), "parent", "a job that names no queue is then refused"),
+        (queue("b", parent="a"), "parent", "queue a stops taking jobs"),
+    ],
+)
+def test_a_queue_that_will_not_do_what_it_seems_to_is_stored_with_a_warning(api, edit, place, words):
+    publish_cluster(node("n1", gpu=24, labels={"pool": "fast"}))
+    sound = [
+        queue("org", capability={"cpu": 8}, nodeSelector={"pool": "fast"}),
+        queue("a", parent="org", capability={"cpu": 4, "memory": "16Gi"}),
+    ]
+    assert api.ok("POST", "apply/", sound)["warnings"] == []
+    [warning] = api.ok("POST", "apply/", edit)["warnings"]
+    assert (f"spec.{place}: " in warning, words in warning) == (True, True), warning
+
+
+def test_an_idle_tree_keeps_what_it_deserves_and_has_no_demand(api):
+    halves = (queue(name, parent="research", deserved=gpus(8), guarantee=gpus(2)) for name in "ab")
+    api.apply(queue("research", deserved=gpus(16)), *halves)
+    for size, deserved in ((24, ["16", "8", "8"]), (12, ["12", "6", "6"])):
+        publish_cluster(node("n1", gpu=size))
+        found = [api.get(f"queues/{name}/")["status"] for name in ("research", "a", "b")]
+        assert [each["deserved"][GPU] for each in found] == deserved
+        assert [each["demand"] for each in found] == [{}] * 3
 
 
 def test_jobs_go_in_leaves(api):

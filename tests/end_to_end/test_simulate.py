@@ -1,9 +1,11 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from tests.support.manifests import GPU, job, node, priority_class, queue
+from tests.support.waiting import eventually
 
 SHARING = Path(__file__).parents[2] / "examples" / "sharing.yaml"
 
@@ -94,3 +96,8 @@ def test_an_admin_asks_why_previews_a_change_and_replays_a_snapshot(server):
     (server.folder / "snapshot.json").write_text(server.run("snapshot").stdout)
     assert server.run("replay", "snapshot.json").stdout.endswith("2 reasons: as recorded\n")
     assert simulate(server, "snapshot.json")["jobs"]["second"]["startedAt"] > 1100
+    api.apply(queue("default", capability={GPU: 1}, minRuntime="5m"), queue("late", weight=0))
+    big = api.submit(job("big", queue="late", gpu=2))
+    eventually(lambda: api.job(big)["reasonCode"])
+    preview = server.run("preview", "-f", server.file("late.yaml", queue("late", deserved={GPU: 2})))
+    assert re.search(r"evict in [2-5]m +running +default", preview.stdout), preview.stdout

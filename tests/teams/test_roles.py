@@ -4,8 +4,10 @@ from django.contrib.auth.models import Group
 from batchyard.accounts.models import AuditEntry, User
 from batchyard.manifests.field import Field
 from batchyard.queues.models import Membership
+from batchyard.queues.policy import current_policy
 from batchyard.teams.memberships import grant
 from tests.support.manifests import GPU, cronjob, flow, job, priority_class, queue, step, template
+from tests.support.teams import give_role
 
 
 def names(api, route):
@@ -40,6 +42,47 @@ def test_a_queue_admin_divides_quota_below_their_queue(team):
     team.lead.apply(*halves, queue("newer", parent="new"))
     team.lead.ok("DELETE", "queues/newer/", status=204)
     assert names(team.lead, "queues") == ["default", "new", "org", "team"]
+
+
+@pytest.fixture
+def lab(team):
+    """A parent with no quota of its own, whose admin is `lead`."""
+    amounts = {"deserved": {GPU: 8}, "guarantee": {GPU: 2, f"{GPU}@A100": 1}}
+    team.admin.apply(queue("lab"), *(queue(name, parent="lab", **amounts) for name in "ab"))
+    give_role("lead", "admin", "lab")
+    return team
+
+
+def child(name, deserved, guarantee=2, model=1):
+    return queue(
+        name, parent="lab", deserved={GPU: deserved}, guarantee={GPU: guarantee, f"{GPU}@A100": model}
+    )
+
+
+def test_quota_moves_among_children_in_one_step(lab):
+    assert lab.lead.ok("POST", "apply/", [child("b", 12, 4, 2), child("a", 4, 0, 0)])["warnings"] == []
+    assert lab.lead.get("queues/lab/")["spec"]["deserved"] == {}
+    assert lab.lead.send("POST", "apply/", [child("a", 5, 0, 0)]).status == 403
+
+
+@pytest.mark.parametrize("way", ["lowered", "deleted", "moved"])
+def test_a_queue_admin_neither_loses_nor_gains_what_they_take_from_a_child(lab, way):
+    if way == "deleted":
+        lab.lead.ok("DELETE", "queues/a/", status=204)
+    else:
+        edit = child("a", 0, 0, 0) if way == "lowered" else queue("a", parent="org")
+        assert f"keeps its deserved of 16 {GPU}" in str(lab.lead.ok("POST", "apply/", edit)["warnings"])
+    assert lab.lead.get("audit/?name=lab&kind=Queue")["results"][0]["who"] == "lead"
+    assert lab.lead.ok("POST", "apply/", child("b", 16, 4, 2))["warnings"] == []
+    for more in (child("b", 16, 5, 2), child("b", 16, 4, 3)):
+        assert lab.lead.send("POST", "apply/", more).status == 403
+    assert "but queue lab has 16" in lab.lead.ok("POST", "apply/", child("b", 99, 4, 2))["warnings"][0]
+    assert current_policy().tree.deserved["lab"] == {GPU: 16}
+
+
+def test_a_parent_follows_its_children_down_for_whoever_may_edit_it(lab):
+    lab.admin.apply(child("a", 4))
+    assert current_policy().tree.deserved["lab"] == {GPU: 12}
 
 
 @pytest.mark.parametrize(

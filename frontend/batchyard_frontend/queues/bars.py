@@ -3,19 +3,20 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from batchyard_scheduler.fairness.entitlements import Entitlement, entitlements
 from batchyard_scheduler.model.gpu_models import names_model
 from batchyard_scheduler.model.quantity import format_amount, is_bytes, parse_amount
 from batchyard_scheduler.model.queue import QueueTree
 
 FIGURES = ("guarantee", "deserved", "fairShare", "used", "demand", "ceiling")
-_MODEL_FIGURES = ("guarantee", "used", "ceiling")
 
-Amounts = dict[str, int]  # by figure
+Status = Mapping[str, Any]
 
 
 class Figure(NamedTuple):
     text: str
     length: str  # a percentage
+    note: str = ""  # what applies, if that is not what was saved
 
 
 def in_order(resources: Iterable[str]) -> list[str]:
@@ -26,7 +27,7 @@ def in_order(resources: Iterable[str]) -> list[str]:
     )
 
 
-def resources_in(tree: QueueTree, statuses: Mapping[str, Mapping[str, Any]]) -> list[str]:
+def resources_in(tree: QueueTree, statuses: Mapping[str, Status]) -> list[str]:
     measured = [each for status in statuses.values() for key in FIGURES for each in status.get(key, ())]
     declared = [
         each
@@ -37,29 +38,46 @@ def resources_in(tree: QueueTree, statuses: Mapping[str, Mapping[str, Any]]) -> 
     return in_order(measured + declared)
 
 
-def amounts_of(tree: QueueTree, name: str, status: Mapping[str, Any], resource: str) -> Amounts:
-    """Until a scheduler has seen the queue, there is only what was declared."""
-    tree, figures = (tree.by_model, _MODEL_FIGURES) if names_model(resource) else (tree, FIGURES)
+def bars(
+    tree: QueueTree, resource: str, statuses: Mapping[str, Status], cluster: Status
+) -> list[dict[str, Figure]]:
+    """Returns each queue's figures, as bars on one scale, so that rows can be compared.
+
+    What the quotas come to is worked out here, since the scheduler's figures lag behind a save.
+    """
+    tree = tree.by_model if names_model(resource) else tree
+    fitted = None
+    if "ceiling" in cluster:
+        fitted = entitlements(tree, {resource: parse_amount(resource, cluster["ceiling"].get(resource, "0"))})
+    rows = [_amounts(tree, name, status, resource, fitted) for name, status in statuses.items()]
+    scale = max((amount for row in rows for _, amount in row.values()), default=0) or 1
+    return [{key: _figure(resource, row.get(key), scale) for key in FIGURES} for row in rows]
+
+
+def _amounts(
+    tree: QueueTree, name: str, status: Status, resource: str, fitted: Mapping[str, Entitlement] | None
+) -> dict[str, tuple[int, int]]:
+    """By figure, the amount as it was saved and as it applies. Without a scheduler, only quotas are known."""
+    amounts = {}
     if "fairShare" in status:
-        return {key: parse_amount(resource, status[key].get(resource, "0")) for key in figures}
-    declared = {
-        "guarantee": tree.guarantee[name],
-        "deserved": tree.deserved[name],
-        "ceiling": tree[name].capability,
-    }
-    return {key: each[resource] for key, each in declared.items() if resource in each and key in figures}
+        for key in ("used", "ceiling", *(() if names_model(resource) else ("fairShare", "demand"))):
+            amount = parse_amount(resource, status[key].get(resource, "0"))
+            amounts[key] = amount, amount
+    elif (ceiling := tree[name].capability.get(resource)) is not None:
+        amounts["ceiling"] = ceiling, ceiling
+    for key in ("guarantee",) if names_model(resource) else ("guarantee", "deserved"):
+        promised = getattr(tree, key)[name].get(resource, 0)  # with those of the queues below
+        applies = getattr(fitted[name], key).get(resource, 0) if fitted else promised
+        amounts[key] = getattr(tree[name], key).get(resource, promised), applies
+    return amounts
 
 
-def bars(resource: str, rows: list[Amounts]) -> list[dict[str, Figure]]:
-    """Returns bars on one scale, so that rows can be compared."""
-    scale = max((amount for row in rows for amount in row.values()), default=0) or 1
-    return [
-        {
-            key: Figure(rounded(resource, row[key]) if key in row else "—", f"{row.get(key, 0) / scale:.2%}")
-            for key in FIGURES
-        }
-        for row in rows
-    ]
+def _figure(resource: str, amounts: tuple[int, int] | None, scale: int) -> Figure:
+    if amounts is None:
+        return Figure("—", "0.00%")
+    saved, applies = amounts
+    note = f"{'shrunk' if applies < saved else 'raised'} to {rounded(resource, applies)}"
+    return Figure(rounded(resource, saved), f"{applies / scale:.2%}", note if applies != saved else "")
 
 
 def rounded(resource: str, amount: int) -> str:

@@ -13,10 +13,11 @@ from batchyard.queues.models import Queue
 from batchyard.queues.permissions import Permissions, Role
 from batchyard.queues.pools import describe_nodes
 from batchyard.queues.rules import PRIVILEGES
-from batchyard.teams.memberships import memberships_for
+from batchyard.teams.memberships import higher_roles, memberships_for
 from batchyard.teams.queue_status import statuses
+from batchyard.teams.queues import closing_state, deleting_state
 from batchyard_frontend.pages import one_of, page_of, user_of
-from batchyard_frontend.queues.bars import amounts_of, bars, resources_in
+from batchyard_frontend.queues.bars import bars, resources_in
 from batchyard_frontend.queues.form import LIMITS, RUNTIMES
 from batchyard_frontend.templatetags.batchyard import span
 from batchyard_scheduler.model.queue import ROOT, QueueTree
@@ -34,10 +35,11 @@ def queue_tree(request: HttpRequest) -> HttpResponse:
     permissions = Permissions(user_of(request))
     tree = permissions.policy.tree
     page = page_of(request, list(_depth_first(tree, set(permissions.known_queues()))), 200)
-    found = statuses([name for name, _ in page.rows])
+    found = statuses([ROOT, *(name for name, _ in page.rows)])
+    cluster = found.pop(ROOT)
     resources = resources_in(tree, found) or ["cpu"]
     resource = asked if (asked := request.GET.get("resource", "")) in resources else resources[0]
-    figures = bars(resource, [amounts_of(tree, name, found[name], resource) for name, _ in page.rows])
+    figures = bars(tree, resource, found, cluster)
     context = {
         "page": page,
         "resources": resources,
@@ -59,13 +61,15 @@ def queue_page(request: HttpRequest, name: str) -> HttpResponse:
         permissions.policy.tree,
         set(permissions.known_queues()),
     )
-    status, spec, line = statuses([name])[name], queue.manifest["spec"], [q.name for q in tree.path(name)]
+    status, cluster = statuses([name, ROOT]).values()
+    spec, line = queue.manifest["spec"], [q.name for q in tree.path(name)]
     waiting = Job.objects.visible_to(user).filter(
         queue__in=permissions.policy.within(name), phase=Phase.PENDING
     )
     page = page_of(request, waiting.order_by("id").values_list("id", flat=True), 20)
     jobs = Job.objects.filter(id__in=page.rows).select_related("owner", "diagnosis").defer("spec")
     members = memberships_for(user).filter(queue__name__in=line).order_by("role", "id")
+    shown = list(members[:_MEMBERS_SHOWN])
     rules, reader = permissions.policy.rules(name), Reader(user, permissions)
     context = {
         "queue": queue,
@@ -75,7 +79,7 @@ def queue_page(request: HttpRequest, name: str) -> HttpResponse:
         "above": [each for each in line[:0:-1] if each in known],
         "below": [each.name for each in tree.children.get(name, ()) if each.name in known],
         "figures": [
-            (resource, *bars(resource, [amounts_of(tree, name, status, resource)]))
+            (resource, *bars(tree, resource, {name: status}, cluster))
             for resource in resources_in(tree, {name: status})
         ],
         "weights": spec["weight"] if isinstance(spec["weight"], dict) else {},
@@ -87,7 +91,7 @@ def queue_page(request: HttpRequest, name: str) -> HttpResponse:
         ],
         "rules": rules,
         "privileges": [PRIVILEGES[each] for each in rules.allow],
-        "members": members[:_MEMBERS_SHOWN],
+        "members": list(zip(shown, higher_roles(user, shown), strict=True)),
         "more_members": max(0, members.count() - _MEMBERS_SHOWN),
         "page": page,
         "jobs": [(job, why_waiting(job, reader).message) for job in jobs.order_by("id")],
@@ -97,6 +101,13 @@ def queue_page(request: HttpRequest, name: str) -> HttpResponse:
         "may_edit": permissions.may_edit_queue(name),
         "is_deletable": name != DEFAULT_QUEUE and name not in tree.children,
     }
+    if context["may_edit"]:
+        context |= {
+            "closing_state": closing_state(queue, permissions.policy),
+            "count_below": len(permissions.policy.within(name)) - 1,
+            "deleting_state": deleting_state(queue),
+            "own_roles": queue.memberships.count(),
+        }
     return render(request, "batchyard/queues/queue.html", context)
 
 

@@ -58,9 +58,12 @@ class PreviewQuerySerializer(ApplyQuerySerializer):
 
 
 class PreviewSerializer(serializers.Serializer[None]):
-    start = serializers.ListField(child=serializers.DictField(), help_text="Jobs, with their new pods.")
+    start = serializers.ListField(
+        child=serializers.DictField(), help_text="Jobs, with their new `pods`, and `afterSeconds` from now."
+    )
     evict = serializers.ListField(
-        child=serializers.DictField(), help_text="Jobs, with the pods that they lose."
+        child=serializers.DictField(),
+        help_text="Jobs, with the `pods` that they lose, and `afterSeconds` from now.",
     )
     hidden = serializers.DictField(
         child=serializers.IntegerField(),

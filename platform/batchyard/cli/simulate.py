@@ -105,7 +105,7 @@ def preview(
         ("QUEUE", "FAIR SHARE NOW", "AFTER"), ((name, *map(amounts, each.values())) for name, each in shares)
     )
     rows = [
-        (verb, each["name"], each["queue"], each["pods"], each.get("message"))
+        (verb + _when(each), each["name"], each["queue"], each["pods"], each.get("message"))
         for verb in ("start", "evict")
         for each in answer[verb]
     ]
@@ -116,6 +116,10 @@ def preview(
         print(f"Of jobs that you may not view, it would start {hidden['start']} and evict {hidden['evict']}.")
     elif not rows:
         print("It would start nothing and evict nothing.")
+
+
+def _when(effect: Any) -> str:
+    return f" in {duration(seconds)}" if (seconds := effect.get("afterSeconds")) else ""
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """What a change to queues would start and evict, found by simulating the cluster with and without it."""
 
+import time
 from dataclasses import replace
-from typing import Any
+from math import ceil
+from typing import Any, NamedTuple
 
 from django.db import transaction
 
@@ -14,10 +16,20 @@ from batchyard.manifests.kinds import admit_all, warnings_of
 from batchyard.queues.permissions import Permissions, Role
 from batchyard.queues.policy import read_policy
 from batchyard.teams.queues import apply_queues
-from batchyard_scheduler.model.job import SchedulingState
+from batchyard_scheduler.model.job import Job, SchedulingState
+from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.resources import format_resources
-from batchyard_scheduler.simulation.engine import Run, Simulation
+from batchyard_scheduler.simulation.engine import Run
 from batchyard_scheduler.simulation.recording import Recording, restore
+
+_MOST_SECONDS = 10  # of real time, for looking ahead
+
+
+class _Effect(NamedTuple):
+    job: Job
+    pods: int
+    after_seconds: int
+    why: str
 
 
 def preview_queues(user: User, origins: list[Field]) -> dict[str, Any]:
@@ -30,17 +42,19 @@ def preview_queues(user: User, origins: list[Field]) -> dict[str, Any]:
         known = set(Permissions(user, policy).known_queues())  # includes the new queues
         transaction.set_rollback(True)
     recording, queues = ask_for_recording(), policy.tree.given
-    before, after = _settled(recording), _settled(replace(recording, queues=queues))
-    pairs = [(before.runs[key], run) for key, run in after.runs.items()]
-    starting = [(run, more) for was, run in pairs if (more := _running(run) - _running(was)) > 0]
-    evicted = [(run, more) for was, run in pairs if (more := _evicted(run) - _evicted(was)) > 0]
-    start = [_entry(run, pods) for run, pods in starting if _may_view(permissions, run)]
+    comparison = _Comparison(recording, queues)
+    old, new = comparison.before.scheduler.shares(), comparison.after.scheduler.shares()
+    if not comparison.outlast_minimum_runtimes():
+        origins[0].warn(
+            "the preview ran out of time, so more jobs may be evicted when their minimum runtime ends"
+        )
+    starting, evicted, reader = comparison.starting, comparison.evicted, Reader(user, permissions)
+    start = [_entry(each) for each in starting.values() if _may_view(permissions, each.job)]
     evict = [
-        _entry(run, pods) | {"message": _why_evicted(Reader(user, permissions), run)}
-        for run, pods in evicted
-        if _may_view(permissions, run)
+        _entry(each) | {"message": reader.read(each.why)}
+        for each in evicted.values()
+        if _may_view(permissions, each.job)
     ]
-    old, new = before.scheduler.shares(), after.scheduler.shares()
     return {
         "start": start,
         "evict": evict,
@@ -57,19 +71,51 @@ def preview_queues(user: User, origins: list[Field]) -> dict[str, Any]:
     }
 
 
-def _may_view(permissions: Permissions, run: Run) -> bool:
-    return run.job.user == permissions.user.username or permissions.role(run.job.queue) >= Role.VIEWER
+class _Comparison:
+    """The cluster without and with the change, kept at the same time, and how they have differed so far."""
+
+    def __init__(self, recording: Recording, queues: tuple[Queue, ...]) -> None:
+        self.before, self.after = restore(recording), restore(replace(recording, queues=queues))
+        self.starting: dict[str, _Effect] = {}
+        self.evicted: dict[str, _Effect] = {}
+        self._ran_at_first = {key: _running(run) for key, run in self.after.runs.items()}
+        self._advance(recording.now)
+
+    @property
+    def elapsed(self) -> float:
+        return self.after.now - self.after.began_at
+
+    def outlast_minimum_runtimes(self) -> bool:
+        """Goes on while a job waits for a minimum runtime to end. Returns False if that takes too long."""
+        after, deadline = self.after, time.monotonic() + _MOST_SECONDS
+        queues = after.cache.state.queues.given
+        longest = max(max(each.preempt_min_runtime or 0, each.reclaim_min_runtime or 0) for each in queues)
+        end = after.began_at + longest
+        while after.now < end and (timer := after.cache.waiting.next_timer()) is not None and timer <= end:
+            if time.monotonic() > deadline:
+                return False
+            wake = after.scheduler.next_wake() or timer
+            self._advance(wake if wake > after.now else after.now + 1)
+        return True
+
+    def _advance(self, until: float) -> None:
+        self.before.advance(until)
+        self.after.advance(until)
+        for key, run in self.after.runs.items():
+            was = self.before.runs[key]
+            if (more := _running(run) - max(_running(was), self._ran_at_first[key])) > 0:
+                self._note(self.starting, run, more)
+            if (more := _evicted(run) - _evicted(was)) > 0:
+                eviction = run.evictions[-1][1]
+                self._note(self.evicted, run, more, eviction.redactable or eviction.message)
+
+    def _note(self, effects: dict[str, _Effect], run: Run, pods: int, why: str = "") -> None:
+        first = effects.get(run.job.id) or _Effect(run.job, pods, ceil(self.elapsed), why)
+        effects[run.job.id] = first._replace(pods=max(pods, first.pods))
 
 
-def _why_evicted(reader: Reader, run: Run) -> str:
-    eviction = run.evictions[-1][1]
-    return reader.read(eviction.redactable or eviction.message)
-
-
-def _settled(recording: Recording) -> Simulation:
-    simulation = restore(recording)
-    simulation.advance(until=recording.now)
-    return simulation
+def _may_view(permissions: Permissions, job: Job) -> bool:
+    return job.user == permissions.user.username or permissions.role(job.queue) >= Role.VIEWER
 
 
 def _running(run: Run) -> int:
@@ -80,5 +126,12 @@ def _evicted(run: Run) -> int:
     return sum(len(each.pods) for _, each in run.evictions)
 
 
-def _entry(run: Run, pods: int) -> dict[str, Any]:
-    return {"id": run.job.id, "name": run.job.name, "queue": run.job.queue, "pods": pods}
+def _entry(effect: _Effect) -> dict[str, Any]:
+    job = effect.job
+    return {
+        "id": job.id,
+        "name": job.name,
+        "queue": job.queue,
+        "pods": effect.pods,
+        "afterSeconds": effect.after_seconds,
+    }

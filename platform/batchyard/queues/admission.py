@@ -14,6 +14,7 @@ from batchyard.queues.foreign import from_kai, hierarchy_of
 from batchyard.queues.pools import POOL_FIELDS, read_affinity
 from batchyard.queues.rules import read_access
 from batchyard.queues.spec import PriorityClassManifest, QueueManifest, QueueSpec
+from batchyard_scheduler.model.quantity import is_bytes
 
 DEFAULT_QUEUE = "default"
 JOB_LIMITS: Final = ("maxRunningJobs", "maxRunningJobsPerUser", "maxWaitingJobs", "maxWaitingJobsPerUser")
@@ -23,6 +24,7 @@ _NOT_ACTED_ON = ("dequeueStrategy", "type", "extendClusters")
 _NEVER_REQUESTED = re.compile(
     r"^(storage$|deviceclass/|count/|requests\.|limits\.)|\.(resource|storage)\.k8s\.io/"
 )
+_FEW_BYTES = re.compile(r"[1-9][0-9]{0,5}(\.[0-9]{1,9})?")
 _MAX_WEIGHT = 65535
 
 
@@ -112,6 +114,8 @@ def _read_spec(spec: Field) -> QueueSpec:
         for resource, amount in quota.entries():
             if _NEVER_REQUESTED.search(resource):
                 amount.warn("has no effect: a quota counts what containers request, by the same name")
+            elif is_bytes(resource) and _FEW_BYTES.fullmatch(text := str(amount.value).strip()):
+                amount.warn(f"{text} is {text} bytes; did you mean {text}Gi?")
     result: QueueSpec = {
         "capability": read_quota(spec["capability"]),
         "guarantee": read_quota(guarantee),

@@ -1,14 +1,27 @@
 """Giving users and groups roles in queues."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from django.contrib.auth.models import Group
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
+from batchyard.core.errors import NotFound
+from batchyard.core.seen import check_seen
 from batchyard.manifests.field import Field
 from batchyard.queues.models import ROLES, Membership, Queue
 from batchyard.queues.permissions import Permissions, Role
+
+
+class OtherRole(NamedTuple):
+    role: Role = Role.NONE
+    source: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.role.name.lower()} {self.source}"
 
 
 def memberships_for(user: User) -> QuerySet[Membership]:
@@ -43,14 +56,77 @@ def grant(user: User, arguments: Field) -> Membership:
 
 
 @transaction.atomic
-def revoke(user: User, membership: Membership) -> None:
+def revoke(user: User, membership: Membership, seen: str | None = None) -> None:
+    """`seen` is the role that the user was asked about."""
     queue = membership.queue.name
     Permissions(user).require_admin_of(queue, "take roles in it away")
+    Queue.objects.select_for_update().filter(pk=membership.queue_id).first()  # the lock that `grant` takes
+    role = Membership.objects.filter(pk=membership.pk).values_list("role", flat=True).first()
+    if role is None:
+        raise NotFound(f"the {membership.holder} has no role in {queue} any more")
+    check_seen(seen, role, f"the role of {membership.holder} in {queue}")
     audit(
         user.username,
-        AuditedChange("revoke", "Membership", membership.holder, queue, {"role": membership.role}),
+        AuditedChange("revoke", "Membership", membership.holder, queue, {"role": role}),
     )
     membership.delete()
+
+
+def other_roles(reader: User, rows: Sequence[Membership]) -> list[OtherRole]:
+    """For each row, the highest role that its holder has in its queue without it.
+
+    It is for the queue's admins, so for other readers there is none.
+    """
+    permissions, users = Permissions(reader), {each.user_id for each in rows}
+    joined = set(User.groups.through.objects.filter(user__in=users).values_list("user", "group"))
+    groups = {each.group_id for each in rows} | {group for _, group in joined}
+    held: dict[str, list[Membership]] = {}
+    for each in Membership.objects.filter(Q(user__in=users) | Q(group__in=groups)).select_related(
+        "queue", "group"
+    ):
+        held.setdefault(each.queue.name, []).append(each)
+
+    def highest(row: Membership) -> OtherRole:
+        if permissions.role(row.queue.name) < Role.ADMIN:
+            return OtherRole()
+        if row.user and row.user.is_superuser:
+            return OtherRole(Role.ADMIN, "as a site admin")
+        others = (
+            OtherRole(Role[each.role.upper()], _source(permissions, each, row))
+            for queue in permissions.policy.tree.path(row.queue.name)
+            for each in held.get(queue.name, ())
+            if each.pk != row.pk
+            and (
+                (each.user_id, each.group_id) == (row.user_id, row.group_id)
+                or (row.user_id, each.group_id) in joined
+            )
+        )
+        return max(others, default=OtherRole())
+
+    return [highest(each) for each in rows]
+
+
+def higher_roles(reader: User, rows: Sequence[Membership]) -> list[str]:
+    """For each row, the higher role that applies in its place, in words. Most have none."""
+    return [
+        str(other) if other.role > Role[row.role.upper()] else ""
+        for row, other in zip(rows, other_roles(reader, rows), strict=True)
+    ]
+
+
+def warning_about(reader: User, given: Membership) -> str:
+    [higher] = higher_roles(reader, [given])
+    return higher and (
+        f"the role {given.role} is stored, but has no effect for now: the highest role applies, "
+        f"and in {given.queue.name} the {given.holder} is {higher}"
+    )
+
+
+def _source(permissions: Permissions, other: Membership, row: Membership) -> str:
+    if permissions.role(other.queue.name) < Role.VIEWER:
+        return "through a role in a queue above"
+    whose = f"the group {other.group}" if other.group and row.user else "a role"
+    return f"through {whose}" + (f" in {other.queue.name}" if other.queue_id != row.queue_id else "")
 
 
 def held_by(user: User) -> QuerySet[Membership]:

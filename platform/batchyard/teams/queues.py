@@ -9,17 +9,25 @@ from django.utils import timezone
 from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.accounts.services import require_admin
-from batchyard.core.errors import Conflict, Forbidden
+from batchyard.core.errors import Conflict, Forbidden, NotFound
+from batchyard.core.seen import check_seen, state_digest
+from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.models import Job
 from batchyard.leadership.wakeups import wake_scheduler_on_commit
-from batchyard.manifests.kinds import Admitted, Applied
+from batchyard.manifests.field import Field
+from batchyard.manifests.kinds import Admitted, Applied, admit
 from batchyard.queues.admission import DEFAULT_QUEUE, implied_parents
 from batchyard.queues.models import PastQueue, PriorityClass, Queue, Revision
 from batchyard.queues.permissions import Permissions, Role
 from batchyard.queues.policy import cluster_total, lock_policy, read_policy
+from batchyard.queues.scheduling import Policy
 from batchyard.queues.spec import PriorityClassManifest, QueueManifest
-from batchyard.queues.tree_rules import check_tree
-from batchyard.teams.delegation import check_edits
+from batchyard.queues.tree_rules import check_tree, specs_of
+from batchyard.queues.tree_warnings import warn_of_new_parents
+from batchyard.reports.models import Node
+from batchyard.teams.delegation import KeptQuota, check_edits, check_no_gain, quotas_to_keep
+from batchyard.teams.memberships import revoke
+from batchyard_scheduler.model.quantity import format_amount
 from batchyard_scheduler.model.queue import QueueTree
 
 
@@ -42,7 +50,14 @@ def apply_queues(user: User, batch: list[Admitted[QueueManifest]]) -> list[Appli
         changes = [_store(Queue, each) for each in (*missing, *(each.manifest for each in batch))]
         tree = read_policy().tree
         check_edits(permissions, changes, tree)
-        check_tree(tree, batch, cluster_total())
+        specs = specs_of(batch)
+        check_no_gain(permissions, tree, specs)
+        if kept := _keep_quotas(permissions, tree):
+            for each in kept:
+                batch[0].origin["spec"].warn(str(each))
+            tree = read_policy().tree
+        check_tree(tree, batch, cluster_total(), Node.objects.values_list("labels", flat=True))
+        warn_of_new_parents(permissions.policy.tree, tree, specs)
         _keep_past_of_moved(permissions.policy.tree, tree)
         applied = _recorded(user, changes)[len(missing) :]
         parents = {tree[each.name].parent: each for each in batch if each.name in tree}
@@ -65,21 +80,45 @@ def apply_priority_classes(user: User, batch: list[Admitted[PriorityClassManifes
         return applied
 
 
-def delete_queue(user: User, queue: Queue) -> None:
+def set_queue_state(user: User, queue: Queue, state: str, seen: str | None = None) -> None:
+    """`seen` is the queue's `closing_state` when the user was asked."""
     with editing_policy(user) as permissions:
+        queue = _locked(queue)
+        check_seen(seen, closing_state(queue, permissions.policy), f"queue {queue.name}")
+        queue.manifest["spec"]["state"] = state
+        apply_queues(user, [admit(Field(queue.manifest), ["Queue"], hooks_for(user))])
+
+
+def closing_state(queue: Queue, policy: Policy) -> str:
+    """Opening or closing a queue does the same to all below it."""
+    return state_digest(queue.pk, queue.manifest["spec"]["state"], sorted(policy.within(queue.name)))
+
+
+def deleting_state(queue: Queue) -> str:
+    return state_digest(queue.pk, queue.manifest, sorted(queue.memberships.values_list("pk", "role")))
+
+
+def delete_queue(user: User, queue: Queue, seen: str | None = None) -> None:
+    """`seen` is the queue's `deleting_state` when the user was asked."""
+    with editing_policy(user) as permissions:
+        queue = _locked(queue)
         change = AuditedChange(
             "delete", "Queue", queue.name, queue.manifest["spec"].get("parent", ""), queue.manifest
         )
         check_edits(permissions, [change], permissions.policy.tree)
+        check_seen(seen, deleting_state(queue), f"queue {queue.name}")
         if queue.name == DEFAULT_QUEUE:
             raise Conflict("the queue default cannot be deleted")
         if below := read_policy().tree.children.get(queue.name):
             raise Conflict(f"queue {queue.name} has queues below it, such as {below[0].name}")
         if count := Job.objects.unfinished().filter(queue=queue.name).count():
             raise Conflict(f"queue {queue.name} has unfinished jobs ({count}); cancel them or let them end")
+        for membership in queue.memberships.all():  # one by one, so that each holder's history has it
+            revoke(user, membership)
         audit(user.username, change)
         _keep_past_of_deleted(permissions.policy.tree, queue.name)
         queue.delete()
+        _keep_quotas(permissions, read_policy().tree)
 
 
 def delete_priority_class(user: User, priority_class: PriorityClass) -> None:
@@ -91,6 +130,23 @@ def delete_priority_class(user: User, priority_class: PriorityClass) -> None:
             AuditedChange("delete", "PriorityClass", priority_class.name, "", priority_class.manifest),
         )
         priority_class.delete()
+
+
+def _locked(queue: Queue) -> Queue:
+    if (row := Queue.objects.select_for_update().filter(pk=queue.pk).first()) is None:
+        raise NotFound(f"queue {queue.name} has been deleted")
+    return row
+
+
+def _keep_quotas(permissions: Permissions, after: QueueTree) -> list[KeptQuota]:
+    """Writes into the admin's own queues what those would lose, since the admin could never get it back."""
+    kept = list(quotas_to_keep(permissions, after))
+    for queue in Queue.objects.filter(name__in={each.queue for each in kept}):
+        for name, quota, resource, amount in kept:
+            if name == queue.name:
+                queue.manifest["spec"][quota][resource] = format_amount(resource, amount)
+        audit(permissions.user.username, _store(Queue, queue.manifest))
+    return kept
 
 
 def _keep_past_of_moved(before: QueueTree, after: QueueTree) -> None:

@@ -1,8 +1,9 @@
 """Computes each queue's share of every resource, from the top of the queue tree down."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from math import inf
+from typing import NamedTuple
 
 from batchyard_scheduler.fairness.division import QueueDemand, divide, scale_deserved, shrink_to_fit
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
@@ -91,43 +92,54 @@ def work_out_shares(
     return shares
 
 
-def overpromises(tree: QueueTree, total: Resources | None) -> dict[str, list[str]]:
-    """Returns warnings about quotas that cannot be met, by queue.
+class Overpromise(NamedTuple):
+    queue: str
+    quota: str  # guarantee or deserved
+    resource: str
+    message: str
 
-    Without `total`, it returns only those that are true on any cluster.
-    """
+
+def overpromises(tree: QueueTree, total: Resources | None) -> dict[str, list[str]]:
+    """Returns warnings about quotas that cannot be met, by queue."""
     warnings: dict[str, list[str]] = {}
+    for each in find_overpromises(tree, total):
+        warnings.setdefault(each.queue, []).append(each.message)
+    return warnings
+
+
+def find_overpromises(tree: QueueTree, total: Resources | None) -> Iterator[Overpromise]:
+    """Without `total`, it finds only those that are true on any cluster."""
     for queue in tree.top_down:
         for resource, amount in queue.deserved.items():
             if amount > (cap := queue.capability.get(resource, amount)):
-                warnings.setdefault(queue.name, []).append(
+                text = (
                     f"queue {queue.name} deserves {describe_amount(resource, amount)}, "
                     f"but its capability holds it to {format_amount(resource, cap)}"
                 )
+                yield Overpromise(queue.name, "deserved", resource, text)
     for parent, children in tree.children.items():
         if parent in tree or (parent == ROOT and total is not None):
             for resource in sorted({name for each in children for name in tree.deserved[each.name]}):
-                for name, text in _family_warnings(tree, parent, children, resource, total or {}):
-                    warnings.setdefault(name, []).append(text)
-    return warnings
+                yield from _family_warnings(tree, parent, children, resource, total or {})
 
 
 def _family_warnings(
     tree: QueueTree, parent: str, children: list[Queue], resource: str, total: Resources
-) -> list[tuple[str, str]]:
+) -> list[Overpromise]:
     if parent == ROOT:
         there, whose = total.get(resource, 0), "the cluster has"
     else:
         there = tree.deserved[parent].get(resource, 0)
         there, whose = min(there, tree[parent].capability.get(resource, there)), f"queue {parent} has"
-    for promises, words in ((tree.guarantee, "guarantees"), (tree.deserved, "deserved amounts")):
-        amounts = [promises[each.name].get(resource, 0) for each in children]
+    for quota, words in (("guarantee", "guarantees"), ("deserved", "deserved amounts")):
+        amounts = [getattr(tree, quota)[each.name].get(resource, 0) for each in children]
         if sum(amounts) > there:
             text = (
                 f"{words} add up to {describe_amount(resource, sum(amounts))}, but {whose} "
                 f"{format_amount(resource, there)}, so they shrink in proportion"
             )
-            return [(each.name, text) for each, amount in zip(children, amounts, strict=True) if amount]
+            promised = (each.name for each, amount in zip(children, amounts, strict=True) if amount)
+            return [Overpromise(name, quota, resource, text) for name in promised]
     return []
 
 

@@ -9,10 +9,11 @@ from batchyard.leadership.lease import Term
 from batchyard.leadership.models import Installation
 from batchyard.queues.models import Figures
 from batchyard_scheduler.cache.snapshot import Snapshot
-from batchyard_scheduler.fairness.shares import overpromises, work_out_shares
+from batchyard_scheduler.fairness.entitlements import entitlements
+from batchyard_scheduler.fairness.shares import Shares, overpromises, work_out_shares
 from batchyard_scheduler.fairness.usage import UsageHistory
-from batchyard_scheduler.model.queue import ROOT
-from batchyard_scheduler.model.resources import format_resources
+from batchyard_scheduler.model.queue import ROOT, QueueTree
+from batchyard_scheduler.model.resources import Resources, format_resources, sum_of
 from batchyard_scheduler.scheduler import Scheduler
 from batchyard_scheduler.simulation.codec import decode, encode
 
@@ -35,12 +36,13 @@ class QueueSync:
         if shares is self._shares:
             return
         warnings = overpromises(state.queues, shares[ROOT].fair)
+        entitled, demand = entitlements(state.queues, shares[ROOT].fair), _demand(state.queues, shares)
         figures = {
             name: {
                 "used": format_resources(state.queue_usage.held(name)),
-                "demand": format_resources(share.demand),
+                "demand": format_resources(demand.get(name, {})),
                 "guarantee": format_resources(share.guarantee),
-                "deserved": format_resources(share.deserved),
+                "deserved": format_resources(entitled[name].deserved),
                 "fairShare": format_resources(share.fair),
                 "ceiling": format_resources(share.ceiling),
                 "pastUsage": self._scheduler.usage.parts.get(name, {}),
@@ -68,6 +70,19 @@ class QueueSync:
         if self._scheduler.config.usage_half_life_seconds:
             with self._term.fenced():
                 Installation.objects.update(usage=encode(self._scheduler.usage))
+
+
+def _demand(tree: QueueTree, shares: Shares) -> dict[str, Resources]:
+    """A parent's `Share.demand` also counts its children's idle guarantees, which no job asks for."""
+    demand: dict[str, Resources] = {}
+    for queue in reversed(tree.top_down):
+        share = shares[queue.name]
+        below = [(demand[each.name], 1) for each in tree.children.get(queue.name, ())]
+        asked = sum_of(below) if below else share.demand
+        demand[queue.name] = {
+            name: min(asked[name], most) for name, most in share.demand.items() if name in asked
+        }
+    return demand
 
 
 def add_model_figures(figures: Mapping[str, dict[str, Any]], state: Snapshot) -> None:
