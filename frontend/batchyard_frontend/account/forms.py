@@ -1,21 +1,40 @@
-"""The account forms. They only collect values, which the services validate."""
+"""The account forms. The services validate their values."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django import forms
 
 from batchyard.accounts.models import Scope, User
 from batchyard.accounts.tokens import DEFAULT_DAYS, most_days_for
-from batchyard.accounts.users import SHORTEST_PASSWORD
+from batchyard.accounts.users import SHORTEST_PASSWORD, check_password, read_username, require_free_name
+from batchyard.core.errors import ApiError
+from batchyard.manifests.field import Field
 from batchyard.queues.models import ROLES
 from batchyard_frontend.forms import PlainForm
 
 _LENGTH = f"At least {SHORTEST_PASSWORD} characters."
 
 
-def _name(label: str, **attributes: str) -> forms.CharField:
-    widget = forms.TextInput({"autocomplete": "off", "autocapitalize": "none", **attributes})
-    return forms.CharField(label=label, widget=widget)
+def _as_validator(check: Callable[[Field], object]) -> Callable[[str], None]:
+    """A service stops at its first fault, so a form runs the same check for each of its fields."""
+
+    def validate(value: str) -> None:
+        try:
+            check(Field(value))
+        except ApiError as error:
+            raise forms.ValidationError(error.problems[0].message) from None
+
+    return validate
+
+
+_NEW_PASSWORD = [_as_validator(check_password)]
+_NEW_USERNAME = [_as_validator(lambda field: require_free_name(read_username(field)))]
+
+
+def _name(label: str, **options: Any) -> forms.CharField:
+    widget = forms.TextInput({"autocomplete": "off", "autocapitalize": "none"})
+    return forms.CharField(label=label, widget=widget, **options)
 
 
 def _password(label: str, autocomplete: str = "new-password", **options: Any) -> forms.CharField:
@@ -24,7 +43,7 @@ def _password(label: str, autocomplete: str = "new-password", **options: Any) ->
 
 
 class TokenForm(PlainForm):
-    name = _name("Name", placeholder="What will use it")
+    name = _name("Name", help_text="What will use it.")
 
     def __init__(self, data: Any, user: User) -> None:
         super().__init__(data)
@@ -41,7 +60,7 @@ class TokenForm(PlainForm):
 class SetPasswordForm(PlainForm):
     """AXES_SENSITIVE_PARAMETERS names these fields, or a failed attempt would store them."""
 
-    password = _password("New password", help_text=_LENGTH)
+    password = _password("New password", help_text=_LENGTH, validators=_NEW_PASSWORD)
     again = _password("New password again")
 
     def clean_again(self) -> str:
@@ -55,9 +74,14 @@ class OwnPasswordForm(SetPasswordForm):
 
 
 class UserForm(PlainForm):
-    username = _name("User name")
+    username = _name("User name", validators=_NEW_USERNAME)
     email = forms.EmailField(label="Email", required=False)
-    password = _password("Password", required=False, help_text=f"{_LENGTH} Without one, they cannot log in.")
+    password = _password(
+        "Password",
+        required=False,
+        help_text=f"{_LENGTH} Without one, they cannot log in.",
+        validators=_NEW_PASSWORD,
+    )
     admin = forms.BooleanField(label="Site admin", required=False)
 
 
@@ -79,4 +103,5 @@ class RoleForm(PlainForm):
 
     def __init__(self, data: Any, queues: list[str], chosen: str) -> None:
         super().__init__(data, initial={"queue": chosen})
-        self.fields["queue"].widget.choices = [(each, each) for each in sorted(queues)]
+        prompt = [("", "Choose a queue")] if len(queues) > 1 else []
+        self.fields["queue"].widget.choices = prompt + [(each, each) for each in sorted(queues)]

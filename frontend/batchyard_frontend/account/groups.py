@@ -6,7 +6,7 @@ from django.shortcuts import redirect
 
 from batchyard.accounts import groups
 from batchyard.manifests.field import Field
-from batchyard.teams.groups import delete_group
+from batchyard.teams.groups import delete_group, group_state
 from batchyard_frontend.account.forms import GroupForm, MemberForm
 from batchyard_frontend.account.frame import attempt, page_with_form, posted, show
 from batchyard_frontend.pages import back, command, one_of, page_of, user_of
@@ -35,14 +35,15 @@ def group_page(request: HttpRequest, group_id: int) -> HttpResponse:
     page = page_of(request, group.user_set.order_by("username"))
     synced = set(group.identities.filter(user__in=page.rows).values_list("user_id", flat=True))
     roles = group.memberships.select_related("queue").order_by("queue__name")
-    return show(request, "group", "groups", form=form, group=group, page=page, synced=synced, roles=roles)
+    context = {"group": group, "page": page, "synced": synced, "roles": roles, "state": group_state(group)}
+    return show(request, "group", "groups", form=form, **context)
 
 
 @command
 def delete(request: HttpRequest, group_id: int) -> HttpResponse:
     user = user_of(request)
     group = one_of(groups.groups_for(user), pk=group_id)
-    delete_group(user, group)
+    delete_group(user, group, request.POST.get("seen"))
     messages.success(request, f"The group {group.name} is deleted.")
     return redirect("account:groups")
 

@@ -5,6 +5,7 @@ from typing import Any
 from django.contrib import messages
 from django.db.models import Q
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.utils.text import capfirst
 
 from batchyard.core.errors import Forbidden
 from batchyard.manifests.field import Field
@@ -30,7 +31,10 @@ def role_list(request: HttpRequest) -> HttpResponse:
 
     form = RoleForm(posted(request), administered, queue)
     if given := attempt(form, grant, lambda field: "name" if field in ("user", "group") else field):
-        messages.success(request, f"The {given.holder} is {given.role} in {given.queue.name}.")
+        if warning := memberships.warning_about(user, given):
+            messages.warning(request, f"{capfirst(warning)}.")
+        else:
+            messages.success(request, f"The {given.holder} is {given.role} in {given.queue.name}.")
         return HttpResponseRedirect(request.get_full_path())
     rows = memberships.memberships_for(user).order_by("queue__name", "id")
     visible = permissions.queues(Role.VIEWER)
@@ -39,15 +43,20 @@ def role_list(request: HttpRequest) -> HttpResponse:
         rows = rows.filter(queue__name__in=[each.name for each in path])
     if text := request.GET.get("q", "").strip()[:150]:
         rows = rows.filter(Q(user__username__icontains=text) | Q(group__name__icontains=text))
-    return show(request, "roles", "roles", form=form, page=page_of(request, rows), queues=sorted(visible))
+    page = page_of(request, rows)
+    shown = list(zip(page.rows, memberships.higher_roles(user, page.rows), strict=True))
+    return show(request, "roles", "roles", form=form, page=page, roles=shown, queues=sorted(visible))
 
 
 @command
 def revoke_role(request: HttpRequest, membership_id: int) -> HttpResponse:
     user = user_of(request)
     membership = one_of(memberships.memberships_for(user), pk=membership_id)
-    memberships.revoke(user, membership)
-    messages.success(
-        request, f"The {membership.holder} is no longer {membership.role} in {membership.queue.name}."
-    )
+    [other] = memberships.other_roles(user, [membership])
+    memberships.revoke(user, membership, request.POST.get("seen"))
+    holder, queue = membership.holder, membership.queue.name
+    if other.role:
+        messages.warning(request, f"The role is removed, but in {queue} the {holder} is still {other}.")
+    else:
+        messages.success(request, f"The {holder} is no longer {membership.role} in {queue}.")
     return back(request)

@@ -29,14 +29,18 @@ def users_for(user: User) -> QuerySet[User]:
 def create_user(user: User, arguments: Field) -> User:
     """Takes `username`, and perhaps `email`, `admin` and `password`."""
     require_admin(user, "manage users")
-    name = arguments.only("username", "email", "admin", "password")["username"].required()
-    new = User(username=_clean(name.holding(User.normalize_username(name.text())), "username"))
-    if not new.username.strip("."):  # it could not stand in a URL
-        name.fail("must hold more than dots")
+    new = User(username=read_username(arguments.only("username", "email", "admin", "password")["username"]))
     new.set_unusable_password()
     with saving(user.username, new):
         _fill(new, arguments)
     return new
+
+
+def read_username(field: Field) -> str:
+    name = _clean(field.holding(User.normalize_username(field.required().text())), "username")
+    if not name.strip("."):  # it could not stand in a URL
+        field.fail("must hold more than dots")
+    return name
 
 
 @transaction.atomic
@@ -128,6 +132,11 @@ def _fill(user: User, arguments: Field) -> None:
 def _set_password(user: User, password: Field) -> None:
     if user.uses_sign_on:  # or being removed at the provider would not keep them out
         password.fail(f"{user.username} logs in by single sign-on, and cannot have a password")
+    check_password(password, user)
+    user.set_password(password.text())
+
+
+def check_password(password: Field, user: User | None = None) -> None:
     checks: list[Any] = [
         password_validation.MinimumLengthValidator(SHORTEST_PASSWORD),
         password_validation.CommonPasswordValidator(),
@@ -139,7 +148,6 @@ def _set_password(user: User, password: Field) -> None:
         password_validation.validate_password(password.text(), user, checks)
     except ValidationError as error:
         password.fail(error.messages[0])
-    user.set_password(password.text())
 
 
 def _clean(field: Field, column: str) -> str:

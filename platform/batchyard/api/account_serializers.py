@@ -91,6 +91,12 @@ class MembershipSerializer(serializers.Serializer[Membership]):
     group = serializers.CharField(source="group.name", allow_null=True, required=False)
 
 
+class GrantedSerializer(MembershipSerializer):
+    warnings = serializers.ListField(
+        child=serializers.CharField(), help_text="Says so if a higher role applies in this one's place."
+    )
+
+
 class MeSerializer(UserSerializer):
     memberships = MembershipSerializer(many=True, help_text="Your own and your groups'.")
     roles = serializers.DictField(child=serializers.CharField(), help_text="By queue, with inherited ones.")

@@ -177,10 +177,15 @@ class MembershipViewSet(Rows):
     def get_queryset(self) -> QuerySet[Membership]:
         return memberships.memberships_for(caller(self.request))
 
-    @extend_schema(request={_JSON: account_serializers.MembershipSerializer})
+    @extend_schema(
+        request={_JSON: account_serializers.MembershipSerializer},
+        responses={201: account_serializers.GrantedSerializer},
+    )
     def create(self, request: Request) -> Response:
         """Gives a user or a group a role, in place of the one it had there. For the queue's admins."""
-        return self.answer(memberships.grant(caller(request), self.arguments()), status.HTTP_201_CREATED)
+        given = memberships.grant(caller(request), self.arguments())
+        warnings = [text] if (text := memberships.warning_about(caller(request), given)) else []
+        return Response({**self.get_serializer(given).data, "warnings": warnings}, status.HTTP_201_CREATED)
 
     def destroy(self, request: Request, id: str) -> Response:
         """Takes a role away. For the queue's admins."""

@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 
 import django_filters
 from django.core.validators import MaxValueValidator, MinValueValidator
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet, TextField
+from django.db.models.fields.json import KT
+from django.db.models.functions import Cast
 
 from batchyard.accounts.models import AuditEntry, User
 from batchyard.core.errors import Forbidden
 from batchyard.queues.permissions import Permissions, Role
+from batchyard.queues.policy import current_policy
+
+Entries = QuerySet[AuditEntry]
 
 KINDS = (
     *("Job", "JobFlow", "JobTemplate", "CronJob", "Queue", "PriorityClass"),
@@ -34,13 +39,40 @@ class Difference(NamedTuple):
 class AuditFilter(django_filters.FilterSet):  # type: ignore[misc]
     since = django_filters.IsoDateTimeFilter("at", "gte", validators=_IN_RANGE)
     before = django_filters.IsoDateTimeFilter("at", "lt", validators=_IN_RANGE)
+    queue = django_filters.CharFilter(method="in_queue", label="A queue, with those below it.")
+    user = django_filters.CharFilter(
+        method="about_user", label="About a user, their tokens, roles and groups."
+    )
+    group = django_filters.CharFilter(method="about_group", label="About a group, its members and roles.")
 
     class Meta:
         model = AuditEntry
-        fields = ["who", "action", "kind", "name", "queue"]
+        fields = ["who", "action", "kind", "name"]
+
+    def in_queue(self, entries: Entries, _: str, name: str) -> Entries:
+        policy = current_policy()
+        below = policy.history.rows_of(policy.within(name), "at")
+        return entries.filter(
+            Q(queue=name) | Q(kind="Queue", name=name) | below
+        )  # a deletion is its parent's
+
+    def about_user(self, entries: Entries, _: str, name: str) -> Entries:
+        of_groups = Q(queue="", kind="Group")
+        # SQLite cannot search a JSON list, and few groups are ever deleted.
+        deletions = entries.filter(of_groups, action="delete").values_list("pk", "before")
+        joined, left = (Cast(KT(f"{side}__member"), TextField()) for side in ("after", "before"))
+        return entries.alias(joined=joined, left=left).filter(
+            Q(kind__in=("User", "Token"), name=name)
+            | Q(kind="Membership", name=f"user {name}")
+            | (of_groups & (Q(joined=name) | Q(left=name)))
+            | Q(pk__in=[pk for pk, before in deletions if name in before["members"]])
+        )
+
+    def about_group(self, entries: Entries, _: str, name: str) -> Entries:
+        return entries.filter(Q(kind="Group", name=name) | Q(kind="Membership", name=f"group {name}"))
 
 
-def entries_for(user: User) -> QuerySet[AuditEntry]:
+def entries_for(user: User) -> Entries:
     permissions = Permissions(user)
     if not permissions.queues(Role.ADMIN):
         raise Forbidden("only site admins and queue admins may read the audit log")
