@@ -69,6 +69,9 @@ class PodSerializer(serializers.Serializer[Pod]):
     restarts = serializers.IntegerField()
     fate = serializers.CharField(help_text="What the cluster did to it: Refused, Invalid or Lost.")
     dismissal = serializers.CharField(help_text="Why Batchyard deleted the pod.")
+    stopCause = serializers.CharField(
+        source="stop_cause", help_text="Why Batchyard stopped the pod. Such a pod does not count as failed."
+    )
     gone = serializers.BooleanField(help_text="Whether the cluster no longer has it.")
     stuckSince = serializers.DateTimeField(
         source="stuck_since", allow_null=True, help_text="If it far outlasted its grace period."

@@ -9,6 +9,7 @@ import typer
 from batchyard.cli.client import Client
 from batchyard.cli.jobs import Namespace, complete_job, state_of
 from batchyard.cli.output import printable
+from batchyard.jobs.wording import phases_called
 
 app = typer.Typer()
 
@@ -102,6 +103,7 @@ def _send(
         )
     elif command != "clone":
         filters["phase"] = filters["phase"] or _UNFINISHED
+    filters["phase"] = [phase for name in filters["phase"] or () for phase in phases_called(name)]
     results = client.call("POST", f"jobs/bulk/{command}/", body, dryRun=dry_run, **filters)["results"]
     for each in results:
         if each["error"]:

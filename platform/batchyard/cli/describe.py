@@ -6,6 +6,7 @@ from batchyard.cli.client import Client
 from batchyard.cli.flows import draw_flow
 from batchyard.cli.jobs import Namespace, complete_job
 from batchyard.cli.output import Format, FormatOption, age, amounts, print_data, print_table, printable
+from batchyard.jobs.wording import job_state, pod_counts, pod_state
 
 app = typer.Typer()
 
@@ -43,9 +44,9 @@ def _describe_job(client: Client, path: str, job: Any, output: Format) -> None:
         "Queue": f"{job['queue']}, at priority {job['priority']}",
         "Submitted": f"{age(job['submittedAt'])} ago by {job['owner']}",
         "Source": job.get("source", ""),
-        "Phase": job["phase"],
+        "Phase": job_state(job["phase"]),
         "Why": job["reason"] or job["message"],
-        "Pods": ", ".join(f"{count} {state}" for state, count in job["pods"].items() if count),
+        "Pods": pod_counts(job["pods"]),
         "Restarts": f"{job['retries']} retries, {job['evictions']} evictions",
     }
     print("\n".join(f"{key + ':':<11}{printable(value)}" for key, value in facts.items() if value))
@@ -54,21 +55,21 @@ def _describe_job(client: Client, path: str, job: Any, output: Format) -> None:
         [_pod_row(job, pod) for pod in pods],
     )
     _print_last(
-        ("AGO", "EVENT", "DETAIL"), [(age(each["at"]), each["type"], each["message"]) for each in events]
+        ("AGO", "EVENT", "DETAIL"),
+        [(age(each["at"]), job_state(each["type"]), each["message"]) for each in events],
     )
 
 
 def _pod_row(job: Any, pod: Any) -> tuple[object, ...]:
-    state = pod["phase"] if not pod["dismissal"] else f"{pod['fate'] or pod['dismissal']}"
     label = pod["name"] if job.get("source") else f"{pod['task']}-{pod['index']}"
     return (
         label,
         pod["attempt"],
         pod["node"],
-        state,
+        pod_state(pod["phase"], pod["fate"], pod["stopCause"], pod["gone"]),
         pod["exitCode"],
         amounts(pod["requests"]),
-        pod["message"],
+        pod["stopCause"] or pod["message"],
     )
 
 

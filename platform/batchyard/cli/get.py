@@ -8,6 +8,7 @@ from urllib.parse import quote
 import typer
 
 from batchyard.cli.client import ROUTES, Client
+from batchyard.cli.flows import delete_template, flow_row
 from batchyard.cli.jobs import Namespace
 from batchyard.cli.output import (
     Format,
@@ -20,6 +21,7 @@ from batchyard.cli.output import (
     seconds_until,
     warn,
 )
+from batchyard.jobs.wording import job_state, phases_called, pod_counts
 
 app = typer.Typer()
 
@@ -31,19 +33,17 @@ class Listing(NamedTuple):
 
 
 def _job_row(job: Any) -> Sequence[object]:
-    pods = job["pods"]
-    started = f"{pods['running'] + pods['succeeded'] + pods['failed']}/{pods['total']}"
     return (
         job["name"],
         job["queue"],
-        job["phase"],
-        started,
+        job_state(job["phase"]),
+        pod_counts(job["pods"]),
         age(job["submittedAt"]),
         job["reason"] or job["message"],
     )
 
 
-_JOBS = Listing("jobs/", ("NAME", "QUEUE", "PHASE", "STARTED", "AGE", "DETAIL"), _job_row)
+_JOBS = Listing("jobs/", ("NAME", "QUEUE", "PHASE", "PODS", "AGE", "DETAIL"), _job_row)
 
 
 def _queue_row(queue: Any) -> Sequence[object]:
@@ -67,11 +67,6 @@ _CLASSES = Listing(
 )
 
 
-def _flow_row(flow: Any) -> Sequence[object]:
-    done = f"{flow['stepCounts']['Completed']}/{sum(flow['stepCounts'].values())}"
-    return flow["name"], flow["phase"], done, age(flow["createdAt"]), flow["message"]
-
-
 def _template_row(template: Any) -> Sequence[object]:
     parameters = (
         each["name"] + (f"={each['default']}" if "default" in each else "") for each in template["parameters"]
@@ -93,7 +88,7 @@ def _schedule_row(each: Any) -> Sequence[object]:
 
 _BY_ID = {
     "jobs": _JOBS,
-    "flows": Listing("flows/", ("NAME", "PHASE", "DONE", "AGE", "DETAIL"), _flow_row),
+    "flows": Listing("flows/", ("NAME", "PHASE", "STEPS", "AGE", "DETAIL"), flow_row),
     "templates": Listing("templates/", ("NAME", "NAMESPACE", "OWNER", "PARAMETERS"), _template_row),
     "cronjobs": Listing("cronjobs/", ("NAME", "SCHEDULE", "ZONE", "LAST", "NEXT", "DETAIL"), _schedule_row),
 }
@@ -118,6 +113,8 @@ def get(
     if name is not None:
         data = client.call("GET", _path(client, listing, name, namespace))
     else:
+        if phase and listing is _JOBS:
+            phase = [each for state in phase for each in phases_called(state)]
         found = client.each(listing.path, namespace=namespace, queue=queue, phase=phase, limit=500)
         data = list(islice(found, limit or None))
         if next(found, None):
@@ -132,8 +129,12 @@ def get(
 @app.command()
 def delete(kind: Kind, name: str, namespace: Namespace = None) -> None:
     """Delete one resource. A job's pods, logs and history go with it, and so do a flow's jobs."""
-    client = Client.from_environment()
-    client.call("DELETE", _path(client, _listing(kind), name, namespace))
+    client, listing = Client.from_environment(), _listing(kind)
+    path = _path(client, listing, name, namespace)
+    if listing is _BY_ID["templates"]:
+        delete_template(client, path)
+    else:
+        client.call("DELETE", path)
     print(f"{name} deleted")
 
 

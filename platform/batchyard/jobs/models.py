@@ -170,6 +170,7 @@ class Pod(models.Model):
     answered = models.BooleanField()
     output = models.TextField(db_default="")
     name = models.CharField(max_length=253, db_default="")
+    stop_cause = models.TextField(db_default="")
 
     class Meta:
         indexes = [

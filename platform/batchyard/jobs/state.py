@@ -29,6 +29,7 @@ class Phase(StrEnum):
 FINAL_PHASES = (Phase.COMPLETED, Phase.FAILED, Phase.TERMINATED)
 LIVE_PHASES = (Phase.PENDING, Phase.RUNNING)
 ACTIVE_PHASES = (*LIVE_PHASES, Phase.RESTARTING)
+SUSPENDED_PHASES = (Phase.ABORTING, Phase.ABORTED)
 # Each leads to the other once the job's pods have stopped.
 STOPPING_PHASES = {
     Phase.COMPLETING: Phase.COMPLETED,
@@ -151,6 +152,7 @@ class PodState(NamedTuple):
     answered: bool = False  # the job's policies have been applied to the pod, and are not applied again
     output: str = ""  # the termination message of a pod that succeeded
     name: str = ""  # set only if another operator created the pod
+    stop_cause: str = ""  # why Batchyard stopped the pod, unless it had ended or been lost by then
 
     @property
     def stage(self) -> PodStage:
@@ -170,6 +172,7 @@ class PodState(NamedTuple):
         """Asserts that the fields behind `stage` are in a legal combination. For tests."""
         assert bool(self.dismissal) == bool(self.dismissed_at), "a dismissal has a time"
         assert self.dismissal or not self.stuck_since, "only a dismissed pod can be stuck"
+        assert self.dismissal or not self.stop_cause, "only a dismissed pod is stopped"
         assert not self.held or self.phase == PodPhase.BINDING, "a held pod has not been created"
         if self.dismissal == DeletionReason.EVICTED:
             assert self.eviction, "an evicted pod names its eviction"

@@ -122,14 +122,10 @@ def _settle_disruptions(job: JobState, now: datetime) -> None:
     refused = {pod.placement: pod for pod in reversed(unsettled) if pod.fate != Disruption.LOST}
     if refused:
         placed_together = (pod for pod in job.pods.values() if pod.placement in refused)
-        dismiss(
-            job,
-            [pod for pod in placed_together if pod.fate or not pod.has_ended],
-            DeletionReason.ROLLED_BACK,
-            now,
-        )
+        unwanted = [pod for pod in placed_together if pod.fate or not pod.has_ended]
         culprit = min(refused.values(), key=lambda pod: pod.fate != Disruption.INVALID)
         message = f"pod {culprit.label} was refused on {culprit.node}: {culprit.message}"
+        dismiss(job, unwanted, DeletionReason.ROLLED_BACK, now, message)
         job.events.append(Event(now, "TakenBack", message))
         _take_refusal(job, Disruption(culprit.fate), message, now)
     if lost := [pod for pod in unsettled if pod.fate == Disruption.LOST]:
@@ -251,7 +247,8 @@ def _fail(job: JobState, now: datetime) -> None:
 def _wind_down(job: JobState, now: datetime) -> datetime | None:
     """Pods that have ended stay until the job is deleted or its time to live is over."""
     job.not_before = None
-    dismiss(job, (pod for pod in job.pods.values() if not pod.has_ended), DeletionReason.STOPPED, now)
+    running = [pod for pod in job.pods.values() if not pod.has_ended]
+    dismiss(job, running, DeletionReason.STOPPED, now, job.message)
     if job.phase in STOPPING_PHASES and not any(pod.is_stopping for pod in job.pods.values()):
         enter(job, STOPPING_PHASES[Phase(job.phase)], job.message, now)
     expires_at = None

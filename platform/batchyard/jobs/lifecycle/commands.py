@@ -9,6 +9,7 @@ from batchyard.jobs.pods.manifest import own_claims
 from batchyard.jobs.state import (
     ACTIVE_PHASES,
     FINAL_PHASES,
+    SUSPENDED_PHASES,
     Auxiliary,
     DeletionReason,
     Event,
@@ -17,8 +18,6 @@ from batchyard.jobs.state import (
     PodPhase,
 )
 from batchyard.manifests.field import nearest
-
-_SUSPENDED = (Phase.ABORTING, Phase.ABORTED)
 
 
 def cancel(job: JobState, by: str, now: datetime) -> JobState:
@@ -30,7 +29,7 @@ def cancel(job: JobState, by: str, now: datetime) -> JobState:
 
 
 def delete(job: JobState, by: str, now: datetime) -> JobState:
-    job = cancel(job, by, now).copy() if job.phase in (*ACTIVE_PHASES, *_SUSPENDED) else job.copy()
+    job = cancel(job, by, now).copy() if job.phase in (*ACTIVE_PHASES, *SUSPENDED_PHASES) else job.copy()
     job.deleted_at = now
     return job
 
@@ -59,7 +58,7 @@ def take_over_claims(job: JobState, by: str, now: datetime, stem: str) -> JobSta
 
 
 def suspend(job: JobState, by: str, now: datetime) -> JobState:
-    if job.phase in _SUSPENDED:
+    if job.phase in SUSPENDED_PHASES:
         return job
     job = _changeable(job, "suspended")
     transitions.stop(job, Phase.ABORTING, f"suspended by {by}", now)
@@ -113,7 +112,7 @@ def scale(job: JobState, by: str, now: datetime, replicas: int, task: str | None
         after = before | {"replicas": replicas, "minAvailable": min(before["minAvailable"], replicas)}
         job.spec = job.spec | {"tasks": [after if each is before else each for each in job.spec["tasks"]]}
         surplus = [pod for pod in job.pods.values() if pod.task == task and pod.index >= replicas]
-        transitions.dismiss(job, surplus, DeletionReason.SCALED_DOWN, now)
+        transitions.dismiss(job, surplus, DeletionReason.SCALED_DOWN, now, f"scaled down by {by}")
         transitions.answer(job, surplus)
         job.events.append(
             Event(now, "Scaled", f"task {task} from {before['replicas']} to {replicas} by {by}")

@@ -17,6 +17,7 @@ from batchyard.jobs.state import (
 from batchyard_scheduler.model.decisions import Eviction, Placement
 
 REFUSAL_SECONDS = 60  # for which a pod that the cluster would not evict is left alone
+_EVICTED = "evicted by the scheduler"  # for whom is in the eviction, which not every reader may see whole
 
 
 def request_eviction(
@@ -48,7 +49,9 @@ def settle_evictions(job: JobState, now: datetime) -> None:
     for pod in [each for each in job.pods.values() if each.eviction and not each.dismissal]:
         is_unmade = pod.phase == PodPhase.BINDING and not job.source
         if pod.fate == Disruption.LOST or pod.phase == PodPhase.FAILED or is_unmade:
-            job.change_pod(pod, fate="", dismissal=DeletionReason.EVICTED, dismissed_at=now)
+            job.change_pod(
+                pod, fate="", dismissal=DeletionReason.EVICTED, dismissed_at=now, stop_cause=_EVICTED
+            )
             job.evictions += pod.eviction not in counted
             counted.add(pod.eviction)
         elif pod.phase == PodPhase.SUCCEEDED:

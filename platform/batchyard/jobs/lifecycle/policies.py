@@ -211,7 +211,7 @@ def _retry(job: JobState, match: Match, pods: list[PodState], now: datetime) -> 
     condition, (budget, limit) = match.condition, _budget(job, match)
     used = job.retries_used.get(budget, 0)
     if job.phase == Phase.RESTARTING and job.not_before and used:  # nothing has run again yet, so it joins in
-        dismiss(job, pods, DeletionReason.RESTARTED, now)
+        dismiss(job, pods, DeletionReason.RESTARTED, now, condition.cause)
         answer(job, pods)
     elif used >= limit:
         return False

@@ -19,10 +19,15 @@ def stop(job: JobState, phase: Phase, message: str, now: datetime, exit_code: in
     enter(job, phase, message, now)
 
 
-def dismiss(job: JobState, pods: Iterable[PodState], dismissal: DeletionReason, now: datetime) -> None:
-    for pod in list(pods):
-        if not job.pods[pod.id].dismissal:
-            job.change_pod(pod, dismissal=dismissal, dismissed_at=now)
+def dismiss(
+    job: JobState, pods: Iterable[PodState], dismissal: DeletionReason, now: datetime, cause: str = ""
+) -> None:
+    """The pods that this stops keep `cause`, without the details that follow a colon or semicolon in it."""
+    cause = cause.partition(":")[0].partition(";")[0]
+    for pod in [job.pods[each.id] for each in pods]:
+        if not pod.dismissal:
+            stop_cause = "" if pod.has_ended or pod.fate else cause
+            job.change_pod(pod, dismissal=dismissal, dismissed_at=now, stop_cause=stop_cause)
 
 
 def answer(job: JobState, pods: Iterable[PodState]) -> None:
@@ -33,7 +38,7 @@ def answer(job: JobState, pods: Iterable[PodState]) -> None:
 
 def restart(job: JobState, pods: Iterable[PodState], message: str, now: datetime, delay: float = 0) -> None:
     pods = list(pods)
-    dismiss(job, pods, DeletionReason.RESTARTED, now)
+    dismiss(job, pods, DeletionReason.RESTARTED, now, message)
     answer(job, pods)
     job.message, job.exit_code = "", None
     job.not_before = now + timedelta(seconds=delay) if delay else None
