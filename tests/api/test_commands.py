@@ -1,5 +1,7 @@
 import pytest
 
+from batchyard.jobs import management
+from batchyard.jobs.models import Job
 from tests.support.manifests import job, priority_class, queue
 
 
@@ -67,6 +69,22 @@ def test_a_bulk_command_touches_only_the_callers_matching_jobs_and_reports_each(
     assert api.get("jobs/?phase=Aborted")["results"] == []
     assert bulk(alice, "suspend", "queue=team") == expected
     assert [each["name"] for each in api.get("jobs/?phase=Aborted")["results"]] == ["waiting"]
+
+
+def test_a_bulk_command_spares_a_job_that_has_left_the_filters_phase(api, monkeypatch):
+    api.apply(job("waits"), job("starts"))
+    save = management._save
+
+    def start_the_next(*arguments):
+        save(*arguments)
+        Job.objects.filter(name="starts").update(phase="Running")
+
+    monkeypatch.setattr(management, "_save", start_the_next)
+    refusal = "job starts has changed since it was chosen, and is now Running; nothing was done to it"
+    assert bulk(api, "cancel", "phase=Pending") == [
+        ("waits", "Terminated", ""),
+        ("starts", "Running", refusal),
+    ]
 
 
 @pytest.mark.parametrize(

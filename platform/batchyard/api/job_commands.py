@@ -128,6 +128,8 @@ class CommandRoutes(viewsets.GenericViewSet[Job]):
             raise Invalid(f"choose the jobs with one of the filters {', '.join(filters)}")
         dry_run = BooleanField().to_internal_value(request.query_params.get("dryRun", "false") or "true")
         chosen = management.read_action(command, arguments_in(request))
+        if phases := request.query_params.getlist("phase"):
+            chosen = management.only_in(phases, chosen)
         outcomes = management.act_on_all(caller(request), jobs, chosen, dry_run)
         return Response(BulkResultSerializer({"results": outcomes}).data)
 

@@ -1,6 +1,6 @@
 """Runs commands on stored jobs, singly or in bulk."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -25,6 +25,7 @@ from batchyard.jobs.models import Job
 from batchyard.jobs.spec import JobManifest
 from batchyard.jobs.state import AT_ONCE, JobState
 from batchyard.jobs.submission import audited, check_change, submit_jobs
+from batchyard.jobs.wording import job_state
 from batchyard.leadership.wakeups import wake_scheduler_on_commit
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit
@@ -61,6 +62,22 @@ def read_action(command: str, arguments: Field) -> Action:
         return partial(_clone, arguments.only("name", "queue")["name"].text(), arguments["queue"].text())
     arguments.only()
     return delete_job if command == "delete" else partial(_change, getattr(commands, command))
+
+
+def only_in(phases: Collection[str], action: Action) -> Action:
+    """The action, for a job that is still in one of the phases for which it was chosen."""
+
+    @transaction.atomic
+    def checked(user: User, job_id: UUID) -> UUID:
+        _, job = _lock(user, job_id)
+        if job.phase not in phases:
+            raise Conflict(
+                f"job {job.name} has changed since it was chosen, and is now {job_state(job.phase)}; "
+                "nothing was done to it"
+            )
+        return action(user, job_id)
+
+    return checked
 
 
 def act_on_all(user: User, jobs: QuerySet[Job], action: Action, dry_run: bool) -> list[Outcome]:
@@ -135,17 +152,22 @@ def _try(user: User, job: Outcome, action: Action, dry_run: bool) -> Outcome:
             transaction.set_rollback(dry_run)
         return outcome
     except ApiError as error:
-        return job._replace(error=str(error))
+        phase = Job.objects.filter(id=job.id).values_list("phase", flat=True).first()
+        return job._replace(phase=phase or job.phase, error=str(error))
+
+
+def _lock(user: User, job_id: UUID) -> tuple[Permissions, JobState]:
+    """Locks the policy before the job, as a submission does."""
+    permissions = Permissions(user, lock_policy(to_edit=False))
+    visible: Iterable[UUID] = Job.objects.visible_to(user).filter(id=job_id).values_list("id", flat=True)
+    if (job := store.load(visible).get(job_id)) is None:
+        raise NotFound(f"there is no job {job_id}")
+    return permissions, job
 
 
 @transaction.atomic
 def _change(command: Command, user: User, job_id: UUID) -> UUID:
-    permissions = Permissions(
-        user, lock_policy(to_edit=False)
-    )  # before the job's lock, as a submission takes it
-    visible: Iterable[UUID] = Job.objects.visible_to(user).filter(id=job_id).values_list("id", flat=True)
-    if (job := store.load(visible).get(job_id)) is None:
-        raise NotFound(f"there is no job {job_id}")
+    permissions, job = _lock(user, job_id)
     if not permissions.may_manage(job):
         raise Forbidden(f"job {job.name} is {job.user}'s; only they or an admin of its queue may change it")
     changed = _after(command, job, user.username)
