@@ -4,6 +4,7 @@ import subprocess
 import threading
 
 import pytest
+import urllib3
 
 from tests.support.kube import NODES, path_of
 from tests.support.manifests import GPU, job, queue
@@ -127,6 +128,29 @@ def test_a_pod_deleted_with_kubectl_brings_one_restart(kube, api, server):
         assert api.logs(job_id, f"attempt=1&index={index}").splitlines() == lines
     threading.Timer(5, api.cancel, [job_id]).start()
     assert server.run("logs", "job", "-f").stdout.count("last words") == 4
+
+
+def test_a_followed_log_has_each_pods_progress_bar_and_attempts(kube, api):
+    """A container runtime holds a line back until it ends or has about 16 KiB."""
+    script = r"trap exit TERM; for n in $(seq 3000); do printf '\rstep %s' $n; done; sleep 999 & wait"
+    job_id = api.submit(job(script=script, replicas=2))
+    address = f"{api.url}/api/v1/jobs/{job_id}/logs/?follow=true&markAttempts=true"
+    headers = {"Authorization": f"Bearer {api.token}"}
+    answer, text = urllib3.request("GET", address, headers=headers, preload_content=False, timeout=60), b""
+
+    def read_until(line, count):
+        nonlocal text
+        while not all(text.count(b"[worker-%d] %s" % (index, line)) == count for index in (0, 1)):
+            chunk = answer.read1()
+            assert chunk
+            text += chunk
+
+    read_until(b"step 1000\r", 1)
+    api.command(job_id, "restart")
+    read_until(b"step 1000\r", 2)
+    read_until(b"(attempt 2)\n", 1)
+    answer.close()
+    assert [pod["stopCause"] for pod in api.pods(job_id)] == ["restarted by admin"] * 2 + [""] * 2
 
 
 def test_a_queue_takes_back_its_gpus_and_the_victim_completes_later_with_no_retry_used(kube, api, server):

@@ -8,6 +8,7 @@ from django.db.models import F
 from batchyard.jobs.models import Job
 from batchyard.retention import expire_logs
 from tests.support.manifests import job, node, task
+from tests.support.teams import pages_of
 from tests.support.waiting import eventually
 
 
@@ -58,6 +59,27 @@ def test_following_starts_before_the_job_and_goes_through_its_restarts(api):
         api.send("GET", f"jobs/{api.submit(job('wide', replicas=65, cpu=99))}/logs/?follow=true").status
         == 429
     )
+
+
+def test_attempts_are_set_apart_on_request_and_a_chosen_one_ends_before_the_job(api, tmp_path):
+    spec = {"policies": [{"event": "PodFailed", "action": "RestartPod"}]}
+    script = (
+        f"printf try; mkdir {tmp_path}/ran 2>&- && exit 1; until test -e {tmp_path}/gate; do sleep 0.05; done"
+    )
+    job_id = api.submit(job(script=script, spec=spec))
+    path = f"/api/v1/jobs/{job_id}/logs/?follow=true&markAttempts=true"
+    chunks = filter(None, pages_of("admin").get(path).streaming_content)
+    first = next(chunks)
+    assert api.logs(job_id, "follow=true&attempt=1") == "try"
+    (tmp_path / "gate").touch()
+    assert first + b"".join(chunks) == b"try\n(attempt 2)\ntry"
+
+
+def test_a_replica_that_was_scaled_away_can_still_be_followed(api):
+    job_id = api.submit(job(script="echo up; sleep 999", replicas=2, minimum=1))
+    api.prints(job_id, "[worker-1] up")
+    api.command(job_id, "scale", replicas=1)
+    assert api.logs(job_id, "follow=true&index=1&attempt=1") == "up\n"
 
 
 def test_ranks_meet_on_a_free_loopback_port(api):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import IO, Any
 
 import orjson
+from django.http import HttpRequest
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.parsers import BaseParser
 from rest_framework.renderers import BaseRenderer
@@ -93,7 +94,7 @@ def arguments_in(request: Request) -> Field:
     return first
 
 
-def is_connected(request: Request) -> bool:
+def is_connected(request: HttpRequest) -> bool:
     """A client that has left cannot be told by writing, when there is nothing to write."""
     if (connection := request.META.get("gunicorn.socket")) is None:
         return True

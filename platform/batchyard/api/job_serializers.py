@@ -140,6 +140,9 @@ class LogQuerySerializer(serializers.Serializer[None]):
     follow = serializers.BooleanField(
         required=False, help_text="Go on until the job stops, through restarts."
     )
+    markAttempts = serializers.BooleanField(
+        required=False, help_text="With `follow`, a line `(attempt N)` stands where a replica runs again."
+    )
     tail = serializers.IntegerField(
         required=False, min_value=0, max_value=INT32_MAX, help_text="Only the last so many lines of each log."
     )

@@ -150,10 +150,11 @@ class JobViewSet(NamedInErrors, CommandRoutes, viewsets.ReadOnlyModelViewSet[Job
     def logs(self, request: Request, id: str) -> StreamingHttpResponse:
         """The output of the job's containers. Where there are several, each line names its own."""
         query, job = read_query(request, LogQuerySerializer), self.get_object()
-        follow, choice = query.pop("follow", False), LogChoice(**query)
-        chunks = (
-            follow_logs(job, choice, partial(is_connected, request)) if follow else read_logs(job, choice)
-        )
+        follow, mark_attempts = query.pop("follow", False), query.pop("markAttempts", False)
+        if follow:
+            chunks = follow_logs(job, LogChoice(**query), partial(is_connected, request), mark_attempts)
+        else:
+            chunks = read_logs(job, LogChoice(**query))
         headers = {"X-Accel-Buffering": "no"}  # asks a proxy to pass each piece on
         return StreamingHttpResponse(chunks, content_type="text/plain; charset=utf-8", headers=headers)
 

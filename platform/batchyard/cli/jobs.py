@@ -35,6 +35,7 @@ Name = Annotated[str, typer.Argument(help="The job's name or id.", autocompletio
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Only in this namespace.")]
 TIMED_OUT = 124  # the exit status of timeout(1)
 _OUTAGE_SECONDS = 60
+_HAS_RUN = ("Running", "Completing", "Completed", "Failed")
 
 
 @app.command()
@@ -61,6 +62,7 @@ def logs(
         "container": container,
         "tail": tail,
         "follow": follow,
+        "markAttempts": follow or None,
     }
     if route == "flows":
         _print_flow_logs(client, job_id, step, choice)
@@ -76,12 +78,15 @@ def logs(
 def _print_flow_logs(client: Client, flow_id: str, only: str | None, choice: dict[str, Any]) -> None:
     """Prints the logs of a flow's jobs, in the order of its steps."""
     shown: set[str] = set()
+    suspended: set[str] = set()  # these are shown again once they have run again
     while True:
         flow = client.call("GET", f"flows/{flow_id}/")
         if only and only not in flow["steps"]:
             raise NotFound(f"flow {flow['name']} has no step {only}")
         steps = [step for name, step in flow["steps"].items() if only in (None, name)]
         jobs = [job for step in steps for item in step["items"] for job in item["jobs"]]
+        resumed = {key for key in suspended if _phase_of(client, key) in _HAS_RUN}
+        shown, suspended = shown - resumed, suspended - resumed
         for job in (each for each in jobs if each["id"] not in shown):
             shown.add(job["id"])
             print(f"== {job['name']}", flush=True)
@@ -89,9 +94,17 @@ def _print_flow_logs(client: Client, flow_id: str, only: str | None, choice: dic
                 print_logs(client, job["id"], **choice)
             except ApiError as error:
                 warn(error)
+            if choice["follow"] and _phase_of(client, job["id"]) == "Aborted":
+                suspended.add(job["id"])
         if not choice["follow"] or all(step["finishedAt"] for step in steps):
             return
         time.sleep(0.5)
+
+
+def _phase_of(client: Client, job_id: str) -> str:
+    with suppress(NotFound):
+        return str(client.call("GET", f"jobs/{job_id}/")["phase"])
+    return ""
 
 
 def _job_or_flow(client: Client, name: str, namespace: str | None) -> tuple[str, str]:

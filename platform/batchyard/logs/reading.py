@@ -10,6 +10,7 @@ from batchyard.core.errors import NotFound, Unavailable
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.pods.manifest import pod_name
 from batchyard.log_archive import has_copy, is_kept, kept_as, read_kept
+from batchyard.logs.merging import MergedText
 from batchyard.manifests.field import nearest
 
 
@@ -30,7 +31,7 @@ class Log(NamedTuple):
 
 def read_logs(job: Job, choice: LogChoice) -> Iterator[bytes]:
     """Where there are several logs, each line starts with the name of its own."""
-    chunks = _read_all(chosen_logs(job, choice), choice.tail)
+    chunks = filter(None, _read_all(chosen_logs(job, choice), choice.tail))
     try:
         first = next(chunks, b"")  # while an error can still become the answer's status
     except ClusterError as error:
@@ -75,7 +76,8 @@ def chosen_logs(
             (pod.name or f"{pod.task}-{pod.index}") + (f"/{name}" if len(containers[pod.task]) > 1 else ""),
         )
         for pod in sorted(
-            {*latest.values(), *pods[since:]}, key=lambda pod: (list(specs).index(pod.task), pod.index)
+            {*latest.values(), *pods[since:]},
+            key=lambda pod: (list(specs).index(pod.task), pod.index, pod.attempt),
         )
         for name in containers[pod.task]
         if choice.container in (None, name)
@@ -122,9 +124,12 @@ def missing_rest(pod: Pod, error: ClusterError, after: bytes) -> bytes:
 
 
 def _read_all(logs: list[Log], tail: int | None) -> Iterator[bytes]:
+    text = MergedText(is_labelled=len(logs) > 1)
     for log in logs:
         chunks = _with_gaps_marked(log, tail, is_alone=len(logs) == 1)
-        yield from _prefixed(chunks, f"[{log.label}] ".encode()) if len(logs) > 1 else chunks
+        for chunk in chunks:
+            yield text.add(log.label, chunk)
+        yield text.end(log.label)
 
 
 def _with_gaps_marked(log: Log, tail: int | None, is_alone: bool) -> Iterator[bytes]:
@@ -140,15 +145,6 @@ def _with_gaps_marked(log: Log, tail: int | None, is_alone: bool) -> Iterator[by
         first += missing_rest(log.pod, error, last)
     if first:
         yield first
-
-
-def _prefixed(chunks: Iterator[bytes], prefix: bytes) -> Iterator[bytes]:
-    at_line_start = True
-    for chunk in filter(None, chunks):
-        yield (prefix if at_line_start else b"") + chunk[:-1].replace(b"\n", b"\n" + prefix) + chunk[-1:]
-        at_line_start = chunk.endswith(b"\n")
-    if not at_line_start:
-        yield b"\n"
 
 
 def _rest(first: bytes, chunks: Iterator[bytes]) -> Iterator[bytes]:
