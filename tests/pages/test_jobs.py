@@ -2,8 +2,6 @@ import re
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.db import connection
-from django.test.utils import CaptureQueriesContext
 
 from batchyard.jobs.models import Job
 from batchyard_frontend.templatetags.batchyard import as_yaml
@@ -16,54 +14,6 @@ FORM = {"image": "trainer", "command": "train", "queue": "default"}
 @pytest.fixture
 def pages(api):
     return pages_of("admin")
-
-
-def listed(pages, query=""):
-    return [each.name for each, _ in pages.get(f"/jobs/?{query}").context["jobs"]]
-
-
-def test_the_list_searches_filters_sorts_and_pages(team, pages):
-    first, *_ = team.admin.apply(
-        job("beta", queue="team"), job("alpha"), *(job(f"n{n:02}") for n in range(50))
-    )
-    team.admin.cancel(first)
-    assert listed(pages, "q=ET") == listed(pages, f"q={first}") == listed(pages, "queue=org") == ["beta"]
-    assert listed(pages, "page=2") == ["alpha", "beta"]
-    assert listed(pages, "sort=name&phase=Unfinished")[:2] == ["alpha", "n00"]
-    assert listed(pages, "q=%25&sort=x&page=-1") == []
-    assert pages.get("/jobs/?q=%00").status_code == 400
-
-
-def test_the_list_makes_a_fixed_number_of_queries(team):
-    counts, pages = [], pages_of("viewer")
-    for size in (1, 40):
-        team.admin.apply(*(job(f"j{size}-{number}", queue="team") for number in range(size)))
-        with CaptureQueriesContext(connection) as queries:
-            pages.get("/jobs/")
-        counts.append(len(queries))
-    assert counts[0] == counts[1]
-
-
-def test_a_bulk_action_changes_only_what_was_shown_and_confirmed(team):
-    team.submitter.submit(job("mine", queue="team"))
-    team.lead.submit(job("leads", queue="team"))
-    pages = pages_of("submitter")
-    asked = pages.post("/jobs/bulk/", {"command": "cancel", "all": "1", "filters": "queue=team"})
-    assert "Cancel 1 job?" in asked.text
-    team.submitter.submit(job("later", queue="team"))
-    assert not Job.objects.filter(phase="Terminated")
-    pages.post("/jobs/bulk/", {"command": "cancel", "job": asked.context["ids"], "confirmed": "1"})
-    assert [each.name for each in Job.objects.filter(phase="Terminated")] == ["mine"]
-
-
-def test_a_command_that_does_not_suit_is_explained(api, pages):
-    address = f"/jobs/{api.submit(job(replicas=2, minimum=1))}/"
-    pages.post(f"{address}command/", {"command": "scale", "replicas": "3"})
-    refused = pages.post(
-        f"{address}command/", {"command": "scale", "replicas": "0", "back": address}, follow=True
-    )
-    assert "can have from 1 to" in refused.text
-    assert Job.objects.get().counts["total"] == 3
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 from datetime import datetime
 from itertools import pairwise
 from typing import Any, NamedTuple
-from urllib.parse import urlencode
 from uuid import UUID
 
 from django.contrib import messages
@@ -10,21 +9,26 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from batchyard.cluster.pod_spec import all_containers
 from batchyard.insights.why import explain
 from batchyard.jobs import management
-from batchyard.jobs.models import Job
+from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.redaction import Reader
-from batchyard.jobs.state import ACTIVE_PHASES, Phase
-from batchyard.logs.following import MOST_LOGS
+from batchyard.jobs.spec import TaskSpec
+from batchyard.jobs.state import Phase
+from batchyard.jobs.wording import job_state
 from batchyard.manifests.field import Field, Filled
 from batchyard.queues.models import PriorityClass
+from batchyard.reports.models import Node
+from batchyard_frontend.flows.parents import parent_of
+from batchyard_frontend.jobs.logs import log_tab
+from batchyard_frontend.jobs.offers import SUITED_PHASES, unchanged_from
 from batchyard_frontend.pages import back, command, one_of, page_of, user_of
-from batchyard_scheduler.model.resources import format_resources
+from batchyard_scheduler.model.pod_size import pod_request
+from batchyard_scheduler.model.resources import Resources, format_resources
 
 _TABS = ("logs", "pods", "events", "manifest")
 _ARGUMENTS = {"scale": ("task", "replicas"), "priority": ("priorityClassName",)}
-_COMMANDS = ("suspend", "resume", "restart", "cancel", "delete", *_ARGUMENTS)
+_COMMANDS = (*SUITED_PHASES, *_ARGUMENTS)
 _PHASES_DRAWN = 200
 
 
@@ -53,16 +57,20 @@ def job_page(request: HttpRequest, job_id: UUID) -> HttpResponse:
         },
         "may_manage": permissions.may_manage(job) and bool(job.finished_at or not job.source),
         "may_run": permissions.may_manage(job) and permissions.may_submit(job.queue) and not job.source,
-        "is_active": job.phase in ACTIVE_PHASES,
-        "is_suspended": job.phase in (Phase.ABORTING, Phase.ABORTED),
-        "classes": PriorityClass.objects.order_by("name"),
-        "parent": job.parent.partition("/")[::2],
+        "offers": [name for name, phases in SUITED_PHASES.items() if job.phase in phases],
+        "classes": (classes := list(PriorityClass.objects.order_by("name"))),
+        # A class may have been changed or deleted since it gave the job its priority.
+        "has_class": (job.spec.get("priorityClassName"), job.priority)
+        in [(each.name, each.manifest["value"]) for each in classes],
+        "parent": parent_of(user, job.parent),
+        "knows_queue": job.queue in permissions.known_queues(),
+        "requests": _requests(job),
     }
     if tab == "logs":
-        context["logs"] = _log_choices(job, request)
+        context["logs"] = log_tab(job, request.GET)
     elif tab == "pods":
         page = context["page"] = page_of(request, job.pods.order_by("-attempt", "task", "index"), 100)
-        context["pods"] = [(pod, format_resources(pod.request)) for pod in page.rows]
+        context["pods"] = _pod_rows(page.rows)
     elif tab == "events":
         page = context["page"] = page_of(request, job.events.order_by("-id"), 100)
         context["events"] = [(event, reader.read_event(event)) for event in page.rows]
@@ -75,7 +83,10 @@ def job_command(request: HttpRequest, job_id: UUID) -> HttpResponse:
     job = one_of(Job.objects.visible_to(user), id=job_id)
     name = Field(request.POST.get("command"), ("command",)).required().choice(_COMMANDS)
     arguments = {key: Filled(request.POST.get(key, "")) for key in _ARGUMENTS.get(name, ())}
-    management.read_action(name, Field(arguments))(user, job.id)
+    action = management.read_action(name, Field(arguments))
+    if seen := request.POST.get("seen"):
+        action = management.only_in(unchanged_from(seen), action)
+    action(user, job.id)
     if name == "delete":
         messages.success(request, f"Job {job.name} is deleted.")
         return redirect("jobs:list")
@@ -92,7 +103,7 @@ def _timeline(job: Job) -> list[Stretch]:
     start, whole = marks[0][0], (marks[-1][0] - marks[0][0]).total_seconds() or 1
     return [
         Stretch(
-            str(phase),
+            job_state(str(phase)),
             seconds := (ended - began).total_seconds(),
             f"{(began - start).total_seconds() / whole * 100:.2f}",
             f"{max(seconds / whole * 100, 0.2):.2f}",
@@ -101,18 +112,18 @@ def _timeline(job: Job) -> list[Stretch]:
     ]
 
 
-def _log_choices(job: Job, request: HttpRequest) -> dict[str, Any]:
-    tasks = job.spec["tasks"]
-    count = sum(task["replicas"] * len(all_containers(task["template"]["spec"])) for task in tasks)
-    pods = [f"{task['name']}/{index}" for task in tasks for index in range(min(task["replicas"], 500))]
-    pod = request.GET.get("pod") or ("" if count <= MOST_LOGS else pods[0])
-    query = dict(zip(("task", "index"), pod.split("/"), strict=False)) if pod else {}
-    query["attempt"] = request.GET.get("attempt", "")
-    attempts = job.pods.order_by("attempt").values_list("attempt", flat=True).distinct()
-    return {
-        "pods": pods if pod in ("", *pods) else [*pods, pod],
-        "pod": pod,
-        "has_all": count <= MOST_LOGS,
-        "attempts": [str(each) for each in attempts],
-        "query": urlencode({key: value for key, value in query.items() if value}),
-    }
+def _requests(job: Job) -> list[tuple[TaskSpec, dict[str, str]]]:
+    """What each pod of each task asks for, with what the cluster's admission adds once that is known."""
+
+    def request(task: TaskSpec) -> Resources:
+        measured = (job.measured or {}).get(task["name"])
+        return measured["request"] if measured else pod_request(task["template"]["spec"])
+
+    return [(task, format_resources(request(task))) for task in job.spec["tasks"] if task["replicas"]]
+
+
+def _pod_rows(pods: list[Pod]) -> list[dict[str, Any]]:
+    nodes = set(Node.objects.filter(id__in={pod.node for pod in pods}).values_list("id", flat=True))
+    return [
+        {"pod": pod, "request": format_resources(pod.request), "has_node": pod.node in nodes} for pod in pods
+    ]

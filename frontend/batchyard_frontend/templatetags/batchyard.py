@@ -8,12 +8,14 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html
 
-from batchyard.jobs.models import Job
-from batchyard.jobs.wording import job_state
+from batchyard.jobs.models import Job, Pod
+from batchyard.jobs.wording import job_state, pod_counts, pod_state
 from batchyard.leadership.lease import scheduler_status
 from batchyard.manifests.writer import write_yaml
 
 register = template.Library()
+register.filter(job_state)
+register.filter(pod_counts)
 
 _TONES = {
     "good": ("Completed", "Completing", "Succeeded", "Open", "Ready"),
@@ -38,6 +40,11 @@ def badge(phase: str) -> str:
 def job_badge(job: Job) -> str:
     """Takes anything with a job's `phase`."""
     return badge(job_state(job.phase))
+
+
+@register.filter
+def pod_badge(pod: Pod) -> str:
+    return badge(pod_state(pod.phase, pod.fate, pod.stop_cause, pod.gone))
 
 
 @register.filter

@@ -5,9 +5,6 @@ document.addEventListener("change", ({ target }) => {
   if (target.form?.matches("[data-filter]") && target.matches("select, [type=checkbox], [type=date]")) {
     target.form.requestSubmit();
   }
-  if (target.matches("[data-tick-all]")) {
-    for (const box of target.closest("table").querySelectorAll("tbody [type=checkbox]")) box.checked = target.checked;
-  }
 });
 
 document.addEventListener("click", async ({ target }) => {
