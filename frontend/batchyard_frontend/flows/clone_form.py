@@ -1,4 +1,3 @@
-import re
 from collections.abc import Collection
 from typing import Any
 
@@ -10,7 +9,6 @@ from batchyard_frontend.submit.template_form import parameter_field
 from batchyard_jobflow.job_templates.spec import Parameter
 
 _PREFIX = "parameters."
-_LINE_END = re.compile(r"\r\n?|\n")
 
 
 class CloneForm(PlainForm):
@@ -21,12 +19,7 @@ class CloneForm(PlainForm):
     def __init__(self, parameters: list[Parameter], data: QueryDict | None) -> None:
         super().__init__(data)
         for parameter in parameters:
-            field = parameter_field(parameter)
-            if (
-                _LINE_END.search(field.initial) and "choices" not in parameter
-            ):  # an input would drop the line ends
-                field.widget = forms.Textarea({"rows": 4})
-            self.add_field(_PREFIX + parameter["name"], field)
+            self.add_field(_PREFIX + parameter["name"], parameter_field(parameter))
 
     @staticmethod
     def field_for(place: str) -> str:
@@ -36,13 +29,13 @@ class CloneForm(PlainForm):
         """For the fields that are left out, the clone is like the original."""
         given = {key: self.cleaned_data[key] for key in fields}
         name = given.pop("name", "")
-        values = {key.removeprefix(_PREFIX): value.replace("\r\n", "\n") for key, value in given.items()}
+        values = {key.removeprefix(_PREFIX): value for key, value in given.items()}
         return {"name": name, "parameters": values}
 
     def edited(self) -> list[str]:
-        """The valid fields that the user changed. A browser's own line ends are no change."""
+        """The valid fields that the user changed."""
         return [
             key
             for key, value in self.cleaned_data.items()
-            if key in self.data and _LINE_END.split(value) != _LINE_END.split(self[key].initial or "")
+            if key in self.data and value != (self[key].initial or "")
         ]

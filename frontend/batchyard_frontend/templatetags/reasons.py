@@ -12,7 +12,7 @@ _BETWEEN_POINTS = re.compile(f"; {_OUTSIDE_BRACKETS}")
 _BETWEEN_CAUSES = re.compile(rf", (?=\d+ ){_OUTSIDE_BRACKETS}")
 _NODES = re.compile(r"(.*?\d+ of \d+ nodes fit): (.+)", re.DOTALL)
 # A remark on the whole reason, which would otherwise seem to be about its last cause.
-_REMARK = re.compile(r" \(((?:it would|no other job|unless) [^()]*)\)")
+_REMARK = re.compile(r" \(((?:it would|it may|no other job) [^()]*)\)")
 
 
 class Point(NamedTuple):

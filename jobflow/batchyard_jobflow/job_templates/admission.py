@@ -8,7 +8,7 @@ from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import API_VERSION, Admitted
 from batchyard.manifests.metadata import MAX_LABEL, dns_label, read_metadata, read_name
 from batchyard.manifests.model import ObjectMeta
-from batchyard_jobflow.job_templates.parameters import Unknown, read_parameters, stand_in
+from batchyard_jobflow.job_templates.parameters import Unknown, read_parameters, sample_value
 from batchyard_jobflow.job_templates.rendering import bound_spec, despite_unknowns, draft_job, render
 from batchyard_jobflow.job_templates.spec import JobTemplateManifest
 
@@ -43,10 +43,7 @@ def sample_job(template: JobTemplateManifest, spec: Field) -> Admitted[JobManife
     """The template's job with default values. None if only real values can show whether it is valid."""
 
     def draft(unknown: Unknown) -> Admitted[JobManifest]:
-        values = {
-            each["name"]: each.get("default", each.get("choices", [stand_in(each, unknown)])[0])
-            for each in template["spec"]["parameters"]
-        }
+        values = {each["name"]: sample_value(each, unknown) for each in template["spec"]["parameters"]}
         rendered = spec.holding(render(bound_spec(spec, values)))
         return draft_job(rendered, template["metadata"], is_volcanos(template))
 

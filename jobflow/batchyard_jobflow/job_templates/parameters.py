@@ -47,6 +47,11 @@ def values_for(parameters: list[Parameter], given: Field) -> dict[str, Any]:
     return values
 
 
+def sample_value(parameter: Parameter, unknown: Unknown) -> Any:
+    """A value to try a template with, when none is given."""
+    return parameter.get("default", parameter.get("choices", [stand_in(parameter, unknown)])[0])
+
+
 def stand_in(parameter: Parameter, unknown: Unknown) -> Any:
     by_type = {"integer": int(unknown), "number": int(unknown), "boolean": unknown == "1", "list": [unknown]}
     return by_type.get(parameter["type"], unknown)

@@ -36,8 +36,8 @@ def _try(session: Session, job: Job) -> Feasibility:
         return Feasibility(
             "Waits" if lasting.helped_by & Change.PARTICULAR else "NeverFits", lasting.redactable
         )
-    unless = " (unless its priority or its queue's share lets it evict)"
-    return Feasibility("Waits", reason.redactable + unless * (reason.eviction_helps and job.may_evict))
+    sooner = " (it may start sooner if its priority or its queue's share lets it evict)"
+    return Feasibility("Waits", reason.redactable + sooner * (reason.eviction_helps and job.may_evict))
 
 
 def _misfit(session: Session, job: Job) -> Reason | None:
