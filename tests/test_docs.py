@@ -12,7 +12,12 @@ TOP = Path(__file__).parent.parent
 DOCS = TOP / "docs"
 PAGES = [TOP / "README.md", TOP / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]
 # The architecture page gives a path from the top of the checkout, or from one of these two packages.
-SOURCE_ROOTS = [TOP, TOP / "platform" / "batchyard", TOP / "scheduler" / "batchyard_scheduler"]
+SOURCE_ROOTS = [
+    TOP,
+    TOP / "platform" / "batchyard",
+    TOP / "scheduler" / "batchyard_scheduler",
+    TOP / "frontend" / "batchyard_frontend",
+]
 
 
 def elements(page: Path, *types: str) -> list[SyntaxTreeNode]:
