@@ -73,6 +73,18 @@ def test_a_double_click_makes_one_token_and_reload_sends_nothing(visitor):
     assert len(posts) == 2
 
 
+def test_reload_leaves_a_confirmation_page_for_the_page_that_led_to_it(visitor):
+    visitor.api.submit(job("waiting", gpu=99))
+    page = visitor.go("/jobs/?q=wait")
+    posts = posts_of(page)
+    page.get_by_label("Select waiting").check()
+    button(page, "Cancel…").click()
+    expect(button(page, "Cancel 1 job")).to_be_visible()
+    page.reload()
+    expect(page.get_by_role("searchbox")).to_have_value("wait")
+    assert len(posts) == 1
+
+
 def test_requests_at_the_same_moment_make_one_job(visitor):
     page = visitor.go("/submit/yaml/")
     manifest = job() | {"metadata": {"generateName": "twice-"}}
