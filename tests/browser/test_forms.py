@@ -153,6 +153,7 @@ def test_a_draft_does_not_override_what_has_changed_since(visitor):
     page.reload()
     expect(editor).to_contain_text("echo theirs")
     button(page, "Use my draft instead").click()
+    expect(editor).to_contain_text("echo mine")
     expect(field).to_have_value(re.compile("echo mine"))
     button(page, "Discard draft").click()
     page.reload()
