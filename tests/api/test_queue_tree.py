@@ -67,12 +67,13 @@ def test_promising_more_than_the_parent_has_earns_a_warning(api):
             "so 2 other queues have a ceiling of 0",
         ),
         (queue("b", guarantee=gpus(24)), f"guarantee.{GPU}", "2 other queues have a ceiling of 0"),
+        (queue("b", guarantee={f"{GPU}@H100": 25}), f"guarantee.{GPU}@H100", "but the cluster has 24"),
         (queue("b", parent="default"), "parent", "a job that names no queue is then refused"),
         (queue("b", parent="a"), "parent", "queue a stops taking jobs"),
     ],
 )
 def test_a_queue_that_will_not_do_what_it_seems_to_is_stored_with_a_warning(api, edit, place, words):
-    publish_cluster(node("n1", gpu=24, labels={"pool": "fast"}))
+    publish_cluster(node("n1", gpu=24, labels={"pool": "fast", f"{GPU}.product": "H100"}))
     sound = [
         queue("org", capability={"cpu": 8}, nodeSelector={"pool": "fast"}),
         queue("a", parent="org", capability={"cpu": 4, "memory": "16Gi"}),

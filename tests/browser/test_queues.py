@@ -28,9 +28,12 @@ def test_a_quota_change_is_previewed_and_then_happens_once(visitor):
     expect(page.locator("#would-evict")).to_contain_text("borrower in vision, 1 pod, at once")
     assert (api.job(borrower)["evictions"], visitor.serious_faults()) == (0, [])
     visitor.add_latency(200)
-    page.get_by_role("button", name="Save").dblclick(delay=30)
+    with page.expect_request(lambda request: request.method == "POST") as sent:
+        page.get_by_role("button", name="Save").dblclick(delay=30)
     expect(page.get_by_text("Queue vision is saved.")).to_have_count(1)
-    assert "Nothing was saved" not in page.content()
+    repeated = page.request.fetch(sent.value)  # the page holds a second click back, but a proxy may resend
+    assert repeated.url == page.url
+    assert "Nothing was saved" not in page.content() + repeated.text()
     assert len(api.get("audit/?name=vision&action=change")["results"]) == 1
     api.reaches(waiter, "Running")
     assert api.job(borrower)["evictions"] == 1

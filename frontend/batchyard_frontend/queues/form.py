@@ -87,7 +87,7 @@ class QueueForm(ManifestsForm):
             self.add_error("other", "Name the resource.")
         elif given.get("other") in self.resources:
             self.add_error("other", "It has a row above.")
-        if given.get("name") in self._tree:
+        if given.get("name", "") in self._tree:
             self.add_error("name", f"Queue {given['name']} exists already.")
 
     def field_for(self, problem: Problem) -> str:

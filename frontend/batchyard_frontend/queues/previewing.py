@@ -37,8 +37,8 @@ def preview_or_save(
     **context: Any,
 ) -> HttpResponse:
     """The page carries the manifests that it was made from, which tell its author's edits from others'."""
-    user, data = user_of(request), request.POST or None
-    signer = signing.Signer(salt=request.path)
+    user, signer = user_of(request), signing.Signer(salt=request.path)
+    data: QueryDict | None = request.POST or None
     try:
         seen = signer.unsign_object(data["version"]) if data and "version" in data else stored
     except signing.BadSignature:

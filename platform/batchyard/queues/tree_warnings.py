@@ -19,12 +19,12 @@ Specs = Mapping[str, Field]  # of the manifests that are being applied, by queue
 
 
 def warn_of_quotas(tree: QueueTree, specs: Specs, total: Resources | None) -> None:
-    _warn_of_overpromises(tree, specs, total)
+    """`total` is the cluster's size, if it is known, with that of each GPU model that a quota names."""
     _warn_of_guarantees_above_deserved(tree, specs)
-    _warn_of_ceilings_out_of_reach(tree, specs)
-    _warn_of_ceilings_out_of_reach(tree.by_model, specs)
-    if total:
-        _warn_of_a_cluster_all_guaranteed(tree, specs, total)
+    for quotas in (tree, tree.by_model):
+        _warn_of_overpromises(quotas, specs, total)
+        _warn_of_a_cluster_all_guaranteed(quotas, specs, total or {})
+        _warn_of_ceilings_out_of_reach(quotas, specs)
 
 
 def warn_of_empty_pools(tree: QueueTree, specs: Specs, node_labels: Collection[Mapping[str, str]]) -> None:

@@ -65,7 +65,7 @@ class AuditFilter(django_filters.FilterSet):  # type: ignore[misc]
             Q(kind__in=("User", "Token"), name=name)
             | Q(kind="Membership", name=f"user {name}")
             | (of_groups & (Q(joined=name) | Q(left=name)))
-            | Q(pk__in=[pk for pk, before in deletions if name in before["members"]])
+            | Q(pk__in=[pk for pk, before in deletions if before and name in before["members"]])
         )
 
     def about_group(self, entries: Entries, _: str, name: str) -> Entries:

@@ -3,12 +3,14 @@ from contextlib import contextmanager
 from typing import Any
 from uuid import uuid4
 
+from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
 from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.accounts.services import require_admin
+from batchyard.config.file import load_configuration
 from batchyard.core.errors import Conflict, Forbidden, NotFound
 from batchyard.core.seen import check_seen, state_digest
 from batchyard.jobs.hooks import hooks_for
@@ -27,8 +29,10 @@ from batchyard.queues.tree_warnings import warn_of_new_parents
 from batchyard.reports.models import Node
 from batchyard.teams.delegation import KeptQuota, check_edits, check_no_gain, quotas_to_keep
 from batchyard.teams.memberships import revoke
+from batchyard_scheduler.model.gpu_models import on_model
 from batchyard_scheduler.model.quantity import format_amount
 from batchyard_scheduler.model.queue import QueueTree
+from batchyard_scheduler.model.resources import Resources, sum_of
 
 
 @contextmanager
@@ -56,7 +60,7 @@ def apply_queues(user: User, batch: list[Admitted[QueueManifest]]) -> list[Appli
             for each in kept:
                 batch[0].origin["spec"].warn(str(each))
             tree = read_policy().tree
-        check_tree(tree, batch, cluster_total(), Node.objects.values_list("labels", flat=True))
+        check_tree(tree, batch, _total_with_models(tree), Node.objects.values_list("labels", flat=True))
         warn_of_new_parents(permissions.policy.tree, tree, specs)
         _keep_past_of_moved(permissions.policy.tree, tree)
         applied = _recorded(user, changes)[len(missing) :]
@@ -130,6 +134,16 @@ def delete_priority_class(user: User, priority_class: PriorityClass) -> None:
             AuditedChange("delete", "PriorityClass", priority_class.name, "", priority_class.manifest),
         )
         priority_class.delete()
+
+
+def _total_with_models(tree: QueueTree) -> Resources | None:
+    """The scheduler's figures have no model that a quota names for the first time, so the nodes are read."""
+    if (total := cluster_total()) is None or not tree.model_quotas:
+        return total
+    label = load_configuration(settings.CONFIG_FILE).scheduler.gpu_model_label
+    nodes = Node.objects.filter(state="Ready").values_list("labels", "allocatable")
+    models = ((on_model(size, labels.get(label, ""), tree.model_quotas), 1) for labels, size in nodes)
+    return {**total, **sum_of(models)}
 
 
 def _locked(queue: Queue) -> Queue:
