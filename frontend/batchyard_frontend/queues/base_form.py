@@ -75,9 +75,8 @@ class ManifestsForm(PlainForm):
         """Data for a form over newer manifests: their values, and over those what was changed here."""
         data, overlaps = QueryDict(mutable=True), []
         for field in newer:
-            if (
-                value := (self[field.name] if field.name in self.changed_data else field).value()
-            ) is not None:
+            source = self if field.name in self.changed_data else newer
+            if (value := source[field.name].value()) is not None:
                 data.setlist(field.name, value if isinstance(value, list) else [str(value)])
         for name in dict.fromkeys([*newer.fields, *self.fields]):
             was, theirs = (

@@ -40,7 +40,7 @@ def preview_or_save(
     user, signer = user_of(request), signing.Signer(salt=request.path)
     data: QueryDict | None = request.POST or None
     try:
-        seen = signer.unsign_object(data["version"]) if data and "version" in data else stored
+        seen = signer.unsign_object(version) if (version := request.POST.get("version")) else stored
     except signing.BadSignature:
         raise Invalid("this form is out of date, so nothing was saved; open it again") from None
     if is_overtaken := seen != stored:
