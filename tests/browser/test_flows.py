@@ -36,7 +36,7 @@ def test_a_failed_flow_is_retried_from_its_graph(visitor, tmp_path):
     page.keyboard.press("Enter")
     page.wait_for_url("**?step=train")
     page.get_by_role("link", name="Logs of flow-train").click()
-    expect(page.locator(".log")).to_contain_text("no data")
+    expect(page.get_by_role("group", name="Log of")).to_contain_text("no data")
     visitor.back()
     (tmp_path / "mended").touch()
     page.get_by_role("button", name="Retry from failure").click()

@@ -20,7 +20,7 @@ def test_the_examples_from_the_command_line(server):
     assert server.run("wait", "flow/classifier").returncode == 0
     drawn = server.run("describe", "classifier").stdout.replace("\u00a0", " ")
     assert "└─● evaluate" in drawn
-    assert "3 of 3 done" in drawn
+    assert "3 completed" in drawn
     published = json.loads(server.run("logs", "classifier", "--step", "publish").stdout.splitlines()[-1])
     assert published["accuracy"] > 0.9
     assert "loss" in server.run("submit", "fit", "-p", "rate=0.1", "--follow").stdout
