@@ -3,6 +3,7 @@
 from collections import defaultdict
 from datetime import timedelta
 from itertools import pairwise
+from unittest.mock import Mock
 
 import pytest
 from django.utils import timezone
@@ -10,6 +11,7 @@ from django.utils import timezone
 from batchyard.accounts.models import Token, User
 from batchyard.cli.demo.teams import TEAMS, add_teams, remove_teams
 from batchyard.jobs.models import Job, Pod
+from batchyard.jobs.pods.manifest import pod_name
 from batchyard.leadership.models import Installation, Lease
 from batchyard.queues.models import Queue
 from tests.support.manifests import flow, job, queue, step
@@ -86,10 +88,17 @@ def test_an_installation_in_use_gets_no_teams_and_loses_nothing(api, start, sett
     assert [list(each.objects.all()) for each in (User, Queue, Job)] == before
 
 
-def test_a_start_without_the_demo_removes_the_teams_and_keeps_the_users_own_work(api, start, capsys):
+def test_a_start_without_the_demo_removes_the_teams_and_keeps_the_users_own_work(
+    api, start, capsys, settings, monkeypatch
+):
     start()
+    monkeypatch.setattr("batchyard.jobs.log_files.log_source", Mock())  # as a cluster's, it removes no folder
+    past = Pod.objects.select_related("job").first()
+    folder = settings.STATE / "pods/default" / pod_name(past.job.name, past.job_id, "worker", past.index, 1)
+    folder.mkdir(parents=True)
     api.apply(job("mine", queue="demo-search"))
     remove_teams()
+    assert not folder.exists()
     assert "the demo's queue demo-search is kept" in capsys.readouterr().err
     left = {route: names(api, route) for route in ("jobs", "queues", "flows", "templates", "cronjobs")}
     assert left == {

@@ -16,6 +16,8 @@ from batchyard.accounts.users import audited, create_user
 from batchyard.apply import apply_manifests
 from batchyard.cli.demo.history import add_history
 from batchyard.cli.output import warn
+from batchyard.cluster.local.logs import LocalLogs
+from batchyard.controller.reconciler.facts import ref_of
 from batchyard.core.errors import ApiError
 from batchyard.jobs import store
 from batchyard.jobs.log_files import drop_logs
@@ -68,6 +70,10 @@ def remove_teams() -> None:
         rows.filter(owner__in=users).delete()
     jobs = list(Job.objects.filter(owner__in=users).values_list("id", flat=True))
     drop_logs(jobs)
+    local_logs = LocalLogs(settings.STATE / "pods")  # `drop_logs` knows only this start's back end
+    for job in store.load(jobs).values():
+        for pod in job.pods.values():
+            local_logs.forget(ref_of(job, pod))
     store.purge(jobs)
     Bucket.objects.filter(owner__in=users).delete()
     audit(
