@@ -9,9 +9,10 @@ export PATH := $(abspath $(BIN)):$(PATH)
 run: $(VENV)/.runtime
 	@exec $(BIN)/batchyard up --demo $(ARGS)
 
-# ARGS go to pytest. The tests start many processes, which are slow without cached bytecode.
+# ARGS go to pytest. The tests start many processes, which are slow without cached bytecode. Tests often wait
+# for those processes, so there are four workers even on two cores.
 test: $(VENV)/.dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=auto --maxprocesses=4 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=4 $(ARGS)
 
 # ARGS go to benchmarks/everything.py, such as "race cycles".
 bench: $(VENV)/.dev

@@ -19,6 +19,7 @@ def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail a test whose service is missing")
     parser.addoption("--openb", metavar="FOLDER", help="Alibaba's cluster-trace-gpu-v2023")
     parser.addoption("--foreign", metavar="FOLDER", help="example manifests in volcano/ and kai/")
+    parser.addoption("--browser", action="store_true", help="also drive the pages in Chromium")
     parser.addoption("--install", action="store_true", help="also install the package afresh")
     parser.addoption("--torchrun", metavar="PROGRAM", help="PyTorch's launcher, from any environment")
 
@@ -37,7 +38,10 @@ def missing_parts(config):
         "postgres": ("BATCHYARD_DATABASE_URL" in os.environ, "PostgreSQL and Redis: tests/bin/with-services"),
         "openb": (config.getoption("--openb"), "Alibaba's trace: --openb FOLDER"),
         "foreign": (config.getoption("--foreign"), "Volcano's and KAI's examples: --foreign FOLDER"),
-        "browser": (shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium on the PATH"),
+        "browser": (
+            config.getoption("--browser") and (shutil.which("chromium") or shutil.which("chromium-browser")),
+            "Chromium on the PATH, and --browser",
+        ),
         "prometheus": (
             shutil.which("prometheus") and shutil.which("prometheus-node-exporter"),
             "prometheus and prometheus-node-exporter on the PATH",

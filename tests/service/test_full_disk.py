@@ -99,7 +99,8 @@ def test_only_a_confirmed_deletion_removes_files_from_a_full_disk(api, client, c
     monkeypatch.setattr(disk, "_space", lambda folder: (0, 100 * MIB))
     for confirmed in ("", "yes"):
         assert list(control.folder.glob("pods/*/*"))
-        client.post("/jobs/bulk/", {"command": "delete", "job": job_id, "confirmed": confirmed})
+        form = {"command": "delete", "job": f"{job_id}:Completed", "confirmed": confirmed}
+        client.post("/jobs/bulk/", form)
     assert not list(control.folder.glob("pods/*/*"))
 
 
