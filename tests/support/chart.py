@@ -10,6 +10,7 @@ from typing import NamedTuple
 import yaml
 
 from batchyard.cluster.kubernetes.rbac import OPTIONAL
+from batchyard.manifests.crds import crds_yaml
 from tests.support.waiting import eventually
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -44,6 +45,18 @@ def apply(objects, *options):
     """As the admin."""
     listing = json.dumps({"apiVersion": "v1", "kind": "List", "items": list(objects)})
     return run("kubectl", "apply", "--server-side", "--filename", "-", *options, stdin=listing)
+
+
+def install_crds():
+    """Batchyard's own. They last as long as the cluster."""
+    _install_crds_in(os.environ["KUBE_URL"])
+
+
+@cache
+def _install_crds_in(cluster):
+    definitions = crds_yaml()
+    run("kubectl", "apply", "--filename", "-", stdin=definitions)
+    run("kubectl", "wait", "--for=condition=Established", "--filename", "-", stdin=definitions)
 
 
 def namespace():

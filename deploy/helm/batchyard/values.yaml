@@ -28,6 +28,10 @@ logs:
   existingClaim: ""
   storage: {} # an entry of Django's STORAGES, in place of any claim
 
+# Lets kubectl create Batchyard's jobs and queues. Neither false nor an uninstall deletes the definitions.
+crds:
+  install: true
+
 serviceAccount:
   create: true
   name: "" # the release's

@@ -1,8 +1,8 @@
 """The model of an admitted JobFlow."""
 
-from typing import Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
-from batchyard.manifests.model import Model, ObjectMeta
+from batchyard.manifests.model import AnyForm, Model, ObjectMeta, Seconds
 from batchyard_jobflow.job_templates.spec import Parameter
 
 
@@ -22,15 +22,15 @@ class StepSpec(Model):
 
     name: str
     """Unique in the flow."""
-    dependsOn: list[str]
+    dependsOn: Annotated[list[str], AnyForm]
     """The steps that must end first."""
     when: Literal["success", "failure", "always"]
     """The outcome of those steps on which this one runs."""
     maxRetry: int
     """How many times a failed job is submitted again."""
-    backoff: float
+    backoff: Seconds
     """The seconds before the first retry. The wait doubles with each further one."""
-    timeout: NotRequired[float]
+    timeout: NotRequired[Seconds]
     """The time limit of each attempt, in seconds."""
     job: NotRequired[dict[str, Any]]
     """A job's spec as written, since any of its fields may hold a reference."""

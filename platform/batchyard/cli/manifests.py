@@ -57,3 +57,11 @@ def validate(
     for warning in warnings_of(admitted):
         warn(warning)
     print_data([each.manifest for each in admitted], Format.JSON)
+
+
+@app.command()
+def crds() -> None:
+    """Print the custom resource definitions, for `kubectl apply -f -`."""
+    from batchyard.manifests.crds import crds_yaml
+
+    print(crds_yaml(), end="")

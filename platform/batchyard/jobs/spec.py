@@ -1,8 +1,8 @@
 """The model of an admitted Job, and of the job that stands for another operator's pods."""
 
-from typing import Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
-from batchyard.manifests.model import Model, ObjectMeta
+from batchyard.manifests.model import AnyForm, Model, ObjectMeta, Seconds
 
 PolicyEvent = Literal[
     "PodFailed", "PodEvicted", "PodPending", "TaskCompleted", "TaskFailed", "Unknown", "JobUpdated", "*"
@@ -17,12 +17,12 @@ class LifecyclePolicy(Model):
     """What to do when something happens to a job's pods. It has either `events` or `exitCode`."""
 
     events: NotRequired[list[PolicyEvent]]
-    """The events that trigger the action. `*` stands for any."""
+    """The events that trigger the action. `*` stands for any. A single one may be written as `event`."""
     exitCode: NotRequired[int]
     """The exit code of a failed pod that triggers the action."""
     action: PolicyAction
     """What is done to the job, the task or the pod."""
-    timeout: NotRequired[float]
+    timeout: NotRequired[Seconds]
     """The seconds for which the event must hold before the action is taken."""
     maxRetry: NotRequired[int]
     """The most restarts by this policy, in place of the task's or the job's limit."""
@@ -107,7 +107,7 @@ class JobSpec(Model):
     """The groups of pods. There is at least one."""
     topology: NotRequired[TopologySpec]
     """Keeps all the job's pods close together."""
-    schedulerName: NotRequired[Literal["volcano"]]
+    schedulerName: NotRequired[Annotated[Literal["volcano"], AnyForm]]
     """Set if the job was written for Volcano. Its pods then get Volcano's labels too."""
     priorityClassName: NotRequired[str]
     """One of Batchyard's priority classes. Without one, the default class applies, or priority 0."""

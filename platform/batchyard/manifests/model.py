@@ -3,14 +3,31 @@
 A model describes a manifest as admission returns it: in Batchyard's form, with its defaults filled.
 Models are `TypedDict`s, so a manifest stays a plain dict and mypy checks its keys. `manifests.schema` gives
 them to pydantic, which takes a field's docstring as its description. No model imports pydantic, because
-that would slow the start of the client commands.
+that would slow the start of the client commands. `manifests.crds` makes the custom resource definitions
+from them, so a description must suit whoever writes a manifest, too.
 """
 
-from typing import Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
 from typing_extensions import TypedDict  # pydantic cannot read typing's before Python 3.12
 
 PreemptionPolicy = Literal["PreemptLowerPriority", "Never"]
+ANY_FIELDS = {"x-kubernetes-preserve-unknown-fields": True}
+
+
+class AnyForm:
+    """Marks a value that users may write in other forms than the admitted one, such as `10m` for 600.
+
+    A custom resource definition then leaves its type for admission to check.
+    """
+
+    @staticmethod
+    def __get_pydantic_json_schema__(schema: Any, handler: Any) -> Any:
+        return dict(ANY_FIELDS) if handler.mode == "validation" else handler(schema)
+
+
+Seconds = Annotated[float, AnyForm]
+Quantity = Annotated[str, AnyForm]
 
 
 class Model(TypedDict):

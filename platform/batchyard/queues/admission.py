@@ -74,7 +74,14 @@ def implied_parents(queues: Iterable[QueueManifest]) -> list[QueueManifest]:
 
 def admit_priority_class(manifest: Field) -> PriorityClassManifest:
     manifest.only(
-        "apiVersion", "kind", "metadata", "value", "globalDefault", "description", "preemptionPolicy"
+        "apiVersion",
+        "kind",
+        "metadata",
+        "value",
+        "globalDefault",
+        "description",
+        "preemptionPolicy",
+        "status",
     )
     return {
         "apiVersion": API_VERSION,

@@ -1,8 +1,8 @@
 """The models of an admitted Queue and PriorityClass."""
 
-from typing import Literal, NotRequired
+from typing import Annotated, Literal, NotRequired
 
-from batchyard.manifests.model import Model, ObjectMeta, PreemptionPolicy
+from batchyard.manifests.model import AnyForm, Model, ObjectMeta, PreemptionPolicy, Quantity, Seconds
 
 
 class QueueAccess(Model):
@@ -18,7 +18,7 @@ class QueueAccess(Model):
     """The Secrets of the namespace `default` that pods may use. `*` allows any."""
     maxPriority: NotRequired[int]
     """The highest priority that a job may have."""
-    maxGracePeriod: NotRequired[float]
+    maxGracePeriod: NotRequired[Seconds]
     """The longest termination grace period that a pod may have, in seconds."""
     allow: NotRequired[list[str]]
     """The privileges that pods may have, such as `hostPath`."""
@@ -45,11 +45,11 @@ class QueueAffinity(Model):
 class QueueSpec(Model):
     """A share of the cluster. Amounts are Kubernetes quantities, by resource name."""
 
-    capability: dict[str, str]
+    capability: dict[str, Quantity]
     """A hard ceiling on the queue and all below it."""
-    guarantee: dict[str, str]
+    guarantee: dict[str, Quantity]
     """Reserved for the queue, and never lent."""
-    deserved: dict[str, str]
+    deserved: dict[str, Quantity]
     """The queue's entitlement, which is lent while idle and reclaimed on demand."""
     weight: int | dict[str, int]
     """The queue's part of what is left over: one number, or one for each resource."""
@@ -57,8 +57,8 @@ class QueueSpec(Model):
     """A queue with a higher priority is served first from what is left over."""
     reclaimable: bool
     """Whether other queues may reclaim what this one has borrowed."""
-    state: Literal["Open", "Closed"]
-    """A closed queue and those below it take no new jobs and start none."""
+    state: Annotated[Literal["Open", "Closed"], AnyForm]
+    """`Open` or `Closed`. A closed queue and those below it take no new jobs and start none."""
     parent: NotRequired[str]
     """The queue above this one."""
     access: NotRequired[QueueAccess]
@@ -75,11 +75,11 @@ class QueueSpec(Model):
     """Further submissions to the queue and those below it are refused."""
     maxWaitingJobsPerUser: NotRequired[int]
     """The same limit, for each user."""
-    minRuntime: NotRequired[float]
+    minRuntime: NotRequired[Seconds]
     """The seconds for which a gang is safe from eviction after it starts. By default, the parent's."""
-    preemptMinRuntime: NotRequired[float]
+    preemptMinRuntime: NotRequired[Seconds]
     """Overrides `minRuntime` for preemption within the queue."""
-    reclaimMinRuntime: NotRequired[float]
+    reclaimMinRuntime: NotRequired[Seconds]
     """Overrides `minRuntime` for reclaim by other queues."""
 
 
