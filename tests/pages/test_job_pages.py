@@ -119,6 +119,14 @@ def test_a_confirmation_counts_only_the_jobs_that_the_command_would_change(api, 
     assert any(each.startswith("paused Suspended admin default") for each in rows(asked))
 
 
+def test_a_bulk_confirmation_says_which_jobs_would_fail_a_step(api, pages, desk):
+    api.apply(flow(step("a")), job("alone"))
+    desk.settle()
+    for command, warned in (("cancel", [desk.job("a").name]), ("suspend", [])):
+        asked = pages.post("/jobs/bulk/", {"command": command, "all": "1"})
+        assert [each.split()[0] for each in rows(asked) if "step fails" in each] == warned
+
+
 def test_a_bulk_command_skips_jobs_that_changed_before_or_after_the_question(api, pages):
     ids = _, early, late, gone, going = api.apply(*map(job, ("same", "early", "late", "gone", "going")))
     api.command(early, "suspend")

@@ -56,6 +56,11 @@ def bulk(request: HttpRequest) -> HttpResponse:
         "result": _RESULTS[name],
         "rows": sorted(rows, key=lambda row: bool(row.refusal)),
         "suited": suited,
+        "failing_steps": {
+            job
+            for job in suited
+            if name in ("cancel", "delete") and job.parent.startswith("flow/") and not job.finished_at
+        },
         "deleted": len(given) - len(rows),
         "ids": " ".join(f"{job.id}:{job.phase}" for job in suited),
         "scope": form.get("all") and (chosen.in_words() or "no filter"),
@@ -80,7 +85,7 @@ def _read_ids(texts: list[str]) -> dict[UUID, str]:
 
 def _preview(user: User, ids: list[UUID], matching: QuerySet[Job], name: str, action: Action) -> list[Row]:
     found = Job.objects.visible_to(user).filter(id__in=ids).select_related("owner").order_by("-id")
-    jobs = list(found.only("name", "phase", "queue", "owner__username"))
+    jobs = list(found.only("name", "phase", "queue", "parent", "finished_at", "owner__username"))
     listed = set(matching.filter(id__in=ids).values_list("id", flat=True))
     suited = [job.id for job in jobs if job.id in listed and job.phase in SUITED_PHASES[name]]
     tried = management.act_on_all(user, Job.objects.filter(id__in=suited), action, dry_run=True)
