@@ -44,6 +44,7 @@ rbac:
   jobPlugins: true # Services, ConfigMaps, Secrets and NetworkPolicies in those namespaces
   volumes: true
   operators: true # placing other operators' pods
+  podDetails: true # giving pods their job's priority class, and an event when they are evicted
   numa: false
   utilisation: false # writing readings on nodes
   volcano: false # marking Volcano's PodGroups, with volcano in schedulerNames

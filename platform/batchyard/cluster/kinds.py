@@ -40,6 +40,7 @@ KINDS = {
     "namespaces": Watched(
         "/api/v1/namespaces", True, "namespaces", lambda item: item["metadata"].get("labels")
     ),
+    "priorityclasses": Watched("/apis/scheduling.k8s.io/v1/priorityclasses"),
     "persistentvolumeclaims": Watched(
         "/api/v1/persistentvolumeclaims", True, "claims", VolumeClaim.from_manifest
     ),

@@ -5,6 +5,12 @@ import re
 INSTALLATION_LABEL = "batchyard.io/installation"
 JOB_ID_LABEL = "batchyard.io/job-id"
 JOB_LABEL = "batchyard.io/job"
+OWNER_ANNOTATION = "batchyard.io/owner"  # no label can hold a user's name such as an email address
+# Neither autoscaler knows of gangs, and each would move a pod that has a controller to empty its node.
+NO_SCALE_DOWN = {
+    "karpenter.sh/do-not-disrupt": "true",
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+}
 SSH_KEYS_ANNOTATION = "batchyard.io/ssh-keys"  # on a Secret that gets a new key pair when it is created
 FINALIZER = "batchyard.io/outcome"  # keeps a pod from being removed until its outcome is stored
 SCHEDULER_NAME = "batchyard"

@@ -35,6 +35,7 @@ from batchyard.leadership.models import Query
 from batchyard.leadership.wakeups import send_soon
 from batchyard.metrics.recorder import Recorder
 from batchyard.queues.policy import current_policy
+from batchyard.queues.scheduling import Policy
 from batchyard_scheduler.framework.plugin import Plugins
 from batchyard_scheduler.framework.timing import Stopwatch
 from batchyard_scheduler.scheduler import Scheduler
@@ -50,7 +51,14 @@ class Leader:
         self._term, self._scheduler, self._informer, self._clock = term, scheduler, informer, clock
         metrics = Recorder(term)
         scheduler.stopwatch = Stopwatch(time.perf_counter, metrics.observe)
-        target = Target(informer.installation, is_local=back_end().pods_share_host)
+        self._policy = Policy(())  # read anew in each tick
+        target = Target(
+            informer.installation,
+            back_end().pods_share_host,
+            informer.cache.namespaces.uids,
+            informer.cache.priority_classes.values,
+            lambda: self._policy,
+        )
         self._adopter = adopter = Adopter(term, informer, clock)
         self._dry_runner, self._expectations = DryRunner(informer, target), Expectations(target, clock)
         drivers = Drivers(
@@ -105,7 +113,8 @@ class Leader:
         # Queries are read first, so that whatever was stored before a query counts in its answer.
         queries = list(Query.objects.filter(answer=""))
         self._find_work()
-        self._scheduler.cache.set_queues(current_policy().tree.given)
+        self._policy = current_policy()
+        self._scheduler.cache.set_queues(self._policy.tree.given)
         self._adopter.catch_up()
         self._reconciler.catch_up()
         self._informer.work.add_all(self._dry_runner.collect(_DRY_RUN_WAIT_SECONDS))

@@ -31,6 +31,7 @@ class Policy:
         self.tree = QueueTree(_queue(name, spec, "root" in specs) for name, spec in specs.items())
         self.history = History(past, specs.keys())
         self._classes = {each["metadata"]["name"]: each for each in priority_classes}
+        self.default_class = next((name for name, each in self._classes.items() if each["globalDefault"]), "")
         self._rules: dict[str, Rules] = {}
         for queue in self.tree.top_down:
             self._rules[queue.name] = self.rules(queue.parent).with_access(
@@ -60,8 +61,7 @@ class Policy:
     def rank(self, class_name: Field) -> Rank:
         if (name := class_name.text()) and name not in self._classes:
             class_name.fail(f"there is no PriorityClass {name}{nearest(name, self._classes)}")
-        default = next((each for each in self._classes.values() if each["globalDefault"]), None)
-        chosen = self._classes[name] if name else default
+        chosen = self._classes.get(name or self.default_class)
         return Rank(chosen["value"], chosen["preemptionPolicy"] != "Never") if chosen else Rank()
 
     def check_queue_of(

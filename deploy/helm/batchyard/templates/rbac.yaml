@@ -28,6 +28,9 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   {{- end }}
+  {{- if $rbac.podDetails }}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  {{- end }}
   {{- if $rbac.numa }}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
   {{- end }}
@@ -68,8 +71,10 @@ rules:
   {{- if $rbac.volumes }}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, patch, delete]}
   {{- end }}
-  {{- if $rbac.operators }}
+  {{- if or $rbac.operators $rbac.podDetails }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- end }}
+  {{- if $rbac.operators }}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   {{- end }}
 {{- range $role, $namespaces := dict $name (list "*") (print $name ":jobs") $rbac.jobNamespaces }}

@@ -65,6 +65,11 @@ OPTIONAL = {
         ),
         _may("create patch delete", "persistentvolumeclaims"),
     ),
+    "podDetails": Feature(
+        "pods' priority classes and eviction events",
+        _may("list watch", "priorityclasses", "scheduling.k8s.io"),
+        _may("create", "events"),
+    ),
     "numa": Feature("NUMA placement", _may("list watch", "noderesourcetopologies", "topology.node.k8s.io")),
     "utilisation": Feature("live utilisation", _may("patch", "nodes")),
     "operators": Feature(

@@ -21,6 +21,7 @@ from batchyard.controller.informer.events import (
     name_of,
 )
 from batchyard.controller.informer.faults import ObjectFaults, cause_of
+from batchyard.controller.informer.pod_context import NamespaceStore, PriorityClassStore
 from batchyard.controller.informer.pods import PodStore, StartEventStore
 from batchyard.controller.informer.relist import Relist
 from batchyard.controller.informer.stores import (
@@ -45,6 +46,8 @@ class InformerCache:
         self.for_adopter: deque[ObservedPod | WorkloadSeen | Synced] = deque()
         self.faults = ObjectFaults()
         self.pods = PodStore(installation, cache, work, self.for_adopter.append)
+        self.namespaces = NamespaceStore(cache, KINDS["namespaces"])
+        self.priority_classes = PriorityClassStore()
         self._work = work
         self._relist = Relist[Key]()
         self._results: dict[UUID, dict[PodRef, ClusterError | None]] = {}
@@ -52,6 +55,8 @@ class InformerCache:
         special: dict[Kind, Store[Any]] = {
             "nodes": NodeStore(cache, KINDS["nodes"]),
             "pods": self.pods,
+            "namespaces": self.namespaces,
+            "priorityclasses": self.priority_classes,
             "poddisruptionbudgets": BudgetStore(cache),
             "events": StartEventStore(self.pods, self._relist),
         }

@@ -1,11 +1,22 @@
 """What the cluster is given: a pod for each attempt at each replica, and the objects that go with them."""
 
+import re
+from collections.abc import Callable, Mapping
 from copy import deepcopy
+from functools import partial
 from typing import NamedTuple
 from uuid import UUID
 
 from batchyard.cluster.interface import Object
-from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL, JOB_LABEL, SCHEDULER_NAME
+from batchyard.cluster.labels import (
+    FINALIZER,
+    INSTALLATION_LABEL,
+    JOB_ID_LABEL,
+    JOB_LABEL,
+    NO_SCALE_DOWN,
+    OWNER_ANNOTATION,
+    SCHEDULER_NAME,
+)
 from batchyard.jobs.pods.metric_terms import without_metrics
 from batchyard.jobs.pods.plugins import active_plugins
 from batchyard.jobs.pods.plugins.base import PodDraft, Site
@@ -13,11 +24,22 @@ from batchyard.jobs.spec import (
     TaskSpec,
 )
 from batchyard.jobs.state import JobState
+from batchyard.queues.rules import CRITICAL_PRIORITY
+from batchyard.queues.scheduling import Policy
+
+# Labels in these domains are instructions about the object that has them. On a pod they would mean something
+# else: Kueue would gate it, or the Service of the Helm chart that holds the job would send it traffic.
+_NOT_INHERITED = re.compile(r"([^/]+\.)?(batchyard\.io|volcano\.sh|kubernetes\.io|k8s\.io|x-k8s\.io)/")
 
 
 class Target(NamedTuple):
+    """The cluster that a manifest is for. The informer keeps the mappings up to date."""
+
     installation: str
     is_local: bool
+    namespace_uids: Mapping[str, str] = {}
+    priority_classes: Mapping[str, int] = {}  # the cluster's values
+    policy: Callable[[], Policy] = partial(Policy, ())
 
 
 def pod_name(job_name: str, job_id: UUID, task: str, index: int, attempt: int) -> str:
@@ -29,6 +51,21 @@ def claim_stem(job_name: str, job_id: UUID) -> str:
     return f"{job_name}-pvc-{job_id.hex[-10:]}"
 
 
+def owner_references(target: Target, namespace: str) -> list[Object]:
+    """`kubectl drain` takes only pods that have a controller, and a controller's deletion deletes its pods.
+
+    So the controller is the namespace: it costs no write, and its deletion takes the pods in any case.
+    """
+    uid = target.namespace_uids.get(namespace)
+    owner = {"apiVersion": "v1", "kind": "Namespace", "name": namespace, "uid": uid, "controller": True}
+    return [owner] if uid else []
+
+
+def inherited_labels(job: JobState) -> dict[str, str]:
+    """Those of the job's own labels that its pods get too. A pod template could set any of them."""
+    return {key: value for key, value in job.labels.items() if not _NOT_INHERITED.match(key)}
+
+
 def task_labels(job: JobState, task: TaskSpec) -> dict[str, str]:
     """The labels that all the task's pods have."""
     own = {
@@ -38,10 +75,16 @@ def task_labels(job: JobState, task: TaskSpec) -> dict[str, str]:
         "batchyard.io/task": task["name"],
     }
     return {
+        **inherited_labels(job),
         **task["template"].get("metadata", {}).get("labels", {}),
         **_volcano_labels(job, task["name"]),
         **own,
     }
+
+
+def pod_annotations(job: JobState, task: str) -> dict[str, str]:
+    written: dict[str, str] = job.task(task)["template"].get("metadata", {}).get("annotations", {})
+    return NO_SCALE_DOWN | written | {OWNER_ANNOTATION: job.user}
 
 
 def pod_manifest(
@@ -53,7 +96,7 @@ def pod_manifest(
         "batchyard.io/index": str(index),
         "batchyard.io/attempt": str(attempt),
     }
-    annotations = dict(template.get("metadata", {}).get("annotations", {}))
+    annotations = pod_annotations(job, task)
     if volcano_labels := _volcano_labels(job, task):
         labels["volcano.sh/task-index"] = str(index)
         annotations |= volcano_labels | {
@@ -63,6 +106,8 @@ def pod_manifest(
     spec = {"hostname": f"{job.name}-{task}-{index}", "subdomain": job.name} | template["spec"]
     spec["schedulerName"] = SCHEDULER_NAME
     spec.pop("preemptionPolicy", None)  # ours to honour; the API server takes it only from a class
+    if not spec.get("priorityClassName") and "priority" not in spec and (name := _class_for(target, job)):
+        spec["priorityClassName"] = name
     if spec.get("hostNetwork"):
         spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
     if node:
@@ -77,6 +122,7 @@ def pod_manifest(
         "namespace": job.namespace,
         "labels": task_labels(job, job.task(task)) | labels,
         "annotations": annotations,
+        "ownerReferences": owner_references(target, job.namespace),
         "finalizers": [FINALIZER],
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
@@ -116,6 +162,18 @@ def claim_volumes(job: JobState) -> dict[str, Object]:
         path: {"name": f"batchyard-claim-{number}", "persistentVolumeClaim": {"claimName": claim}}
         for number, (claim, path) in enumerate(claims.items())
     }
+
+
+def _class_for(target: Target, job: JobState) -> str:
+    """The job's priority class, if the cluster has one of that name whose value the queue would allow."""
+    policy = target.policy()
+    name = job.spec.get("priorityClassName", "")
+    if not name and policy.value_of(policy.default_class) == job.priority:
+        name = policy.default_class
+    value, rules = target.priority_classes.get(name), policy.rules(job.queue)
+    if value is None or (rules.max_priority is not None and value > rules.max_priority):
+        return ""
+    return name if value < CRITICAL_PRIORITY or "criticalPriority" in rules.allow else ""
 
 
 def _equip(pod: PodDraft) -> None:
