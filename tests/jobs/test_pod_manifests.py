@@ -1,7 +1,10 @@
 """What a pod takes from its job."""
 
+from functools import partial
+
 import pytest
 
+from batchyard.jobs.access import cluster_priority_class
 from batchyard.jobs.pods.manifest import Target, pod_manifest
 from batchyard.jobs.store import load
 from batchyard.queues.policy import current_policy
@@ -12,7 +15,12 @@ CLUSTER_CLASSES = {"low": 10, "usual": 50, "high": 1000}
 
 def pod_of(api, manifest):
     [state] = load([api.submit(manifest)], lock=False).values()
-    target = Target("it", False, {"default": "uid-1"}, CLUSTER_CLASSES, current_policy)
+    target = Target(
+        "it",
+        False,
+        {"default": "uid-1"},
+        partial(cluster_priority_class, current_policy(), values=CLUSTER_CLASSES),
+    )
     return pod_manifest(target, state, "worker", 0, 1, "n1")
 
 

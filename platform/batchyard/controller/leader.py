@@ -28,6 +28,7 @@ from batchyard.controller.reconciler.jobs import Reconciler
 from batchyard.controller.reconciler.own_jobs import OwnJobDriver
 from batchyard.core.garbage_collection import gc_paused
 from batchyard.insights.queries import drop_abandoned_queries
+from batchyard.jobs.access import cluster_priority_class
 from batchyard.jobs.models import BindRequest, Job, Pod
 from batchyard.jobs.pods.manifest import Target
 from batchyard.leadership.lease import Term
@@ -56,8 +57,7 @@ class Leader:
             informer.installation,
             back_end().pods_share_host,
             informer.cache.namespaces.uids,
-            informer.cache.priority_classes.values,
-            lambda: self._policy,
+            lambda job: cluster_priority_class(self._policy, job, informer.cache.priority_classes.values),
         )
         self._adopter = adopter = Adopter(term, informer, clock)
         self._dry_runner, self._expectations = DryRunner(informer, target), Expectations(target, clock)

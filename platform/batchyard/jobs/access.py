@@ -1,6 +1,6 @@
 """Whether a user may run a job in its queue."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 
 from batchyard.accounts.models import User
@@ -10,6 +10,7 @@ from batchyard.cluster.pod_spec import grace_seconds
 from batchyard.core.errors import Forbidden, Problem
 from batchyard.jobs.admission.references import SECRET, references_in
 from batchyard.jobs.spec import JobManifest
+from batchyard.jobs.state import JobState
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, in_namespace
 from batchyard.queues.permissions import Permissions
@@ -78,6 +79,17 @@ def check_adopted(
         what = f"a grace period above {rules.max_grace_seconds:.0f} s"
         return Reason("GracePeriodNotAllowed", refusal(queue, what, "maxGracePeriod"))
     return None
+
+
+def cluster_priority_class(policy: Policy, job: JobState, values: Mapping[str, int]) -> str:
+    """The job's priority class, if the cluster has one of that name whose value the queue would allow."""
+    name = job.spec.get("priorityClassName", "")
+    if not name and policy.value_of(policy.default_class) == job.priority:
+        name = policy.default_class
+    value, rules = values.get(name), policy.rules(job.queue)
+    if value is None or (rules.max_priority is not None and value > rules.max_priority):
+        return ""
+    return name if value < CRITICAL_PRIORITY or "criticalPriority" in rules.allow else ""
 
 
 def forbid(job: Admitted[JobManifest], objections: Iterable[Objection]) -> None:

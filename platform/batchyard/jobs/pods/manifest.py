@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from functools import partial
 from typing import NamedTuple
 from uuid import UUID
 
@@ -24,8 +23,6 @@ from batchyard.jobs.spec import (
     TaskSpec,
 )
 from batchyard.jobs.state import JobState
-from batchyard.queues.rules import CRITICAL_PRIORITY
-from batchyard.queues.scheduling import Policy
 
 # Labels in these domains are instructions about the object that has them. On a pod they would mean something
 # else: Kueue would gate it, or the Service of the Helm chart that holds the job would send it traffic.
@@ -33,13 +30,12 @@ _NOT_INHERITED = re.compile(r"([^/]+\.)?(batchyard\.io|volcano\.sh|kubernetes\.i
 
 
 class Target(NamedTuple):
-    """The cluster that a manifest is for. The informer keeps the mappings up to date."""
+    """The cluster that a manifest is for. The informer keeps the uids up to date."""
 
     installation: str
     is_local: bool
     namespace_uids: Mapping[str, str] = {}
-    priority_classes: Mapping[str, int] = {}  # the cluster's values
-    policy: Callable[[], Policy] = partial(Policy, ())
+    priority_class_for: Callable[[JobState], str] = lambda job: ""
 
 
 def pod_name(job_name: str, job_id: UUID, task: str, index: int, attempt: int) -> str:
@@ -106,7 +102,11 @@ def pod_manifest(
     spec = {"hostname": f"{job.name}-{task}-{index}", "subdomain": job.name} | template["spec"]
     spec["schedulerName"] = SCHEDULER_NAME
     spec.pop("preemptionPolicy", None)  # ours to honour; the API server takes it only from a class
-    if not spec.get("priorityClassName") and "priority" not in spec and (name := _class_for(target, job)):
+    if (
+        not spec.get("priorityClassName")
+        and "priority" not in spec
+        and (name := target.priority_class_for(job))
+    ):
         spec["priorityClassName"] = name
     if spec.get("hostNetwork"):
         spec.setdefault("dnsPolicy", "ClusterFirstWithHostNet")
@@ -162,18 +162,6 @@ def claim_volumes(job: JobState) -> dict[str, Object]:
         path: {"name": f"batchyard-claim-{number}", "persistentVolumeClaim": {"claimName": claim}}
         for number, (claim, path) in enumerate(claims.items())
     }
-
-
-def _class_for(target: Target, job: JobState) -> str:
-    """The job's priority class, if the cluster has one of that name whose value the queue would allow."""
-    policy = target.policy()
-    name = job.spec.get("priorityClassName", "")
-    if not name and policy.value_of(policy.default_class) == job.priority:
-        name = policy.default_class
-    value, rules = target.priority_classes.get(name), policy.rules(job.queue)
-    if value is None or (rules.max_priority is not None and value > rules.max_priority):
-        return ""
-    return name if value < CRITICAL_PRIORITY or "criticalPriority" in rules.allow else ""
 
 
 def _equip(pod: PodDraft) -> None:
