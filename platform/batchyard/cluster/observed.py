@@ -9,7 +9,7 @@ from uuid import UUID
 
 from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
-from batchyard.cluster.pod_spec import all_containers, termination_limit
+from batchyard.cluster.pod_spec import all_containers, scheduling_gates, termination_limit
 from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.pod_size import is_sidecar, pod_request
 from batchyard_scheduler.model.resources import Resources
@@ -22,6 +22,7 @@ _SIGNALLED = (128 + 9, 128 + 15)
 _ONLY_FOR_RUNNING_PODS = ("TerminationByKubelet", "DeletionByPodGC")  # an eviction marks ended pods too
 # The kubelet's reason for the exit code 137 that it makes up for a container that it cannot find.
 _NOT_FOUND = "ContainerStatusUnknown"
+_SET_WHILE_GATED = ("nodeSelector", "affinity", "tolerations")  # what the owner of a gate may add to
 
 
 ReadExternal = Callable[[Object], object]
@@ -49,6 +50,7 @@ class ObservedPod(NamedTuple):
     report: PodStatus
     job: UUID | None = None  # if it is ours
     has_finalizer: bool = False
+    has_controller: bool = False
     terminating: bool = False
     is_half_deleted: bool = False  # only the API server's last step is left, which a cut request skips
     deleted: bool = False
@@ -57,6 +59,9 @@ class ObservedPod(NamedTuple):
     interruption: str = ""  # what stopped it before it could end by itself
     traits: PodInfo | None = None  # if it is not ours
     external: object = None  # what the caller has read of it, if it is not ours but is ours to place
+    nominated_node: str = ""  # where another scheduler is making room for it
+    gates: tuple[str, ...] = ()  # these two are read only while a pod of ours has no node
+    constraints: Object | None = None
 
     @property
     def holds_space(self) -> bool:
@@ -88,13 +93,15 @@ def observe_pod(
     external = None if job else read_external_pod(pod)
     if job is None and external is None:
         report = PodStatus(status.get("phase", "Pending"))
-        return ObservedPod(*basics, report, deleted=deleted, traits=PodInfo.from_manifest(pod))
-    report = _report(spec, status)
+        traits, nominated = PodInfo.from_manifest(pod), _nominated_node(pod, installation)
+        return ObservedPod(*basics, report, deleted=deleted, traits=traits, nominated_node=nominated)
+    report, is_unbound = _report(spec, status), bool(job) and not spec.get("nodeName")
     return ObservedPod(
         *basics,
         report,
         job,
         has_finalizer=FINALIZER in (metadata.get("finalizers") or ()),
+        has_controller=any(each.get("controller") for each in metadata.get("ownerReferences") or ()),
         terminating="deletionTimestamp" in metadata,
         is_half_deleted=metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers"),
         deleted=deleted,
@@ -103,6 +110,8 @@ def observe_pod(
         interruption=_interruption(metadata, status, report, deleted),
         traits=None if job else PodInfo.from_manifest(pod),
         external=external,
+        gates=scheduling_gates(spec) if is_unbound else (),
+        constraints={key: spec[key] for key in _SET_WHILE_GATED if key in spec} if is_unbound else None,
     )
 
 
@@ -116,6 +125,15 @@ def outline_pod(
     with suppress(Exception):
         outline = outline._replace(request=pod_request(pod["spec"]))
     return outline
+
+
+def _nominated_node(pod: Object, installation: str) -> str:
+    """A pod may keep the field after it has been bound, deleted or failed."""
+    metadata, status = pod["metadata"], pod.get("status") or {}
+    if pod["spec"].get("nodeName") or "deletionTimestamp" in metadata or status.get("phase") in ENDED:
+        return ""
+    is_ours = (metadata.get("labels") or {}).get(INSTALLATION_LABEL) == installation
+    return "" if is_ours else str(status.get("nominatedNodeName", ""))
 
 
 def _report(spec: Object, status: Object) -> PodStatus:

@@ -12,6 +12,10 @@ def grace_seconds(spec: Object) -> int:
     return int(spec.get("terminationGracePeriodSeconds", 30))
 
 
+def scheduling_gates(spec: Object) -> tuple[str, ...]:
+    return tuple(each["name"] for each in spec.get("schedulingGates") or ())
+
+
 def termination_path(container: Object) -> str:
     return str(container.get("terminationMessagePath") or "/dev/termination-log")
 

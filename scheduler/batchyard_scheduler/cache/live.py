@@ -81,7 +81,7 @@ class Cache:
             self.waiting.notice(Change.SURROUNDINGS)
 
     def set_other_pod(self, pod: Pod) -> None:
-        """Adds or updates a pod that belongs to no job of ours."""
+        """Adds or updates a pod that belongs to no job of ours. A nominated one keeps its room free."""
         if (before := self.other_pods.get(pod.key)) != pod:
             self._replace(before, pod)
             self._note_capacity(Change.NODES if before else Change(0))

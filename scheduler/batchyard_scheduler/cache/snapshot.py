@@ -222,6 +222,8 @@ class Snapshot:
             self._count_for_job(self.jobs[pod.job], pod, sign)
             if self.queues.model_quotas:
                 self._count_model(self.jobs[pod.job], pod, sign)
+        elif pod.state is SchedulingState.NOMINATED:
+            self._nominations += sign
 
     def _count_for_job(self, job: Job, pod: Pod, times: int) -> None:
         allocation = self._own_allocation(job.id)

@@ -9,6 +9,7 @@ import orjson
 from batchyard.cluster.interface import Kind, Object
 from batchyard.cluster.kinds import COSCHEDULING_GROUPS, KAI_GROUPS, VOLCANO_GROUPS
 from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL
+from batchyard.cluster.pod_spec import scheduling_gates
 from batchyard.controller.adoption.labels import SchedulingLabels, first_label, read_labels
 from batchyard.controller.adoption.templates import template_of
 from batchyard.core.errors import Invalid
@@ -95,7 +96,7 @@ def read_external_pod(pod: Object) -> ExternalPod:
         tuple((kind, name) for kind, keys in _GROUP_KEYS.items() if (name := first_label(metadata, keys))),
         controller_of(pod),
         metadata["labels"]["spark-app-selector"].text(),
-        tuple(each["name"] for each in spec.get("schedulingGates") or ()),
+        scheduling_gates(spec),
         problem,
         "" if spec.get("nodeName") else metadata["resourceVersion"].text(),
         (condition.get("reason", ""), condition.get("message", "")),

@@ -17,7 +17,7 @@ from batchyard.controller.informer.start_failures import StartFailures
 from batchyard.controller.informer.stores import Store
 from batchyard.controller.work_queue import WorkQueue
 from batchyard_scheduler.cache.live import Cache
-from batchyard_scheduler.model.job import Pod
+from batchyard_scheduler.model.job import Pod, SchedulingState
 from batchyard_scheduler.model.resources import Resources
 
 
@@ -82,6 +82,11 @@ class PodStore(Store[ObservedPod]):
     def count_as_other(self, pod: ObservedPod, is_other: bool = True) -> None:
         if pod.holds_space and is_other:
             self._cache.set_other_pod(Pod(pod.uid, pod.node, pod.request, traits=pod.traits))
+        elif pod.nominated_node and not pod.deleted:
+            state = SchedulingState.NOMINATED
+            self._cache.set_other_pod(
+                Pod(pod.uid, pod.nominated_node, pod.request, state=state, traits=pod.traits)
+            )
         else:
             self._cache.remove_other_pod(pod.uid)
 
