@@ -89,6 +89,18 @@ def test_values_reach_the_pods():
         assert f'job="batchyard",namespace="{chart.NAMESPACE}"' in rule["expr"]
 
 
+def test_the_ingress_passes_the_largest_request_and_a_silent_log(settings):
+    ingress = {"enabled": True, "annotations": {"nginx.org/proxy-read-timeout": "1h"}}
+    objects = chart.render({"publicUrl": "https://yard.example.com", "ingress": ingress})
+    largest = f"{settings.DATA_UPLOAD_MAX_MEMORY_SIZE >> 20}m"
+    assert objects["Ingress", "batchyard"]["metadata"]["annotations"] == {
+        "nginx.ingress.kubernetes.io/proxy-body-size": largest,
+        "nginx.ingress.kubernetes.io/proxy-read-timeout": "86400",
+        "nginx.org/client-max-body-size": largest,
+        "nginx.org/proxy-read-timeout": "1h",
+    }
+
+
 BAD_VALUES = {
     "replica": {"web": {"replica": 3}},
     "publicUrl": {"publicUrl": "yard.example.com"},
