@@ -9,6 +9,7 @@ from uuid import UUID
 
 from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
+from batchyard.cluster.pending_pods import PendingPod, read_pending_pod
 from batchyard.cluster.pod_spec import all_containers, scheduling_gates, termination_limit
 from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.pod_size import is_sidecar, pod_request
@@ -60,6 +61,7 @@ class ObservedPod(NamedTuple):
     traits: PodInfo | None = None  # if it is not ours
     external: object = None  # what the caller has read of it, if it is not ours but is ours to place
     nominated_node: str = ""  # where another scheduler is making room for it
+    pending: PendingPod | None = None  # if autoscaling follows it
     gates: tuple[str, ...] = ()  # these two are read only while a pod of ours has no node
     constraints: Object | None = None
 
@@ -93,8 +95,14 @@ def observe_pod(
     external = None if job else read_external_pod(pod)
     if job is None and external is None:
         report = PodStatus(status.get("phase", "Pending"))
-        traits, nominated = PodInfo.from_manifest(pod), _nominated_node(pod, installation)
-        return ObservedPod(*basics, report, deleted=deleted, traits=traits, nominated_node=nominated)
+        return ObservedPod(
+            *basics,
+            report,
+            deleted=deleted,
+            traits=PodInfo.from_manifest(pod),
+            nominated_node=_nominated_node(pod, installation),
+            pending=read_pending_pod(pod, installation),
+        )
     report, is_unbound = _report(spec, status), bool(job) and not spec.get("nodeName")
     return ObservedPod(
         *basics,

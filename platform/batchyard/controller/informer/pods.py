@@ -12,6 +12,7 @@ from batchyard.cluster.observed import ObservedPod, observe_pod, outline_pod
 from batchyard.cluster.start_events import StartEvent, read_start_event
 from batchyard.controller.adoption.external_pods import ExternalPod, is_external, read_external_pod
 from batchyard.controller.informer.events import Key
+from batchyard.controller.informer.pending_pods import PendingPods
 from batchyard.controller.informer.relist import Relist
 from batchyard.controller.informer.start_failures import StartFailures
 from batchyard.controller.informer.stores import Store
@@ -29,6 +30,7 @@ class PodStore(Store[ObservedPod]):
     ) -> None:
         self.listings = 0
         self.strays: dict[UUID, int] = {}  # how many pods have a job's labels but no row, by that job
+        self.pending = PendingPods()
         self._installation = installation
         self._scheduler_names = {SCHEDULER_NAME, *settings.SCHEDULER_NAMES}
         self._cache = cache
@@ -121,6 +123,8 @@ class PodStore(Store[ObservedPod]):
             before = self._pods[pod.ref] = before._replace(has_sandbox=pod.has_sandbox)
         if pod == before:
             return
+        if pod.pending or (before and before.pending):
+            self.pending.note(pod.ref, pod.uid, pod.request, None if pod.deleted else pod.pending)
         if pod.deleted:
             self._pods.pop(pod.ref, None)
         else:

@@ -20,7 +20,7 @@ from batchyard.cluster.resource_quotas import quota_shortage
 from batchyard.cluster.throttle import Retrier
 from batchyard.controller.binder.volumes import StorageApi
 from batchyard.controller.informer.informer import Informer
-from batchyard.jobs.pods.manifest import Target, pod_manifest
+from batchyard.jobs.pods.manifest import Target, inherited_labels, pod_manifest
 from batchyard.jobs.spec import (
     TaskSpec,
 )
@@ -154,7 +154,8 @@ class DryRunner:
 
 
 def _key(job: JobState, task: TaskSpec) -> bytes:
-    content = orjson.dumps((job.namespace, job.queue, task["template"]), option=orjson.OPT_SORT_KEYS)
+    shown = job.namespace, job.queue, job.user, job.priority, inherited_labels(job), task["template"]
+    content = orjson.dumps(shown, option=orjson.OPT_SORT_KEYS)
     # The server writes the pod's own labels into a selector that has matchLabelKeys.
     if job.spec["plugins"] or job.spec["volumes"] or b"atchLabelKeys" in content:
         content += job.id.bytes + task["name"].encode()
