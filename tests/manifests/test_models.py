@@ -38,6 +38,7 @@ FULL_JOB = {
     "activeDeadlineSeconds": 60,
     "ttlSecondsAfterFinished": 0,
     "minSuccess": 1,
+    "configMaps": [{"name": "settings", "data": {"a": "b"}, "binaryData": {"c": "AA=="}}],
     "networkTopology": {"highestTierAllowed": 2},
     "plugins": {"ssh": []},
     "policies": [{"event": "PodPending", "action": "AbortJob", "timeout": "1500ms"}],

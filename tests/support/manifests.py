@@ -88,3 +88,7 @@ def flow(*steps, name="flow", abort_after=None, **spec):
 def cronjob(schedule, name="cron", **spec):
     work = {} if "flowTemplate" in spec else {"jobTemplate": {"spec": job()["spec"]}}
     return manifest("CronJob", name, {"schedule": schedule} | work | spec)
+
+
+def config_map(name="settings", **data):
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}

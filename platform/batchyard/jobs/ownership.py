@@ -1,11 +1,12 @@
 """What Batchyard makes for a job is for that owner's jobs only, whichever of two jobs comes first.
 
 A plugin's Secret or ConfigMap is named after its job, so a job could name it ahead of time and be given it
-later. Such references are therefore stored. A claim's name holds its job's id, which nobody can foresee.
+later. Such references are therefore stored. The name of a claim, or of a ConfigMap that was sent with
+a job, holds the job's id, which nobody can foresee.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from uuid import UUID
 from zlib import crc32
 
@@ -17,6 +18,7 @@ from batchyard.core.errors import Conflict
 from batchyard.jobs.access import Objection, forbid
 from batchyard.jobs.admission.references import CLAIM, CONFIG_MAP, SECRET, Named, references_in
 from batchyard.jobs.models import Job, Pod, Reference
+from batchyard.jobs.pods.config_maps import ID_IN_NAME
 from batchyard.jobs.spec import (
     JobManifest,
 )
@@ -70,7 +72,17 @@ def _makers(named: Named) -> list[str]:
         hyphens = re.finditer("-", name[:64]) if _PART_OF_AN_ID.search(name) else ()
         return [name[: each.start()] for each in hyphens]
     job, _hyphen, suffix = name.rpartition("-")
-    return [job] if suffix == _PLUGIN_BY_KIND[kind] and 0 < len(job) < 64 else []
+    jobs = [job] if suffix == _PLUGIN_BY_KIND[kind] else []
+    if kind == CONFIG_MAP:
+        jobs += [name[: each.start()] for each in ID_IN_NAME.finditer(name)]
+    return [job for job in jobs if 0 < len(job) < 64]
+
+
+def _is_made_for(named: Named, name: str, key: UUID, plugins: Collection[str]) -> bool:
+    if named.kind != SECRET and f"-{key.hex[-10:]}" in named.name:
+        return True
+    plugin = _PLUGIN_BY_KIND.get(named.kind)
+    return plugin in plugins and named.name == f"{name}-{plugin}"
 
 
 def _objections(owner_id: int, namespace: str, used: list[Named]) -> Iterator[Objection]:
@@ -85,7 +97,7 @@ def _objections(owner_id: int, namespace: str, used: list[Named]) -> Iterator[Ob
     taken_over = {stem for some in chunks(stems, 900) for stem in successors.filter(claim_stem__in=some)}
     for each in used:
         if each.name[:-2] in taken_over or any(
-            f"-{key.hex[-10:]}" in each.name if each.kind == CLAIM else _PLUGIN_BY_KIND[each.kind] in plugins
+            _is_made_for(each, name, key, plugins)
             for name in _makers(each)
             for key, plugins in found.get(name, ())
         ):

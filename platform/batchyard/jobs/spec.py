@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, NotRequired
 
-from batchyard.manifests.model import AnyForm, Model, ObjectMeta, Seconds
+from batchyard.manifests.model import AnyForm, JobConfigMap, Model, ObjectMeta, Seconds
 
 PolicyEvent = Literal[
     "PodFailed", "PodEvicted", "PodPending", "TaskCompleted", "TaskFailed", "Unknown", "JobUpdated", "*"
@@ -117,6 +117,8 @@ class JobSpec(Model):
     """So long after the job ends, its pods and the claims that it created are deleted."""
     minSuccess: NotRequired[int]
     """The job completes as soon as so many pods have succeeded."""
+    configMaps: NotRequired[list[JobConfigMap]]
+    """The job's own ConfigMaps. In its pod templates, their names mean these and not the namespace's."""
 
 
 class JobManifest(Model):

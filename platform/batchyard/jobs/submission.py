@@ -19,6 +19,7 @@ from batchyard.jobs.access import check_permitted, fit_to_queue
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.models import Job, Reference
 from batchyard.jobs.ownership import check_ownership, check_references
+from batchyard.jobs.pods.config_maps import with_variables_inlined
 from batchyard.jobs.spec import JobManifest
 from batchyard.jobs.state import AT_ONCE, Event, JobState, Phase
 from batchyard.jobs.waiting_limits import WAITING_PHASES, check_waiting_limits
@@ -99,8 +100,11 @@ def check_job(permissions: Permissions, job: Admitted[JobManifest]) -> Rank:
     check_permitted(permissions, job, rank.priority, permissions.user)
     check_references(permissions.user.pk, job)
     if not back_end().has_api_server:
-        warn_of_ignored_fields(job.origin["spec"])
-        warn_of_unrunnable_containers(job.origin["spec"])
+        written, spec = job.origin["spec"], job.manifest["spec"]
+        warn_of_ignored_fields(written)
+        warn_of_unrunnable_containers(
+            written.holding(with_variables_inlined(spec)) if "configMaps" in spec else written
+        )
     return rank
 
 

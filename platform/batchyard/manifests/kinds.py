@@ -10,6 +10,7 @@ from typing_extensions import TypeVar
 
 from batchyard.core.encoding import dump_json
 from batchyard.core.errors import MAX_PROBLEMS, Invalid, Problem
+from batchyard.manifests.config_maps import fold_config_maps
 from batchyard.manifests.field import Field, nearest, show
 from batchyard.manifests.hooks import Hooks
 from batchyard.manifests.metadata import with_new_suffix
@@ -17,6 +18,10 @@ from batchyard.manifests.registry import MANIFEST_KINDS
 
 API_VERSION = "batchyard.io/v1"
 _KINDS_NOT_READ = ("PodGroup", "Pod")  # these are no typing errors
+_SEND_WITH_KUBECTL = (
+    ". Batchyard does not create this kind of object: put it in a file of its own and run "
+    "`kubectl apply -f FILE`. Where the cluster has Batchyard's CRDs, kubectl takes the whole file"
+)
 
 # The model of a kind, such as `JobManifest`. A bare `Admitted` may be of any kind.
 Manifest = TypeVar("Manifest", bound=Mapping[str, Any], default=Any, covariant=True)
@@ -88,11 +93,24 @@ def _admit(origin: Field, kinds: list[str]) -> Admitted:
         origin.fail(f"a manifest is a mapping with apiVersion, kind and metadata, not {show(origin.value)}")
     name = origin["kind"].required().text()
     if name not in kinds:
-        hint = "" if name in _KINDS_NOT_READ else nearest(name, kinds)
-        origin["kind"].fail(f"must be {' or '.join(kinds)}, not {show(name)}{hint}")
-    kind = MANIFEST_KINDS[name]
-    origin["apiVersion"].required().choice(kind.api_versions)
+        origin["kind"].fail(f"must be {' or '.join(kinds)}, not {show(name)}{_hint(origin, name, kinds)}")
+    kind, version = MANIFEST_KINDS[name], origin["apiVersion"].required()
+    if version.text() == "batch/v1":  # Kubernetes has a Job and a CronJob of its own
+        version.fail(f"must be one of {', '.join(kind.api_versions)}, not 'batch/v1'{_SEND_WITH_KUBECTL}")
+    version.choice(kind.api_versions)
     return Admitted(resolve_name(kind.admit)(origin), origin)
+
+
+def _hint(origin: Field, name: str, kinds: list[str]) -> str:
+    """What to do about a kind that is not taken here: a typing error, or an object for Kubernetes."""
+    if name == "ConfigMap":
+        return ". Write it in the job's spec.configMaps, or send both with `batchyard apply`"
+    if name in MANIFEST_KINDS:
+        return ""
+    version = origin["apiVersion"].text(API_VERSION)
+    meant = nearest(name, [each for each in kinds if version in MANIFEST_KINDS[each].api_versions])
+    is_typing_error = version == API_VERSION or (meant and name not in _KINDS_NOT_READ)
+    return meant if is_typing_error else _SEND_WITH_KUBECTL
 
 
 def admit_all(
@@ -101,7 +119,7 @@ def admit_all(
     """Refuses with the first fault of every faulty manifest."""
     admitted: dict[tuple[str, str | None, str], Admitted] = {}
     problems: list[Problem] = []
-    for origin in origins:
+    for origin in fold_config_maps(list(origins)):
         try:
             each = admit(origin, kinds, hooks)
             namespace = each.manifest["metadata"].get("namespace")

@@ -59,3 +59,14 @@ class ObjectMeta(Model):
     """Kubernetes labels. Absent if there are none."""
     annotations: NotRequired[dict[str, str]]
     """Kubernetes annotations. Absent if there are none."""
+
+
+class JobConfigMap(Model):
+    """A ConfigMap that is created for one job, and deleted when the job ends."""
+
+    name: str
+    """What the job's pod templates call it. Its name in the cluster also holds the job's name and id."""
+    data: dict[str, str]
+    """Text, by key."""
+    binaryData: NotRequired[dict[str, str]]
+    """Bytes in base64, by key."""

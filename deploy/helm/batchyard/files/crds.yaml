@@ -300,6 +300,30 @@ spec:
               minSuccess:
                 description: The job completes as soon as so many pods have succeeded.
                 type: integer
+              configMaps:
+                description: The job's own ConfigMaps. In its pod templates, their names mean these and not the namespace's.
+                type: array
+                items:
+                  description: A ConfigMap that is created for one job, and deleted when the job ends.
+                  type: object
+                  properties:
+                    name:
+                      description: What the job's pod templates call it. Its name in the cluster also holds the job's name and id.
+                      type: string
+                    data:
+                      description: Text, by key.
+                      type: object
+                      additionalProperties:
+                        type: string
+                        nullable: true
+                    binaryData:
+                      description: Bytes in base64, by key.
+                      type: object
+                      additionalProperties:
+                        type: string
+                        nullable: true
+                  x-kubernetes-preserve-unknown-fields: true
+                  nullable: true
             x-kubernetes-preserve-unknown-fields: true
           status:
             type: object
@@ -1056,6 +1080,30 @@ spec:
                       minSuccess:
                         description: The job completes as soon as so many pods have succeeded.
                         type: integer
+                      configMaps:
+                        description: The job's own ConfigMaps. In its pod templates, their names mean these and not the namespace's.
+                        type: array
+                        items:
+                          description: A ConfigMap that is created for one job, and deleted when the job ends.
+                          type: object
+                          properties:
+                            name:
+                              description: What the job's pod templates call it. Its name in the cluster also holds the job's name and id.
+                              type: string
+                            data:
+                              description: Text, by key.
+                              type: object
+                              additionalProperties:
+                                type: string
+                                nullable: true
+                            binaryData:
+                              description: Bytes in base64, by key.
+                              type: object
+                              additionalProperties:
+                                type: string
+                                nullable: true
+                          x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-preserve-unknown-fields: true
               flowTemplate:

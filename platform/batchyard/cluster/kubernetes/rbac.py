@@ -49,7 +49,7 @@ CORE = Feature(
 # By their keys under `rbac` in the chart's values.
 OPTIONAL = {
     "jobPlugins": Feature(
-        "job plugins, such as svc, ssh and pytorch",
+        "job plugins, such as svc, ssh and pytorch, and jobs' own ConfigMaps",
         in_job_namespaces=(
             *_may("create get patch delete", "services configmaps secrets"),
             *_may("create get patch delete", "networkpolicies", "networking.k8s.io"),

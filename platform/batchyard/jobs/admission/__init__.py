@@ -7,6 +7,7 @@ from batchyard.jobs.admission.policies import read_policies
 from batchyard.jobs.admission.topology import read_topology
 from batchyard.jobs.pods.plugins import read_plugins
 from batchyard.jobs.spec import JobManifest, JobSpec, JobVolume, TaskSpec
+from batchyard.manifests.config_maps import read_config_maps
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.kubernetes_schema import conform
@@ -19,7 +20,7 @@ MAX_PODS = 20_000
 _JOB_FIELDS = (
     "queue", "minAvailable", "minSuccess", "priorityClassName", "schedulerName", "tasks", "preemptible",
     "movable", "activeDeadlineSeconds", "startTimeoutSeconds", "ttlSecondsAfterFinished", "policies",
-    "maxRetry", "plugins", "volumes", "topology", "networkTopology",
+    "maxRetry", "plugins", "volumes", "topology", "networkTopology", "configMaps",
 )  # fmt: skip
 _TASK_FIELDS = (
     "name", "replicas", "minAvailable", "template", "policies", "maxRetry", "failAfterRestarts", "dependsOn",
@@ -86,6 +87,8 @@ def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> JobSpec:
         spec["movable"].fail("cannot be true for a job that is not preemptible: a move evicts its pods")
     if topology := read_topology(spec, metadata):
         result["topology"] = topology
+    if config_maps := read_config_maps(spec):
+        result["configMaps"] = config_maps
     _add_optional_fields(result, spec, is_volcanos)
     return result
 

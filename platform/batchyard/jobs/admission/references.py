@@ -31,8 +31,13 @@ class Named(NamedTuple):
 
 
 def references_in(manifest: JobManifest, with_pull_secrets: bool = True) -> Iterator[Named]:
-    """The objects that an admitted job names, without those that its plugins add to its pods."""
-    spec = Field(manifest)["spec"]
+    """The objects that an admitted job names, without its own ConfigMaps and what its plugins add."""
+    own = {(CONFIG_MAP, each["name"]) for each in manifest["spec"].get("configMaps", ())}
+    named = _named_in(Field(manifest)["spec"], with_pull_secrets)
+    return (each for each in named if (each.kind, each.name) not in own)
+
+
+def _named_in(spec: Field, with_pull_secrets: bool) -> Iterator[Named]:
     for volume in spec["volumes"].items():
         if claim := volume["volumeClaimName"]:
             yield Named(CLAIM, claim.text(), claim)

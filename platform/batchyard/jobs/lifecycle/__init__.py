@@ -64,7 +64,8 @@ def place(
     job = job.copy()
     job.placements += 1
     job.diagnosis_id = None
-    if job.spec["plugins"].keys() - {"env"} or any("volumeClaim" in each for each in job.spec["volumes"]):
+    has_claims = any("volumeClaim" in each for each in job.spec["volumes"])
+    if job.spec["plugins"].keys() - {"env"} or has_claims or "configMaps" in job.spec:
         job.auxiliary = Auxiliary.ALL
     taken, blocked = {(pod.task, pod.index) for pod in job.members()}, blocked_tasks(job)
     attempts = Counter((pod.task, pod.index) for pod in job.pods.values())

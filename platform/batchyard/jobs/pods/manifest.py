@@ -16,6 +16,7 @@ from batchyard.cluster.labels import (
     OWNER_ANNOTATION,
     SCHEDULER_NAME,
 )
+from batchyard.jobs.pods.config_maps import config_map_manifests, use_own_config_maps
 from batchyard.jobs.pods.metric_terms import without_metrics
 from batchyard.jobs.pods.plugins import active_plugins
 from batchyard.jobs.pods.plugins.base import PodDraft, Site
@@ -100,6 +101,7 @@ def pod_manifest(
             "volcano.sh/job-retry-count": str(job.retries),
         }
     spec = {"hostname": f"{job.name}-{task}-{index}", "subdomain": job.name} | template["spec"]
+    spec = use_own_config_maps(spec, job, target.is_local)
     spec["schedulerName"] = SCHEDULER_NAME
     spec.pop("preemptionPolicy", None)  # ours to honour; the API server takes it only from a class
     if (
@@ -135,6 +137,7 @@ def auxiliary_manifests(target: Target, job: JobState) -> list[Object]:
     objects = [
         each for plugin, flags in active_plugins(job.spec["plugins"]) for each in plugin.objects(site, flags)
     ]
+    objects += config_map_manifests(job)
     objects += [
         {"kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
         for name, spec in own_claims(job).items()
