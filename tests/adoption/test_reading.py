@@ -65,3 +65,21 @@ def test_pods_are_of_one_shape_unless_their_placement_could_differ():
     assert shapes({"volumes": [{"name": "token", "projected": {}}]}) == 1
     assert shapes({"volumes": [{"name": "scratch", "ephemeral": {}}]}) == 2
     assert shapes({"topologySpreadConstraints": [{"matchLabelKeys": [index]}]}) == 2
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [
+            "ray.io/worker-group-replica-index",
+            "ray.io/worker-group-replica-name",
+            "ray.io/replica-host-index",
+        ],
+        ["leaderworkerset.sigs.k8s.io/worker-index", "statefulset.kubernetes.io/pod-name"],
+        ["jobset.sigs.k8s.io/job-key", "jobset.sigs.k8s.io/job-index", "job-name", "controller-uid"],
+    ],
+)
+def test_an_operators_index_labels_make_no_further_task(keys):
+    pods = [read_external_pod(external_pod(f"p{n}", labels=dict.fromkeys(keys, str(n)))) for n in range(2)]
+    assert pods[0].digest == pods[1].digest
+    assert list(pods[0].task["template"]["metadata"]["labels"]) == keys

@@ -163,7 +163,7 @@ class AdoptedTaskSpec(Model):
     minAvailable: int
     """How many of them must run together."""
     vacancies: int
-    """How many of them exist and can be placed now."""
+    """How many of them can be placed now."""
     template: dict[str, Any]
     """The part of a Kubernetes PodTemplateSpec that bears on placement."""
     topology: NotRequired[TopologySpec]

@@ -11,7 +11,7 @@ from batchyard.cluster.kinds import COSCHEDULING_GROUPS, KAI_GROUPS, VOLCANO_GRO
 from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL
 from batchyard.cluster.pod_spec import scheduling_gates
 from batchyard.controller.adoption.labels import SchedulingLabels, first_label, read_labels
-from batchyard.controller.adoption.templates import template_of
+from batchyard.controller.adoption.templates import EXCLUSIVE_TOPOLOGY, template_of
 from batchyard.core.errors import Invalid
 from batchyard.manifests.field import Field
 from batchyard_scheduler.model.numa import POLICIES
@@ -50,6 +50,7 @@ class ExternalPod(NamedTuple):
     owner: Owner | None
     spark_application: str
     gates: tuple[str, ...]
+    leads_in: str  # the node label of a JobSet's exclusive placement, if other pods are to follow this one
     problem: str
     version: str  # until it is bound
     condition: tuple[str, str]  # the reason and message of its PodScheduled condition
@@ -97,10 +98,18 @@ def read_external_pod(pod: Object) -> ExternalPod:
         controller_of(pod),
         metadata["labels"]["spark-app-selector"].text(),
         scheduling_gates(spec),
+        _leads_in(metadata["annotations"]),
         problem,
         "" if spec.get("nodeName") else metadata["resourceVersion"].text(),
         (condition.get("reason", ""), condition.get("message", "")),
     )
+
+
+def _leads_in(annotations: Field) -> str:
+    """With JobSet's `node-selector` strategy, the nodes are labelled beforehand and all pods come at once."""
+    is_first = annotations["batch.kubernetes.io/job-completion-index"].text() == "0"
+    is_labelled = annotations["alpha.jobset.sigs.k8s.io/node-selector"].value is not None
+    return annotations[EXCLUSIVE_TOPOLOGY].text() if is_first and not is_labelled else ""
 
 
 def storable(item: Object) -> Object:

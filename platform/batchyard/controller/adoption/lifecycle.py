@@ -10,12 +10,12 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from batchyard.cluster.observed import ObservedPod
-from batchyard.controller.adoption import tasks
+from batchyard.controller.adoption import exclusive, tasks
 from batchyard.controller.adoption.ending import conclude
 from batchyard.controller.adoption.placing import add_rows, is_free
 from batchyard.controller.adoption.tasks import ObservedGroup, external_of, running_pods
 from batchyard.core.backoff import backoff
-from batchyard.jobs.lifecycle import MAX_BACKOFF_SECONDS, trim_nominations
+from batchyard.jobs.lifecycle import MAX_BACKOFF_SECONDS
 from batchyard.jobs.lifecycle.evictions import settle_evictions, some_pods
 from batchyard.jobs.lifecycle.summary import count_pods
 from batchyard.jobs.lifecycle.transitions import dismiss, enter
@@ -45,14 +45,16 @@ def step(job: JobState, group: ObservedGroup, now: datetime, new_id: Callable[[]
         add_rows(job, found, "Found", now, new_id)
     waiting = [pod for pod in newcomers if not pod.node]
     free = Counter(by_digest[external_of(pod).digest]["name"] for pod in waiting if is_free(pod))
+    free += exclusive.expected_followers(group, waiting, by_digest)
     wait_reason = _wait_reason(job, group, waiting, free, was_running)
+    exclusive.confine_leaders(waiting, by_digest)
     if wait_reason is None:
         for task in job.adopted_spec["tasks"]:
             task["vacancies"] = free[task["name"]]
     _follow_pods(job, now)
     if not (waiting or group.rejection or any(row.holds_space for row in job.pods.values())):
         conclude(job, group, now)
-    trim_nominations(job)
+    exclusive.pass_on_nominations(job, group, waiting, by_digest, now)
     _summarise(job, group, wait_reason, waiting)
     job.due_at = min(filter(None, (job.due_at, job.not_before)), default=None)
     return job

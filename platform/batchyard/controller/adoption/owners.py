@@ -38,7 +38,7 @@ def read_job_set(job_set: Field) -> Workload:
         each["name"].text(): each["succeeded"].integer() * widths.get(each["name"].text(), 0)
         for each in job_set["status"]["replicatedJobsStatus"].items()
     }
-    return _owner(job_set, _of_roles(first)._replace(later_roles=later, settled=settled))
+    return _owner(job_set, _of_roles(first)._replace(later_roles=later, settled=settled, widths=widths))
 
 
 def read_kubeflow_job(job: Field) -> Workload:

@@ -19,13 +19,20 @@ def place(
     now: datetime,
     new_id: Callable[[], UUID],
 ) -> JobState:
-    """Gives each placement to a waiting pod of the shape that was placed."""
+    """Gives each placement to a waiting pod of the shape that was placed, or keeps it for a follower."""
     job, waiting = job.copy(), dict[str, list[ObservedPod]]()
     for pod in filter(is_free, reversed(unplaced(job, group))):
         waiting.setdefault(external_of(pod).digest, []).append(pod)
     by_task = {task["name"]: waiting.get(task["digest"], []) for task in job.adopted_spec["tasks"]}
     job.diagnosis_id = None
-    add_rows(job, [(task, node, by_task[task].pop()) for task, node, _ in placements], "Placed", now, new_id)
+    pods = []
+    for task, node, _ in placements:
+        if by_task[task]:
+            pods.append((task, node, by_task[task].pop()))
+        else:
+            job.nominations = [*job.nominations, [task, node]]
+    if pods:
+        add_rows(job, pods, "Placed", now, new_id)
     return job
 
 

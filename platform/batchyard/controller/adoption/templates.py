@@ -30,12 +30,32 @@ _PER_POD_LABELS = frozenset(
     {
         "apps.kubernetes.io/pod-index",
         "batch.kubernetes.io/job-completion-index",
+        "kueue.x-k8s.io/pod-group-pod-index",
+        "leaderworkerset.sigs.k8s.io/worker-index",
+        "ray.io/replica-host-index",
+        "ray.io/worker-group-replica-index",
+        "ray.io/worker-group-replica-name",
         "spark-exec-id",
         "statefulset.kubernetes.io/pod-name",
         "training.kubeflow.org/replica-index",
         "volcano.sh/task-index",
     }
 )
+# These differ among the Jobs of a JobSet, which matters only under exclusive placement.
+_JOB_SET_KEY = "jobset.sigs.k8s.io/job-key"
+_PER_JOB_LABELS = frozenset(
+    {
+        _JOB_SET_KEY,
+        "batch.kubernetes.io/controller-uid",
+        "batch.kubernetes.io/job-name",
+        "controller-uid",
+        "job-name",
+        "jobset.sigs.k8s.io/job-global-index",
+        "jobset.sigs.k8s.io/job-group-index",
+        "jobset.sigs.k8s.io/job-index",
+    }
+)
+EXCLUSIVE_TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 
 
 def template_of(pod: Object) -> Object:
@@ -46,16 +66,19 @@ def template_of(pod: Object) -> Object:
             kept[group] = [_pick(each, _CONTAINER_FIELDS) for each in spec[group]]
     if volumes := list(filter(None, map(_volume, spec.get("volumes") or ()))):
         kept["volumes"] = volumes
-    rules = orjson.dumps([spec.get("affinity"), spec.get("topologySpreadConstraints")]).decode()
-    labels = {
-        key: value
-        for key, value in (pod["metadata"].get("labels") or {}).items()
-        if key not in _PER_POD_LABELS or key in rules
-    }
-    metadata: Object = {"labels": labels}
+    metadata: Object = {"labels": _shared_labels(pod["metadata"], spec)}
     if any("ephemeral" in each for each in volumes):
         metadata["name"] = pod["metadata"]["name"]  # ephemeral claims are named after the pod
     return {"metadata": metadata, "spec": kept}
+
+
+def _shared_labels(metadata: Object, spec: Object) -> dict[str, str]:
+    """A label that differs loses only its value, since another pod's rule may ask whether it exists."""
+    labels, differing = metadata.get("labels") or {}, _PER_POD_LABELS
+    if _JOB_SET_KEY in labels and EXCLUSIVE_TOPOLOGY not in (metadata.get("annotations") or ()):
+        differing |= _PER_JOB_LABELS
+    rules = orjson.dumps([spec.get("affinity"), spec.get("topologySpreadConstraints")]).decode()
+    return {key: "" if key in differing and key not in rules else value for key, value in labels.items()}
 
 
 def _volume(volume: Object) -> Object | None:

@@ -14,6 +14,7 @@ class Workload(NamedTuple):
     minimum: int = 1
     role_minimums: Mapping[str, int] = {}
     later_roles: Mapping[str, int] = {}  # their pods are made later, and then add so many to the minimum
+    widths: Mapping[str, int] = {}  # by role: how many pods each Job of a JobSet runs at once
     role_topologies: Mapping[str, TopologySpec] = {}
     settled: Mapping[str, int] = {}  # by role: pods that have ended and will not be replaced
     labels: SchedulingLabels = SchedulingLabels()
