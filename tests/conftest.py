@@ -10,7 +10,8 @@ from subprocess import PIPE
 import pytest
 
 pytest_plugins = [
-    f"tests.support.{name}" for name in ("api", "browser", "control", "flows", "kube", "server", "teams")
+    f"tests.support.{name}"
+    for name in ("api", "browser", "control", "flows", "kube", "objects", "server", "teams")
 ]
 DATABASE_FIXTURES = {"db", "transactional_db", "server"}
 

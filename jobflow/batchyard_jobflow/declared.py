@@ -13,6 +13,7 @@ from batchyard.accounts.models import User
 from batchyard.core.encoding import dump_json
 from batchyard.core.errors import Conflict, Forbidden, NotFound
 from batchyard.core.ids import new_id
+from batchyard.custom_resources.managed import check_unmanaged
 from batchyard.manifests.field import show
 from batchyard.manifests.kinds import Admitted, Applied
 from batchyard.queues.permissions import Permissions
@@ -35,10 +36,8 @@ def version_of(row: JobTemplate | Schedule) -> str:
 @transaction.atomic
 def store(model: type[T], user: User, admitted: Admitted, queue: str) -> tuple[T, Applied]:
     """A schedule passes to whoever changes it, and a template's author is whoever applies it."""
-    if queue and not Permissions(user).may_submit(queue):
-        raise Forbidden(
-            admitted.origin["spec"].problem(f"{user.username} is not a submitter of queue {queue}")
-        )
+    if queue and not (permissions := Permissions(user)).may_submit(queue):
+        raise Forbidden(admitted.origin["spec"].problem(permissions.not_a_submitter(queue)))
     key = {"namespace": admitted.manifest["metadata"]["namespace"], "name": admitted.name}
     content = {"id": new_id(), "manifest": admitted.manifest, "queue": queue, "owner": user}
     if model is JobTemplate:
@@ -50,6 +49,8 @@ def store(model: type[T], user: User, admitted: Admitted, queue: str) -> tuple[T
     if not row.may_be_changed_by(user):
         message = f"another user has a {admitted.kind} {admitted.name} in this namespace; use another name"
         raise Conflict(admitted.origin["metadata"]["name"].problem(message))
+    if action == "configured" or (isinstance(row, JobTemplate) and row.author_id != user.pk):
+        check_unmanaged(user, admitted.kind, row.id)
     if action == "configured":
         _check_version(row, admitted)
     before = None if created else row.manifest
@@ -83,6 +84,7 @@ def check_may_change(user: User, row: Owned) -> None:
 def remove(user: User, row: JobTemplate | Schedule) -> None:
     """Flows keep their copies of a template, and what a schedule has started stays."""
     check_may_change(user, row)
+    check_unmanaged(user, row.manifest["kind"], row.id)
     audit(user.username, AuditedChange("delete", row.manifest["kind"], row.name, row.queue, row.manifest))
     row.delete()
 

@@ -138,6 +138,7 @@ INSTALLED_APPS = [
     "django_htmx",
     "drf_spectacular",
     "drf_spectacular_sidecar",
+    "batchyard.custom_resources",
     "batchyard.queues",
     "batchyard.jobs",
     "batchyard.leadership",

@@ -55,7 +55,7 @@ def install_crds():
 @cache
 def _install_crds_in(cluster):
     definitions = crds_yaml()
-    run("kubectl", "apply", "--filename", "-", stdin=definitions)
+    run("kubectl", "apply", "--server-side", "--filename", "-", stdin=definitions)
     run("kubectl", "wait", "--for=condition=Established", "--filename", "-", stdin=definitions)
 
 

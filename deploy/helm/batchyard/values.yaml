@@ -45,6 +45,7 @@ rbac:
   volumes: true
   operators: true # placing other operators' pods
   podDetails: true # giving pods their job's priority class, and an event when they are evicted
+  objects: true # serving Batchyard's custom resources; only one installation in a cluster may
   numa: false
   utilisation: false # writing readings on nodes
   volcano: false # marking Volcano's PodGroups, with volcano in schedulerNames

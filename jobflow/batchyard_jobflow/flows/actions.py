@@ -44,6 +44,7 @@ def command_flow(user: User, flow: Flow, command: str) -> Flow:
 def clone_flow(user: User, flow: Flow, arguments: Field) -> Flow:
     """A new run, with today's templates. A name that is in use gets a number, or is generated anew."""
     manifest = flow.manifest
+    manifest["spec"].pop("suspend", None)
     declared = manifest["spec"]["parameters"]
     values = values_for(declared, arguments.only("name", "parameters")["parameters"])
     manifest["spec"]["parameters"] = [each | {"default": values[each["name"]]} for each in declared]

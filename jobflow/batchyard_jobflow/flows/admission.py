@@ -31,7 +31,7 @@ def admit_flow(manifest: Field) -> FlowManifest:
 
 
 def read_flow_spec(spec: Field, metadata: ObjectMeta) -> FlowSpec:
-    spec.required().only("steps", "flows", "parameters", "policies", "queue", "jobRetainPolicy")
+    spec.required().only("steps", "flows", "parameters", "policies", "queue", "jobRetainPolicy", "suspend")
     written = written_steps(spec)
     policies = _read_policies(spec["policies"])
     read = partial(_read_step, is_volcanos=bool(spec["flows"]), retries=sum(p["maxRetry"] for p in policies))
@@ -45,6 +45,8 @@ def read_flow_spec(spec: Field, metadata: ObjectMeta) -> FlowSpec:
     }
     if spec["queue"].text():
         result["queue"] = queue_name(spec["queue"])
+    if spec["suspend"].boolean():
+        result["suspend"] = True
     for entry in spec["parameters"].items():
         if not entry["default"]:
             entry["default"].fail("is required: a flow starts when it is applied, with these values")

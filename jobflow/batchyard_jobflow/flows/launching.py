@@ -6,6 +6,7 @@ from uuid import UUID
 
 from batchyard.accounts.models import User
 from batchyard.core.errors import Conflict, Forbidden
+from batchyard.custom_resources.users import is_disabled
 from batchyard.jobs.authorship import Credit
 from batchyard.jobs.submission import submit_jobs
 from batchyard.manifests.field import Field, nearest
@@ -37,7 +38,7 @@ class Launcher:
 
     def launch(self, step: Step, item: Item) -> tuple[UUID, str]:
         flow, definition = self._flow, step.definition
-        if not flow.owner.is_active:
+        if is_disabled(flow.owner):
             raise Forbidden(f"the account of {flow.owner.username} is disabled")
 
         def lookup(name: str, place: Field) -> Any:

@@ -25,7 +25,7 @@ from batchyard_jobflow.flows.graph import running_order
 from batchyard_jobflow.flows.spec import FlowManifest, FlowSpec, StepSpec
 from batchyard_jobflow.flows.step_jobs import sample_jobs
 from batchyard_jobflow.job_templates.services import credit_for
-from batchyard_jobflow.models import Flow, FlowInput, JobTemplate, Step, StepPhase
+from batchyard_jobflow.models import Flow, FlowInput, FlowPhase, JobTemplate, Step, StepPhase
 
 
 class Provenance(NamedTuple):
@@ -161,6 +161,7 @@ def _create(
             idempotency_key=idempotency_key,
             aborts_on_failure=bool(spec["policies"]),
             deletes_jobs=spec["jobRetainPolicy"] == "delete",
+            phase=FlowPhase.SUSPENDED if spec.get("suspend") else FlowPhase.PENDING,
             counts={phase.value: 0 for phase in StepPhase} | {StepPhase.PENDING.value: len(spec["steps"])},
             due_at=AT_ONCE,
         )

@@ -59,6 +59,8 @@ class FlowSpec(Model):
     """In the order in which they were written."""
     queue: NotRequired[str]
     """The queue of each job that names none."""
+    suspend: NotRequired[bool]
+    """Whether the flow starts suspended. In a JobFlow object, changing it suspends or resumes the flow."""
 
 
 class FlowManifest(Model):

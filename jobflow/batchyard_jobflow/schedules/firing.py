@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from batchyard.core.errors import ApiError, Forbidden, NotFound, TooMany, Unavailable
+from batchyard.custom_resources.users import is_disabled
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.management import change_all
@@ -78,7 +79,7 @@ def advance_schedule(schedule_id: UUID) -> None:
 
 def start_run(schedule: Schedule, suffix: str, at: datetime) -> Started:
     owner, spec = schedule.owner, schedule.manifest["spec"]
-    if not owner.is_active:
+    if is_disabled(owner):
         raise Forbidden(f"the account of {owner.username} is disabled")
     work = spec.get("jobTemplate") or spec["flowTemplate"]
     stamp = {"volcano.sh/cronjob-scheduled-timestamp": at.isoformat(timespec="seconds")}

@@ -55,3 +55,8 @@ KINDS = {
     **{kind: Watched(f"/apis/{kind}", is_on_demand=True) for kind in _WORKLOADS},
 }
 ALWAYS_WATCHED = tuple(kind for kind, each in KINDS.items() if not each.is_on_demand)
+
+
+def watched(kind: str) -> Watched:
+    """A custom resource that the informer does not keep is named GROUP/VERSION/PLURAL, and needs no row."""
+    return KINDS.get(kind) or Watched(f"/apis/{kind}")

@@ -19,6 +19,8 @@ from batchyard.controller.extenders.client import ExtenderClient
 from batchyard.controller.extenders.subjects import Subjects
 from batchyard.controller.informer.informer import Informer
 from batchyard.controller.installation import claim_cluster
+from batchyard.controller.objects.controller import ObjectController
+from batchyard.controller.objects.kinds import served_kinds
 from batchyard.controller.periodic import Interval, PeriodicTasks, sync_period
 from batchyard.controller.publishers.diagnoses import drop_unused_diagnoses
 from batchyard.controller.publishers.status import StatusPublisher
@@ -72,6 +74,7 @@ class Leader:
         drafts = DraftChecker(scheduler, DryRunner(informer, target))
         self._cycle = CycleRunner(term, scheduler, self._reconciler, self._extenders, drafts, metrics)
         self._status = StatusPublisher(term, scheduler, informer, adopter, metrics, clock)
+        self._objects = ObjectController(term, informer.cluster, informer.loop, served_kinds())
         self._periodic = PeriodicTasks(clock)
         self._periodic.every(600, self._tidy)
         for task, period in settings.PERIODIC_TASKS.items():
@@ -97,7 +100,8 @@ class Leader:
         if self.problem:
             self._reconciler.unseen_since = self._reconciler.unseen_since or self._clock.now()
             return
-        with nullcontext() if self._listings else gc_paused():
+        self._objects.serve(cluster_id)
+        with self._objects.yielding(), nullcontext() if self._listings else gc_paused():
             self._schedule()
         self._reconciler.unseen_since = None
 
@@ -105,6 +109,7 @@ class Leader:
         self._binder.drain(seconds)
 
     def close(self) -> None:
+        self._objects.close()
         self._status.close()
         self._binder.close()
         self._extenders.close()

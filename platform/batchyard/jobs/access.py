@@ -8,6 +8,7 @@ from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import Object
 from batchyard.cluster.pod_spec import grace_seconds
 from batchyard.core.errors import Forbidden, Problem
+from batchyard.custom_resources.users import namespace_of
 from batchyard.jobs.admission.references import SECRET, references_in
 from batchyard.jobs.spec import JobManifest
 from batchyard.jobs.state import JobState
@@ -114,8 +115,10 @@ def _objections(permissions: Permissions, job: Field, priority: int, owner: User
     spec, namespace = job["spec"], job["metadata"]["namespace"]
     queue = spec["queue"].text()
     if not permissions.may_submit(queue):
-        yield spec["queue"], f"{permissions.user.username} is not a submitter of queue {queue}"
+        yield spec["queue"], permissions.not_a_submitter(queue)
         return
+    if (own := namespace_of(permissions.user.username)) and own != namespace.value:
+        yield namespace, f"an object of the namespace {own} cannot run a job in {namespace.value}"
     for place, what, key in _beyond_rules(permissions.policy, job, priority):
         yield place, refusal(queue, what, key)
     privileges = [each for task in spec["tasks"].items() for each in privileges_in(task["template"])]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from batchyard.accounts.models import User
 from batchyard.core.errors import Forbidden, Invalid
+from batchyard.custom_resources.users import is_disabled
 from batchyard.jobs.access import fit_to_queue
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.spec import JobManifest
@@ -35,7 +36,7 @@ def check_authors(
         permissions = Permissions(author)
         job = fit_to_queue(permissions.policy, job)
         try:
-            if not author.is_active:
+            if is_disabled(author):
                 raise Forbidden(f"the account of {author.username} is disabled")
             check_job(permissions, job)
             if not is_draft and (hooks := hooks_for(author)):

@@ -51,17 +51,18 @@ def read_action(command: str, arguments: Field) -> Action:
     if command == "scale":
         arguments.only("replicas", "task")
         replicas, task = arguments["replicas"].required().integer(), arguments["task"].text() or None
-        return partial(_change, partial(commands.scale, replicas=replicas, task=task))
+        return partial(change_job, partial(commands.scale, replicas=replicas, task=task))
     if command == "priority":
         name = arguments.only("priorityClassName")["priorityClassName"].required()
         priority, may_evict = current_policy().rank(name)
         return partial(
-            _change, partial(commands.reprioritise, name=name.text(), priority=priority, may_evict=may_evict)
+            change_job,
+            partial(commands.reprioritise, name=name.text(), priority=priority, may_evict=may_evict),
         )
     if command == "clone":
         return partial(_clone, arguments.only("name", "queue")["name"].text(), arguments["queue"].text())
     arguments.only()
-    return delete_job if command == "delete" else partial(_change, getattr(commands, command))
+    return delete_job if command == "delete" else partial(change_job, getattr(commands, command))
 
 
 def only_in(phases: Collection[str], action: Action) -> Action:
@@ -86,14 +87,14 @@ def act_on_all(user: User, jobs: QuerySet[Job], action: Action, dry_run: bool) -
     if len(chosen) > MAX_BULK:
         raise Invalid(f"more than {MAX_BULK:,} jobs match; narrow the filter")
     if dry_run and action is delete_job:  # removing files cannot be rolled back
-        action = partial(_change, commands.delete)
+        action = partial(change_job, commands.delete)
     return [_try(user, Outcome(*each), action, dry_run) for each in chosen]
 
 
 def delete_job(user: User, job_id: UUID) -> UUID:
     """Hides the job and frees its name at once. Its rows go when its pods have."""
     with transaction.atomic():
-        _change(commands.delete, user, job_id)
+        change_job(commands.delete, user, job_id)
         store.release_idempotency_keys([job_id])
         make_room_to_delete([job_id])
     return job_id
@@ -166,7 +167,7 @@ def _lock(user: User, job_id: UUID) -> tuple[Permissions, JobState]:
 
 
 @transaction.atomic
-def _change(command: Command, user: User, job_id: UUID) -> UUID:
+def change_job(command: Command, user: User, job_id: UUID) -> UUID:
     permissions, job = _lock(user, job_id)
     if not permissions.may_manage(job):
         raise Forbidden(f"job {job.name} is {job.user}'s; only they or an admin of its queue may change it")
@@ -198,6 +199,7 @@ def clone_of(job: Job, name: str = "", queue: str = "") -> JobManifest:
         each for each in names if not taken.filter(name=each).exists()
     )
     manifest["spec"] = manifest["spec"] | {"queue": queue or job.queue}
+    manifest["spec"].pop("suspend", None)
     return manifest
 
 

@@ -119,6 +119,8 @@ class JobSpec(Model):
     """The job completes as soon as so many pods have succeeded."""
     configMaps: NotRequired[list[JobConfigMap]]
     """The job's own ConfigMaps. In its pod templates, their names mean these and not the namespace's."""
+    suspend: NotRequired[bool]
+    """Whether the job is submitted suspended. In a Job object, changing it suspends or resumes the job."""
 
 
 class JobManifest(Model):

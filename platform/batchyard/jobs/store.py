@@ -17,6 +17,8 @@ from django.db.models import F, JSONField, TextField
 from django.db.models.functions import Cast
 
 from batchyard.core.bulk import chunks, insert_rows, together, update_rows
+from batchyard.custom_resources.changes import note_changes, note_reason
+from batchyard.custom_resources.users import namespace_of
 from batchyard.jobs.models import BindRequest, Eviction, Job, JobEvent, Pod
 from batchyard.jobs.outbox import notify
 from batchyard.jobs.state import Event, EvictionState, JobState, Phase, PodState
@@ -87,6 +89,8 @@ def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
     _insert_events(new for _, new in changes)
 
     notify([(new.parent, new.id) for old, new in changes if new.parent and new.phase != old.phase])
+    of_objects = (new for _, new in changes if namespace_of(new.user) and not (new.source or new.parent))
+    note_changes((job.id, job.phase if job.finished_at else "") for job in of_objects)
     announce(_ending(new) for old, new in changes if new.finished_at and not old.finished_at)
     evictions = [(new.id, *each) for _, new in changes for each in new.new_evictions]
     insert_rows(Eviction, ("job_id", *EvictionState._fields), evictions)
@@ -109,11 +113,12 @@ def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
         BindRequest.objects.filter(pod_id__in=chunk).delete()
 
 
-def set_diagnosis(ids: Iterable[UUID | str], diagnosis_id: str) -> None:
+def set_diagnosis(ids: Sequence[UUID | str], diagnosis_id: str) -> None:
     """Points waiting jobs at the scheduler's reason for passing them over."""
     for chunk in chunks(ids, 900):
         waiting = Job.objects.unfinished().filter(id__in=chunk)
         waiting.exclude(diagnosis=diagnosis_id).update(diagnosis=diagnosis_id)
+    note_reason(ids, diagnosis_id)
 
 
 def requeue(job_id: UUID, code: str, event: Event, due_at: datetime) -> None:
@@ -122,6 +127,7 @@ def requeue(job_id: UUID, code: str, event: Event, due_at: datetime) -> None:
     if row.exclude(reason_code=code).exists():
         JobEvent.objects.create(job_id=job_id, **event._asdict())
     row.update(reason_code=code, reason=event.message, due_at=due_at)
+    note_reason([job_id])
 
 
 def release_idempotency_keys(ids: Sequence[UUID]) -> None:

@@ -17,7 +17,9 @@ from batchyard.core.ids import new_id
 from batchyard.jobs import lifecycle, store
 from batchyard.jobs.access import check_permitted, fit_to_queue
 from batchyard.jobs.hooks import hooks_for
+from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.models import Job, Reference
+from batchyard.jobs.outbox import notify
 from batchyard.jobs.ownership import check_ownership, check_references
 from batchyard.jobs.pods.config_maps import with_variables_inlined
 from batchyard.jobs.spec import JobManifest
@@ -198,6 +200,8 @@ def _create(
         )
         job.labels, job.parent = metadata.get("labels", {}), parent
         job.events.append(Event(now, "Submitted", f"by {user.username} to queue {job.queue}"))
+        if spec.get("suspend"):
+            job = commands.suspend(job, user.username, now)
         job = lifecycle.step(job, now)
         job.due_at = AT_ONCE
         more = {
@@ -206,10 +210,12 @@ def _create(
             "idempotency_key": idempotency_key,
         }
         jobs.append((job, more))
-    check_waiting_limits(permissions.policy.tree, user, [job.queue for job, _ in jobs])
+    waiting = [job.queue for job, _ in jobs if job.phase in WAITING_PHASES]
+    check_waiting_limits(permissions.policy.tree, user, waiting)
     references = check_ownership(user.pk, {job.id: each for (job, _), each in zip(jobs, batch, strict=True)})
     with together():
         store.insert(jobs)
+        notify([(parent, job.id) for job, _ in jobs if parent and job.phase not in WAITING_PHASES])
         insert_rows(Reference, ("job_id", "target", "has_other_authors"), references)
         changes = (AuditedChange("submit", "Job", job.name, job.queue, None, audited(job)) for job, _ in jobs)
         audit_all(user.username, changes)

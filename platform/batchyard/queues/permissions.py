@@ -9,8 +9,10 @@ from django.db.models import Q, QuerySet
 
 from batchyard.accounts.models import User
 from batchyard.core.errors import Forbidden
+from batchyard.custom_resources.users import namespace_of
 from batchyard.queues.models import Membership
 from batchyard.queues.policy import current_policy
+from batchyard.queues.rules import refusal
 from batchyard.queues.scheduling import Policy
 from batchyard_scheduler.model.queue import ROOT
 
@@ -54,7 +56,15 @@ class Permissions:
         return [name for name in names if self.role(name) or self.may_submit(name)]
 
     def may_submit(self, queue: str) -> bool:
-        return self.role(queue) >= Role.SUBMITTER or self.policy.rules(queue).open_to_all
+        """A namespace needs no role in a queue that takes its pods."""
+        rules, namespace = self.policy.rules(queue), namespace_of(self.user.username)
+        is_open = rules.adopts_from(namespace) if namespace else rules.open_to_all
+        return self.role(queue) >= Role.SUBMITTER or is_open
+
+    def not_a_submitter(self, queue: str) -> str:
+        if namespace := namespace_of(self.user.username):
+            return refusal(queue, f"objects of the namespace {namespace}", "namespaces")
+        return f"{self.user.username} is not a submitter of queue {queue}"
 
     def may_manage(self, work: Any) -> bool:
         """Whether the user owns this job, flow, template or schedule, or is an admin of its queue."""

@@ -13,6 +13,7 @@ from batchyard.accounts.services import require_admin
 from batchyard.config.file import load_configuration
 from batchyard.core.errors import Conflict, Forbidden, NotFound
 from batchyard.core.seen import check_seen, state_digest
+from batchyard.custom_resources.managed import check_unmanaged
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.models import Job
 from batchyard.leadership.wakeups import wake_scheduler_on_commit
@@ -51,7 +52,7 @@ def apply_queues(user: User, batch: list[Admitted[QueueManifest]]) -> list[Appli
     with editing_policy(user) as permissions:
         implied = implied_parents(each.manifest for each in batch)
         missing = [each for each in implied if each["metadata"]["name"] not in permissions.policy.tree]
-        changes = [_store(Queue, each) for each in (*missing, *(each.manifest for each in batch))]
+        changes = [_store(user, Queue, each) for each in (*missing, *(each.manifest for each in batch))]
         tree = read_policy().tree
         check_edits(permissions, changes, tree)
         specs = specs_of(batch)
@@ -74,7 +75,7 @@ def apply_queues(user: User, batch: list[Admitted[QueueManifest]]) -> list[Appli
 def apply_priority_classes(user: User, batch: list[Admitted[PriorityClassManifest]]) -> list[Applied]:
     require_admin(user, "change priority classes")
     with editing_policy(user):
-        applied = _recorded(user, [_store(PriorityClass, each.manifest) for each in batch])
+        applied = _recorded(user, [_store(user, PriorityClass, each.manifest) for each in batch])
         defaults = sorted(each.name for each in PriorityClass.objects.filter(manifest__globalDefault=True))
         if len(defaults) > 1:
             culprit = next(each for each in reversed(batch) if each.name in defaults)
@@ -111,6 +112,7 @@ def delete_queue(user: User, queue: Queue, seen: str | None = None) -> None:
         )
         check_edits(permissions, [change], permissions.policy.tree)
         check_seen(seen, deleting_state(queue), f"queue {queue.name}")
+        check_unmanaged(user, "Queue", queue.name)
         if queue.name == DEFAULT_QUEUE:
             raise Conflict("the queue default cannot be deleted")
         if below := read_policy().tree.children.get(queue.name):
@@ -129,6 +131,7 @@ def delete_priority_class(user: User, priority_class: PriorityClass) -> None:
     """Jobs keep the priority that they were submitted with."""
     require_admin(user, "change priority classes")
     with editing_policy(user):
+        check_unmanaged(user, "PriorityClass", priority_class.name)
         audit(
             user.username,
             AuditedChange("delete", "PriorityClass", priority_class.name, "", priority_class.manifest),
@@ -159,7 +162,7 @@ def _keep_quotas(permissions: Permissions, after: QueueTree) -> list[KeptQuota]:
         for name, quota, resource, amount in kept:
             if name == queue.name:
                 queue.manifest["spec"][quota][resource] = format_amount(resource, amount)
-        audit(permissions.user.username, _store(Queue, queue.manifest))
+        audit(permissions.user.username, _store(permissions.user, Queue, queue.manifest))
     return kept
 
 
@@ -181,7 +184,7 @@ def _keep_past_of_deleted(tree: QueueTree, name: str) -> None:
 
 
 def _store(
-    model: type[Queue | PriorityClass], admitted: QueueManifest | PriorityClassManifest
+    user: User, model: type[Queue | PriorityClass], admitted: QueueManifest | PriorityClassManifest
 ) -> AuditedChange:
     manifest: dict[str, Any] = dict(admitted)
     name = manifest["metadata"]["name"]
@@ -191,6 +194,7 @@ def _store(
     if model is Queue and before and "access" in before["spec"] and "access" not in manifest["spec"]:
         manifest = manifest | {"spec": manifest["spec"] | {"access": before["spec"]["access"]}}
     if before != manifest:
+        check_unmanaged(user, manifest["kind"], name)
         row.manifest = manifest
         row.save()
     queue = name if model is Queue else ""

@@ -324,6 +324,9 @@ spec:
                         nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   nullable: true
+              suspend:
+                description: Whether the job is submitted suspended. In a Job object, changing it suspends or resumes the job.
+                type: boolean
             x-kubernetes-preserve-unknown-fields: true
           status:
             type: object
@@ -549,6 +552,9 @@ spec:
               queue:
                 description: The queue of each job that names none.
                 type: string
+              suspend:
+                description: Whether the flow starts suspended. In a JobFlow object, changing it suspends or resumes the flow.
+                type: boolean
             x-kubernetes-preserve-unknown-fields: true
           status:
             type: object
@@ -1104,6 +1110,9 @@ spec:
                                 nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                           nullable: true
+                      suspend:
+                        description: Whether the job is submitted suspended. In a Job object, changing it suspends or resumes the job.
+                        type: boolean
                     x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-preserve-unknown-fields: true
               flowTemplate:
@@ -1252,6 +1261,9 @@ spec:
                       queue:
                         description: The queue of each job that names none.
                         type: string
+                      suspend:
+                        description: Whether the flow starts suspended. In a JobFlow object, changing it suspends or resumes the flow.
+                        type: boolean
                     x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-preserve-unknown-fields: true

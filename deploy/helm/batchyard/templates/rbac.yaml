@@ -31,6 +31,26 @@ rules:
   {{- if $rbac.podDetails }}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   {{- end }}
+  {{- if $rbac.objects }}
+  - apiGroups: [batchyard.io]
+    resources: [jobs, jobflows, jobtemplates, cronjobs, queues, priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [batchyard.io]
+    resources: [jobs/status, jobflows/status, jobtemplates/status, cronjobs/status, queues/status, priorityclasses/status]
+    verbs: [patch]
+  # To tell the deletion of an object from the removal of its CRD.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - jobs.batchyard.io
+      - jobflows.batchyard.io
+      - jobtemplates.batchyard.io
+      - cronjobs.batchyard.io
+      - queues.batchyard.io
+      - priorityclasses.batchyard.io
+    verbs: [get]
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- end }}
   {{- if $rbac.numa }}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
   {{- end }}

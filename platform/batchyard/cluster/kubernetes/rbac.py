@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from batchyard.cluster.kinds import KINDS
+from batchyard.manifests.crds import DEFINITIONS, GROUP
 
 
 class Permission(NamedTuple):
@@ -30,6 +31,7 @@ _WORKLOADS = tuple(
         for permission in _may("list watch", kind.split("/")[2], kind.split("/")[0])
     )
 )
+_OWN_PLURALS = [each.plural for each in DEFINITIONS.values()]
 
 CORE = Feature(
     "running jobs",
@@ -74,6 +76,18 @@ OPTIONAL = {
     "utilisation": Feature("live utilisation", _may("patch", "nodes")),
     "operators": Feature(
         "other operators' pods", _WORKLOADS, (*_may("create", "events"), *_may("patch", "pods/status"))
+    ),
+    "objects": Feature(
+        "custom resources",
+        (
+            *_may("list watch", " ".join(_OWN_PLURALS), GROUP),
+            *_may("patch", " ".join(f"{each}/status" for each in _OWN_PLURALS), GROUP),
+            *(
+                Permission("get", "apiextensions.k8s.io", "customresourcedefinitions", f"{each}.{GROUP}")
+                for each in _OWN_PLURALS
+            ),
+            *_may("create", "events"),
+        ),
     ),
     "volcano": Feature(
         "standing in for Volcano", _may("patch", "podgroups podgroups/status", "scheduling.volcano.sh")

@@ -12,7 +12,7 @@ import aiohttp
 import orjson
 
 from batchyard.cluster.interface import ClusterError, Kind, Object, Observer
-from batchyard.cluster.kinds import KINDS
+from batchyard.cluster.kinds import watched
 from batchyard.cluster.kubernetes.connection import Connection
 from batchyard.cluster.kubernetes.decoding import decode
 from batchyard.cluster.throttle import Throttle
@@ -50,7 +50,7 @@ async def follow(connection: Connection, throttle: Throttle, kind: Kind, observe
             cause, failures = f"the cluster's {kind} cannot be watched: {error}", failures + 1
             if not isinstance(error, ClusterError):
                 logger.exception("%s", cause)
-            elif KINDS[kind].is_optional and error.status in (403, 404):
+            elif watched(kind).is_optional and error.status in (403, 404):
                 if error.status == 403:
                     logger.warning("%s; going on without them", cause)
                 await _await_access(connection, kind, observer)
@@ -66,7 +66,7 @@ async def _await_access(connection: Connection, kind: Kind, observer: Observer) 
     while True:
         await asyncio.sleep(_ABSENT_SECONDS)
         with suppress(ClusterError):
-            await connection.call("GET", KINDS[kind].path, query={"limit": "1"})
+            await connection.call("GET", watched(kind).path, query={"limit": "1"})
             return
 
 
@@ -86,7 +86,7 @@ async def _list(connection: Connection, kind: Kind, observer: Observer) -> str:
 
     async def fetch(**more: str) -> Any:
         query = {"limit": _PAGE} | more
-        async with connection.open("GET", KINDS[kind].path, query=query, limit=_LIST_TIMEOUT) as response:
+        async with connection.open("GET", watched(kind).path, query=query, limit=_LIST_TIMEOUT) as response:
             return decode(await response.read())
 
     async def take_in(items: list[Object]) -> None:
@@ -111,7 +111,7 @@ async def _watch(connection: Connection, kind: Kind, version: str, observer: Obs
         "timeoutSeconds": str(_WATCH_SECONDS),
     }
     try:
-        async with connection.open("GET", KINDS[kind].path, query=query, limit=_WATCH_TIMEOUT) as response:
+        async with connection.open("GET", watched(kind).path, query=query, limit=_WATCH_TIMEOUT) as response:
             async for line in _lines(response):
                 event = decode(line)
                 item = event["object"]

@@ -20,7 +20,7 @@ MAX_PODS = 20_000
 _JOB_FIELDS = (
     "queue", "minAvailable", "minSuccess", "priorityClassName", "schedulerName", "tasks", "preemptible",
     "movable", "activeDeadlineSeconds", "startTimeoutSeconds", "ttlSecondsAfterFinished", "policies",
-    "maxRetry", "plugins", "volumes", "topology", "networkTopology", "configMaps",
+    "maxRetry", "plugins", "volumes", "topology", "networkTopology", "configMaps", "suspend",
 )  # fmt: skip
 _TASK_FIELDS = (
     "name", "replicas", "minAvailable", "template", "policies", "maxRetry", "failAfterRestarts", "dependsOn",
@@ -99,6 +99,8 @@ def _add_optional_fields(result: JobSpec, spec: Field, is_volcanos: bool) -> Non
         spec["schedulerName"].warn("has no effect: Batchyard places every job that it is given")
     if is_volcanos or scheduler == "volcano":
         result["schedulerName"] = "volcano"  # so that its pods get Volcano's labels too
+    if spec["suspend"].boolean():
+        result["suspend"] = True
     if spec["priorityClassName"].text():
         result["priorityClassName"] = dns_subdomain(spec["priorityClassName"])
     for key in ("activeDeadlineSeconds", "ttlSecondsAfterFinished", "minSuccess"):

@@ -84,10 +84,14 @@ def restart(job: JobState, by: str, now: datetime) -> JobState:
 def reprioritise(
     job: JobState, by: str, now: datetime, name: str, priority: int, may_evict: bool
 ) -> JobState:
+    """An empty name stands for the default priority."""
     job = _changeable(job, "given another priority")
-    if (job.spec.get("priorityClassName"), job.priority, job.may_evict) != (name, priority, may_evict):
-        job.events.append(Event(now, "Reprioritised", f"from {job.priority} to {priority} ({name}) by {by}"))
+    if (job.spec.get("priorityClassName", ""), job.priority, job.may_evict) != (name, priority, may_evict):
+        message = f"from {job.priority} to {priority} ({name or 'the default'}) by {by}"
+        job.events.append(Event(now, "Reprioritised", message))
         job.spec, job.priority, job.may_evict = job.spec | {"priorityClassName": name}, priority, may_evict
+        if not name:
+            del job.spec["priorityClassName"]
     return job
 
 

@@ -1,0 +1,1 @@
+"""Serves custom resources: admits each object, and keeps its status in step with what it has made."""
