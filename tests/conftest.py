@@ -11,7 +11,7 @@ import pytest
 
 pytest_plugins = [
     f"tests.support.{name}"
-    for name in ("api", "browser", "control", "flows", "kube", "objects", "server", "teams")
+    for name in ("api", "browser", "cli", "control", "flows", "kube", "objects", "server", "teams")
 ]
 DATABASE_FIXTURES = {"db", "transactional_db", "server"}
 

@@ -17,6 +17,7 @@ from batchyard.api.bodies import MANIFEST_BODY, arguments_in, json_body, one_man
 from batchyard.api.errors import NamedInErrors, with_warnings
 from batchyard.api.job_serializers import JobSerializer
 from batchyard.api.jobs import IDEMPOTENCY_KEY
+from batchyard.api.lists import WITH_MANIFESTS, ListsManifests
 from batchyard.core.errors import Conflict
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.models import Job
@@ -43,9 +44,11 @@ class FlowFilter(OwnedFilter):
     )
 
 
-class OwnedViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Any]):
+@extend_schema_view(list=extend_schema(parameters=[WITH_MANIFESTS]))
+class OwnedViewSet(ListsManifests, NamedInErrors, viewsets.ReadOnlyModelViewSet[Any]):
     kind: ClassVar[str]
     summary_class: ClassVar[type[BaseSerializer[Any]]]
+    summary_with_manifest_class: ClassVar[type[BaseSerializer[Any]]]
     remove: Callable[[User, Any], None]
     lookup_field = "id"
     filterset_class = OwnedFilter
@@ -55,7 +58,9 @@ class OwnedViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Any]):
         return rows.visible_to(caller(self.request)).select_related("owner")  # type: ignore[no-any-return]
 
     def get_serializer_class(self) -> type[BaseSerializer[Any]]:
-        return self.summary_class if self.action == "list" else super().get_serializer_class()
+        if self.action != "list":
+            return super().get_serializer_class()
+        return self.summary_with_manifest_class if self.lists_manifests else self.summary_class
 
     def destroy(self, request: Request, id: str) -> Response:
         """Deletes it. A flow's jobs go with it; what a schedule or a template has started stays."""
@@ -97,7 +102,7 @@ class TemplateViewSet(EditableViewSet):
     kind = "JobTemplate"
     queryset = JobTemplate.objects.select_related("author")
     serializer_class = serializers.TemplateSerializer
-    summary_class = serializers.TemplateSummarySerializer
+    summary_class = summary_with_manifest_class = serializers.TemplateSummarySerializer
     store = staticmethod(templates.apply_templates)
     remove = staticmethod(declared.remove)
 
@@ -116,6 +121,7 @@ class ScheduleViewSet(EditableViewSet):
     queryset = Schedule.objects.all()
     serializer_class = serializers.ScheduleSerializer
     summary_class = serializers.ScheduleSummarySerializer
+    summary_with_manifest_class = serializers.ScheduleSerializer
     store = staticmethod(schedules.apply_schedules)
     remove = staticmethod(declared.remove)
 
@@ -144,6 +150,7 @@ class FlowViewSet(OwnedViewSet):
     queryset = Flow.objects.all()
     serializer_class = serializers.FlowSerializer
     summary_class = serializers.FlowSummarySerializer
+    summary_with_manifest_class = serializers.FlowWithManifestSerializer
     filterset_class = FlowFilter
     remove = staticmethod(actions.delete_flow)
 

@@ -83,9 +83,12 @@ class FlowSummarySerializer(OwnedSerializer):
     finishedAt = serializers.DateTimeField(source="finished_at", allow_null=True)
 
 
-class FlowSerializer(FlowSummarySerializer):
-    steps = serializers.SerializerMethodField(help_text="By name, in an order in which they can run.")
+class FlowWithManifestSerializer(FlowSummarySerializer):
     manifest = ModelField(FlowManifest)
+
+
+class FlowSerializer(FlowWithManifestSerializer):
+    steps = serializers.SerializerMethodField(help_text="By name, in an order in which they can run.")
 
     @extend_schema_field(serializers.DictField(child=StepSerializer()))
     def get_steps(self, flow: Flow) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def test_running_and_managing_jobs_from_the_command_line(server):
     described = server.run("describe", "once").stdout
     assert "1 retries" in described
     assert "container main exited with code 3; no retry is left of 1" in described
-    assert yaml.safe_load(server.run("get", "jobs", "-o", "yaml").stdout)[0]["exitCode"] == 3
+    assert yaml.safe_load(server.run("get", "jobs", "-o", "yaml").stdout)[0]["status"]["exitCode"] == 3
 
     (server.folder / "all").mkdir()
     server.file(

@@ -16,7 +16,18 @@ from batchyard.manifests.kinds import admit, admit_all
 from batchyard.manifests.reader import read_manifests
 from batchyard.manifests.registry import MANIFEST_KINDS
 from batchyard.manifests.schema import adapter_for, model_of, openapi_schema
-from tests.support.manifests import cronjob, flow, job, priority_class, queue, step, task, template
+from tests.support.manifests import (
+    cronjob,
+    flow,
+    group,
+    job,
+    priority_class,
+    queue,
+    queue_role,
+    step,
+    task,
+    template,
+)
 
 ROOT = Path(__file__).parents[2]
 KINDS = [name for name, kind in MANIFEST_KINDS.items() if kind.model]
@@ -75,6 +86,8 @@ WRITTEN = {
     "plain queue": queue("lab"),
     "queue with every field": queue("lab", **FULL_QUEUE),
     "priority class": priority_class("high", 10),
+    "group": group("Lab staff", "alice"),
+    "queue role": queue_role("staff", "lab", "viewer", ["alice"], ["Lab staff"]),
     "template": template(parameters=[PARAMETER]),
     "flow with every field": FULL_FLOW,
     "cronjob of jobs": cronjob("@daily", startingDeadlineSeconds=5),
@@ -140,6 +153,8 @@ def test_openapi_describes_the_manifests_in_responses_by_their_models(api):
         ("Queue", "spec", "QueueSpec"),
         ("Template", "manifest", "JobTemplateManifest"),
         ("Template", "parameters", "Parameter"),
+        ("Group", "manifest", "GroupManifest"),
+        ("QueueRole", "manifest", "QueueRoleManifest"),
         ("Flow", "manifest", "FlowManifest"),
         ("Schedule", "manifest", "CronJobManifest"),
     ]:

@@ -36,6 +36,15 @@ def test_a_pod_is_clipped_to_the_period(api):
     assert api.get("usage/?from=2025-03-13&to=2025-03-14")["results"] == []
 
 
+def test_the_command_line_gives_the_hours_with_their_total(api, cli):
+    ran(api.submit(job()), 22.5, 49.25, gpu=2, cpu=500)
+    tasks.roll_up_usage()
+    rows = cli("get usage --from 2025-03-11 --to 2025-03-11 --by user").splitlines()[2:]
+    assert [row.split() for row in rows] == [
+        [name, "48.00", "12.00", "0.00"] for name in ("admin", "(total)")
+    ]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_any_history_adds_up_whenever_its_facts_are_learnt(api, monkeypatch, seed):
     chance, key, pods = random.Random(seed), api.submit(job()), []

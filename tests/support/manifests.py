@@ -92,3 +92,17 @@ def cronjob(schedule, name="cron", **spec):
 
 def config_map(name="settings", **data):
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data}
+
+
+def group(name, *members):
+    return manifest("Group", name, {"members": list(members)})
+
+
+def queue_role(name, queue, role, users=(), groups=()):
+    return manifest(
+        "QueueRole", name, {"queue": queue, "role": role, "users": list(users), "groups": list(groups)}
+    )
+
+
+def labelled(written, **labels):
+    return written | {"metadata": written["metadata"] | {"labels": labels or {"from": "git"}}}

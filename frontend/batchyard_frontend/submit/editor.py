@@ -112,4 +112,6 @@ def _apply(request: HttpRequest) -> HttpResponse:
     shown = [each for each in applied if each.kind in _PAGES]
     if len(shown) == 1:
         return redirect(_PAGES[shown[0].kind].format(shown[0].id))
+    if applied[-1].kind == "Group" and not shown:
+        return redirect("/account/groups/")
     return redirect("jobs:list" if shown else "submit-templates" if applied[-1].id else "/queues/")

@@ -24,6 +24,13 @@ class User(AbstractUser):
         return salted_hmac(f"session epoch {self.session_epoch}", of_password, algorithm="sha256").hexdigest()
 
 
+class GroupMetadata(models.Model):
+    """The labels and annotations of a group that a manifest has declared."""
+
+    group = models.OneToOneField(Group, on_delete=models.CASCADE, primary_key=True, related_name="metadata")
+    content = models.JSONField()
+
+
 class Scope(StrEnum):
     ALL = "all"  # that the token's user may do
     METRICS = "metrics"

@@ -3,12 +3,16 @@
 from typing import Any
 
 from django.contrib.auth.models import Group
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from batchyard.accounts.models import AuditEntry, Scope, Token, User
 from batchyard.accounts.tokens import DEFAULT_DAYS, MOST_DAYS, MOST_DAYS_WITH_SIGN_ON
+from batchyard.api.model_field import ModelField
 from batchyard.queues.models import ROLES, Membership
 from batchyard.teams.audit_log import differences
+from batchyard.teams.groups import manifest_of
+from batchyard.teams.spec import GroupManifest
 
 _SCOPES = [each.value for each in Scope]
 
@@ -77,6 +81,11 @@ class NewUserSerializer(serializers.Serializer[None]):
 class GroupSerializer(serializers.Serializer[Group]):
     name = serializers.CharField(max_length=150)
     size = serializers.IntegerField(read_only=True, help_text="`users/?group=NAME` lists the members.")
+    manifest = serializers.SerializerMethodField()
+
+    @extend_schema_field(ModelField(GroupManifest))
+    def get_manifest(self, group: Group) -> GroupManifest:
+        return manifest_of(group)
 
 
 class MemberSerializer(serializers.Serializer[None]):

@@ -23,7 +23,7 @@ from batchyard.manifests.field import Field
 from batchyard.queues.models import Membership
 from batchyard.queues.permissions import Permissions, Role
 from batchyard.teams import audit_log, memberships
-from batchyard.teams.groups import delete_group
+from batchyard.teams.groups import delete_group, with_manifests
 
 _JSON = "application/json"
 _USERNAME = r"[\w.@+-]+"
@@ -136,7 +136,7 @@ class GroupViewSet(Rows):
     lookup_value_regex = r"[\w .:@+-]+"
 
     def get_queryset(self) -> QuerySet[Group]:
-        return groups.groups_for(caller(self.request))
+        return with_manifests(groups.groups_for(caller(self.request)))
 
     @extend_schema(request={_JSON: account_serializers.GroupSerializer})
     def create(self, request: Request) -> Response:

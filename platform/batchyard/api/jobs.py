@@ -6,7 +6,7 @@ import django_filters
 from django import forms
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field, extend_schema_view
 from rest_framework import status, viewsets
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -32,7 +32,7 @@ from batchyard.api.job_serializers import (
     PodSerializer,
     WhySerializer,
 )
-from batchyard.api.lists import PagesOldestFirst
+from batchyard.api.lists import WITH_MANIFESTS, ListsManifests, PagesOldestFirst
 from batchyard.apply import admit_request
 from batchyard.insights.feasibility import feasibility_of
 from batchyard.insights.why import explain
@@ -77,7 +77,8 @@ class JobFilter(django_filters.FilterSet):  # type: ignore[misc]
     )
 
 
-class JobViewSet(NamedInErrors, CommandRoutes, viewsets.ReadOnlyModelViewSet[Job]):
+@extend_schema_view(list=extend_schema(parameters=[WITH_MANIFESTS]))
+class JobViewSet(ListsManifests, NamedInErrors, CommandRoutes, viewsets.ReadOnlyModelViewSet[Job]):
     """Your own jobs, and those of the queues that you may view. Lists are newest first."""
 
     queryset = Job.objects.none()
@@ -95,10 +96,14 @@ class JobViewSet(NamedInErrors, CommandRoutes, viewsets.ReadOnlyModelViewSet[Job
         jobs = self.reader.permissions.work(Job.objects.filter(deleted_at=None)).select_related(
             "owner", "diagnosis"
         )
-        return jobs.defer("spec", "labels", "annotations", "measured") if self.action == "list" else jobs
+        return jobs.defer("spec", "labels", "annotations", "measured") if self._summarises else jobs
+
+    @property
+    def _summarises(self) -> bool:
+        return self.action == "list" and not self.lists_manifests
 
     def get_serializer_class(self) -> type[BaseSerializer[Job]]:
-        return JobSummarySerializer if self.action == "list" else JobSerializer
+        return JobSummarySerializer if self._summarises else JobSerializer
 
     @extend_schema(request=MANIFEST_BODY, parameters=[IDEMPOTENCY_KEY])
     def create(self, request: Request) -> Response:

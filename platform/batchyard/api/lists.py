@@ -3,6 +3,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django_filters.rest_framework import DjangoFilterBackend
+from drf_spectacular.utils import OpenApiParameter
 from rest_framework.exceptions import NotFound
 from rest_framework.pagination import CursorPagination
 from rest_framework.request import Request
@@ -38,10 +39,29 @@ class PagesByName(Pages):
     ordering = "name"
 
 
+WITH_MANIFESTS = OpenApiParameter("manifests", bool, description="Give each entry its `manifest` too.")
+
+
+class ListsManifests:
+    """A list that leaves its entries' manifests out, unless they are asked for."""
+
+    request: Any  # the view's
+
+    @property
+    def lists_manifests(self) -> bool:
+        text = (
+            self.request.query_params.get(WITH_MANIFESTS.name, "false").lower() if self.request else "false"
+        )
+        if text not in ("true", "false"):
+            raise Invalid(Problem("must be true or false", field=WITH_MANIFESTS.name))
+        return text == "true"
+
+
 class StrictFilters(DjangoFilterBackend):  # type: ignore[misc]
     def filter_queryset(self, request: Request, queryset: QuerySet[Any], view: Any) -> Any:
         filters = self.get_filterset_class(view, queryset).base_filters if not view.detail else ()
-        refuse_unknown_parameters(
-            request, [*(["dryRun"] if view.action.startswith("bulk") else ["cursor", "limit"]), *filters]
-        )
+        others = ["dryRun"] if view.action.startswith("bulk") else ["cursor", "limit"]
+        if view.action == "list" and isinstance(view, ListsManifests):
+            others.append(WITH_MANIFESTS.name)
+        refuse_unknown_parameters(request, [*others, *filters])
         return super().filter_queryset(request, queryset, view) if request.query_params else queryset

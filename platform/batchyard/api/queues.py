@@ -20,7 +20,7 @@ from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, Applied, admit, warnings_of
 from batchyard.queues.models import PriorityClass, Queue
 from batchyard.queues.permissions import Permissions
-from batchyard.queues.spec import QueueSpec
+from batchyard.queues.spec import PriorityClassManifest, QueueManifest, QueueSpec
 from batchyard.teams import queues
 from batchyard.teams.queue_status import statuses
 
@@ -32,6 +32,7 @@ class QueueSerializer(serializers.Serializer[Queue]):
         help_text="Its state, and the scheduler's figures and warnings."
     )
     createdAt = serializers.DateTimeField(source="created_at")
+    manifest = ModelField(QueueManifest)
 
     def get_status(self, queue: Queue) -> dict[str, Any]:
         return self._statuses[queue.name]
@@ -50,6 +51,7 @@ class PriorityClassSerializer(serializers.Serializer[PriorityClass]):
     preemptionPolicy = serializers.CharField(source="manifest.preemptionPolicy")
     description = serializers.CharField(source="manifest.description")
     createdAt = serializers.DateTimeField(source="created_at")
+    manifest = ModelField(PriorityClassManifest)
 
 
 @extend_schema_view(

@@ -5,7 +5,7 @@ from drf_spectacular.renderers import OpenApiJsonRenderer2
 from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
-from batchyard.api import accounts, jobs, metrics, queues, reports, views, webhooks
+from batchyard.api import accounts, jobs, metrics, queue_roles, queues, reports, views, webhooks
 
 router = SimpleRouter()
 router.register("jobs", jobs.JobViewSet)
@@ -16,6 +16,7 @@ router.register("tokens", accounts.TokenViewSet)
 router.register("users", accounts.UserViewSet)
 router.register("groups", accounts.GroupViewSet)
 router.register("memberships", accounts.MembershipViewSet)
+router.register("queueroles", queue_roles.QueueRoleViewSet, "queuerole")
 router.register("audit", accounts.AuditViewSet)
 router.register("nodes", reports.NodeViewSet)
 

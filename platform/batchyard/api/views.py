@@ -15,20 +15,35 @@ from batchyard.core.errors import NotFound
 from batchyard.insights.preview import preview_queues
 from batchyard.insights.queries import ask_for_snapshot
 from batchyard.leadership.lease import scheduler_status
+from batchyard.manifests.field import Field
 
 
-class ApplyQuerySerializer(serializers.Serializer[None]):
-    dryRun = serializers.BooleanField(required=False, help_text="Check everything and store nothing.")
+class SourceQuerySerializer(serializers.Serializer[None]):
     source = serializers.CharField(  # type: ignore[assignment]
         required=False, max_length=1000, help_text="The file's name, for errors and warnings."
     )
 
 
+class ApplyQuerySerializer(SourceQuerySerializer):
+    dryRun = serializers.BooleanField(required=False, help_text="Check everything and store nothing.")
+    prune = serializers.BooleanField(
+        required=False, help_text="Also delete what matches `selector` and is not among the manifests."
+    )
+    selector = serializers.CharField(required=False, help_text="A label selector, such as `managed-by=git`.")
+    diff = serializers.BooleanField(required=False, help_text="Give each result its `before` and `after`.")
+
+
 class AppliedSerializer(serializers.Serializer[None]):
     kind = serializers.CharField()
     name = serializers.CharField()
-    action = serializers.ChoiceField(["created", "configured", "unchanged"])
+    action = serializers.ChoiceField(["created", "configured", "unchanged", "pruned"])
     id = serializers.UUIDField(allow_null=True)
+    before = serializers.DictField(
+        required=False, allow_null=True, help_text="With `diff`: the manifest that was changed or pruned."
+    )
+    after = serializers.DictField(
+        required=False, allow_null=True, help_text="With `diff`: the manifest that was created or changed."
+    )
 
 
 class ApplyResultSerializer(serializers.Serializer[None]):
@@ -42,19 +57,18 @@ class ApplyView(APIView):
     def post(self, request: Request) -> Response:
         """Stores any manifests, all or nothing."""
         query = read_query(request, ApplyQuerySerializer)
-        if request.query_params.get("dryRun") == "":
-            query["dryRun"] = True
-        dry_run = query.get("dryRun", False)
-        applied, warnings = apply_manifests(
-            caller(request), manifests_in(request, query.get("source", "")), dry_run
+        dry_run, prunes, diffs = (
+            query.get(key, False) or request.query_params.get(key) == ""
+            for key in ("dryRun", "prune", "diff")
         )
-        return Response(
-            with_warnings({"dryRun": dry_run, "results": [each._asdict() for each in applied]}, warnings)
-        )
-
-
-class PreviewQuerySerializer(ApplyQuerySerializer):
-    dryRun = None  # type: ignore[assignment]
+        selector = Field(query.get("selector"), ("selector",))
+        if prunes != bool(selector):
+            selector.fail("is required with prune" if prunes else "has no use without prune")
+        origins = manifests_in(request, query.get("source", ""))
+        applied, warnings = apply_manifests(caller(request), origins, dry_run, selector or None, diffs)
+        keys = ("kind", "name", "action", "id", *(("before", "after") if diffs else ()))
+        results = [{key: getattr(each, key) for key in keys} for each in applied]
+        return Response(with_warnings({"dryRun": dry_run, "results": results}, warnings))
 
 
 class PreviewSerializer(serializers.Serializer[None]):
@@ -74,10 +88,10 @@ class PreviewSerializer(serializers.Serializer[None]):
 
 
 class PreviewView(APIView):
-    @extend_schema(request=MANIFEST_BODY, parameters=[PreviewQuerySerializer], responses=PreviewSerializer)
+    @extend_schema(request=MANIFEST_BODY, parameters=[SourceQuerySerializer], responses=PreviewSerializer)
     def post(self, request: Request) -> Response:
         """What applying these queues would start and evict. It saves nothing. For their admins."""
-        source = read_query(request, PreviewQuerySerializer).get("source", "")
+        source = read_query(request, SourceQuerySerializer).get("source", "")
         return Response(preview_queues(caller(request), manifests_in(request, source)))
 
 

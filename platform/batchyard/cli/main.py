@@ -6,13 +6,25 @@ from typing import Annotated
 
 import typer
 
-from batchyard.cli import commands, describe, doctor, flows, get, jobs, manifests, run, server, simulate
-from batchyard.cli.output import printable
+from batchyard.cli import (
+    accounts,
+    commands,
+    describe,
+    doctor,
+    flows,
+    get,
+    jobs,
+    manifests,
+    run,
+    server,
+    simulate,
+)
+from batchyard.cli.output import print_error
 from batchyard.core.environment import SettingError
 from batchyard.core.errors import ApiError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (server, doctor, manifests, run, get, describe, jobs, commands, flows, simulate):
+for module in (server, doctor, manifests, run, get, describe, jobs, commands, flows, accounts, simulate):
     app.add_typer(module.app)
 
 
@@ -39,6 +51,5 @@ def main() -> None:
     try:
         app(prog_name="batchyard")
     except (ApiError, SettingError) as error:
-        for problem in error.problems if isinstance(error, ApiError) else [error]:
-            print(f"error: {printable(str(problem))}", file=sys.stderr)
+        print_error(error)
         sys.exit(1)

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from batchyard.core.errors import ApiError
 from batchyard.manifests.writer import write_yaml
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
@@ -35,9 +36,18 @@ def warn(message: object) -> None:
     print(f"warning: {printable(str(message))}", file=sys.stderr)
 
 
+def print_error(error: Exception) -> None:
+    for problem in error.problems if isinstance(error, ApiError) else [error]:
+        print(f"error: {printable(str(problem))}", file=sys.stderr)
+
+
+def yaml_for_terminal(data: Any) -> str:
+    return write_yaml(data, allow_unicode=sys.stdout.encoding == "utf-8")
+
+
 def print_data(data: Any, form: Format) -> None:
     if form is Format.YAML:
-        print(write_yaml(data, allow_unicode=sys.stdout.encoding == "utf-8"), end="")
+        print(yaml_for_terminal(data), end="")
     else:
         print(json.dumps(data, indent=2))
 

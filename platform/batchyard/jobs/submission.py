@@ -1,6 +1,6 @@
 """Submitting jobs. `management` has the commands on those that exist."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -27,7 +27,7 @@ from batchyard.jobs.state import AT_ONCE, Event, JobState, Phase
 from batchyard.jobs.waiting_limits import WAITING_PHASES, check_waiting_limits
 from batchyard.leadership.wakeups import wake_scheduler_on_commit
 from batchyard.manifests.field import Field, show
-from batchyard.manifests.kinds import Admitted, Applied
+from batchyard.manifests.kinds import Admitted, Applied, Stored
 from batchyard.queues.permissions import Permissions
 from batchyard.queues.policy import current_policy, lock_policy
 from batchyard.queues.scheduling import Policy, Rank
@@ -90,6 +90,10 @@ def apply_jobs(user: User, batch: list[Admitted[JobManifest]]) -> list[Applied]:
             return _apply_jobs(user, batch)
         except IntegrityError:
             raise Conflict("another request has just taken the name of one of these jobs") from None
+
+
+def stored_jobs(user: User, ids: Collection[str]) -> Iterator[Stored]:
+    return (Stored(job.manifest(), str(job.id)) for job in Job.objects.visible_to(user).filter(id__in=ids))
 
 
 def check_job(permissions: Permissions, job: Admitted[JobManifest]) -> Rank:

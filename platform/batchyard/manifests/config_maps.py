@@ -61,13 +61,13 @@ def fold_config_maps(origins: Sequence[Field]) -> list[Field]:
             if config_map := beside.meant_by(manifest, name):
                 beside.copy(config_map, spec, takes_references)
     for config_map in beside.unused():
-        name = config_map["metadata"]["name"]
-        message = f"no job that is sent with ConfigMap {name.text()} mounts it"
+        place = config_map["metadata"]["name"]
+        message = f"no job that is sent with ConfigMap {place.text()} mounts it"
         if len(jobs) != 1 or not _share_namespace(config_map, jobs[0][0]):
-            name.fail(f"{message}. {_SEND_WITH_KUBECTL}")
+            place.fail(f"{message}. {_SEND_WITH_KUBECTL}")
         beside.copy(config_map, *jobs[0][1:])
         message += f", so it is created for the only job, under another name. {_SEND_WITH_KUBECTL}"
-        jobs[0][0].document.warnings.append(name.problem(message))
+        jobs[0][0].document.warnings.append(place.problem(message))
     return others
 
 

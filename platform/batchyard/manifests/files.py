@@ -1,7 +1,7 @@
 import json
 import sys
 from base64 import b64decode, b64encode
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from batchyard.core.errors import Invalid, Problem
@@ -27,15 +27,13 @@ def read_files(files: Sequence[tuple[bytes, str]], scale: int = 1) -> list[Field
     return manifests
 
 
-def files_in(paths: Sequence[str], scale: int = 1) -> list[tuple[bytes, str]]:
-    """A folder stands for the YAML and JSON files directly in it, in name order."""
+def files_in(paths: Sequence[str], scale: int = 1, recursive: bool = False) -> list[tuple[bytes, str]]:
+    """A folder stands for the YAML and JSON files in it, in name order. Hidden ones are left out."""
     names = []
     for path in paths:
         if path == "-" or not Path(path).is_dir():
             names.append(path)
-        elif found := sorted(
-            str(each) for each in Path(path).glob("[!.]*") if each.suffix.lower() in _SUFFIXES
-        ):
+        elif found := sorted(_manifest_files(Path(path), recursive)):
             names += found
         else:
             raise Invalid(Problem(f"holds no file that ends in {' or '.join(_SUFFIXES)}", path))
@@ -45,6 +43,18 @@ def files_in(paths: Sequence[str], scale: int = 1) -> list[tuple[bytes, str]]:
         if (size := size + len(files[-1][0])) > MAX_BYTES * scale:
             raise too_large(", ".join(paths), scale)
     return files
+
+
+def _manifest_files(folder: Path, recursive: bool) -> Iterator[str]:
+    try:
+        entries = [each for each in folder.iterdir() if not each.name.startswith(".")]
+    except OSError as error:  # to pass over it would have its objects pruned
+        raise Invalid(Problem(f"cannot be read: {error.strerror}", str(folder))) from None
+    for each in entries:
+        if each.is_dir():
+            yield from _manifest_files(each, recursive) if recursive and not each.is_symlink() else ()
+        elif each.suffix.lower() in _SUFFIXES:
+            yield str(each)
 
 
 def write_bundle(files: Sequence[tuple[bytes, str]]) -> bytes:

@@ -1,7 +1,7 @@
 """Admission: each manifest goes to the reader of its kind, which fills defaults or refuses it."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any, Generic, NamedTuple, cast
 
@@ -64,8 +64,39 @@ class Admitted(NamedTuple, Generic[Manifest]):
 class Applied(NamedTuple):
     kind: str
     name: str
-    action: str  # created, configured or unchanged
+    action: str  # created, configured, unchanged or pruned
     id: str | None = None
+    before: Mapping[str, Any] | None = None  # these two are filled in only for a diff
+    after: Mapping[str, Any] | None = None
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.kind, self.id or self.name
+
+
+class Stored(NamedTuple):
+    """An object as it is now, for one user."""
+
+    manifest: Mapping[str, Any]
+    id: str | None = None  # the kinds whose names are unique have none
+    remove: Callable[[], None] | None = None  # prunes it as that user, or raises an `ApiError`
+    is_changeable: bool = False  # whether that user may replace it by its id
+
+    @property
+    def kind(self) -> str:
+        return str(self.manifest["kind"])
+
+    @property
+    def name(self) -> str:
+        return str(self.manifest["metadata"]["name"])
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.kind, self.id or self.name
+
+
+def action_between(before: Mapping[str, Any] | None, after: Mapping[str, Any]) -> str:
+    return "created" if before is None else "unchanged" if before == after else "configured"
 
 
 def admit(origin: Field, kinds: Iterable[str] = MANIFEST_KINDS, hooks: Hooks | None = None) -> Admitted:

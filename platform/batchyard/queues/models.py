@@ -27,6 +27,15 @@ class PriorityClass(Declared):
     pass
 
 
+class QueueRole(models.Model):
+    """A named set of memberships, which a manifest declares. See `teams.queue_roles`."""
+
+    name = models.CharField(max_length=253, unique=True)
+    queue = models.ForeignKey(Queue, on_delete=models.CASCADE, related_name="+")
+    role = models.CharField(max_length=16)
+    metadata = models.JSONField()  # as admitted
+
+
 class Membership(models.Model):
     """The role of a user or of a group, in a queue and all below it."""
 
@@ -34,6 +43,7 @@ class Membership(models.Model):
     user = models.ForeignKey(User, on_delete=models.CASCADE, null=True, related_name="memberships")
     group = models.ForeignKey(Group, on_delete=models.CASCADE, null=True, related_name="memberships")
     role = models.CharField(max_length=16)
+    queue_role = models.ForeignKey(QueueRole, on_delete=models.SET_NULL, null=True, related_name="+")
 
     class Meta:
         constraints = [

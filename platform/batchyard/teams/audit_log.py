@@ -20,7 +20,7 @@ Entries = QuerySet[AuditEntry]
 
 KINDS = (
     *("Job", "JobFlow", "JobTemplate", "CronJob", "Queue", "PriorityClass"),
-    *("Membership", "User", "Group", "Token", "Webhook"),
+    *("QueueRole", "Membership", "User", "Group", "Token", "Webhook"),
 )
 _IN_RANGE = [
     MinValueValidator(datetime(1970, 1, 1, tzinfo=UTC)),

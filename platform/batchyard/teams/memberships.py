@@ -12,7 +12,7 @@ from batchyard.accounts.models import User
 from batchyard.core.errors import NotFound
 from batchyard.core.seen import check_seen
 from batchyard.manifests.field import Field
-from batchyard.queues.models import ROLES, Membership, Queue
+from batchyard.queues.models import ROLES, Membership, Queue, QueueRole
 from batchyard.queues.permissions import Permissions, Role
 
 
@@ -47,11 +47,19 @@ def grant(user: User, arguments: Field) -> Membership:
     queue = Queue.objects.select_for_update().filter(name=name).first()
     if queue is None:
         arguments["queue"].fail(f"there is no queue {name[:100]}")
-    where = {"queue": queue, kind: found}
+    same = Membership.objects.filter(queue=queue, role=role, **{kind: found}).first()
+    return same or give_role(user.username, queue, found, role)
+
+
+def give_role(
+    who: str, queue: Queue, holder: User | Group, role: str, part_of: QueueRole | None = None
+) -> Membership:
+    """The caller has checked the right to, and holds the lock on the queue's row."""
+    where = {"queue": queue, "user" if isinstance(holder, User) else "group": holder}
     row = Membership.objects.filter(**where).first() or Membership(**where)
-    before, row.role = {"role": row.role} if row.pk else None, role
+    before, row.role, row.queue_role = {"role": row.role} if row.pk else None, role, part_of
     row.save()
-    audit(user.username, AuditedChange("grant", "Membership", row.holder, name, before, {"role": role}))
+    audit(who, AuditedChange("grant", "Membership", row.holder, queue.name, before, {"role": role}))
     return row
 
 
@@ -65,10 +73,14 @@ def revoke(user: User, membership: Membership, seen: str | None = None) -> None:
     if role is None:
         raise NotFound(f"the {membership.holder} has no role in {queue} any more")
     check_seen(seen, role, f"the role of {membership.holder} in {queue}")
-    audit(
-        user.username,
-        AuditedChange("revoke", "Membership", membership.holder, queue, {"role": role}),
-    )
+    membership.role = role
+    take_role(user.username, membership)
+
+
+def take_role(who: str, membership: Membership) -> None:
+    """The caller has checked the right to, and holds the lock on the queue's row."""
+    before = {"role": membership.role}
+    audit(who, AuditedChange("revoke", "Membership", membership.holder, membership.queue.name, before))
     membership.delete()
 
 
@@ -115,11 +127,17 @@ def higher_roles(reader: User, rows: Sequence[Membership]) -> list[str]:
 
 
 def warning_about(reader: User, given: Membership) -> str:
-    [higher] = higher_roles(reader, [given])
-    return higher and (
-        f"the role {given.role} is stored, but has no effect for now: the highest role applies, "
-        f"and in {given.queue.name} the {given.holder} is {higher}"
-    )
+    return warnings_about(reader, [given])[0]
+
+
+def warnings_about(reader: User, given: Sequence[Membership]) -> list[str]:
+    """One for each row. Most are empty."""
+    return [
+        higher
+        and f"the role {row.role} is stored, but has no effect for now: the highest role applies, "
+        f"and in {row.queue.name} the {row.holder} is {higher}"
+        for row, higher in zip(given, higher_roles(reader, given), strict=True)
+    ]
 
 
 def _source(permissions: Permissions, other: Membership, row: Membership) -> str:

@@ -1,0 +1,117 @@
+"""The kinds that `get` lists, each with its route and its table."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from batchyard.cli.client import ROUTES
+from batchyard.cli.flows import flow_row
+from batchyard.cli.output import age, amounts, duration, seconds_until, warn
+from batchyard.jobs.wording import job_state, pod_counts
+
+
+class Listing(NamedTuple):
+    path: str
+    headings: Sequence[str]
+    row: Callable[[Any], Sequence[object]]
+
+
+def _job_row(job: Any) -> Sequence[object]:
+    return (
+        job["name"],
+        job["queue"],
+        job_state(job["phase"]),
+        pod_counts(job["pods"]),
+        age(job["submittedAt"]),
+        job["reason"] or job["message"],
+    )
+
+
+JOBS = Listing("jobs/", ("NAME", "QUEUE", "PHASE", "PODS", "AGE", "DETAIL"), _job_row)
+
+
+def _queue_row(queue: Any) -> Sequence[object]:
+    spec, status = queue["spec"], queue["status"]
+    for warning in status.get("warnings", ()):
+        warn(f"queue {queue['name']}: {warning}")
+    quotas = (amounts(spec[key], always=True) for key in ("guarantee", "deserved", "capability"))
+    figures = (amounts(status.get(key)) for key in ("fairShare", "used"))
+    return queue["name"], spec.get("parent", "-"), status["state"], *quotas, *figures
+
+
+_QUEUES = Listing(
+    "queues/",
+    ("NAME", "PARENT", "STATE", "GUARANTEE", "DESERVED", "CAPABILITY", "FAIR SHARE", "USED"),
+    _queue_row,
+)
+_CLASSES = Listing(
+    "priorityclasses/",
+    ("NAME", "VALUE", "DEFAULT", "DESCRIPTION"),
+    lambda each: (each["name"], each["value"], "yes" if each["globalDefault"] else "", each["description"]),
+)
+
+
+def _template_row(template: Any) -> Sequence[object]:
+    parameters = (
+        each["name"] + (f"={each['default']}" if "default" in each else "") for each in template["parameters"]
+    )
+    return template["name"], template["namespace"], template["owner"], ", ".join(parameters)
+
+
+def _schedule_row(each: Any) -> Sequence[object]:
+    last, following = each["lastScheduleTime"], each["nextScheduleTime"]
+    return (
+        each["name"],
+        each["schedule"],
+        each["timeZone"],
+        f"{age(last)} ago" if last else "-",
+        f"in {duration(seconds_until(following))}" if following else "suspended",
+        each["message"],
+    )
+
+
+def _node_row(node: Any) -> Sequence[object]:
+    figures = (amounts(node[key]) for key in ("allocatable", "used", "usedByOthers"))
+    return node["name"], node["state"], *figures, ", ".join(each["key"] for each in node["taints"])
+
+
+def _user_row(user: Any) -> Sequence[object]:
+    return (
+        user["username"],
+        user["email"],
+        "yes" if user["admin"] else "",
+        "active" if user["active"] else "disabled",
+        "yes" if user["signOn"] else "",
+        ", ".join(user["groups"]),
+        f"{age(user['lastLoginAt'])} ago" if user["lastLoginAt"] else "never",
+    )
+
+
+def _role_row(role: Any) -> Sequence[object]:
+    spec = role["manifest"]["spec"]
+    return role["name"], spec["queue"], spec["role"], ", ".join(spec["users"]), ", ".join(spec["groups"])
+
+
+BY_ID = {
+    "jobs": JOBS,
+    "flows": Listing("flows/", ("NAME", "PHASE", "STEPS", "AGE", "DETAIL"), flow_row),
+    "templates": Listing("templates/", ("NAME", "NAMESPACE", "OWNER", "PARAMETERS"), _template_row),
+    "cronjobs": Listing("cronjobs/", ("NAME", "SCHEDULE", "ZONE", "LAST", "NEXT", "DETAIL"), _schedule_row),
+}
+NODES = Listing("nodes/", ("NAME", "STATE", "ALLOCATABLE", "USED", "USED BY OTHERS", "TAINTS"), _node_row)
+USERS = Listing(
+    "users/", ("NAME", "EMAIL", "SITE ADMIN", "STATE", "SIGN-ON", "GROUPS", "LAST LOGIN"), _user_row
+)
+_GROUPS = Listing("groups/", ("NAME", "MEMBERS"), lambda group: (group["name"], group["size"]))
+_ROLES = Listing("queueroles/", ("NAME", "QUEUE", "ROLE", "USERS", "GROUPS"), _role_row)
+_BY_NAME = {
+    "queue": _QUEUES,
+    "group": _GROUPS,
+    "queuerole": _ROLES,
+    "role": _ROLES,
+    "user": USERS,
+    "node": NODES,
+}
+
+LISTINGS = {kind: BY_ID[route] for kind, route in ROUTES.items()}
+LISTINGS |= {kind + ending: listing for kind, listing in _BY_NAME.items() for ending in ("", "s")}
+LISTINGS |= {"priorityclasses": _CLASSES, "priorityclass": _CLASSES}
