@@ -8,18 +8,12 @@ class JobFlowConfig(AppConfig):
     name = "batchyard_jobflow"
 
     def ready(self) -> None:
+        from batchyard_jobflow.changes import note_change  # models cannot be imported sooner
+
         post_save.connect(self._leave_deleted_queue, sender="queues.PastQueue")
         for model in ("Flow", "Schedule"):
-            post_save.connect(self._tell_object, sender=self.get_model(model))
-        post_delete.connect(self._tell_object, sender=self.get_model("Flow"))
-
-    def _tell_object(self, instance: Any, **details: Any) -> None:
-        """The status of a JobFlow or CronJob object follows its row."""
-        from batchyard.custom_resources.changes import note_changes  # models cannot be imported sooner
-        from batchyard.custom_resources.users import namespace_of
-
-        if not getattr(instance, "parent", "") and namespace_of(instance.owner.username):
-            note_changes([(instance.id, instance.phase if getattr(instance, "finished_at", None) else "")])
+            post_save.connect(note_change, sender=self.get_model(model))
+        post_delete.connect(note_change, sender=self.get_model("Flow"))
 
     def _leave_deleted_queue(self, instance: Any, created: bool, **details: Any) -> None:
         """What outlives its queue passes to the one above, and not to a later queue of the same name."""

@@ -1,5 +1,6 @@
 """The quotas of all the queues directly below one, for one resource."""
 
+from collections.abc import Collection
 from copy import deepcopy
 
 from django import forms
@@ -15,7 +16,9 @@ from batchyard_scheduler.model.gpu_models import names_model
 class DivisionForm(ManifestsForm):
     """A field is named after its quota and its queue, such as `deserved.vision`."""
 
-    def __init__(self, resource: str, stored: Stored, data: QueryDict | None) -> None:
+    def __init__(
+        self, resource: str, managed: Collection[str], stored: Stored, data: QueryDict | None
+    ) -> None:
         super().__init__(data)
         self._resource, self._stored = resource, stored
         self.quotas = [each for each in QUOTAS if not (each == "deserved" and names_model(resource))]
@@ -23,7 +26,8 @@ class DivisionForm(ManifestsForm):
             for key in self.quotas:
                 label = f"{key.title()} of {resource_label(resource)} in {queue}"
                 amount = manifest["spec"][key].get(resource)
-                self.add_field(f"{key}.{queue}", Text(label=label, required=False, initial=amount))
+                field = Text(label=label, required=False, initial=amount, disabled=queue in managed)
+                self.add_field(f"{key}.{queue}", field)
 
     def rows(self) -> list[tuple[str, list[forms.BoundField]]]:
         return [(queue, [self[f"{key}.{queue}"] for key in self.quotas]) for queue in sorted(self._stored)]

@@ -8,6 +8,7 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_http_methods
 
 from batchyard.core.errors import Forbidden, Invalid
+from batchyard.custom_resources.managed import managed_by, object_of, objects_of
 from batchyard.manifests.field import Field
 from batchyard.queues.models import Queue
 from batchyard.queues.permissions import Permissions, Role
@@ -62,6 +63,7 @@ def divide_quota(request: HttpRequest, name: str) -> HttpResponse:
     if len(children) > _MOST_DIVIDED:
         raise Invalid(f"this page takes at most {_MOST_DIVIDED} queues; change these with batchyard apply")
     stored = read_stored(children)
+    managed = [name for name, each in objects_of("Queue", children).items() if not each.is_deleted]
     resources = resources_for(queue.manifest, *stored.values())
     resource = asked if (asked := request.GET.get("resource", "")) in resources else resources[0]
     quotas = tree.by_model if names_model(resource) else tree
@@ -72,12 +74,13 @@ def divide_quota(request: HttpRequest, name: str) -> HttpResponse:
     }
     return preview_or_save(
         request,
-        partial(DivisionForm, resource),
+        partial(DivisionForm, resource, managed),
         stored,
         "divide",
         name=name,
         resources=resources,
         resource=resource,
+        managed=sorted(managed),
         own={key: rounded(resource, each[resource]) for key, each in own.items() if resource in each},
     )
 
@@ -99,4 +102,6 @@ def _editable(permissions: Permissions, name: str) -> Queue:
     queue = known_queue(permissions, name)
     if not permissions.may_edit_queue(name):
         raise Forbidden(f"only an admin of the queue above {name}, or a site admin, may change it")
+    if (record := object_of("Queue", name)) and not record.is_deleted:
+        raise managed_by(record)
     return queue

@@ -4,6 +4,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
+from batchyard.custom_resources.managed import object_of
 from batchyard.jobs.models import Job
 from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
@@ -98,7 +99,8 @@ def queue_page(request: HttpRequest, name: str) -> HttpResponse:
         "may_view": permissions.role(name) >= Role.VIEWER,
         "may_submit": permissions.may_submit(name) and not tree.refusal(name),
         "may_divide": permissions.role(name) == Role.ADMIN,
-        "may_edit": permissions.may_edit_queue(name),
+        "made_by": (made_by := object_of("Queue", name)),
+        "may_edit": permissions.may_edit_queue(name) and (not made_by or made_by.is_deleted),
         "is_deletable": name != DEFAULT_QUEUE and name not in tree.children,
     }
     if context["may_edit"]:

@@ -8,6 +8,9 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html
 
+from batchyard.custom_resources.managed import object_of
+from batchyard.custom_resources.models import CustomObject
+from batchyard.custom_resources.users import namespace_of
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.wording import job_state, pod_counts, pod_state
 from batchyard.leadership.lease import scheduler_status
@@ -24,6 +27,12 @@ _TONES = {
     "bad": ("Failed", "NotReady"),
 }
 _RESOURCE_NAMES = {"nvidia.com/gpu": "GPU", "cpu": "CPU"}
+
+
+@register.filter
+def custom_object(work: Any, kind: str) -> CustomObject | None:
+    """The object in Kubernetes that a job, flow, template or schedule comes from."""
+    return object_of(kind, work.id) if namespace_of(work.owner.username) else None
 
 
 @register.filter

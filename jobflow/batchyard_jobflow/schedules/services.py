@@ -12,6 +12,7 @@ from batchyard.jobs.submission import check_job
 from batchyard.leadership.wakeups import send_on_commit
 from batchyard.manifests.kinds import Admitted, Applied
 from batchyard.queues.permissions import Permissions
+from batchyard_jobflow.changes import note_change
 from batchyard_jobflow.declared import check_may_change, store
 from batchyard_jobflow.flows.services import Provenance, check_flow
 from batchyard_jobflow.job_templates.rendering import draft_job
@@ -63,6 +64,7 @@ def trigger_schedule(user: User, schedule: Schedule) -> Started:
     """Starts a run now, whatever its timetable and its concurrency policy."""
     check_may_change(user, schedule := locked(schedule.id))
     started = start_run(schedule, f"-{secrets.token_hex(3)}", timezone.now())
+    note_change(schedule)
     audit(
         user.username,
         AuditedChange("trigger", "CronJob", schedule.name, schedule.queue, None, {"run": started.name}),

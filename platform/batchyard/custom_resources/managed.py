@@ -1,5 +1,7 @@
 """What an object manages is changed through that object only, or the two would drift apart."""
 
+from collections.abc import Collection
+
 from batchyard.accounts.models import User
 from batchyard.core.errors import Conflict
 from batchyard.custom_resources.models import CustomObject
@@ -8,7 +10,12 @@ from batchyard.custom_resources.users import username_for
 
 def object_of(kind: str, target: object) -> CustomObject | None:
     """The object behind a job, flow, template or schedule, by id, or behind a queue or class, by name."""
-    return CustomObject.objects.filter(kind=kind, target=str(target), is_served=True).first()
+    return objects_of(kind, [str(target)]).get(str(target))
+
+
+def objects_of(kind: str, targets: Collection[str]) -> dict[str, CustomObject]:
+    found = CustomObject.objects.filter(kind=kind, target__in=targets, is_served=True).defer("applied")
+    return {each.target: each for each in found}
 
 
 def check_unmanaged(user: User, kind: str, target: object) -> None:
@@ -19,7 +26,11 @@ def check_unmanaged(user: User, kind: str, target: object) -> None:
     if record.is_deleted:
         record.delete()
     elif record.is_served:
-        raise Conflict(
-            f"this is managed by the {record} in Kubernetes; change or delete that instead, "
-            f"as with `kubectl edit {record.kubectl_arguments}`"
-        )
+        raise managed_by(record)
+
+
+def managed_by(record: CustomObject) -> Conflict:
+    return Conflict(
+        f"{record.kind} {record.name} is managed by an object in Kubernetes; change or delete that instead, "
+        f"as with `kubectl edit {record.kubectl_arguments}`"
+    )

@@ -58,7 +58,7 @@ class Permissions:
     def may_submit(self, queue: str) -> bool:
         """A namespace needs no role in a queue that takes its pods."""
         rules, namespace = self.policy.rules(queue), namespace_of(self.user.username)
-        is_open = rules.adopts_from(namespace) if namespace else rules.open_to_all
+        is_open = rules.open_to_all or (bool(namespace) and rules.adopts_from(namespace))
         return self.role(queue) >= Role.SUBMITTER or is_open
 
     def not_a_submitter(self, queue: str) -> str:

@@ -79,10 +79,10 @@ class Reporter:
         for entry in filter(None, map(self._by_target.get, changed)):
             self.add(entry)
         for ids in chunks(diagnoses & self._by_diagnosis.keys(), 900):
+            waiting = sum(map(len, self._by_diagnosis.values()))
+            pause = max(_REWORDING_SECONDS, waiting / _REWORDINGS_PER_SECOND)
             for key, code in Diagnosis.objects.filter(id__in=ids).values_list("id", "code"):
-                entries = self._by_diagnosis[key]
-                pause = max(_REWORDING_SECONDS, len(entries) / _REWORDINGS_PER_SECOND)
-                for entry in entries:
+                for entry in self._by_diagnosis[key]:
                     self.add(entry, pause if code == self._codes[key] else 0)
                 self._codes[key] = code
         return has_more
