@@ -85,9 +85,13 @@ def test_logs_cannot_fill_the_disk_and_whatever_does_is_named_and_can_be_deleted
         [*inside, *BATCHYARD, "doctor"], env=server.environment, capture_output=True, text=True
     )
     assert any(line.startswith("FAULT") and FULL in line for line in doctor.stdout.splitlines())
-    api.ok("DELETE", f"jobs/{greedy}/", status=204)
-    eventually(lambda: readiness(api)[0] == 200)
-    api.reaches(quiet := api.submit(job("quiet", "echo hello")), "Completed")
+    # A `cat` that has its file open when the file is removed fills the disk once more, until it fails.
+    eventually(lambda: api.send("DELETE", f"jobs/{greedy}/").status == 204)
+    accepted = eventually(
+        lambda: api.send("POST", "jobs/", job("quiet", "echo hello")), lambda answer: answer.status == 201
+    )
+    api.reaches(quiet := accepted.json["id"], "Completed")
+    assert readiness(api) == (200, "ok\n")
     assert api.logs(quiet) == "hello\n"
 
 
