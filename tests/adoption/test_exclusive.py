@@ -57,7 +57,8 @@ def children_of_job_set(operators, replicas):
 def test_leaders_are_bound_where_their_followers_have_room_which_is_kept(kube, control, api, operators):
     children = children_of_job_set(operators, 2)
     operators.add(*map(leader_of, children))
-    assert "room for 3 of the 4 pods" in api.waits(job_id := operators.job("set"), "GangDoesNotFit")
+    job_id = operators.job("set")
+    assert "room for 3 of the 4 pods" in api.waits(job_id, "GangDoesNotFit")
     assert not any(operators.nodes().values())
 
     add_nodes(kube, "c2")

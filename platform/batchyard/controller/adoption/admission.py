@@ -3,15 +3,13 @@
 from datetime import datetime
 from typing import cast
 
-from django.contrib.auth.hashers import make_password
-
 from batchyard.accounts.audit import AuditedChange, audit
-from batchyard.accounts.models import User
 from batchyard.controller.adoption.external_pods import ExternalPod
 from batchyard.controller.adoption.labels import SchedulingLabels
 from batchyard.controller.adoption.pod_grouper import Source
 from batchyard.core.errors import TooMany
 from batchyard.core.ids import new_id
+from batchyard.custom_resources.users import user_for
 from batchyard.jobs import store
 from batchyard.jobs.access import check_adopted
 from batchyard.jobs.admission.labels import QUEUE_LABEL
@@ -51,7 +49,7 @@ def take_in(
     rank = _rank(policy, labels.priority_class, external, notes)
     if reason := objection(policy, queue, source.namespace, external, rank.priority):
         return reason
-    user = _user_for(source.namespace)
+    user = user_for(source.namespace)
     try:
         check_waiting_limits(policy.tree, user, [queue])
     except TooMany as error:
@@ -113,12 +111,6 @@ def _rank(policy: Policy, class_name: str, external: ExternalPod, notes: list[st
     if class_name and class_name != external.task["template"]["spec"].get("priorityClassName"):
         notes.append(f"Batchyard has no PriorityClass {class_name}, so its priority is {rank.priority}")
     return rank
-
-
-def _user_for(namespace: str) -> User:
-    """Nobody can log in as it, and no person's name can hold a colon."""
-    defaults = {"is_active": False, "password": make_password(None)}
-    return User.objects.get_or_create(username=f"namespace:{namespace}", defaults=defaults)[0]
 
 
 def _free_name(source: Source) -> str:
