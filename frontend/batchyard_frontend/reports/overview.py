@@ -51,6 +51,7 @@ _REASONS = {
     "Nominated": "Room is being made",
     "OwnPodsStopping": "Its own pods are stopping",
     "ClusterRefused": "Refused by the cluster",
+    "SchedulingGated": "Its pods have scheduling gates",
     "AwaitingPermit": "Awaiting a permit",
     "PermitTimedOut": "A permit timed out",
     "PluginFailed": "A plugin failed",

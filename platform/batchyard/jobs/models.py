@@ -171,6 +171,7 @@ class Pod(models.Model):
     output = models.TextField(db_default="")
     name = models.CharField(max_length=253, db_default="")
     stop_cause = models.TextField(db_default="")
+    ungated_spec = models.JSONField(null=True)
 
     class Meta:
         indexes = [

@@ -8,7 +8,8 @@ from typing import Any
 
 from batchyard.core.encoding import dump_json
 from batchyard.jobs import state
-from batchyard.jobs.lifecycle.dependencies import blocked_tasks
+from batchyard.jobs.lifecycle import gates
+from batchyard.jobs.lifecycle.dependencies import hidden_tasks
 from batchyard.jobs.pods.manifest import claim_volumes, own_claims, task_labels
 from batchyard.jobs.pods.metric_terms import with_metrics_of
 from batchyard.jobs.spec import JobSpec, TaskSpec
@@ -25,7 +26,7 @@ _shapes: dict[bytes, PodShape] = {}
 
 
 def for_scheduler(job: state.JobState) -> tuple[Job, list[Pod]]:
-    seen = _adopted(job) if job.source else _job(job)
+    seen = _adopted(job) if job.source else _gated(job) if gates.unplaced(job) else _job(job)
     pods = [
         Pod(
             pod.id.hex,
@@ -58,8 +59,7 @@ def for_scheduler(job: state.JobState) -> tuple[Job, list[Pod]]:
 def _job(job: state.JobState) -> Job:
     ended = [pod.task for pod in job.pods.values() if pod.has_ended and pod.is_member]
     templates = [task["template"]["spec"] for task in job.spec["tasks"]]
-    # A task that waits for others is placed with its gang if it is part of the minimum, and else later.
-    hidden = set() if job.task_minimums_apply else blocked_tasks(job)
+    hidden = hidden_tasks(job)
     visible = [task for task in job.spec["tasks"] if task["name"] not in hidden]
     classes = [each.get("priorityClassName") for each in (job.spec, *templates)]
     return Job(
@@ -98,6 +98,28 @@ def _job(job: state.JobState) -> Job:
     )
 
 
+def _gated(job: state.JobState) -> Job:
+    """While some pods have no node, only those can be placed, once enough of them are ungated."""
+    seen, ready = _job(job), gates.ready_pods(job)
+    if not ready:
+        return replace(seen, placeable=False)
+    staying = Counter(pod.task for pod in job.pods.values() if pod.is_staying)
+    tasks = []
+    for task in seen.tasks:
+        parts = {name: pods for name, pods in ready.items() if state.task_of(name) == task.name}
+        whole = replace(task, replicas=min(task.replicas, staying[task.name]))
+        for name, pods in parts.items():
+            shape = _read_shape(job, job.task(name), pods[0].ungated_spec)
+            if name == task.name:
+                whole = replace(whole, shape=shape, replicas=whole.replicas + len(pods))
+            else:
+                share = min(len(pods), max(0, whole.min_available - whole.replicas))
+                whole = replace(whole, min_available=whole.min_available - share)
+                tasks.append(Task(name, shape, len(pods), share, labels=task.labels, topology=task.topology))
+        tasks.append(whole)
+    return replace(seen, tasks=tuple(tasks))
+
+
 def _adopted(job: state.JobState) -> Job:
     """Only the pods that run or can be placed count. Its minimums allow for those that have ended."""
     seen, holding = _job(job), [pod for pod in job.pods.values() if pod.holds_space]
@@ -127,7 +149,9 @@ def _with_own_claims(shape: PodShape, template: dict[str, Any]) -> PodShape:
 
 
 def _is_its_nodes_fault(pod: state.PodState) -> bool:
-    return pod.fate == state.Disruption.REFUSED and bool(pod.uid or NOT_PROVISIONED in pod.message)
+    return pod.fate == state.Disruption.REFUSED and bool(
+        pod.node and (pod.uid or NOT_PROVISIONED in pod.message)
+    )
 
 
 def _state(pod: state.PodState) -> SchedulingState:
@@ -156,14 +180,14 @@ def _shape(job: state.JobState, task: TaskSpec) -> PodShape:
     return shape
 
 
-def _read_shape(job: state.JobState, task: TaskSpec) -> PodShape:
+def _read_shape(job: state.JobState, task: TaskSpec, ungated: dict[str, Any] | None = None) -> PodShape:
     spec = task["template"]["spec"]
     if claims := claim_volumes(job):
         spec = spec | {"volumes": [*spec.get("volumes", ()), *claims.values()]}
     shape = PodShape.from_spec(spec)
     if measured := (job.measured or {}).get(task["name"]):
-        if measured["spec"]:
-            shape = with_metrics_of(shape, PodShape.from_spec(spec | measured["spec"]))
+        if changed := measured["spec"] | (ungated or {}):
+            shape = with_metrics_of(shape, PodShape.from_spec(spec | changed))
         shape = replace(shape, request=dict(sorted(measured["request"].items())))
     if claims:
         shape = replace(shape, volumes=with_templates(shape.volumes, own_claims(job)))

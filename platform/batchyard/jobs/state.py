@@ -91,6 +91,7 @@ class PodStage(StrEnum):
     STOPPING  `dismissal`                  The job no longer wants it, and it is being deleted.
     DISRUPTED `fate`                       The cluster refused or lost it. The next step dismisses it.
     EVICTING  `eviction`                   An eviction is requested, and the cluster may yet refuse.
+    UNPLACED  no `node`                    It is created first, because it gets scheduling gates.
     HELD      `held`                       It has a node, but waits for the tasks that it depends on.
     BINDING   `phase` Binding              It is being created or bound.
     STARTING  `phase` Pending              It is on its node, and its containers have yet to start.
@@ -100,6 +101,7 @@ class PodStage(StrEnum):
     `PodState.check_invariants` states which of these fields go together.
     """
 
+    UNPLACED = "Unplaced"
     HELD = "Held"
     BINDING = "Binding"
     STARTING = "Starting"
@@ -117,6 +119,11 @@ _STAGE_BY_PHASE: dict[str, PodStage] = {
     PodPhase.PENDING: PodStage.STARTING,
     PodPhase.RUNNING: PodStage.RUNNING,
 }
+
+
+def task_of(name: str) -> str:
+    """The scheduler may see a task in parts, such as `worker/3`: see `lifecycle.gates`."""
+    return name.partition("/")[0]
 
 
 class PodState(NamedTuple):
@@ -153,6 +160,7 @@ class PodState(NamedTuple):
     output: str = ""  # the termination message of a pod that succeeded
     name: str = ""  # set only if another operator created the pod
     stop_cause: str = ""  # why Batchyard stopped the pod, unless it had ended or been lost by then
+    ungated_spec: dict[str, Any] | None = None  # its rules for nodes, once its scheduling gates have lifted
 
     @property
     def stage(self) -> PodStage:
@@ -166,6 +174,8 @@ class PodState(NamedTuple):
             return PodStage.DISRUPTED
         if self.eviction:
             return PodStage.EVICTING
+        if not self.node:
+            return PodStage.UNPLACED
         return PodStage.HELD if self.held else _STAGE_BY_PHASE[self.phase]
 
     def check_invariants(self) -> None:
@@ -174,6 +184,7 @@ class PodState(NamedTuple):
         assert self.dismissal or not self.stuck_since, "only a dismissed pod can be stuck"
         assert self.dismissal or not self.stop_cause, "only a dismissed pod is stopped"
         assert not self.held or self.phase == PodPhase.BINDING, "a held pod has not been created"
+        assert self.node or self.phase == PodPhase.BINDING, "a pod without a node has not started"
         if self.dismissal == DeletionReason.EVICTED:
             assert self.eviction, "an evicted pod names its eviction"
             assert not self.fate, "an eviction by Batchyard is no disruption"
@@ -188,11 +199,11 @@ class PodState(NamedTuple):
 
     @property
     def is_stopping(self) -> bool:
-        return self.stage is PodStage.STOPPING
+        return self.stage is PodStage.STOPPING and bool(self.node)
 
     @property
     def holds_space(self) -> bool:
-        return not self.gone and not self.has_ended
+        return bool(self.node) and not self.gone and not self.has_ended
 
     @property
     def is_member(self) -> bool:
@@ -201,7 +212,7 @@ class PodState(NamedTuple):
 
     @property
     def is_staying(self) -> bool:
-        return self.is_member and not self.eviction
+        return self.is_member and bool(self.node) and not self.eviction
 
     @property
     def awaits_creation(self) -> bool:
@@ -287,7 +298,8 @@ class JobState:
         self.pods[pod.id] = self.pods[pod.id]._replace(**changes)
 
     def members(self) -> list[PodState]:
-        return [pod for pod in self.pods.values() if pod.is_member]
+        """Without those that have yet to be placed."""
+        return [pod for pod in self.pods.values() if pod.is_member and pod.node]
 
     def first_failure(self) -> PodState:
         """The pod that failed first, which is the likely cause of any later failures."""
@@ -308,6 +320,7 @@ class JobState:
         return sum(task["replicas"] for task in self.spec["tasks"])
 
     def task(self, name: str) -> TaskSpec:
+        name = task_of(name)
         return next(task for task in self.spec["tasks"] if task["name"] == name)
 
     @property

@@ -1,6 +1,6 @@
 """The ways in which one placed pod gets onto its node. Each can be repeated.
 
-An operation that has a uid is for another operator's pod, which is only ever bound.
+An operation that has a uid only binds a pod that exists: another operator's, or an ungated one.
 """
 
 from collections.abc import Awaitable, Callable
@@ -8,12 +8,14 @@ from typing import TypeVar
 
 from django.conf import settings
 
-from batchyard.cluster.interface import Cluster, ClusterError, Object
+from batchyard.cluster.interface import Cause, Cluster, ClusterError, Object
 from batchyard.cluster.observed import owning_job
 from batchyard.cluster.throttle import Retrier
 from batchyard.controller.binder.operations import Operation
+from batchyard.jobs.lifecycle.gates import GATE_ADDED
 
 T = TypeVar("T")
+_GATED_WITH_A_NODE = Cause("FieldValueForbidden", "spec.nodeName")
 
 
 class PodCreator:
@@ -34,7 +36,7 @@ class PodCreator:
         self._is_in_doubt = False  # the pod exists, and nobody has seen it get a node
 
     async def manifest(self) -> Object:
-        """Returns an external pod's manifest as it will be once the pod is bound."""
+        """Returns an existing pod's manifest as it will be once the pod is bound."""
         found = await self._retry(self._read)
         self._is_in_doubt = True
         return found | {"spec": found["spec"] | {"nodeName": self._operation.node}}
@@ -51,7 +53,7 @@ class PodCreator:
         self._is_in_doubt = False
 
     async def pending(self, manifest: Object) -> Object:
-        """The pod as stored, for someone else to bind."""
+        """The pod as stored, for someone else to bind or to ungate."""
         if self._operation.effect.uid:
             return await self._retry(self._read)
         unbound = manifest | {
@@ -83,6 +85,8 @@ class PodCreator:
         try:
             await self._cluster.create_pod(manifest)
         except ClusterError as error:
+            if _GATED_WITH_A_NODE in error.causes:
+                raise ClusterError(403, GATE_ADDED) from None
             if error.reason != "AlreadyExists":
                 raise
             return await self._read()

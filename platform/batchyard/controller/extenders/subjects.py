@@ -13,6 +13,7 @@ from batchyard.controller.reconciler.driver import Drivers
 from batchyard.jobs import store
 from batchyard.jobs.models import Pod
 from batchyard.jobs.pods.manifest import Target, pod_manifest
+from batchyard.jobs.state import task_of
 from batchyard_scheduler.cache.live import Cache
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.resources import format_resources
@@ -36,7 +37,7 @@ class Subjects:
         if ref := self._drivers.of(job).waiting_pod(job, task):
             with suppress(ClusterError):
                 return self._loop.submit(self._cluster.get_pod(ref)).result()
-        pod = pod_manifest(self._target, job, task, index=0, attempt=0, node=None)
+        pod = pod_manifest(self._target, job, task_of(task), index=0, attempt=0, node=None)
         pod["metadata"]["uid"] = str(uuid5(job.id, task))
         pod["spec"]["containers"] = [_with_requests(each) for each in pod["spec"]["containers"]]
         return pod

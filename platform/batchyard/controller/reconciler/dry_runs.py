@@ -1,6 +1,7 @@
 """Asks the cluster, by dry run, what it would make of a template, before a place is chosen for it.
 
-Admission may add to a pod's size (default requests, overhead, sidecars) and to its constraints.
+Admission may add to a pod's size (default requests, overhead, sidecars) and to its constraints, and
+may give it scheduling gates.
 """
 
 import time
@@ -146,7 +147,8 @@ class DryRunner:
             }
             if pod_volumes(spec) != pod_volumes(pod["spec"]):
                 changed["volumes"] = spec.get("volumes", [])
-            return {"request": pod_request(spec), "spec": changed}
+            found = {"request": pod_request(spec), "spec": changed}
+            return found | {"gated": True} if spec.get("schedulingGates") else found
         except ClusterError as error:
             return error.reworded(str(error).replace(f' "{pod["metadata"]["name"]}"', ""))
         except Exception as error:

@@ -4,13 +4,14 @@ Nothing here depends on having seen an event: after any outage, one `step` gives
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sized
 from datetime import datetime, timedelta
 from itertools import count
 from uuid import UUID
 
 from batchyard.cluster.start_events import PULLING
 from batchyard.core.backoff import backoff
+from batchyard.jobs.lifecycle import gates
 from batchyard.jobs.lifecycle.dependencies import blocked_tasks, release_tasks
 from batchyard.jobs.lifecycle.evictions import settle_evictions, some_of, some_pods
 from batchyard.jobs.lifecycle.policies import (
@@ -36,6 +37,7 @@ from batchyard.jobs.state import (
     Phase,
     PodPhase,
     PodState,
+    task_of,
 )
 from batchyard_scheduler.model.decisions import Placement
 
@@ -60,25 +62,47 @@ def step(job: JobState, now: datetime) -> JobState:
 def place(
     job: JobState, placements: Iterable[Placement], now: datetime, new_id: Callable[[], UUID]
 ) -> JobState:
-    """Gives each placement the lowest replica index of its task that has no pod."""
+    """Gives each placement the lowest replica index of its task that has no pod, or an ungated pod."""
     job = job.copy()
     job.placements += 1
     job.diagnosis_id = None
     has_claims = any("volumeClaim" in each for each in job.spec["volumes"])
     if job.spec["plugins"].keys() - {"env"} or has_claims or "configMaps" in job.spec:
         job.auxiliary = Auxiliary.ALL
-    taken, blocked = {(pod.task, pod.index) for pod in job.members()}, blocked_tasks(job)
+    taken = {(pod.task, pod.index) for pod in job.pods.values() if pod.is_member}
+    blocked, is_gated = blocked_tasks(job), gates.is_gated(job)
     attempts = Counter((pod.task, pod.index) for pod in job.pods.values())
     indices = {task["name"]: count() for task in job.spec["tasks"]}
-    nodes = []
-    for task, node, request in placements:
+    ungated: dict[str, list[PodState]] = {}
+    nodes, created = [], []
+    for name, node, request in placements:
+        if name not in ungated:
+            ungated[name] = gates.pods_meant(job, name)[::-1]
+        task = task_of(name)
+        if ungated[name]:
+            pod = ungated[name].pop()._replace(placement=job.placements, node=node, request=request)
+            job.pods[pod.id] = pod._replace(placed_at=now, held=task in blocked)
+            nodes.append(node)
+            continue
         index = next(each for each in indices[task] if (task, each) not in taken)
         pod = PodState(new_id(), task, index, attempts[task, index] + 1, job.placements, node, request, now)
-        job.pods[pod.id] = pod._replace(held=True) if task in blocked else pod
-        nodes.append(node)
-    pods = "1 pod" if len(nodes) == 1 else f"{len(nodes)} pods"
-    job.events.append(Event(now, "Placed", f"{pods} on {some_of(sorted(set(nodes)))}"))
+        if is_gated:
+            job.pods[pod.id] = pod._replace(node="")
+            created.append([task, node])
+        else:
+            job.pods[pod.id] = pod._replace(held=True) if task in blocked else pod
+            nodes.append(node)
+    if created:
+        job.nominations = job.nominations + created
+        message = f"{_count_of(created)} without a node, to wait for scheduling gates"
+        job.events.append(Event(now, "Created", message))
+    if nodes:
+        job.events.append(Event(now, "Placed", f"{_count_of(nodes)} on {some_of(sorted(set(nodes)))}"))
     return job
+
+
+def _count_of(pods: Sized) -> str:
+    return "1 pod" if len(pods) == 1 else f"{len(pods)} pods"
 
 
 def refuse(job: JobState, fate: Disruption, message: str, now: datetime) -> JobState:
@@ -110,7 +134,18 @@ def _go_on(job: JobState, now: datetime) -> list[datetime | None]:
         release_tasks(job, now, may_fail)
     if job.phase in LIVE_PHASES and may_fail:
         timers.append(_check_ranks(job, now))
+    if job.phase in ACTIVE_PHASES:
+        timers.append(_check_gates(job, now))
     return timers
+
+
+def _check_gates(job: JobState, now: datetime) -> datetime | None:
+    if message := gates.dead_end(job, now):
+        dismiss(job, gates.unplaced(job), DeletionReason.ROLLED_BACK, now, message)
+        job.events.append(Event(now, "TakenBack", message))
+        _take_refusal(job, Disruption.REFUSED, message, now)
+    trim_nominations(job)
+    return gates.settle_gates(job, now)
 
 
 def _end_restart(job: JobState, now: datetime) -> None:
@@ -125,7 +160,8 @@ def _settle_disruptions(job: JobState, now: datetime) -> None:
         placed_together = (pod for pod in job.pods.values() if pod.placement in refused)
         unwanted = [pod for pod in placed_together if pod.fate or not pod.has_ended]
         culprit = min(refused.values(), key=lambda pod: pod.fate != Disruption.INVALID)
-        message = f"pod {culprit.label} was refused on {culprit.node}: {culprit.message}"
+        where = f" on {culprit.node}" if culprit.node else ""
+        message = f"pod {culprit.label} was refused{where}: {culprit.message}"
         dismiss(job, unwanted, DeletionReason.ROLLED_BACK, now, message)
         job.events.append(Event(now, "TakenBack", message))
         _take_refusal(job, Disruption(culprit.fate), message, now)
@@ -264,7 +300,7 @@ def _wind_down(job: JobState, now: datetime) -> datetime | None:
 def trim_nominations(job: JobState) -> None:
     if job.nominations:
         vacant = job.vacancies() if job.wants_pods else Counter()
-        if not Counter(task for task, _ in job.nominations) <= vacant:
+        if not Counter(task_of(task) for task, _ in job.nominations) <= vacant:
             job.nominations = []
     if not job.nominations:
         job.permit_until = None

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from batchyard.core.errors import Conflict, Invalid
 from batchyard.jobs.admission import MAX_PODS, host_name_problem
-from batchyard.jobs.lifecycle import transitions
+from batchyard.jobs.lifecycle import gates, transitions
 from batchyard.jobs.pods.manifest import own_claims
 from batchyard.jobs.state import (
     ACTIVE_PHASES,
@@ -116,6 +116,7 @@ def scale(job: JobState, by: str, now: datetime, replicas: int, task: str | None
         after = before | {"replicas": replicas, "minAvailable": min(before["minAvailable"], replicas)}
         job.spec = job.spec | {"tasks": [after if each is before else each for each in job.spec["tasks"]]}
         surplus = [pod for pod in job.pods.values() if pod.task == task and pod.index >= replicas]
+        surplus += gates.unplaced(job)  # they have not run, and were told the old size
         transitions.dismiss(job, surplus, DeletionReason.SCALED_DOWN, now, f"scaled down by {by}")
         transitions.answer(job, surplus)
         job.events.append(

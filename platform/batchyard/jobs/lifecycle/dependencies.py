@@ -13,6 +13,11 @@ def blocked_tasks(job: JobState) -> set[str]:
     return {task["name"] for task in job.spec["tasks"] if "dependsOn" in task} - set(job.unblocked)
 
 
+def hidden_tasks(job: JobState) -> set[str]:
+    """A task that waits for others is placed with its gang if it is part of the minimum, and else later."""
+    return set() if job.task_minimums_apply else blocked_tasks(job)
+
+
 def release_tasks(job: JobState, now: datetime, may_fail: bool) -> None:
     """A task stays released while some pod of it is out. When all have to start anew, it waits anew."""
     dependent = [task["name"] for task in job.spec["tasks"] if "dependsOn" in task]

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from batchyard.jobs.lifecycle.evictions import some_of, some_pods
+from batchyard.jobs.lifecycle.gates import GATED, why_gated
 from batchyard.jobs.lifecycle.policies import is_policy_pending, may_complete_by_policy
 from batchyard.jobs.state import LIVE_PHASES, STOPPING_PHASES, JobState, Phase, PodPhase, PodState
 
@@ -37,6 +38,8 @@ def _hindrance(job: JobState, members: list[PodState]) -> tuple[str, str]:
     troubled = next((pod for pod in members if pod.message and not pod.has_ended), None)
     if job.phase == Phase.RUNNING and troubled:
         return "PodNotRunning", f"pod {troubled.label} is not running: {troubled.message}"
+    if gated := why_gated(job):
+        return GATED, gated
     if has_failure and job.phase == Phase.RUNNING and not job.vacancies():
         return "PodFailed", _why_it_goes_on(job, members)
     if job.phase != Phase.PENDING or not job.is_enough(Counter(pod.task for pod in members)):
