@@ -1,6 +1,8 @@
 import pytest
+from django.utils import timezone
 
 from batchyard.accounts.models import AuditEntry
+from batchyard.custom_resources.models import CustomObject
 from batchyard.manifests.field import Field
 from batchyard.manifests.selectors import read_selector
 from batchyard.queues.models import Membership, Queue
@@ -82,6 +84,21 @@ def test_a_queue_with_work_stays_with_its_parent_and_its_roles(api, alice, work,
     pruned, [busy, top] = prune(api, KEPT)
     assert pruned == ["Queue idle"] and {"busy", "top"} <= queues() and Membership.objects.exists()
     assert busy.startswith(f"Queue busy is not pruned: {cause}") and "has queues below it" in top
+
+
+@pytest.mark.parametrize("is_served", [True, False])
+def test_what_a_custom_resource_manages_stays(api, is_served):
+    api.apply(labelled(queue("lab")))
+    CustomObject.objects.create(
+        uid="1",
+        resource="batchyard.io/v1/queues",
+        kind="Queue",
+        name="lab",
+        target="lab",
+        created_at=timezone.now(),
+        is_served=is_served,
+    )
+    assert prune(api, KEPT) == ([], ["Queue lab is not pruned: a custom resource in Kubernetes manages it"])
 
 
 def test_what_the_files_still_name_stays(api):

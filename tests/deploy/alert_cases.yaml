@@ -9,6 +9,7 @@ tests:
       - {series: 'batchyard_scheduling{job="batchyard",pod="a"}', values: 1x38 0 1}
       - {series: 'batchyard_bind_failures_total{job="batchyard",pod="a"}', values: 0x20 3x19}
       - {series: 'batchyard_waiting_jobs{job="batchyard",pod="a",state="NoNodeFits"}', values: 900x40}
+      - {series: 'batchyard_leftover_pods{job="batchyard",pod="a"}', values: 0x30 2x9}
       - {series: 'batchyard_cycle_seconds_bucket{job="batchyard",pod="a",le="5.0"}', values: 0+60x40}
       - {series: 'batchyard_cycle_seconds_bucket{job="batchyard",pod="a",le="10.0"}', values: 0+61x40}
       - {series: 'batchyard_cycle_seconds_bucket{job="batchyard",pod="a",le="+Inf"}', values: 0+61x40}
@@ -34,6 +35,8 @@ tests:
       - {series: 'batchyard_bind_failures_total{job="batchyard",pod="b"}', values: 0+1x40}
       - {series: 'batchyard_waiting_jobs{job="batchyard",pod="a",state="ClusterRefused"}', values: 3x40}
       - {series: 'batchyard_waiting_jobs{job="batchyard",pod="b",state="ClusterRefused"}', values: 3x40}
+      - {series: 'batchyard_leftover_pods{job="batchyard",pod="a"}', values: 2x40}
+      - {series: 'batchyard_leftover_pods{job="batchyard",pod="b"}', values: 2x40}
       - {series: 'batchyard_cycle_seconds_bucket{job="batchyard",pod="a",le="5.0"}', values: 0+1x40}
       - {series: 'batchyard_cycle_seconds_bucket{job="batchyard",pod="a",le="10.0"}', values: 0+6x40}
       - {series: 'batchyard_cycle_seconds_bucket{job="batchyard",pod="a",le="+Inf"}', values: 0+6x40}
@@ -45,7 +48,15 @@ tests:
           - {labels: '{alertname="BatchyardBindsFailing"}', value: 1}
           - {labels: '{alertname="BatchyardJobsHeldUp"}', value: 1}
           - {labels: '{alertname="BatchyardSlowCycles"}', value: 1}
+          - {labels: '{alertname="BatchyardUnknownPods"}', value: 1}
     alert_rule_test:
+      - alertname: BatchyardUnknownPods
+        eval_time: 39m
+        exp_alerts:
+          - exp_labels: {job: batchyard, severity: warning}
+            exp_annotations:
+              summary: 2 pods of this installation belong to no job in the database.
+              description: They hold their resources, as after a restore. `batchyard manage sweep_pods` lists them.
       - alertname: BatchyardJobsHeldUp
         eval_time: 39m
         exp_alerts:

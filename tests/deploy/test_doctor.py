@@ -77,11 +77,13 @@ def test_missing_rights_are_named_with_the_value_that_gives_them(api, settings):
     assert about("rights", Level.FAULT) == []
     assert "for volumes: the chart's rbac.volumes would give them / " in about("rights", Level.OFF)
 
-    api.apply(queue("team", access={"namespaces": ["research", "*"]}))
+    api.apply(queue("team", access={"namespaces": ["kube-public", "absent", "*"]}))
+    [fault] = about("namespaces", Level.FAULT)
+    assert fault.startswith("a queue allows the namespace absent, which does not exist / Create it")
     settings.PROMETHEUS_URL = "http://127.0.0.1/never-asked"
     namespace, utilisation = about("rights", Level.FAULT)
-    assert "research, where it may not create, get, patch, delete pods; create pods/binding" in namespace
-    assert "add research to rbac.jobNamespaces" in namespace
+    assert "kube-public, where it may not create, get, patch, delete pods; create pods/binding" in namespace
+    assert "add kube-public to rbac.jobNamespaces" in namespace
     assert "may not patch nodes cluster-wide" in utilisation and "rbac.utilisation=true" in utilisation
     [warning] = about("rights", Level.WARNING)
     assert "allows any namespace" in warning

@@ -10,6 +10,7 @@ from django.db import transaction
 from batchyard.accounts.models import User
 from batchyard.apply.stored import stored_of
 from batchyard.core.errors import Conflict, Forbidden, NotFound, Problem
+from batchyard.custom_resources.models import CustomObject
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Applied, Stored
 from batchyard.manifests.registry import MANIFEST_KINDS
@@ -77,6 +78,11 @@ class Pruner:
         named = stored.kind, stored.name
         if named in self._needed_by_request:
             raise Conflict("one of the manifests names it")
+        # `remove` allows this while the cluster's objects cannot be read, for an admin who names the target.
+        if CustomObject.objects.filter(
+            kind=stored.kind, target=stored.id or stored.name, is_deleted=False
+        ).exists():
+            raise Conflict("a custom resource in Kubernetes manages it")
         stored.remove()  # first, so that only those who may delete it learn what uses it
         if stored.kind in ("Queue", "PriorityClass") and named in self._needed_by_work:
             raise Conflict("a schedule or an unfinished flow uses it")

@@ -38,7 +38,14 @@ async def _check(cluster: Cluster, namespaces: set[str]) -> list[Finding]:
         findings = [Finding(Level.OK, "cluster", f"Kubernetes {version} answers")]
         named, granted = sorted(namespaces - {ANY}), []
         for namespace in named:
-            if lacking := await _lacking(cluster, CORE.in_job_namespaces, namespace):
+            if problem := await _absence_of(cluster, namespace):
+                message = f"a queue allows the namespace {namespace}, which {problem}"
+                remedy = (
+                    f"Create it (in the chart, also add {namespace} to rbac.jobNamespaces), "
+                    "or take it out of the queues' access.namespaces."
+                )
+                findings.append(Finding(Level.FAULT, "namespaces", message, remedy))
+            elif lacking := await _lacking(cluster, CORE.in_job_namespaces, namespace):
                 message = f"a queue allows the namespace {namespace}, where it may not {lacking}"
                 remedy = (
                     f"Grant that (in the chart, add {namespace} to rbac.jobNamespaces), "
@@ -59,6 +66,19 @@ async def _check(cluster: Cluster, namespaces: set[str]) -> list[Finding]:
         return findings + [await _check_feature(cluster, *each, granted) for each in OPTIONAL.items()]
     finally:
         await cluster.close()
+
+
+async def _absence_of(cluster: Cluster, namespace: str) -> str:
+    """Why no pod can be created in the namespace. It is listed, since Batchyard may not get one by name."""
+    try:
+        found = await cluster.request("GET", f"/api/v1/namespaces?fieldSelector=metadata.name%3D{namespace}")
+    except ClusterError as error:
+        if error.status == 403:  # that is a finding of its own
+            return ""
+        raise
+    if not found["items"]:
+        return "does not exist"
+    return "is being deleted" if found["items"][0]["metadata"].get("deletionTimestamp") else ""
 
 
 async def _check_feature(cluster: Cluster, key: str, feature: Feature, namespaces: list[str]) -> Finding:

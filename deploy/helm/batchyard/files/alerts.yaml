@@ -41,3 +41,10 @@ groups:
         annotations:
           summary: One scheduling cycle in ten takes over 5 s.
           description: The dashboard shows which action or plugin takes the time.
+      - alert: BatchyardUnknownPods
+        expr: max by (job, namespace) (batchyard_leftover_pods{job="batchyard"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} pods of this installation belong to no job in the database."
+          description: They hold their resources, as after a restore. `batchyard manage sweep_pods` lists them.
