@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: run test bench chaos lint format wheel lock
+.PHONY: run test test-image bench chaos lint format wheel lock
 
 # Batchyard on this machine, with virtual GPU nodes and example jobs. ARGS go to `batchyard up`.
 run: $(VENV)/.runtime
@@ -13,6 +13,10 @@ run: $(VENV)/.runtime
 # for those processes, so there are four workers even on two cores.
 test: $(VENV)/.dev
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses=4 $(ARGS)
+
+# Builds the image, and runs the chart with it under a kubelet. Needs root, on Debian. ARGS go to pytest.
+test-image: $(VENV)/.dev
+	tests/bin/test-image $(ARGS)
 
 # ARGS go to benchmarks/everything.py, such as "race cycles".
 bench: $(VENV)/.dev

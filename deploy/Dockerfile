@@ -1,5 +1,8 @@
 # From the top of the repository: docker build --file deploy/Dockerfile --tag batchyard:0.1.0 .
-FROM python:3.11-slim AS build
+# Any base will do that has Python 3.11 or newer as `python`, with `pip` and `venv`, and `useradd`.
+ARG BASE_IMAGE=python:3.11-slim
+
+FROM $BASE_IMAGE AS build
 WORKDIR /source
 ENV PIP_NO_CACHE_DIR=1
 COPY requirements.txt requirements-dev.txt ./
@@ -11,7 +14,7 @@ RUN hatchling build --target wheel && /opt/batchyard/bin/pip install --no-deps d
 ARG EXTRA_PACKAGES=""
 RUN set -f; [ -z "$EXTRA_PACKAGES" ] || /opt/batchyard/bin/pip install --constraint requirements.txt $EXTRA_PACKAGES
 
-FROM python:3.11-slim
+FROM $BASE_IMAGE
 RUN groupadd --gid 10001 batchyard \
     && useradd --uid 10001 --gid 10001 --home-dir /var/lib/batchyard --no-create-home batchyard \
     && install --directory --owner 10001 --group 10001 /var/lib/batchyard

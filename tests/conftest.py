@@ -14,6 +14,7 @@ pytest_plugins = [
     for name in ("api", "browser", "cli", "control", "flows", "kube", "objects", "server", "teams")
 ]
 DATABASE_FIXTURES = {"db", "transactional_db", "server"}
+collect_ignore = ["deploy/test_image.py"]  # `make test-image` names it, once it has built the image
 
 
 def pytest_addoption(parser):

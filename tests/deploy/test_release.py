@@ -1,4 +1,4 @@
-"""A release's whole life under the real Helm. No image can be built, so the test plays the kubelet."""
+"""A release's whole life under the real Helm. It needs no image: the test plays the kubelet."""
 
 import base64
 import json
