@@ -163,6 +163,13 @@ class Binder:
             manifest = (
                 deepcopy(operation.manifest) if self._copies_manifests else operation.manifest
             ) or await creator.manifest()
+            if operation.auxiliary and (
+                refusal := await self._auxiliary.ensure(operation.job, operation.digest, operation.auxiliary)
+            ):
+                raise refusal
+            if "nodeName" not in manifest["spec"]:  # it gets scheduling gates, and is bound later
+                await creator.pending(manifest)
+                return
             binding = Binding(
                 str(operation.job),
                 manifest["spec"]["nodeName"],
@@ -170,10 +177,6 @@ class Binder:
                 partial(creator.create, manifest),
                 pending=partial(creator.pending, manifest),
             )
-            if operation.auxiliary and (
-                refusal := await self._auxiliary.ensure(operation.job, operation.digest, operation.auxiliary)
-            ):
-                raise refusal
             for plugin, pre_bind in self._plugins.at(Plugin.pre_bind):
                 async with asyncio.timeout(settings.BIND_TIMEOUT_SECONDS):
                     await pre_bind(plugin, binding)

@@ -22,8 +22,8 @@ _ORPHAN_TTL = timedelta(hours=1)  # until then its logs can be read
 
 class Verb(Enum):
     CREATE = auto()
-    BIND = auto()  # these two are for other operators' pods
-    KEEP_LOGS = auto()
+    BIND = auto()  # for a pod that exists: another operator's, or one whose scheduling gates have lifted
+    KEEP_LOGS = auto()  # for other operators' pods
     DELETE = auto()
     EVICT = auto()
     RELEASE = auto()
@@ -51,8 +51,10 @@ def effects_for(
 ) -> Iterator[Effect]:
     is_expired = job is not None and (job.is_expired or job.pods_expired)
     for ref, row in rows.items():
-        if row.awaits_creation:
+        if row.awaits_creation and row.ungated_spec is None:
             yield Effect(Verb.CREATE, ref)
+        elif row.awaits_creation and row.node:
+            yield Effect(Verb.BIND, ref, row.uid)
         elif row.dismissal and not row.uid and not row.gone:
             yield Effect(Verb.DELETE, ref)
     for ref, observed in seen.items():
@@ -104,7 +106,7 @@ class Operation(NamedTuple):
     digest: str = ""  # of the auxiliary
     logs: tuple[str, ...] = ()  # the containers whose logs are to be kept first
     has_ended: bool = False
-    node: str = ""  # for another operator's pod
+    node: str = ""  # for another operator's pod, and for any binding
 
 
 class Expectations:
@@ -184,6 +186,8 @@ class Expectations:
             return operation._replace(
                 manifest=pod_manifest(self._target, job, pod.task, pod.index, pod.attempt, pod.node)
             )
+        if operation.effect.verb is Verb.BIND:
+            return operation._replace(node=pod.node)
         if job.deleted_at or not pod.uid or pod.phase == PodPhase.BINDING:
             return operation
         spec = job.task(pod.task)["template"]["spec"]

@@ -10,6 +10,7 @@ from batchyard.cluster.observed import ENDED, ObservedPod
 from batchyard.controller.informer.cache import OperationResults
 from batchyard.controller.informer.events import NotEvicted
 from batchyard.jobs.lifecycle.evictions import REFUSAL_SECONDS
+from batchyard.jobs.lifecycle.gates import note_gates
 from batchyard.jobs.pods.manifest import pod_name
 from batchyard.jobs.state import OWN_STOP, Disruption, JobState, PodPhase, PodState
 
@@ -39,6 +40,7 @@ def with_facts(
         if observed and pod.uid in ("", observed.uid) and not observed.node:
             _learn_size(job, pod, observed)
             job.change_pod(pod, **_while_unbound(pod, observed, reports.get(ref)))
+            note_gates(job, job.pods[pod.id], observed.gates, observed.constraints, now)
         elif observed and pod.uid in ("", observed.uid):
             job.change_pod(pod, **from_object(pod, observed, now, last_seen))
             _learn_size(job, pod, observed)
@@ -58,7 +60,7 @@ def with_facts(
 
 
 def _while_unbound(pod: PodState, observed: ObservedPod, error: ClusterError | None) -> dict[str, Any]:
-    """A pod that was created for a plugin to bind counts as not created until it is bound."""
+    """A pod that was created without a node counts as not created until it is bound."""
     if observed.terminating or observed.deleted or observed.report.phase in ENDED:
         error = error or _DELETED_UNBOUND
     return {"uid": observed.uid, "gone": observed.deleted} | (_from_report(pod, error) if error else {})

@@ -18,7 +18,7 @@ from batchyard.core.ids import new_id
 from batchyard.jobs import store
 from batchyard.jobs.lifecycle import evictions
 from batchyard.jobs.scheduling import for_scheduler
-from batchyard.jobs.state import JobState
+from batchyard.jobs.state import JobState, task_of
 from batchyard.leadership import lease
 from batchyard.leadership.lease import Term
 from batchyard.metrics.recorder import Recorder
@@ -176,5 +176,5 @@ def _has_lost_its_place(before: JobState, after: JobState) -> bool:
 
 def _is_outdated(decision: Decision, job: JobState) -> bool:
     """A user may have stopped the job, or scaled it down, since the snapshot."""
-    fits = Counter(each.task for each in decision.placements) <= job.vacancies()
+    fits = Counter(task_of(each.task) for each in decision.placements) <= job.vacancies()
     return bool(decision.placements or decision.nominations) and not (job.wants_pods and fits)
