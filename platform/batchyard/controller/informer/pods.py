@@ -8,7 +8,7 @@ from django.conf import settings
 
 from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.labels import SCHEDULER_NAME
-from batchyard.cluster.observed import ObservedPod, observe_pod, outline_pod
+from batchyard.cluster.observed import ENDED, ObservedPod, observe_pod, outline_pod
 from batchyard.cluster.start_events import StartEvent, read_start_event
 from batchyard.controller.adoption.external_pods import ExternalPod, is_external, read_external_pod
 from batchyard.controller.informer.events import Key
@@ -54,7 +54,7 @@ class PodStore(Store[ObservedPod]):
         """A pod that exists as it was placed, or another scheduler's running pod, frees nothing."""
         assert value
         is_other = value.job is None and value.external is None
-        return not (value.is_as_placed or (is_other and value.holds_space))
+        return not (value.is_as_placed or (is_other and value.holds_space) or _is_settled(value))
 
     def known(self) -> Iterable[Key]:
         return self._pods
@@ -136,7 +136,13 @@ class PodStore(Store[ObservedPod]):
         if pod.job is not None:
             self._ours.setdefault(pod.job, {})[pod.ref] = pod
             is_expected = pod.is_as_placed if before is None else pod == before._replace(has_finalizer=False)
-            (self._work.defer if is_expected else self._work.add)(pod.job)
+            can_wait = is_expected or (before is not None and _is_settled(before))
+            (self._work.defer if can_wait else self._work.add)(pod.job)
+
+
+def _is_settled(pod: ObservedPod) -> bool:
+    """Whether the pod is ours, has ended and has been released, so that nothing waits for news of it."""
+    return bool(pod.job) and pod.report.phase in ENDED and not pod.has_finalizer
 
 
 class StartEventStore(Store[StartEvent]):
