@@ -3,20 +3,24 @@ from typing import Any
 
 from batchyard_scheduler.actions import BY_NAME
 from batchyard_scheduler.actions.stale_gangs import stale_at
+from batchyard_scheduler.autoscaling.scale_ups import ScaleUps
 from batchyard_scheduler.cache.live import Cache
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.extenders.questions import AskExtender, recorded
 from batchyard_scheduler.fairness.shares import Shares, work_out_shares
 from batchyard_scheduler.fairness.usage import UsageHistory
 from batchyard_scheduler.framework.hold import Hold
+from batchyard_scheduler.framework.kept_room import KeptRoom
 from batchyard_scheduler.framework.plugin import Plugin, Plugins
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.timing import UNWATCHED, TimedPlugins
+from batchyard_scheduler.model.autoscaling import Autoscaling
 from batchyard_scheduler.model.decisions import Batch
 from batchyard_scheduler.model.queue import ROOT
-from batchyard_scheduler.model.reason import Change
+from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import sum_of
 from batchyard_scheduler.plugins import load_plugins
+from batchyard_scheduler.plugins.new_nodes import NewNodes
 from batchyard_scheduler.queueing.queue import SchedulingQueue
 
 BATCH_WORK = 200
@@ -27,6 +31,7 @@ class Scheduler:
     def __init__(self, config: Config | None = None, plugins: Sequence[Plugin] | None = None) -> None:
         self.config = config or Config()
         self.plugins = Plugins(load_plugins(self.config) if plugins is None else plugins)
+        self._autoscaled_plugins = Plugins([*self.plugins.all, NewNodes()])
         extenders = self.config.extenders
         # An extender sees a whole pod, so it may tell any two jobs apart.
         share_classes = all(each.judges_by_shape for each in self.plugins.all) and not any(
@@ -38,11 +43,23 @@ class Scheduler:
         self.cache.state.model_label = self.config.gpu_model_label
         self.usage = UsageHistory()
         self.held_for: str | None = None  # the starving job for which space is held
+        self.scale_ups: ScaleUps | None = None  # while an autoscaler can grow the cluster
         self.has_work_left = False
         self.stopwatch = UNWATCHED
         self._sessions = 0
         self._shares: Shares = {}
         self._shares_follow_from: Any = None
+
+    @property
+    def autoscaling(self) -> Autoscaling | None:
+        return self.scale_ups.state if self.scale_ups else None
+
+    def set_autoscaling(self, state: Autoscaling | None) -> None:
+        """Turns autoscaling on, or with None off."""
+        if self.scale_ups:
+            self.scale_ups.close()
+        self.scale_ups = ScaleUps(state, self.cache) if state else None
+        self.cache.waiting.start_afresh()
 
     def cycle(self, now: float) -> Iterator[Batch]:
         """Runs one scheduling cycle, and yields its decisions in batches.
@@ -56,12 +73,16 @@ class Scheduler:
             self._hold_for(None)
         self.cache.split_classes()
         self.shares()
+        if self.scale_ups:
+            self.scale_ups.catch_up(now)
         waiting.wake(now)
         self.has_work_left = False
         if waiting.active or any(at <= now for at in self._stale_times()):
             began = self.stopwatch.read()
             yield from self._run_session(now)
             self.stopwatch.note("cycle", began)
+        if self.scale_ups and self.scale_ups.is_due(now):
+            yield from self._plan_scale_ups(self.scale_ups, now)
         if self.config.usage_half_life_seconds:
             state = self.cache.state
             rates = {queue.name: dict(state.queue_usage.held(queue.name)) for queue in state.queues.top_down}
@@ -72,6 +93,8 @@ class Scheduler:
     def next_wake(self) -> float | None:
         """Returns the next time at which a decision may change without any event."""
         times = [self.cache.waiting.next_timer(), *self._stale_times()]
+        if self.scale_ups:
+            times.append(self.scale_ups.next_wake())
         if self.config.usage_half_life_seconds and self.cache.waiting.equiv_classes:
             times.append(self.usage.next_step_at)
         return min((each for each in times if each is not None), default=None)
@@ -127,13 +150,25 @@ class Scheduler:
         session.running = self.cache.running
         session.capacity_version = self.cache.capacity_version
         session.ask_extender = self.ask_extender
+        if self.scale_ups:
+            session.is_autoscaled, session.plugins = True, self._autoscaled_plugins
+            if self.scale_ups.state.new_nodes:
+                trial = Session(self.cache.state.fork(), self.plugins, self.config, session.shares, now)
+                session.kept_room = KeptRoom(trial, self.scale_ups.state, self.cache.waiting)
         return session
+
+    def _plan_scale_ups(self, scale_ups: ScaleUps, now: float) -> Iterator[Batch]:
+        session, waiting = self.open_session(now), self.cache.waiting
+        self.resume_hold(session, activate=False)
+        if scale_ups.plan(session):  # so that no reason is reported that the plan has outdated
+            waiting.wake(now)
+            yield from self._run_session(now)
 
     def _run_session(self, now: float) -> Iterator[Batch]:
         session, waiting = self.open_session(now), self.cache.waiting
         session.stopwatch, self._sessions = self.stopwatch, self._sessions + 1
         if self.stopwatch is not UNWATCHED and self._sessions % _TIMED_EVERY == 1:
-            session.plugins = TimedPlugins(self.plugins, self.stopwatch.read)
+            session.plugins = TimedPlugins(session.plugins, self.stopwatch.read)
         self.resume_hold(session)
         session.plugins.tell(Plugin.open_session, session)
         try:
@@ -152,7 +187,7 @@ class Scheduler:
         for job_id, reason in session.refusals.items():
             # A job that a later action might have helped has not had its whole turn.
             if session.budget > 0 or not reason.eviction_helps:
-                waiting.mark_unschedulable(job_id, reason)
+                waiting.mark_unschedulable(job_id, self._explained(job_id, reason))
         has_worked = session.budget < self.config.cycle_budget
         self.has_work_left = waiting.has_jobs_to_retry or (has_worked and bool(waiting.equiv_classes))
 
@@ -171,18 +206,22 @@ class Scheduler:
         if name == "allocate" and session.refusals:
             # Only jobs that lack room count as demand, so the new reasons may change the shares.
             for job_id, reason in session.refusals.items():
-                self.cache.waiting.diagnose(job_id, reason)
+                self.cache.waiting.diagnose(job_id, self._explained(job_id, reason))
             session.shares = self.shares()
             if session.hold and not session.hold.is_within_share():
                 session.hold = None
 
-    def resume_hold(self, session: Session) -> None:
+    def _explained(self, job_id: str, reason: Reason) -> Reason:
+        return self.scale_ups.explain(job_id, reason) if self.scale_ups else reason
+
+    def resume_hold(self, session: Session, activate: bool = True) -> None:
         if self.held_for and (equiv_class := self.cache.waiting.class_of(self.held_for)):
             job = equiv_class.jobs[self.held_for]
             with session.guarding(job):
                 if (pod_set := session.next_pod_set(job)) and not pod_set.is_spare:
                     session.hold = Hold(session, job, pod_set)
-                    self.cache.waiting.activate(equiv_class)
+                    if activate:
+                        self.cache.waiting.activate(equiv_class)
 
     def _hold_for(self, job_id: str | None) -> None:
         if self.held_for not in (None, job_id):

@@ -25,3 +25,4 @@ pods:
 service: {type: NodePort, port: 80}
 ingress: {enabled: true, className: front, annotations: {example.com/buffering: "off"}, tlsSecret: yard-tls}
 monitoring: {serviceMonitor: true, alerts: true, dashboard: true, labels: {release: prometheus}}
+autoscaling: {mode: on, maxPlaceholders: 2000, namespace: demand}

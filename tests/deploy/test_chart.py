@@ -41,7 +41,7 @@ def test_the_api_server_accepts_it_and_its_pods_are_restricted(kube, values):
     Operators(kube, None).install(
         *((each["apiVersion"], kind) for (kind, _), each in objects.items() if "coreos" in each["apiVersion"])
     )
-    chart.apply([chart.namespace()])
+    chart.apply([chart.namespace(), *(each for (kind, _), each in objects.items() if kind == "Namespace")])
     applied = chart.apply(objects.values(), "--dry-run=server", "--validate=strict")
     assert applied.stderr == ""
     assert len(pod_templates(objects)) == 4
@@ -54,6 +54,7 @@ def test_the_api_server_accepts_it_and_its_pods_are_restricted(kube, values):
 def test_it_grants_what_the_source_says_that_a_feature_needs_and_no_more(key):
     objects = chart.render({"rbac": {each: each == key for each in OPTIONAL}})
     features = [CORE, OPTIONAL[key]] if key else [CORE]
+    for_placeholders = {each for feature in features for each in feature.in_placeholder_namespace}
     assert {
         (kind, each["metadata"].get("namespace")): granted_by(objects["ClusterRole", each["roleRef"]["name"]])
         for (kind, _), each in objects.items()
@@ -61,7 +62,7 @@ def test_it_grants_what_the_source_says_that_a_feature_needs_and_no_more(key):
     } == {
         ("ClusterRoleBinding", None): {each for feature in features for each in feature.cluster_wide},
         ("RoleBinding", "default"): {each for feature in features for each in feature.in_job_namespaces},
-    }
+    } | ({("RoleBinding", "batchyard-placeholders"): for_placeholders} if for_placeholders else {})
 
 
 def test_batchyard_is_not_the_admin_in_the_other_tests(kube, proxy):
@@ -83,6 +84,8 @@ def test_values_reach_the_pods():
     assert json.loads(variables["BATCHYARD_OIDC_GROUP_MAP"]) == {"theirs": "ours"}
     assert variables["BATCHYARD_ALLOWED_HOSTS"].endswith(" other.example.com")
     assert (variables["BATCHYARD_LOG_RETENTION_DAYS"], variables["BATCHYARD_PROXIES"]) == ("90", "2")
+    assert (variables["BATCHYARD_AUTOSCALING"], variables["BATCHYARD_MAX_PLACEHOLDERS"]) == ("on", "2000")
+    assert ("Namespace", variables["BATCHYARD_PLACEHOLDER_NAMESPACE"]) in objects
     assert ("PersistentVolumeClaim", "batchyard-logs") not in objects
     assert objects["Ingress", "batchyard"]["spec"]["rules"][0]["host"] == "yard.example.com"
     for rule in objects["PrometheusRule", "batchyard"]["spec"]["groups"][0]["rules"]:
@@ -106,6 +109,7 @@ BAD_VALUES = {
     "publicUrl": {"publicUrl": "yard.example.com"},
     "ingress.enabled needs publicUrl": {"ingress": {"enabled": True}},
     "it belongs in existingSecret": {"env": {"BATCHYARD_SECRET_KEY": "key"}},
+    "must be used for nothing else": {"autoscaling": {"namespace": "default"}},
     "needs rbac.volcano=true": {"schedulerNames": ["volcano"]},
 }
 

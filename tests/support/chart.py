@@ -68,9 +68,8 @@ def namespace():
 def install_account(release, **rbac):
     """Only the ServiceAccount and its rights. They last as long as the cluster."""
     objects = render({"rbac": rbac}, release)
-    apply(
-        [namespace(), *(each for (kind, _), each in objects.items() if "Role" in kind or "Account" in kind)]
-    )
+    apply([namespace(), *(each for (kind, _), each in objects.items() if kind == "Namespace")])
+    apply(each for (kind, _), each in objects.items() if "Role" in kind or "Account" in kind)
     [name] = (name for kind, name in objects if kind == "ServiceAccount")
     account = log_in(name)
     await_right(account.config, "list", "nodes")

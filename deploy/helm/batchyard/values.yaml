@@ -32,6 +32,14 @@ logs:
 crds:
   install: true
 
+# Shows waiting jobs to Cluster Autoscaler or Karpenter: see docs/operators/autoscaling.md.
+autoscaling:
+  mode: auto # or "on", or "off"
+  maxPlaceholders: 500
+  namespace: "" # RELEASE-placeholders. The chart makes it, and an uninstall deletes it.
+# For any container that Batchyard adds. Plain busybox will do.
+helperImage: busybox:1
+
 serviceAccount:
   create: true
   name: "" # the release's
@@ -46,6 +54,7 @@ rbac:
   operators: true # placing other operators' pods
   podDetails: true # giving pods their job's priority class, and an event when they are evicted
   objects: true # serving Batchyard's custom resources; only one installation in a cluster may
+  autoscaling: true # finding an autoscaler, and the placeholders' namespace
   numa: false
   utilisation: false # writing readings on nodes
   volcano: false # marking Volcano's PodGroups, with volcano in schedulerNames

@@ -34,6 +34,7 @@ _REASONS = {
     "Queued": "Not looked at yet",
     "NoNodeFits": "No node has room",
     "GangDoesNotFit": "No room for the whole gang",
+    "WaitingForNodes": "Waiting for new nodes",
     "PodTooLarge": "Too large for any node",
     "NoDomainFits": "No rack or zone has room",
     "UnknownTopology": "No node has its topology label",

@@ -5,7 +5,6 @@ import re
 INSTALLATION_LABEL = "batchyard.io/installation"
 JOB_ID_LABEL = "batchyard.io/job-id"
 JOB_LABEL = "batchyard.io/job"
-PLACEHOLDER_LABEL = "batchyard.io/placeholder-for"  # the id of the job whose demand the pod shows
 OWNER_ANNOTATION = "batchyard.io/owner"  # no label can hold a user's name such as an email address
 # Neither autoscaler knows of gangs, and each would move a pod that has a controller to empty its node.
 NO_SCALE_DOWN = {

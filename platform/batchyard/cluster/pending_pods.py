@@ -4,7 +4,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from batchyard.cluster.interface import Object
-from batchyard.cluster.labels import INSTALLATION_LABEL, PLACEHOLDER_LABEL
+from batchyard.cluster.labels import INSTALLATION_LABEL
+from batchyard_scheduler.model.autoscaling import PLACEHOLDER_LABEL
 from batchyard_scheduler.model.selectors import NODE_NAME_FIELD
 from batchyard_scheduler.model.shape import PodShape
 
@@ -12,7 +13,7 @@ UNSCHEDULABLE = "Unschedulable"  # the reason of the PodScheduled condition on w
 
 
 class Placeholder(NamedTuple):
-    job: str
+    job: str  # empty if somebody has bound it to a node, since it then shows no demand
     created_at: float
     version: str
     is_marked: bool  # as unschedulable
@@ -34,7 +35,7 @@ def read_pending_pod(pod: Object, installation: str) -> PendingPod | None:
         return None
     if PLACEHOLDER_LABEL in labels and labels.get(INSTALLATION_LABEL) == installation:
         return Placeholder(
-            labels[PLACEHOLDER_LABEL],
+            "" if spec.get("nodeName") else labels[PLACEHOLDER_LABEL],
             datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
             metadata["resourceVersion"],
             any(each.get("reason") == UNSCHEDULABLE for each in status.get("conditions") or ()),

@@ -10,6 +10,7 @@ from django.conf import settings
 from batchyard.cluster.back_end import back_end
 from batchyard.controller.adoption.adopter import Adopter
 from batchyard.controller.adoption.driver import AdoptedJobDriver
+from batchyard.controller.autoscaling.controller import AutoscalingController
 from batchyard.controller.binder.binder import Binder
 from batchyard.controller.binder.operations import Expectations
 from batchyard.controller.clock import Clock
@@ -69,7 +70,9 @@ class Leader:
         )
         subjects = Subjects(informer, scheduler.cache, drivers, target)
         self._extenders = ExtenderClient(scheduler.config.extenders, informer.loop, subjects)
-        self._binder = Binder(term, informer, Plugins([self._extenders, *scheduler.plugins.all]), metrics)
+        self._autoscaling = AutoscalingController(scheduler, informer, metrics, clock)
+        binding = Plugins([*self._autoscaling.binding_plugins, self._extenders, *scheduler.plugins.all])
+        self._binder = Binder(term, informer, binding, metrics)
         self._reconciler = Reconciler(term, scheduler, informer, self._binder, drivers, metrics, clock)
         drafts = DraftChecker(scheduler, DryRunner(informer, target))
         self._cycle = CycleRunner(term, scheduler, self._reconciler, self._extenders, drafts, metrics)
@@ -111,6 +114,7 @@ class Leader:
     def close(self) -> None:
         self._objects.close()
         self._status.close()
+        self._autoscaling.close()
         self._binder.close()
         self._extenders.close()
 
@@ -124,7 +128,9 @@ class Leader:
         self._reconciler.catch_up()
         self._informer.work.add_all(self._dry_runner.collect(_DRY_RUN_WAIT_SECONDS))
         self._reconciler.catch_up()
+        self._autoscaling.before_cycle()
         self._cycle.run(queries, self._clock.now())
+        self._autoscaling.after_cycle()
         if self._scheduler.has_work_left:
             self._informer.events.wake()
         self._status.publish()

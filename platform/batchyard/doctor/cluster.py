@@ -10,6 +10,7 @@ from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import Cluster, ClusterError
 from batchyard.cluster.kubernetes.rbac import CORE, OPTIONAL, Feature, Permission
 from batchyard.core.environment import SettingError
+from batchyard.doctor.autoscaling import check_autoscaling
 from batchyard.doctor.findings import Finding, Level
 from batchyard.queues.rules import ANY
 
@@ -20,7 +21,11 @@ _CHECK_CREDENTIALS = "Check BATCHYARD_KUBECONFIG and what it names or, in a pod,
 def check_cluster(namespaces: set[str]) -> list[Finding]:
     """The namespaces are those that some queue allows."""
     if not back_end().has_api_server:
-        return [Finding(Level.OK, "cluster", "the local back end: pods run as processes on this machine")]
+        findings = [Finding(Level.OK, "cluster", "the local back end: pods run as processes on this machine")]
+        if settings.AUTOSCALING == "on":
+            message = "BATCHYARD_AUTOSCALING is on, but the local back end has no autoscaler"
+            findings.append(Finding(Level.WARNING, "autoscaling", message, "Unset it."))
+        return findings
     try:
         return asyncio.run(_check(connect(), namespaces))
     except SettingError as error:
@@ -84,12 +89,14 @@ async def _absence_of(cluster: Cluster, namespace: str) -> str:
 async def _check_feature(cluster: Cluster, key: str, feature: Feature, namespaces: list[str]) -> Finding:
     if feature.in_job_namespaces and not namespaces:
         return Finding(Level.OFF, "rights", f"for {feature.purpose}: not checked, for lack of a namespace")
-    places = {"": feature.cluster_wide} | dict.fromkeys(namespaces, feature.in_job_namespaces)
+    places = [("", feature.cluster_wide), (settings.PLACEHOLDER_NAMESPACE, feature.in_placeholder_namespace)]
     gaps = [
         f"{lacking} {f'in {place}' if place else 'cluster-wide'}"
-        for place, wanted in places.items()
+        for place, wanted in places + [(each, feature.in_job_namespaces) for each in namespaces]
         if (lacking := await _lacking(cluster, wanted, place))
     ]
+    if key == "autoscaling":
+        return await check_autoscaling(cluster, "; ".join(gaps))
     if not gaps:
         return Finding(Level.OK, "rights", f"for {feature.purpose}")
     if setting := _asked_for_by(key):

@@ -139,7 +139,10 @@ def _adopted(job: state.JobState) -> Job:
     )
     # A gang is not broken by the lack of pods that its operator has yet to make.
     return replace(
-        seen, tasks=tuple(tasks), min_available=max(1, min(job.spec["minAvailable"], replicas.total()))
+        seen,
+        is_adopted=True,
+        tasks=tuple(tasks),
+        min_available=max(1, min(job.spec["minAvailable"], replicas.total())),
     )
 
 

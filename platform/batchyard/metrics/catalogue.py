@@ -29,5 +29,8 @@ METRICS = {
     "evictions": Metric("evictions", "Decisions to evict some or all of a job's pods.", ("cause",)),
     "bind failures": Metric("bind_failures", "Pods that could not be created or bound."),
     "set aside": Metric("jobs_set_aside", "Times that Batchyard itself failed on a job."),
+    "placeholders": Metric(
+        "placeholder_pods", "Pods that show waiting jobs to an autoscaler.", is_level=True
+    ),
     "leftovers": Metric("leftover_pods", "Pods with our labels that no job knows.", is_level=True),
 }

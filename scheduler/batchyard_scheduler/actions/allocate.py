@@ -99,6 +99,8 @@ def _if_it_never_fits(session: Session, turn: Turn, pod_set: PodSet, reason: Rea
     told = replace(told, helped_by=helped_by, is_demand=False, eviction_helps=False)
     if lasting.helped_by & Change.PARTICULAR:  # a node metric, a volume or another pod may yet change
         return told.adding(" (no other job is in its way)")
+    if session.is_autoscaled and told.code != "QueueCapability":
+        return told
     return told.adding(" (it would not fit even if no other job ran)") if session.snapshot.nodes else told
 
 

@@ -45,7 +45,7 @@ class CycleState:
         self.shape = task.shape
         self.nodes = self.session.snapshot.nodes
         self.state: dict[str, Any] = {}  # plugins' own data, by plugin name
-        self.withheld: Amounts | None = None  # what the hold keeps free on each node
+        self.withheld: Amounts | None = None  # what is kept free for others on each node
         # A pass fills the best node, then the next. A plugin whose answer changes with each placed pod, such
         # as topology spread, sets this to be asked again for every pod.
         self.one_pod_per_pass = False

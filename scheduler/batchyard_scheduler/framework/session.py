@@ -24,6 +24,7 @@ from batchyard_scheduler.model.resources import Resources
 
 if TYPE_CHECKING:
     from batchyard_scheduler.framework.hold import Hold
+    from batchyard_scheduler.framework.kept_room import KeptRoom
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +50,8 @@ class _Guard:
 class Session:
     """One cycle's view of the world, and what it has decided so far."""
 
+    may_grow = False  # whether jobs are judged as if the cluster had all the nodes that they need
+
     def __init__(
         self, snapshot: Snapshot, plugins: Plugins, config: Config, shares: Shares, now: float
     ) -> None:
@@ -60,6 +63,8 @@ class Session:
         self.budget = config.cycle_budget
         self.capacity_version = 0
         self.hold: Hold | None = None
+        self.is_autoscaled = False
+        self.kept_room: KeptRoom | None = None  # while an autoscaled cluster has new nodes
         self.decisions: list[Decision] = []  # not yet yielded to the caller
         self.refusals: dict[str, Reason] = {}  # by job id; each applies to the job's whole class
         self.faults: dict[str, Reason] = {}  # by job id; each applies to that job alone
@@ -103,6 +108,12 @@ class Session:
 
     def queue_status(self, queue: str) -> QueueStatus:
         return QueueStatus(self.shares.get(queue, _NO_SHARE), self.snapshot.queue_usage.allocated(queue))
+
+    def brings_nodes(self, job: Job) -> bool:
+        """Whether nodes are added for all the job's next pods, so that those take no room from anybody."""
+        if self.kept_room and job.id in self.kept_room.whole:
+            return len(self.snapshot.allocation_of(job.id).pods) < self.kept_room.whole[job.id]
+        return self.may_grow
 
     def statement(self, job: Job) -> Statement:
         """Opens a statement, for use in `with`. Whatever is not committed when the block ends is undone."""

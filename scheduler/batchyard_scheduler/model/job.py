@@ -44,6 +44,7 @@ class Job:
     permit_until: float | None = None  # the deadline of a plugin's `Wait`
     topology: Topology | None = None
     budget: str = ""  # a PodDisruptionBudget that covers some of its pods; the cache fills it in
+    is_adopted: bool = field(default=False, metadata={"sparse": True})  # its pods exist while it waits
 
     @property
     def is_unevictable(self) -> bool:

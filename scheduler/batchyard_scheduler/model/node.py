@@ -1,5 +1,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from batchyard_scheduler.model.resources import LARGEST_AMOUNT, PODS, Resources, parse_resources
@@ -23,6 +24,7 @@ class Node:
     taints: tuple[Taint, ...] = ()
     ready: bool = True
     cordoned: bool = False
+    created_at: float = field(default=0.0, compare=False, metadata={"sparse": True})
 
     @classmethod
     def from_manifest(cls, manifest: Mapping[str, Any]) -> "Node":
@@ -31,7 +33,7 @@ class Node:
         allocatable = {PODS: DEFAULT_MAX_PODS} | parse_resources(
             status.get("allocatable") or status.get("capacity")
         )
-        conditions = status.get("conditions") or ()
+        conditions, created = status.get("conditions") or (), metadata.get("creationTimestamp")
         return cls(
             name=metadata["name"],
             allocatable={name: min(amount, LARGEST_AMOUNT) for name, amount in allocatable.items()},
@@ -42,4 +44,5 @@ class Node:
             ),
             ready=all(each["status"] == "True" for each in conditions if each["type"] == "Ready"),
             cordoned=bool(spec.get("unschedulable")),
+            created_at=datetime.fromisoformat(created).timestamp() if created else 0.0,
         )

@@ -47,7 +47,7 @@ class Backfill(BuiltIn):
     def filter(self, cycle_state: CycleState) -> Mask | None:
         return (
             None
-            if cycle_state.withheld is None
+            if self.name not in cycle_state.state
             else cycle_state.has_enough(cycle_state.usable, cycle_state.shape.request)
         )
 

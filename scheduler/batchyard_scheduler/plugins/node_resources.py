@@ -18,7 +18,7 @@ class NodeResources(BuiltIn):
 
     def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
         """Reports a pod that is too large for any node, since that matters more than a full quota."""
-        if not any(_oversized(session, task) for task in job.tasks):
+        if session.may_grow or not any(_oversized(session, task) for task in job.tasks):
             return None
         pod_set, allocation = session.next_pod_set(job), session.snapshot.allocation_of(job.id)
         if pod_set is None or not session.snapshot.nodes:

@@ -116,7 +116,7 @@ def _shortage(session: Session, job: Job, name: str, asked: int, pipelined: bool
     if shortage is None and tree.guaranteed:
         total = snapshot.total_of_model(name)
         shares = snapshot.nodes.memo((tree, name, total), lambda: work_out_shares(tree, {name: total}, {}))
-        shortage = into_guarantees(tree, queue_usage, shares, request)
+        shortage = into_guarantees(tree, queue_usage, shares, request, session.brings_nodes(job))
     return shortage or _held_for_another(session, request, name)
 
 

@@ -44,9 +44,11 @@ class Guarantee(BuiltIn):
     name = "guarantee"
 
     def admit(self, session: Session, request: QuotaRequest) -> Reason | None:
-        shortage = into_guarantees(
-            session.snapshot.queues, session.snapshot.queue_usage, session.shares, request
-        )
+        tree, queue_usage = session.snapshot.queues, session.snapshot.queue_usage
+        if not tree.guaranteed:
+            return None
+        brings_nodes = session.brings_nodes(request.job)
+        shortage = into_guarantees(tree, queue_usage, session.shares, request, brings_nodes)
         return shortage.reason() if shortage else None
 
 

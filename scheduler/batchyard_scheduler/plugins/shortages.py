@@ -45,15 +45,16 @@ def over_capability(tree: QueueTree, queue_usage: QueueUsage, request: QuotaRequ
 
 
 def into_guarantees(
-    tree: QueueTree, queue_usage: QueueUsage, shares: Shares, request: QuotaRequest
+    tree: QueueTree, queue_usage: QueueUsage, shares: Shares, request: QuotaRequest, brings_nodes: bool
 ) -> Shortage | None:
+    """A job that brings its own nodes is held to its ancestors' ceilings, but not to the cluster's size."""
     if not tree.guaranteed:
         return None
     leaf = request.job.queue
     for name, asked in request.resources.items():
         idle = _idle_below(tree, queue_usage, shares, name, leaf, asked)
         bounds = [(queue.name, queue.capability.get(name)) for queue in tree.path(leaf)]
-        for queue, limit in [*bounds, (ROOT, shares[ROOT].fair.get(name, 0))]:
+        for queue, limit in [*bounds, (ROOT, None if brings_nodes else shares[ROOT].fair.get(name, 0))]:
             if limit is None or not idle.get(queue):
                 continue
             used = queue_usage.in_use(queue, name, request.pipelined)

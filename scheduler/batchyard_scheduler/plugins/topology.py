@@ -51,7 +51,7 @@ class Topologies(BuiltIn):
                     known = ", ".join(each.name for each in levels)
                     message = f"{level} is neither a topology level ({known}) nor a label of any node"
                     return Reason("UnknownTopology", message, Change.NODES)
-                if level == topology.required:
+                if level == topology.required and not session.may_grow:
                     message = (
                         f"it must run in one {level_name(path, levels)}, but no node has the label {path[-1]}"
                     )

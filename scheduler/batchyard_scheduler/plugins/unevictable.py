@@ -20,8 +20,11 @@ class NonPreemptible(BuiltIn):
     def admit(self, session: Session, request: QuotaRequest) -> Reason | None:
         if not request.job.is_unevictable or request.job.queue not in session.snapshot.queues:
             return None
+        # Assured shares shrink with the cluster, which an autoscaler makes only as large as its jobs.
+        if session.brings_nodes(request.job) and _is_within_deserved(session, request):
+            return None
         excess = (
-            _beyond_deserved(session, request)
+            (None if request.job.preemptible else _beyond_deserved(session, request))
             or _beyond_assured(session, request)
             or _into_others(session, request)
         )
@@ -52,9 +55,14 @@ def holds_too_much(preemptor: Preemptor, queue: str) -> bool:
     )
 
 
+def _is_within_deserved(session: Session, request: QuotaRequest) -> bool:
+    deserved = session.snapshot.queues.deserved[request.job.queue]
+    return any(map(deserved.get, request.resources)) and not _beyond_deserved(session, request)
+
+
 def _beyond_deserved(session: Session, request: QuotaRequest) -> str | None:
     tree = session.snapshot.queues
-    for queue in () if request.job.preemptible else tree.path(request.job.queue):
+    for queue in tree.path(request.job.queue):
         for name in sorted(request.resources.keys() & {*queue.deserved, *queue.guarantee}):
             limit = tree.deserved[queue.name].get(name, 0)
             if _with_request(session, request, queue.name, name) > limit:

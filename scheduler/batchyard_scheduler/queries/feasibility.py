@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+from batchyard_scheduler.autoscaling.planner import HELPED_BY_NODES, Planner
+from batchyard_scheduler.autoscaling.scale_ups import waiting_for_nodes
 from batchyard_scheduler.framework.placing import place_pod_set
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.autoscaling import Autoscaling
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.scheduler import Scheduler
@@ -22,17 +25,22 @@ def check_feasibility(scheduler: Scheduler, job: Job, now: float) -> Feasibility
         session = scheduler.open_session(now)
         scheduler.resume_hold(session)
         with session.guarding(job):
-            return _try(session, job)
+            return _try(session, job, scheduler.autoscaling)
         return Feasibility("Waits", session.faults[job.id].redactable)
     finally:
         del scheduler.cache.state.jobs[job.id]
         scheduler.cache.state.pod_index.forget(job.id)
 
 
-def _try(session: Session, job: Job) -> Feasibility:
+def _try(session: Session, job: Job, autoscaling: Autoscaling | None) -> Feasibility:
     if not (reason := session.plugins.first(Plugin.pre_enqueue, session, job) or _misfit(session, job)):
         return Feasibility("Starts")
-    if lasting := _misfit(session.emptied, job):
+    lasting = _misfit(session.emptied, job)
+    if autoscaling and (reason.code in HELPED_BY_NODES):
+        if (objection := Planner(session.emptied, autoscaling).lasting_objection(job)) is None:
+            return Feasibility("Waits", waiting_for_nodes(reason).redactable)
+        lasting = lasting and objection
+    if lasting:
         return Feasibility(
             "Waits" if lasting.helped_by & Change.PARTICULAR else "NeverFits", lasting.redactable
         )

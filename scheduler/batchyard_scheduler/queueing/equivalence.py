@@ -1,7 +1,8 @@
 from bisect import insort
 from collections.abc import Callable, Hashable, Iterator
+from functools import cached_property
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchyard_scheduler.model.allocation import JobAllocation
 from batchyard_scheduler.model.job import Job, Task
@@ -53,11 +54,22 @@ def _keys_read(selector: Term | None, own_keys: tuple[str, ...]) -> list[str]:
     return [each.key for each in selector or ()] + [key for key in own_keys if key not in PER_JOB_LABELS]
 
 
+class AskingForNodes(NamedTuple):
+    """The key of the jobs that have a scale-up. They wait for another reason than like jobs without one."""
+
+    key: Hashable
+
+
+def _digest(key: Hashable) -> str:
+    return blake2b(repr(key).encode(), digest_size=16).hexdigest()
+
+
 class EquivalenceClass:
     """Jobs that differ only in their order: if the first cannot start, none can."""
 
     def __init__(self, key: Hashable, job: Job, allocation: JobAllocation) -> None:
         self.key = key
+        self.asks_for_nodes = isinstance(key, AskingForNodes)
         self.queue = job.queue
         self.user = job.user
         self.urgency = -job.priority, job.submitted_at, job.id
@@ -72,9 +84,14 @@ class EquivalenceClass:
         self._arrivals: list[Job] = []
         self._departures = 0
 
-    @property
+    @cached_property
     def name(self) -> str:
-        return blake2b(repr(self.key).encode(), digest_size=16).hexdigest()
+        return _digest(self.key)
+
+    @cached_property
+    def kind(self) -> str:
+        """A name that like jobs share, whether or not they ask for new nodes."""
+        return _digest(self.key.key) if isinstance(self.key, AskingForNodes) else self.name
 
     @property
     def is_demand(self) -> bool:

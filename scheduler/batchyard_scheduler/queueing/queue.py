@@ -1,7 +1,7 @@
 """The jobs that want more pods, arranged so that a backlog costs nothing until something changes."""
 
 import heapq
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain, count, islice, zip_longest
 
@@ -10,7 +10,12 @@ from batchyard_scheduler.model.decisions import Diagnosis
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason, differ_only_in_what_is_free
 from batchyard_scheduler.model.resources import add_to
-from batchyard_scheduler.queueing.equivalence import PER_JOB_LABELS, EquivalenceClass, equivalence_key
+from batchyard_scheduler.queueing.equivalence import (
+    PER_JOB_LABELS,
+    AskingForNodes,
+    EquivalenceClass,
+    equivalence_key,
+)
 
 FLUSH_SECONDS = 30.0
 MAX_BACKOFF_SECONDS = 60
@@ -26,6 +31,7 @@ class SchedulingQueue:
         self.equiv_classes: dict[Hashable, EquivalenceClass] = {}
         self.active: dict[Hashable, EquivalenceClass] = {}
         self.demand: dict[str, dict[str, int]] = {}  # by queue, of the jobs that only lack room
+        self.asking_for_nodes: Container[str] = ()  # job ids; `update` each job that enters or leaves
         self._share_classes = share_classes
         self._selected_labels: tuple[str, ...] = ()
         # By the changes that could help.
@@ -63,6 +69,8 @@ class SchedulingQueue:
             return
         alone = job.id in self._failures or not self._share_classes
         key = equivalence_key(job, allocation, alone, self._selected_labels)
+        if job.id in self.asking_for_nodes:
+            key = AskingForNodes(key)
         if job.id in self._class_of and self._class_of[job.id].key != key:
             self._leave_class(job.id)
         if key not in self.equiv_classes:

@@ -27,11 +27,18 @@ class DecodeError(Exception):
 
 
 def encode(value: Any) -> Any:
-    """The format writes a named tuple as an object. pydantic can read that, but writes only arrays."""
+    """The format writes a named tuple as an object. pydantic can read that, but writes only arrays.
+
+    A field that is marked `sparse` is left out while it has its default.
+    """
     if isinstance(value, Enum):
         return value.value
     if is_dataclass(value):
-        return {each.name: encode(getattr(value, each.name)) for each in fields(value)}
+        return {
+            each.name: encode(getattr(value, each.name))
+            for each in fields(value)
+            if not (each.metadata and each.metadata["sparse"] and getattr(value, each.name) == each.default)
+        }
     if hasattr(value, "_asdict"):
         return encode(value._asdict())
     if isinstance(value, Mapping):

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from batchyard_scheduler.config import Config, PluginChoice
 from batchyard_scheduler.extenders.questions import Answer, recorded
 from batchyard_scheduler.fairness.usage import UsageHistory
+from batchyard_scheduler.model.autoscaling import Autoscaling
 from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.disruption import DisruptionBudget
@@ -44,6 +45,7 @@ class Recording:
     outcome: CycleResult | None = None
     surroundings: ClusterObjects = field(default_factory=ClusterObjects)
     answers: dict[str, Answer] = field(default_factory=dict)  # the extenders' answers
+    autoscaling: Autoscaling | None = field(default=None, metadata={"sparse": True})
 
 
 def record(scheduler: Scheduler, now: float) -> Recording:
@@ -65,6 +67,7 @@ def record(scheduler: Scheduler, now: float) -> Recording:
         deepcopy(scheduler.usage),
         scheduler.held_for,
         surroundings=state.cluster_objects.copy(),
+        autoscaling=deepcopy(scheduler.autoscaling),
     )
 
 
@@ -107,6 +110,7 @@ def restore(recording: Recording) -> Simulation:
         cache.set_other_pod(pod)
     for job in recording.jobs:
         simulation.adopt(job, pods.get(job.id, ()))
+    scheduler.set_autoscaling(deepcopy(recording.autoscaling))
     return simulation
 
 

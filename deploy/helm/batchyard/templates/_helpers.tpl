@@ -12,6 +12,10 @@
 {{ .Values.serviceAccount.name | default (include "batchyard.name" .) }}
 {{- end }}
 
+{{- define "batchyard.placeholderNamespace" -}}
+{{ .Values.autoscaling.namespace | default (printf "%s-placeholders" (include "batchyard.name" . | replace "." "-" | trunc 50)) }}
+{{- end }}
+
 {{- define "batchyard.selector" -}}
 app.kubernetes.io/name: batchyard
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -30,6 +34,10 @@ BATCHYARD_BROKER_URL: it belongs in existingSecret
 BATCHYARD_PUBLIC_URL: use publicUrl
 BATCHYARD_PROXIES: use proxies
 BATCHYARD_SCHEDULER_NAMES: use schedulerNames
+BATCHYARD_AUTOSCALING: use autoscaling.mode
+BATCHYARD_MAX_PLACEHOLDERS: use autoscaling.maxPlaceholders
+BATCHYARD_PLACEHOLDER_NAMESPACE: use autoscaling.namespace
+BATCHYARD_HELPER_IMAGE: use helperImage
 BATCHYARD_LOG_STORAGE: use logs.storage
 BATCHYARD_CONFIG: use config
 BATCHYARD_WEB_WORKERS: use web.processes
@@ -84,6 +92,12 @@ env:
   - {name: BATCHYARD_STATE, value: /var/lib/batchyard}
   - name: BATCHYARD_PROXIES
     value: {{ kindIs "invalid" .Values.proxies | ternary (ternary 1 0 .Values.ingress.enabled) .Values.proxies | quote }}
+  {{- /* YAML reads a bare on or off as a boolean. */}}
+  {{- $mode := .Values.autoscaling.mode }}
+  - {name: BATCHYARD_AUTOSCALING, value: {{ get (dict "true" "on" "false" "off") (toString $mode) | default $mode | quote }}}
+  - {name: BATCHYARD_MAX_PLACEHOLDERS, value: {{ quote .Values.autoscaling.maxPlaceholders }}}
+  - {name: BATCHYARD_PLACEHOLDER_NAMESPACE, value: {{ include "batchyard.placeholderNamespace" . | quote }}}
+  - {name: BATCHYARD_HELPER_IMAGE, value: {{ quote .Values.helperImage }}}
   {{- with .Values.publicUrl }}
   - {name: BATCHYARD_PUBLIC_URL, value: {{ quote . }}}
   {{- end }}

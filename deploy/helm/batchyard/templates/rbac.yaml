@@ -51,6 +51,9 @@ rules:
     verbs: [get]
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- end }}
+  {{- if $rbac.autoscaling }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
+  {{- end }}
   {{- if $rbac.numa }}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
   {{- end }}

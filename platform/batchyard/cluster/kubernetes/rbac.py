@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from batchyard.cluster.autoscalers import STATUS_CONFIG_MAP
 from batchyard.cluster.kinds import KINDS
 from batchyard.manifests.crds import DEFINITIONS, GROUP
 
@@ -17,6 +18,7 @@ class Feature(NamedTuple):
     purpose: str
     cluster_wide: tuple[Permission, ...] = ()
     in_job_namespaces: tuple[Permission, ...] = ()
+    in_placeholder_namespace: tuple[Permission, ...] = ()
 
 
 def _may(verbs: str, resources: str, group: str = "") -> tuple[Permission, ...]:
@@ -71,6 +73,11 @@ OPTIONAL = {
         "pods' priority classes and eviction events",
         _may("list watch", "priorityclasses", "scheduling.k8s.io"),
         _may("create", "events"),
+    ),
+    "autoscaling": Feature(
+        "autoscaling",
+        (Permission("list", "", "configmaps", STATUS_CONFIG_MAP),),
+        in_placeholder_namespace=(*_may("create delete", "pods"), *_may("patch", "pods/status")),
     ),
     "numa": Feature("NUMA placement", _may("list watch", "noderesourcetopologies", "topology.node.k8s.io")),
     "utilisation": Feature("live utilisation", _may("patch", "nodes")),

@@ -1,12 +1,15 @@
 """Tells external pods why they wait, where kubectl and autoscalers look: in an event and a condition."""
 
 import logging
+from collections import Counter
+from collections.abc import Hashable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import NamedTuple
 
 from batchyard.cluster.interface import Cluster, ClusterError
 from batchyard.cluster.observed import ObservedPod
+from batchyard.cluster.pending_pods import UNSCHEDULABLE
 from batchyard.cluster.pod_events import mark_unscheduled, record_event
 from batchyard.cluster.throttle import Retrier
 from batchyard.controller.adoption.adopter import Adopter
@@ -15,7 +18,7 @@ from batchyard.controller.clock import Clock
 from batchyard.core.io_loop import IoLoop
 from batchyard_scheduler.model.mentions import redact
 from batchyard_scheduler.model.reason import Reason
-from batchyard_scheduler.queueing.queue import SchedulingQueue
+from batchyard_scheduler.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +27,8 @@ _REWORDING_SECONDS = 60.0  # the figures in a message may change with every cycl
 _NOT_FOR_LACK_OF_NODES = frozenset(
     {
         "AwaitingPermit", "Nominated", "NonPreemptibleOverQuota", "OwnPodsStopping", "PermitTimedOut",
-        "PluginFailed", "QueueCapability", "QueueIsParent", "QueueJobLimit", "QueueMissing", "Unsupported",
+        "PluginFailed", "QueueCapability", "QueueClosed", "QueueIsParent", "QueueJobLimit", "QueueMissing",
+        "Unsupported",
     }
 )  # fmt: skip
 
@@ -42,28 +46,29 @@ class _Update(NamedTuple):
 
 class PodConditionUpdater:
     def __init__(
-        self, cluster: Cluster, loop: IoLoop, adopter: Adopter, waiting: SchedulingQueue, clock: Clock
+        self, cluster: Cluster, loop: IoLoop, adopter: Adopter, scheduler: Scheduler, clock: Clock
     ) -> None:
         self._cluster = cluster
         self._loop = loop
         self._clock = clock
         self._adopter = adopter
-        self._waiting = waiting
+        self._scheduler = scheduler
         self._retrier = Retrier(self._cluster.throttle, 4)
         self._last_codes: dict[str, str] = {}
+        self._shown = Counter[Hashable]()  # in this round, by job and size
         self._updates: dict[str, _Update] = {}
 
     def update(self) -> None:
         """A reason must last from one call to the next: most pods start before it is worth a write."""
-        before, self._last_codes = self._last_codes, {}
+        before, self._last_codes, self._shown = self._last_codes, {}, Counter()
         for uid, pod in self._adopter.pod_index.unbound.items():
             if found := self._reason_for(pod):
                 condition, reason = found
-                self._last_codes[uid] = reason.code
+                code = self._last_codes[uid] = f"{condition} {reason.code}"
                 is_new = external_of(pod).condition != (condition, reason.message)
-                if is_new and before.get(uid) == reason.code and self._is_due(uid, reason):
+                if is_new and before.get(uid) == code and self._is_due(uid, code):
                     writing = self._loop.submit(self._write(pod, condition, reason.message))
-                    self._updates[uid] = _Update(reason.code, self._clock.monotonic(), writing)
+                    self._updates[uid] = _Update(code, self._clock.monotonic(), writing)
         for uid in self._updates.keys() - self._adopter.pod_index.unbound.keys():
             self._updates.pop(uid).is_done.cancel()
 
@@ -81,17 +86,35 @@ class PodConditionUpdater:
         if own := own or (self._adopter.wait_reasons.get(job) if job else None):
             # With the reason SchedulingGated, tools would look for gates on this pod.
             return "AwaitingPods" if own.code == "SchedulingGated" else own.code, own
-        if (waiting := self._waiting.class_of(str(job))) and (reason := waiting.reason):
+        if (waiting := self._scheduler.cache.waiting.class_of(str(job))) and (reason := waiting.reason):
             reason = Reason(reason.code, _for_namespace(reason, pod.ref.namespace))
-            return reason.code if reason.code in _NOT_FOR_LACK_OF_NODES else "Unschedulable", reason
+            return UNSCHEDULABLE if self._asks_for_node(pod, str(job), reason) else reason.code, reason
         return None
 
-    def _is_due(self, uid: str, reason: Reason) -> bool:
+    def _asks_for_node(self, pod: ObservedPod, job_id: str, reason: Reason) -> bool:
+        """With autoscaling on, only as many pods of each size do as the job's quotas would let start."""
+        if reason.code in _NOT_FOR_LACK_OF_NODES:
+            return False
+        if self._scheduler.scale_ups is None:
+            return True
+        scale_up = self._scheduler.scale_ups.state.scale_ups.get(job_id)
+        if scale_up is None or scale_up.placeholders:
+            return False
+        allowed = sum(
+            scale_up.counts.get(task.name, 0)
+            for task in self._scheduler.cache.state.jobs[job_id].tasks
+            if task.shape.request.items() <= pod.request.items()
+            and len(task.shape.request) + len(task.shape.uncounted) == len(pod.request)
+        )
+        self._shown[key := (job_id, frozenset(pod.request.items()))] += 1
+        return self._shown[key] <= allowed
+
+    def _is_due(self, uid: str, code: str) -> bool:
         if (update := self._updates.get(uid)) is None:
             return True
         return update.is_done.done() and (
             not update.is_done.result()
-            or update.code != reason.code
+            or update.code != code
             or self._clock.monotonic() >= update.at + _REWORDING_SECONDS
         )
 

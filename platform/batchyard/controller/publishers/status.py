@@ -25,7 +25,7 @@ class StatusPublisher:
         clock: Clock,
     ) -> None:
         cluster, loop, strays = informer.cluster, informer.loop, informer.cache.pods.strays
-        self._conditions = PodConditionUpdater(cluster, loop, adopter, scheduler.cache.waiting, clock)
+        self._conditions = PodConditionUpdater(cluster, loop, adopter, scheduler, clock)
         self._enqueuer = Enqueuer(cluster, loop, adopter.grouper)
         self._tasks = tasks = PeriodicTasks(clock)
         queues, period = QueueSync(term, scheduler), sync_period()

@@ -1,0 +1,1 @@
+"""Shows waiting jobs to a cluster autoscaler, as placeholder pods that never run."""
