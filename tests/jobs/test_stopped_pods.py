@@ -1,14 +1,10 @@
 from datetime import timedelta
 from importlib import import_module
 from types import SimpleNamespace
-from urllib.parse import urlencode
 
 import pytest
 from django.apps import apps
-from typer.testing import CliRunner
 
-from batchyard.cli.client import Client
-from batchyard.cli.main import app
 from batchyard.core.ids import new_id
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.models import Pod
@@ -59,20 +55,7 @@ def test_an_evicted_pod_is_stopped_and_a_lost_one_is_lost():
     assert states(job) == [("Stopped", "evicted by the scheduler"), ("Lost", "")]
 
 
-@pytest.fixture
-def run(api, monkeypatch):
-    """Runs a client command against the API in this process, and gives what it printed."""
-
-    def stream(self, method, path, body=None, **query):
-        given = {key: value for key, value in query.items() if value is not None}
-        yield api.send(method, f"{path}?{urlencode(given, doseq=True)}", body).content
-
-    monkeypatch.setattr(Client, "stream", stream)
-    runner = CliRunner(env={"BATCHYARD_URL": "http://testserver", "BATCHYARD_TOKEN": api.token})
-    return lambda line: runner.invoke(app, line, catch_exceptions=False).stdout
-
-
-def test_stored_pods_get_their_cause_and_the_commands_show_it(api, run):
+def test_stored_pods_get_their_cause_and_the_commands_show_it(api, cli):
     end_job(api.submit(manifests.job(replicas=3)), code=1)
     Pod.objects.update(dismissal="Restarted", dismissed_at=NOW, finished_at=NOW - timedelta(seconds=0.5))
     Pod.objects.filter(index=1).update(exit_code=143)
@@ -80,14 +63,14 @@ def test_stored_pods_get_their_cause_and_the_commands_show_it(api, run):
     import_module("batchyard.jobs.migrations.0011_stop_causes").fill_causes(apps, None)
     api.command(api.submit(manifests.job("paused")), "suspend")
 
-    pods = [line.split() for line in run("describe job").splitlines() if line.startswith("worker")]
+    pods = [line.split() for line in cli("describe job").splitlines() if line.startswith("worker")]
     assert [each[3] for each in pods] == ["Failed", "Stopped", "Stopped"]
     assert " ".join(pods[1]).endswith("the job was restarted")
-    [_, listed] = run("get jobs --phase Suspended").splitlines()
+    [_, listed] = cli("get jobs --phase Suspended").splitlines()
     assert listed.split()[:6] == ["paused", "default", "Suspended", "0", "of", "1"]
 
 
-def test_a_followed_flows_log_goes_on_when_its_job_is_resumed(api, desk, run, monkeypatch):
+def test_a_followed_flows_log_goes_on_when_its_job_is_resumed(api, desk, cli, monkeypatch):
     job_id = desk.start(manifests.flow(manifests.step("a"))).job("a").id
     api.command(job_id, "suspend")
 
@@ -96,4 +79,4 @@ def test_a_followed_flows_log_goes_on_when_its_job_is_resumed(api, desk, run, mo
         desk.finish("a")
 
     monkeypatch.setattr("batchyard.cli.jobs.time", SimpleNamespace(sleep=resume_and_finish))
-    assert run("logs flow/flow -f").count("== flow-a") == 2
+    assert cli("logs flow/flow -f").count("== flow-a") == 2

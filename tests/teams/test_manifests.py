@@ -1,5 +1,7 @@
 """Groups and roles as manifests, and the commands that administer them."""
 
+import json
+
 import pytest
 from django.contrib.auth.models import Group
 
@@ -75,6 +77,21 @@ def test_a_queue_role_changes_only_its_own_holders_and_undoes_changes_to_them(te
         queue_role("r", "team", "submitter", ["outsider"]), queue_role("other:admin", "other", "admin")
     )
     assert (roles("other"), roles("team")) == ({}, {"user outsider": "submitter"})
+    [seen] = team.lead.get("audit/?kind=QueueRole")["results"]
+    assert (seen["action"], seen["before"]) == ("create", None)
+
+
+def test_diff_shows_an_admin_the_roles_that_remain_when_they_leave(team, cli):
+    shown = cli("diff -f -", [queue_role("org:admin", "org", "admin", ["viewer"])], by=team.lead, status=1)
+    assert shown.endswith("   users:\n-  - lead\n+  - viewer\n")
+
+
+def test_the_editor_checks_and_applies_groups(api):
+    pages, text = pages_of("admin"), {"manifests": json.dumps(group("lab", "admin"))}
+    assert b"created" in pages.post("/submit/yaml/", text | {"check": ""}).content
+    assert not Group.objects.exists()
+    assert pages.post("/submit/yaml/", text).url == "/account/groups/"
+    assert members("lab") == {"admin"}
 
 
 def test_a_holder_moves_between_queue_roles_in_one_step_even_the_admin_who_applies_them(team):

@@ -67,11 +67,13 @@ def _store_and_compare(user: User, admitted: Sequence[Admitted]) -> list[Applied
     changeable = ((each.kind, each.name) for each in admitted if not MANIFEST_KINDS[each.kind].is_run)
     before = manifests_by_identity(user, changeable)
     applied = _store(user, admitted)
-    changed = (each for each in applied if each.action != "unchanged")
-    after = manifests_by_identity(
-        user,
-        ((each.kind, str(each.id) if MANIFEST_KINDS[each.kind].is_run else each.name) for each in changed),
-    )
+    changed = [
+        (each.kind, str(each.id) if MANIFEST_KINDS[each.kind].is_run else each.name)
+        for each in applied
+        if each.action != "unchanged"
+    ]
+    # The user has just written these, but may have given up the role that lets them view one.
+    after = manifests_by_identity(User(is_superuser=True), changed)
     return [
         each
         if each.action == "unchanged"

@@ -55,12 +55,7 @@ def apply_queue_roles(user: User, batch: list[Admitted[QueueRoleManifest]]) -> l
     for each in batch:
         old, new = before.get(each.name), after[each.name]
         if old != new:
-            audit(
-                user.username,
-                AuditedChange(
-                    "change" if old else "create", "QueueRole", each.name, new["spec"]["queue"], old, new
-                ),
-            )
+            audit(user.username, *_audited(old, new))
             for warning in filter(None, warnings_about(user, given[each.name])):
                 each.origin["spec"]["role"].warn(warning)
     return [
@@ -152,6 +147,15 @@ def _store(
         if not membership or (membership.role, _name_of(membership)) != (spec["role"], name):
             given.append(give_role(permissions.user.username, queue, holder, spec["role"], part_of))
     return given
+
+
+def _audited(old: QueueRoleManifest | None, new: QueueRoleManifest) -> Iterator[AuditedChange]:
+    """A move is a deletion and a creation, since each queue's admins may read only of their own holders."""
+    name, queue = new["metadata"]["name"], new["spec"]["queue"]
+    if old and old["spec"]["queue"] != queue:
+        yield AuditedChange("delete", "QueueRole", name, old["spec"]["queue"], old)
+        old = None
+    yield AuditedChange("change" if old else "create", "QueueRole", name, queue, old, new)
 
 
 def _name_in_use(admitted: Admitted[QueueRoleManifest]) -> Conflict:
