@@ -72,9 +72,9 @@ class Kubelet:
     def busy_nodes(self):
         return sorted({run.node for run in list(self.runs) if not run.outcome} & self._nodes)
 
-    def add_node(self):
+    def add_node(self, **fields):
         self._nodes.add(name := next(self._names))
-        self._kube.do("POST", NODES, node(name, gpu=NODE_GPUS))
+        self._kube.do("POST", NODES, node(name, gpu=NODE_GPUS, **fields))
 
     def remove_node(self, name):
         self._kube.wait_for(self._remove_node(name))
@@ -86,7 +86,7 @@ class Kubelet:
         self._kube.loop.call(lambda: [task.cancel() for task in self._tasks])
 
     async def _remove_node(self, name):
-        self._nodes.remove(name)
+        self._nodes.discard(name)
         self._removals[name] = asyncio.create_task(self._kube.call("DELETE", f"{NODES}/{name}"))
         for pod in self._pods.values():
             if pod.run.node == name:
@@ -126,6 +126,10 @@ class Kubelet:
 
     def _see(self, manifest, is_deleted=False):
         uid = manifest["metadata"]["uid"]
+        if "batchyard.io/placeholder-for" in manifest["metadata"]["labels"]:
+            if manifest["spec"].get("nodeName"):
+                self.errors.append(f"{manifest['metadata']['name']} was given a node")
+            return
         if uid not in self._pods:
             self._pods[uid] = pod = _Pod(manifest)
             self._by_job[pod.run.job].append(pod)

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from batchyard.core.io_loop import IoLoop
+from tests.faults.autoscaling import Autoscaling
 from tests.faults.children import Children
 from tests.faults.kube import PODS, Kube
 from tests.faults.kubelet import NODE_GPUS, Kubelet
@@ -65,6 +66,7 @@ class Rig:
         self.kubelet = own(Kubelet(self.kube, nodes))
         self.client = Client(self.processes.address, token.result().split()[-1])
         self.load = Load(self.client, self.kubelet, nodes * NODE_GPUS)
+        self.autoscaling = Autoscaling(self.kube, self.kubelet, self.client, self.load)
         self.processes.standbys()
 
     def settle(self):
@@ -83,7 +85,7 @@ class Rig:
             leftovers=self._leftovers(),
             node_gpus=NODE_GPUS,
             ceilings=self.load.ceilings,
-            complaints=list(self.kubelet.errors),
+            complaints=[*self.kubelet.errors, *set(self.autoscaling.complaints)],
         )
 
     def _count(self, rows):
@@ -109,6 +111,7 @@ class Rig:
             "DATABASE_URL": self.postgres.url,
             "BROKER_URL": self.redis.url,
             "CLUSTER": "kubernetes",
+            "AUTOSCALING": "on",
             "KUBECONFIG": self.folder / "kubeconfig",
             "CONFIG": self.folder / "config.json",
             "LEASE_SECONDS": self.lease_seconds,

@@ -41,6 +41,7 @@ class Runner:
     def run(self):
         """Gives the records."""
         users = [self._start(self._submit), self._start(self._preempt)]
+        users.append(self._start(partial(self._rig.autoscaling.run_gangs, self._over)))
         for lane in [self._start(partial(self._strike, name)) for name in {kind.lane for kind in self._plan}]:
             lane.join()
         while self._rig.load.size < self._jobs and not self._over.wait(0.1):
