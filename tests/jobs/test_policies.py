@@ -231,3 +231,29 @@ def test_scaling_stops_the_highest_indices_and_keeps_the_minimum():
     assert step(commands.scale(job, "alice", NOW, replicas=6)).vacancies() == {"worker": 2}
     with pytest.raises(Conflict, match="can have from 2 to 20,000 replicas"):
         commands.scale(job, "alice", NOW, replicas=1)
+
+
+DRAINED = LOST | {"message": "EvictionByEvictionAPI: Eviction API: evicting"}
+DRAINS = {
+    "no policy": ([], EVERYONE[1:]),
+    "a policy for failures only": ([on("PodFailed", "RestartJob")], EVERYONE[1:]),
+    "RestartJob": ([on("PodEvicted", "RestartJob")], EVERYONE),
+    "RestartPod": ([on("PodEvicted", "RestartPod")], ["worker-0"]),
+}
+
+
+@pytest.mark.parametrize(("policies", "restarted"), DRAINS.values(), ids=list(DRAINS))
+def test_a_drain_restarts_a_gang_and_uses_no_retry(policies, restarted):
+    job = seeing(seeing(gang(*policies, maxRetry=0), 0, RUNS, RUNS), {}, DRAINED, {})
+    assert (job.phase, job.retries, dismissed(job)) == ("Restarting", 0, restarted)
+    assert all_gone(job).vacancies().total() == len(restarted)
+
+
+def test_a_rank_that_fails_for_lack_of_a_drained_one_does_not_fail_its_job():
+    job = seeing(seeing(gang(plugins={"pytorch": ["--master=chief"]}), RUNS, RUNS, RUNS), 1, DRAINED, {})
+    assert (job.phase, job.retries, dismissed(job)) == ("Restarting", 0, EVERYONE)
+
+
+def test_a_drain_of_a_spare_pod_leaves_the_others_running():
+    job = seeing(seeing(gang(minAvailable=2), RUNS, RUNS, RUNS), {}, DRAINED, {})
+    assert (job.phase, dismissed(job)) == ("Running", ["worker-0"])

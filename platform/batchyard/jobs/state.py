@@ -40,6 +40,8 @@ STOPPING_PHASES = {
 OWN_STOP = "SchedulerStopped"
 # The reason of a pod that its kubelet has evicted, to free memory, disk or process ids.
 KUBELET_EVICTION = "Evicted"
+# How the message of a pod begins that was lost through the Eviction API, which drains use.
+_API_EVICTION = "EvictionByEvictionAPI"
 # Under these plugins, the pods that are left would wait for the one that has failed.
 FRAMEWORK_PLUGINS = frozenset({"mpi", "pytorch", "ray", "tensorflow"})
 
@@ -196,6 +198,10 @@ class PodState(NamedTuple):
     @property
     def has_started(self) -> bool:
         return self.phase not in (PodPhase.BINDING, PodPhase.PENDING)
+
+    @property
+    def was_drained(self) -> bool:
+        return self.fate == Disruption.LOST and self.message.startswith(_API_EVICTION)
 
     @property
     def is_stopping(self) -> bool:

@@ -19,6 +19,7 @@ from batchyard.jobs.lifecycle.policies import (
     charge_kubelet_evictions,
     may_complete_by_policy,
     may_restart_for_a_loss,
+    restart_drained_gang,
 )
 from batchyard.jobs.lifecycle.summary import summarise
 from batchyard.jobs.lifecycle.transitions import answer, dismiss, enter, stop
@@ -172,6 +173,7 @@ def _settle_disruptions(job: JobState, now: datetime) -> None:
         answer(job, [pod for pod in lost if were_spare or pod.reason == OWN_STOP])
         evicted = [pod for pod in lost if pod.reason == KUBELET_EVICTION and pod.phase == PodPhase.FAILED]
         charge_kubelet_evictions(job, evicted, now)
+        restart_drained_gang(job, lost, now)
 
 
 def _take_refusal(job: JobState, fate: Disruption, message: str, now: datetime) -> None:
@@ -282,7 +284,7 @@ def _fail(job: JobState, now: datetime) -> None:
 
 
 def _wind_down(job: JobState, now: datetime) -> datetime | None:
-    """Pods that have ended stay until the job is deleted or its time to live is over."""
+    """What the job still has in the cluster goes once it is deleted or its time to live is over."""
     job.not_before = None
     running = [pod for pod in job.pods.values() if not pod.has_ended]
     dismiss(job, running, DeletionReason.STOPPED, now, job.message)

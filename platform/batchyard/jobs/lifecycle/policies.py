@@ -93,6 +93,24 @@ def charge_kubelet_evictions(job: JobState, pods: list[PodState], now: datetime)
             _fail_for_lack_of_retries(job, first, now)
 
 
+def restart_drained_gang(job: JobState, pods: list[PodState], now: datetime) -> None:
+    """The pods have just been lost. Unless a policy decides, a gang that a drain has broken starts again.
+
+    The pods that are left would otherwise wait for the missing one, or fail for lack of it.
+    """
+    lost = (job.pods[each.id] for each in pods)
+    drained = [pod for pod in lost if pod.was_drained and not pod.answered]
+    unruled = [pod for pod in drained if not _action_on(job, "PodEvicted", pod.task)]
+    others = [pod for pod in job.members() if pod.phase != PodPhase.SUCCEEDED]
+    if unruled and others and job.phase in ACTIVE_PHASES:
+        _restart_for_a_drain(job, [*drained, *others], unruled[0], now)
+
+
+def _restart_for_a_drain(job: JobState, pods: list[PodState], drained: PodState, now: datetime) -> None:
+    delay = (job.not_before - now).total_seconds() if job.not_before else 1  # a backoff that has begun holds
+    restart(job, pods, f"pod {drained.label} was drained from {drained.node}; no retry is used", now, delay)
+
+
 def may_complete_by_policy(job: JobState) -> bool:
     """Whether a task that has no failed pod would complete the job, however its other tasks fare."""
     failed = {pod.task for pod in job.members() if pod.phase == PodPhase.FAILED}
@@ -202,7 +220,9 @@ def _act(job: JobState, match: Match, alike: list[Match], now: datetime) -> None
         stop(job, _STOPS[action], f"{condition.cause}, and its policy is {action}", now, code)
         return
     pods = {pod.id: pod for each in alike for pod in _pods_to_restart(job, each)}.values()
-    if not _retry(job, match, list(pods), now):
+    if condition.event == "PodEvicted" and condition.pods[0].was_drained:
+        _restart_for_a_drain(job, list(pods), condition.pods[0], now)
+    elif not _retry(job, match, list(pods), now):
         _fail_for_lack_of_retries(job, match, now)
 
 
