@@ -33,6 +33,9 @@ BIND_TIMEOUT_SECONDS = environment.number("BATCHYARD_BIND_TIMEOUT_SECONDS", 60, 
 WEB_WORKERS = int(environment.number("BATCHYARD_WEB_WORKERS", 2, 1, 256))
 LOG_CAP_BYTES = int(environment.number("BATCHYARD_LOG_CAP_MIB", 10, 0.001, 10_000) * 2**20)
 LOG_RETENTION_DAYS = environment.number("BATCHYARD_LOG_RETENTION_DAYS", 30, 0, 36_500)
+FINISHED_POD_SECONDS = environment.number(
+    "BATCHYARD_FINISHED_POD_SECONDS", 15, -1, 10**9
+)  # below 0: no limit
 HISTORY_DAYS = environment.number("BATCHYARD_HISTORY_DAYS", 0, 0, 36_500)
 RATE_LIMIT = environment.number("BATCHYARD_RATE_LIMIT", 500, 0, 1_000_000)
 PROMETHEUS_URL = environment.url("BATCHYARD_PROMETHEUS_URL", ("http", "https"))

@@ -37,14 +37,16 @@ def test_helm_lint_passes(values):
 
 @each_set_of_values
 def test_the_api_server_accepts_it_and_its_pods_are_restricted(kube, values):
-    objects = chart.render(values, release="x" * 53)  # the longest name that Helm takes
+    objects = chart.render(
+        values, release="x" * 53, with_uninstall_hook=True
+    )  # the longest name that Helm takes
     Operators(kube, None).install(
         *((each["apiVersion"], kind) for (kind, _), each in objects.items() if "coreos" in each["apiVersion"])
     )
     chart.apply([chart.namespace(), *(each for (kind, _), each in objects.items() if kind == "Namespace")])
     applied = chart.apply(objects.values(), "--dry-run=server", "--validate=strict")
     assert applied.stderr == ""
-    assert len(pod_templates(objects)) == 4
+    assert len(pod_templates(objects)) == 5
     for pod in pod_templates(objects):
         pod["metadata"]["name"] = "trial"
         kube.call("POST", f"/api/v1/namespaces/{chart.NAMESPACE}/pods?dryRun=All", pod)
@@ -58,7 +60,7 @@ def test_it_grants_what_the_source_says_that_a_feature_needs_and_no_more(key):
     assert {
         (kind, each["metadata"].get("namespace")): granted_by(objects["ClusterRole", each["roleRef"]["name"]])
         for (kind, _), each in objects.items()
-        if kind.endswith("Binding")
+        if kind.endswith("RoleBinding")
     } == {
         ("ClusterRoleBinding", None): {each for feature in features for each in feature.cluster_wide},
         ("RoleBinding", "default"): {each for feature in features for each in feature.in_job_namespaces},

@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.apiserver, pytest.mark.postgres]
 
 NAME = "trial-batchyard"
 OURS = f"namespaces/{chart.NAMESPACE}"
-MIGRATION = f"/apis/batch/v1/{OURS}/jobs/{NAME}-migrate"
+JOBS = f"/apis/batch/v1/{OURS}/jobs"
 
 
 class Pod:
@@ -84,13 +84,25 @@ class Release:
     def helm(self, verb, values):
         """Returns the notes."""
         (file := self.folder / "values.json").write_text(json.dumps(values))
-        command = ["helm", verb, "trial", chart.CHART, "--namespace", chart.NAMESPACE, "--values", file]
+        return self._with_hook("migrate", verb, [chart.CHART, "--values", file])
+
+    def uninstall(self, scheduler):
+        """As in a cluster, the scheduler may still be stopping when the hook starts."""
+        self._with_hook("uninstall", "uninstall", [], meanwhile=scheduler.process.terminate)
+
+    def _with_hook(self, hook, verb, arguments, meanwhile=lambda: None):
+        command, path = (
+            ["helm", verb, "trial", *arguments, "--namespace", chart.NAMESPACE],
+            f"{JOBS}/{NAME}-{hook}",
+        )
         self.processes.append(helm := subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-        eventually(lambda: self.kube.status("GET", MIGRATION) == 200)
-        assert self.start(self.kube.call("GET", MIGRATION), verb).process.wait(120) == 0
+        eventually(lambda: self.kube.status("GET", path) == 200)
+        pod = self.start(self.kube.call("GET", path), verb)
+        meanwhile()
+        assert pod.process.wait(120) == 0
         conditions = [{"type": each, "status": "True"} for each in ("SuccessCriteriaMet", "Complete")]
         status = {"startTime": now(), "completionTime": now(), "succeeded": 1, "conditions": conditions}
-        self.kube.call("PATCH", f"{MIGRATION}/status", {"status": status})
+        self.kube.call("PATCH", f"{path}/status", {"status": status})
         notes, _ = helm.communicate(timeout=60)
         assert helm.returncode == 0
         return notes
@@ -145,12 +157,13 @@ def test_install_run_a_job_upgrade_and_uninstall(kube, release):
     assert release.deployment("scheduler")["spec"]["template"] != before, "a new file needs new pods"
 
     assert "a scheduler is running" in web.execute("manage", "release_pods").stderr
-    scheduler.process.terminate()
-    scheduler.process.wait(60)
     assert [pod["metadata"]["finalizers"] for pod in kube.pods()] == [[FINALIZER]] * 2
-    assert web.execute("manage", "release_pods").stdout == "Released pods: 2\n"
-    chart.run("helm", "uninstall", "trial", "--namespace", chart.NAMESPACE)
+    release.uninstall(scheduler)
     assert [pod["metadata"].get("finalizers") for pod in kube.live_pods()] == [None] * 2
+    left = chart.run(
+        "kubectl", "get", "clusterroles,clusterrolebindings,validatingadmissionpolicies", "-o", "name"
+    )
+    assert NAME not in left.stdout
     claim = f"/api/v1/{OURS}/persistentvolumeclaims/{NAME}-logs"
     assert "deletionTimestamp" not in kube.call("GET", claim)["metadata"]
     kube.call("PATCH", claim, {"metadata": {"finalizers": None}})

@@ -8,6 +8,7 @@ from itertools import count
 from typing import NamedTuple
 
 from tests.faults.children import kill, send
+from tests.faults.kube import NODES, PODS
 from tests.faults.load import gang
 from tests.faults.patience import wait_until
 
@@ -139,6 +140,18 @@ def remove_node(rig, random):
     rig.kubelet.add_node()
 
 
+def drain_node(rig, random):
+    """The pods count as stopped, so no retry may be charged for them."""
+    name = random.choice(wait_until("a node runs pods", rig.kubelet.busy_nodes))
+    rig.kube.do("PATCH", f"{NODES}/{name}", {"spec": {"unschedulable": True}})
+    for pod in rig.kube.do("GET", f"{PODS}?fieldSelector=spec.nodeName%3D{name}")["items"]:
+        ref = {key: pod["metadata"][key] for key in ("namespace", "name")}
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": ref}
+        rig.kube.do("POST", "/api/v1/namespaces/{namespace}/pods/{name}/eviction".format_map(ref), eviction)
+    time.sleep(random.uniform(0, 1))
+    rig.kube.do("PATCH", f"{NODES}/{name}", {"spec": {"unschedulable": None}})
+
+
 def _submit_at_first_try(rig):
     with rig.front_door:
         rig.load.submit(gang(), at_first_try=True)
@@ -183,5 +196,6 @@ KINDS = (
     Kind("answer 500", "refusal", 16, partial(refuse_requests, status=500)),
     Kind("time out a create that succeeds", "create", 20, lose_answers),
     Kind("refuse a gang's third pod by quota", "quota", 9, refuse_third_pod),
+    Kind("drain a node", "node", 8, drain_node),
     Kind("remove a node", "node", 16, remove_node),
 )

@@ -1,7 +1,7 @@
 """What users do during a run: gangs, preemptions and flows, each sent until it is accepted."""
 
 import json
-from itertools import count
+from itertools import count, cycle
 
 import urllib3
 
@@ -14,6 +14,7 @@ from tests.support.manifests import GPU
 _RESTARTS = [{"events": ["PodFailed", "PodEvicted"], "action": "RestartJob", "maxRetry": 100}]
 _DIAMOND = {"a": [], "b": ["a"], "c": ["a"], "d": ["b", "c"]}
 _NARROW_GPUS = 4
+_EXPIRIES = cycle([{}, {"ttlSecondsAfterFinished": 0}])
 
 
 class Client:
@@ -49,13 +50,13 @@ class Client:
 
 
 def gang(pods=2, gpus=1, seconds=0.3, queue="default", first_attempt=None, **more):
-    """A job's spec. Its pods are deleted when it ends, so that any pod that stays is a leftover."""
+    """A job's spec. Every other one leaves its finished pods to be removed after their logs are stored."""
     task = manifests.task(replicas=pods, gpu=gpus)
     plan = {GANG: str(pods), SECONDS: str(seconds)} | (
         {FIRST_ATTEMPT: first_attempt} if first_attempt else {}
     )
     task["template"]["metadata"] = {"annotations": plan}
-    return {"queue": queue, "tasks": [task], "ttlSecondsAfterFinished": 0, "policies": _RESTARTS} | more
+    return {"queue": queue, "tasks": [task], "policies": _RESTARTS} | next(_EXPIRIES) | more
 
 
 class Load:

@@ -69,6 +69,8 @@ class Proxy:
             self.refused_reads += request.method == "GET" and "/namespaces/" not in request.path
             headers = {"Retry-After": "1"} if status == 429 else {}
             return web.json_response({"message": "the proxy refuses"}, status=status, headers=headers)
+        if request.path.endswith("/log"):  # the stand-in kubelet has no address
+            return web.Response(text="a line of the log\n")
         headers = {
             name: request.headers[name] for name in ("Accept", "Content-Type") if name in request.headers
         }

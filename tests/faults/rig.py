@@ -117,6 +117,7 @@ class Rig:
             "LEASE_SECONDS": self.lease_seconds,
             "BIND_TIMEOUT_SECONDS": self.timeout_seconds,
             "WEB_WORKERS": 1,
+            "FINISHED_POD_SECONDS": 1,
         }
 
 

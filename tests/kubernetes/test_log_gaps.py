@@ -77,6 +77,40 @@ def test_a_stream_that_fails_at_first_is_read_again(kube, api, kubelet):
     assert {name: api.logs(job_id) for name, (job_id, _) in jobs.items()} == dict.fromkeys(faults, WHOLE)
 
 
+def test_a_finished_pod_is_removed_once_its_log_is_stored_and_not_before(
+    kube, api, kubelet, control, settings
+):
+    kubelet.answers = {name: [WHOLE] for name in ("kept", "told", "unstorable")} | {
+        "silent": [""],
+        "unread": [500],
+    }
+    jobs = {name: start(kube, api, name) for name in kubelet.answers}
+    pods = {name: pod for name, (_, [pod]) in jobs.items()}
+
+    def left():
+        return {pod["metadata"]["labels"]["batchyard.io/job"] for pod in kube.pods()}
+
+    settings.FINISHED_POD_SECONDS = 600
+    finish(kube, pods.pop("kept"))
+    control.idle()
+    settings.FINISHED_POD_SECONDS = 0
+    (obstacle := settings.STATE / "logs" / "default" / pods["unstorable"]["metadata"]["name"]).touch()
+    kube.finish(*pods.values())
+    eventually(lambda: not any(pod["metadata"].get("finalizers") for pod in kube.pods()))
+    eventually(left, lambda names: names == {"kept", "unread", "unstorable"})
+    assert (api.logs(jobs["told"][0]), api.logs(jobs["silent"][0])) == (WHOLE, "")
+
+    kubelet.answers["unread"] = [WHOLE]
+    obstacle.unlink()
+    eventually(left, lambda names: names == {"kept"})
+    for name in ("unread", "unstorable"):
+        assert api.logs(jobs[name][0]) == WHOLE
+    for job_id, _ in jobs.values():
+        assert [(pod["phase"], pod["exitCode"], pod["fate"]) for pod in api.pods(job_id)] == [
+            ("Succeeded", 0, "")
+        ]
+
+
 def test_a_broken_copy_never_hides_the_pods_log_and_says_what_it_lacks(kube, api, kubelet):
     kubelet.answers = {
         "cut": [Cut("one\ntw"), Cut("on")],

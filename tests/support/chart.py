@@ -35,10 +35,13 @@ def template(values, release="batchyard", check=True):
     return run(*command, stdin=json.dumps(values), check=check)
 
 
-def render(values, release="batchyard"):
+def render(values, release="batchyard", with_uninstall_hook=False):
     """By kind and name."""
-    objects = filter(None, yaml.safe_load_all(template(values, release).stdout))
-    return {(each["kind"], each["metadata"]["name"]): each for each in objects}
+    return {
+        (each["kind"], each["metadata"]["name"]): each
+        for each in filter(None, yaml.safe_load_all(template(values, release).stdout))
+        if with_uninstall_hook or each["metadata"].get("annotations", {}).get("helm.sh/hook") != "post-delete"
+    }
 
 
 def apply(objects, *options):
@@ -69,7 +72,8 @@ def install_account(release, **rbac):
     """Only the ServiceAccount and its rights. They last as long as the cluster."""
     objects = render({"rbac": rbac}, release)
     apply([namespace(), *(each for (kind, _), each in objects.items() if kind == "Namespace")])
-    apply(each for (kind, _), each in objects.items() if "Role" in kind or "Account" in kind)
+    kinds = ("Role", "Account", "AdmissionPolicy")
+    apply(each for (kind, _), each in objects.items() if any(word in kind for word in kinds))
     [name] = (name for kind, name in objects if kind == "ServiceAccount")
     account = log_in(name)
     await_right(account.config, "list", "nodes")

@@ -46,6 +46,25 @@ class Kube:
         self.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding)
         chart.await_right(chart.service_account().config, "create", "pods", "--all-namespaces")
 
+    def add_job_namespace(self, name):
+        """With the chart's RoleBinding. Returns a function that deletes that binding."""
+        self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
+        binding = chart.render({"rbac": {"jobNamespaces": [name]}})["RoleBinding", chart.JOBS_ROLE]
+        bindings = f"/apis/rbac.authorization.k8s.io/v1/namespaces/{name}/rolebindings"
+        probe = f"/api/v1/namespaces/{name}/pods/none"
+        self.create(bindings, binding)
+        eventually(lambda: self.as_batchyard("GET", probe) == 404)
+
+        def revoke():
+            self.call("DELETE", f"{bindings}/{chart.JOBS_ROLE}")
+            eventually(lambda: self.as_batchyard("GET", probe) == 403)
+
+        return revoke
+
+    def as_batchyard(self, method, path, body=None):
+        """The status of the answer."""
+        return self._send(method, path, body, chart.service_account().token).status
+
     def call(self, method, path, body=None, allow=()):
         reply = self._send(method, path, body)
         assert reply.status < 300 or reply.status in allow, reply.data
@@ -57,9 +76,9 @@ class Kube:
     def delete_later(self, path):
         self._made.append(path)
 
-    def _send(self, method, path, body):
+    def _send(self, method, path, body, token=None):
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {os.environ['KUBE_TOKEN']}", "Content-Type": kind}
+        headers = {"Authorization": f"Bearer {token or os.environ['KUBE_TOKEN']}", "Content-Type": kind}
         data = None if body is None else json.dumps(body)
         return self._pool.request(method, os.environ["KUBE_URL"] + path, body=data, headers=headers)
 

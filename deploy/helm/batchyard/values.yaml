@@ -55,6 +55,7 @@ rbac:
   podDetails: true # giving pods their job's priority class, and an event when they are evicted
   objects: true # serving Batchyard's custom resources; only one installation in a cluster may
   autoscaling: true # finding an autoscaler, and the placeholders' namespace
+  releasePods: true # taking Batchyard's finalizer off pods in any namespace, and after an uninstall
   numa: false
   utilisation: false # writing readings on nodes
   volcano: false # marking Volcano's PodGroups, with volcano in schedulerNames

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 Object = dict[str, Any]
 Kind = str  # a key of `kinds.KINDS`
+STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 
 
 class PodRef(NamedTuple):

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from batchyard.cluster.interface import Cluster, PodRef
+from batchyard.cluster.interface import STRATEGIC_MERGE, Cluster, PodRef
 from batchyard.cluster.labels import SCHEDULER_NAME
 
 _LONGEST_MESSAGE = 1024
@@ -33,7 +33,7 @@ async def mark_unscheduled(
         "PATCH",
         f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/status",
         {"metadata": {"resourceVersion": version}, "status": {"conditions": [condition]}},
-        "application/strategic-merge-patch+json",
+        STRATEGIC_MERGE,
     )
 
 

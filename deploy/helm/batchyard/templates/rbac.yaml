@@ -54,6 +54,10 @@ rules:
   {{- if $rbac.autoscaling }}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list]}
   {{- end }}
+  {{- if $rbac.releasePods }}
+  # For taking our finalizer off where our RoleBinding has gone. release-policy.yaml allows nothing else.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  {{- end }}
   {{- if $rbac.numa }}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
   {{- end }}

@@ -1,11 +1,12 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Literal
 
 import aiohttp
 import orjson
 
-from batchyard.cluster.interface import ClusterError, Kind, Object, Observer, PodRef
+from batchyard.cluster.interface import STRATEGIC_MERGE, ClusterError, Kind, Object, Observer, PodRef
 from batchyard.cluster.kinds import ALWAYS_WATCHED
 from batchyard.cluster.kubernetes.connection import Connection
 from batchyard.cluster.kubernetes.watch import follow
@@ -69,9 +70,15 @@ class KubernetesCluster:
 
     async def release_pod(self, pod: PodRef, uid: str) -> None:
         patch = {"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]}}
-        await self._connection.call(
-            "PATCH", _path(pod), patch, content_type="application/strategic-merge-patch+json"
-        )
+        send = partial(self._connection.call, "PATCH", content_type=STRATEGIC_MERGE, accept=_METADATA_ONLY)
+        try:
+            await send(_path(pod), patch)
+        except ClusterError as error:
+            if error.status != 403:
+                raise
+            # The namespace's RoleBinding has gone. A pod's status carries its finalizers too, and the right
+            # to patch that can be granted everywhere, since it cannot change what a pod runs.
+            await send(f"{_path(pod)}/status", patch)
 
     async def follow_log(self, pod: PodRef, container: str) -> AsyncIterator[bytes]:
         query, limit = (

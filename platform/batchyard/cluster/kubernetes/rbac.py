@@ -79,6 +79,9 @@ OPTIONAL = {
         (Permission("list", "", "configmaps", STATUS_CONFIG_MAP),),
         in_placeholder_namespace=(*_may("create delete", "pods"), *_may("patch", "pods/status")),
     ),
+    "releasePods": Feature(
+        "releasing pods in a namespace that is deleted or no longer granted", _may("patch", "pods/status")
+    ),
     "numa": Feature("NUMA placement", _may("list watch", "noderesourcetopologies", "topology.node.k8s.io")),
     "utilisation": Feature("live utilisation", _may("patch", "nodes")),
     "operators": Feature(

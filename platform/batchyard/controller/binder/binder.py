@@ -8,11 +8,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
-from typing import TypeVar
 
 from django.conf import settings
 
-from batchyard.cluster.interface import Cluster, ClusterError, PodRef
+from batchyard.cluster.interface import STRATEGIC_MERGE, Cluster, ClusterError, PodRef
 from batchyard.cluster.observed import owning_job
 from batchyard.cluster.pod_events import record_event
 from batchyard.cluster.throttle import Retrier, keep_trying
@@ -31,11 +30,11 @@ from batchyard.metrics.recorder import Recorder
 from batchyard_scheduler.framework.plugin import Binding, Plugin, Plugins
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
 
-_RELEASES_AT_A_TIME = 2  # releases free no resources, so they must not crowd out new pods
+_ABANDONED_AUXILIARY = Verb.DELETE_AUXILIARY, Verb.WITHDRAW  # their namespace has gone meanwhile
 _FIRST_RETRY_SECONDS = 0.5
 _LONGEST_RETRY_SECONDS = 30.0
+_LONGEST_WAIT_FOR_LOGS = 3600.0  # between tries at removing a pod whose logs could not be stored
 
 
 class Binder:
@@ -51,7 +50,11 @@ class Binder:
         self._installation = informer.installation
         # The cluster connection would refuse a call made in doubt of the lease, so they wait instead.
         self._retrier = Retrier(self._cluster.throttle, settings.BIND_CONCURRENCY, term.is_sure)
-        self._release_retrier = Retrier(self._cluster.throttle, _RELEASES_AT_A_TIME, term.is_sure)
+        # A busy API server shares its time by calls in flight. Every pod is released and removed once, so
+        # these need a share near that of creations to keep up. A drain waits only for releases.
+        half = math.ceil(settings.BIND_CONCURRENCY / 2)
+        self._release_retrier = Retrier(self._cluster.throttle, half, term.is_sure)
+        self._upkeep_retrier = Retrier(self._cluster.throttle, half, term.is_sure)
         self._auxiliary = AuxiliaryWriter(cluster, self._retrier, informer.events)
         self._logs = LogKeeper(cluster)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -90,7 +93,13 @@ class Binder:
             if retry := self._retries.pop(operation.effect.pod, None):
                 retry.cancel()
             effect, earlier = self._latest.get(operation.effect.pod, (None, None))
-            if effect != operation.effect:
+            if operation.delay:
+                self._start_later(operation._replace(delay=0), operation.delay, tries)
+            elif operation.effect.verb is Verb.WITHDRAW and not earlier:
+                continue
+            elif earlier and effect and (effect.verb, operation.effect.verb) == _ABANDONED_AUXILIARY:
+                earlier.cancel()
+            elif effect != operation.effect:
                 task = asyncio.create_task(self._carry_out(operation, earlier, tries))
                 self._tasks.add(task)
                 self._latest[operation.effect.pod] = operation.effect, task
@@ -101,8 +110,9 @@ class Binder:
         try:
             if earlier:
                 await earlier
-            if operation.logs:
-                await self._logs.keep(pod, _kept_as(operation), operation.logs, operation.has_ended)
+            are_logs_stored = not operation.logs or await self._logs.keep(
+                pod, _kept_as(operation), operation.logs, operation.has_ended
+            )
             if verb in (Verb.CREATE, Verb.BIND):
                 await self._create_or_bind(operation)
             elif verb is Verb.ENSURE_AUXILIARY:
@@ -117,15 +127,16 @@ class Binder:
                 await self._auxiliary.clear(operation.job, operation.auxiliary, Auxiliary(uid))
             elif verb is Verb.EVICT:
                 await self._evict(operation)
+            elif verb is Verb.OWN:
+                await self._own(operation)
             elif verb is Verb.RELEASE:
-                await self._retry_until_done(
-                    partial(on_same_pod, self._cluster, self._cluster.release_pod, pod, uid),
-                    self._release_retrier,
-                )
+                await self._clean_up(operation, self._cluster.release_pod, uid, self._release_retrier)
+            elif verb is Verb.REMOVE and not are_logs_stored:
+                self._retry(operation, tries, _LONGEST_WAIT_FOR_LOGS)
+            elif verb is Verb.REMOVE:
+                await self._clean_up(operation, self._cluster.delete_pod, uid, self._upkeep_retrier)
             elif verb is Verb.DELETE and (uid := uid or await self._uid_if_there(operation)):
-                await self._retry_until_done(
-                    partial(on_same_pod, self._cluster, self._cluster.delete_pod, pod, uid)
-                )
+                await self._clean_up(operation, self._cluster.delete_pod, uid, self._retrier)
         except Exception as error:
             logger.exception("pod %s: %s failed", pod.name, verb.name.lower())
             if verb in (Verb.CREATE, Verb.BIND, Verb.EVICT):
@@ -140,15 +151,15 @@ class Binder:
             if self._latest[pod][1] is asyncio.current_task():
                 del self._latest[pod]
 
-    def _retry(self, operation: Operation, tries: int) -> None:
+    def _retry(self, operation: Operation, tries: int, longest: float = _LONGEST_RETRY_SECONDS) -> None:
         """An operation is issued only once, so it is retried here until a later one replaces it."""
         if self._latest[operation.effect.pod][1] is asyncio.current_task():
-            self._retries[operation.effect.pod] = asyncio.get_running_loop().call_later(
-                backoff(tries, _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS),
-                self._start,
-                [operation],
-                tries + 1,
-            )
+            self._start_later(operation, backoff(tries, _FIRST_RETRY_SECONDS, longest), tries + 1)
+
+    def _start_later(self, operation: Operation, seconds: float, tries: int) -> None:
+        self._retries[operation.effect.pod] = asyncio.get_running_loop().call_later(
+            seconds, self._start, [operation], tries
+        )
 
     async def _create_or_bind(self, operation: Operation) -> None:
         pod, began = operation.effect.pod, time.monotonic()
@@ -198,11 +209,7 @@ class Binder:
                 logger.exception("plugin %s failed in post_bind", plugin.name)
         if operation.effect.verb is Verb.BIND:
             message = f"Successfully assigned {pod.namespace}/{pod.name} to {binding.node}"
-            event = partial(
-                record_event, self._cluster, pod, operation.effect.uid, "Normal", "Scheduled", message
-            )
-            with suppress(ClusterError):
-                await self._retrier.retry(event, 0)
+            await self._record(operation, "Normal", "Scheduled", message)
 
     async def _evict(self, operation: Operation) -> None:
         _, pod, uid = operation.effect
@@ -222,26 +229,56 @@ class Binder:
             if error.status != 404:
                 self._logs.abandon(_kept_as(operation))
                 self._events.post(OperationResult(operation.job, pod, NotEvicted(error.status, str(error))))
+        else:
+            await self._record(operation, "Warning", *operation.event)
+
+    async def _own(self, operation: Operation) -> None:
+        pod = operation.effect.pod
+        path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+        patch = partial(self._cluster.request, "PATCH", path, operation.manifest, STRATEGIC_MERGE)
+        try:
+            await self._upkeep_retrier.retry(patch, math.inf)
+        except ClusterError as error:
+            if error.status != 404:
+                logger.warning(
+                    "pod %s stays without a controller, so a drain needs --force: %s", pod.name, error
+                )
+
+    async def _record(self, operation: Operation, kind: str, reason: str, message: str) -> None:
+        _, pod, uid = operation.effect
+        with suppress(ClusterError):
+            await self._retrier.retry(
+                partial(record_event, self._cluster, pod, uid, kind, reason, message), 0
+            )
 
     async def _uid_if_there(self, operation: Operation) -> str:
-        found = await self._retry_until_done(lambda: self._cluster.get_pod(operation.effect.pod))
-        if found and owning_job(found, self._installation) == operation.job:
-            return str(found["metadata"]["uid"])
+        """A pod that may not be read counts as absent. If it exists after all, the watch shows it."""
+        with suppress(ClusterError):
+            found = await self._retrier.retry(
+                partial(self._cluster.get_pod, operation.effect.pod),
+                math.inf,
+                lambda error: error.status not in (403, 404) and keep_trying(error),
+            )
+            if owning_job(found, self._installation) == operation.job:
+                return str(found["metadata"]["uid"])
         self._events.post(OperationResult(operation.job, operation.effect.pod, None))
         return ""
 
-    async def _retry_until_done(
-        self, call: Callable[[], Awaitable[T]], retrier: Retrier | None = None
-    ) -> T | None:
-        """Tries until it is done, or the pod that it was meant for is no more."""
+    async def _clean_up(
+        self, operation: Operation, call: Callable[[PodRef, str], Awaitable[None]], uid: str, retrier: Retrier
+    ) -> None:
+        """Tries until it is done or the pod is no more. A refused call gives way to the pod's next operation.
+
+        Where Batchyard has lost its rights, a deletion would otherwise hold up the release for ever.
+        """
+        pod = operation.effect.pod
 
         def worth_retrying(error: ClusterError) -> bool:
-            return error.status != 404 and keep_trying(error)
+            is_wanted = error.is_transient or self._latest[pod][0] == operation.effect
+            return error.status != 404 and is_wanted and keep_trying(error)
 
-        try:
-            return await (retrier or self._retrier).retry(call, math.inf, worth_retrying)
-        except ClusterError:
-            return None
+        with suppress(ClusterError):
+            await retrier.retry(partial(on_same_pod, self._cluster, call, pod, uid), math.inf, worth_retrying)
 
 
 async def on_same_pod(

@@ -14,7 +14,7 @@ from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 
 from batchyard.cluster.interface import Cluster, PodRef
-from batchyard.log_archive import is_kept
+from batchyard.log_archive import has_copy, is_kept, provisional_size
 from batchyard.logs.copying import LogCopy
 
 logger = logging.getLogger(__name__)
@@ -30,6 +30,7 @@ _RETRIES_PER_SECOND, _BURST_SECONDS = 20, 30
 @dataclass(slots=True)
 class _Progress:
     has_ended: bool
+    is_stored: bool = False  # all that can be had of the log
     task: asyncio.Task[None] = field(init=False)
     attached: asyncio.Event = field(default_factory=asyncio.Event)
     settled: asyncio.Event = field(default_factory=asyncio.Event)  # the pod need not wait any longer
@@ -43,10 +44,10 @@ class LogKeeper:
         self._copies: dict[PodRef, dict[str, _Progress]] = {}
         self._retries_spent_until = -float(_BURST_SECONDS)
 
-    async def keep(self, source: PodRef, pod: PodRef, containers: Sequence[str], has_ended: bool) -> None:
+    async def keep(self, source: PodRef, pod: PodRef, containers: Sequence[str], has_ended: bool) -> bool:
         """Returns when the pod may be let go of. One that has ended holds nothing, so it can wait longer.
 
-        The logs of `source` are kept under the name `pod`.
+        The logs of `source` are kept under the name `pod`. The result says whether all are stored by now.
         """
         copies = self._copies.setdefault(pod, {})
         for name in containers:
@@ -60,10 +61,12 @@ class LogKeeper:
             progress.has_ended = has_ended
         if not copies:
             del self._copies[pod]
+        awaited = list(copies.values())
         with suppress(TimeoutError):
             async with asyncio.timeout(_ENDED_SECONDS if has_ended else ATTACH_SECONDS):
-                for each in list(copies.values()):
+                for each in awaited:
                     await (each.settled if has_ended else each.attached).wait()
+        return all(each.is_stored for each in awaited)
 
     def abandon(self, pod: PodRef) -> None:
         for each in self._copies.get(pod, {}).values():
@@ -75,10 +78,10 @@ class LogKeeper:
 
     async def _copy(self, source: PodRef, pod: PodRef, container: str, progress: _Progress) -> None:
         try:
-            if not await asyncio.to_thread(is_kept, pod, container):
-                copy = LogCopy(self._cluster, source, pod, container)
-                with closing(copy):
-                    await self._keep_trying(copy, progress)
+            progress.is_stored, was_empty = await asyncio.to_thread(_earlier_copy, pod, container)
+            if not progress.is_stored:
+                with closing(LogCopy(self._cluster, source, pod, container)) as copy:
+                    progress.is_stored = await self._keep_trying(copy, progress, was_empty)
         except Exception:
             logger.exception("the log of %s/%s cannot be kept", pod.name, container)
         finally:
@@ -88,12 +91,13 @@ class LogKeeper:
             if not self._copies[pod]:
                 del self._copies[pod]
 
-    async def _keep_trying(self, copy: LogCopy, progress: _Progress) -> None:
+    async def _keep_trying(self, copy: LogCopy, progress: _Progress, was_empty: bool) -> bool:
+        """A broken stream looks like an empty log, so a log counts as empty only after several readings."""
         is_done = await self._try(copy, progress)
         for number, pause in enumerate(_AWAITED_PAUSES + _LATER_PAUSES):
             is_later = number >= len(_AWAITED_PAUSES)
-            if is_done or (is_later and copy.seems_empty):
-                return
+            if is_done or (copy.seems_empty and (is_later or (was_empty and progress.has_ended))):
+                return True
             if number:
                 progress.attached.set()
             if is_later:
@@ -105,6 +109,7 @@ class LogKeeper:
                 is_done = await self._try(copy, progress)
         if not is_done:
             logger.warning("the log of %s is not kept whole: %s", copy.name, copy.doubt)
+        return is_done
 
     async def _try(self, copy: LogCopy, progress: _Progress) -> bool:
         async with self._slots if progress.has_ended else nullcontext():
@@ -116,3 +121,10 @@ class LogKeeper:
         if until <= now:
             self._retries_spent_until = until
         return until <= now
+
+
+def _earlier_copy(pod: PodRef, container: str) -> tuple[bool, bool]:
+    """Whether the storage has the whole log, and whether it has an empty provisional copy."""
+    if is_kept(pod, container):
+        return True, False
+    return False, has_copy(pod, container) and not provisional_size(pod, container)

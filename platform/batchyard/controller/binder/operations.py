@@ -14,8 +14,16 @@ from batchyard.cluster.pod_spec import all_containers
 from batchyard.controller.binder.auxiliary import digest_of
 from batchyard.controller.clock import Clock
 from batchyard.controller.reconciler.facts import ref_of
-from batchyard.jobs.pods.manifest import Target, auxiliary_manifests, pod_manifest
+from batchyard.jobs.models import Eviction
+from batchyard.jobs.pods.manifest import (
+    Target,
+    auxiliary_manifests,
+    owner_references,
+    pod_annotations,
+    pod_manifest,
+)
 from batchyard.jobs.state import Auxiliary, JobState, PodPhase, PodState
+from batchyard_scheduler.model.mentions import redact
 
 _ORPHAN_TTL = timedelta(hours=1)  # until then its logs can be read
 
@@ -24,11 +32,19 @@ class Verb(Enum):
     CREATE = auto()
     BIND = auto()  # for a pod that exists: another operator's, or one whose scheduling gates have lifted
     KEEP_LOGS = auto()  # for other operators' pods
+    OWN = auto()  # gives a controller to a pod that has none, as one from before an upgrade
     DELETE = auto()
     EVICT = auto()
     RELEASE = auto()
+    REMOVE = auto()  # deletes a finished pod, but only once its logs are stored
     ENSURE_AUXILIARY = auto()  # these two are for the job's auxiliary resources
     DELETE_AUXILIARY = auto()
+    WITHDRAW = auto()  # ends the retries of an earlier operation that nothing has replaced
+
+
+_RETRIED_FOR_EVER = frozenset(
+    {Verb.DELETE, Verb.RELEASE, Verb.REMOVE, Verb.ENSURE_AUXILIARY, Verb.DELETE_AUXILIARY}
+)
 
 
 class Effect(NamedTuple):
@@ -72,6 +88,10 @@ def effects_for(
             yield Effect(Verb.EVICT, ref, observed.uid)
         elif observed.has_finalizer and (observed.terminating or (known and known.has_ended)):
             yield Effect(Verb.RELEASE, ref, observed.uid)
+        elif known and known.has_ended and not observed.terminating and settings.FINISHED_POD_SECONDS >= 0:
+            yield Effect(Verb.REMOVE, ref, observed.uid)
+        elif known and observed.holds_space and not (observed.terminating or observed.has_controller):
+            yield Effect(Verb.OWN, ref, observed.uid)
 
 
 def _is_expired_orphan(job: JobState | None, pod: ObservedPod, now: datetime) -> bool:
@@ -101,12 +121,14 @@ def auxiliary_to_keep(job: JobState) -> Auxiliary:
 class Operation(NamedTuple):
     job: UUID
     effect: Effect
-    manifest: Object | None = None
+    manifest: Object | None = None  # or a patch
     auxiliary: list[Object] = []
     digest: str = ""  # of the auxiliary
     logs: tuple[str, ...] = ()  # the containers whose logs are to be kept first
     has_ended: bool = False
     node: str = ""  # for another operator's pod, and for any binding
+    delay: float = 0.0  # in seconds
+    event: tuple[str, str] = ("", "")  # the reason and message of an eviction
 
 
 class Expectations:
@@ -134,7 +156,11 @@ class Expectations:
             if operations and operations[0].digest
             else ([], "")
         )
-        effects = list(effects_for(job, rows, seen, self._clock.now()))
+        effects = [
+            each
+            for each in effects_for(job, rows, seen, self._clock.now())
+            if each.verb is not Verb.OWN or owner_references(self._target, each.pod.namespace)
+        ]
         given = self._issued.pop(key, set())
         wanted = {*effects, *(each.effect for each in operations)}
         operations = [
@@ -147,14 +173,14 @@ class Expectations:
             for each in effects
             if each not in given
         ]
+        ended = {each.pod for each in given if each.verb in _RETRIED_FOR_EVER} - {each.pod for each in wanted}
+        operations += [Operation(key, Effect(Verb.WITHDRAW, ref)) for ref in ended]
         if wanted:  # last, so that an operation that could not be built does not count as issued
             self._issued[key] = wanted
         return operations
 
     def new_external_operations(self, job: JobState, seen: Mapping[str, ObservedPod]) -> list[Operation]:
-        # An ended pod may lie in the cluster for longer than its logs are to be kept.
-        cutoff = self._clock.now() - timedelta(days=settings.LOG_RETENTION_DAYS)
-        is_expired = job.finished_at and job.finished_at < cutoff
+        is_expired = self._have_logs_expired(job)
         rows = (row for row in job.pods.values() if not (row.gone or is_expired) and row.uid in seen)
         wanted = {effect: row for row in rows if (effect := effect_for_external(row, seen[row.uid]))}
         given = self._issued.pop(job.id, set())
@@ -188,8 +214,35 @@ class Expectations:
             )
         if operation.effect.verb is Verb.BIND:
             return operation._replace(node=pod.node)
-        if job.deleted_at or not pod.uid or pod.phase == PodPhase.BINDING:
+        if operation.effect.verb is Verb.OWN:
+            metadata = {
+                "uid": operation.effect.uid,
+                "ownerReferences": owner_references(self._target, job.namespace),
+                "annotations": pod_annotations(job, pod.task),
+            }
+            return operation._replace(manifest={"metadata": metadata})
+        if operation.effect.verb is Verb.EVICT:
+            operation = operation._replace(event=_eviction_event(job, pod))
+        elif operation.effect.verb is Verb.REMOVE:
+            age = (self._clock.now() - pod.finished_at).total_seconds() if pod.finished_at else 0
+            # The end was dated by its node's clock, which may be ahead.
+            operation = operation._replace(delay=max(0, settings.FINISHED_POD_SECONDS - max(0, age)))
+        if job.deleted_at or not pod.uid or pod.phase == PodPhase.BINDING or self._have_logs_expired(job):
             return operation
         spec = job.task(pod.task)["template"]["spec"]
         names = tuple(each["name"] for each in all_containers(spec))
         return operation._replace(logs=names, has_ended=pod.has_ended)
+
+    def _have_logs_expired(self, job: JobState) -> bool:
+        """An ended pod may lie in the cluster for longer than its logs are to be kept."""
+        cutoff = self._clock.now() - timedelta(days=settings.LOG_RETENTION_DAYS)
+        return job.finished_at is not None and job.finished_at < cutoff
+
+
+def _eviction_event(job: JobState, pod: PodState) -> tuple[str, str]:
+    """Whoever may read the namespace's events reads this, so it names only jobs of the pod's own queue."""
+    assert pod.eviction
+    just_made = next((each for each in job.new_evictions if each.id == pod.eviction), None)
+    eviction = just_made or Eviction.objects.get(id=pod.eviction)
+    why = redact(eviction.message, lambda mention: mention.queue == job.queue)
+    return eviction.cause, f"Evicted by Batchyard: {why}"

@@ -12,7 +12,7 @@ from batchyard.controller.reconciler.facts import disruption_of, with_facts
 from batchyard.core.ids import new_id
 from batchyard.jobs import lifecycle
 from batchyard.jobs.lifecycle.evictions import flag_stuck_pods
-from batchyard.jobs.state import JobState
+from batchyard.jobs.state import Auxiliary, JobState
 from batchyard_scheduler.model.decisions import Placement
 
 
@@ -31,6 +31,8 @@ class OwnJobDriver:
         job = with_facts(job, observed.pods.of_job(job.id), observed.results_for(job.id), now, last_seen)
         job.auxiliary = observed.auxiliary_left.get(job.id, job.auxiliary)
         job = self.step(job, now)
+        if job.finished_at and observed.namespaces.has_gone(job.namespace):
+            job.auxiliary = Auxiliary.NONE  # they go with the namespace, as do our rights to delete them
         if measured_before not in (None, job.measured):
             self._dry_runner.invalidate(job)
         if job.measured is not None or not job.wants_pods:
