@@ -14,15 +14,19 @@ Call = tuple[str, str, Any]  # a method, a path and a body
 NODE = {"cpu": "96", "memory": "768Gi", "nvidia.com/gpu": "8", "pods": "110"}
 
 
+def session() -> aiohttp.ClientSession:
+    tls = ssl.create_default_context(cafile=os.environ["KUBE_CA"])
+    headers = {"Authorization": f"Bearer {os.environ['KUBE_TOKEN']}"}
+    return aiohttp.ClientSession(
+        os.environ["KUBE_URL"], headers=headers, connector=aiohttp.TCPConnector(ssl=tls)
+    )
+
+
 def call_all(calls: Iterable[Call]) -> list[Any]:
     """Sixteen at a time. Gives the answers to those that read."""
 
     async def run() -> None:
-        tls = ssl.create_default_context(cafile=os.environ["KUBE_CA"])
-        headers = {"Authorization": f"Bearer {os.environ['KUBE_TOKEN']}"}
-        async with aiohttp.ClientSession(
-            os.environ["KUBE_URL"], headers=headers, connector=aiohttp.TCPConnector(ssl=tls)
-        ) as http:
+        async with session() as http:
             await asyncio.gather(*(work(http) for _ in range(16)))
 
     async def work(http: aiohttp.ClientSession) -> None:
@@ -41,8 +45,9 @@ def call_all(calls: Iterable[Call]) -> list[Any]:
     return answers
 
 
-def add_nodes(count: int) -> None:
+def add_nodes(count: int, more_status: dict[str, Any] | None = None) -> None:
     status = {"capacity": NODE, "allocatable": NODE, "conditions": [{"type": "Ready", "status": "True"}]}
+    status |= more_status or {}
     call_all(
         ("POST", "/api/v1/nodes", {"metadata": {"name": f"n{each}"}, "status": status})
         for each in range(count)
