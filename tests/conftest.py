@@ -11,7 +11,7 @@ import pytest
 
 pytest_plugins = [
     f"tests.support.{name}"
-    for name in ("api", "browser", "cli", "control", "flows", "kube", "objects", "server", "teams")
+    for name in ("api", "browser", "cli", "control", "flows", "kube", "objects", "server", "teams", "volcano")
 ]
 DATABASE_FIXTURES = {"db", "transactional_db", "server"}
 collect_ignore = ["deploy/test_image.py"]  # `make test-image` names it, once it has built the image

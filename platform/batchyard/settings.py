@@ -25,6 +25,8 @@ AUTOSCALING = environment.choice("BATCHYARD_AUTOSCALING", ("auto", "on", "off"))
 PLACEHOLDER_NAMESPACE = os.environ.get("BATCHYARD_PLACEHOLDER_NAMESPACE") or "batchyard-placeholders"
 MAX_PLACEHOLDERS = int(environment.number("BATCHYARD_MAX_PLACEHOLDERS", 500, 1, 10_000))
 HELPER_IMAGE = os.environ.get("BATCHYARD_HELPER_IMAGE") or "busybox:1"
+SERVE_VOLCANO = environment.choice("BATCHYARD_SERVE_VOLCANO", ("false", "true")) == "true"
+VOLCANO_NAMESPACES = environment.words("BATCHYARD_VOLCANO_NAMESPACES")
 NODES_FILE = os.environ.get("BATCHYARD_NODES") or None
 CYCLE_SECONDS = environment.number("BATCHYARD_CYCLE_SECONDS", 1, 0.01, 3600)
 LEASE_SECONDS = environment.number("BATCHYARD_LEASE_SECONDS", 10, 1, 3600)

@@ -4,6 +4,8 @@ existingSecret: settings
 publicUrl: https://yard.example.com:8443
 proxies: 2
 schedulerNames: [volcano, kai-scheduler]
+serveVolcano: true
+volcanoNamespaces: [volcano-system]
 env:
   BATCHYARD_ALLOWED_HOSTS: other.example.com
   BATCHYARD_LOG_RETENTION_DAYS: 90

@@ -16,6 +16,9 @@ publicUrl: ""
 proxies: null
 # Further names whose pods Batchyard places, such as volcano. They need rbac.operators.
 schedulerNames: []
+# Serves Volcano's objects and pods once it has stopped, and grants the rights for that.
+serveVolcano: false
+volcanoNamespaces: [] # where to look for a running Volcano; by default everywhere
 # Further settings from docs/reference/settings.md, such as BATCHYARD_LOG_RETENTION_DAYS: 90
 env: {}
 # The configuration file: see docs/reference/configuration.md.
@@ -59,6 +62,7 @@ rbac:
   numa: false
   utilisation: false # writing readings on nodes
   volcano: false # marking Volcano's PodGroups, with volcano in schedulerNames
+  volcanoObjects: false # the other rights that serveVolcano grants, without the setting
 
 web:
   replicas: 2

@@ -107,6 +107,7 @@ class StatusSerializer(serializers.Serializer[None]):
     scheduling = serializers.BooleanField(help_text="Whether a scheduler leads and sees the whole cluster.")
     problem = serializers.CharField(help_text="Why not.")
     cluster = serializers.CharField(help_text="local or kubernetes.")
+    volcano = serializers.CharField(help_text="Why Volcano's objects are not served, if they should be.")
 
 
 class StatusView(APIView):

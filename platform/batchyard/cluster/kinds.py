@@ -21,6 +21,16 @@ class Watched(NamedTuple):
 _STORAGE = "/apis/storage.k8s.io/v1"
 
 VOLCANO_GROUPS = "scheduling.volcano.sh/v1beta1/podgroups"
+# These are served in place of Volcano's controller, which holds the lease while it runs.
+VOLCANO_KINDS = {
+    "Job": "batch.volcano.sh/v1alpha1/jobs",
+    "CronJob": "batch.volcano.sh/v1alpha1/cronjobs",
+    "JobFlow": "flow.volcano.sh/v1alpha1/jobflows",
+    "JobTemplate": "flow.volcano.sh/v1alpha1/jobtemplates",
+    "Queue": "scheduling.volcano.sh/v1beta1/queues",
+    "Command": "bus.volcano.sh/v1alpha1/commands",
+}
+VOLCANO_LEASE = "vc-controller-manager"
 KAI_GROUPS = "scheduling.run.ai/v2alpha2/podgroups"
 COSCHEDULING_GROUPS = "scheduling.x-k8s.io/v1alpha1/podgroups"
 KUBEFLOW_JOBS = (

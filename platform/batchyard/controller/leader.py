@@ -24,11 +24,13 @@ from batchyard.controller.objects.controller import ObjectController
 from batchyard.controller.objects.kinds import served_kinds
 from batchyard.controller.periodic import Interval, PeriodicTasks, sync_period
 from batchyard.controller.publishers.diagnoses import drop_unused_diagnoses
+from batchyard.controller.publishers.pod_groups import PodGroupUpdater
 from batchyard.controller.publishers.status import StatusPublisher
 from batchyard.controller.reconciler.driver import Drivers
 from batchyard.controller.reconciler.dry_runs import DryRunner
 from batchyard.controller.reconciler.jobs import Reconciler
 from batchyard.controller.reconciler.own_jobs import OwnJobDriver
+from batchyard.controller.volcano.takeover import Takeover
 from batchyard.core.garbage_collection import gc_paused
 from batchyard.insights.queries import drop_abandoned_queries
 from batchyard.jobs.access import cluster_priority_class
@@ -77,8 +79,16 @@ class Leader:
         drafts = DraftChecker(scheduler, DryRunner(informer, target))
         self._cycle = CycleRunner(term, scheduler, self._reconciler, self._extenders, drafts, metrics)
         self._status = StatusPublisher(term, scheduler, informer, adopter, metrics, clock)
-        self._objects = ObjectController(term, informer.cluster, informer.loop, served_kinds())
+        self._takeover = takeover = Takeover(term, informer, adopter, target, clock)
+        self._objects = ObjectController(
+            term, informer.cluster, informer.loop, served_kinds() + takeover.kinds()
+        )
+        self._pod_groups = PodGroupUpdater(
+            informer.cluster, informer.loop, adopter.grouper, lambda: takeover.is_serving, clock
+        )
+        self._reconciler.observers.append(self._pod_groups.see)
         self._periodic = PeriodicTasks(clock)
+        self._periodic.every(sync_period(), self._pod_groups.update)
         self._periodic.every(600, self._tidy)
         for task, period in settings.PERIODIC_TASKS.items():
             self._periodic.every(period, partial(send_soon, task))
@@ -113,6 +123,8 @@ class Leader:
 
     def close(self) -> None:
         self._objects.close()
+        self._takeover.close()
+        self._pod_groups.close()
         self._status.close()
         self._autoscaling.close()
         self._binder.close()
@@ -124,6 +136,7 @@ class Leader:
         self._find_work()
         self._policy = current_policy()
         self._scheduler.cache.set_queues(self._policy.tree.given)
+        self._takeover.catch_up()
         self._adopter.catch_up()
         self._reconciler.catch_up()
         self._informer.work.add_all(self._dry_runner.collect(_DRY_RUN_WAIT_SECONDS))

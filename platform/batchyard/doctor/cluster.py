@@ -109,6 +109,8 @@ def _asked_for_by(key: str) -> str:
     """The setting that is of no use without this feature's rights, if it is set."""
     if key == "utilisation" and settings.PROMETHEUS_URL:
         return "BATCHYARD_PROMETHEUS_URL"
+    if key in ("operators", "volcano", "volcanoObjects") and settings.SERVE_VOLCANO:
+        return "BATCHYARD_SERVE_VOLCANO"
     names = settings.SCHEDULER_NAMES
     if (key == "operators" and names) or (key == "volcano" and "volcano" in names):
         return "BATCHYARD_SCHEDULER_NAMES"

@@ -20,6 +20,7 @@ def examine() -> Iterator[Finding]:
         return
     yield parts.check_scheduler()
     yield from parts.check_objects()
+    yield from parts.check_volcano()
     if other_back_end := parts.check_back_end():
         yield other_back_end
     policy = read_policy()

@@ -12,6 +12,7 @@ from django.db import Error as DatabaseError
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
+from batchyard.cluster.back_end import back_end
 from batchyard.controller.reconciler import requeue
 from batchyard.core.celery import app
 from batchyard.core.disk import disk_problem
@@ -126,6 +127,15 @@ def check_objects() -> Iterator[Finding]:
     for job in Job.objects.unfinished().filter(reason_code=requeue.CODE)[:_MOST_JOBS]:
         message = f"job {job.namespace}/{job.name}: {job.reason}"
         yield Finding(Level.WARNING, "objects", message, "The scheduler's log has the traceback.")
+
+
+def check_volcano() -> Iterator[Finding]:
+    if problem := lease.scheduler_status().volcano:
+        remedy = "Stop Volcano's controller and scheduler. Batchyard then takes over by itself."
+        yield Finding(Level.WARNING, "volcano", f"its objects are not served: {problem}", remedy)
+    elif settings.SERVE_VOLCANO and not back_end().has_api_server:
+        message = "BATCHYARD_SERVE_VOLCANO has no effect on the local back end"
+        yield Finding(Level.WARNING, "volcano", message, "Give Batchyard a cluster, with --kubeconfig.")
 
 
 def check_back_end() -> Finding | None:

@@ -89,7 +89,7 @@ def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
     _insert_events(new for _, new in changes)
 
     notify([(new.parent, new.id) for old, new in changes if new.parent and new.phase != old.phase])
-    of_objects = (new for _, new in changes if namespace_of(new.user) and not (new.source or new.parent))
+    of_objects = (new for _, new in changes if _may_have_object(new))
     note_changes((job.id, job.phase if job.finished_at else "") for job in of_objects)
     announce(_ending(new) for old, new in changes if new.finished_at and not old.finished_at)
     evictions = [(new.id, *each) for _, new in changes for each in new.new_evictions]
@@ -142,6 +142,11 @@ def mark_logs_expired(ids: Sequence[UUID]) -> None:
 def purge(ids: Sequence[UUID]) -> None:
     """Removes the rows of deleted jobs, with their pods and events."""
     Job.objects.filter(id__in=ids).delete()
+
+
+def _may_have_object(job: JobState) -> bool:
+    """The job of a flow or a schedule has an object only if Volcano made it."""
+    return bool(namespace_of(job.user)) and not job.source and (not job.parent or "schedulerName" in job.spec)
 
 
 def _ending(job: JobState) -> Ending:

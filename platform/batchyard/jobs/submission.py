@@ -101,7 +101,9 @@ def check_job(permissions: Permissions, job: Admitted[JobManifest]) -> Rank:
 
     Every submitted job passes here, whether a request, a template, a flow or a schedule submits it.
     """
-    permissions.policy.check_queue_of(job, is_known=permissions.may_submit)
+    permissions.policy.check_queue_of(
+        job, must_be_open=not job.is_taken_over, is_known=permissions.may_submit
+    )
     rank = permissions.policy.rank_of(job)
     check_permitted(permissions, job, rank.priority, permissions.user)
     check_references(permissions.user.pk, job)

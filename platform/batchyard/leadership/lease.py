@@ -165,10 +165,12 @@ class Status(NamedTuple):
     scheduling: bool
     problem: str
     cluster: str
+    volcano: str
 
 
 def scheduler_status() -> Status:
     held = live().first()
     # On a full disk a leader cannot store its problem, or even renew its lease.
     problem = disk_problem() or (held.problem if held else "no scheduler is running")
-    return Status(not problem, problem, Installation.objects.get().cluster)
+    installation = Installation.objects.get()
+    return Status(not problem, problem, installation.cluster, installation.volcano_problem if held else "")

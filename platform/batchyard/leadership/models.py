@@ -13,6 +13,9 @@ class Installation(models.Model):
     object_faults = models.JSONField(
         db_default=[]
     )  # a line for each object that the leader cannot take as it is
+    volcano_problem = models.TextField(
+        db_default=""
+    )  # why Volcano's objects are not served, although asked for
 
 
 class Lease(models.Model):

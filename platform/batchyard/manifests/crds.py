@@ -173,7 +173,7 @@ def _structural(node: Schema, models: dict[str, Schema]) -> Schema:
     """Pydantic's schema in Kubernetes' dialect. Nothing is required, since admission fills the defaults."""
     if "$ref" in node:
         node = models[node["$ref"]] | node
-    schema = {key: node[key] for key in ("description", "type") if key in node}
+    schema: Schema = {key: node[key] for key in ("description", "type") if key in node}
     if "enum" in node or "const" in node:
         schema["enum"] = [*node.get("enum", [node.get("const")]), ""]  # empty text asks for the default
     if "properties" in node:

@@ -33,6 +33,7 @@ class Admitted(NamedTuple, Generic[Manifest]):
     has_other_authors: bool = False  # if so, their permissions limit the job, as the submitter's do
     replaces: str = ""  # the id, in hex, of the stored object that the request names
     sent_with: Sequence[Mapping[str, Any]] = ()  # all the manifests that are applied together
+    is_taken_over: bool = False  # another controller has accepted the job, so its queue may have closed since
 
     @property
     def kind(self) -> str:

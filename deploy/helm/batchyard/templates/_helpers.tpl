@@ -38,6 +38,8 @@ BATCHYARD_AUTOSCALING: use autoscaling.mode
 BATCHYARD_MAX_PLACEHOLDERS: use autoscaling.maxPlaceholders
 BATCHYARD_PLACEHOLDER_NAMESPACE: use autoscaling.namespace
 BATCHYARD_HELPER_IMAGE: use helperImage
+BATCHYARD_SERVE_VOLCANO: use serveVolcano
+BATCHYARD_VOLCANO_NAMESPACES: use volcanoNamespaces
 BATCHYARD_LOG_STORAGE: use logs.storage
 BATCHYARD_CONFIG: use config
 BATCHYARD_WEB_WORKERS: use web.processes
@@ -103,6 +105,12 @@ env:
   {{- end }}
   {{- with .Values.schedulerNames }}
   - {name: BATCHYARD_SCHEDULER_NAMES, value: {{ join "," . | quote }}}
+  {{- end }}
+  {{- if .Values.serveVolcano }}
+  - {name: BATCHYARD_SERVE_VOLCANO, value: "true"}
+  {{- end }}
+  {{- with .Values.volcanoNamespaces }}
+  - {name: BATCHYARD_VOLCANO_NAMESPACES, value: {{ join "," . | quote }}}
   {{- end }}
   {{- with .Values.logs.storage }}
   - {name: BATCHYARD_LOG_STORAGE, value: {{ toJson . | quote }}}

@@ -5,7 +5,10 @@
 {{- if and .Values.schedulerNames (not $rbac.operators) }}
 {{- fail "schedulerNames needs rbac.operators=true" }}
 {{- end }}
-{{- if and (has "volcano" .Values.schedulerNames) (not $rbac.volcano) }}
+{{- if and .Values.serveVolcano (not $rbac.operators) }}
+{{- fail "serveVolcano needs rbac.operators=true" }}
+{{- end }}
+{{- if and (has "volcano" .Values.schedulerNames) (not (or $rbac.volcano .Values.serveVolcano)) }}
 {{- fail "volcano in schedulerNames needs rbac.volcano=true" }}
 {{- end }}
 {{- if and .Values.env.BATCHYARD_PROMETHEUS_URL (not $rbac.utilisation) }}
@@ -75,8 +78,31 @@ rules:
     resources: [podgroups]
     verbs: [list, watch]
   {{- end }}
-  {{- if $rbac.volcano }}
+  {{- if or $rbac.volcano .Values.serveVolcano }}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
+  {{- end }}
+  {{- if or $rbac.volcanoObjects .Values.serveVolcano }}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}
+  - {apiGroups: [batch.volcano.sh], resources: [cronjobs], verbs: [list, watch]}
+  - {apiGroups: [batch.volcano.sh], resources: [jobs/status, cronjobs/status], verbs: [patch]}
+  - {apiGroups: [flow.volcano.sh], resources: [jobflows, jobtemplates], verbs: [list, watch]}
+  - {apiGroups: [flow.volcano.sh], resources: [jobflows/status, jobtemplates/status], verbs: [patch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, list, watch]}
+  - {apiGroups: [scheduling.volcano.sh], resources: [queues/status], verbs: [patch]}
+  - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [list, watch, delete]}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - jobs.batch.volcano.sh
+      - cronjobs.batch.volcano.sh
+      - jobflows.flow.volcano.sh
+      - jobtemplates.flow.volcano.sh
+      - queues.scheduling.volcano.sh
+      - commands.bus.volcano.sh
+    verbs: [get]
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # To tell whether Volcano's controller still runs.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [vc-controller-manager], verbs: [list]}
   {{- end }}
 ---
 # This one is bound only in the jobs' namespaces.
@@ -103,6 +129,10 @@ rules:
   {{- end }}
   {{- if $rbac.operators }}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  {{- end }}
+  {{- if or $rbac.volcanoObjects .Values.serveVolcano }}
+  # For ttlSecondsAfterFinished.
+  - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [delete]}
   {{- end }}
 {{- range $role, $namespaces := dict $name (list "*") (print $name ":jobs") $rbac.jobNamespaces }}
 {{- range $namespaces }}

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from batchyard.cluster.autoscalers import STATUS_CONFIG_MAP
-from batchyard.cluster.kinds import KINDS
+from batchyard.cluster.kinds import KINDS, VOLCANO_KINDS, VOLCANO_LEASE
 from batchyard.manifests.crds import DEFINITIONS, GROUP
 
 
@@ -23,6 +23,15 @@ class Feature(NamedTuple):
 
 def _may(verbs: str, resources: str, group: str = "") -> tuple[Permission, ...]:
     return tuple(Permission(verb, group, each) for each in resources.split() for verb in verbs.split())
+
+
+def _to_serve(kind: str) -> tuple[Permission, ...]:
+    group, _, plural = kind.split("/")
+    return (
+        *_may("list watch", plural, group),
+        *(() if plural == "commands" else _may("patch", f"{plural}/status", group)),
+        Permission("get", "apiextensions.k8s.io", "customresourcedefinitions", f"{plural}.{group}"),
+    )
 
 
 _WORKLOADS = tuple(
@@ -101,5 +110,17 @@ OPTIONAL = {
     ),
     "volcano": Feature(
         "standing in for Volcano", _may("patch", "podgroups podgroups/status", "scheduling.volcano.sh")
+    ),
+    "volcanoObjects": Feature(
+        "serving Volcano's objects",
+        (
+            *(each for kind in VOLCANO_KINDS.values() for each in _to_serve(kind)),
+            *_may("get", "jobs", "batch.volcano.sh"),
+            *_may("get", "queues", "scheduling.volcano.sh"),
+            *_may("delete", "commands", "bus.volcano.sh"),
+            *_may("create", "events"),
+            Permission("list", "coordination.k8s.io", "leases", VOLCANO_LEASE),
+        ),
+        _may("delete", "jobs", "batch.volcano.sh"),
     ),
 }

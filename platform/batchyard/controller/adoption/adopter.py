@@ -1,6 +1,6 @@
 """Groups external pods into jobs, on the control thread. A pod in no job counts as another scheduler's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 from uuid import UUID
@@ -42,6 +42,7 @@ class Adopter:
     def __init__(self, term: Term, informer: Informer, clock: Clock) -> None:
         self.pod_index = PodIndex()
         self.wait_reasons: dict[UUID, Reason] = {}  # of jobs that the scheduler is not asked about
+        self.leaves_alone: Callable[[ObservedPod], bool] = lambda pod: False  # unless it has a row already
         self._term = term
         self._clock = clock
         self._observed = informer.cache
@@ -69,6 +70,10 @@ class Adopter:
             refusals = self.pod_index.refusals.items()
             self._unsorted |= {uid: None for uid, reason in refusals if reason.code in _PASSING}
         self._sort(policy)
+
+    def sort_again(self) -> None:
+        """Call it when `leaves_alone` may give other answers."""
+        self._unsorted |= dict.fromkeys(self.pod_index.pods)
 
     def group(self, job: JobState) -> ObservedGroup:
         source = Source(**job.adopted_spec["source"])
@@ -131,7 +136,7 @@ class Adopter:
                     self._work.add_all(self._followers.get(address, ()))
                 case Synced(kind, is_available):
                     self.grouper.synced(kind, is_available)
-                    self._unsorted |= dict.fromkeys(self.pod_index.pods)
+                    self.sort_again()
                     self._work.add_all(each.id for each in self._open.values())
 
     def _sort(self, policy: Policy) -> None:
@@ -159,7 +164,7 @@ class Adopter:
         self._touch(pod_index.sources.of(pod.uid))
         pod_index.sources.tie(pod.uid, [source] if isinstance(source, Source) else ())
         self._touch(pod_index.sources.of(pod.uid))
-        if (job := pod_index.rows.of(pod.uid)) or not is_alive(pod):
+        if (job := pod_index.rows.of(pod.uid)) or not is_alive(pod) or self.leaves_alone(pod):
             self._assign(pod, job)
         elif isinstance(source, Reason):
             self._assign(pod, source)

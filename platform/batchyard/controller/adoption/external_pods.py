@@ -54,6 +54,7 @@ class ExternalPod(NamedTuple):
     problem: str
     version: str  # until it is bound
     condition: tuple[str, str]  # the reason and message of its PodScheduled condition
+    scheduler: str = ""
 
 
 def is_external(pod: Object, scheduler_names: Collection[str]) -> bool:
@@ -102,6 +103,7 @@ def read_external_pod(pod: Object) -> ExternalPod:
         problem,
         "" if spec.get("nodeName") else metadata["resourceVersion"].text(),
         (condition.get("reason", ""), condition.get("message", "")),
+        spec.get("schedulerName", ""),
     )
 
 

@@ -60,8 +60,8 @@ def read_workload(kind: Kind, item: Object) -> Workload:
         workload = workload._replace(labels=workload.labels.before(read_labels(Field(item)["metadata"])))
     except Invalid as error:
         workload = Workload(problem=str(error))
-    if kind == kinds.VOLCANO_GROUPS and (item.get("status") or {}).get("phase") in (None, "", "Pending"):
-        workload = workload._replace(awaits_enqueueing=True)
+    if kind == kinds.VOLCANO_GROUPS:
+        workload = workload._replace(status=pod_groups.read_volcano_status(item.get("status") or {}))
     return workload._replace(uid=item["metadata"]["uid"], owner=controller_of(item))
 
 
@@ -80,9 +80,10 @@ class PodGrouper:
         self.not_enqueued.pop(address, None)
         if workload:
             self._workloads[address] = workload
-            if workload.awaits_enqueueing:
+            if workload.status and workload.status.phase == "Pending":
                 self.not_enqueued[address] = workload.uid
-        return before != workload
+        # Its status follows its pods, and says nothing of how they are to be placed.
+        return (before and before._replace(status=None)) != (workload and workload._replace(status=None))
 
     def synced(self, kind: Kind, is_available: bool) -> None:
         self._is_available[kind] = is_available
@@ -96,6 +97,14 @@ class PodGrouper:
     def workload_of(self, source: Source) -> Workload | None:
         found = self._workloads.get(source.address)
         return found if found and found.uid == source.uid else None
+
+    def group_owned_by(self, namespace: str, name: str, uid: str) -> Source | None:
+        """The PodGroup of a Volcano Job. Early releases named it without the uid."""
+        for each in (f"{name}-{uid}", name):
+            found = self._workloads.get((kinds.VOLCANO_GROUPS, namespace, each))
+            if found and found.owner and found.owner.uid == uid:
+                return Source("PodGroup", namespace, each, found.uid, kinds.VOLCANO_GROUPS)
+        return None
 
     def source_of(self, pod: ObservedPod, external: ExternalPod, read: list[Address]) -> Source | Reason:
         """Returns the pod's group, or why it has none. Adds the workloads consulted to `read`."""

@@ -1,7 +1,8 @@
 """Reads the PodGroups of Volcano, KAI and coscheduling."""
 
+from batchyard.cluster.interface import Object
 from batchyard.controller.adoption.labels import SchedulingLabels
-from batchyard.controller.adoption.workloads import Workload
+from batchyard.controller.adoption.workloads import GroupStatus, Workload
 from batchyard.jobs.admission.topology import read_topology
 from batchyard.jobs.spec import TopologySpec
 from batchyard.manifests.field import Field
@@ -26,6 +27,12 @@ def read_volcano_group(group: Field) -> Workload:
             topology=read_topology(spec, Field({})),
         ),
     )
+
+
+def read_volcano_status(status: Object) -> GroupStatus:
+    counts = (status.get(key, 0) for key in ("running", "succeeded", "failed"))
+    last = (status.get("conditions") or [{}])[-1]
+    return GroupStatus._make([status.get("phase") or "Pending", *counts, last.get("reason", "")])
 
 
 def read_kai_group(group: Field) -> Workload:

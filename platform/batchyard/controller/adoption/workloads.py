@@ -8,6 +8,16 @@ from batchyard.controller.adoption.labels import SchedulingLabels
 from batchyard.jobs.spec import TopologySpec
 
 
+class GroupStatus(NamedTuple):
+    """Of a Volcano PodGroup."""
+
+    phase: str
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    reason: str = ""  # of its last condition
+
+
 class Workload(NamedTuple):
     uid: str = ""
     owner: Owner | None = None
@@ -19,6 +29,6 @@ class Workload(NamedTuple):
     settled: Mapping[str, int] = {}  # by role: pods that have ended and will not be replaced
     labels: SchedulingLabels = SchedulingLabels()
     is_owner: bool = False  # then more pods may come for as long as it has no outcome
-    awaits_enqueueing: bool = False
+    status: GroupStatus | None = None
     outcome: tuple[str, str] | None = None  # a phase and a message
     problem: str = ""  # why its pods cannot be placed as it asks

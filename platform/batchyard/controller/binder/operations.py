@@ -231,7 +231,7 @@ class Expectations:
             return operation
         spec = job.task(pod.task)["template"]["spec"]
         names = tuple(each["name"] for each in all_containers(spec))
-        return operation._replace(logs=names, has_ended=pod.has_ended)
+        return operation._replace(logs=names, has_ended=pod.has_ended, node=pod.node if pod.name else "")
 
     def _have_logs_expired(self, job: JobState) -> bool:
         """An ended pod may lie in the cluster for longer than its logs are to be kept."""

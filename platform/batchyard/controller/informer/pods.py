@@ -33,6 +33,8 @@ class PodStore(Store[ObservedPod]):
         self.pending = PendingPods()
         self._installation = installation
         self._scheduler_names = {SCHEDULER_NAME, *settings.SCHEDULER_NAMES}
+        if settings.SERVE_VOLCANO:  # the adopter leaves these alone while Volcano runs
+            self._scheduler_names.add("volcano")
         self._cache = cache
         self._work = work
         self._forward = forward

@@ -1,50 +1,139 @@
-"""Marks Volcano's PodGroups Inqueue, as its scheduler would. Until then their operators make no pods."""
+"""Writes the status of Volcano's PodGroups, as its scheduler would.
+
+An operator makes no pods until its group is Inqueue, so no group is ever sent back to Pending.
+"""
 
 import logging
 import math
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import NamedTuple
+from uuid import UUID
 
 from django.conf import settings
 
-from batchyard.cluster.interface import Cluster, ClusterError
-from batchyard.cluster.kinds import VOLCANO_GROUPS
+from batchyard.cluster.interface import Cluster, ClusterError, Object
+from batchyard.cluster.kinds import VOLCANO_GROUPS, VOLCANO_KINDS
 from batchyard.cluster.throttle import Retrier
-from batchyard.controller.adoption.pod_grouper import Address, PodGrouper
+from batchyard.controller.adoption.pod_grouper import PodGrouper, Source
+from batchyard.controller.adoption.workloads import GroupStatus
+from batchyard.controller.clock import Clock
+from batchyard.controller.objects.status import timestamp
+from batchyard.controller.volcano.inheritance import HELD_UNTIL
+from batchyard.core.bulk import chunks
 from batchyard.core.io_loop import IoLoop
+from batchyard.custom_resources.models import CustomObject
+from batchyard.custom_resources.users import namespace_of
+from batchyard.jobs.state import JobState, Phase
 
 logger = logging.getLogger(__name__)
 
+_SCHEDULED = "tasks in gang are ready to be scheduled"  # Volcano's own reason
 
-class Enqueuer:
-    def __init__(self, cluster: Cluster, loop: IoLoop, grouper: PodGrouper) -> None:
-        self._cluster = cluster
-        self._loop = loop
-        self._directory = grouper
-        self._retrier = Retrier(self._cluster.throttle, 4)
-        self._asked: dict[tuple[Address, str], Future[None]] = {}
 
-    def enqueue(self) -> None:
-        """While Volcano's name is not ours, its groups are its own scheduler's to admit."""
-        if "volcano" not in settings.SCHEDULER_NAMES or not self._directory.is_available(VOLCANO_GROUPS):
+class _Job(NamedTuple):
+    source: Source | None  # None for the job of a Volcano Job, whose group is named after that object
+    status: GroupStatus
+
+
+def group_status(job: JobState) -> GroupStatus:
+    starting, running, succeeded, failed = (
+        job.counts.get(key, 0) for key in ("starting", "running", "succeeded", "failed")
+    )
+    ended, waiting = (
+        succeeded + failed,
+        job.counts.get("total", 0) - (starting + running + succeeded + failed),
+    )
+    if job.finished_at or (ended and not (starting or running or waiting)):
+        return GroupStatus("Completed", 0, succeeded, failed, _SCHEDULED if ended else "")
+    # An adopted job's minimum is of the pods that must still run.
+    placed = starting + running + (0 if job.source else ended)
+    if placed >= job.spec["minAvailable"] and job.phase in (Phase.PENDING, Phase.RUNNING):
+        return GroupStatus("Running", running, succeeded, failed, _SCHEDULED)
+    reason = "NotEnoughResources" if job.wants_pods else "NotEnoughTasks"
+    return GroupStatus("Unknown" if running else "Inqueue", running, succeeded, failed, reason)
+
+
+class PodGroupUpdater:
+    def __init__(
+        self,
+        cluster: Cluster,
+        loop: IoLoop,
+        grouper: PodGrouper,
+        is_serving: Callable[[], bool],
+        clock: Clock,
+    ) -> None:
+        self._cluster, self._loop, self._grouper, self._clock = cluster, loop, grouper, clock
+        self._is_serving = is_serving
+        self._retrier = Retrier(cluster.throttle, 4)
+        self._changed: dict[UUID, _Job] = {}
+        self._wanted: dict[Source, GroupStatus] = {}
+        self._writes: dict[Source, tuple[GroupStatus, Future[None]]] = {}
+
+    def see(self, job: JobState) -> None:
+        """Takes each job that has been reconciled."""
+        if not (settings.SERVE_VOLCANO or "volcano" in settings.SCHEDULER_NAMES):
             return
-        wanted = set(self._directory.not_enqueued.items())
-        for key in self._asked.keys() - wanted:
-            self._asked.pop(key).cancel()
-        for key in [key for key, each in self._asked.items() if each.done() and each.exception()]:
-            error = self._asked.pop(key).exception()
-            logger.error("PodGroup %s/%s cannot be marked Inqueue", *key[0][1:], exc_info=error)
-        for key in wanted - self._asked.keys():
-            self._asked[key] = self._loop.submit(self._mark(key[0]))
+        if job.source:
+            if (source := Source(**job.adopted_spec["source"])).watched_as == VOLCANO_GROUPS:
+                self._changed[job.id] = _Job(source, group_status(job))
+        elif "schedulerName" in job.spec and namespace_of(job.user) and job.not_before != HELD_UNTIL:
+            self._changed[job.id] = _Job(None, group_status(job))
+
+    def update(self) -> None:
+        """While Volcano's name is not ours, its groups are its own scheduler's to write."""
+        is_ours = self._is_serving() or "volcano" in settings.SCHEDULER_NAMES
+        if not is_ours or (is_listed := self._grouper.is_available(VOLCANO_GROUPS)) is False:
+            self._changed.clear()
+            self._wanted.clear()
+            self.close()
+        elif is_listed:
+            self._take_changes()
+            self._write_differences()
 
     def close(self) -> None:
-        for each in self._asked.values():
-            each.cancel()
+        while self._writes:
+            self._writes.popitem()[1][1].cancel()
 
-    async def _mark(self, address: Address) -> None:
-        _, namespace, name = address
-        path = f"/apis/{VOLCANO_GROUPS.rpartition('/')[0]}/namespaces/{namespace}/podgroups/{name}"
-        patch, kind = {"status": {"phase": "Inqueue"}}, "application/merge-patch+json"
+    def _take_changes(self) -> None:
+        """Several jobs may have had one group in turn, and the latest counts."""
+        for ids in chunks((key for key, job in self._changed.items() if job.source is None), 900):
+            objects = CustomObject.objects.filter(resource=VOLCANO_KINDS["Job"], target__in=map(str, ids))
+            for target, namespace, name, uid in objects.values_list("target", "namespace", "name", "uid"):
+                if source := self._grouper.group_owned_by(namespace, name, uid):
+                    self._wanted[source] = self._changed[UUID(target)].status
+        self._wanted |= {job.source: job.status for _, job in sorted(self._changed.items()) if job.source}
+        self._changed.clear()
+
+    def _write_differences(self) -> None:
+        for (kind, namespace, name), uid in self._grouper.not_enqueued.items():
+            self._wanted.setdefault(Source("PodGroup", namespace, name, uid, kind), GroupStatus("Inqueue"))
+        for source, status in list(self._wanted.items()):
+            group, (written, write) = (
+                self._grouper.workload_of(source),
+                self._writes.get(source, (None, None)),
+            )
+            if write and not write.done() and group:
+                continue
+            if write and write.done() and (error := write.exception()):
+                logger.error(
+                    "PodGroup %s/%s cannot be written", source.namespace, source.name, exc_info=error
+                )
+                written = None
+            if group and status not in (group.status, written):
+                self._writes[source] = status, self._loop.submit(self._write(source, status))
+                continue
+            del self._wanted[source]
+            if write:
+                self._writes.pop(source)[1].cancel()
+
+    async def _write(self, group: Source, status: GroupStatus) -> None:
+        path = (
+            f"/apis/{VOLCANO_GROUPS.rpartition('/')[0]}/namespaces/{group.namespace}/podgroups/{group.name}"
+        )
+        patch = {"metadata": {"uid": group.uid}, "status": self._as_written(status)}
+        kind = "application/merge-patch+json"
 
         async def write() -> None:
             try:
@@ -56,8 +145,18 @@ class Enqueuer:
 
         def worth_retrying(error: ClusterError) -> bool:
             if error.status != 404:
-                logger.warning("PodGroup %s/%s cannot be marked Inqueue: %s", namespace, name, error)
+                logger.warning("PodGroup %s/%s cannot be written: %s", group.namespace, group.name, error)
             return error.status != 404
 
         with suppress(ClusterError):
             await self._retrier.retry(write, math.inf, worth_retrying)
+
+    def _as_written(self, status: GroupStatus) -> Object:
+        condition = {
+            "type": "Scheduled" if status.reason == _SCHEDULED else "Unschedulable",
+            "status": "True",
+            "reason": status.reason,
+            "lastTransitionTime": timestamp(self._clock.now()),
+        }
+        counts = {key: getattr(status, key) or None for key in ("running", "succeeded", "failed")}
+        return {"phase": status.phase, **counts, "conditions": [condition] if status.reason else None}

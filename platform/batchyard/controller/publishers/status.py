@@ -7,7 +7,6 @@ from batchyard.controller.periodic import PeriodicTasks, sync_period
 from batchyard.controller.publishers.nodes import NodeSync
 from batchyard.controller.publishers.object_faults import FaultSync
 from batchyard.controller.publishers.pod_conditions import PodConditionUpdater
-from batchyard.controller.publishers.pod_groups import Enqueuer
 from batchyard.controller.publishers.queues import QueueSync
 from batchyard.leadership.lease import Term
 from batchyard.metrics.recorder import Recorder
@@ -26,13 +25,11 @@ class StatusPublisher:
     ) -> None:
         cluster, loop, strays = informer.cluster, informer.loop, informer.cache.pods.strays
         self._conditions = PodConditionUpdater(cluster, loop, adopter, scheduler, clock)
-        self._enqueuer = Enqueuer(cluster, loop, adopter.grouper)
         self._tasks = tasks = PeriodicTasks(clock)
         queues, period = QueueSync(term, scheduler), sync_period()
         tasks.every(period / 2, queues.store_figures)
         tasks.every(period, NodeSync(term, scheduler.cache).store)
         tasks.every(period, self._conditions.update)
-        tasks.every(period, self._enqueuer.enqueue)
         tasks.every(period * 5, lambda: metrics.set_level("leftovers", sum(strays.values())))
         tasks.every(period * 5, metrics.store)
         tasks.every(period, FaultSync(term, informer.cache.faults).store)
@@ -43,4 +40,3 @@ class StatusPublisher:
 
     def close(self) -> None:
         self._conditions.close()
-        self._enqueuer.close()

@@ -1,7 +1,7 @@
 """Brings jobs up to date: store the facts and what follows from them, then tell the cache, then act."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -50,6 +50,7 @@ class Reconciler:
         self._drivers = drivers
         self._metrics = metrics
         self._clock = clock
+        self.observers: list[Callable[[JobState], None]] = []  # are told of each job that has been reconciled
         # When a gap in the watch began. It is None once what happened in the gap has been stored.
         self.unseen_since = lease.watched_at()
 
@@ -132,6 +133,8 @@ class Reconciler:
     def _follow_up(self, key: UUID, before: JobState | None, job: JobState | None) -> list[Operation]:
         if before and job:
             self._count(before, job)
+            for observer in self.observers:
+                observer(job)
             if _has_lost_its_place(before, job) and (known := self._cache.state.jobs.get(str(key))):
                 self._scheduler.plugins.tell(Plugin.unreserve, known)
         self._tell_cache(key, job)

@@ -28,6 +28,14 @@ def cancel(job: JobState, by: str, now: datetime) -> JobState:
     return job
 
 
+def complete(job: JobState, by: str, now: datetime) -> JobState:
+    if job.phase in (Phase.COMPLETING, Phase.COMPLETED):
+        return job
+    job = _changeable(job, "completed")
+    transitions.stop(job, Phase.COMPLETING, f"completed by {by}", now, 0)
+    return job
+
+
 def delete(job: JobState, by: str, now: datetime) -> JobState:
     job = cancel(job, by, now).copy() if job.phase in (*ACTIVE_PHASES, *SUSPENDED_PHASES) else job.copy()
     job.deleted_at = now
