@@ -14,6 +14,7 @@ HERE = Path(__file__).parent
 CLUSTER, SERVICES = (str(HERE.parent / "tests/bin" / each) for each in ("with-cluster", "with-services"))
 NEEDS = {
     "race": [CLUSTER, SERVICES],
+    "objects": [CLUSTER, SERVICES],
     "cycles": [],
     "scaling": [],
     "finishing": [CLUSTER, SERVICES],

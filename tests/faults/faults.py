@@ -172,6 +172,7 @@ KINDS = (
     _kill("created", "once it has created a pod"),
     _kill("evicted", "once it has evicted a pod"),
     _kill("released", "once it has released a pod"),
+    _kill("admitted", "once it has admitted an object"),
     _pause(None, "at any moment")._replace(weight=2),
     _pause("written", "with jobs locked"),
     _pause("fenced", "with the lease locked"),

@@ -61,6 +61,7 @@ def trap_scheduler():
     from django.db.backends.base.base import BaseDatabaseWrapper
 
     from batchyard.controller.binder.binder import Binder
+    from batchyard.controller.objects import records
     from batchyard.controller.reconciler.jobs import Reconciler
     from batchyard.controller.service import SchedulerService
     from batchyard.jobs import store
@@ -86,6 +87,7 @@ def trap_scheduler():
     trap(store, "save", after="written", when=is_placing)
     trap(BaseDatabaseWrapper, "commit", before="fenced", when=is_placing)
     trap(Binder, "send", before="committed", when=is_placing)
+    trap(records, "apply", after="admitted")
     trap_call_to_cluster("create_pod", "created", before="creating")
     trap_call_to_cluster("evict_pod", "evicted")
     trap_call_to_cluster("release_pod", "released")

@@ -1,6 +1,7 @@
 """What users do during a run: gangs, preemptions and flows, each sent until it is accepted."""
 
 import json
+import math
 from itertools import count, cycle
 
 import urllib3
@@ -60,15 +61,15 @@ def gang(pods=2, gpus=1, seconds=0.3, queue="default", first_attempt=None, **mor
 
 
 class Load:
-    def __init__(self, client, kubelet, gpus):
+    def __init__(self, client, kubelet, objects, gpus):
         self.jobs, self.flows, self.steps = {}, {}, {}
-        self._client, self._kubelet = client, kubelet
+        self._client, self._kubelet, self._objects = client, kubelet, objects
         self._numbers = count()
         lab, team = gpus * 7 // 8, gpus * 3 // 4
         self.ceilings = {("vision", "speech"): lab, ("vision",): team, ("narrow",): _NARROW_GPUS}
         share = {"parent": "lab", "deserved": {GPU: lab // 3}}
         queues = [
-            manifests.queue("lab", capability={GPU: lab}),
+            manifests.queue("lab", capability={GPU: lab}, access={"namespaces": ["default"]}),
             manifests.queue("vision", capability={GPU: team}, **share),
             manifests.queue("speech", **share),
             manifests.queue("narrow", capability={GPU: _NARROW_GPUS}, deserved={GPU: _NARROW_GPUS}),
@@ -93,6 +94,9 @@ class Load:
         if random.random() < 0.06:
             self._submit_flow(random)
             return
+        if random.random() < 0.25:
+            self._create_object(random)
+            return
         extras = [
             (0.04, {"first_attempt": "fails"}),
             (0.06, {"priorityClassName": "urgent"}),
@@ -113,10 +117,23 @@ class Load:
             lambda: any(run.outcome == Outcome.SUCCEEDED for run in self._kubelet.runs_of(victim)),
         )
 
+    def _create_object(self, random):
+        name = f"job-{next(self._numbers)}"
+        if random.random() < 0.15:
+            self._objects.create_and_delete(manifests.manifest("Job", name, gang(seconds=math.inf)))
+        else:
+            self._objects.create(manifests.manifest("Job", name, _any_gang(random)))
+            self.jobs[name] = None
+
     def _submit_flow(self, random):
         name = f"flow-{next(self._numbers)}"
         steps = [manifests.step(step, *after, job=_any_gang(random)) for step, after in _DIAMOND.items()]
-        self.flows[name] = self._client.call("POST", "flows/", manifests.flow(*steps, name=name), name)["id"]
+        manifest = manifests.flow(*steps, name=name)
+        if random.random() < 0.25:
+            self._objects.create(manifest)
+            self.flows[name] = None
+        else:
+            self.flows[name] = self._client.call("POST", "flows/", manifest, name)["id"]
         self.steps |= {
             f"{name}-{step}": [f"{name}-{each}" for each in after] for step, after in _DIAMOND.items()
         }

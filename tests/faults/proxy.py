@@ -9,6 +9,7 @@ from aiohttp import web
 
 from tests.faults.kube import NODES, PODS
 
+_RELISTED = (PODS, NODES, "/apis/batchyard.io/v1/jobs", "/apis/batchyard.io/v1/jobflows")
 _TOO_OLD = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old resource version"}}
 
 
@@ -53,7 +54,7 @@ class Proxy:
         return f"http://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def _break_watches(self, too_old, seconds):
-        doomed = [each for each in self._watches if not too_old or each.request.path in (PODS, NODES)]
+        doomed = [each for each in self._watches if not too_old or each.request.path in _RELISTED]
         for watch in doomed:
             watch.is_doomed = True
         await asyncio.sleep(seconds)

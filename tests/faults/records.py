@@ -31,8 +31,8 @@ class Run:
 @dataclass
 class Records:
     runs: list[Run]
-    accepted_jobs: dict[str, str]  # ids by name
-    accepted_flows: dict[str, str]
+    accepted_jobs: dict[str, str | None]  # ids by name; an object's is not known beforehand
+    accepted_flows: dict[str, str | None]
     steps: dict[str, list[str]]  # by the name of a step's job, those of the steps that it depends on
     jobs: list[dict]  # as the REST API lists them in the end
     flows: list[dict]

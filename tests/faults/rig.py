@@ -14,6 +14,7 @@ from tests.faults.children import Children
 from tests.faults.kube import PODS, Kube
 from tests.faults.kubelet import NODE_GPUS, Kubelet
 from tests.faults.load import Client, Load
+from tests.faults.objects import Objects
 from tests.faults.patience import Stuck, wait_until
 from tests.faults.processes import Processes
 from tests.faults.proxy import Proxy
@@ -33,6 +34,8 @@ _UNSETTLED_ROWS = {
     "jobs with nominations": "jobs_job WHERE nominations <> '[]'",
     "pod rows that are not gone": "jobs_pod WHERE NOT gone",
     "BindRequests": "jobs_bindrequest",
+    "records of objects": "custom_resources_customobject",
+    "changes for objects": "custom_resources_targetchange",
     "Notices": "jobs_notice",
 }
 
@@ -60,39 +63,43 @@ class Rig:
         token = background.submit(self.processes.manage, "create_token", "admin", "--admin")
         cluster_is_up.result()
         self.kube = own(Kube(self.control_plane, own(IoLoop())))
+        self.objects = Objects(self.kube)
         self.proxy = own(Proxy(self.kube))
         (folder / "kubeconfig").write_text(json.dumps(self.proxy.kubeconfig()))
         self.processes.start()
         self.kubelet = own(Kubelet(self.kube, nodes))
         self.client = Client(self.processes.address, token.result().split()[-1])
-        self.load = Load(self.client, self.kubelet, nodes * NODE_GPUS)
+        self.load = Load(self.client, self.kubelet, self.objects, nodes * NODE_GPUS)
         self.autoscaling = Autoscaling(self.kube, self.kubelet, self.client, self.load)
         self.processes.standbys()
 
     def settle(self):
         """Waits until nothing is left, or no job has ended for long. Gives the records."""
+        self.objects.await_requests()
         with suppress(Stuck):  # the records will show what is stuck
             while waiting := self._count(_UNFINISHED_JOBS):
                 wait_until("a job ends", lambda: self._count(_UNFINISHED_JOBS) != waiting, 0.5)
+            self.objects.close_all()
             wait_until("nothing is left", lambda: not self._leftovers(), 0.5)
+        jobs = self.client.every("jobs")
         return Records(
             runs=list(self.kubelet.runs),
             accepted_jobs=self.load.jobs,
             accepted_flows=self.load.flows,
             steps=self.load.steps,
-            jobs=self.client.every("jobs"),
+            jobs=[each for each in jobs if each["name"] not in self.objects.deleted],
             flows=self.client.every("flows"),
             leftovers=self._leftovers(),
             node_gpus=NODE_GPUS,
             ceilings=self.load.ceilings,
-            complaints=[*self.kubelet.errors, *set(self.autoscaling.complaints)],
+            complaints=[*self.kubelet.errors, *set(self.autoscaling.complaints), *self.objects.breaches(jobs)],
         )
 
     def _count(self, rows):
         return self.postgres.sure_rows(f"SELECT count(*) FROM {rows}")[0][0]
 
     def _leftovers(self):
-        found = []
+        found = self.objects.leftovers()
         for what, rows in _UNSETTLED_ROWS.items():
             if number := self._count(rows):
                 found.append(f"{what}: {number}")
