@@ -120,3 +120,14 @@ BAD_VALUES = {
 def test_bad_values_are_refused_by_name(words):
     refused = chart.template(BAD_VALUES[words], check=False)
     assert refused.returncode and words in refused.stderr
+
+
+def test_a_release_that_leaves_the_crds_to_another_leaves_their_objects_too():
+    def may_serve(values):
+        return "jobs/status" in str(
+            [each for (kind, _), each in chart.render(values).items() if "Role" in kind]
+        )
+
+    assert may_serve({})
+    assert not may_serve({"crds": {"install": False}})
+    assert may_serve({"crds": {"install": False}, "rbac": {"objects": True}})

@@ -3,11 +3,11 @@
 import asyncio
 from contextlib import suppress
 
+from batchyard.cluster.kinds import CRDS
 from batchyard.manifests.crds import crd_of
 from tests.faults.patience import PATIENCE, Stuck, wait_until
 from tests.support.objects import collection, conditions
 
-_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _KINDS = ("Job", "JobFlow")
 
 
@@ -19,7 +19,7 @@ class Objects:
         self._kube = kube
         self._requests = []
         for kind in _KINDS:
-            kube.do("POST", _CRDS, crd_of(kind))
+            kube.do("POST", CRDS, crd_of(kind))
         wait_until("the CRDs are served", lambda: all(kube.do("GET", collection(kind)) for kind in _KINDS))
 
     def create(self, manifest):

@@ -7,6 +7,7 @@ from batchyard.custom_resources.models import CustomObject
 from batchyard.jobs.models import Job
 from batchyard.manifests.crds import crd_of
 from batchyard.retention import purge_deleted_jobs
+from tests.support import chart
 from tests.support.kube import refusal
 from tests.support.manifests import cronjob, flow, job, node, priority_class, queue, step, task, template
 from tests.support.objects import conditions, kubectl
@@ -177,6 +178,26 @@ def test_losing_a_crd_or_its_listing_stops_nothing(objects, kube, proxy, control
     eventually(lambda: [each.name for each in CustomObject.objects.all()] == ["later"])
     assert api.job(key)["phase"] == "Pending"
     api.ok("DELETE", "queues/team/", status=204)
+
+
+def test_only_the_release_that_owns_the_crds_serves_them(objects, kube, control, caplog, monkeypatch):
+    def own(suffix):
+        kubectl(
+            "annotate", "--overwrite", "crd", "jobs.batchyard.io", f"meta.helm.sh/release-namespace{suffix}"
+        )
+
+    monkeypatch.setattr("batchyard.controller.objects.cache.PAUSE_POLL_SECONDS", 0.1)
+    item = objects.create(job())
+    try:
+        own("=elsewhere")
+        control.on_cluster(kube.config)
+        eventually(lambda: "belong to the Helm release in the namespace elsewhere" in caplog.text)
+        control.idle()
+        assert not Job.objects.exists()
+        own(f"={chart.NAMESPACE}")
+        assert "id" in objects.status(item)
+    finally:
+        own("-")
 
 
 def test_deleting_a_folder_of_objects_removes_what_they_made(objects, kube, control, flow_worker, api):

@@ -56,9 +56,9 @@ rbac:
   volumes: true
   operators: true # placing other operators' pods
   podDetails: true # giving pods their job's priority class, and an event when they are evicted
-  objects: true # serving Batchyard's custom resources; only one installation in a cluster may
   autoscaling: true # finding an autoscaler, and the placeholders' namespace
   releasePods: true # taking Batchyard's finalizer off pods in any namespace, and after an uninstall
+  objects: null # serving the custom resources, as one installation in a cluster may. By default as crds.install.
   numa: false
   utilisation: false # writing readings on nodes
   volcano: false # marking Volcano's PodGroups, with volcano in schedulerNames

@@ -18,6 +18,7 @@ class Watched(NamedTuple):
     is_on_demand: bool = False  # watched once a pod refers to one, and never waited for
 
 
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _STORAGE = "/apis/storage.k8s.io/v1"
 
 VOLCANO_GROUPS = "scheduling.volcano.sh/v1beta1/podgroups"

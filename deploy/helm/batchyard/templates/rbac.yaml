@@ -34,7 +34,7 @@ rules:
   {{- if $rbac.podDetails }}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   {{- end }}
-  {{- if $rbac.objects }}
+  {{- if ternary .Values.crds.install $rbac.objects (kindIs "invalid" $rbac.objects) }}
   - apiGroups: [batchyard.io]
     resources: [jobs, jobflows, jobtemplates, cronjobs, queues, priorityclasses]
     verbs: [list, watch]

@@ -4,6 +4,7 @@ from functools import cache
 from pkgutil import resolve_name
 
 from batchyard.controller.objects.interface import Handler, ObjectKind
+from batchyard.controller.objects.release import ReleaseCheck
 from batchyard.controller.objects.status import leave_if_finished, own_status
 from batchyard.manifests.crds import DEFINITIONS
 from batchyard.manifests.kinds import API_VERSION
@@ -26,7 +27,8 @@ def handler_of(name: str) -> Handler:
 
 
 def served_kinds() -> list[ObjectKind]:
-    return [_own_kind(name) for name in _HANDLERS]
+    why_paused = ReleaseCheck().why_paused
+    return [_own_kind(name)._replace(why_paused=why_paused) for name in _HANDLERS]
 
 
 def _own_kind(name: str) -> ObjectKind:

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from batchyard.cluster.interface import ClusterError, Object
+from batchyard.cluster.kinds import CRDS
 from batchyard.controller.objects import records
 from batchyard.controller.objects.cache import ObjectCache
 from batchyard.controller.objects.delay_queue import DelayQueue, Key
@@ -19,7 +20,6 @@ from batchyard.leadership.lease import Term
 
 logger = logging.getLogger(__name__)
 
-_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 _LONGEST_DELAY = 30.0
 
 
@@ -89,7 +89,7 @@ class Remover:
         if known is None or known.asked_at < deletion.noticed_at:
             known = _Definition(time.monotonic(), None)
             try:
-                metadata = self._get(f"{_CRDS}/{record.qualified_plural}")["metadata"]
+                metadata = self._get(f"{CRDS}/{record.qualified_plural}")["metadata"]
                 if "deletionTimestamp" not in metadata:
                     known = known._replace(created_at=datetime.fromisoformat(metadata["creationTimestamp"]))
             except ClusterError as error:
