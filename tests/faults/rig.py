@@ -92,7 +92,11 @@ class Rig:
             leftovers=self._leftovers(),
             node_gpus=NODE_GPUS,
             ceilings=self.load.ceilings,
-            complaints=[*self.kubelet.errors, *set(self.autoscaling.complaints), *self.objects.breaches(jobs)],
+            complaints=[
+                *self.kubelet.errors,
+                *set(self.autoscaling.complaints),
+                *self.objects.breaches(jobs),
+            ],
         )
 
     def _count(self, rows):

@@ -12,7 +12,7 @@ def taking_over(manifest):
     return manifest | {"metadata": manifest["metadata"] | {"annotations": {"batchyard.io/take-over": "true"}}}
 
 
-def test_what_an_object_manages_is_not_changed_elsewhere(applier, api):
+def test_what_an_object_manages_is_not_changed_elsewhere(applier, api, cli):
     manifests = queue("team"), priority_class("high", 1), template(), cronjob("@daily")
     targets = [applier.id(applier.create(each)) for each in manifests]
     changed = queue("team", weight=2), priority_class("high", 2), template(script="other"), cronjob("@hourly")
@@ -22,6 +22,8 @@ def test_what_an_object_manages_is_not_changed_elsewhere(applier, api):
             assert answer.status == 409
             assert "is managed by an object in Kubernetes" in answer.json["detail"]
     api.apply(*manifests[:2])  # which changes nothing
+    assert [each["managedBy"] for each in api.get("queues/")["results"]] == ["", "queues.batchyard.io team"]
+    assert "managedBy: priorityclasses.batchyard.io high" in cli("get priorityclasses -o yaml")
 
 
 def test_the_pages_name_the_object_and_offer_no_edit(applier, api):

@@ -15,6 +15,8 @@ from batchyard.api.errors import NamedInErrors, with_warnings
 from batchyard.api.lists import PagesByName
 from batchyard.api.model_field import ModelField
 from batchyard.core.errors import Conflict
+from batchyard.custom_resources.managed import objects_of
+from batchyard.custom_resources.models import CustomObject
 from batchyard.jobs.hooks import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, Applied, admit, warnings_of
@@ -25,8 +27,29 @@ from batchyard.teams import queues
 from batchyard.teams.queue_status import statuses
 
 
-class QueueSerializer(serializers.Serializer[Queue]):
+class DeclaredSerializer(serializers.Serializer[Any]):
+    """What is not in the row is read for the whole page at once, to save a query for each row."""
+
     name = serializers.CharField()
+    managedBy = serializers.SerializerMethodField(
+        "get_managed_by", help_text="The object in Kubernetes through which it is changed; empty if none."
+    )
+
+    def get_managed_by(self, row: Queue | PriorityClass) -> str:
+        record = self._objects.get(row.name)
+        return record.kubectl_arguments if record and not record.is_deleted else ""
+
+    @cached_property
+    def _rows(self) -> list[Any]:
+        rows: Any = self.parent.instance if self.parent else [self.instance]
+        return list(rows)
+
+    @cached_property
+    def _objects(self) -> dict[str, CustomObject]:
+        return objects_of(self._rows[0].manifest["kind"], [each.name for each in self._rows])
+
+
+class QueueSerializer(DeclaredSerializer):
     spec = ModelField(QueueSpec, source="manifest.spec")
     status = serializers.SerializerMethodField(
         help_text="Its state, and the scheduler's figures and warnings."
@@ -39,13 +62,10 @@ class QueueSerializer(serializers.Serializer[Queue]):
 
     @cached_property
     def _statuses(self) -> dict[str, dict[str, Any]]:
-        """The statuses of the whole page, read at once to save a query for each queue."""
-        queues: Any = self.parent.instance if self.parent else [self.instance]
-        return statuses([each.name for each in queues])
+        return statuses([each.name for each in self._rows])
 
 
-class PriorityClassSerializer(serializers.Serializer[PriorityClass]):
-    name = serializers.CharField()
+class PriorityClassSerializer(DeclaredSerializer):
     value = serializers.IntegerField(source="manifest.value")
     globalDefault = serializers.BooleanField(source="manifest.globalDefault")
     preemptionPolicy = serializers.CharField(source="manifest.preemptionPolicy")
