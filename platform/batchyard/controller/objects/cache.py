@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from batchyard.cluster.interface import Cluster, ClusterError, Kind, Object
+from batchyard.controller.informer.faults import cause_of
 from batchyard.controller.objects.delay_queue import Key
 from batchyard.controller.objects.interface import ObjectKind
 from batchyard.controller.objects.records import version_of
@@ -144,6 +145,8 @@ class ObjectCache:
                     cause = await why_paused(cluster)
                 except ClusterError as error:
                     cause = before if error.is_transient and before is not None else str(error)
+                except Exception as error:  # it would end the watches for good
+                    cause = cause_of(error)
                 if cause and cause != before:
                     logger.warning("objects such as %s are not served: %s", kinds[0].resource, cause)
                     await _stop(watches)

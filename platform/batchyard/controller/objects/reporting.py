@@ -92,14 +92,14 @@ class Reporter:
         for write in [each for each in self._writes if each.done()]:
             entry, update = self._writes.pop(write)
             entry.is_writing, entry.written_at = False, time.monotonic()
-            if (error := write.exception()) is None:
+            entry.is_status_unsure = (error := write.exception()) is not None
+            if error is None:
                 entry.status = entry.status if update.status is None else update.status
                 entry.write_failures = 0
                 entry.events.update(each.name for each in update.events)
             elif self._cache.is_current(entry):
                 if not (isinstance(error, ClusterError) and (error.is_transient or error.status == 404)):
                     logger.warning("%s cannot be written: %s", entry.kind.path_of(entry.object), error)
-                entry.is_status_unsure = True
                 self._retry(entry)
 
     def report_some(self) -> bool:
@@ -176,7 +176,7 @@ class Reporter:
         if status is not None or events or deletes:
             update = Update(kind, entry.object, status, events, deletes, report.now)
             write = self._loop.submit(self._writer.write(update))
-            self._writes[write], entry.is_writing, entry.is_status_unsure = (entry, update), True, False
+            self._writes[write], entry.is_writing = (entry, update), True
             write.add_done_callback(lambda _: self._wake.set())
 
     def _index(self, entry: Entry, target: str, diagnosis: str) -> None:
