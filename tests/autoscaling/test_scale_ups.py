@@ -16,7 +16,7 @@ from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import Recording, cycle_result, record, replay
 from tests.autoscaling.world import Autoscaled
 from tests.scheduler.world import World, job, jobs, node, nodes, size
-from tests.support.manifests import GPU
+from tests.support.manifests import GPU, container
 
 A100 = f"{GPU}@A100"
 MODEL = "nvidia.com/gpu.product"
@@ -134,8 +134,8 @@ def test_a_job_for_which_no_node_comes_takes_turns_with_those_behind_it():
 
 def test_only_the_minimum_of_an_elastic_job_asks_but_all_pods_of_an_adopted_one():
     elastic = {"replicas": 6, "minimum": 2}
-    adopted = gang("adopted", queue="other", is_adopted=True, **elastic)
-    world = Autoscaled([], [gang(**elastic), adopted], [capped(32, "other")])
+    waiting = [gang(**elastic), gang("adopted", queue="other", is_adopted=True, **elastic)]
+    world = Autoscaled([], waiting, [capped(32, "other")])
     assert world.asking() == {"gang": 2, "adopted": 0}
     assert world.scheduler.scale_ups.state.scale_ups["adopted"].counts == {"worker": 4}
     world.add_nodes(*"abcde")
@@ -144,8 +144,11 @@ def test_only_the_minimum_of_an_elastic_job_asks_but_all_pods_of_an_adopted_one(
 
 
 def test_an_adopted_job_has_placeholders_if_its_own_pods_do_not_show_its_pool():
-    world = Autoscaled([], [gang(is_adopted=True)], [Queue("default", pool=equal_to({"pool": "gpu"}))])
-    assert world.asking() == {"gang": 2}
+    pooled = Queue("default", pool=equal_to({"pool": "gpu"}))
+    world = Autoscaled(
+        [], [job("own", gpu=1), gang(replicas=9, minimum=2, is_adopted=True)], [pooled], most=5
+    )
+    assert world.asking() == {"own": 1, "gang": 4}
 
 
 def test_new_nodes_are_kept_until_the_gang_is_whole_but_old_ones_are_not():
@@ -168,6 +171,17 @@ def test_a_node_is_kept_only_for_a_while_and_not_from_a_job_that_outranks_the_ga
     assert world.running(after=SCALE_UP_SECONDS) == {"urgent": 1, "small": 1}
 
 
+def test_the_hold_does_not_take_the_nodes_that_came_for_another_gang():
+    world = Autoscaled([node("old", gpu=8)], [gang("first", 1)])
+    world.running()
+    world.submit(gang("pooled", 1, pod={"nodeSelector": {"pool": "new"}}))
+    world.asking()
+    world.submit(gang("starving", 2, user="other"))
+    world.running(after=100)
+    world.add_nodes("a", labels={"pool": "new"})
+    assert world.running() == {"first": 1, "pooled": 1}
+
+
 def test_two_gangs_do_not_split_the_nodes_between_them():
     world = Autoscaled([], [gang("first", 3, user="ann")])
     world.asking()
@@ -177,6 +191,17 @@ def test_two_gangs_do_not_split_the_nodes_between_them():
     assert world.running() == {}
     world.add_nodes("c")
     assert world.running() == {"first": 3}
+
+
+def test_a_job_whose_own_nodes_may_come_does_not_at_once_reclaim_those_of_another():
+    world = Autoscaled([], [gang()], [Queue("b", deserved=size(gpu=8))])
+    world.asking()
+    world.submit(gang("later", 1, queue="b"))
+    world.asking()
+    world.add_nodes("a", "b")
+    assert (world.running(), world.evicted()) == ({"gang": 2}, {})
+    assert "job gang runs on nodes that have just come for it" in world.reason("later")
+    assert world.running(after=SCALE_UP_SECONDS) == {"later": 1}
 
 
 def test_a_gang_whose_nodes_are_arriving_keeps_its_quota():
@@ -224,6 +249,13 @@ def test_a_guarantee_keeps_the_nodes_that_exist_but_not_those_that_come_for_anot
     assert (world.running(), world.asking()) == ({"gang": 2}, {})
 
 
+def test_room_that_is_guaranteed_to_others_is_padded_once_and_by_the_jobs_own_rules():
+    with_port = {"containers": [container(gpu=1, ports=[{"containerPort": 80, "hostPort": 80}])]}
+    waiting = [job("port", pod=with_port), *jobs("plain", 2, gpu=1)]
+    world = Autoscaled(nodes(1, gpu=8), waiting, [Queue("b", guarantee=size(gpu=8))])
+    assert world.asking() == {"port": 1 + 1, "plain0": 1 + 7, "plain1": 1}
+
+
 def test_a_job_that_is_not_preemptible_gets_what_its_queue_deserves_from_zero():
     queues = [Queue(name, deserved=size(gpu=16)) for name in ("default", "other")]
     world = Autoscaled([], [gang(preemptible=False, cpu=60)], queues)
@@ -250,6 +282,10 @@ def test_the_feasibility_check_tells_waiting_for_nodes_from_never_fitting():
     outcome, reason = check_feasibility(world.scheduler, gang(replicas=3), world.now)
     assert (outcome, reason) == ("NeverFits", "queue default allows 16 nvidia.com/gpu: 0 in use, 24 asked")
     assert world.asking() == {}
+    world.submit(gang("running", 1))
+    world.add_nodes("a")
+    outcome, reason = check_feasibility(world.scheduler, gang(), world.now)
+    assert outcome == "Waits" and reason.startswith("queue default allows 16 nvidia.com/gpu: 8 in use")
 
 
 def test_a_snapshot_replays_with_its_scale_ups():

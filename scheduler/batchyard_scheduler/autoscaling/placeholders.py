@@ -38,13 +38,14 @@ def node_terms(session: Session, job: Job, task: Task, also: Term = ()) -> tuple
 
 
 def placeholders_for(
-    session: Session, job: Job, task: Task, count: int, terms: tuple[Term, ...]
+    session: Session, job: Job, task: Task, count: int, padding: int, terms: tuple[Term, ...]
 ) -> Placeholders:
     shape, levels = task.shape, list(_required_levels(session, job, task))
     request = {name: amount for name, amount in shape.request.items() if name != PODS}
     if (HOST_LABEL, (task,)) in levels:
         # An autoscaler places pods one by one, so it may start on a node that cannot hold them all.
-        request, count = {name: amount * count for name, amount in request.items()}, 1
+        request = {name: amount * count for name, amount in request.items()}
+        count, padding = 1, padding // count
     labels = {PLACEHOLDER_LABEL: job.id, _TASK_LABEL: str(job.tasks.index(task))}
     pod_terms = (
         *(PodTerm(_selecting(job, tasks), label) for label, tasks in levels),
@@ -52,7 +53,7 @@ def placeholders_for(
         *_port_terms(session, task),
     )
     return Placeholders(
-        count,
+        count + padding,
         request,
         labels | {_port_label(each): "" for each in shape.ports},
         terms,

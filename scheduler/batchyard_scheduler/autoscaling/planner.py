@@ -1,20 +1,22 @@
 """Chooses the jobs that may ask for new nodes, by admitting them one by one to a cluster of any size."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 from batchyard_scheduler.autoscaling.placeholders import node_terms, placeholders_for
 from batchyard_scheduler.fairness.shares import work_out_shares
-from batchyard_scheduler.framework.placing import admitted_pods, quota_refusal, request_of, smallest_choice
+from batchyard_scheduler.framework.placing import quota_refusal, request_of, smallest_choice
 from batchyard_scheduler.framework.plugin import Plugin, QuotaRequest
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Statement
-from batchyard_scheduler.framework.topology.constraints import Counts
+from batchyard_scheduler.framework.topology.constraints import Counts, Domain
 from batchyard_scheduler.framework.turns import turns
 from batchyard_scheduler.model.autoscaling import Autoscaling, Placeholders, ScaleUp
 from batchyard_scheduler.model.gpu_models import split_name
-from batchyard_scheduler.model.job import Job, Pod, SchedulingState
+from batchyard_scheduler.model.job import Job, Pod, SchedulingState, Task
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Reason
@@ -54,15 +56,19 @@ class _GrownSession(Session):
 
     def quota_refusal(self, job: Job, request: Resources) -> Reason | None:
         """Asks on the smallest cluster that would do, since that is all that an autoscaler provides."""
-        fixed, self._root.fair = (
-            self._root.fair,
-            sum_of([(self.snapshot.queue_usage.allocated(ROOT), 1), (request, 1)]),
-        )
+        fixed = self._root.fair
+        self._root.fair = sum_of([(self.snapshot.queue_usage.allocated(ROOT), 1), (request, 1)])
         raise_to(self._root.fair, self._present)
         try:
             return quota_refusal(self, job, request, pipelined=True)
         finally:
             self._root.fair = fixed
+
+    def admitted_pods(self, job: Job, task: Task, most: int) -> int:
+        def is_refused(pods: int) -> bool:
+            return self.quota_refusal(job, sum_of([(task.shape.request, pods)])) is not None
+
+        return bisect_left(range(1, most + 1), True, key=is_refused)
 
     def queue_key(self, queue: str, job: Job) -> tuple[Any, ...]:
         tree = self.snapshot.queues
@@ -79,7 +85,6 @@ class Planner:
         self._actual, self._session, self._autoscaling = actual, _GrownSession(actual), autoscaling
         self._placeholders = 0
         self._asked_in: dict[str, dict[str, int]] = {}  # by namespace
-        self._unusable = actual.snapshot.future_free.clip(0)  # the room that no padding covers yet
 
     def serve(self, equiv_classes: list[EquivalenceClass]) -> None:
         self._session.expect(name for each in equiv_classes for name in each.request)
@@ -134,15 +139,21 @@ class Planner:
     def _with_spare_pods(self, statement: Statement, counts: Counts) -> Counts:
         session, job, found = self._session, statement.job, []
         least = {task.name: count for task, count in counts}
+        left = self._autoscaling.max_placeholders - sum(least.values())
+        left -= self._placeholders if self._has_hidden_constraints(job) else 0
         for task in session.tasks_in_order(job):
-            vacant = min(
-                session.snapshot.allocation_of(job.id).vacant(task), self._autoscaling.max_placeholders
-            )
-            if more := vacant and admitted_pods(session, job, task, vacant, pipelined=True)[0]:
+            vacant = session.snapshot.allocation_of(job.id).vacant(task)
+            if more := session.admitted_pods(job, task, min(vacant, left)):
                 statement.place_all(job, task, {"": more}, pipelined=True)
+                left -= more
             if count := least.get(task.name, 0) + more:
                 found.append((task, count))
         return found
+
+    def _has_hidden_constraints(self, job: Job) -> bool:
+        """Whether Batchyard limits an adopted job's nodes in a way that its pods do not show."""
+        has_topology = job.topology or any(task.topology for task in job.tasks)
+        return bool(has_topology or self._session.snapshot.queues.pool_of(job.queue))
 
     def _beyond_resource_quota(self, job: Job, request: Resources) -> Reason | None:
         if job.is_adopted:  # the quota has counted its pods already
@@ -165,10 +176,9 @@ class Planner:
             if not (terms := node_terms(session, job, task, also)):
                 is_quota = shortage and node_terms(session, job, task)
                 return shortage if shortage and is_quota else _no_node_can_serve(task.name)
-            padding = self._padding(job, task.name) if pad else 0
-            found.append(placeholders_for(session, job, task, count + padding, terms))
-        is_constrained_by_us = models or job.topology or any(task.topology for task in job.tasks)
-        if job.is_adopted and not (pad or is_constrained_by_us or session.snapshot.queues.pool_of(job.queue)):
+            padding = self._padding(job, task) if pad else 0
+            found.append(placeholders_for(session, job, task, count, padding, terms))
+        if job.is_adopted and not (pad or models or self._has_hidden_constraints(job)):
             return ()
         most, needed = self._autoscaling.max_placeholders, sum(each.replicas for each in found)
         if self._placeholders + needed > most:
@@ -191,20 +201,25 @@ class Planner:
                 reason = reason or shortage.reason()
         return found, reason
 
-    def _padding(self, job: Job, task_name: str) -> int:
+    def _padding(self, job: Job, task: Task) -> int:
         """How many of the task's pods fit in free room that a quota denies to the job.
 
         An autoscaler would put so many placeholders there, and add no node for them.
         """
-        actual, task = self._actual, job.task(task_name)
-        with actual.emptied.statement(job) as statement:
-            is_old = statement.cycle_state(task).feasible()
-        since = self._autoscaling.scale_ups.get(job.id, ScaleUp(actual.now)).since
+        nodes, trial = self._actual.snapshot.nodes, self._padded
+        since, is_old = self._autoscaling.scale_ups.get(job.id, ScaleUp(trial.now)).since, nodes.everywhere()
         for name, node in self._autoscaling.new_nodes.items():
-            is_old[actual.snapshot.nodes.columns[name]] &= node.joined_at < since
-        slots = actual.snapshot.nodes.slots(self._unusable, task.shape.request) * is_old
-        self._unusable = self._unusable - slots * actual.snapshot.nodes.vector(task.shape.request)
-        return int(slots.sum())
+            is_old[nodes.columns[name]] = node.joined_at < since
+        with trial.statement(job) as statement, statement.within(Domain((task.name,), is_old)):
+            placed = statement.cycle_state(task, pipelined=True).place(self._autoscaling.max_placeholders)
+            statement.keep()
+        return placed
+
+    @cached_property
+    def _padded(self) -> Session:
+        """The cluster with the padding so far in place, so that no room is padded twice."""
+        actual = self._actual
+        return Session(actual.snapshot.fork(), actual.plugins, actual.config, actual.shares, actual.now)
 
     def _count(self, statement: Statement, scale_up: ScaleUp) -> None:
         job, snapshot = statement.job, self._session.snapshot

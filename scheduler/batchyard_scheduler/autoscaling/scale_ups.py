@@ -1,6 +1,7 @@
 """Follows the new nodes and the scale-ups from cycle to cycle, and says when to plan them again."""
 
 import heapq
+import math
 from dataclasses import replace
 
 from batchyard_scheduler.autoscaling.planner import HELPED_BY_NODES, MOST_TURNS, WAITING_FOR_NODES, Planner
@@ -167,7 +168,8 @@ class ScaleUps:
         for job_id in sorted(changed & snapshot.jobs.keys()):
             self._waiting.update(snapshot.jobs[job_id], snapshot.allocation_of(job_id))
         self._kinds = {job: own.kind for job in scale_ups if (own := self._waiting.class_of(job))}
-        if changed and self.state.new_nodes:
+        newest = max((each.joined_at for each in self.state.new_nodes.values()), default=-math.inf)
+        if any(before[job_id].since <= newest for job_id in changed & before.keys()):  # room was kept for it
             self._waiting.notice(Change.NODES)
 
     def _note_nodes(self, now: float) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from itertools import takewhile
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,13 +22,18 @@ if TYPE_CHECKING:
     from batchyard_scheduler.framework.session import Session
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Kept:
     """What is kept for the jobs of one equivalence class, any of which may use it."""
 
     job: Job  # the first of them
     room: Amounts  # on the new nodes only
     request: dict[str, int]  # of their whole gangs
+
+
+class Ahead(NamedTuple):
+    gangs: list[Kept]
+    room: Amounts  # their sum
 
 
 class KeptRoom:
@@ -40,7 +47,8 @@ class KeptRoom:
         self.by_class: dict[EquivalenceClass, Kept] = {}  # in the order in which they asked
         # For each job whose new nodes hold all that it asked for: how many pods it has once those start.
         self.whole: dict[str, int] = {}
-        self._waiting = waiting
+        self._autoscaling, self._waiting = autoscaling, waiting
+        self._ahead: dict[Hashable, Ahead] = {}
         for pod in autoscaling.daemon_pods:
             if pod.node in autoscaling.new_nodes:
                 there = [nodes.columns[pod.node]]
@@ -50,17 +58,29 @@ class KeptRoom:
         joined_at[self.columns] = [each.joined_at for each in new.values()]
         self._keep_for_gangs(trial, autoscaling, joined_at)
 
-    def binding(self, job: Job) -> list[Kept]:
+    def ahead_of(self, session: Session, job: Job) -> Ahead:
         """What the job must leave alone: all that was asked for earlier, unless it outranks that job."""
-        own, found = self._waiting.class_of(job.id), []
-        for equiv_class, kept in self.by_class.items():
-            if equiv_class is own:
-                break
-            if kept.job.queue != job.queue or kept.job.priority >= job.priority:
-                found.append(kept)
-        return found
+        own = self.kept_for(session, job)
+        if (key := (own, job.queue, job.priority)) not in self._ahead:
+            earlier = takewhile(lambda each: each is not own, self.by_class.values())
+            gangs = [
+                each for each in earlier if each.job.queue != job.queue or each.job.priority >= job.priority
+            ]
+            nothing = np.zeros_like(self.daemons[:, self.columns])
+            self._ahead[key] = Ahead(gangs, sum((each.room for each in gangs), nothing))
+        return self._ahead[key]
 
-    def kept_for(self, job: Job) -> Kept | None:
+    def is_asking(self, job: Job) -> bool:
+        return job.id in self._autoscaling.scale_ups
+
+    def came_after(self, node: str, time: float) -> bool:
+        """Whether the node is new, and joined at or after that time."""
+        new_node = self._autoscaling.new_nodes.get(node)
+        return new_node is not None and new_node.joined_at >= time
+
+    def kept_for(self, session: Session, job: Job) -> Kept | None:
+        if job.id in session.just_placed and not job.is_adopted:  # it asked only for its minimum
+            return None
         own = self._waiting.class_of(job.id)
         return self.by_class.get(own) if own else None
 

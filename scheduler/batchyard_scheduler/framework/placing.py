@@ -129,7 +129,7 @@ def _place_in_order(
         count = min(pod_set.total - placed, session.snapshot.allocation_of(job.id).vacant(task))
         if not count:
             continue
-        admitted, refusal = admitted_pods(session, job, task, count, pipelined)
+        admitted, refusal = _admitted(session, job, task, count, pipelined)
         cycle_state = statement.cycle_state(task, pipelined)
         done = constraints.place_task(cycle_state, admitted)
         placed += done
@@ -138,7 +138,7 @@ def _place_in_order(
     return reason if placed < pod_set.total else None
 
 
-def admitted_pods(
+def _admitted(
     session: Session, job: Job, task: Task, count: int, pipelined: bool
 ) -> tuple[int, Reason | None]:
     """How many of `count` pods the quotas let in, and why not all."""

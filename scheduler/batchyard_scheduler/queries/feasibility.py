@@ -36,8 +36,9 @@ def _try(session: Session, job: Job, autoscaling: Autoscaling | None) -> Feasibi
     if not (reason := session.plugins.first(Plugin.pre_enqueue, session, job) or _misfit(session, job)):
         return Feasibility("Starts")
     lasting = _misfit(session.emptied, job)
-    if autoscaling and (reason.code in HELPED_BY_NODES):
-        if (objection := Planner(session.emptied, autoscaling).lasting_objection(job)) is None:
+    if autoscaling:
+        objection = Planner(session.emptied, autoscaling).lasting_objection(job)
+        if objection is None and reason.code in HELPED_BY_NODES:
             return Feasibility("Waits", waiting_for_nodes(reason).redactable)
         lasting = lasting and objection
     if lasting:
