@@ -91,10 +91,11 @@ def test_the_chart_installs_them_unless_told_not_to_and_helm_never_deletes_them(
 @pytest.mark.apiserver
 def test_whatever_apply_takes_is_stored_whole_and_a_misspelt_field_reaches_admission(kube):
     chart.install_crds()
-    assert_kept(kube, [*WRITTEN.values(), *SHORTHANDS, *manifests_in(ROOT / "examples")])
-    for name, written in MISSPELT.items():
+    written = [each for each in WRITTEN.values() if each["kind"] in DEFINITIONS]
+    assert_kept(kube, [*written, *SHORTHANDS, *manifests_in(ROOT / "examples")])
+    for name, misspelt in MISSPELT.items():
         with pytest.raises(Invalid, match=f"{name}: is not a known field"):
-            admit(Field(as_stored(kube, written)))
+            admit(Field(as_stored(kube, misspelt)))
 
 
 @pytest.mark.apiserver

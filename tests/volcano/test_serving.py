@@ -175,6 +175,19 @@ def test_work_that_volcano_has_begun_goes_on_and_runs_once(volcano, kube, api, c
     assert [rows[name].pods.count() for name in ("waiting", "queued", "refused", "aborted")] == [2, 1, 1, 0]
 
 
+def test_running_jobs_count_against_their_quota_before_any_waiting_job_may_start(volcano, kube, api, start):
+    api.apply(queue("default", access=OPEN, capability={"cpu": 2}))
+    waiting = [volcano.create(vcjob("new", cpu=2)), volcano.create(vcjob("pending", cpu=2), "Pending")]
+    running = volcano.create(vcjob("running", cpu=2), "Running")
+    kube.run(volcano.pod(running, node="n1"))
+    start()
+    for item in waiting:
+        eventually(
+            lambda item=item: volcano.status(item)["state"].get("reason") == "QueueCapability", seconds=10
+        )
+    assert [each["metadata"]["name"] for each in kube.pods()] == ["running-worker-0"]
+
+
 def test_a_flow_and_a_schedule_go_on_from_where_volcano_was(volcano, kube, api, start):
     api.apply(queue("lab", access=OPEN))
     templates = [volcano.create(as_volcanos("JobTemplate", name, job(queue="lab")["spec"])) for name in "abc"]

@@ -45,6 +45,8 @@ def group_status(job: JobState) -> GroupStatus:
         succeeded + failed,
         job.counts.get("total", 0) - (starting + running + succeeded + failed),
     )
+    if job.finished_at and job.source and not ended:  # its operator has removed the pods, and may make more
+        return GroupStatus("Inqueue")
     if job.finished_at or (ended and not (starting or running or waiting)):
         return GroupStatus("Completed", 0, succeeded, failed, _SCHEDULED if ended else "")
     # An adopted job's minimum is of the pods that must still run.

@@ -34,6 +34,7 @@ from batchyard.jobs.state import (
 )
 
 HELD_UNTIL = datetime(9000, 1, 1, tzinfo=UTC)
+TAKING_OVER = "TakingOver"  # the reason of a job that is held
 _STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 # What Volcano was doing to a job's pods, by the job's phase, and so what is left to do.
 _STOPS = {
@@ -62,7 +63,7 @@ class Inheritance(NamedTuple):
 def hold(job: JobState, by: str, now: datetime) -> JobState:
     job = job.copy()
     job.not_before = HELD_UNTIL
-    job.reason_code, job.reason = "TakingOver", "it waits until Batchyard has taken it over from Volcano"
+    job.reason_code, job.reason = TAKING_OVER, "it waits until Batchyard has taken it over from Volcano"
     return job
 
 

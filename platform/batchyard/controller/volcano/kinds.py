@@ -8,11 +8,22 @@ from pkgutil import resolve_name
 from batchyard.cluster.interface import Cluster, Object
 from batchyard.cluster.kinds import VOLCANO_KINDS
 from batchyard.controller.objects.interface import ObjectKind, Report
+from batchyard.controller.periodic import sync_period
 from batchyard.controller.volcano import handlers, manifests, status
 from batchyard.jobs.state import FINAL_PHASES
 
 
-def volcano_kinds(why_paused: Callable[[Cluster], Awaitable[str]]) -> list[ObjectKind]:
+def volcano_kinds(
+    why_paused: Callable[[Cluster], Awaitable[str]], must_wait: Callable[[Object], bool]
+) -> list[ObjectKind]:
+    """`must_wait` says whether other objects have to be taken over before this one may start work."""
+
+    def in_turn(kind: ObjectKind) -> ObjectKind:
+        def leave_for(item: Object, get: Callable[[str], Object]) -> float:
+            return kind.leave_for(item, get) or sync_period() * must_wait(item)
+
+        return kind._replace(leave_for=leave_for) if kind.name in ("Job", "JobFlow", "CronJob") else kind
+
     kinds = [
         ObjectKind(
             VOLCANO_KINDS["Queue"],
@@ -39,7 +50,7 @@ def volcano_kinds(why_paused: Callable[[Cluster], Awaitable[str]]) -> list[Objec
         ),
         *resolve_name("batchyard_jobflow.volcano:KINDS"),  # flows are a layer above the controller
     ]
-    return [kind._replace(why_paused=why_paused) for kind in kinds]
+    return [in_turn(kind)._replace(why_paused=why_paused) for kind in kinds]
 
 
 def _leave_if_finished(item: Object, get: Callable[[str], Object]) -> float:

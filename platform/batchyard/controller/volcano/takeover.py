@@ -24,6 +24,7 @@ from batchyard.controller.reconciler.requeue import is_isolated_fault
 from batchyard.controller.volcano.handlers import collection_path, job_held
 from batchyard.controller.volcano.inheritance import HELD_UNTIL, Inheritance, claim, hold, inherit
 from batchyard.controller.volcano.kinds import volcano_kinds
+from batchyard.controller.volcano.ordering import RunningFirst
 from batchyard.controller.volcano.presence import sign_of_volcano
 from batchyard.core.backoff import backoff
 from batchyard.core.bulk import chunks
@@ -62,6 +63,7 @@ class Takeover:
         self._held: dict[UUID, tuple[float, int]] = {}  # when to try next, and how many tries have failed
         self._claims: dict[UUID, Future[Inheritance]] = {}
         self._retrier = Retrier(informer.cluster.throttle, _AT_A_TIME, term.is_sure)
+        self._order = RunningFirst()
         if settings.SERVE_VOLCANO:
             adopter.leaves_alone = self._is_not_for_the_adopter
             job_held.connect(self._note_held)
@@ -71,7 +73,7 @@ class Takeover:
         return self._acted_on == ""
 
     def kinds(self) -> list[ObjectKind]:
-        return volcano_kinds(self._why_paused) if settings.SERVE_VOLCANO else []
+        return volcano_kinds(self._why_paused, self._order.must_wait) if settings.SERVE_VOLCANO else []
 
     def catch_up(self) -> None:
         if (cause := self._cause) is not None and cause != self._acted_on:
@@ -82,6 +84,7 @@ class Takeover:
             self._finish(key, self._claims.pop(key))
         if self._held and self.is_serving:
             self._start_claims()
+        self._order.catch_up()
 
     def close(self) -> None:
         job_held.disconnect(self._note_held)
@@ -90,7 +93,8 @@ class Takeover:
 
     async def _why_paused(self, cluster: Cluster) -> str:
         try:
-            cause = await sign_of_volcano(cluster)
+            if not (cause := await sign_of_volcano(cluster)) and self._cause != "":
+                await self._order.begin(cluster)
         except ClusterError as error:
             cause = f"Batchyard cannot tell whether Volcano still runs: {error}"
             if error.is_transient and self._cause is not None:
