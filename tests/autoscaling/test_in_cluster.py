@@ -93,6 +93,7 @@ def test_an_autoscaler_grows_a_pool_from_zero_for_a_gang_and_not_for_a_job_over_
     kube.add_nodes(gpu_node("gpu-1"))
     small = api.submit(job("small", queue="small", gpu=1, pod=TOLERANT))
     eventually(lambda: "kept for job hush" in api.job(small)["reason"])
+    marked(kube, 3)
     api.command(small, "suspend")
     marked(kube, 2)
     writes.clear()
@@ -102,8 +103,8 @@ def test_an_autoscaler_grows_a_pool_from_zero_for_a_gang_and_not_for_a_job_over_
     api.command(small, "resume")
     marked(kube, 3)
     assert kube.pods(small) == []
-    api.cancel(small)
     api.cancel(beyond)
+    api.cancel(small)
     marked(kube, 2)
 
     writes.clear()
@@ -126,7 +127,7 @@ def test_placeholders_pass_validation_come_back_when_deleted_and_go_with_the_set
     job_id = api.submit(job(replicas=2, gpu=1, pod=pod, ports=ports))
     eventually(lambda: "the cluster refuses its placeholders" in api.job(job_id)["reason"])
     level, message = autoscaling_finding()
-    assert level is Level.FAULT and "may not create, delete pods; patch pods/status in elsewhere" in message
+    assert level is Level.FAULT and "may not create, delete pods in elsewhere" in message
 
     control.settings.PLACEHOLDER_NAMESPACE = "batchyard-placeholders"
     control.restart()
