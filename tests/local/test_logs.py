@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
-from batchyard.jobs.models import Job
+from batchyard.jobs.models import Job, Pod
 from batchyard.retention import expire_logs
 from tests.support.manifests import job, node, task
 from tests.support.teams import pages_of
@@ -30,6 +30,18 @@ def test_the_end_of_a_long_log_is_kept_and_says_what_is_missing(api, control):
     job_id = kept(api, control, "seq 100000")
     assert api.logs(job_id) == "(the first 588,882 bytes of this log were not kept)\n99999\n100000\n"
     assert api.logs(job_id, "tail=1") == "100000\n"
+
+
+def test_a_finished_pod_is_removed_unless_the_setting_keeps_it_and_its_log_stays(api, control):
+    control.settings.FINISHED_POD_SECONDS = -1
+    api.reaches(stays := api.submit(job("stays")), "Completed")
+    eventually(lambda: list(control.folder.glob("logs/*/*/*.done")))
+    control.idle()
+    control.settings.FINISHED_POD_SECONDS = 0
+    api.reaches(goes := api.submit(job("goes", "echo last words")), "Completed")
+    eventually(lambda: Pod.objects.get(job=goes).gone)
+    assert not Pod.objects.get(job=stays).gone
+    assert api.logs(goes) == "last words\n"
 
 
 def test_logs_are_deleted_after_their_retention(api, control):

@@ -50,11 +50,10 @@ class Binder:
         self._installation = informer.installation
         # The cluster connection would refuse a call made in doubt of the lease, so they wait instead.
         self._retrier = Retrier(self._cluster.throttle, settings.BIND_CONCURRENCY, term.is_sure)
-        # A busy API server shares its time by calls in flight. Every pod is released and removed once, so
-        # these need a share near that of creations to keep up. A drain waits only for releases.
-        half = math.ceil(settings.BIND_CONCURRENCY / 2)
-        self._release_retrier = Retrier(self._cluster.throttle, half, term.is_sure)
-        self._upkeep_retrier = Retrier(self._cluster.throttle, half, term.is_sure)
+        # A busy API server shares its time by calls in flight. Every pod that is created is released and
+        # removed too, so with a smaller share these would fall behind. A drain waits only for releases.
+        self._release_retrier = Retrier(self._cluster.throttle, settings.BIND_CONCURRENCY, term.is_sure)
+        self._upkeep_retrier = Retrier(self._cluster.throttle, settings.BIND_CONCURRENCY, term.is_sure)
         self._auxiliary = AuxiliaryWriter(cluster, self._retrier, informer.events)
         self._logs = LogKeeper(cluster)
         self._tasks: set[asyncio.Task[None]] = set()

@@ -13,6 +13,8 @@ from collections.abc import Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, field
 
+from django.conf import settings
+
 from batchyard.cluster.interface import Cluster, PodRef
 from batchyard.log_archive import has_copy, is_kept, provisional_size
 from batchyard.logs.copying import LogCopy
@@ -40,7 +42,8 @@ class _Progress:
 class LogKeeper:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._slots = asyncio.Semaphore(16)
+        # A log is read twice, and its pod's release waits for that. So this keeps up with the creations.
+        self._slots = asyncio.Semaphore(2 * settings.BIND_CONCURRENCY)
         self._copies: dict[PodRef, dict[str, _Progress]] = {}
         self._retries_spent_until = -float(_BURST_SECONDS)
 
