@@ -147,6 +147,7 @@ def test_the_chart_runs_jobs_with_the_image(cluster, start):
     helm("uninstall")
     eventually(lambda: not parts(), seconds=45)
     left = cluster.live_pods(lasting)
+    assert [pod["metadata"].get("finalizers") for pod in left] == [None] * 2
     assert [(pod["metadata"]["uid"], pod["status"]["phase"]) for pod in left] == [
         (u, "Running") for u in uids
     ]
