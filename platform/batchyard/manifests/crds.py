@@ -135,7 +135,7 @@ def crd_of(kind: str) -> dict[str, Any]:
         "kind": "CustomResourceDefinition",
         "metadata": {
             "name": f"{definition.plural}.{GROUP}",
-            # Deleting a definition deletes its objects, which would cancel their jobs.
+            # Deleting a definition deletes its objects.
             "annotations": {
                 "helm.sh/resource-policy": "keep",
                 "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
