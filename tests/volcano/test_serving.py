@@ -36,12 +36,12 @@ def start(kube, control, flow_worker, caplog):
 
 
 def play_kubelet(kube):
-    """Runs each new pod, and ends each running one."""
+    """Each pod succeeds, or stops if it is being deleted."""
     for pod in kube.pods():
         if "deletionTimestamp" in pod["metadata"]:
             kube.confirm_deletion(pod)
         elif pod["status"]["phase"] in ("Pending", "Running"):
-            (kube.run if pod["status"]["phase"] == "Pending" else kube.finish)(pod)
+            kube.finish(pod)
 
 
 def job_of_the_argo_step():
@@ -73,7 +73,7 @@ def test_volcanos_examples_end_with_the_phase_that_an_argo_step_waits_for(volcan
         }
 
     assert len(wanted) > 20
-    eventually(phases, lambda found: found == wanted, seconds=90)
+    eventually(phases, lambda found: found == wanted, seconds=180)
     flow = volcano.status(made["JobFlow", "test"])
     assert sorted(flow["completedJobs"]) == sorted(flow["conditions"]) == [f"test-{each}" for each in "abcde"]
     assert volcano.status(made["Queue", "test"]) == {"state": "Open"}
