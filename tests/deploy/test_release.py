@@ -84,7 +84,8 @@ class Release:
     def helm(self, verb, values):
         """Returns the notes."""
         (file := self.folder / "values.json").write_text(json.dumps(values))
-        return self._with_hook("migrate", verb, [chart.CHART, "--values", file])
+        # An earlier test may have installed the CRDs with kubectl.
+        return self._with_hook("migrate", verb, [chart.CHART, "--values", file, "--take-ownership"])
 
     def uninstall(self, scheduler):
         """As in a cluster, the scheduler may still be stopping when the hook starts."""
@@ -168,3 +169,4 @@ def test_install_run_a_job_upgrade_and_uninstall(kube, release):
     assert "deletionTimestamp" not in kube.call("GET", claim)["metadata"]
     kube.call("PATCH", claim, {"metadata": {"finalizers": None}})
     kube.delete_later(claim)
+    assert kube.status("GET", "/apis/batchyard.io/v1/jobs") == 200, "the CRDs outlive the release"

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from batchyard.cluster.kinds import CRDS
 from batchyard.core.errors import Invalid
 from batchyard.manifests.crds import DEFINITIONS, crd_of, crds_yaml
 from batchyard.manifests.field import Field
@@ -91,6 +92,9 @@ def test_the_chart_installs_them_unless_told_not_to_and_helm_never_deletes_them(
 @pytest.mark.apiserver
 def test_whatever_apply_takes_is_stored_whole_and_a_misspelt_field_reaches_admission(kube):
     chart.install_crds()
+    for kind, definition in DEFINITIONS.items():
+        stored = kube.call("GET", f"{CRDS}/{definition.plural}.batchyard.io")
+        assert stored["spec"]["versions"] == crd_of(kind)["spec"]["versions"]
     written = [each for each in WRITTEN.values() if each["kind"] in DEFINITIONS]
     assert_kept(kube, [*written, *SHORTHANDS, *manifests_in(ROOT / "examples")])
     for name, misspelt in MISSPELT.items():

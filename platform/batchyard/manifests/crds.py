@@ -125,7 +125,9 @@ def crd_of(kind: str) -> dict[str, Any]:
         "storage": True,
         "subresources": {"status": {}},
         "additionalPrinterColumns": [
-            {"name": each.name, "jsonPath": each.path, "type": each.type, "priority": int(each.is_wide)}
+            # The API server drops a priority of 0, which GitOps tools would show as a difference for ever.
+            {"name": each.name, "jsonPath": each.path, "type": each.type}
+            | ({"priority": 1} if each.is_wide else {})
             for each in columns
         ],
         "schema": {"openAPIV3Schema": _schema_of(kind)},

@@ -26,11 +26,9 @@ spec:
     - name: Phase
       jsonPath: .status.state.phase
       type: string
-      priority: 0
     - name: Queue
       jsonPath: .status.queue
       type: string
-      priority: 0
     - name: Pending
       jsonPath: .status.pending
       type: integer
@@ -38,23 +36,18 @@ spec:
     - name: Running
       jsonPath: .status.running
       type: integer
-      priority: 0
     - name: Succeeded
       jsonPath: .status.succeeded
       type: integer
-      priority: 0
     - name: Failed
       jsonPath: .status.failed
       type: integer
-      priority: 0
     - name: Reason
       jsonPath: .status.state.reason
       type: string
-      priority: 0
     - name: Age
       jsonPath: .metadata.creationTimestamp
       type: date
-      priority: 0
     - name: Message
       jsonPath: .status.state.message
       type: string
@@ -403,15 +396,12 @@ spec:
     - name: Phase
       jsonPath: .status.state.phase
       type: string
-      priority: 0
     - name: Reason
       jsonPath: .status.state.reason
       type: string
-      priority: 0
     - name: Age
       jsonPath: .metadata.creationTimestamp
       type: date
-      priority: 0
     - name: Message
       jsonPath: .status.state.message
       type: string
@@ -631,15 +621,12 @@ spec:
     - name: Phase
       jsonPath: .status.state.phase
       type: string
-      priority: 0
     - name: Reason
       jsonPath: .status.state.reason
       type: string
-      priority: 0
     - name: Age
       jsonPath: .metadata.creationTimestamp
       type: date
-      priority: 0
     - name: Message
       jsonPath: .status.state.message
       type: string
@@ -769,27 +756,21 @@ spec:
     - name: Phase
       jsonPath: .status.state.phase
       type: string
-      priority: 0
     - name: Schedule
       jsonPath: .spec.schedule
       type: string
-      priority: 0
     - name: Suspend
       jsonPath: .spec.suspend
       type: boolean
-      priority: 0
     - name: Last schedule
       jsonPath: .status.lastScheduleTime
       type: date
-      priority: 0
     - name: Reason
       jsonPath: .status.state.reason
       type: string
-      priority: 0
     - name: Age
       jsonPath: .metadata.creationTimestamp
       type: date
-      priority: 0
     - name: Message
       jsonPath: .status.state.message
       type: string
@@ -1342,19 +1323,15 @@ spec:
     - name: Phase
       jsonPath: .status.state.phase
       type: string
-      priority: 0
     - name: Parent
       jsonPath: .spec.parent
       type: string
-      priority: 0
     - name: Reason
       jsonPath: .status.state.reason
       type: string
-      priority: 0
     - name: Age
       jsonPath: .metadata.creationTimestamp
       type: date
-      priority: 0
     - name: Message
       jsonPath: .status.state.message
       type: string
@@ -1587,23 +1564,18 @@ spec:
     - name: Phase
       jsonPath: .status.state.phase
       type: string
-      priority: 0
     - name: Value
       jsonPath: .value
       type: integer
-      priority: 0
     - name: Default
       jsonPath: .globalDefault
       type: boolean
-      priority: 0
     - name: Reason
       jsonPath: .status.state.reason
       type: string
-      priority: 0
     - name: Age
       jsonPath: .metadata.creationTimestamp
       type: date
-      priority: 0
     - name: Message
       jsonPath: .status.state.message
       type: string
