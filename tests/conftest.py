@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -8,6 +9,8 @@ from pathlib import Path
 from subprocess import PIPE
 
 import pytest
+
+from batchyard.core.garbage_collection import collect_rarely
 
 pytest_plugins = [
     f"tests.support.{name}"
@@ -64,6 +67,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))  # the module's tests share a server
         if item.get_closest_marker("django_db") or not DATABASE_FIXTURES.isdisjoint(item.fixturenames):
             item.add_marker(pytest.mark.database)
+
+
+def pytest_collection_finish():
+    """The collector would otherwise keep walking every module and test, in each worker."""
+    gc.freeze()
+    collect_rarely()
 
 
 def pytest_runtest_setup(item):

@@ -13,7 +13,7 @@ from tests.faults.load import gang
 from tests.faults.patience import wait_until
 from tests.faults.runner import Runner
 
-pytestmark = [pytest.mark.postgres, pytest.mark.apiserver]
+pytestmark = [pytest.mark.postgres, pytest.mark.apiserver, pytest.mark.xdist_group("the one rig")]
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from batchyard.jobs.models import Pod
 from batchyard_scheduler.model.quantity import parse_amount
 from tests.support.kube import NODES, PODS, until
 from tests.support.manifests import GPU, container, job, node, queue
@@ -161,9 +162,13 @@ def test_a_production_trace_is_placed_with_no_node_overfilled(kube, control, api
     ]
     kube.add_nodes(*nodes)
     control.on_cluster(kube.config)
+    jobs = []
     for row in read_trace(folder, "pod")[:2000]:
         gpus = math.ceil(int(row["num_gpu"]) * int(row["gpu_milli"]) / 1000)
-        api.submit(job(row["name"], cpu=f"{row['cpu_milli']}m", memory=f"{row['memory_mib']}Mi", gpu=gpus))
+        jobs.append(job(row["name"], cpu=f"{row['cpu_milli']}m", memory=f"{row['memory_mib']}Mi", gpu=gpus))
+    for start in range(0, 2000, 50):
+        api.apply(*jobs[start : start + 50])
+    eventually(Pod.objects.count, lambda count: count == 2000, seconds=180)  # cheaper than a listing
     pods = eventually(kube.pods, lambda pods: len(pods) == 2000, seconds=180)
 
     used = defaultdict(Counter)

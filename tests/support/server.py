@@ -19,6 +19,7 @@ from tests.support.waiting import eventually
 
 BATCHYARD = [sys.executable, "-m", "batchyard"]
 UP = (*BATCHYARD, "up", "--port", "0")
+_FORGET_ID = "DELETE FROM control_installation"  # so that each server makes an id of its own
 
 
 def clean_environment():
@@ -32,11 +33,9 @@ class Server:
         self.environment = clean_environment() | {"BATCHYARD_STATE": str(self.state)}
         self.process = None
 
-    def start(self, *options, command=UP, seconds=60, **environment):
-        database = self.state / "batchyard.db"
-        if command == UP and "BATCHYARD_DATABASE_URL" not in self.environment and not database.exists():
-            self.state.mkdir(mode=0o700, exist_ok=True)
-            shutil.copy(_migrated_database(self.folder.parent), database)
+    def start(self, *options, command=UP, seconds=180, **environment):
+        if command == UP:
+            self._skip_migrations()
         (self.state / "client.json").unlink(missing_ok=True)
         with (self.folder / "output").open("w") as output:
             self.process = subprocess.Popen(
@@ -52,6 +51,26 @@ class Server:
         )
         assert self.process.poll() is None, self.output
         return Api(**json.loads((self.state / "client.json").read_text()))
+
+    def _skip_migrations(self):
+        """They take a third of a start. The tests of fresh installs still begin with no database."""
+        if url := self.environment.get("BATCHYARD_DATABASE_URL"):
+            with psycopg.connect(url) as connection:
+                if connection.execute("SELECT to_regclass('django_migrations')").fetchone()[0]:
+                    return
+            name, template = url.rpartition("/")[2], _migrated_postgres(self.folder.parent)
+            _administer(f"DROP DATABASE {name}", f"CREATE DATABASE {name} TEMPLATE {template}")
+        elif not (database := self.state / "batchyard.db").exists():
+            self.state.mkdir(mode=0o700, exist_ok=True)
+            shutil.copy(_migrated_sqlite(self.folder.parent), database)
+
+    def use_services(self):
+        """Gives the server an empty database of its own, and returns that database's name."""
+        name, url = f"up_{uuid4().hex}", os.environ["BATCHYARD_DATABASE_URL"]
+        _administer(f"CREATE DATABASE {name}")
+        self.environment["BATCHYARD_DATABASE_URL"] = f"{url.rpartition('/')[0]}/{name}"
+        self.environment["BATCHYARD_BROKER_URL"] = os.environ["BATCHYARD_BROKER_URL"]
+        return name
 
     @property
     def output(self):
@@ -78,26 +97,38 @@ class Server:
         return self.folder / name
 
 
+def _administer(*statements):
+    with psycopg.connect(os.environ["BATCHYARD_DATABASE_URL"], autocommit=True) as connection:
+        for each in statements:
+            connection.execute(each)
+
+
 @cache
-def _migrated_database(parent):
-    """Migrating takes a third of a start. The tests of fresh installs still begin with no database."""
-    (folder := parent / "migrated").mkdir()
+def _migrated_postgres(parent):
+    (folder := parent / "migrated-postgres").mkdir()
+    server = Server(folder)
+    name = server.use_services()
+    assert server.run("manage", "migrate").returncode == 0
+    with psycopg.connect(server.environment["BATCHYARD_DATABASE_URL"]) as connection:
+        connection.execute(_FORGET_ID)
+    return name
+
+
+@cache
+def _migrated_sqlite(parent):
+    (folder := parent / "migrated-sqlite").mkdir()
     server = Server(folder)
     assert server.run("manage", "migrate").returncode == 0
     with closing(sqlite3.connect(server.state / "batchyard.db")) as database, database:
-        database.execute("DELETE FROM control_installation")  # so that each server makes an id of its own
+        database.execute(_FORGET_ID)
     return server.state / "batchyard.db"
 
 
 @pytest.fixture
 def server(tmp_path):
     server = Server(tmp_path)
-    if url := os.environ.get("BATCHYARD_DATABASE_URL"):
-        name = f"up_{uuid4().hex}"
-        with psycopg.connect(url, autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        server.environment["BATCHYARD_DATABASE_URL"] = f"{url.rpartition('/')[0]}/{name}"
-        server.environment["BATCHYARD_BROKER_URL"] = os.environ["BATCHYARD_BROKER_URL"]
+    if "BATCHYARD_DATABASE_URL" in os.environ:
+        server.use_services()
     yield server
     server.stop()
     if server.process:

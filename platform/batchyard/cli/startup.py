@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from batchyard.core.environment import SettingError, is_production, state_folder
+from batchyard.core.garbage_collection import gc_paused
 
 
 def prepare_state_folder() -> Path:
@@ -41,6 +42,7 @@ def write_private(path: Path, text: str, overwrite: bool = True) -> None:
         draft.unlink(missing_ok=True)
 
 
+@gc_paused()  # imports make many objects that last, and no garbage
 def set_up_django() -> None:
     import django
 
