@@ -32,11 +32,14 @@ def gpus_on_node():
 
 
 def test_a_job_runs_in_waves_through_a_restart(kube, proxy, control, operators, api):
-    writes = []
+    writes, may_list = [], threading.Event()
+    may_list.set()
 
     async def note(request, body, forward):
         if request.method != "GET":
             writes.append(request.path.rpartition("/")[2])
+        elif request.path == "/apis/batch/v1/jobs":
+            await until(may_list)
 
     proxy.rule = note
     blocker = operators.add(external_pod("blocker", gpu=1, spec={"schedulerName": "other", "nodeName": "n1"}))
@@ -51,7 +54,10 @@ def test_a_job_runs_in_waves_through_a_restart(kube, proxy, control, operators, 
         eventually(lambda pod=pod: "FailedScheduling" in operators.events(pod))
     control.idle()
     count = len(writes)
+    may_list.clear()  # a new leader that has not read the owners yet must leave their pods' conditions alone
     control.restart()
+    control.idle(12)
+    may_list.set()
     control.idle(12)
     assert (len(writes), Job.objects.count()) == (count, 1)
     assert "hunter2" not in json.dumps(list(Job.objects.values()), default=str)

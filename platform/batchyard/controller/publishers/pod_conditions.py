@@ -84,6 +84,8 @@ class PodConditionUpdater:
         job = pod_index.jobs.of(pod.uid)
         own = Reason("Unsupported", external.problem) if external.problem else pod_index.refusals.get(pod.uid)
         if own := own or (self._adopter.wait_reasons.get(job) if job else None):
+            if own.code == "GroupUnknown" and any(external.condition):
+                return None  # a new leader is still listing, and what the last one wrote is likelier to hold
             # With the reason SchedulingGated, tools would look for gates on this pod.
             return "AwaitingPods" if own.code == "SchedulingGated" else own.code, own
         if (waiting := self._scheduler.cache.waiting.class_of(str(job))) and (reason := waiting.reason):
