@@ -42,7 +42,7 @@ def test_local_pods_are_not_charged_while_batchyard_is_down(api, control, monkey
     stopped_at = timezone.now()
     Lease.objects.update(expires_at=None)  # as it is by the end of the gap
     skip_ahead(monkeypatch)
-    control.start()
+    control.on_local_nodes(node("n1"))  # a second attempt would start by the real clock, ten hours "ago"
     check_gap_is_free(api, job_id, running_at, stopped_at)
 
 
