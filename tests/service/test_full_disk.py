@@ -1,6 +1,7 @@
 """`batchyard up` with its state folder on a small file system, in a mount namespace of the test's own."""
 
 import errno
+import os
 import subprocess
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import urllib3
 from django.db import OperationalError
 
 from batchyard.accounts.models import Token
+from batchyard.cluster.interface import PodRef
+from batchyard.cluster.local.logs import LocalLogs
 from batchyard.core import disk
 from tests.support.manifests import job, node
 from tests.support.server import BATCHYARD
@@ -119,3 +122,17 @@ def test_a_page_names_the_full_disk_and_a_token_still_works(api, client, monkeyp
     job_id = api.submit(job())
     answer = client.post(f"/jobs/{job_id}/command/", {"command": "delete"})
     assert (answer.status_code, FULL in answer.text) == (503, True)
+
+
+def test_a_pods_folder_is_removed_although_the_pod_writes_to_it_meanwhile(tmp_path, monkeypatch):
+    (work := tmp_path / "default/greedy/work").mkdir(parents=True)
+    remove = os.rmdir
+
+    def write_first(*arguments, **options):
+        monkeypatch.setattr(os, "rmdir", remove)
+        (work / "big").touch()
+        remove(*arguments, **options)
+
+    monkeypatch.setattr(os, "rmdir", write_first)
+    LocalLogs(tmp_path).forget(PodRef("default", "greedy"))
+    assert list(tmp_path.glob("default/*")) == []

@@ -14,6 +14,7 @@ from batchyard.cluster.log_gaps import bytes_not_kept
 from batchyard.core.tail import CHUNK, read_tail
 
 _IN_MEMORY = 16 * 2**20
+_REMOVAL_TRIES = 20
 
 
 def pod_folder(root: Path, pod: PodRef) -> Path:
@@ -43,7 +44,12 @@ class LocalLogs:
             time.sleep(0.1)
 
     def forget(self, pod: PodRef) -> None:
-        shutil.rmtree(pod_folder(self._root, pod), ignore_errors=True)
+        """On a full disk the pod may still run, and make a file in a folder that has just been emptied."""
+        folder = pod_folder(self._root, pod)
+        for _ in range(_REMOVAL_TRIES):
+            shutil.rmtree(folder, ignore_errors=True)
+            if not folder.exists():
+                return
 
 
 class _Reader:
