@@ -4,6 +4,7 @@ The job is held back from its submission until its pods have our labels and thei
 repeated, so a new leader needs only to find the jobs that are held.
 """
 
+from collections import Counter
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from batchyard.controller.adoption.external_pods import controller_of
 from batchyard.controller.volcano.manifests import phase_of
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.lifecycle.evictions import some_pods
-from batchyard.jobs.lifecycle.transitions import answer, dismiss, stop
+from batchyard.jobs.lifecycle.transitions import answer, dismiss, enter, stop
 from batchyard.jobs.pods.manifest import Target, auxiliary_manifests, pod_annotations, task_labels
 from batchyard.jobs.state import (
     ACTIVE_PHASES,
@@ -114,6 +115,12 @@ def inherit(job: JobState, left: Inheritance, now: datetime, new_id: Callable[[]
         stop(job, Phase.TERMINATING, "its object has gone, or has ended under Volcano", now)
     elif phase in _STOPS:
         job = _STOPS[Phase(phase)](job, "Volcano", now)
+    elif phase == Phase.RUNNING and job.is_enough(
+        Counter(row.task for row in job.members() if row.has_started)
+    ):
+        # Left to the reconciler, the object's status could say Pending in between.
+        job.started_at = now
+        enter(job, Phase.RUNNING, "it goes on from where Volcano left it", now)
     return job
 
 
