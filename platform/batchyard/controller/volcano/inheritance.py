@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 from uuid import UUID
 
-from batchyard.cluster.interface import Cluster, ClusterError, Object, PodRef
+from batchyard.cluster.interface import STRATEGIC_MERGE, Cluster, ClusterError, Object, PodRef
 from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
 from batchyard.cluster.observed import ObservedPod, observe_pod
 from batchyard.controller.adoption.external_pods import controller_of
@@ -36,7 +36,6 @@ from batchyard.jobs.state import (
 
 HELD_UNTIL = datetime(9000, 1, 1, tzinfo=UTC)
 TAKING_OVER = "TakingOver"  # the reason of a job that is held
-_STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 # What Volcano was doing to a job's pods, by the job's phase, and so what is left to do.
 _STOPS = {
     Phase.ABORTING: commands.suspend,
@@ -177,7 +176,7 @@ async def _claim_auxiliary(cluster: Cluster, wanted: Object, uid: str) -> bool:
 
 async def _patch(cluster: Cluster, path: str, pod: Object, **metadata: object) -> Object:
     patch = {"metadata": metadata | {"uid": pod["metadata"]["uid"]}}
-    return await cluster.request("PATCH", path, patch, _STRATEGIC_MERGE)
+    return await cluster.request("PATCH", path, patch, STRATEGIC_MERGE)
 
 
 def _is_owned_by(item: Object, uid: str) -> bool:
