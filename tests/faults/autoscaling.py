@@ -5,13 +5,14 @@ from itertools import count
 from tests.faults.kube import NODES, PODS
 from tests.faults.kubelet import NODE_GPUS
 from tests.faults.load import gang
-from tests.faults.patience import wait_until
+from tests.faults.patience import Stuck, wait_until
 from tests.support import manifests
 from tests.support.autoscaler import judge
 from tests.support.manifests import GPU
 
 _POOL = {"pool": "burst"}
 _TAINT = {"key": "burst", "effect": "NoSchedule"}  # keeps the other queues' jobs off the pool
+_PLACEHOLDERS, _POOL_PODS = "batchyard.io/placeholder-for", "batchyard.io/queue in (burst,frugal)"
 _IDLE_ROUNDS = 2  # before a node is removed
 
 
@@ -21,7 +22,7 @@ class Autoscaling:
         self._kube, self._kubelet, self._client, self._load = kube, kubelet, client, load
         self._template = manifests.node("template", gpu=NODE_GPUS, labels=_POOL, taints=[_TAINT])
         self._idle_since, self._rounds = {}, count()
-        self._over_quota, self._size = None, 0
+        self._over_quota, self._sizes = None, [0]
         self._set_quota("burst", 2 * NODE_GPUS)
 
     def run_gangs(self, over):
@@ -31,7 +32,7 @@ class Autoscaling:
         self._over_quota, last = self._load.jobs[frugal], self._submit("burst")
         while True:
             self._scale_until(f"{last} ends", lambda name=last: over.is_set() or self._has_ended(name))
-            self._scale_until("the pool is empty", lambda: over.is_set() or not self._size)
+            self._scale_until("the pool is empty", lambda: over.is_set() or not self._sizes[-1])
             if over.is_set():
                 break
             last = self._submit("burst")
@@ -58,12 +59,20 @@ class Autoscaling:
             self._scale()
             return is_so()
 
-        wait_until(what, after_a_round, 0.5)
+        try:
+            wait_until(what, after_a_round, 0.5)
+        except Stuck as error:
+            error.add_note(f"after the pool's sizes {self._sizes[-20:]}, with {self._describe_pods()}")
+            raise
+
+    def _describe_pods(self):
+        pods = self._list(PODS, _PLACEHOLDERS) + self._list(PODS, _POOL_PODS)
+        return {each["metadata"]["name"]: each["status"].get("conditions") for each in pods}
 
     def _scale(self):
         nodes = self._list(NODES, "pool%3Dburst")
-        placeholders = self._list(PODS, "batchyard.io/placeholder-for")
-        pods = self._list(PODS, "batchyard.io/queue in (burst,frugal)")
+        placeholders = self._list(PODS, _PLACEHOLDERS)
+        pods = self._list(PODS, _POOL_PODS)
         for each in placeholders:
             if each["metadata"]["labels"]["batchyard.io/placeholder-for"] == self._over_quota:
                 self.complaints.append(f"{each['metadata']['name']} stands for a job that is over quota")
@@ -75,7 +84,8 @@ class Autoscaling:
         for name, since in self._idle_since.items():
             if now - since >= _IDLE_ROUNDS:
                 self._kubelet.remove_node(name)
-        self._size = len(nodes) + more
+        if len(nodes) + more != self._sizes[-1]:
+            self._sizes.append(len(nodes) + more)
 
     def _list(self, path, selector):
         return wait_until(
