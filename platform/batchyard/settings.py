@@ -7,10 +7,11 @@ from urllib.parse import urlsplit
 
 from batchyard.config import login
 from batchyard.core import environment
-from batchyard.manifests.limits import MAX_BYTES
 from batchyard.manifests.metric_names import UTILISATION_SECONDS
+from batchyard_client.manifest_files import MAX_BYTES
+from batchyard_client.servers import state_folder
 
-STATE = environment.state_folder()
+STATE = state_folder()
 PRODUCTION = environment.is_production()
 
 # Batchyard

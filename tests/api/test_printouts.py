@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from batchyard.accounts.models import AuditEntry
 from batchyard.jobs.models import Job
-from batchyard.manifests.files import files_in
+from batchyard_client.manifest_files import files_in
 from batchyard_jobflow.models import Flow, JobTemplate
 from tests.support.manifests import (
     config_map,

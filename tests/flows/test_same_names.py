@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from django.apps import apps
 
-from batchyard.cli.client import Client
 from batchyard.core.errors import Invalid
 from batchyard.jobs.models import Job
+from batchyard_client import Client
 from batchyard_jobflow.models import FlowInput, JobTemplate
 from tests.support.api import api_for
 from tests.support.manifests import cronjob, flow, step, template
@@ -99,7 +99,7 @@ def test_a_command_takes_a_name_for_the_callers_own(team, mate, monkeypatch):
         def call(method, path, **query):
             return json.loads(api.send(method, f"{path}?name={name}" if query else path).content)
 
-        monkeypatch.setattr(client := Client("", ""), "call", call)
+        monkeypatch.setattr((client := Client("http://testserver", "t")).http, "call", call)
         return client.id_of(route, name)
 
     first, second = (api.apply(stage("true"), USING) for api in (team.submitter, mate))

@@ -8,7 +8,7 @@ from django.apps import apps
 from batchyard.core.ids import new_id
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.models import Pod
-from batchyard.jobs.wording import pod_counts, pod_state
+from batchyard_client.wording import pod_counts, pod_state
 from tests.jobs.stepping import NOW, placed, seeing, step
 from tests.support import manifests
 from tests.support.flows import end_job
@@ -78,5 +78,5 @@ def test_a_followed_flows_log_goes_on_when_its_job_is_resumed(api, desk, cli, mo
         api.command(job_id, "resume")
         desk.finish("a")
 
-    monkeypatch.setattr("batchyard.cli.jobs.time", SimpleNamespace(sleep=resume_and_finish))
+    monkeypatch.setattr("batchyard_client.commands.jobs.time", SimpleNamespace(sleep=resume_and_finish))
     assert cli("logs flow/flow -f").count("== flow-a") == 2

@@ -8,9 +8,9 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from batchyard.cli import run
-from batchyard.cli.output import Format, print_data
 from batchyard.manifests.reader import read_documents
+from batchyard_client.commands import run
+from batchyard_client.commands.output import Format, print_data
 from batchyard_frontend.templatetags.batchyard import as_yaml
 
 WORDS = [

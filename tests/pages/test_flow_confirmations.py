@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from batchyard.cli.flows import delete_template
+from batchyard_client.commands.flows import delete_template
 from batchyard_jobflow.models import Flow, JobTemplate, Schedule
 from tests.support.manifests import cronjob, flow, step, template
 from tests.support.teams import pages_of

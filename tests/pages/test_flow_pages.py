@@ -9,8 +9,8 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from batchyard.cli.flows import draw_flow, flow_row
 from batchyard.jobs.models import Diagnosis, Job
+from batchyard_client.commands.flows import draw_flow, flow_row
 from batchyard_frontend.flows.layout import HEIGHT, WIDTH, lay_out
 from batchyard_frontend.flows.progress import Progress
 from batchyard_jobflow.models import Flow, JobTemplate, Schedule

@@ -7,8 +7,8 @@ from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
 from batchyard.api import rate_limit
-from batchyard.cli import client
 from batchyard.core.errors import ApiError
+from batchyard_client import transport
 from tests.support.api import Api
 from tests.support.manifests import job, queue
 from tests.support.teams import pages_of
@@ -21,7 +21,7 @@ def clock(settings, monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
     monkeypatch.setattr(rate_limit, "_buckets", rate_limit.Buckets())
-    for module in (rate_limit, client):
+    for module in (rate_limit, transport):
         monkeypatch.setattr(module, "time", clock)
     return clock
 
@@ -79,7 +79,7 @@ def test_only_the_latest_callers_are_remembered():
 
 def test_the_client_waits_out_the_limit_but_not_a_full_queue(live_server, api, clock, settings):
     api.apply(queue("team", maxWaitingJobs=1), job(queue="team"))
-    cli = client.Client(live_server.url, api.token)
+    cli = transport.Transport(live_server.url, api.token)
     assert [len(cli.call("GET", "jobs/")["results"]) for _ in range(3)] == [1, 1, 1]
     assert clock.now == 10
     clock.sleep(10)

@@ -1,31 +1,41 @@
-"""The client commands, against the API in this process."""
+"""The SDK and the client commands, against the API in this process."""
 
 import json
 import shlex
-from types import SimpleNamespace
+from io import BytesIO
 from urllib.parse import urlsplit
 
 import pytest
+import urllib3
 from django.test import Client as DjangoClient
 from typer.testing import CliRunner
 
-from batchyard.cli.client import Client
 from batchyard.cli.main import app
 from batchyard.core.errors import ApiError
+from batchyard_client import Client
+from batchyard_client.transport import Transport
+
+
+def _request_in_process(self, method, url, body, headers, timeout):
+    parts, headers = urlsplit(url), dict(headers)
+    path, media_type = f"{parts.path}?{parts.query}", headers.pop("Content-Type")
+    content = body.read() if hasattr(body, "read") else body or b""
+    reply = DjangoClient().generic(method, path, content, media_type, headers=headers)
+    return urllib3.HTTPResponse(
+        BytesIO(reply.getvalue()), dict(reply.headers), reply.status_code, preload_content=False
+    )
 
 
 @pytest.fixture
-def cli(api, monkeypatch):
-    """Runs a command line, as the site admin or `by` another. A list as `stdin` is sent as JSON."""
+def sdk(api, monkeypatch):
+    """The site admin's client. `Client(sdk.server.url, other.token)` is another user's."""
+    monkeypatch.setattr(Transport, "_request", _request_in_process)
+    return Client("http://testserver", api.token)
 
-    def request(self, method, url, body, headers, timeout):
-        parts, headers = urlsplit(url), dict(headers)
-        path, media_type = f"{parts.path}?{parts.query}", headers.pop("Content-Type")
-        reply = DjangoClient().generic(method, path, body or b"", media_type, headers=headers)
-        chunks = iter([content := reply.getvalue(), b""])
-        return SimpleNamespace(
-            status=reply.status_code, read=lambda: content, read1=lambda size: next(chunks)
-        )
+
+@pytest.fixture
+def cli(api, sdk):
+    """Runs a command line, as the site admin or `by` another. A list as `stdin` is sent as JSON."""
 
     def run(line, stdin=None, by=api, status=0):
         runner = CliRunner(env={"BATCHYARD_URL": "http://testserver", "BATCHYARD_TOKEN": by.token})
@@ -40,5 +50,4 @@ def cli(api, monkeypatch):
         assert result.exit_code == status, result.output
         return result.stdout or result.stderr
 
-    monkeypatch.setattr(Client, "_request", request)
     return run

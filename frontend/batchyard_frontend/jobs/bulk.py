@@ -15,8 +15,8 @@ from batchyard.core.errors import Invalid
 from batchyard.jobs import management
 from batchyard.jobs.management import Action, Outcome
 from batchyard.jobs.models import Job
-from batchyard.jobs.wording import job_state
 from batchyard.manifests.field import Field
+from batchyard_client.wording import job_state
 from batchyard_frontend.jobs.filters import JobFilter, as_id
 from batchyard_frontend.jobs.offers import SUITED_PHASES, unchanged_from
 from batchyard_frontend.pages import command, user_of

@@ -11,8 +11,8 @@ from batchyard.accounts.models import User
 from batchyard.core.errors import Invalid
 from batchyard.jobs.models import Job
 from batchyard.jobs.state import FINAL_PHASES, STOPPING_PHASES, Phase
-from batchyard.jobs.wording import job_state, phases_called
 from batchyard.queues.permissions import Permissions
+from batchyard_client.wording import job_state, phases_called
 
 _UNFINISHED = "Unfinished"
 STATES = (_UNFINISHED, *(job_state(each) for each in Phase if each not in STOPPING_PHASES))

@@ -15,10 +15,10 @@ from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.redaction import Reader
 from batchyard.jobs.spec import TaskSpec
 from batchyard.jobs.state import Phase
-from batchyard.jobs.wording import job_state
 from batchyard.manifests.field import Field, Filled
 from batchyard.queues.models import PriorityClass
 from batchyard.reports.models import Node
+from batchyard_client.wording import job_state
 from batchyard_frontend.flows.parents import parent_of
 from batchyard_frontend.jobs.logs import log_tab
 from batchyard_frontend.jobs.offers import SUITED_PHASES, unchanged_from

@@ -14,9 +14,9 @@ from batchyard.core.errors import ApiError, NotFound
 from batchyard.jobs.management import clone_of
 from batchyard.jobs.models import Job
 from batchyard.manifests.field import Field
-from batchyard.manifests.limits import MAX_BYTES
 from batchyard.manifests.reader import decode_text, read_manifests
-from batchyard.manifests.writer import write_yaml
+from batchyard_client.manifest_files import MAX_BYTES
+from batchyard_client.yaml_writer import write_yaml
 from batchyard_frontend.forms import PlainForm
 from batchyard_frontend.pages import one_of, user_of
 from batchyard_frontend.submit.views import CHECK, checked

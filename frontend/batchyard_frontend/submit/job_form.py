@@ -11,10 +11,10 @@ from batchyard.jobs.admission import MAX_PODS
 from batchyard.jobs.hooks import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import API_VERSION, Admitted, admit
-from batchyard.manifests.shorthand import literal, without_blanks
 from batchyard.queues.models import PriorityClass
 from batchyard.queues.permissions import Permissions
 from batchyard.queues.rules import ANY
+from batchyard_client.shorthand import literal, without_blanks
 from batchyard_frontend.submit.submission_form import SubmissionForm, Values, queue_choices
 
 _FRAMEWORKS = {"": "None", "pytorch": "PyTorch", "tensorflow": "TensorFlow", "mpi": "MPI", "ray": "Ray"}

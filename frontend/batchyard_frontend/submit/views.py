@@ -18,8 +18,8 @@ from batchyard.core.errors import Unavailable
 from batchyard.insights.feasibility import feasibility_of
 from batchyard.jobs.submission import submit_jobs
 from batchyard.manifests.kinds import Admitted, warnings_of
-from batchyard.manifests.writer import write_yaml
 from batchyard.queues.permissions import Permissions
+from batchyard_client.yaml_writer import write_yaml
 from batchyard_frontend.pages import one_of, page_of, user_of
 from batchyard_frontend.submit.job_form import JobForm
 from batchyard_frontend.submit.submission_form import SubmissionForm

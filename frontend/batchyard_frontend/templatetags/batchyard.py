@@ -12,9 +12,9 @@ from batchyard.custom_resources.managed import object_of
 from batchyard.custom_resources.models import CustomObject
 from batchyard.custom_resources.users import namespace_of
 from batchyard.jobs.models import Job, Pod
-from batchyard.jobs.wording import job_state, pod_counts, pod_state
 from batchyard.leadership.lease import scheduler_status
-from batchyard.manifests.writer import write_yaml
+from batchyard_client.wording import job_state, pod_counts, pod_state
+from batchyard_client.yaml_writer import write_yaml
 
 register = template.Library()
 register.filter(job_state)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from batchyard.manifests.field import Field, show
-from batchyard.manifests.limits import MAX_BYTES
+from batchyard_client.manifest_files import MAX_BYTES
 
 _PLACEHOLDER = re.compile(r"\$\$\{\{|\$\{\{(?:\s*([\w.-]{1,300})\s*\}\})?", re.ASCII)
 

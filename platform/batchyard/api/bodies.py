@@ -17,9 +17,9 @@ from batchyard.core.encoding import dump_json
 from batchyard.core.errors import ApiError, Invalid, Problem
 from batchyard.health.web import DRAINING
 from batchyard.manifests.field import Field, nearest
-from batchyard.manifests.files import FILES_TYPE, read_bundle
-from batchyard.manifests.limits import MAX_BYTES, too_large
+from batchyard.manifests.files import read_bundle
 from batchyard.manifests.reader import read_documents, read_manifests
+from batchyard_client.manifest_files import FILES_TYPE, MAX_BYTES, too_large
 
 _MANIFEST = {"type": "object", "description": "A manifest with apiVersion, kind and metadata."}
 MANIFEST_BODY = {"application/json": _MANIFEST, "application/yaml": _MANIFEST}

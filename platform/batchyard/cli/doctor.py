@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from batchyard.cli.output import printable
 from batchyard.cli.startup import set_up_django
 from batchyard.core.environment import SettingError
 from batchyard.core.errors import ApiError
 from batchyard.doctor.findings import Finding, Level
+from batchyard_client.commands.output import printable
 
 app = typer.Typer()
 

@@ -1,6 +1,5 @@
-"""Commands that run the scheduler on something other than the live cluster, and those that feed them."""
+"""Commands that run the scheduler on something other than the live cluster."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Annotated, Any
@@ -9,8 +8,7 @@ import typer
 from rich.console import Console
 from rich.live import Live
 
-from batchyard.cli.client import Client
-from batchyard.cli.output import (
+from batchyard_client.commands.output import (
     Format,
     FormatOption,
     amounts,
@@ -20,7 +18,6 @@ from batchyard.cli.output import (
     printable,
     warn,
 )
-from batchyard.manifests.files import file_content
 
 app = typer.Typer()
 
@@ -59,12 +56,6 @@ def simulate(
 
 
 @app.command()
-def snapshot() -> None:
-    """Print what the scheduler sees and decides, as JSON for `replay` and `simulate`. For site admins."""
-    sys.stdout.buffer.writelines(Client.from_environment().stream("GET", "snapshot/"))
-
-
-@app.command()
 def replay(file: str, config: ConfigOption = None, verbose: Verbose = False) -> None:
     """Run a snapshot's cycle again. Exits 1 if the decisions or the reasons differ from the recorded ones."""
     from batchyard.insights.scenarios import load_recording
@@ -85,41 +76,6 @@ def replay(file: str, config: ConfigOption = None, verbose: Verbose = False) -> 
     result = "as recorded" if is_same else "NOT as recorded"
     print(f"{len(outcome.decisions)} decisions and {len(outcome.reasons)} reasons: {result}")
     raise typer.Exit(not is_same)
-
-
-@app.command()
-def preview(
-    file: Annotated[str, typer.Option("--file", "-f", help="Queue manifests.")],
-    output: FormatOption = Format.TABLE,
-) -> None:
-    """Show what applying these queues would start and evict, without saving them."""
-    content, source = file_content(file)
-    answer = Client.from_environment().call("POST", "preview/", content, source=source)
-    if output is not Format.TABLE:
-        print_data(answer, output)
-        return
-    for warning in answer["warnings"]:
-        warn(warning)
-    shares = answer["fairShares"].items()
-    print_table(
-        ("QUEUE", "FAIR SHARE NOW", "AFTER"), ((name, *map(amounts, each.values())) for name, each in shares)
-    )
-    rows = [
-        (verb + _when(each), each["name"], each["queue"], each["pods"], each.get("message"))
-        for verb in ("start", "evict")
-        for each in answer[verb]
-    ]
-    print()
-    if rows:
-        print_table(("WOULD", "JOB", "QUEUE", "PODS", "WHY"), rows)
-    if any((hidden := answer["hidden"]).values()):
-        print(f"Of jobs that you may not view, it would start {hidden['start']} and evict {hidden['evict']}.")
-    elif not rows:
-        print("It would start nothing and evict nothing.")
-
-
-def _when(effect: Any) -> str:
-    return f" in {duration(seconds)}" if (seconds := effect.get("afterSeconds")) else ""
 
 
 @contextmanager

@@ -6,8 +6,9 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from batchyard.core.environment import SettingError, is_production, state_folder
+from batchyard.core.environment import SettingError, is_production
 from batchyard.core.garbage_collection import gc_paused
+from batchyard_client.servers import state_folder
 
 
 def prepare_state_folder() -> Path:

@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from batchyard.cli.output import warn
 from batchyard.core.errors import Unavailable
+from batchyard_client.commands.output import warn
 
 _STOP_SECONDS = 20
 _STARTING_SECONDS = 10

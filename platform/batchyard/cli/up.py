@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from batchyard.cli.client import CLIENT_FILE, Client
 from batchyard.cli.demo import DEMO_NODES, running_demo
 from batchyard.cli.startup import prepare_state_folder, set_up_django, write_private
 from batchyard.cli.supervisor import Child
@@ -19,6 +18,9 @@ from batchyard.cluster.back_end import back_end
 from batchyard.cluster.local.support import NOTICE
 from batchyard.core.errors import Conflict, Unavailable
 from batchyard.manifests.files import read_file
+from batchyard_client import Client
+from batchyard_client.commands.output import warn_unless_scheduling
+from batchyard_client.servers import CLIENT_FILE
 
 _HOST = "127.0.0.1"
 _SYNC_SECONDS = 10  # after this, the server takes submissions even without a cluster
@@ -123,7 +125,7 @@ def _await_ready(client: Client, children: list[Child], stopping: threading.Even
         give_up_at = None
         while not stopping.wait(0.05):
             with suppress(Unavailable):
-                scheduling = client.call("GET", "status/")["scheduling"]
+                scheduling = client.http.call("GET", "status/")["scheduling"]
                 give_up_at = give_up_at or time.monotonic() + _SYNC_SECONDS
                 if scheduling or time.monotonic() > give_up_at:
                     ready.set()
@@ -138,7 +140,7 @@ def _await_ready(client: Client, children: list[Child], stopping: threading.Even
 
 def _announce(client: Client, url: str, state: Path) -> None:
     print(f"Batchyard is at {url}, with its data in {state}. Ctrl-C stops it.")
-    if client.call("GET", "status/")["cluster"] == "local":
+    if client.http.call("GET", "status/")["cluster"] == "local":
         print(NOTICE)
     print(end="", flush=True)
-    client.warn_unless_scheduling()
+    warn_unless_scheduling(client)

@@ -8,11 +8,11 @@ from batchyard.config.utilisation import Collection, read_utilisation
 from batchyard.config.webhooks import Webhook, read_webhooks
 from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import Field
-from batchyard.manifests.files import file_content
 from batchyard.manifests.hooks import ENTRY_POINTS, AdmissionHook
 from batchyard.manifests.metadata import check_qualified_name
 from batchyard.manifests.pod_template import check_unique_names
 from batchyard.manifests.reader import read_documents
+from batchyard_client.manifest_files import file_content
 from batchyard_scheduler import plugins
 from batchyard_scheduler.config import ACTIONS, Config, PluginChoice
 from batchyard_scheduler.framework.plugin import Plugin

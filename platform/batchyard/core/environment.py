@@ -3,7 +3,6 @@
 import json
 import os
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 _NEEDED_IN_PRODUCTION = ("BATCHYARD_SECRET_KEY", "BATCHYARD_DATABASE_URL", "BATCHYARD_BROKER_URL")
@@ -20,11 +19,6 @@ def is_production() -> bool:
     if missing := [name for name in _NEEDED_IN_PRODUCTION if not os.environ.get(name, "").strip()]:
         raise SettingError(f"{' and '.join(missing)} must be set, since BATCHYARD_PRODUCTION is true")
     return True
-
-
-def state_folder() -> Path:
-    home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-    return Path(os.environ.get("BATCHYARD_STATE") or Path(home, "batchyard")).expanduser().absolute()
 
 
 def number(name: str, default: float, low: float, high: float) -> float:

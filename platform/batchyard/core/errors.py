@@ -1,56 +1,27 @@
-"""Refusals that are the caller's to mend. The API, the pages and the CLI each word them their own way."""
+"""The errors that the server raises are those that the SDK raises for its answers."""
 
-from typing import NamedTuple
+from batchyard_client.errors import (
+    MAX_PROBLEMS,
+    ApiError,
+    Conflict,
+    Forbidden,
+    Invalid,
+    NotFound,
+    Problem,
+    TooLarge,
+    TooMany,
+    Unavailable,
+)
 
-MAX_PROBLEMS = 50
-
-
-class Problem(NamedTuple):
-    """An error or a warning about some input."""
-
-    message: str
-    source: str = ""
-    line: int | None = None
-    field: str = ""
-
-    def __str__(self) -> str:
-        place = f"{self.source}:{self.line}" if self.source and self.line else self.source
-        if self.line and not self.source:
-            place = f"line {self.line}"
-        return ": ".join(filter(None, (place, self.field, self.message)))
-
-
-class ApiError(Exception):
-    status = 400
-
-    def __init__(self, *problems: Problem | str) -> None:
-        self.problems = [Problem(each) if isinstance(each, str) else each for each in problems[:MAX_PROBLEMS]]
-        super().__init__("\n".join(map(str, self.problems)))
-
-
-class Invalid(ApiError):
-    pass
-
-
-class Forbidden(ApiError):
-    status = 403
-
-
-class NotFound(ApiError):
-    status = 404
-
-
-class Conflict(ApiError):
-    status = 409
-
-
-class TooLarge(ApiError):
-    status = 413
-
-
-class TooMany(ApiError):
-    status = 429
-
-
-class Unavailable(ApiError):
-    status = 503
+__all__ = [
+    "MAX_PROBLEMS",
+    "ApiError",
+    "Conflict",
+    "Forbidden",
+    "Invalid",
+    "NotFound",
+    "Problem",
+    "TooLarge",
+    "TooMany",
+    "Unavailable",
+]

@@ -25,7 +25,6 @@ from batchyard.jobs.models import Job
 from batchyard.jobs.spec import JobManifest
 from batchyard.jobs.state import AT_ONCE, JobState
 from batchyard.jobs.submission import audited, check_change, submit_jobs
-from batchyard.jobs.wording import job_state
 from batchyard.leadership.wakeups import wake_scheduler_on_commit
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit
@@ -33,6 +32,7 @@ from batchyard.manifests.limits import MAX_JOBS
 from batchyard.manifests.metadata import MAX_LABEL
 from batchyard.queues.permissions import Permissions
 from batchyard.queues.policy import current_policy, lock_policy
+from batchyard_client.wording import job_state
 
 MAX_BULK = MAX_JOBS
 _STOPPING = (commands.cancel, commands.suspend, commands.delete)  # for these, owning the job is enough

@@ -7,10 +7,10 @@ from copy import deepcopy
 from typing import Any
 
 from batchyard.manifests.field import Field, nearest, show
-from batchyard.manifests.limits import MAX_BYTES
 from batchyard.manifests.metadata import dns_subdomain, read_metadata
 from batchyard.manifests.model import JobConfigMap
 from batchyard.manifests.pod_template import check_unique_names
+from batchyard_client.manifest_files import MAX_BYTES
 
 MAX_CONFIG_MAPS = 20  # of one job
 MAX_CONFIG_BYTES = 256 * 1024  # of one job, whose spec the scheduler reads at every change

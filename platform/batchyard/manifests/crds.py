@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.model import ANY_FIELDS
 from batchyard.manifests.schema import adapter_for, model_of
-from batchyard.manifests.writer import write_yaml
+from batchyard_client.yaml_writer import write_yaml
 
 Schema = dict[str, Any]
 GROUP, VERSION = API_VERSION.split("/")

@@ -9,8 +9,8 @@ from typing import Any
 from batchyard.core.errors import Invalid, Problem
 from batchyard.manifests.field import Document, Field
 from batchyard.manifests.json_values import load_json
-from batchyard.manifests.limits import MAX_BYTES, too_large
 from batchyard.manifests.yaml_values import Lines, load_yaml
+from batchyard_client.manifest_files import MAX_BYTES, too_large
 
 
 def read_manifests(content: bytes, source: str = "", scale: int = 1) -> list[Field]:

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from batchyard.cli.client import Client
-from batchyard.cli.jobs import await_end
-from batchyard.cli.output import warn
 from batchyard.core.errors import ApiError
+from batchyard_client import Client
+from batchyard_client.commands.jobs import await_end
+from batchyard_client.commands.output import warn
 
 DEMO_NODES = Path(__file__).with_name("nodes.yaml")
 _JOBS = Path(__file__).with_name("jobs.yaml")
@@ -21,7 +21,7 @@ _SHOWN = "hello-gang"
 def running_demo(client: Client) -> Iterator[None]:
     """The jobs are cancelled at the end, since they need nodes that the next start may not have."""
     _allow_local_processes(client)
-    results = client.call("POST", "apply/", _JOBS.read_bytes())["results"]
+    results = client.http.call("POST", "apply/", _JOBS.read_bytes())["results"]
     jobs = {each["name"]: each["id"] for each in results if each["kind"] == "Job"}
     print(f"\nThe nodes are virtual, and so are their GPUs. Submitted {', '.join(jobs)}.")
     _run_schedule(client)
@@ -29,7 +29,7 @@ def running_demo(client: Client) -> Iterator[None]:
     yield
     for job_id in reversed(jobs.values()):
         with suppress(ApiError):
-            client.call("POST", f"jobs/{job_id}/cancel/")
+            client.http.call("POST", f"jobs/{job_id}/cancel/")
     for job_id in jobs.values():
         with suppress(ApiError):
             await_end(client, job_id, seconds=2, quietly=True)
@@ -37,23 +37,23 @@ def running_demo(client: Client) -> Iterator[None]:
 
 def _allow_local_processes(client: Client) -> None:
     """Opens the queues to all users, so that those created during the demo can submit too."""
-    allowed = client.call("GET", "queues/default/")["spec"].get("access", {}).get("allow", [])
+    allowed = client.http.call("GET", "queues/default/")["spec"].get("access", {}).get("allow", [])
     if "localProcesses" not in allowed:
         patch = {"spec": {"access": {"allow": [*allowed, "localProcesses"]}}}
-        client.call("PATCH", "queues/default/", json.dumps(patch).encode())
+        client.http.call("PATCH", "queues/default/", json.dumps(patch).encode())
 
 
 def _run_schedule(client: Client) -> None:
     """Gives the teams' schedule a run to show, if this installation has the teams."""
     with suppress(ApiError):
-        for each in client.each("cronjobs/", name="refresh-index", owner="demo-search"):
-            client.call("POST", f"cronjobs/{each['id']}/trigger/")
+        for each in client.http.each("cronjobs/", name="refresh-index", owner="demo-search"):
+            client.http.call("POST", f"cronjobs/{each['id']}/trigger/")
 
 
 def _show(client: Client, job_id: str) -> None:
     try:
         await_end(client, job_id, seconds=600)
-        print(b"".join(client.stream("GET", f"jobs/{job_id}/logs/")).decode(errors="replace"))
+        print(b"".join(client.http.stream("GET", f"jobs/{job_id}/logs/")).decode(errors="replace"))
         print(f"Next, in another terminal: {sys.argv[0]} get jobs --limit 12", flush=True)
     except ApiError as error:
         warn(f"the demo stopped: {error}")

@@ -15,7 +15,6 @@ from batchyard.accounts.models import User
 from batchyard.accounts.users import audited, create_user
 from batchyard.apply import apply_manifests
 from batchyard.cli.demo.history import add_history
-from batchyard.cli.output import warn
 from batchyard.cluster.local.logs import LocalLogs
 from batchyard.controller.reconciler.facts import ref_of
 from batchyard.core.errors import ApiError
@@ -30,6 +29,7 @@ from batchyard.queues.models import Queue
 from batchyard.reports.models import Bucket
 from batchyard.teams.memberships import grant
 from batchyard.teams.queues import delete_queue
+from batchyard_client.commands.output import warn
 
 # Each is the name of a queue, of the user who owns the work in it, and of the file that has that work.
 TEAMS = ("demo-vision", "demo-speech", "demo-search")

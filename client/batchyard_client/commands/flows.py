@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from batchyard.cli.client import Client
-from batchyard.cli.jobs import Namespace, await_end, print_logs, state_of
-from batchyard.cli.output import age, duration, print_table, printable, warn
+from batchyard_client import Client
+from batchyard_client.commands.jobs import Namespace, await_end, print_logs, state_of
+from batchyard_client.commands.output import age, duration, print_table, printable, warn
 
 app = typer.Typer()
 flow_app = typer.Typer(no_args_is_help=True, help="Manage a flow.")
@@ -47,7 +47,7 @@ def submit(
     job = _post("templates", template, namespace, "submit", name=name, queue=queue, parameters=_values(param))
     print(f"job/{job['name']} created", flush=True)
     if follow:
-        client = Client.from_environment()
+        client = Client()
         print_logs(client, job["id"], follow=True)
         raise typer.Exit(await_end(client, job["id"], math.inf)["phase"] != "Completed")
 
@@ -93,8 +93,8 @@ def trigger(cronjob: Name, namespace: Namespace = None) -> None:
 
 
 def delete_template(client: Client, path: str) -> None:
-    template = client.call("GET", path)
-    client.call("DELETE", path)
+    template = client.http.call("GET", path)
+    client.http.call("DELETE", path)
     names, others = template["usedBy"]["cronjobs"], template["usedBy"]["others"]
     if users := ", ".join(names + [f"{others} that you may not view"] * bool(others)):
         warn(f"these cronjobs cannot run without a template named {template['name']}: {users}")
@@ -156,6 +156,6 @@ def _values(given: list[str] | None) -> dict[str, str]:
 
 
 def _post(route: str, which: str, namespace: str | None, command: str, **arguments: Any) -> Any:
-    client = Client.from_environment()
+    client = Client()
     path = f"{route}/{client.id_of(route, which, namespace)}/{command}/"
-    return client.call("POST", path, json.dumps(arguments).encode())
+    return client.http.call("POST", path, json.dumps(arguments).encode())

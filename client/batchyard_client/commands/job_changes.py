@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from batchyard.cli.client import Client
-from batchyard.cli.jobs import Namespace, complete_job, state_of
-from batchyard.cli.output import printable
-from batchyard.jobs.wording import phases_called
+from batchyard_client import Client
+from batchyard_client.commands.jobs import Namespace, complete_job, state_of
+from batchyard_client.commands.output import printable
+from batchyard_client.wording import phases_called
 
 app = typer.Typer()
 
@@ -94,7 +94,7 @@ def clone(
 def _send(
     command: str, arguments: dict[str, Any], names: list[str] | None, dry_run: bool, **filters: Any
 ) -> None:
-    client, body = Client.from_environment(), json.dumps(arguments).encode()
+    client, body = Client(), json.dumps(arguments).encode()
     if names:
         filters["id"] = [client.job_id(name, filters["namespace"]) for name in names]
     elif not any(filters.values()):
@@ -104,14 +104,14 @@ def _send(
     elif command != "clone":
         filters["phase"] = filters["phase"] or _UNFINISHED
     filters["phase"] = [phase for name in filters["phase"] or () for phase in phases_called(name)]
-    results = client.call("POST", f"jobs/bulk/{command}/", body, dryRun=dry_run, **filters)["results"]
+    results = client.http.call("POST", f"jobs/bulk/{command}/", body, dryRun=dry_run, **filters)["results"]
     for each in results:
         if each["error"]:
             print(f"error: {printable(each['error'])}", file=sys.stderr)
         elif dry_run or len(results) > 1:
             print(f"job {each['name']} {'would be' if dry_run else 'is'} {each['phase']}")
         else:
-            print(state_of(client.call("GET", f"jobs/{each['id']}/")))
+            print(state_of(client.http.call("GET", f"jobs/{each['id']}/")))
     if not results:
         print("no job matches")
     raise typer.Exit(any(each["error"] for each in results))

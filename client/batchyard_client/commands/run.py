@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from batchyard.cli.client import Client
-from batchyard.cli.jobs import await_end, print_logs, state_of
-from batchyard.cli.output import Format, print_data, warn
-from batchyard.manifests.shorthand import literal, without_blanks
+from batchyard_client import Client
+from batchyard_client.commands.jobs import await_end, print_logs, state_of
+from batchyard_client.commands.output import Format, print_data, warn, warn_unless_scheduling
+from batchyard_client.shorthand import literal, without_blanks
 
 app = typer.Typer()
 
@@ -70,12 +70,12 @@ def run(
     if dry_run:
         print_data(manifest, Format.YAML)
         return
-    client = Client.from_environment()
-    job = client.call("POST", "jobs/", json.dumps(manifest).encode())
+    client = Client()
+    job = client.http.call("POST", "jobs/", json.dumps(manifest).encode())
     for warning in job["warnings"]:
         warn(warning)
     print(f"job/{job['name']} created", file=sys.stderr if follow else sys.stdout, flush=True)
-    client.warn_unless_scheduling()
+    warn_unless_scheduling(client)
     if follow:
         print_logs(client, job["id"], follow=True)
         job = await_end(client, job["id"], math.inf, quietly=True)

@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 import typer
 
-from batchyard.cli.client import Client
-from batchyard.cli.output import printable, warn
-from batchyard.core.errors import NotFound
+from batchyard_client import Client
+from batchyard_client.commands.output import printable, warn
+from batchyard_client.errors import NotFound
 
 app = typer.Typer()
 user_app = typer.Typer(no_args_is_help=True, help="Manage users. For site admins.")
@@ -118,15 +118,15 @@ def grant(
 @role_app.command()
 def revoke(queue: Queue, user: UserHolder = None, group: GroupHolder = None) -> None:
     """Take away the role that a user or a group was given in the queue."""
-    holder, client = _holder(user, group), Client.from_environment()
+    holder, client = _holder(user, group), Client()
     # The server takes a blank filter for none, so the answer is checked.
-    found = client.each("memberships/", queue=queue, user=user, group=group)
+    found = client.http.each("memberships/", queue=queue, user=user, group=group)
     given = next(
         (each for each in found if (each["queue"], each["user"], each["group"]) == (queue, user, group)), None
     )
     if given is None:
         raise NotFound(f"{holder} has no role of its own in queue {queue}")
-    client.call("DELETE", f"memberships/{given['id']}/")
+    client.http.call("DELETE", f"memberships/{given['id']}/")
     print(f"{holder} is no longer {given['role']} in queue {queue}")
 
 
@@ -143,7 +143,7 @@ def _change_user(name: str, outcome: str, **arguments: Any) -> None:
 
 def _call(method: str, path: str, **arguments: Any) -> Any:
     body = json.dumps(arguments).encode() if arguments else None
-    return Client.from_environment().call(method, path, body)
+    return Client().http.call(method, path, body)
 
 
 def _in_path(name: str) -> str:

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from batchyard.cli.client import Client
-from batchyard.cli.output import (
+from batchyard_client import Client
+from batchyard_client.commands.output import (
     Format,
     FormatOption,
     age,
@@ -18,15 +18,16 @@ from batchyard.cli.output import (
     printable,
     seconds_until,
     warn,
+    warn_unless_scheduling,
 )
-from batchyard.core.errors import ApiError, NotFound, Unavailable
+from batchyard_client.errors import ApiError, NotFound, Unavailable
 
 app = typer.Typer()
 
 
 def complete_job(incomplete: str) -> list[str]:
     with suppress(ApiError):
-        jobs = Client.from_environment().call("GET", "jobs/", limit=500)["results"]
+        jobs = Client().http.call("GET", "jobs/", limit=500)["results"]
         return sorted({job["name"] for job in jobs if job["name"].startswith(incomplete)})
     return []
 
@@ -53,7 +54,7 @@ def logs(
     ] = False,
 ) -> None:
     """Print what a job's containers have written, or those of a flow's steps."""
-    client = Client.from_environment()
+    client = Client()
     route, job_id = _job_or_flow(client, name, namespace)
     choice = {
         "task": task,
@@ -70,7 +71,7 @@ def logs(
         raise typer.BadParameter(f"{name} is a job, so it has no steps", param_hint="--step")
     elif (
         not print_logs(client, job_id, **choice)
-        and (job := client.call("GET", f"jobs/{job_id}/"))["phase"] != "Completed"
+        and (job := client.http.call("GET", f"jobs/{job_id}/"))["phase"] != "Completed"
     ):
         warn(f"there is no output; {state_of(job)}")
 
@@ -80,7 +81,7 @@ def _print_flow_logs(client: Client, flow_id: str, only: str | None, choice: dic
     shown: set[str] = set()
     suspended: set[str] = set()  # these are shown again once they have run again
     while True:
-        flow = client.call("GET", f"flows/{flow_id}/")
+        flow = client.http.call("GET", f"flows/{flow_id}/")
         if only and only not in flow["steps"]:
             raise NotFound(f"flow {flow['name']} has no step {only}")
         steps = [step for name, step in flow["steps"].items() if only in (None, name)]
@@ -103,7 +104,7 @@ def _print_flow_logs(client: Client, flow_id: str, only: str | None, choice: dic
 
 def _phase_of(client: Client, job_id: str) -> str:
     with suppress(NotFound):
-        return str(client.call("GET", f"jobs/{job_id}/")["phase"])
+        return str(client.http.call("GET", f"jobs/{job_id}/")["phase"])
     return ""
 
 
@@ -116,7 +117,7 @@ def _job_or_flow(client: Client, name: str, namespace: str | None) -> tuple[str,
 
 def print_logs(client: Client, job_id: str, **choice: Any) -> int:
     written = 0
-    for chunk in client.stream("GET", f"jobs/{job_id}/logs/", **choice):
+    for chunk in client.http.stream("GET", f"jobs/{job_id}/logs/", **choice):
         written += sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()
     return written
@@ -129,9 +130,9 @@ def wait(
     timeout: Annotated[float | None, typer.Option(min=0, help="Give up after this many seconds.")] = None,
 ) -> None:
     """Wait for a job or a flow to stop. Exits 0 if it Completed, 124 on a timeout, and 1 otherwise."""
-    client = Client.from_environment()
+    client = Client()
     route, job_id = _job_or_flow(client, name, namespace)
-    client.warn_unless_scheduling()
+    warn_unless_scheduling(client)
     job = await_end(client, job_id, math.inf if timeout is None else timeout, route=route)
     if not _has_stopped(job):
         print(f"error: {route[:-1]} {job['name']} has not ended after {timeout:g} s", file=sys.stderr)
@@ -142,9 +143,9 @@ def wait(
 @app.command()
 def why(name: Name, namespace: Namespace = None, output: FormatOption = Format.TABLE) -> None:
     """Say why a job waits, where it stands in line, and why it was evicted."""
-    client = Client.from_environment()
+    client = Client()
     route, key = _job_or_flow(client, name, namespace)
-    answer = client.call("GET", f"jobs/{key}/why/" if route == "jobs" else f"flows/{key}/")
+    answer = client.http.call("GET", f"jobs/{key}/why/" if route == "jobs" else f"flows/{key}/")
     if output is not Format.TABLE:
         print_data(answer, output)
         return
@@ -186,7 +187,7 @@ def state_of(job: Any) -> str:
 def await_end(client: Client, job_id: str, seconds: float, quietly: bool = False, route: str = "jobs") -> Any:
     """Prints each change, and keeps trying while the server restarts."""
     began = answered = time.monotonic()
-    job, shown = client.call("GET", f"{route}/{job_id}/"), ""
+    job, shown = client.http.call("GET", f"{route}/{job_id}/"), ""
     while True:
         if state_of(job) != shown and not quietly:
             print(shown := state_of(job), flush=True)
@@ -195,7 +196,7 @@ def await_end(client: Client, job_id: str, seconds: float, quietly: bool = False
             return job
         time.sleep(min(0.1 + waited / 20, 2, seconds - waited))
         try:
-            job, answered = client.call("GET", f"{route}/{job_id}/"), time.monotonic()
+            job, answered = client.http.call("GET", f"{route}/{job_id}/"), time.monotonic()
         except Unavailable:
             if time.monotonic() - answered > _OUTAGE_SECONDS:
                 raise

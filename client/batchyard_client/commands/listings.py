@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from batchyard.cli.client import ROUTES
-from batchyard.cli.flows import flow_row
-from batchyard.cli.output import age, amounts, duration, seconds_until, warn
-from batchyard.jobs.wording import job_state, pod_counts
+from batchyard_client.client import ROUTES
+from batchyard_client.commands.flows import flow_row
+from batchyard_client.commands.output import age, amounts, duration, seconds_until, warn
+from batchyard_client.wording import job_state, pod_counts
 
 
 class Listing(NamedTuple):

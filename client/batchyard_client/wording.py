@@ -1,4 +1,4 @@
-"""The states of jobs and pods as people read them. Client commands import this, so it loads no Django."""
+"""The states of jobs and pods as people read them."""
 
 from collections.abc import Mapping
 

@@ -2,11 +2,19 @@ from typing import Annotated, Any
 
 import typer
 
-from batchyard.cli.client import Client
-from batchyard.cli.flows import draw_flow
-from batchyard.cli.jobs import Namespace, complete_job
-from batchyard.cli.output import Format, FormatOption, age, amounts, print_data, print_table, printable
-from batchyard.jobs.wording import job_state, pod_counts, pod_state
+from batchyard_client import Client
+from batchyard_client.commands.flows import draw_flow
+from batchyard_client.commands.jobs import Namespace, complete_job
+from batchyard_client.commands.output import (
+    Format,
+    FormatOption,
+    age,
+    amounts,
+    print_data,
+    print_table,
+    printable,
+)
+from batchyard_client.wording import job_state, pod_counts, pod_state
 
 app = typer.Typer()
 
@@ -22,9 +30,9 @@ def describe(
     """Show a job with its pods and history, a flow with its steps, a template or a cronjob."""
     if len(name) > 2:
         raise typer.BadParameter("give one name or id")
-    client = Client.from_environment()
+    client = Client()
     route, key = client.locate("/".join(name), namespace)
-    found = client.call("GET", path := f"{route}/{key}/")
+    found = client.http.call("GET", path := f"{route}/{key}/")
     if route == "jobs":
         _describe_job(client, path, found, output)
     elif route == "flows" and output is Format.TABLE:
@@ -34,7 +42,7 @@ def describe(
 
 
 def _describe_job(client: Client, path: str, job: Any, output: Format) -> None:
-    pods, events = (list(client.each(f"{path}{part}/", limit=1000)) for part in ("pods", "events"))
+    pods, events = (list(client.http.each(f"{path}{part}/", limit=1000)) for part in ("pods", "events"))
     if output is not Format.TABLE:
         print_data({"job": job, "pods": pods, "events": events}, output)
         return

@@ -7,12 +7,21 @@ from urllib.parse import quote
 
 import typer
 
-from batchyard.cli.client import Client
-from batchyard.cli.flows import delete_template
-from batchyard.cli.jobs import Namespace
-from batchyard.cli.listings import BY_ID, JOBS, LISTINGS, NODES, USERS, Listing
-from batchyard.cli.output import Format, FormatOption, print_data, print_table, warn
-from batchyard.jobs.wording import phases_called
+from batchyard_client import Client
+from batchyard_client.commands.flows import delete_template
+from batchyard_client.commands.jobs import Namespace
+from batchyard_client.commands.listings import BY_ID, JOBS, LISTINGS, NODES, USERS, Listing
+from batchyard_client.commands.output import (
+    Format,
+    FormatOption,
+    print_data,
+    print_table,
+    warn,
+    warn_unless_scheduling,
+)
+from batchyard_client.errors import Invalid, Problem
+from batchyard_client.selectors import parse_selector
+from batchyard_client.wording import phases_called
 
 app = typer.Typer()
 
@@ -49,21 +58,21 @@ def get(
     if kind.lower() == "usage":
         if any(each is not None for each in (name, namespace, phase, selector, limit)):
             raise typer.BadParameter("usage takes only --from, --to, --queue, --user, --by and --output")
-        _print_usage(Client.from_environment().call("GET", "usage/", None, queue=queue, **of_usage), output)
+        _print_usage(Client().http.call("GET", "usage/", None, queue=queue, **of_usage), output)
         return
     listing = _listing(kind, _LISTED)
     if any(of_usage.values()):
         raise typer.BadParameter("--from, --to, --user and --by are for usage")
     if selector is not None and (name is not None or listing is USERS):
         raise typer.BadParameter("is for a list of a kind that has labels", param_hint="--selector")
-    client = Client.from_environment()
+    client = Client()
     if name is not None:
-        rows = [client.call("GET", _path(client, listing, name, namespace))]
+        rows = [client.http.call("GET", _path(client, listing, name, namespace))]
     else:
         if phase and listing is JOBS:
             phase = [each for state in phase for each in phases_called(state)]
         manifests = listing in BY_ID.values() and (output is Format.YAML or selector is not None)
-        found = client.each(
+        found = client.http.each(
             listing.path,
             namespace=namespace,
             queue=queue,
@@ -79,7 +88,7 @@ def get(
             warn(f"there are more than these {limit}; --limit 0 lists all")
     if output is Format.TABLE:
         print_table(listing.headings, map(listing.row, rows))
-        client.warn_unless_scheduling()
+        warn_unless_scheduling(client)
         return
     if output is Format.YAML:
         rows = [_as_manifest(each) if "manifest" in each else each for each in rows]
@@ -97,12 +106,12 @@ def delete(
         )
     if listing is NODES:
         raise typer.BadParameter(f"must be {_DELETED}", param_hint="KIND")
-    client = Client.from_environment()
+    client = Client()
     path = _path(client, listing, name, namespace)
     if listing is BY_ID["templates"]:
         delete_template(client, path)
     else:
-        client.call("DELETE", path)
+        client.http.call("DELETE", path)
     print(f"{name} deleted")
 
 
@@ -118,14 +127,13 @@ def _path(client: Client, listing: Listing, name: str, namespace: str | None) ->
 
 
 def _matching(rows: Iterator[Any], selector: str) -> Iterator[Any]:
-    from batchyard.manifests.field import Field
-    from batchyard.manifests.selectors import read_selector
-    from batchyard_scheduler.model.selectors import selects
-
-    term = read_selector(Field(selector, ("--selector",)))
+    try:
+        requirements = parse_selector(selector)
+    except ValueError as error:
+        raise Invalid(Problem(str(error), field="--selector")) from None
     for row in rows:
         metadata = row["manifest"]["metadata"] if "manifest" in row else row
-        if selects(term, metadata.get("labels", {})):
+        if all(each.is_met_by(metadata.get("labels", {})) for each in requirements):
             yield row
 
 

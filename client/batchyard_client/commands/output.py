@@ -8,12 +8,9 @@ from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from batchyard.core.errors import ApiError
-from batchyard.manifests.writer import write_yaml
+from batchyard_client import Client
+from batchyard_client.errors import ApiError
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 
@@ -36,12 +33,19 @@ def warn(message: object) -> None:
     print(f"warning: {printable(str(message))}", file=sys.stderr)
 
 
+def warn_unless_scheduling(client: Client) -> None:
+    if problem := client.http.call("GET", "status/")["problem"]:
+        warn(f"jobs are not being scheduled: {problem}")
+
+
 def print_error(error: Exception) -> None:
     for problem in error.problems if isinstance(error, ApiError) else [error]:
         print(f"error: {printable(str(problem))}", file=sys.stderr)
 
 
 def yaml_for_terminal(data: Any) -> str:
+    from batchyard_client.yaml_writer import write_yaml
+
     return write_yaml(data, allow_unicode=sys.stdout.encoding == "utf-8")
 
 
@@ -54,6 +58,10 @@ def print_data(data: Any, form: Format) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """In a terminal, cells wrap between words. In a pipe, a row is a line."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
     table, least = Table(box=None, pad_edge=False), 0
     for column in zip(headings, *cells, strict=True):

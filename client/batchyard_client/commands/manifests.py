@@ -1,0 +1,96 @@
+"""Commands that take manifests."""
+
+import json
+from difflib import unified_diff
+from typing import Annotated, Any
+
+import typer
+
+from batchyard_client import Client
+from batchyard_client.commands.output import (
+    print_error,
+    warn,
+    warn_unless_scheduling,
+    yaml_for_terminal,
+)
+from batchyard_client.errors import ApiError
+from batchyard_client.manifest_files import FILES_TYPE, files_in, write_bundle
+
+app = typer.Typer()
+
+Files = Annotated[
+    list[str], typer.Option("--file", "-f", help="YAML or JSON, a folder of them, or - for standard input.")
+]
+Recursive = Annotated[bool, typer.Option("--recursive", "-R", help="Read the folders within a folder too.")]
+Prune = Annotated[
+    bool, typer.Option("--prune", help="Delete what matches --selector and is not in the files.")
+]
+Selector = Annotated[
+    str | None,
+    typer.Option("--selector", "-l", help="The labels of what --prune covers, such as managed-by=git."),
+]
+_DIFFERS, _DIFF_FAILED = 1, 2  # the exit statuses of diff(1) and kubectl
+
+
+@app.command()
+def apply(
+    files: Files,
+    recursive: Recursive = False,
+    prune: Prune = False,
+    selector: Selector = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything and store nothing.")] = False,
+) -> None:
+    """Submit jobs and flows, and create or change the other kinds: all or nothing."""
+    _check_pruning(prune, selector)
+    found, client = files_in(files, recursive=recursive), Client()
+    for each in _send(client, found, dryRun=dry_run, prune=prune or None, selector=selector):
+        print(f"{each['kind'].lower()}/{each['name']} {each['action']}{' (dry run)' if dry_run else ''}")
+    warn_unless_scheduling(client)
+
+
+@app.command()
+def diff(files: Files, recursive: Recursive = False, prune: Prune = False, selector: Selector = None) -> None:
+    """Show what `apply` would change. Exits 0 if nothing, 1 if something, and 2 on an error."""
+    _check_pruning(prune, selector)
+    try:
+        found, client = files_in(files, recursive=recursive), Client()
+        results = _send(client, found, dryRun=True, diff=True, prune=prune or None, selector=selector)
+    except ApiError as error:
+        print_error(error)
+        raise typer.Exit(_DIFF_FAILED) from None
+    changed = [each for each in results if each["action"] != "unchanged"]
+    for each in changed:
+        name = f"{each['kind'].lower()}/{each['name']}"
+        lines = list(unified_diff(_lines(each["before"]), _lines(each["after"]), lineterm=""))
+        print(f"--- {name}", f"+++ {name} ({each['action']})", *lines[2:], sep="\n")
+        if not lines:
+            warn(f"{name} would keep its manifest, but its author or the templates that it uses would change")
+    raise typer.Exit(_DIFFERS if changed else 0)
+
+
+def _check_pruning(prune: bool, selector: str | None) -> None:
+    if prune and not selector:
+        raise typer.BadParameter("needs a label selector, such as -l managed-by=git", param_hint="--prune")
+    if selector is not None and not prune:
+        raise typer.BadParameter("only says what --prune covers; give both", param_hint="--selector")
+
+
+def _send(client: Client, files: list[tuple[bytes, str]], **query: Any) -> list[Any]:
+    """Prints the warnings, and returns the results."""
+    if len(files) == 1:
+        content, source = files[0]
+        answer = client.http.call(
+            "POST", "apply/", content, source=source.encode(errors="replace")[-1000:], **query
+        )
+    else:
+        answer = client.http.call("POST", "apply/", write_bundle(files), content_type=FILES_TYPE, **query)
+    for warning in answer["warnings"]:
+        warn(warning)
+    return list(answer["results"])
+
+
+def _lines(manifest: Any) -> list[str]:
+    """Keys are sorted, since their order is no difference."""
+    if manifest is None:
+        return []
+    return yaml_for_terminal(json.loads(json.dumps(manifest, sort_keys=True))).splitlines()

@@ -1,0 +1,61 @@
+"""Commands that ask the leading scheduler."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from batchyard_client import Client
+from batchyard_client.commands.output import (
+    Format,
+    FormatOption,
+    amounts,
+    duration,
+    print_data,
+    print_table,
+    warn,
+)
+from batchyard_client.manifest_files import file_content
+
+app = typer.Typer()
+
+
+@app.command()
+def snapshot() -> None:
+    """Print what the scheduler sees and decides, as JSON for `replay` and `simulate`. For site admins."""
+    sys.stdout.buffer.writelines(Client().http.stream("GET", "snapshot/"))
+
+
+@app.command()
+def preview(
+    file: Annotated[str, typer.Option("--file", "-f", help="Queue manifests.")],
+    output: FormatOption = Format.TABLE,
+) -> None:
+    """Show what applying these queues would start and evict, without saving them."""
+    content, source = file_content(file)
+    answer = Client().http.call("POST", "preview/", content, source=source)
+    if output is not Format.TABLE:
+        print_data(answer, output)
+        return
+    for warning in answer["warnings"]:
+        warn(warning)
+    shares = answer["fairShares"].items()
+    print_table(
+        ("QUEUE", "FAIR SHARE NOW", "AFTER"), ((name, *map(amounts, each.values())) for name, each in shares)
+    )
+    rows = [
+        (verb + _when(each), each["name"], each["queue"], each["pods"], each.get("message"))
+        for verb in ("start", "evict")
+        for each in answer[verb]
+    ]
+    print()
+    if rows:
+        print_table(("WOULD", "JOB", "QUEUE", "PODS", "WHY"), rows)
+    if any((hidden := answer["hidden"]).values()):
+        print(f"Of jobs that you may not view, it would start {hidden['start']} and evict {hidden['evict']}.")
+    elif not rows:
+        print("It would start nothing and evict nothing.")
+
+
+def _when(effect: Any) -> str:
+    return f" in {duration(seconds)}" if (seconds := effect.get("afterSeconds")) else ""
