@@ -53,6 +53,8 @@ rbac:
   # Where jobs may run. They must exist. ["*"] means everywhere.
   jobNamespaces: [default]
   jobPlugins: true # Services, ConfigMaps, Secrets and NetworkPolicies in those namespaces
+  exec: true # code, artifacts, and the commands exec and cp, in those namespaces
+  portForward: true
   volumes: true
   operators: true # placing other operators' pods
   podDetails: true # giving pods their job's priority class, and an event when they are evicted

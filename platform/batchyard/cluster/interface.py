@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 import orjson
 
 if TYPE_CHECKING:
+    from batchyard.cluster.streams import PodStreams
     from batchyard.cluster.throttle import Throttle
 
 Object = dict[str, Any]
@@ -97,6 +98,7 @@ class Cluster(Protocol):
     """Used from one event loop. A call is one try: the caller decides on retries."""
 
     throttle: "Throttle"
+    streams: "PodStreams"
 
     async def watch(self, observer: Observer) -> None:
         """Runs until it is cancelled."""

@@ -121,6 +121,12 @@ rules:
   - {apiGroups: [""], resources: [services, configmaps, secrets], verbs: [create, get, patch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, get, patch, delete]}
   {{- end }}
+  {{- if $rbac.exec }}
+  - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  {{- end }}
+  {{- if $rbac.portForward }}
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+  {{- end }}
   {{- if $rbac.volumes }}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, patch, delete]}
   {{- end }}

@@ -6,11 +6,13 @@ from typing import Literal
 import aiohttp
 import orjson
 
+from batchyard.cluster.channels import ChannelStreams
 from batchyard.cluster.interface import STRATEGIC_MERGE, ClusterError, Kind, Object, Observer, PodRef
 from batchyard.cluster.kinds import ALWAYS_WATCHED
 from batchyard.cluster.kubernetes.connection import Connection
 from batchyard.cluster.kubernetes.watch import follow
 from batchyard.cluster.labels import FINALIZER
+from batchyard.cluster.streams import PodStreams
 from batchyard.cluster.throttle import Throttle
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
@@ -20,6 +22,7 @@ class KubernetesCluster:
     def __init__(self, kubeconfig: str | None, may_write: Callable[[], bool] | None = None) -> None:
         self.throttle = Throttle()
         self._connection = Connection(kubeconfig, may_write)
+        self.streams: PodStreams = ChannelStreams(self._connection.open_socket)
 
     async def watch(self, observer: Observer) -> None:
         await asyncio.gather(

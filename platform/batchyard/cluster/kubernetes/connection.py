@@ -1,5 +1,5 @@
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import cached_property, partial
 from typing import Any
@@ -7,6 +7,7 @@ from typing import Any
 import aiohttp
 import orjson
 
+from batchyard.cluster.channels import Socket, closing_socket, raise_refusals
 from batchyard.cluster.interface import ClusterError
 from batchyard.cluster.kubernetes.credentials import Access, Credentials, error_from
 from batchyard.cluster.kubernetes.fence import fenced_socket
@@ -29,6 +30,10 @@ class Connection:
     @cached_property
     def _writer(self) -> aiohttp.ClientSession:
         return _session(partial(fenced_socket, self._may_write)) if self._may_write else self._reader
+
+    @cached_property
+    def _upgrader(self) -> aiohttp.ClientSession:
+        return _session(partial(fenced_socket, self._may_write) if self._may_write else None, raise_refusals)
 
     async def call(
         self,
@@ -75,11 +80,35 @@ class Connection:
                     )
                 yield response
         except (aiohttp.ClientError, OSError) as error:
-            raise ClusterError(
-                0, f"the API server cannot be reached: {str(error) or 'it timed out'}"
-            ) from error
+            raise _unreachable(error) from error
+
+    @asynccontextmanager
+    async def open_socket(
+        self, path: str, query: list[tuple[str, str]], protocols: Sequence[str]
+    ) -> AsyncIterator[Socket]:
+        access = self._credentials.at_hand() or await self._renewed()
+        try:
+            async with asyncio.timeout(_REQUEST_TIMEOUT.total):
+                socket = await self._upgrader.ws_connect(
+                    self._credentials.host + path,
+                    params=query,
+                    protocols=protocols,
+                    headers=access.headers,
+                    ssl=access.tls,
+                    proxy=self._credentials.proxy,
+                    server_hostname=self._credentials.server_name,
+                )
+        except ClusterError as error:
+            if error.status == 401:
+                self._credentials.refused(access)
+            raise
+        except (aiohttp.ClientError, OSError) as error:
+            raise _unreachable(error) from error
+        async with closing_socket(socket):
+            yield socket
 
     async def close(self) -> None:
+        await self._upgrader.close()
         await self._writer.close()
         await self._reader.close()
 
@@ -88,7 +117,15 @@ class Connection:
             return self._credentials.at_hand() or await asyncio.to_thread(self._credentials.current)
 
 
-def _session(new_socket: aiohttp.SocketFactoryType | None) -> aiohttp.ClientSession:
+def _unreachable(error: Exception) -> ClusterError:
+    return ClusterError(0, f"the API server cannot be reached: {str(error) or 'it timed out'}")
+
+
+def _session(
+    new_socket: aiohttp.SocketFactoryType | None, *middlewares: aiohttp.ClientMiddlewareType
+) -> aiohttp.ClientSession:
     connector = aiohttp.TCPConnector(limit=0, socket_factory=new_socket)
     headers = {"User-Agent": "batchyard", "Accept-Encoding": "identity"}  # packing slows a listing
-    return aiohttp.ClientSession(connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar())
+    return aiohttp.ClientSession(
+        connector=connector, headers=headers, cookie_jar=aiohttp.DummyCookieJar(), middlewares=middlewares
+    )

@@ -68,6 +68,9 @@ OPTIONAL = {
             *_may("create get patch delete", "networkpolicies", "networking.k8s.io"),
         ),
     ),
+    # A WebSocket is opened with GET, and Kubernetes 1.35 asks for `create` as well.
+    "exec": Feature("code, artifacts, exec and cp", in_job_namespaces=_may("get create", "pods/exec")),
+    "portForward": Feature("port forwarding", in_job_namespaces=_may("get create", "pods/portforward")),
     "volumes": Feature(
         "volumes",
         (
