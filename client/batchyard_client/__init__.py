@@ -8,19 +8,25 @@ from batchyard_client.errors import (
     Invalid,
     NotFound,
     Problem,
+    TimedOut,
     TooLarge,
     TooMany,
     Unavailable,
 )
+from batchyard_client.flows import Flow
+from batchyard_client.jobs import Job
 
 __all__ = [
     "ApiError",
     "Client",
     "Conflict",
+    "Flow",
     "Forbidden",
     "Invalid",
+    "Job",
     "NotFound",
     "Problem",
+    "TimedOut",
     "TooLarge",
     "TooMany",
     "Unavailable",

@@ -1,16 +1,20 @@
-"""The SDK's entry point. Each resource is imported when it is first used, so that commands start fast."""
+"""The SDK's entry point."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
-from uuid import UUID
+from datetime import date
+from typing import Any
 
+from batchyard_client.accounts import Audit, Groups, Me, Memberships, QueueRoles, Tokens, Users
+from batchyard_client.applying import Manifests
 from batchyard_client.errors import Invalid, NotFound
+from batchyard_client.flows import Flow, Flows, Schedule, Schedules, Template, Templates
+from batchyard_client.jobs import Job, Jobs
+from batchyard_client.queues import PriorityClasses, Queues
+from batchyard_client.reports import Deliveries, Nodes, Status, Usage
+from batchyard_client.resource import OwnedCollection, as_query
 from batchyard_client.servers import find_server
 from batchyard_client.transport import Transport
-
-if TYPE_CHECKING:
-    from batchyard_client.jobs import Jobs
 
 _KINDS = {"job": "jobs", "flow": "flows", "template": "templates", "cronjob": "cronjobs"}
 _KINDS |= {"jobflow": "flows", "jobtemplate": "templates"}
@@ -18,72 +22,67 @@ ROUTES = {kind + ending: route for kind, route in _KINDS.items() for ending in (
 
 
 class Client:
+    """A connection to one server, which threads may share.
+
+    Every command pays for what this module imports. So a resource that needs a large library imports it in
+    the method that uses it, or is a `cached_property` that imports the resource.
+    """
+
     def __init__(self, url: str | None = None, token: str | None = None) -> None:
         """Finds what is not given as the commands do."""
         self.server = find_server(url, token)
         self.http = Transport(self.server.url, self.server.token)
+        self.jobs = Jobs(self)
+        self.flows = Flows(self)
+        self.templates = Templates(self)
+        self.cronjobs = Schedules(self)
+        self.manifests = Manifests(self)
+        self.queues = Queues(self)
+        self.priority_classes = PriorityClasses(self)
+        self.nodes = Nodes(self)
+        self.users = Users(self)
+        self.groups = Groups(self)
+        self.memberships = Memberships(self)
+        self.queue_roles = QueueRoles(self)
+        self.tokens = Tokens(self)
+        self.audit = Audit(self)
+        self.webhook_deliveries = Deliveries(self)
 
-    @cached_property
-    def jobs(self) -> "Jobs":
-        from batchyard_client.jobs import Jobs
-
-        return Jobs(self)
-
-    def job_id(self, name: str, namespace: str | None = None) -> str:
-        return self.id_of("jobs", name, namespace)
-
-    def id_of(self, route: str, name: str, namespace: str | None = None) -> str:
-        """Resolves a name to the id of the unfinished object that has it, or else of the newest.
-
-        Where several users have a flow or a template of the name, the caller's own comes first.
-        """
-        if _is_id(name):
-            return name
-        found = (
-            self.http.call("GET", f"{route}/", name=name, namespace=namespace)["results"]
-            if name.strip()
-            else []
-        )
-        if not found:
-            raise NotFound(f"there is no {route[:-1]} {name}")
-        unfinished = [each for each in found if not each.get("finishedAt")]
-        if len(namespaces := sorted({each["namespace"] for each in unfinished})) > 1:
-            raise Invalid(
-                f"there is a {route[:-1]} {name} in each of the namespaces {', '.join(namespaces)}; "
-                "choose with --namespace"
-            )
-        if route in ("flows", "templates") and len({each["owner"] for each in found}) > 1:
-            return self._id_among_owners(route, name, unfinished or found)
-        return str((unfinished or found)[0]["id"])
-
-    def locate(self, name: str, namespace: str | None = None) -> tuple[str, str]:
-        """The route and id of `KIND/NAME`. A bare name is a job's, or failing that another kind's."""
+    def find(self, name: str, namespace: str | None = None) -> Job | Flow | Template | Schedule:
+        """Resolves `KIND/NAME`. A bare name or id is a job's, or failing that another kind's."""
+        kinds: list[OwnedCollection[Any]] = [self.jobs, self.flows, self.templates, self.cronjobs]
         kind, slash, rest = name.partition("/")
         if slash and kind.lower() not in ROUTES:
             raise Invalid(f"{kind} is not one of job, flow, template and cronjob")
+        found: Job | Flow | Template | Schedule
         if slash:
-            return ROUTES[kind.lower()], self.id_of(ROUTES[kind.lower()], rest, namespace)
-        if _is_id(name):
-            return "jobs" if self.http.call("GET", "jobs/", id=name)["results"] else "flows", name
-        for route in dict.fromkeys(ROUTES.values()):
+            found = next(each for each in kinds if each.route == ROUTES[kind.lower()]).find(rest, namespace)
+            return found
+        for each in kinds:
             with suppress(NotFound):
-                return route, self.id_of(route, name, namespace)
+                found = each.find(name, namespace)
+                return found
         raise NotFound(f"there is no job {name}")
 
-    def _id_among_owners(self, route: str, name: str, found: list[Any]) -> str:
-        """Users may each have one of the name. `found` has the newest first."""
-        me = self.http.call("GET", "me/")["username"]
-        if own := next((each for each in found if each["owner"] == me), None):
-            return str(own["id"])
-        if route == "templates":  # the oldest, which is also what the name means in this user's flows
-            return str(found[-1]["id"])
-        if len(found) > 1 and not found[0]["finishedAt"]:
-            choices = ", ".join(f"{each['id']} ({each['owner']})" for each in found)
-            raise Invalid(f"several users have an unfinished flow {name}; give one of the ids {choices}")
-        return str(found[0]["id"])
+    def me(self) -> Me:
+        return Me(self.http.call("GET", "me/"))
 
+    def status(self) -> Status:
+        return Status(self.http.call("GET", "status/"))
 
-def _is_id(name: str) -> bool:
-    with suppress(ValueError):
-        return str(UUID(name)) == name.lower()
-    return False
+    def usage(
+        self,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        *,
+        queue: str | None = None,
+        user: str | None = None,
+        by: str | None = None,
+    ) -> Usage:
+        """Hours of GPU, CPU and memory, `by` `queue`, `user` or `queue,user`."""
+        query = {"from": since, "to": until, "queue": queue, "user": user, "by": by}
+        return Usage(self.http.call("GET", "usage/", **as_query(query)))
+
+    def snapshot(self) -> Iterator[bytes]:
+        """What the scheduler sees and decides, as the JSON that `batchyard replay` reads. For site admins."""
+        return self.http.stream("GET", "snapshot/")

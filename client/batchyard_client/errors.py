@@ -54,3 +54,9 @@ class TooMany(ApiError):
 
 class Unavailable(ApiError):
     status = 503
+
+
+class TimedOut(ApiError, TimeoutError):
+    """The SDK waited for as long as it was told to."""
+
+    status = 408

@@ -10,7 +10,7 @@ from batchyard_client.errors import Invalid, Problem, TooLarge
 
 MAX_BYTES = 4 * 1024 * 1024
 FILES_TYPE = "application/vnd.batchyard.files+json"
-_SUFFIXES = (".yaml", ".yml", ".json")
+SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def files_in(paths: Sequence[str], scale: int = 1, recursive: bool = False) -> list[tuple[bytes, str]]:
@@ -22,7 +22,7 @@ def files_in(paths: Sequence[str], scale: int = 1, recursive: bool = False) -> l
         elif found := sorted(_manifest_files(Path(path), recursive)):
             names += found
         else:
-            raise Invalid(Problem(f"holds no file that ends in {' or '.join(_SUFFIXES)}", path))
+            raise Invalid(Problem(f"holds no file that ends in {' or '.join(SUFFIXES)}", path))
     files, size = [], 0
     for name in names:
         files.append(file_content(name, scale))
@@ -39,7 +39,7 @@ def _manifest_files(folder: Path, recursive: bool) -> Iterator[str]:
     for each in entries:
         if each.is_dir():
             yield from _manifest_files(each, recursive) if recursive and not each.is_symlink() else ()
-        elif each.suffix.lower() in _SUFFIXES:
+        elif each.suffix.lower() in SUFFIXES:
             yield str(each)
 
 

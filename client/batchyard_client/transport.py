@@ -56,6 +56,7 @@ class Transport:
         *,
         content_type: str = "application/yaml",
         headers: Mapping[str, str] | None = None,
+        idempotency_key: str | None = None,
         read_timeout: float | None = 300,
         **query: Any,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
@@ -63,6 +64,8 @@ class Transport:
         if not (body is None or isinstance(body, bytes) or hasattr(body, "read")):
             body, content_type = json.dumps(body).encode(), "application/json"
         headers = {**self.headers, "Content-Type": content_type, **(headers or {})}
+        if idempotency_key is not None:
+            headers["Idempotency-Key"] = idempotency_key
         parameters = urlencode({key: value for key, value in query.items() if value is not None}, doseq=True)
         timeout = urllib3.Timeout(connect=10, read=None if query.get("follow") else read_timeout)
         try:

@@ -1,6 +1,5 @@
 """Users may each have a template or a flow of one name, and nobody gets the wrong one."""
 
-import json
 from importlib import import_module
 from pathlib import Path
 
@@ -94,13 +93,9 @@ def test_an_admin_changes_the_template_and_the_schedule_that_they_name(desk, tea
     assert runs() == [("lead", "mended"), ("submitter", "first")]
 
 
-def test_a_command_takes_a_name_for_the_callers_own(team, mate, monkeypatch):
+def test_a_command_takes_a_name_for_the_callers_own(team, mate, sdk):
     def id_for(api, route, name):
-        def call(method, path, **query):
-            return json.loads(api.send(method, f"{path}?name={name}" if query else path).content)
-
-        monkeypatch.setattr((client := Client("http://testserver", "t")).http, "call", call)
-        return client.id_of(route, name)
+        return getattr(Client(sdk.server.url, api.token), route).id_of(name)
 
     first, second = (api.apply(stage("true"), USING) for api in (team.submitter, mate))
     for api, ids in ((team.submitter, first), (mate, second)):

@@ -2,7 +2,6 @@
 
 import html
 import re
-from types import SimpleNamespace
 
 import pytest
 
@@ -127,9 +126,8 @@ def test_a_schedule_uses_only_one_of_the_templates_with_a_name(team):
     assert users(team.admin.apply(template(queue="team"))[0]) == ["nightly"]
 
 
-def test_the_command_line_warns_of_the_schedules_too(api, capsys):
+def test_the_command_line_warns_of_the_schedules_too(api, sdk, capsys):
     key, _ = api.apply(template(), using("nightly"))
-    client = SimpleNamespace(call=lambda verb, path: api.ok(verb, path, status=200 if verb == "GET" else 204))
-    delete_template(client, f"templates/{key}/")
+    delete_template(sdk, key, None)
     assert "cannot run without a template named stage: nightly" in capsys.readouterr().err
     assert not JobTemplate.objects.exists()

@@ -10,6 +10,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from batchyard.jobs.models import Diagnosis, Job
+from batchyard_client import flows
 from batchyard_client.commands.flows import draw_flow, flow_row
 from batchyard_frontend.flows.layout import HEIGHT, WIDTH, lay_out
 from batchyard_frontend.flows.progress import Progress
@@ -102,7 +103,7 @@ def test_a_good_run_with_a_skipped_step_does_not_read_as_unfinished(desk):
     assert "1/2" not in text
     assert ">1 completed</span>" in text
     assert ">1 skipped</span>" in text
-    assert flow_row(desk.flow)[1:3] == ("Completed", "1 completed, 1 skipped")
+    assert flow_row(flows.Flow(desk.flow))[1:3] == ("Completed", "1 completed, 1 skipped")
 
 
 def test_a_step_that_ran_before_a_retry_links_to_its_job(desk, capsys):
@@ -110,7 +111,7 @@ def test_a_step_that_ran_before_a_retry_links_to_its_job(desk, capsys):
     desk.command("retry")
     text = pages_of("admin").get(f"/flows/{desk.id}/?step=alarm").text
     assert f"/jobs/{desk.job('alarm').id}/?tab=logs" in text.partition("Before the flow was retried")[2]
-    draw_flow(desk.flow)
+    draw_flow(flows.Flow(desk.flow))
     assert "flow-alarm before the retry" in capsys.readouterr().out
 
 

@@ -1,15 +1,12 @@
 """Commands that change users, groups and roles. `get` lists them."""
 
-import json
 import sys
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import typer
 
 from batchyard_client import Client
 from batchyard_client.commands.output import printable, warn
-from batchyard_client.errors import NotFound
 
 app = typer.Typer()
 user_app = typer.Typer(no_args_is_help=True, help="Manage users. For site admins.")
@@ -37,8 +34,8 @@ def create_user(
 ) -> None:
     """Create a user. Those who log in by single sign-on are created when they first do."""
     secret = _read_password() if password else None
-    created = _call("POST", "users/", username=name, email=email, admin=admin, password=secret)
-    print(f"user {created['username']} created")
+    created = Client().users.create(name, email=email, admin=admin, password=secret)
+    print(f"user {created.username} created")
 
 
 @user_app.command("set")
@@ -74,30 +71,32 @@ def enable(name: str) -> None:
 @user_app.command()
 def revoke_tokens(name: str) -> None:
     """Revoke all of a user's tokens."""
-    revoked = _call("POST", f"users/{_in_path(name)}/revoke-tokens/")["revoked"]
+    revoked = Client().users.revoke_tokens(name)
     print(f"tokens of user {name} revoked: {revoked}")
 
 
 @group_app.command("create")
 def create_group(name: str) -> None:
     """Create a group. `batchyard delete group NAME` deletes one."""
-    _call("POST", "groups/", name=name)
+    Client().groups.create(name)
     print(f"group {name} created")
 
 
 @group_app.command()
 def add(group: str, users: Members) -> None:
     """Put users in a group, one after the other."""
+    groups = Client().groups
     for user in users:
-        _call("POST", f"groups/{_in_path(group)}/members/", user=user)
+        groups.add(group, user)
         print(f"user {user} is in group {group}")
 
 
 @group_app.command()
 def remove(group: str, users: Members) -> None:
     """Take users out of a group, one after the other."""
+    groups = Client().groups
     for user in users:
-        _call("DELETE", f"groups/{_in_path(group)}/members/{_in_path(user)}/")
+        groups.remove(group, user)
         print(f"user {user} is no longer in group {group}")
 
 
@@ -110,7 +109,7 @@ def grant(
 ) -> None:
     """Give a user or a group a role, in place of the one that it has in the queue."""
     holder = _holder(user, group)
-    for warning in _call("POST", "memberships/", queue=queue, role=role, user=user, group=group)["warnings"]:
+    for warning in Client().memberships.grant(role, queue, user=user, group=group).warnings:
         warn(warning)
     print(f"{holder} is {role} in queue {queue}")
 
@@ -118,16 +117,9 @@ def grant(
 @role_app.command()
 def revoke(queue: Queue, user: UserHolder = None, group: GroupHolder = None) -> None:
     """Take away the role that a user or a group was given in the queue."""
-    holder, client = _holder(user, group), Client()
-    # The server takes a blank filter for none, so the answer is checked.
-    found = client.http.each("memberships/", queue=queue, user=user, group=group)
-    given = next(
-        (each for each in found if (each["queue"], each["user"], each["group"]) == (queue, user, group)), None
-    )
-    if given is None:
-        raise NotFound(f"{holder} has no role of its own in queue {queue}")
-    client.http.call("DELETE", f"memberships/{given['id']}/")
-    print(f"{holder} is no longer {given['role']} in queue {queue}")
+    holder = _holder(user, group)
+    given = Client().memberships.revoke(queue, user=user, group=group)
+    print(f"{holder} is no longer {given.role} in queue {queue}")
 
 
 def _holder(user: str | None, group: str | None) -> str:
@@ -137,20 +129,8 @@ def _holder(user: str | None, group: str | None) -> str:
 
 
 def _change_user(name: str, outcome: str, **arguments: Any) -> None:
-    _call("PATCH", f"users/{_in_path(name)}/", **arguments)
+    Client().users.change(name, **arguments)
     print(f"user {name} {outcome}")
-
-
-def _call(method: str, path: str, **arguments: Any) -> Any:
-    body = json.dumps(arguments).encode() if arguments else None
-    return Client().http.call(method, path, body)
-
-
-def _in_path(name: str) -> str:
-    """A URL drops `.` and `..`, and would then name the group where one of its members was meant."""
-    if not name.strip("."):
-        raise typer.BadParameter(f"{name!r} is not a name")
-    return quote(name, safe="")
 
 
 def _read_password() -> str:

@@ -1,4 +1,4 @@
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -14,6 +14,8 @@ from batchyard_client.commands.output import (
     print_table,
     printable,
 )
+from batchyard_client.flows import Flow, Template
+from batchyard_client.jobs import Job, Pod
 from batchyard_client.wording import job_state, pod_counts, pod_state
 
 app = typer.Typer()
@@ -31,31 +33,34 @@ def describe(
     if len(name) > 2:
         raise typer.BadParameter("give one name or id")
     client = Client()
-    route, key = client.locate("/".join(name), namespace)
-    found = client.http.call("GET", path := f"{route}/{key}/")
-    if route == "jobs":
-        _describe_job(client, path, found, output)
-    elif route == "flows" and output is Format.TABLE:
-        draw_flow(found)
+    found = client.find("/".join(name), namespace)
+    if isinstance(found, Job):
+        _describe_job(client, client.jobs.get(found), output)
+    elif not isinstance(found, Flow):
+        whole = client.templates.get(found) if isinstance(found, Template) else client.cronjobs.get(found)
+        print_data(whole.raw, Format.YAML if output is Format.TABLE else output)
+    elif output is Format.TABLE:
+        draw_flow(client.flows.get(found))
     else:
-        print_data(found, Format.YAML if output is Format.TABLE else output)
+        print_data(client.flows.get(found).raw, output)
 
 
-def _describe_job(client: Client, path: str, job: Any, output: Format) -> None:
-    pods, events = (list(client.http.each(f"{path}{part}/", limit=1000)) for part in ("pods", "events"))
+def _describe_job(client: Client, job: Job, output: Format) -> None:
+    pods, events = list(client.jobs.pods(job)), list(client.jobs.events(job))
     if output is not Format.TABLE:
-        print_data({"job": job, "pods": pods, "events": events}, output)
+        parts = {"pods": [each.raw for each in pods], "events": [each.raw for each in events]}
+        print_data({"job": job.raw, **parts}, output)
         return
     facts = {
-        "Name": f"{job['name']} ({job['id']})",
-        "Namespace": job["namespace"],
-        "Queue": f"{job['queue']}, at priority {job['priority']}",
-        "Submitted": f"{age(job['submittedAt'])} ago by {job['owner']}",
-        "Source": job.get("source", ""),
-        "Phase": job_state(job["phase"]),
-        "Why": job["reason"] or job["message"],
-        "Pods": pod_counts(job["pods"]),
-        "Restarts": f"{job['retries']} retries, {job['evictions']} evictions",
+        "Name": f"{job.name} ({job.id})",
+        "Namespace": job.namespace,
+        "Queue": f"{job.queue}, at priority {job.priority}",
+        "Submitted": f"{age(job.submitted_at)} ago by {job.owner}",
+        "Source": job.source,
+        "Phase": job_state(job.phase),
+        "Why": job.reason or job.message,
+        "Pods": pod_counts(job.pods),
+        "Restarts": f"{job.retries} retries, {job.evictions} evictions",
     }
     print("\n".join(f"{key + ':':<11}{printable(value)}" for key, value in facts.items() if value))
     _print_last(
@@ -64,20 +69,20 @@ def _describe_job(client: Client, path: str, job: Any, output: Format) -> None:
     )
     _print_last(
         ("AGO", "EVENT", "DETAIL"),
-        [(age(each["at"]), job_state(each["type"]), each["message"]) for each in events],
+        [(age(each.at), job_state(each.type), each.message) for each in events],
     )
 
 
-def _pod_row(job: Any, pod: Any) -> tuple[object, ...]:
-    label = pod["name"] if job.get("source") else f"{pod['task']}-{pod['index']}"
+def _pod_row(job: Job, pod: Pod) -> tuple[object, ...]:
+    label = pod.name if job.source else f"{pod.task}-{pod.index}"
     return (
         label,
-        pod["attempt"],
-        pod["node"],
-        pod_state(pod["phase"], pod["fate"], pod["stopCause"], pod["gone"]),
-        pod["exitCode"],
-        amounts(pod["requests"]),
-        pod["stopCause"] or pod["message"],
+        pod.attempt,
+        pod.node,
+        pod_state(pod.phase, pod.fate, pod.stop_cause, pod.gone),
+        pod.exit_code,
+        amounts(pod.requests),
+        pod.stop_cause or pod.message,
     )
 
 

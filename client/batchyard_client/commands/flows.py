@@ -1,17 +1,16 @@
 """Commands on templates, flows and schedules."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from batchyard_client import Client
-from batchyard_client.commands.jobs import Namespace, await_end, print_logs, state_of
+from batchyard_client.commands.jobs import Namespace, print_logs, state_of, state_printer
 from batchyard_client.commands.output import age, duration, print_table, printable, warn
+from batchyard_client.flows import Flow, Step
 
 app = typer.Typer()
 flow_app = typer.Typer(no_args_is_help=True, help="Manage a flow.")
@@ -44,18 +43,19 @@ def submit(
     ] = False,
 ) -> None:
     """Submit a job from a template."""
-    job = _post("templates", template, namespace, "submit", name=name, queue=queue, parameters=_values(param))
-    print(f"job/{job['name']} created", flush=True)
+    client, values = Client(), _values(param)
+    job = client.templates.submit(client.templates.id_of(template, namespace), values, name=name, queue=queue)
+    print(f"job/{job.name} created", flush=True)
     if follow:
-        client = Client()
-        print_logs(client, job["id"], follow=True)
-        raise typer.Exit(await_end(client, job["id"], math.inf)["phase"] != "Completed")
+        print_logs(client, job, follow=True)
+        raise typer.Exit(not client.jobs.wait(job, on_change=state_printer()).succeeded)
 
 
 def _add_flow_command(command: str, summary: str) -> None:
     @flow_app.command(command, help=summary)
     def run(flow: Name, namespace: Namespace = None) -> None:
-        print(state_of(_post("flows", flow, namespace, command)))
+        flows = Client().flows
+        print(state_of(getattr(flows, command)(flows.id_of(flow, namespace))))
 
 
 _add_flow_command("suspend", "Start no more of a flow's jobs. Running jobs continue.")
@@ -69,72 +69,75 @@ _add_flow_command("retry", "Run the steps that did not complete, and those that 
 @flow_app.command()
 def clone(flow: Name, param: Parameters = None, name: NewName = None, namespace: Namespace = None) -> None:
     """Start a copy of a flow, with other parameters if they are given."""
-    started = _post("flows", flow, namespace, "clone", name=name, parameters=_values(param))
-    print(f"jobflow/{started['name']} created")
+    flows, values = Client().flows, _values(param)
+    started = flows.clone(flows.id_of(flow, namespace), name=name, parameters=values)
+    print(f"jobflow/{started.name} created")
 
 
 @cron_app.command()
 def suspend(cronjob: Name, namespace: Namespace = None) -> None:
     """Suspend a schedule, so that it starts no more runs."""
-    print(f"cronjob {_post('cronjobs', cronjob, namespace, 'suspend')['name']} is suspended")
+    cronjobs = Client().cronjobs
+    print(f"cronjob {cronjobs.suspend(cronjobs.id_of(cronjob, namespace)).name} is suspended")
 
 
 @cron_app.command()
 def resume(cronjob: Name, namespace: Namespace = None) -> None:
     """Resume a schedule. The latest missed run starts if its deadline allows."""
-    print(f"cronjob {_post('cronjobs', cronjob, namespace, 'resume')['name']} is resumed")
+    cronjobs = Client().cronjobs
+    print(f"cronjob {cronjobs.resume(cronjobs.id_of(cronjob, namespace)).name} is resumed")
 
 
 @cron_app.command()
 def trigger(cronjob: Name, namespace: Namespace = None) -> None:
     """Start a run now."""
-    started = _post("cronjobs", cronjob, namespace, "trigger")
-    print(f"{started['kind'].lower()}/{started['name']} created")
+    cronjobs = Client().cronjobs
+    started = cronjobs.trigger(cronjobs.id_of(cronjob, namespace))
+    print(f"{started.kind.lower()}/{started.name} created")
 
 
-def delete_template(client: Client, path: str) -> None:
-    template = client.http.call("GET", path)
-    client.http.call("DELETE", path)
-    names, others = template["usedBy"]["cronjobs"], template["usedBy"]["others"]
+def delete_template(client: Client, name: str, namespace: str | None) -> None:
+    client.templates.delete(template := client.templates.get(name, namespace))
+    names, others = (used.cronjobs, used.others) if (used := template.used_by) else ([], 0)
     if users := ", ".join(names + [f"{others} that you may not view"] * bool(others)):
-        warn(f"these cronjobs cannot run without a template named {template['name']}: {users}")
+        warn(f"these cronjobs cannot run without a template named {template.name}: {users}")
 
 
-def flow_row(flow: Any) -> tuple[str, ...]:
-    return flow["name"], flow["phase"], _in_words(flow["stepCounts"]), age(flow["createdAt"]), flow["message"]
+def flow_row(flow: Flow) -> tuple[str, ...]:
+    return flow.name, flow.phase, _in_words(flow.step_counts), age(flow.created_at), flow.message
 
 
-def draw_flow(flow: Any) -> None:
-    print(f"{state_of(flow)}\nSubmitted {age(flow['createdAt'])} ago by {flow['owner']} ({flow['id']})")
-    for each in flow["manifest"]["spec"]["parameters"]:
+def draw_flow(flow: Flow) -> None:
+    print(f"{state_of(flow)}\nSubmitted {age(flow.created_at)} ago by {flow.owner} ({flow.id})")
+    for each in flow.manifest["spec"]["parameters"] if flow.manifest else ():
         print(printable(f"  {each['name']} = {json.dumps(each['default'])[:200]}"))
     print()
-    print_table(("STEP", "PHASE", "AFTER", "TOOK", "JOB", "DETAIL"), _step_rows(flow["steps"]))
+    print_table(("STEP", "PHASE", "AFTER", "TOOK", "JOB", "DETAIL"), _step_rows(flow.steps))
 
 
-def _step_rows(steps: dict[str, Any]) -> Iterator[tuple[object, ...]]:
+def _step_rows(steps: dict[str, Step]) -> Iterator[tuple[object, ...]]:
     depths: dict[str, int] = {}
     for name, step in steps.items():
-        depth = depths[name] = max((depths[each] + 1 for each in step["dependsOn"]), default=0)
+        depth = depths[name] = max((depths[each] + 1 for each in step.depends_on), default=0)
         branch = "\u00a0" * 2 * (min(depth, _DEEPEST_INDENT) - 1) + "└─" if depth else ""
-        after = ", ".join(step["dependsOn"]) + ("" if step["when"] == "success" else f" ({step['when']})")
-        outputs = ", ".join(f"{key}={json.dumps(value)[:60]}" for key, value in step["outputs"].items())
+        after = ", ".join(step.depends_on) + ("" if step.when == "success" else f" ({step.when})")
+        outputs = ", ".join(f"{key}={json.dumps(value)[:60]}" for key, value in step.outputs.items())
         yield (
-            f"{branch}{_MARKS[step['phase']]}\u00a0{name}",
-            step["phase"],
+            f"{branch}{_MARKS[step.phase]}\u00a0{name}",
+            step.phase,
             after.strip(),
             _took(step),
             _jobs_of(step),
-            step["message"] or outputs,
+            step.message or outputs,
         )
 
 
-def _jobs_of(step: Any) -> str:
-    if step["fansOut"] and step["items"]:
-        return _in_words(Counter(item["phase"] for item in step["items"]))
-    if names := [each["name"] for item in step["items"] for each in item["jobs"]]:
-        return str(names[-1])
-    earlier = [each["name"] for each in step["earlierJobs"]]
+def _jobs_of(step: Step) -> str:
+    if step.fans_out and step.items:
+        return _in_words(Counter(item.phase for item in step.items))
+    if names := [each.name for item in step.items for each in item.jobs]:
+        return names[-1]
+    earlier = [each.name for each in step.earlier_jobs]
     return f"{earlier[0] if len(earlier) == 1 else len(earlier)} before the retry" if earlier else ""
 
 
@@ -142,20 +145,13 @@ def _in_words(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{counts[phase]} {phase.lower()}" for phase in _MARKS if counts.get(phase))
 
 
-def _took(step: Any) -> str:
-    if not (step["startedAt"] and step["finishedAt"]):
-        return age(step["startedAt"]) if step["startedAt"] else ""
-    began, ended = (datetime.fromisoformat(step[key]) for key in ("startedAt", "finishedAt"))
-    return duration((ended - began).total_seconds())
+def _took(step: Step) -> str:
+    if not (step.started_at and step.finished_at):
+        return age(step.started_at) if step.started_at else ""
+    return duration((step.finished_at - step.started_at).total_seconds())
 
 
 def _values(given: list[str] | None) -> dict[str, str]:
     if malformed := [each for each in given or () if "=" not in each]:
         raise typer.BadParameter(f"{malformed[0]} is not NAME=VALUE", param_hint="--param")
     return {key: value for key, _, value in (each.partition("=") for each in given or ())}
-
-
-def _post(route: str, which: str, namespace: str | None, command: str, **arguments: Any) -> Any:
-    client = Client()
-    path = f"{route}/{client.id_of(route, which, namespace)}/{command}/"
-    return client.http.call("POST", path, json.dumps(arguments).encode())

@@ -1,9 +1,9 @@
 """Listing and deleting things."""
 
 from collections.abc import Iterator
+from inspect import signature
 from itertools import islice
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import typer
 
@@ -20,15 +20,16 @@ from batchyard_client.commands.output import (
     warn_unless_scheduling,
 )
 from batchyard_client.errors import Invalid, Problem
+from batchyard_client.model import Model
+from batchyard_client.reports import Hours, Usage
+from batchyard_client.resource import OwnedCollection
 from batchyard_client.selectors import parse_selector
-from batchyard_client.wording import phases_called
 
 app = typer.Typer()
 
 _DELETED = "jobs, flows, templates, cronjobs, queues, priorityclasses, groups or queueroles"
 _LISTED = _DELETED.replace(" or", ",") + ", users, nodes or usage"
 _NEWEST_RUNS = 200
-_HOURS = {"gpuHours": "GPU HOURS", "cpuHours": "CPU HOURS", "memoryGiBHours": "MEMORY GIB HOURS"}
 
 
 @app.command()
@@ -54,32 +55,22 @@ def get(
     by: Annotated[str | None, typer.Option(help="For usage: queue, user or queue,user.")] = None,
 ) -> None:
     """List resources of one kind. Jobs and flows come newest first. `-o yaml` prints manifests."""
-    of_usage = {"from": since, "to": until, "user": user, "by": by}
     if kind.lower() == "usage":
         if any(each is not None for each in (name, namespace, phase, selector, limit)):
             raise typer.BadParameter("usage takes only --from, --to, --queue, --user, --by and --output")
-        _print_usage(Client().http.call("GET", "usage/", None, queue=queue, **of_usage), output)
+        _print_usage(Client().usage(since, until, queue=queue, user=user, by=by), output)
         return
     listing = _listing(kind, _LISTED)
-    if any(of_usage.values()):
+    if since or until or user or by:
         raise typer.BadParameter("--from, --to, --user and --by are for usage")
     if selector is not None and (name is not None or listing is USERS):
         raise typer.BadParameter("is for a list of a kind that has labels", param_hint="--selector")
     client = Client()
     if name is not None:
-        rows = [client.http.call("GET", _path(client, listing, name, namespace))]
+        rows = [_one(client, listing, name, namespace)]
     else:
-        if phase and listing is JOBS:
-            phase = [each for state in phase for each in phases_called(state)]
         manifests = listing in BY_ID.values() and (output is Format.YAML or selector is not None)
-        found = client.http.each(
-            listing.path,
-            namespace=namespace,
-            queue=queue,
-            phase=phase,
-            manifests=manifests or None,
-            limit=500,
-        )
+        found = _list(client, listing, namespace=namespace, queue=queue, phase=phase, manifests=manifests)
         if limit is None:
             limit = _NEWEST_RUNS if listing in (JOBS, BY_ID["flows"]) else 0
         found = found if selector is None else _matching(found, selector)
@@ -90,9 +81,11 @@ def get(
         print_table(listing.headings, map(listing.row, rows))
         warn_unless_scheduling(client)
         return
-    if output is Format.YAML:
-        rows = [_as_manifest(each) if "manifest" in each else each for each in rows]
-    print_data(rows if name is None else rows[0], output)
+    data = [
+        _as_manifest(each.raw) if output is Format.YAML and "manifest" in each.raw else each.raw
+        for each in rows
+    ]
+    print_data(data if name is None else data[0], output)
 
 
 @app.command()
@@ -107,11 +100,12 @@ def delete(
     if listing is NODES:
         raise typer.BadParameter(f"must be {_DELETED}", param_hint="KIND")
     client = Client()
-    path = _path(client, listing, name, namespace)
     if listing is BY_ID["templates"]:
-        delete_template(client, path)
+        delete_template(client, name, namespace)
+    elif isinstance(resource := getattr(client, listing.resource), OwnedCollection):
+        resource.delete(name, namespace)
     else:
-        client.http.call("DELETE", path)
+        resource.delete(name)
     print(f"{name} deleted")
 
 
@@ -121,18 +115,33 @@ def _listing(kind: str, kinds: str) -> Listing:
     return LISTINGS[kind.lower()]
 
 
-def _path(client: Client, listing: Listing, name: str, namespace: str | None) -> str:
-    route = listing.path[:-1]
-    return f"{route}/{client.id_of(route, name, namespace) if route in BY_ID else quote(name, safe='')}/"
+def _one(client: Client, listing: Listing, name: str, namespace: str | None) -> Model:
+    resource = getattr(client, listing.resource)
+    found: Model = (
+        resource.get(name, namespace) if isinstance(resource, OwnedCollection) else resource.get(name)
+    )
+    return found
 
 
-def _matching(rows: Iterator[Any], selector: str) -> Iterator[Any]:
+def _list(client: Client, listing: Listing, **filters: Any) -> Iterator[Model]:
+    """The server refuses a filter that a kind lacks, where the SDK passes all filters on."""
+    method, given = (
+        getattr(client, listing.resource).list,
+        {key: each for key, each in filters.items() if each},
+    )
+    taken = signature(method).parameters
+    if "filters" not in taken and (unknown := [key for key in given if key not in taken]):
+        raise Invalid(f"--{unknown[0]} does not apply to {listing.resource.replace('_', ' ')}")
+    return iter(method(**given))
+
+
+def _matching(rows: Iterator[Model], selector: str) -> Iterator[Model]:
     try:
         requirements = parse_selector(selector)
     except ValueError as error:
         raise Invalid(Problem(str(error), field="--selector")) from None
     for row in rows:
-        metadata = row["manifest"]["metadata"] if "manifest" in row else row
+        metadata = row.raw["manifest"]["metadata"] if "manifest" in row.raw else row.raw
         if all(each.is_met_by(metadata.get("labels", {})) for each in requirements):
             yield row
 
@@ -159,16 +168,19 @@ def _as_manifest(row: dict[str, Any]) -> dict[str, Any]:
     return head | {key: value for key, value in manifest.items() if key not in head} | {"status": status}
 
 
-def _print_usage(report: Any, output: Format) -> None:
+def _print_usage(report: Usage, output: Format) -> None:
     if output is not Format.TABLE:
-        print_data(report, output)
+        print_data(report.raw, output)
         return
-    keys = [key for key in ("queue", "user") if any(key in each for each in report["results"])] or ["queue"]
-    rows = [*report["results"], report["total"] | {keys[0]: "(total)"}]
-    print(f"From {report['from']} until {report['to']}:")
-    print_table(
-        [*map(str.upper, keys), *_HOURS.values()],
-        ([*map(row.get, keys), *(f"{row[key]:.2f}" for key in _HOURS)] for row in rows),
-    )
-    if report["countedUntil"] is None:
+    results = report.results
+    keys = [key for key in ("queue", "user") if any(key in each.raw for each in results)] or ["queue"]
+    rows = [[*map(each.raw.get, keys), *_hours(each)] for each in results]
+    rows.append(["(total)", *[""] * (len(keys) - 1), *_hours(report.total)])
+    print(f"From {report.raw['from']} until {report.raw['to']}:")
+    print_table([*map(str.upper, keys), "GPU HOURS", "CPU HOURS", "MEMORY GIB HOURS"], rows)
+    if report.counted_until is None:
         warn("history is still being counted, so these figures may be too low")
+
+
+def _hours(hours: Hours) -> list[str]:
+    return [f"{each:.2f}" for each in (hours.gpu_hours, hours.cpu_hours, hours.memory_gib_hours)]

@@ -1,6 +1,5 @@
 """Commands that change jobs: those named, or all that match a filter."""
 
-import json
 import sys
 from typing import Annotated, Any
 
@@ -9,7 +8,6 @@ import typer
 from batchyard_client import Client
 from batchyard_client.commands.jobs import Namespace, complete_job, state_of
 from batchyard_client.commands.output import printable
-from batchyard_client.wording import phases_called
 
 app = typer.Typer()
 
@@ -94,24 +92,23 @@ def clone(
 def _send(
     command: str, arguments: dict[str, Any], names: list[str] | None, dry_run: bool, **filters: Any
 ) -> None:
-    client, body = Client(), json.dumps(arguments).encode()
+    client = Client()
     if names:
-        filters["id"] = [client.job_id(name, filters["namespace"]) for name in names]
+        filters["id"] = [client.jobs.id_of(name, filters["namespace"]) for name in names]
     elif not any(filters.values()):
         raise typer.BadParameter(
             "name some jobs, or choose them with --queue, --phase, --owner or --namespace"
         )
     elif command != "clone":
         filters["phase"] = filters["phase"] or _UNFINISHED
-    filters["phase"] = [phase for name in filters["phase"] or () for phase in phases_called(name)]
-    results = client.http.call("POST", f"jobs/bulk/{command}/", body, dryRun=dry_run, **filters)["results"]
+    results = client.jobs.bulk(command, arguments, dry_run=dry_run, **filters)
     for each in results:
-        if each["error"]:
-            print(f"error: {printable(each['error'])}", file=sys.stderr)
+        if each.error:
+            print(f"error: {printable(each.error)}", file=sys.stderr)
         elif dry_run or len(results) > 1:
-            print(f"job {each['name']} {'would be' if dry_run else 'is'} {each['phase']}")
+            print(f"job {each.name} {'would be' if dry_run else 'is'} {each.phase}")
         else:
-            print(state_of(client.http.call("GET", f"jobs/{each['id']}/")))
+            print(state_of(client.jobs.get(each.id)))
     if not results:
         print("no job matches")
-    raise typer.Exit(any(each["error"] for each in results))
+    raise typer.Exit(any(each.error for each in results))

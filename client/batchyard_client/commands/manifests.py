@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from batchyard_client import Client
+from batchyard_client.applying import Applied, ApplyResult
 from batchyard_client.commands.output import (
     print_error,
     warn,
@@ -14,7 +15,6 @@ from batchyard_client.commands.output import (
     yaml_for_terminal,
 )
 from batchyard_client.errors import ApiError
-from batchyard_client.manifest_files import FILES_TYPE, files_in, write_bundle
 
 app = typer.Typer()
 
@@ -42,9 +42,11 @@ def apply(
 ) -> None:
     """Submit jobs and flows, and create or change the other kinds: all or nothing."""
     _check_pruning(prune, selector)
-    found, client = files_in(files, recursive=recursive), Client()
-    for each in _send(client, found, dryRun=dry_run, prune=prune or None, selector=selector):
-        print(f"{each['kind'].lower()}/{each['name']} {each['action']}{' (dry run)' if dry_run else ''}")
+    client = Client()
+    for each in _results(
+        client.manifests.apply_files(*files, recursive=recursive, dry_run=dry_run, prune=selector)
+    ):
+        print(f"{each.kind.lower()}/{each.name} {each.action}{' (dry run)' if dry_run else ''}")
     warn_unless_scheduling(client)
 
 
@@ -53,16 +55,17 @@ def diff(files: Files, recursive: Recursive = False, prune: Prune = False, selec
     """Show what `apply` would change. Exits 0 if nothing, 1 if something, and 2 on an error."""
     _check_pruning(prune, selector)
     try:
-        found, client = files_in(files, recursive=recursive), Client()
-        results = _send(client, found, dryRun=True, diff=True, prune=prune or None, selector=selector)
+        answer = Client().manifests.apply_files(
+            *files, recursive=recursive, dry_run=True, diff=True, prune=selector
+        )
     except ApiError as error:
         print_error(error)
         raise typer.Exit(_DIFF_FAILED) from None
-    changed = [each for each in results if each["action"] != "unchanged"]
+    changed = [each for each in _results(answer) if each.action != "unchanged"]
     for each in changed:
-        name = f"{each['kind'].lower()}/{each['name']}"
-        lines = list(unified_diff(_lines(each["before"]), _lines(each["after"]), lineterm=""))
-        print(f"--- {name}", f"+++ {name} ({each['action']})", *lines[2:], sep="\n")
+        name = f"{each.kind.lower()}/{each.name}"
+        lines = list(unified_diff(_lines(each.before), _lines(each.after), lineterm=""))
+        print(f"--- {name}", f"+++ {name} ({each.action})", *lines[2:], sep="\n")
         if not lines:
             warn(f"{name} would keep its manifest, but its author or the templates that it uses would change")
     raise typer.Exit(_DIFFERS if changed else 0)
@@ -75,18 +78,11 @@ def _check_pruning(prune: bool, selector: str | None) -> None:
         raise typer.BadParameter("only says what --prune covers; give both", param_hint="--selector")
 
 
-def _send(client: Client, files: list[tuple[bytes, str]], **query: Any) -> list[Any]:
-    """Prints the warnings, and returns the results."""
-    if len(files) == 1:
-        content, source = files[0]
-        answer = client.http.call(
-            "POST", "apply/", content, source=source.encode(errors="replace")[-1000:], **query
-        )
-    else:
-        answer = client.http.call("POST", "apply/", write_bundle(files), content_type=FILES_TYPE, **query)
-    for warning in answer["warnings"]:
+def _results(answer: ApplyResult) -> list[Applied]:
+    """Prints the warnings."""
+    for warning in answer.warnings:
         warn(warning)
-    return list(answer["results"])
+    return answer.results
 
 
 def _lines(manifest: Any) -> list[str]:

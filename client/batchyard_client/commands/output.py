@@ -34,7 +34,7 @@ def warn(message: object) -> None:
 
 
 def warn_unless_scheduling(client: Client) -> None:
-    if problem := client.http.call("GET", "status/")["problem"]:
+    if problem := client.status().problem:
         warn(f"jobs are not being scheduled: {problem}")
 
 
@@ -83,12 +83,12 @@ def duration(seconds: float) -> str:
     return f"{max(0, int(seconds))}s"
 
 
-def seconds_until(timestamp: str) -> float:
-    return (datetime.fromisoformat(timestamp) - datetime.now(UTC)).total_seconds()
+def seconds_until(moment: datetime) -> float:
+    return (moment - datetime.now(UTC)).total_seconds()
 
 
-def age(timestamp: str) -> str:
-    return duration(-seconds_until(timestamp))
+def age(moment: datetime) -> str:
+    return duration(-seconds_until(moment))
 
 
 def amounts(quantities: dict[str, str] | None, always: bool = False) -> str:

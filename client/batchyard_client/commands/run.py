@@ -1,5 +1,3 @@
-import json
-import math
 import secrets
 import sys
 from typing import Annotated, Any
@@ -7,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from batchyard_client import Client
-from batchyard_client.commands.jobs import await_end, print_logs, state_of
+from batchyard_client.commands.jobs import print_logs, state_of
 from batchyard_client.commands.output import Format, print_data, warn, warn_unless_scheduling
 from batchyard_client.shorthand import literal, without_blanks
 
@@ -71,13 +69,13 @@ def run(
         print_data(manifest, Format.YAML)
         return
     client = Client()
-    job = client.http.call("POST", "jobs/", json.dumps(manifest).encode())
-    for warning in job["warnings"]:
+    job = client.jobs.submit(manifest)
+    for warning in job.warnings:
         warn(warning)
-    print(f"job/{job['name']} created", file=sys.stderr if follow else sys.stdout, flush=True)
+    print(f"job/{job.name} created", file=sys.stderr if follow else sys.stdout, flush=True)
     warn_unless_scheduling(client)
     if follow:
-        print_logs(client, job["id"], follow=True)
-        job = await_end(client, job["id"], math.inf, quietly=True)
+        print_logs(client, job, follow=True)
+        job = client.jobs.wait(job)
         print(state_of(job), file=sys.stderr)
-        raise typer.Exit(job["phase"] != "Completed")
+        raise typer.Exit(not job.succeeded)

@@ -23,7 +23,7 @@ app = typer.Typer()
 @app.command()
 def snapshot() -> None:
     """Print what the scheduler sees and decides, as JSON for `replay` and `simulate`. For site admins."""
-    sys.stdout.buffer.writelines(Client().http.stream("GET", "snapshot/"))
+    sys.stdout.buffer.writelines(Client().snapshot())
 
 
 @app.command()
@@ -33,25 +33,25 @@ def preview(
 ) -> None:
     """Show what applying these queues would start and evict, without saving them."""
     content, source = file_content(file)
-    answer = Client().http.call("POST", "preview/", content, source=source)
+    answer = Client().queues.preview(content, source=source)
     if output is not Format.TABLE:
-        print_data(answer, output)
+        print_data(answer.raw, output)
         return
-    for warning in answer["warnings"]:
+    for warning in answer.warnings:
         warn(warning)
-    shares = answer["fairShares"].items()
+    shares = answer.fair_shares.items()
     print_table(
         ("QUEUE", "FAIR SHARE NOW", "AFTER"), ((name, *map(amounts, each.values())) for name, each in shares)
     )
     rows = [
         (verb + _when(each), each["name"], each["queue"], each["pods"], each.get("message"))
-        for verb in ("start", "evict")
-        for each in answer[verb]
+        for verb, effects in (("start", answer.start), ("evict", answer.evict))
+        for each in effects
     ]
     print()
     if rows:
         print_table(("WOULD", "JOB", "QUEUE", "PODS", "WHY"), rows)
-    if any((hidden := answer["hidden"]).values()):
+    if any((hidden := answer.hidden).values()):
         print(f"Of jobs that you may not view, it would start {hidden['start']} and evict {hidden['evict']}.")
     elif not rows:
         print("It would start nothing and evict nothing.")

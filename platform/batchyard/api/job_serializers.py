@@ -130,6 +130,12 @@ class FeasibilityCheckSerializer(serializers.Serializer[Any]):
     warnings = serializers.ListField(child=serializers.CharField())
 
 
+class SubmitQuerySerializer(serializers.Serializer[None]):
+    single = serializers.BooleanField(
+        required=False, help_text="Refuse any number of jobs but one, and answer with that job, not a list."
+    )
+
+
 class LogQuerySerializer(serializers.Serializer[None]):
     task = serializers.CharField(required=False, max_length=63)
     index = serializers.IntegerField(required=False, min_value=0, max_value=INT32_MAX)

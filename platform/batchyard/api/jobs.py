@@ -30,10 +30,12 @@ from batchyard.api.job_serializers import (
     JobSummarySerializer,
     LogQuerySerializer,
     PodSerializer,
+    SubmitQuerySerializer,
     WhySerializer,
 )
 from batchyard.api.lists import WITH_MANIFESTS, ListsManifests, PagesOldestFirst
 from batchyard.apply import admit_request
+from batchyard.core.errors import Invalid
 from batchyard.insights.feasibility import feasibility_of
 from batchyard.insights.why import explain
 from batchyard.jobs import management, submission
@@ -105,15 +107,17 @@ class JobViewSet(ListsManifests, NamedInErrors, CommandRoutes, viewsets.ReadOnly
     def get_serializer_class(self) -> type[BaseSerializer[Job]]:
         return JobSummarySerializer if self._summarises else JobSerializer
 
-    @extend_schema(request=MANIFEST_BODY, parameters=[IDEMPOTENCY_KEY])
+    @extend_schema(request=MANIFEST_BODY, parameters=[IDEMPOTENCY_KEY, SubmitQuerySerializer])
     def create(self, request: Request) -> Response:
         """Submits a job, or a list of up to 1,000, answered as `results`. It also gives `warnings`."""
-        read_query(request)
+        single = read_query(request, SubmitQuerySerializer).get("single")
         user, origins = caller(request), manifests_in(request)
         batch = admit_request(user, origins, ["Job"])
+        if single and len(batch) != 1:
+            raise Invalid(f"one job was expected, and the manifests hold {len(batch)}")
         jobs, replayed = submission.submit_jobs(user, batch, request.headers.get("Idempotency-Key"))
         headers = {"Idempotent-Replayed": "true"} if replayed else {}
-        if len(origins) == 1 and not origins[0].path:
+        if single or (len(origins) == 1 and not origins[0].path):
             body, headers["Location"] = _WHOLE.to_representation(jobs[0]), f"{request.path}{jobs[0].id}/"
         else:
             body = {"results": [_SUMMARY.to_representation(each) for each in jobs]}

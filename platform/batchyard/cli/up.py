@@ -125,7 +125,7 @@ def _await_ready(client: Client, children: list[Child], stopping: threading.Even
         give_up_at = None
         while not stopping.wait(0.05):
             with suppress(Unavailable):
-                scheduling = client.http.call("GET", "status/")["scheduling"]
+                scheduling = client.status().scheduling
                 give_up_at = give_up_at or time.monotonic() + _SYNC_SECONDS
                 if scheduling or time.monotonic() > give_up_at:
                     ready.set()
@@ -140,7 +140,7 @@ def _await_ready(client: Client, children: list[Child], stopping: threading.Even
 
 def _announce(client: Client, url: str, state: Path) -> None:
     print(f"Batchyard is at {url}, with its data in {state}. Ctrl-C stops it.")
-    if client.http.call("GET", "status/")["cluster"] == "local":
+    if client.status().cluster == "local":
         print(NOTICE)
     print(end="", flush=True)
     warn_unless_scheduling(client)

@@ -1,6 +1,5 @@
 """What `batchyard up --demo` starts with."""
 
-import json
 import sys
 import threading
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from batchyard.core.errors import ApiError
 from batchyard_client import Client
-from batchyard_client.commands.jobs import await_end
+from batchyard_client.commands.jobs import state_printer
 from batchyard_client.commands.output import warn
 
 DEMO_NODES = Path(__file__).with_name("nodes.yaml")
@@ -21,39 +20,39 @@ _SHOWN = "hello-gang"
 def running_demo(client: Client) -> Iterator[None]:
     """The jobs are cancelled at the end, since they need nodes that the next start may not have."""
     _allow_local_processes(client)
-    results = client.http.call("POST", "apply/", _JOBS.read_bytes())["results"]
-    jobs = {each["name"]: each["id"] for each in results if each["kind"] == "Job"}
+    results = client.manifests.apply(_JOBS).results
+    jobs = {each.name: each.id for each in results if each.id and each.kind == "Job"}
     print(f"\nThe nodes are virtual, and so are their GPUs. Submitted {', '.join(jobs)}.")
     _run_schedule(client)
     threading.Thread(target=_show, args=[client, jobs[_SHOWN]], daemon=True).start()
     yield
     for job_id in reversed(jobs.values()):
         with suppress(ApiError):
-            client.http.call("POST", f"jobs/{job_id}/cancel/")
+            client.jobs.cancel(job_id)
     for job_id in jobs.values():
         with suppress(ApiError):
-            await_end(client, job_id, seconds=2, quietly=True)
+            client.jobs.wait(job_id, timeout=2)
 
 
 def _allow_local_processes(client: Client) -> None:
     """Opens the queues to all users, so that those created during the demo can submit too."""
-    allowed = client.http.call("GET", "queues/default/")["spec"].get("access", {}).get("allow", [])
+    allowed = client.queues.get("default").spec.get("access", {}).get("allow", [])
     if "localProcesses" not in allowed:
         patch = {"spec": {"access": {"allow": [*allowed, "localProcesses"]}}}
-        client.http.call("PATCH", "queues/default/", json.dumps(patch).encode())
+        client.queues.patch("default", patch)
 
 
 def _run_schedule(client: Client) -> None:
     """Gives the teams' schedule a run to show, if this installation has the teams."""
     with suppress(ApiError):
-        for each in client.http.each("cronjobs/", name="refresh-index", owner="demo-search"):
-            client.http.call("POST", f"cronjobs/{each['id']}/trigger/")
+        for each in client.cronjobs.list(name="refresh-index", owner="demo-search"):
+            client.cronjobs.trigger(each)
 
 
 def _show(client: Client, job_id: str) -> None:
     try:
-        await_end(client, job_id, seconds=600)
-        print(b"".join(client.http.stream("GET", f"jobs/{job_id}/logs/")).decode(errors="replace"))
+        client.jobs.wait(job_id, timeout=600, on_change=state_printer())
+        print(client.jobs.logs(job_id))
         print(f"Next, in another terminal: {sys.argv[0]} get jobs --limit 12", flush=True)
     except ApiError as error:
         warn(f"the demo stopped: {error}")
