@@ -142,4 +142,5 @@ def test_the_parts_tell_how_they_are_through_a_migration_and_outages(server):
             each.process.terminate()
         assert [each.process.wait(60) for each in parts] == [0] * 4
     entries = [json.loads(line) for each in parts for line in each.log.read_text().splitlines()]
-    assert {"batchyard", "celery", "gunicorn"} <= {each["logger"].partition(".")[0] for each in entries}
+    assert {"batchyard", "celery"} <= {each["logger"].partition(".")[0] for each in entries}
+    assert any(each["message"].startswith("a request was not valid HTTP") for each in entries)

@@ -1,7 +1,5 @@
 """What goes in and out of a request."""
 
-import select
-import socket
 from collections.abc import Collection, Iterable
 from typing import IO, Any
 
@@ -96,17 +94,9 @@ def arguments_in(request: Request) -> Field:
 
 def is_connected(request: HttpRequest) -> bool:
     """A client that has left cannot be told by writing, when there is nothing to write."""
-    if (connection := request.META.get("gunicorn.socket")) is None:
-        return True
-    poller = select.poll()
-    poller.register(connection, select.POLLIN)
-    try:
-        if DRAINING.is_set():  # cut off, since an answer that ended properly would pass for whole
-            connection.shutdown(socket.SHUT_RDWR)
-            return False
-        return not poller.poll(0) or bool(connection.recv(1, socket.MSG_PEEK))
-    except OSError:
-        return False
+    if DRAINING.is_set():  # cut off, since an answer that ended properly would pass for whole
+        raise ConnectionAbortedError
+    return bool(request.META.get("batchyard.is_connected", lambda: True)())
 
 
 def one_manifest(request: Request) -> Field:

@@ -1,6 +1,6 @@
 """Who may see and do what. Every query for a user is narrowed here, for the API and the pages alike."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, TypeVar
@@ -31,10 +31,24 @@ class Role(IntEnum):
 class Permissions:
     """A user's roles, as of now."""
 
-    def __init__(self, user: User, policy: Policy | None = None) -> None:
+    def __init__(
+        self, user: User, policy: Policy | None = None, granted: Mapping[str, Role] | None = None
+    ) -> None:
         self.user = user
         self._policy = policy
-        self._granted = {} if user.is_superuser else _granted_to(user)
+        self._granted = {} if user.is_superuser else _granted_to(user) if granted is None else granted
+
+    @classmethod
+    def of_users(cls, ids: Collection[int]) -> dict[int, "Permissions"]:
+        """Those of many users, in four queries. A user who is not active is left out."""
+        users = User.objects.filter(pk__in=ids, is_active=True).only("username", "is_superuser")
+        granted: dict[int, dict[str, Role]] = {each: {} for each in ids}
+        for holder in ("user", "group__user"):
+            rows = Membership.objects.filter(**{f"{holder}__in": ids})
+            for user_id, queue, role in rows.values_list(holder, "queue__name", "role"):
+                granted[user_id][queue] = max(Role[role.upper()], granted[user_id].get(queue, Role.NONE))
+        policy = current_policy()
+        return {user.pk: cls(user, policy, granted[user.pk]) for user in users}
 
     @cached_property
     def policy(self) -> Policy:
@@ -69,6 +83,10 @@ class Permissions:
     def may_manage(self, work: Any) -> bool:
         """Whether the user owns this job, flow, template or schedule, or is an admin of its queue."""
         return bool(work.owner_id == self.user.pk or self.role_over(work) == Role.ADMIN)
+
+    def may_view(self, work: Any) -> bool:
+        """Whether `work` would keep this row."""
+        return bool(work.owner_id == self.user.pk or self.role_over(work) >= Role.VIEWER)
 
     def role_over(self, work: Any) -> Role:
         """The user's role in the work's queue or, if that was deleted, in the queues that were above it."""
