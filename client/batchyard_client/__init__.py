@@ -14,6 +14,7 @@ from batchyard_client.errors import (
     Unavailable,
 )
 from batchyard_client.flows import Flow
+from batchyard_client.job_builder import job_manifest
 from batchyard_client.jobs import Job
 
 __all__ = [
@@ -30,5 +31,6 @@ __all__ = [
     "TooLarge",
     "TooMany",
     "Unavailable",
+    "job_manifest",
 ]
 __version__ = "0.1.0"

@@ -64,9 +64,9 @@ def test_the_local_back_end_gives_the_variables_as_they_are_written(api):
     assert answer["warnings"] == []
     pod = pod_manifest(LOCAL, state_of(answer["results"][0]["id"]), "worker", 0, 1, "n1")
     check_runnable(pod)
-    assert environment_for(pod, pod["spec"]["containers"][0]) == dict.fromkeys(
-        ("ALL_rate", "ONE"), "$(ALL_rate) $$"
-    )
+    given = environment_for(pod, pod["spec"]["containers"][0])
+    own = {name: value for name, value in given.items() if not name.startswith("BATCHYARD_")}
+    assert own == dict.fromkeys(("ALL_rate", "ONE"), "$(ALL_rate) $$")
 
 
 def test_the_jobs_of_templates_and_schedules_get_the_text_as_it_is(api):

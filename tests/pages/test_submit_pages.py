@@ -47,6 +47,9 @@ def opened(pages, path):
         ("env", "NO_VALUE"),
         ("volumes", "Claim!:/data"),
         ("namespace", "kube-system"),
+        ("time_limit", "4 hours"),
+        ("time_limit", "0"),
+        ("labels", "a b=c"),
     ],
 )
 def test_an_error_stands_beside_its_field_and_keeps_what_was_typed(pages, field, typed):
@@ -59,7 +62,7 @@ def test_an_error_stands_beside_its_field_and_keeps_what_was_typed(pages, field,
     [
         ("", {"worker": 3}),
         ("tensorflow", {"worker": 3}),
-        ("pytorch", {"master": 1, "worker": 2}),
+        ("pytorch", {"worker": 3}),
         ("mpi", {"master": 1, "worker": 3}),
         ("ray", {"head": 1, "worker": 2}),
     ],

@@ -10,6 +10,7 @@ from typing import Annotated, Unpack
 import typer
 
 from batchyard_client import Client
+from batchyard_client.commands.options import seconds_in
 from batchyard_client.commands.output import (
     Format,
     FormatOption,
@@ -127,7 +128,10 @@ def print_logs(
 def wait(
     name: Name,
     namespace: Namespace = None,
-    timeout: Annotated[float | None, typer.Option(min=0, help="Give up after this many seconds.")] = None,
+    timeout: Annotated[
+        float | None,
+        typer.Option(parser=seconds_in, metavar="DURATION", help="Give up after so long, such as 10m."),
+    ] = None,
 ) -> None:
     """Wait for a job or a flow to stop. Exits 0 if it Completed, 124 on a timeout, and 1 otherwise."""
     client = Client()

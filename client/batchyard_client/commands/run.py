@@ -1,15 +1,22 @@
-import secrets
+"""`batchyard run`. `job_builder` makes the manifest, and this module reads the options and submits it."""
+
 import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from batchyard_client import Client
-from batchyard_client.commands.jobs import print_logs, state_of
+from batchyard_client.commands.jobs import complete_job, print_logs, state_of
+from batchyard_client.commands.options import names_in, pairs_in, seconds_in
 from batchyard_client.commands.output import Format, print_data, warn, warn_unless_scheduling
-from batchyard_client.shorthand import literal, without_blanks
+from batchyard_client.job_builder import Framework, job_manifest
 
 app = typer.Typer()
+
+
+def _awaited(ending: str) -> object:
+    text = f"Start once this job, sweep or flow has {ending}; may be repeated."
+    return typer.Option(metavar="NAME", help=text, autocompletion=complete_job)
 
 
 @app.command()
@@ -19,16 +26,43 @@ def run(
         list[str] | None, typer.Argument(help="The command, after --. By default, the image's.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="By default, run- and some random letters.")] = None,
+    queue: Annotated[str | None, typer.Option("--queue", "-q", help="The queue whose quota it uses.")] = None,
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n", help="Where its pods run.")] = None,
+    priority_class: Annotated[str | None, typer.Option(help="By default, the default class.")] = None,
+    label: Annotated[
+        list[str] | None,
+        typer.Option("--label", "-l", metavar="KEY=VALUE", help="A label to find it by; may be repeated."),
+    ] = None,
+    replicas: Annotated[int, typer.Option(min=1, help="The number of pods, which start together.")] = 1,
     gpus: Annotated[int, typer.Option(min=0, help="GPUs per pod.")] = 0,
+    gpu_model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODELS", help="Any one of these for all its pods, such as A100,H100."),
+    ] = None,
     cpu: Annotated[str | None, typer.Option(help="CPUs per pod, such as 4 or 500m.")] = None,
     memory: Annotated[str | None, typer.Option(help="Memory per pod, such as 16Gi.")] = None,
-    replicas: Annotated[int, typer.Option(min=1, help="The number of pods, which start together.")] = 1,
-    queue: Annotated[str | None, typer.Option("--queue", "-q")] = None,
-    namespace: Annotated[str | None, typer.Option("--namespace", "-n")] = None,
-    priority_class: str | None = None,
-    env: Annotated[list[str] | None, typer.Option("--env", "-e", help="NAME=VALUE; may be repeated.")] = None,
+    framework: Annotated[
+        Framework | None,
+        typer.Option(
+            case_sensitive=False, help="Connect the pods as this framework needs, and restart them together."
+        ),
+    ] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option("--env", "-e", metavar="NAME=VALUE", help="A variable; may be repeated."),
+    ] = None,
+    volume: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CLAIM:PATH", help="Mount a PersistentVolumeClaim; may be repeated."),
+    ] = None,
     retries: Annotated[int, typer.Option(min=0, help="How many times to restart if a pod fails.")] = 0,
-    time_limit: Annotated[int | None, typer.Option(min=1, help="In seconds.")] = None,
+    time_limit: Annotated[
+        float | None,
+        typer.Option(parser=seconds_in, metavar="DURATION", help="For each run, such as 90s, 4h or 1d12h."),
+    ] = None,
+    after: Annotated[list[str] | None, _awaited("succeeded")] = None,
+    after_failure: Annotated[list[str] | None, _awaited("failed or been cancelled")] = None,
+    after_any: Annotated[list[str] | None, _awaited("ended in any way")] = None,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Print the job's logs, and exit as `wait` does.")
     ] = False,
@@ -37,33 +71,27 @@ def run(
     ] = False,
 ) -> None:
     """Submit a job without writing a manifest."""
-    if malformed := [each for each in env or () if "=" not in each]:
-        raise typer.BadParameter(f"{malformed[0]} is not NAME=VALUE", param_hint="--env")
-    container = {
-        "name": "main",
-        "image": image,
-        "command": [literal(each) for each in command or ()],
-        "env": [
-            {"name": key, "value": literal(value)}
-            for key, _, value in (each.partition("=") for each in env or ())
-        ],
-        "resources": {"limits": {"cpu": cpu, "memory": memory, "nvidia.com/gpu": gpus or None}},
-    }
-    spec: dict[str, Any] = {
-        "queue": queue,
-        "priorityClassName": priority_class,
-        "activeDeadlineSeconds": time_limit,
-        "plugins": {"env": []} if replicas > 1 else None,
-        "policies": [{"event": "PodFailed", "action": "RestartJob", "maxRetry": retries}]
-        if retries
-        else None,
-        "tasks": [
-            {"name": "worker", "replicas": replicas, "template": {"spec": {"containers": [container]}}}
-        ],
-    }
-    metadata = {"name": name or f"run-{secrets.token_hex(3)}", "namespace": namespace}
-    manifest = without_blanks(
-        {"apiVersion": "batchyard.io/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+    manifest = job_manifest(
+        image,
+        command or (),
+        name=name,
+        queue=queue,
+        namespace=namespace,
+        priority_class=priority_class,
+        labels=dict(pairs_in(label, "--label", "KEY=VALUE")),
+        replicas=replicas,
+        gpus=gpus,
+        gpu_models=names_in(gpu_model, "--gpu-model"),
+        cpu=cpu,
+        memory=memory,
+        framework=framework,
+        env=dict(pairs_in(env, "--env", "NAME=VALUE")),
+        volumes=pairs_in(volume, "--volume", "CLAIM:PATH", ":"),
+        retries=retries,
+        time_limit=time_limit,
+        after=names_in(after, "--after"),
+        after_failure=names_in(after_failure, "--after-failure"),
+        after_any=names_in(after_any, "--after-any"),
     )
     if dry_run:
         print_data(manifest, Format.YAML)

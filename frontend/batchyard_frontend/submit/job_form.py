@@ -10,20 +10,23 @@ from django.http import QueryDict
 from batchyard.jobs.admission import MAX_PODS
 from batchyard.jobs.hooks import hooks_for
 from batchyard.manifests.field import Field
-from batchyard.manifests.kinds import API_VERSION, Admitted, admit
+from batchyard.manifests.kinds import Admitted, admit
 from batchyard.queues.models import PriorityClass
 from batchyard.queues.permissions import Permissions
 from batchyard.queues.rules import ANY
-from batchyard_client.shorthand import literal, without_blanks
+from batchyard_client.job_builder import job_manifest
 from batchyard_frontend.submit.submission_form import SubmissionForm, Values, queue_choices
 
 _FRAMEWORKS = {"": "None", "pytorch": "PyTorch", "tensorflow": "TensorFlow", "mpi": "MPI", "ray": "Ray"}
-_LEADERS = {"pytorch": "master", "mpi": "master", "ray": "head"}
-_SSH_SERVER = "mkdir -p /var/run/sshd && exec /usr/sbin/sshd -D"
+_ENDINGS = {"success": "Succeeded", "failure": "Failed or been cancelled", "any": "Ended in any way"}
 _PLACES = {
     r"metadata\.name": "name",
     r"metadata\.namespace": "namespace",
+    r"metadata\.labels.*": "labels",
     r"spec\.queue": "queue",
+    r"spec\.activeDeadlineSeconds": "time_limit",
+    r"spec\.gpuModels.*": "gpu_models",
+    r"spec\.after.*": "after",
     r"spec\.priorityClassName": "priority",
     r"spec\.volumes.*": "volumes",
     r"spec\.tasks|spec\.tasks\[\d\]\.replicas": "replicas",
@@ -59,12 +62,18 @@ class JobForm(SubmissionForm):
     queue = forms.ChoiceField()
     replicas = _number(1, MAX_PODS, initial=1)
     gpus = _number(0, 1024, label="GPUs per pod", initial=0)
+    gpu_models = _text("A100, H100", label="GPU models", help_text="Any one of these, for all pods.")
     cpu = _text("4", label="CPUs per pod")
     memory = _text("16Gi", label="Memory per pod")
     framework = forms.ChoiceField(choices=_FRAMEWORKS, required=False)
     priority = forms.ChoiceField(required=False)
     retries = _number(0, 1000, initial=0)
-    minutes = _number(1, 10**6, label="Time limit, minutes")
+    time_limit = _text("1h30m", help_text="In s, m, h or d. A bare number is seconds.")
+    after = _text("prepare-data", label="Start after", help_text="Jobs, sweeps or flows.")
+    after_when = forms.ChoiceField(
+        choices=_ENDINGS, required=False, initial="success", label="Once they have"
+    )
+    labels = _text("project=llama", rows=2, help_text="One label per line.")
     namespace = _text(help_text="The queue's, if empty.")
     env = _text("NAME=value", rows=2, label="Environment", strip=False, help_text="One variable per line.")
     volumes = _text(
@@ -110,40 +119,49 @@ class JobForm(SubmissionForm):
             )
         return str(memory)
 
-    def clean_env(self) -> list[dict[str, str]]:
-        return [
-            {"name": key, "value": literal(value)} for key, value in self._pairs("env", "=", "NAME=value")
-        ]
+    def clean_env(self) -> list[tuple[str, str]]:
+        return self._pairs("env", "=", "NAME=value")
 
-    def clean_volumes(self) -> list[dict[str, str]]:
-        pairs = self._pairs("volumes", ":", "claim-name:/path")
-        return [{"volumeClaimName": claim, "mountPath": path.strip()} for claim, path in pairs]
+    def clean_labels(self) -> list[tuple[str, str]]:
+        return [(key, value.strip()) for key, value in self._pairs("labels", "=", "key=value")]
+
+    def clean_volumes(self) -> list[tuple[str, str]]:
+        return [(claim, path.strip()) for claim, path in self._pairs("volumes", ":", "claim-name:/path")]
 
     def clean(self) -> None:
         if self.cleaned_data.get("framework") == "ray" and self.cleaned_data.get("command"):
             self.add_error("command", "Ray starts its own; send work to the head once it runs.")
 
     def manifest(self, given: Values) -> dict[str, Any]:
-        framework, retries = given["framework"], given["retries"]
-        restart = {"events": ["PodFailed"], "action": "RestartJob", "maxRetry": retries}
-        spec = {
-            "queue": given["queue"],
-            "priorityClassName": given["priority"] or None,
-            "activeDeadlineSeconds": given["minutes"] and given["minutes"] * 60,
-            "policies": [restart] if retries else None,
-            "plugins": {"env": []} | ({framework: []} if framework else {}),
-            "volumes": given["volumes"],
-            "tasks": _tasks(given),
-        }
         allowed = self.permissions.policy.rules(given["queue"]).namespaces
         usual = "default" if "default" in allowed else next((each for each in allowed if each != ANY), None)
-        metadata = {
-            "name": given["name"] or f"job-{secrets.token_hex(3)}",
-            "namespace": given["namespace"] or usual,
-        }
-        manifest: dict[str, Any] = without_blanks(
-            {"apiVersion": API_VERSION, "kind": "Job", "metadata": metadata, "spec": spec}
+        command = given["command"].replace("\r\n", "\n")
+        manifest = job_manifest(
+            given["image"],
+            ["sh", "-c", command] if command else (),
+            name=given["name"] or f"job-{secrets.token_hex(3)}",
+            namespace=given["namespace"] or usual,
+            queue=given["queue"],
+            priority_class=given["priority"],
+            labels=dict(given["labels"]),
+            replicas=given["replicas"] or 1,
+            gpus=given["gpus"],
+            gpu_models=given["gpu_models"].replace(",", " ").split(),
+            cpu=given["cpu"],
+            memory=given["memory"],
+            framework=given["framework"],
+            env=dict(given["env"]),
+            volumes=list(given["volumes"]),
+            retries=given["retries"] or 0,
+            time_limit=given["time_limit"],
+            spec={
+                "after": [
+                    {"name": name, "when": given["after_when"] or "success"}
+                    for name in given["after"].replace(",", " ").split()
+                ]
+            },
         )
+        manifest["spec"].setdefault("plugins", {"env": []})  # for the pods that scaling may add
         return manifest
 
     def _pairs(self, name: str, separator: str, example: str) -> list[tuple[str, str]]:
@@ -154,32 +172,3 @@ class JobForm(SubmissionForm):
                 raise forms.ValidationError(f"Line {number} is not like {example}.")
             pairs += [(key.strip(), value)] * bool(found)
         return pairs
-
-
-def _tasks(given: Values) -> list[dict[str, Any]]:
-    framework, replicas = given["framework"], given["replicas"] or 1
-    command = given["command"].replace("\r\n", "\n")
-    if not (leader := _LEADERS.get(framework)):
-        return [_task(given, "worker", replicas, command)]
-    first = _task(given, leader, 1, command)
-    if framework != "mpi":
-        return [first, *([_task(given, "worker", replicas - 1, command)] if replicas > 1 else [])]
-    # The command is a launcher beside the workers, which only take its connections.
-    first["template"]["spec"]["containers"][0]["resources"] = {}
-    first |= {
-        "dependsOn": {"name": ["worker"]},
-        "policies": [{"event": "TaskCompleted", "action": "CompleteJob"}],
-    }
-    return [first, _task(given, "worker", replicas, _SSH_SERVER)]
-
-
-def _task(given: Values, name: str, replicas: int, command: str) -> dict[str, Any]:
-    limits = {"cpu": given["cpu"], "memory": given["memory"], "nvidia.com/gpu": given["gpus"]}
-    container = {
-        "name": name if given["framework"] == "ray" else "main",
-        "image": given["image"],
-        "command": ["sh", "-c", literal(command)] if command else None,
-        "env": given["env"],
-        "resources": {"limits": {key: amount for key, amount in limits.items() if amount}},
-    }
-    return {"name": name, "replicas": replicas, "template": {"spec": {"containers": [container]}}}

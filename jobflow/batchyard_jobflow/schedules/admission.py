@@ -2,6 +2,7 @@ from functools import cache
 from zoneinfo import available_timezones
 
 from batchyard.jobs.admission import host_name_problem
+from batchyard.manifests.durations import read_whole_seconds
 from batchyard.manifests.field import Field, nearest, show
 from batchyard.manifests.metadata import read_labels_and_annotations, read_metadata
 from batchyard.manifests.model import ObjectMeta
@@ -36,7 +37,7 @@ def admit_schedule(manifest: Field) -> CronJobManifest:
         "failedJobsHistoryLimit": spec["failedJobsHistoryLimit"].integer(1),
     }
     if spec["startingDeadlineSeconds"]:
-        result["startingDeadlineSeconds"] = spec["startingDeadlineSeconds"].integer(low=1)
+        result["startingDeadlineSeconds"] = read_whole_seconds(spec["startingDeadlineSeconds"], low=1)
     _add_work(result, manifest, metadata)
     version = manifest["apiVersion"].text()  # Volcano reads some schedules differently
     return {"apiVersion": version, "kind": "CronJob", "metadata": metadata, "spec": result}

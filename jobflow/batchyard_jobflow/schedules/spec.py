@@ -3,7 +3,7 @@
 from typing import Literal, NotRequired
 
 from batchyard.jobs.spec import JobSpec
-from batchyard.manifests.model import Model, ObjectMeta, TemplateMeta
+from batchyard.manifests.model import Model, ObjectMeta, TemplateMeta, WholeSeconds
 from batchyard_jobflow.flows.spec import FlowSpec
 
 
@@ -40,7 +40,7 @@ class CronJobSpec(Model):
     """How many completed runs are kept."""
     failedJobsHistoryLimit: int
     """How many failed runs are kept."""
-    startingDeadlineSeconds: NotRequired[int]
+    startingDeadlineSeconds: NotRequired[WholeSeconds]
     """A run that is later than this is skipped."""
     jobTemplate: NotRequired[ScheduledJob]
     """The job to submit."""

@@ -8,6 +8,7 @@ import typer
 from rich.console import Console
 from rich.live import Live
 
+from batchyard_client.commands.options import seconds_in
 from batchyard_client.commands.output import (
     Format,
     FormatOption,
@@ -21,6 +22,8 @@ from batchyard_client.commands.output import (
 
 app = typer.Typer()
 
+_LONGEST_SECONDS = 10**10
+
 ConfigOption = Annotated[str | None, typer.Option("--config", help="The scheduler's configuration file.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Trace each decision.")]
 _JOBS_SHOWN = 50
@@ -30,7 +33,8 @@ _JOBS_SHOWN = 50
 def simulate(
     file: Annotated[str, typer.Argument(help="Nodes, queues, priority classes and jobs, or a snapshot.")],
     until: Annotated[
-        float | None, typer.Option(min=0, max=1e10, help="Stop after this many seconds.")
+        float | None,
+        typer.Option(parser=seconds_in, metavar="DURATION", help="Stop after so long, such as 12h."),
     ] = None,
     output: FormatOption = Format.TABLE,
     config: ConfigOption = None,
@@ -40,8 +44,8 @@ def simulate(
     from batchyard.insights.scenarios import load_scenario
     from batchyard_scheduler.simulation.report import report
 
-    if until != until:
-        raise typer.BadParameter("must be a number", param_hint="--until")
+    if until is not None and until > _LONGEST_SECONDS:
+        raise typer.BadParameter(f"must be at most {_LONGEST_SECONDS:,} seconds", param_hint="--until")
     _trace(verbose)
     simulation, warnings = load_scenario(file, config)
     with _showing_progress(lambda: simulation.now - simulation.began_at, is_wanted=not verbose):

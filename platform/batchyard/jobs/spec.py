@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, NotRequired
 
-from batchyard.manifests.model import AnyForm, JobConfigMap, Model, ObjectMeta, Seconds
+from batchyard.manifests.model import AnyForm, JobConfigMap, Model, ObjectMeta, Seconds, WholeSeconds
 
 PolicyEvent = Literal[
     "PodFailed", "PodEvicted", "PodPending", "TaskCompleted", "TaskFailed", "Unknown", "JobUpdated", "*"
@@ -91,7 +91,7 @@ class JobSpec(Model):
     """How many pods must start together, and must succeed. Below the sum of the tasks', it overrides them."""
     maxRetry: int
     """The most restarts by policies, after which the job fails."""
-    startTimeoutSeconds: int
+    startTimeoutSeconds: WholeSeconds
     """A pod that is kept from starting for so long, by a mistyped image for example, fails the job."""
     preemptible: bool
     """Whether the job may be evicted to make room for another."""
@@ -111,9 +111,9 @@ class JobSpec(Model):
     """Set if the job was written for Volcano. Its pods then get Volcano's labels too."""
     priorityClassName: NotRequired[str]
     """One of Batchyard's priority classes. Without one, the default class applies, or priority 0."""
-    activeDeadlineSeconds: NotRequired[int]
-    """The time limit of each run, counted from the placement of its gang."""
-    ttlSecondsAfterFinished: NotRequired[int]
+    activeDeadlineSeconds: NotRequired[WholeSeconds]
+    """The time limit of each run, counted from the placement of its gang. It may be written as `4h`."""
+    ttlSecondsAfterFinished: NotRequired[WholeSeconds]
     """So long after the job ends, its pods and the claims that it created are deleted."""
     minSuccess: NotRequired[int]
     """The job completes as soon as so many pods have succeeded."""

@@ -27,6 +27,7 @@ class AnyForm:
 
 
 Seconds = Annotated[float, AnyForm]
+WholeSeconds = Annotated[int, AnyForm]
 Quantity = Annotated[str, AnyForm]
 
 

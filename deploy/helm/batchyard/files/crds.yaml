@@ -78,7 +78,7 @@ spec:
                 type: integer
               startTimeoutSeconds:
                 description: A pod that is kept from starting for so long, by a mistyped image for example, fails the job.
-                type: integer
+                x-kubernetes-preserve-unknown-fields: true
               preemptible:
                 description: Whether the job may be evicted to make room for another.
                 type: boolean
@@ -285,11 +285,11 @@ spec:
                 description: One of Batchyard's priority classes. Without one, the default class applies, or priority 0.
                 type: string
               activeDeadlineSeconds:
-                description: The time limit of each run, counted from the placement of its gang.
-                type: integer
+                description: The time limit of each run, counted from the placement of its gang. It may be written as `4h`.
+                x-kubernetes-preserve-unknown-fields: true
               ttlSecondsAfterFinished:
                 description: So long after the job ends, its pods and the claims that it created are deleted.
-                type: integer
+                x-kubernetes-preserve-unknown-fields: true
               minSuccess:
                 description: The job completes as soon as so many pods have succeeded.
                 type: integer
@@ -815,7 +815,7 @@ spec:
                 type: integer
               startingDeadlineSeconds:
                 description: A run that is later than this is skipped.
-                type: integer
+                x-kubernetes-preserve-unknown-fields: true
               jobTemplate:
                 description: The job to submit.
                 type: object
@@ -852,7 +852,7 @@ spec:
                         type: integer
                       startTimeoutSeconds:
                         description: A pod that is kept from starting for so long, by a mistyped image for example, fails the job.
-                        type: integer
+                        x-kubernetes-preserve-unknown-fields: true
                       preemptible:
                         description: Whether the job may be evicted to make room for another.
                         type: boolean
@@ -1059,11 +1059,11 @@ spec:
                         description: One of Batchyard's priority classes. Without one, the default class applies, or priority 0.
                         type: string
                       activeDeadlineSeconds:
-                        description: The time limit of each run, counted from the placement of its gang.
-                        type: integer
+                        description: The time limit of each run, counted from the placement of its gang. It may be written as `4h`.
+                        x-kubernetes-preserve-unknown-fields: true
                       ttlSecondsAfterFinished:
                         description: So long after the job ends, its pods and the claims that it created are deleted.
-                        type: integer
+                        x-kubernetes-preserve-unknown-fields: true
                       minSuccess:
                         description: The job completes as soon as so many pods have succeeded.
                         type: integer

@@ -5,6 +5,7 @@ import shutil
 from batchyard.cluster.interface import ClusterError, Object
 from batchyard.cluster.pod_spec import all_containers
 from batchyard.manifests.field import Field
+from batchyard_client.job_builder import SHARED_MEMORY
 
 NOTICE = (
     "Each container's command runs as a process on this machine, with your rights. "
@@ -24,8 +25,15 @@ def warn_of_ignored_fields(job_spec: Field) -> None:
             pod["securityContext"],
             *(container[key] for container in containers for key in _IGNORED),
         ]:
-            if field.value:
+            if field.value and not _only_mounts_shared_memory(field):
                 field.warn("has no effect on the local back end, which runs plain processes")
+
+
+def _only_mounts_shared_memory(field: Field) -> bool:
+    """A process has this machine's, which serves as well."""
+    return field.path[-1] == "volumeMounts" and all(
+        each["mountPath"].value == SHARED_MEMORY for each in field.items()
+    )
 
 
 def warn_of_unrunnable_containers(job_spec: Field) -> None:

@@ -22,6 +22,7 @@ from batchyard.cluster.throttle import Retrier
 from batchyard.controller.binder.volumes import StorageApi
 from batchyard.controller.informer.informer import Informer
 from batchyard.jobs.pods.manifest import Target, inherited_labels, pod_manifest
+from batchyard.jobs.pods.security import may_be_restricted, restricted
 from batchyard.jobs.spec import (
     TaskSpec,
 )
@@ -104,7 +105,8 @@ class DryRunner:
         if key in answers:
             return answers[key]
         pod = partial(pod_manifest, self._target, job, task["name"], index=0, attempt=0, node=None)
-        self._await_answer(key, job, lambda: self._ask(pod()))
+        ask = self._ask_until_allowed if may_be_restricted(task) else self._ask
+        self._await_answer(key, job, lambda: ask(pod()))
         return None
 
     def _look_up_room(
@@ -138,6 +140,14 @@ class DryRunner:
             if shortage := quota_shortage(await self._cluster.resource_quotas(namespace), gang):
                 return ClusterError(403, shortage)
         return {}
+
+    async def _ask_until_allowed(self, pod: Object) -> Measurement:
+        """A namespace's labels would not show a cluster's default standard, or a policy engine's rules."""
+        answer = await self._ask(pod)
+        if not isinstance(answer, ClusterError) or answer.is_transient or answer.is_invalid:
+            return answer
+        answer = await self._ask(pod | {"spec": restricted(pod["spec"])})
+        return answer if isinstance(answer, ClusterError) else answer | {"restricted": True}
 
     async def _ask(self, pod: Object) -> Measurement:
         try:

@@ -12,7 +12,8 @@ from batchyard.controller.reconciler.facts import disruption_of, with_facts
 from batchyard.core.ids import new_id
 from batchyard.jobs import lifecycle
 from batchyard.jobs.lifecycle.evictions import flag_stuck_pods
-from batchyard.jobs.state import Auxiliary, JobState
+from batchyard.jobs.pods.security import RESTRICTED
+from batchyard.jobs.state import Auxiliary, Event, JobState
 from batchyard_scheduler.model.decisions import Placement
 
 
@@ -42,6 +43,8 @@ class OwnJobDriver:
             job = self.step(lifecycle.refuse(job, disruption_of(measured), message, now), now)
         else:
             job.measured = measured
+            if not job.placements and any(each.get("restricted") for each in (measured or {}).values()):
+                job.events.append(Event(now, "Restricted", RESTRICTED))
         return job
 
     def place(self, job: JobState, placements: Iterable[Placement], now: datetime) -> JobState:

@@ -8,6 +8,7 @@ from batchyard.jobs.admission.topology import read_topology
 from batchyard.jobs.pods.plugins import read_plugins
 from batchyard.jobs.spec import JobManifest, JobSpec, JobVolume, TaskSpec
 from batchyard.manifests.config_maps import read_config_maps
+from batchyard.manifests.durations import read_whole_seconds
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.kubernetes_schema import conform
@@ -75,7 +76,7 @@ def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> JobSpec:
         "queue": read_queue(spec["queue"], all_metadata),
         "minAvailable": _job_minimum(spec, tasks),
         "maxRetry": spec["maxRetry"].integer(3) or 3 * is_volcanos,  # to Volcano, 0 means unset
-        "startTimeoutSeconds": spec["startTimeoutSeconds"].integer(300, low=1),
+        "startTimeoutSeconds": read_whole_seconds(spec["startTimeoutSeconds"], 300, low=1),
         "preemptible": spec["preemptible"].boolean(not is_marked_unpreemptible(all_metadata)),
         "movable": spec["movable"].boolean(),
         "policies": read_policies(spec["policies"]),
@@ -103,9 +104,12 @@ def _add_optional_fields(result: JobSpec, spec: Field, is_volcanos: bool) -> Non
         result["suspend"] = True
     if spec["priorityClassName"].text():
         result["priorityClassName"] = dns_subdomain(spec["priorityClassName"])
-    for key in ("activeDeadlineSeconds", "ttlSecondsAfterFinished", "minSuccess"):
-        if spec[key]:
-            result[key] = spec[key].integer(low=0 if key == "ttlSecondsAfterFinished" else 1)
+    if spec["activeDeadlineSeconds"]:
+        result["activeDeadlineSeconds"] = read_whole_seconds(spec["activeDeadlineSeconds"], low=1)
+    if spec["ttlSecondsAfterFinished"]:
+        result["ttlSecondsAfterFinished"] = read_whole_seconds(spec["ttlSecondsAfterFinished"])
+    if spec["minSuccess"]:
+        result["minSuccess"] = spec["minSuccess"].integer(low=1)
     replicas = sum(task["replicas"] for task in result["tasks"])
     if result.get("minSuccess", 0) > replicas:
         spec["minSuccess"].fail(

@@ -20,6 +20,7 @@ from batchyard.jobs.pods.config_maps import config_map_manifests, use_own_config
 from batchyard.jobs.pods.metric_terms import without_metrics
 from batchyard.jobs.pods.plugins import active_plugins
 from batchyard.jobs.pods.plugins.base import PodDraft, Site
+from batchyard.jobs.pods.security import restricted
 from batchyard.jobs.spec import (
     TaskSpec,
 )
@@ -101,7 +102,7 @@ def pod_manifest(
             "volcano.sh/job-retry-count": str(job.retries),
         }
     spec = {"hostname": f"{job.name}-{task}-{index}", "subdomain": job.name} | template["spec"]
-    spec = use_own_config_maps(spec, job, target.is_local)
+    spec = _with_own_variables(use_own_config_maps(spec, job, target.is_local), job, attempt)
     spec["schedulerName"] = SCHEDULER_NAME
     spec.pop("preemptionPolicy", None)  # ours to honour; the API server takes it only from a class
     if (
@@ -119,6 +120,8 @@ def pod_manifest(
     if job.spec["plugins"] or job.spec["volumes"]:
         spec = deepcopy(spec)
         _equip(PodDraft(Site(job, target.is_local), task, index, spec, annotations))
+    if (job.measured or {}).get(task, {}).get("restricted"):
+        spec = restricted(spec)
     metadata = {
         "name": pod_name(job.name, job.id, task, index, attempt),
         "namespace": job.namespace,
@@ -165,6 +168,24 @@ def claim_volumes(job: JobState) -> dict[str, Object]:
         path: {"name": f"batchyard-claim-{number}", "persistentVolumeClaim": {"claimName": claim}}
         for number, (claim, path) in enumerate(claims.items())
     }
+
+
+def _with_own_variables(spec: Object, job: JobState, attempt: int) -> Object:
+    """Returns a copy. Batchyard's variables come first, so that the container's own can refer to them."""
+    variables = {
+        "BATCHYARD_JOB_NAME": job.name,
+        "BATCHYARD_JOB_ID": str(job.id),
+        "BATCHYARD_ATTEMPT": str(attempt),
+    }
+
+    def with_variables(container: Object) -> Object:
+        written = container.get("env", [])
+        taken = {each["name"] for each in written}
+        added = [{"name": name, "value": value} for name, value in variables.items() if name not in taken]
+        return container | {"env": added + written}
+
+    groups = (key for key in ("initContainers", "containers") if key in spec)
+    return spec | {key: list(map(with_variables, spec[key])) for key in groups}
 
 
 def _equip(pod: PodDraft) -> None:

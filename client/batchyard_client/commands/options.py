@@ -1,0 +1,34 @@
+"""Reading the values of options that several commands have."""
+
+from collections.abc import Iterable
+
+import typer
+
+from batchyard_client.durations import EXPECTED, parse_seconds
+
+
+def seconds_in(text: str) -> float:
+    """The `parser` of an option that takes a length of time."""
+    if (seconds := parse_seconds(text)) is None:
+        raise typer.BadParameter(f"must be {EXPECTED}, not {text!r}")
+    return seconds
+
+
+def names_in(values: Iterable[str] | None, option: str) -> list[str]:
+    """The values of an option that may be repeated, and that takes several with commas between them."""
+    names = [name.strip() for value in values or () for name in value.split(",")]
+    if not all(names):  # as when a script's variable is unset, which must not read as "none"
+        raise typer.BadParameter("a name is empty", param_hint=option)
+    return list(dict.fromkeys(names))
+
+
+def pairs_in(
+    values: Iterable[str] | None, option: str, form: str, separator: str = "="
+) -> list[tuple[str, str]]:
+    pairs = []
+    for value in values or ():
+        key, found, rest = value.partition(separator)
+        if not (found and key):
+            raise typer.BadParameter(f"{value} is not {form}", param_hint=option)
+        pairs.append((key, rest))
+    return pairs
