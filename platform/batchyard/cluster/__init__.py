@@ -6,6 +6,7 @@ from functools import cache
 from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, LogSource
+from batchyard.cluster.streams import PodStreams
 
 
 def connect(may_write: Callable[[], bool] | None = None) -> Cluster:
@@ -33,3 +34,19 @@ def _kubernetes_logs(kubeconfig: str | None) -> LogSource:
     from batchyard.cluster.kubernetes.logs import KubernetesLogs
 
     return KubernetesLogs(kubeconfig)
+
+
+def pod_streams() -> PodStreams:
+    """For a process that has no `Cluster`."""
+    if settings.CLUSTER == "local":
+        from batchyard.cluster.local.streams import SchedulerStreams
+
+        return SchedulerStreams(settings.STATE / "pods")
+    return _kubernetes_streams(settings.KUBECONFIG)
+
+
+@cache
+def _kubernetes_streams(kubeconfig: str | None) -> PodStreams:
+    from batchyard.cluster.kubernetes.backend import KubernetesCluster
+
+    return KubernetesCluster(kubeconfig).streams

@@ -8,11 +8,12 @@ import aiohttp
 import orjson
 
 from batchyard.cluster.interface import ClusterError, PodRef
-from batchyard.cluster.streams import Channel, Process, Tunnel
+from batchyard.cluster.streams import Channel, Process, Size
 
 V5, V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"  # only the first can end a command's input
 _FRAME_BYTES = 64 * 1024
 _PING_SECONDS = 20  # well under the idle limits of load balancers
+_LINGER_SECONDS = 2
 _PORT_DATA, _PORT_ERROR = 0, 1
 
 Socket = aiohttp.ClientWebSocketResponse
@@ -26,21 +27,34 @@ class ChannelStreams:
 
     @asynccontextmanager
     async def exec(
-        self, pod: PodRef, container: str, command: Sequence[str], *, stdin: bool = False, tty: bool = False
+        self,
+        pod: PodRef,
+        container: str,
+        command: Sequence[str],
+        *,
+        stdin: bool = False,
+        terminal: Size | None = None,
     ) -> AsyncIterator[Process]:
-        wanted = {"stdin": stdin, "stdout": True, "stderr": not tty, "tty": tty}
+        wanted = {"stdin": stdin, "stdout": True, "stderr": not terminal, "tty": terminal}
         query = [("container", container), *(("command", each) for each in command)]
         query += [(name, "true") for name, is_wanted in wanted.items() if is_wanted]
-        async with self._open_socket(_path(pod, "exec"), query, (V5, V4)) as socket:
-            yield _Process(socket)
+        async with self._opened(ChannelProcess, path_of(pod, "exec"), query, [V5, V4]) as process:
+            if terminal:
+                await process.resize(terminal)
+            yield process
+
+    def port_forward(self, pod: PodRef, port: int) -> AbstractAsyncContextManager[Process]:
+        return self._opened(_Tunnel, path_of(pod, "portforward"), [("ports", str(port))], [V4])
 
     @asynccontextmanager
-    async def port_forward(self, pod: PodRef, port: int) -> AsyncIterator[Tunnel]:
-        async with self._open_socket(_path(pod, "portforward"), [("ports", str(port))], (V4,)) as socket:
-            yield _Tunnel(socket)
+    async def _opened(
+        self, kind: Callable[[Socket], Process], path: str, query: list[tuple[str, str]], protocols: list[str]
+    ) -> AsyncIterator[Process]:
+        async with self._open_socket(path, query, protocols) as socket:
+            yield kind(socket)
 
 
-class _Process:
+class ChannelProcess:
     def __init__(self, socket: Socket) -> None:
         self.exit_code: int | None = None
         self._socket = socket
@@ -53,8 +67,8 @@ class _Process:
             raise ClusterError(400, "ending a command's input needs Kubernetes 1.30 or later")
         await _send(self._socket, Channel.CLOSE, bytes([Channel.STDIN]))
 
-    async def resize(self, columns: int, rows: int) -> None:
-        await _send(self._socket, Channel.RESIZE, orjson.dumps({"Width": columns, "Height": rows}))
+    async def resize(self, size: Size) -> None:
+        await _send(self._socket, Channel.RESIZE, orjson.dumps({"Width": size.columns, "Height": size.rows}))
 
     async def output(self) -> AsyncIterator[tuple[Channel, bytes]]:
         async for channel, data in _messages(self._socket):
@@ -66,24 +80,48 @@ class _Process:
 
 
 class _Tunnel:
+    """The protocol cannot end one direction alone, so after the input's end a silence ends both."""
+
     def __init__(self, socket: Socket) -> None:
+        self.exit_code: int | None = None
         self._socket = socket
+        self._longest_silence: float | None = None
+        self._silence: asyncio.Timeout | None = None
 
     async def write(self, data: bytes) -> None:
         await _send(self._socket, _PORT_DATA, data)
 
-    async def output(self) -> AsyncIterator[bytes]:
-        begun = set()
-        async for channel, data in _messages(self._socket):
+    async def close_stdin(self) -> None:
+        if self._silence and not self._longest_silence:
+            self._silence.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
+        self._longest_silence = _LINGER_SECONDS
+
+    async def resize(self, size: Size) -> None:
+        pass
+
+    async def output(self) -> AsyncIterator[tuple[Channel, bytes]]:
+        messages, begun = _messages(self._socket), set()
+        while message := await self._next(messages):
+            channel, data = message
             if channel not in begun:  # each channel's first message is the port's number
                 begun.add(channel)
             elif channel == _PORT_ERROR:
                 raise ClusterError(502, data.decode(errors="replace"))
             else:
-                yield data
+                yield Channel.STDOUT, data
+        self.exit_code = 0
+
+    async def _next(self, messages: AsyncIterator[tuple[int, bytes]]) -> tuple[int, bytes] | None:
+        try:
+            async with asyncio.timeout(self._longest_silence) as self._silence:
+                return await anext(messages, None)
+        except TimeoutError:
+            return None
+        finally:
+            self._silence = None
 
 
-def _path(pod: PodRef, subresource: str) -> str:
+def path_of(pod: PodRef, subresource: str) -> str:
     return f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/{subresource}"
 
 
@@ -116,7 +154,8 @@ def _exit_code(text: bytes) -> int:
     for cause in (status.get("details") or {}).get("causes") or ():
         if cause.get("reason") == "ExitCode":
             return int(cause["message"])
-    raise ClusterError.from_answer(status.get("code") or 500, text)
+    error = ClusterError.from_answer(status.get("code") or 500, text)
+    raise error.reworded(str(error).rpartition("OCI runtime exec failed: ")[2])  # after four layers' prefixes
 
 
 @asynccontextmanager

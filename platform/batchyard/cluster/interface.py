@@ -98,7 +98,9 @@ class Cluster(Protocol):
     """Used from one event loop. A call is one try: the caller decides on retries."""
 
     throttle: "Throttle"
-    streams: "PodStreams"
+
+    @property
+    def streams(self) -> "PodStreams": ...
 
     async def watch(self, observer: Observer) -> None:
         """Runs until it is cancelled."""

@@ -7,9 +7,11 @@ writes much stalls until its output is read. Every failure is a ClusterError.
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from enum import IntEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from batchyard.cluster.interface import PodRef
+
+MOST_CELLS = 65_535  # in a row or a column of a terminal
 
 
 class Channel(IntEnum):
@@ -23,6 +25,11 @@ class Channel(IntEnum):
     CLOSE = 255
 
 
+class Size(NamedTuple):
+    columns: int
+    rows: int
+
+
 class Process(Protocol):
     exit_code: int | None  # set once `output` has ended
 
@@ -31,25 +38,23 @@ class Process(Protocol):
 
     async def close_stdin(self) -> None: ...
 
-    async def resize(self, columns: int, rows: int) -> None: ...
+    async def resize(self, size: Size) -> None: ...
 
     def output(self) -> AsyncIterator[tuple[Channel, bytes]]:
         """Ends when the command has. It raises if the command could not start, or if the stream was cut."""
 
 
-class Tunnel(Protocol):
-    """One TCP connection to a port of a pod."""
-
-    async def write(self, data: bytes) -> None: ...
-
-    def output(self) -> AsyncIterator[bytes]:
-        """Ends when the pod closes the connection. It raises if nothing listens on the port."""
-
-
 class PodStreams(Protocol):
     def exec(
-        self, pod: PodRef, container: str, command: Sequence[str], *, stdin: bool = False, tty: bool = False
+        self,
+        pod: PodRef,
+        container: str,
+        command: Sequence[str],
+        *,
+        stdin: bool = False,
+        terminal: Size | None = None,
     ) -> AbstractAsyncContextManager[Process]:
         """With a terminal, all output is on STDOUT."""
 
-    def port_forward(self, pod: PodRef, port: int) -> AbstractAsyncContextManager[Tunnel]: ...
+    def port_forward(self, pod: PodRef, port: int) -> AbstractAsyncContextManager[Process]:
+        """One TCP connection, as `nc` would give it: its exit code is 0 once the pod has closed it."""

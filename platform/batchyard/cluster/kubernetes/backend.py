@@ -12,7 +12,6 @@ from batchyard.cluster.kinds import ALWAYS_WATCHED
 from batchyard.cluster.kubernetes.connection import Connection
 from batchyard.cluster.kubernetes.watch import follow
 from batchyard.cluster.labels import FINALIZER
-from batchyard.cluster.streams import PodStreams
 from batchyard.cluster.throttle import Throttle
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
@@ -22,7 +21,7 @@ class KubernetesCluster:
     def __init__(self, kubeconfig: str | None, may_write: Callable[[], bool] | None = None) -> None:
         self.throttle = Throttle()
         self._connection = Connection(kubeconfig, may_write)
-        self.streams: PodStreams = ChannelStreams(self._connection.open_socket)
+        self.streams = ChannelStreams(self._connection.open_socket)
 
     async def watch(self, observer: Observer) -> None:
         await asyncio.gather(

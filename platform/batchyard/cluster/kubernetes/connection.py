@@ -19,7 +19,7 @@ class Connection:
     """A pool of kept connections to the API server. Every failure is a ClusterError."""
 
     def __init__(self, kubeconfig: str | None, may_write: Callable[[], bool] | None = None) -> None:
-        self._may_write = may_write
+        self._new_socket = partial(fenced_socket, may_write) if may_write else None
         self._credentials = Credentials(kubeconfig)
         self._renewing = asyncio.Lock()
 
@@ -29,11 +29,7 @@ class Connection:
 
     @cached_property
     def _writer(self) -> aiohttp.ClientSession:
-        return _session(partial(fenced_socket, self._may_write)) if self._may_write else self._reader
-
-    @cached_property
-    def _upgrader(self) -> aiohttp.ClientSession:
-        return _session(partial(fenced_socket, self._may_write) if self._may_write else None, raise_refusals)
+        return _session(self._new_socket) if self._new_socket else self._reader
 
     async def call(
         self,
@@ -86,29 +82,30 @@ class Connection:
     async def open_socket(
         self, path: str, query: list[tuple[str, str]], protocols: Sequence[str]
     ) -> AsyncIterator[Socket]:
+        """A WebSocket never returns to a pool, so each has a session of its own."""
         access = self._credentials.at_hand() or await self._renewed()
-        try:
-            async with asyncio.timeout(_REQUEST_TIMEOUT.total):
-                socket = await self._upgrader.ws_connect(
-                    self._credentials.host + path,
-                    params=query,
-                    protocols=protocols,
-                    headers=access.headers,
-                    ssl=access.tls,
-                    proxy=self._credentials.proxy,
-                    server_hostname=self._credentials.server_name,
-                )
-        except ClusterError as error:
-            if error.status == 401:
-                self._credentials.refused(access)
-            raise
-        except (aiohttp.ClientError, OSError) as error:
-            raise _unreachable(error) from error
-        async with closing_socket(socket):
-            yield socket
+        async with _session(self._new_socket, raise_refusals) as session:
+            try:
+                async with asyncio.timeout(_REQUEST_TIMEOUT.total):
+                    socket = await session.ws_connect(
+                        self._credentials.host + path,
+                        params=query,
+                        protocols=protocols,
+                        headers=access.headers,
+                        ssl=access.tls,
+                        proxy=self._credentials.proxy,
+                        server_hostname=self._credentials.server_name,
+                    )
+            except ClusterError as error:
+                if error.status == 401:
+                    self._credentials.refused(access)
+                raise
+            except (aiohttp.ClientError, OSError) as error:
+                raise _unreachable(error) from error
+            async with closing_socket(socket):
+                yield socket
 
     async def close(self) -> None:
-        await self._upgrader.close()
         await self._writer.close()
         await self._reader.close()
 

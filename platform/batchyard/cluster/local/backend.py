@@ -19,6 +19,7 @@ from batchyard.cluster.local.janitor import Janitor
 from batchyard.cluster.local.logs import LocalLogs, pod_folder
 from batchyard.cluster.local.nodes import GPU, LocalNode
 from batchyard.cluster.local.pod import LocalPod
+from batchyard.cluster.local.streams import LocalStreams
 from batchyard.cluster.local.support import check_runnable
 from batchyard.cluster.throttle import Throttle
 from batchyard.core.disk import disk_problem
@@ -34,6 +35,7 @@ class LocalCluster:
 
     def __init__(self, nodes: list[LocalNode], folder: Path) -> None:
         self.throttle = Throttle()
+        self.streams = LocalStreams(self._find, folder)
         self._nodes = nodes
         self._folder = folder
         self._free_gpus = {node.manifest["metadata"]["name"]: list(node.gpus) for node in nodes}
@@ -78,6 +80,7 @@ class LocalCluster:
         gpus = free[:wanted] if self._has_gpus else None
         self._pods[ref] = LocalPod(pod, pod_folder(self._folder, ref), gpus, self._janitor, self._changed)
         del free[:wanted]
+        self.streams.serve()
         self._changed(self._pods[ref])
 
     async def bind_pod(self, pod: PodRef, uid: str, node: str) -> None:
@@ -140,6 +143,7 @@ class LocalCluster:
         for pod in self._pods.values():
             pod.stop(min(pod.grace_seconds, _CLOSING_GRACE_SECONDS))
         await asyncio.gather(*(pod.task for pod in self._pods.values()), return_exceptions=True)
+        await self.streams.close()
         self._janitor.close()
 
     def _with_ports(self, pod: Object) -> Object:

@@ -1,16 +1,20 @@
 import asyncio
 import os
 import signal
-from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from batchyard.cluster.interface import Object
-from batchyard.cluster.local.janitor import MARK, Janitor, kill_marked, signal_group
+import psutil
+
+from batchyard.cluster.interface import ClusterError, Object
+from batchyard.cluster.local.janitor import MARK, Janitor, kill_marked, marked_with, signal_group
 from batchyard.cluster.local.output import Output
+from batchyard.cluster.local.process import LocalProcess
 from batchyard.cluster.local.termination import TerminationMessage
 from batchyard.cluster.local.variables import environment_for, expand, inherited_environment
+from batchyard.cluster.streams import Size
 from batchyard.core.backoff import backoff
 
 _START_ERROR = 128  # containerd's exit code for a command that cannot be started
@@ -47,6 +51,8 @@ class Container:
         self._command = [expand(each, variables) for each in spec.get("command", []) + spec.get("args", [])]
         self._environment = inherited_environment(pod) | variables | {MARK: self._mark}
         self._group: int | None = None
+        self._exec_groups: set[int] = set()
+        self._working_folder = folder
         self._stopping = asyncio.Event()
         self._last_signal = signal.SIGTERM
 
@@ -68,6 +74,29 @@ class Container:
         if self._group:
             signal_group(self._group, number)
 
+    @asynccontextmanager
+    async def exec(self, command: Sequence[str], terminal: Size | None) -> AsyncIterator[LocalProcess]:
+        """A further command, with the container's folder and variables. It ends with the container."""
+        process, first = LocalProcess(terminal), self._group
+        async with process.running(command, self._working_folder, self._environment):
+            if first is None or self._group != first:
+                raise ClusterError(409, f"container {self.spec['name']} is not running")
+            self._exec_groups.add(process.pid)
+            self._janitor.note(process.pid, alive=True)
+            try:
+                yield process
+            finally:
+                self._exec_groups.discard(process.pid)
+                self._janitor.note(process.pid, alive=False)
+
+    def processes(self) -> Iterator[psutil.Process]:
+        """The first process, its descendants, and then those that carry its mark, which is slow to find."""
+        for pid in filter(None, (self._group, *self._exec_groups.copy())):
+            with suppress(psutil.Error):
+                yield (first := psutil.Process(pid))
+                yield from first.children(recursive=True)
+        yield from marked_with(self._mark)
+
     async def _run_once(self, stack: AsyncExitStack) -> Object:
         started_at = timestamp()
         try:
@@ -84,7 +113,8 @@ class Container:
         code = await process.wait()
         finished_at, self._group = timestamp(), None
         # A container ends with its first process.
-        signal_group(process.pid, signal.SIGKILL)
+        for group in (process.pid, *self._exec_groups):
+            signal_group(group, signal.SIGKILL)
         await asyncio.to_thread(kill_marked, self._mark)
         self._janitor.note(process.pid, alive=False)
         return {
@@ -101,6 +131,7 @@ class Container:
             wanted = scratch / os.path.normpath(Path("/", wanted)).lstrip("/")
         for folder in (scratch, wanted):
             folder.mkdir(parents=True, exist_ok=True)
+        self._working_folder = wanted
         return await asyncio.create_subprocess_exec(
             *self._command,
             cwd=wanted,

@@ -21,9 +21,13 @@ def signal_group(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
+def marked_with(prefix: str) -> list[psutil.Process]:
+    return [each for each in psutil.process_iter() if _mark_of(each).startswith(prefix)]
+
+
 def kill_marked(prefix: str) -> None:
     for _ in range(5):  # again, for those that forked while we looked
-        marked = [each for each in psutil.process_iter() if _mark_of(each).startswith(prefix)]
+        marked = marked_with(prefix)
         if not marked:
             return
         for process in marked:

@@ -55,6 +55,10 @@ class LocalPod:
     def has_ended(self) -> bool:
         return self._status["phase"] in ("Succeeded", "Failed")
 
+    def running_containers(self) -> dict[str, Container]:
+        containers = self._init + self._main
+        return {each.spec["name"]: each for each in containers if "running" in each.status["state"]}
+
     def stop(self, grace_seconds: float) -> None:
         """SIGTERM now and SIGKILL after the grace time. Sidecars are told when the others have ended."""
         if self.has_ended:
