@@ -165,7 +165,7 @@ def test_commands_administer_users_groups_and_roles(api, cli):
     cli("group create 'Lab staff'")
     cli("group add 'Lab staff' carol admin")
     cli("group remove 'Lab staff' admin")
-    cli("group remove 'Lab staff' ..", status=2)
+    cli("group remove 'Lab staff' ..", status=1)
     cli("role grant submitter --queue default --group 'Lab staff'")
     cli("role grant viewer --queue default --user carol")
     assert "has no role" in cli("role revoke --queue default --user ''", status=1)
