@@ -4,12 +4,13 @@ from typing import Any, ClassVar
 import django_filters
 from django.db import transaction
 from django.db.models import QuerySet
+from django.http.response import HttpResponseBase
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import status, viewsets
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.serializers import BaseSerializer
+from rest_framework.serializers import BaseSerializer, BooleanField, Serializer
 
 from batchyard.accounts.models import User
 from batchyard.api.authentication import caller
@@ -25,6 +26,7 @@ from batchyard.manifests.kinds import Admitted, Applied, admit, warnings_of
 from batchyard_jobflow import declared, serializers
 from batchyard_jobflow.flows import actions
 from batchyard_jobflow.flows.services import start_flow
+from batchyard_jobflow.item_api import ItemPageSerializer, ItemQuerySerializer, list_items
 from batchyard_jobflow.job_templates import services as templates
 from batchyard_jobflow.models import Flow, JobTemplate, Schedule
 from batchyard_jobflow.schedules import services as schedules
@@ -39,6 +41,7 @@ class OwnedFilter(django_filters.FilterSet):  # type: ignore[misc]
 
 class FlowFilter(OwnedFilter):
     parent = django_filters.CharFilter()
+    sweep = django_filters.BooleanFilter("item_counts", "isnull", exclude=True)
     phase = django_filters.MultipleChoiceFilter(
         choices=[(each, each) for each in serializers.FLOW_PHASES], distinct=False
     )
@@ -145,6 +148,10 @@ class ScheduleViewSet(EditableViewSet):
         return Response(serializers.TriggeredSerializer(started).data, status.HTTP_201_CREATED)
 
 
+class FlowQuerySerializer(Serializer[None]):
+    items = BooleanField(default=True, help_text="With false, each step's `items` is empty.")
+
+
 class FlowViewSet(OwnedViewSet):
     kind = "JobFlow"
     queryset = Flow.objects.all()
@@ -153,6 +160,26 @@ class FlowViewSet(OwnedViewSet):
     summary_with_manifest_class = serializers.FlowWithManifestSerializer
     filterset_class = FlowFilter
     remove = staticmethod(actions.delete_flow)
+
+    def filter_queryset(self, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        """Two routes read their own query."""
+        return queryset if self.action in ("retrieve", "items") else super().filter_queryset(queryset)
+
+    @extend_schema(parameters=[FlowQuerySerializer])
+    def retrieve(self, request: Request, *args: Any, **kwargs: Any) -> Response:
+        """Shows a flow with its steps."""
+        with_items = read_query(request, FlowQuerySerializer)["items"]
+        context = self.get_serializer_context() | {"with_items": with_items}
+        return Response(serializers.FlowSerializer(self.get_object(), context=context).data)
+
+    @extend_schema(
+        parameters=[ItemQuerySerializer],
+        responses={(200, "application/json"): ItemPageSerializer, (200, "text/csv"): str},
+    )
+    @action(["get"], detail=True)
+    def items(self, request: Request, id: str) -> HttpResponseBase:
+        """Lists the items of a sweep, or of one step, with their parameters, phases and outputs."""
+        return list_items(request, self.get_object())
 
     @extend_schema(request=MANIFEST_BODY, parameters=[IDEMPOTENCY_KEY])
     def create(self, request: Request) -> Response:
@@ -183,10 +210,13 @@ class FlowViewSet(OwnedViewSet):
         """Stops its steps and runs the `always` ones. After any earlier abort, it stops those too."""
         return self._command()
 
-    @extend_schema(request=None)
+    @extend_schema(request=json_body(resources="object"))
     @action(["post"], detail=True)
     def retry(self, request: Request, id: str) -> Response:
-        """Runs what did not complete, and what comes after it."""
+        """Runs what did not complete, and what comes after it, or an unfinished flow's failed items.
+
+        `resources`, such as `{"memory": "32Gi"}`, are for each pod of those steps' further jobs.
+        """
         return self._command()
 
     @extend_schema(
@@ -199,5 +229,5 @@ class FlowViewSet(OwnedViewSet):
         return self._show(flow, status.HTTP_201_CREATED)
 
     def _command(self) -> Response:
-        arguments_in(self.request).only()
-        return self._show(actions.command_flow(caller(self.request), self.get_object(), self.action))
+        user, arguments = caller(self.request), arguments_in(self.request)
+        return self._show(actions.command_flow(user, self.get_object(), self.action, arguments))

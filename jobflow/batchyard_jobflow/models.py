@@ -31,6 +31,12 @@ class StepPhase(StrEnum):
 
 
 OPEN_PHASES = (StepPhase.PENDING, StepPhase.RUNNING, StepPhase.SUSPENDED)
+ABORTED_MESSAGE = "the flow was aborted"
+
+
+def by_phase(counts: dict[str, int]) -> dict[str, int]:
+    """Has every phase, in order. Stored counts may lack some."""
+    return {phase.value: counts.get(phase, 0) for phase in StepPhase}
 
 
 class Halt(StrEnum):
@@ -131,6 +137,8 @@ class Flow(Advancing):
     phase = models.CharField(max_length=16, default=FlowPhase.PENDING.value)
     halt = models.CharField(max_length=8, default="")
     counts = models.JSONField()  # of steps, by phase
+    item_counts = models.JSONField(null=True)  # a sweep's copy of its step's, for lists
+    advanced_at = models.DateTimeField(null=True)  # its last turn
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 
@@ -155,9 +163,13 @@ class Flow(Advancing):
         return f"flow/{self.id}"
 
     @property
+    def is_sweep(self) -> bool:
+        """Whether it is just one step, with an array or a grid."""
+        return self.item_counts is not None
+
+    @property
     def step_counts(self) -> dict[str, int]:
-        """Has every phase, in order. A flow that release 0.1.0 stored has no count for Suspended."""
-        return {phase.value: self.counts.get(phase, 0) for phase in StepPhase}
+        return by_phase(self.counts)
 
     @property
     def manifest(self) -> FlowManifest:
@@ -165,9 +177,9 @@ class Flow(Advancing):
 
 
 class FlowInput(models.Model):
-    """A flow's `manifest`, `queue`, `params.NAME`, `template/NAME` or `templateOwners`.
+    """A flow's `manifest`, `queue`, `params.NAME`, `template/NAME`, `templateOwners` or `forEach/STEP`.
 
-    Each has a row of its own, so that a step reads little.
+    A sweep also has `metadata`, for its jobs. Each has a row of its own, so that a step reads little.
     """
 
     flow = models.ForeignKey(Flow, on_delete=models.CASCADE, related_name="inputs", db_index=False)
@@ -196,27 +208,65 @@ class Step(Progress):
     """Ids follow an order in which the steps can run."""
 
     name = models.CharField(max_length=63)
+    # Its `forEach`, which may be large, is only a mark here. The real one is a `FlowInput`.
     definition: StepSpec = models.JSONField()  # type: ignore[assignment]
     dependents = models.JSONField()
     awaited = models.IntegerField(null=True)  # dependencies that have not ended; null once it is decided
     unmet = models.CharField(max_length=63, default="")  # a dependency that did not complete
     culprit = models.CharField(max_length=63, default="")  # a step before it that failed
     is_untaken = models.BooleanField(default=False)  # skipped as a branch, with nothing gone wrong
-    open_items = models.IntegerField(default=0)
-    suspended_items = models.IntegerField(db_default=0, default=0)  # these count as open too
+    resources = models.JSONField(default=dict)  # what a retry has given its jobs
+
+    # `flows.items` keeps these, so that nothing has to count the items.
+    axes = models.JSONField(default=list)  # the name and length of each
+    parameter_names = models.JSONField(default=list)
+    output_names = models.JSONField(default=list)
+    total_items = models.IntegerField(null=True)  # null until the step opens
+    made_items = models.IntegerField(default=0)  # the first so many have rows
+    item_counts = models.JSONField(default=dict)  # by phase, with or without a row
+    open_items = models.IntegerField(default=0, db_column="open_count")
+    held_items = models.IntegerField(default=0)  # with or without a row
+    waiting_items = models.IntegerField(default=0)
+    retries = models.IntegerField(default=0)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["flow", "name"], name="step_name")]
         indexes = [models.Index(fields=["flow", "awaited", "id"], name="step_ready")]
+
+    @property
+    def axis_names(self) -> list[str]:
+        return [name for name, _ in self.axes]
+
+    @property
+    def unmade_items(self) -> int:
+        return (self.total_items or 0) - self.made_items
+
+    @property
+    def phase_of_unmade(self) -> StepPhase:
+        return StepPhase.PENDING if self.held_items else StepPhase.ABORTED
+
+
+class AxisChunk(models.Model):
+    """Some values of one axis of a step's fan-out. An item's value is read without reading all the others."""
+
+    step = models.ForeignKey(Step, on_delete=models.CASCADE, related_name="axis_chunks", db_index=False)
+    axis = models.IntegerField()
+    number = models.IntegerField()
+    content = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["step", "axis", "number"], name="axis_chunk")]
 
 
 class Item(Progress):
     """One item of a step, with every job that has attempted it. A step without `forEach` has one."""
 
     step = models.ForeignKey(Step, on_delete=models.CASCADE, related_name="items", db_index=False)
-    index = models.IntegerField()
+    index = models.IntegerField()  # in an array, as written; otherwise its position
     value = models.JSONField(null=True)
-    is_held = models.BooleanField(default=False)  # by the step's parallelism
+    is_held = models.BooleanField(default=False)  # until its step has room for it
+    is_waiting = models.BooleanField(default=False)  # released and open, with no job that runs
+    awaits_room = models.BooleanField(default=False)  # its queue has refused it for now
     job = models.UUIDField(null=True, unique=True)  # of the attempt that is under way
     jobs = models.JSONField(default=list)  # the id and name of each attempt
     retries = models.IntegerField(default=0)
@@ -230,6 +280,8 @@ class Item(Progress):
             models.Index(fields=["flow", "start_at"], name="item_to_start"),
             models.Index(fields=["flow", "deadline"], name="item_deadline"),
             models.Index(fields=["step", "is_held", "index"], name="item_held"),
+            models.Index(fields=["step", "is_waiting"], name="item_waiting"),
+            models.Index(fields=["step", "phase", "index"], name="item_by_phase"),
         ]
 
 
@@ -239,3 +291,13 @@ class EarlierJob(models.Model):
     step = models.ForeignKey(Step, on_delete=models.CASCADE, related_name="earlier_jobs")
     job = models.UUIDField()
     name = models.CharField(max_length=63)
+
+
+class JobCleanup(models.Model):
+    """A flow's jobs that are still to be deleted, or to have their pods removed. It outlives the flow."""
+
+    parent = models.CharField(max_length=64)
+    before = models.UUIDField(null=True)  # only jobs with a lower id are left
+    deletes = models.BooleanField()
+    by = models.TextField()
+    due_at = models.DateTimeField()

@@ -12,7 +12,7 @@ from batchyard_jobflow.confirmations import schedules_to_warn_of
 from batchyard_jobflow.flows.report import describe_steps
 from batchyard_jobflow.flows.spec import FlowManifest
 from batchyard_jobflow.job_templates.spec import JobTemplateManifest, Parameter
-from batchyard_jobflow.models import Flow, FlowPhase, JobTemplate, Schedule, StepPhase
+from batchyard_jobflow.models import Flow, FlowPhase, JobTemplate, Schedule, StepPhase, by_phase
 from batchyard_jobflow.schedules.firing import active_runs, timetable_of
 from batchyard_jobflow.schedules.spec import CronJobManifest
 
@@ -52,6 +52,7 @@ class TemplateSerializer(TemplateSummarySerializer):
 
 
 class ItemSerializer(serializers.Serializer[Any]):
+    index = serializers.IntegerField(help_text="In an array, as it was written. Otherwise its position.")
     value = serializers.JSONField(allow_null=True)
     phase = serializers.ChoiceField(STEP_PHASES)
     message = serializers.CharField()
@@ -66,7 +67,12 @@ class StepSerializer(serializers.Serializer[Any]):
     fansOut = serializers.BooleanField()
     outputs = serializers.DictField()
     retries = serializers.IntegerField()
-    items = ItemSerializer(many=True, help_text="One, unless it fans out; none before it starts.")
+    itemCounts = serializers.DictField(child=serializers.IntegerField(), help_text="Of all its items.")
+    items = ItemSerializer(
+        many=True,
+        help_text="One, unless it fans out; none before it starts. Of a sweep, or a list of over 5,000, "
+        "only the first 100: the flow's `items/` has all.",
+    )
     earlierJobs = serializers.ListField(
         child=serializers.DictField(), help_text="The id and name of each job that a retry made out of date."
     )
@@ -79,8 +85,12 @@ class FlowSummarySerializer(OwnedSerializer):
     message = serializers.CharField(help_text="The first step to fail, or who aborted it.")
     parent = serializers.CharField(help_text="`cronjob/ID`, if one started it.")  # type: ignore[assignment]
     stepCounts = serializers.DictField(source="step_counts", child=serializers.IntegerField())
+    itemCounts = serializers.SerializerMethodField("get_item_counts", help_text="Null unless it is a sweep.")
     startedAt = serializers.DateTimeField(source="started_at", allow_null=True)
     finishedAt = serializers.DateTimeField(source="finished_at", allow_null=True)
+
+    def get_item_counts(self, flow: Flow) -> dict[str, int] | None:
+        return by_phase(flow.item_counts) if flow.is_sweep else None
 
 
 class FlowWithManifestSerializer(FlowSummarySerializer):
@@ -92,7 +102,8 @@ class FlowSerializer(FlowWithManifestSerializer):
 
     @extend_schema_field(serializers.DictField(child=StepSerializer()))
     def get_steps(self, flow: Flow) -> dict[str, Any]:
-        steps: Any = describe_steps(flow, Reader(caller(self.context["request"])))
+        reader = Reader(caller(self.context["request"]))
+        steps: Any = describe_steps(flow, reader, self.context.get("with_items", True))
         return dict(zip(steps, StepSerializer(list(steps.values()), many=True).data, strict=True))
 
 

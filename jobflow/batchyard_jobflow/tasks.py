@@ -1,7 +1,8 @@
 """One task does whatever is due, so a lost or repeated message changes nothing but the timing."""
 
 import logging
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
@@ -12,8 +13,11 @@ from django.db import InterfaceError, OperationalError
 from django.utils import timezone
 
 from batchyard.core.backoff import backoff
+from batchyard.core.bulk import chunks
 from batchyard.jobs.models import OutboxEvent
+from batchyard.jobs.state import AT_ONCE
 from batchyard.leadership.wakeups import send_soon
+from batchyard_jobflow.flows.cleanup import continue_cleanup
 from batchyard_jobflow.flows.engine import advancing
 from batchyard_jobflow.flows.retention import delete_old_flows
 from batchyard_jobflow.models import Flow, Schedule
@@ -21,17 +25,24 @@ from batchyard_jobflow.schedules.firing import advance_schedule
 
 logger = logging.getLogger(__name__)
 
-_PER_RUN = 200
 _REQUEUE_SECONDS = 30
+_SMALL_EFFORT = 1 / 60
 
 
-def _advance_flow(flow_id: UUID) -> None:
-    with advancing(flow_id):
+def _advance_flow(flow_id: UUID) -> float:
+    with advancing(flow_id) as engine:
         pass
+    return engine.effort
 
 
-_KINDS: dict[str, tuple[Any, Callable[[UUID], None]]] = {
-    "cronjob": (Schedule, advance_schedule),
+def _advance_schedule(schedule_id: UUID) -> float:
+    advance_schedule(schedule_id)
+    return _SMALL_EFFORT
+
+
+# Each function takes one turn, and returns the part of a whole turn's work that it did.
+_KINDS: dict[str, tuple[Any, Callable[[UUID], float]]] = {
+    "cronjob": (Schedule, _advance_schedule),
     "flow": (Flow, _advance_flow),
 }
 
@@ -48,38 +59,52 @@ def expire_flows() -> None:
 
 
 def advance_due() -> bool:
-    """Gives each flow and schedule that has something to do one turn. Says whether any had."""
-    now, backing_off, timed = timezone.now(), [], []
-    for kind, (model, _) in _KINDS.items():
-        ids = model.objects.order_by("due_at").values_list("id", flat=True)
-        backing_off += [f"{kind}/{each}" for each in ids.filter(faults__gt=0, due_at__gt=now)]
-        timed += [f"{kind}/{each}" for each in ids.filter(due_at__lte=now)[:_PER_RUN]]
-    notified = (
-        OutboxEvent.objects.exclude(parent__in=backing_off)
-        .values_list("parent", flat=True)
-        .distinct()[:_PER_RUN]
-    )
-    had_turn = False
-    for parent in dict.fromkeys([*notified, *timed]):
+    """Gives turns to the flows and schedules that have something to do. Says whether any had one.
+
+    Each user's turns stop after about one whole turn's work. So others wait no longer for a user with a
+    hundred sweeps than for a user with one.
+    """
+    efforts: dict[int | None, float] = defaultdict(float)
+    for parent, owner in _due():
         try:
-            had_turn |= _take_turn(parent)
+            if efforts[owner] < 1:
+                efforts[owner] += _take_turn(parent)
         except (OperationalError, InterfaceError) as error:  # not even its fault could be recorded
             logger.warning("%s waits for the database: %s", parent, error)
-    return had_turn
+    return continue_cleanup() or any(efforts.values())
 
 
-def _take_turn(parent: str) -> bool:
+def _due() -> Iterator[tuple[str, int | None]]:
+    """Each parent with its owner, if it still exists. Flows come in the order of their last turns."""
+    now = timezone.now()
+    notified = set(OutboxEvent.objects.values_list("parent", flat=True).distinct())
+    for kind, (model, _) in _KINDS.items():
+        rows = model.objects.values_list(
+            "advanced_at" if model is Flow else "due_at", "id", "owner", "faults", "due_at"
+        )
+        keys = {UUID(each.partition("/")[2]) for each in notified if each.startswith(f"{kind}/")}
+        found = {row[1]: row for row in rows.filter(due_at__lte=now)}
+        for some in chunks(keys - found.keys(), 900):
+            found |= {row[1]: row for row in rows.filter(id__in=some)}
+        for _, key, owner, faults, due_at in sorted(
+            found.values(), key=lambda row: (row[0] or AT_ONCE, row[1])
+        ):
+            if not (faults and due_at and due_at > now):
+                yield f"{kind}/{key}", owner
+        yield from ((f"{kind}/{key}", None) for key in keys - found.keys())
+
+
+def _take_turn(parent: str) -> float:
     kind, _, key = parent.partition("/")
     model, take_turn = _KINDS[kind]
     try:
-        take_turn(UUID(key))
+        return take_turn(UUID(key))
     except Exception as error:  # an error in one flow or schedule must not stop the others
         if (row := model.objects.filter(id=key).only("faults").first()) is None:
             OutboxEvent.objects.filter(parent=parent).delete()
-            return True
+            return _SMALL_EFFORT
         _requeue_with_backoff(row, error)
-        return False
-    return True
+        return 0
 
 
 def _requeue_with_backoff(row: Flow | Schedule, error: Exception) -> None:

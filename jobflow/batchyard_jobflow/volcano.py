@@ -63,7 +63,7 @@ class VolcanoFlowHandler(FlowHandler):
             flow = Flow.objects.get(id=super().apply(request))
         for step in flow.steps.filter(name__in=under_way):
             job = under_way[step.name]
-            open_step(flow, step, [None], timezone.now())
+            open_step(flow, step, None, timezone.now())
             step.items.update(job=job, jobs=[{"id": str(job), "name": prefix + step.name}], start_at=None)
             _give_parent(job, flow.as_parent, request)
         return str(flow.id)

@@ -64,8 +64,7 @@ def test_a_schedule_that_raises_is_tried_rarely_and_says_so(desk, spoil):
     assert desk.wait(30).api.get(f"cronjobs/{desk.id}/")["message"] == ""
 
 
-def test_flows_that_raise_leave_the_turns_to_others(desk, spoil, monkeypatch):
-    monkeypatch.setattr(tasks, "_PER_RUN", 2)
+def test_flows_that_raise_leave_the_turns_to_others(desk, spoil):
     desk.start(*(flow(step("a"), step("b", "a"), name=name) for name in ("bad-1", "bad-2", "good")))
     spoil(engine.Engine, "advance", KeyError("x"))
     assert desk.finish("bad-1-a", "bad-2-a").finish("good-a").running == ["good-b"]

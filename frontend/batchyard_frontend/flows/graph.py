@@ -7,8 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from django.db.models import Count
-
 from batchyard_frontend.flows.layout import HEIGHT, WIDTH, Layout, lay_out
 from batchyard_frontend.flows.progress import Progress
 from batchyard_jobflow.flows.report import Outline
@@ -80,12 +78,16 @@ def draw(flow: Flow, groups: dict[str, list[Outline]], chosen: str) -> Drawing:
     height = HEIGHT + _LINE_HEIGHT * (max(map(len, labels.values())) - 1)
     drawn = {name: [s for s in sources[name] if s in near] for name in groups if name in near}
     layout = lay_out(drawn, width, height)
-    items = _item_counts(flow, [groups[name][0].id for name in near if groups[name][0].fans_out])
+    fanning = [groups[name][0].id for name in near if groups[name][0].fans_out]
+    items = dict(flow.steps.filter(id__in=fanning).values_list("id", "item_counts"))
     boxes = []
     for name, corner in layout.corners.items():
         step, is_group = (group := groups[name])[0], len(group) > 1
         counts = Counter(each.phase for each in group) if is_group else items.get(step.id)
-        phase, progress = most_urgent(group).phase, Progress(counts) if counts else None
+        phase, progress = (
+            most_urgent(group).phase,
+            Progress(counts) if counts and any(counts.values()) else None,
+        )
         boxes.append(Box(step, is_group, labels[name], phase, progress, corner, name == centre))
     edges = [(path, groups[edge[1]][0].when, centre in edge) for edge, path in layout.paths.items()]
     boxes.sort(key=lambda box: box.corner)  # the order of the Tab key
@@ -110,15 +112,6 @@ def _nearest(sources: dict[str, list[str]], centre: str) -> set[str]:
                 near.add(name)
                 line += neighbours[name]
     return near
-
-
-def _item_counts(flow: Flow, steps: list[int]) -> dict[int, dict[str, int]]:
-    counts: dict[int, dict[str, int]] = defaultdict(dict)
-    for step, phase, number in (
-        flow.items.filter(step__in=steps).values_list("step", "phase").annotate(Count("id"))
-    ):
-        counts[step][phase] = number
-    return counts
 
 
 def _lines(label: str) -> list[str]:

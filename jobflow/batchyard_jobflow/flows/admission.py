@@ -10,13 +10,15 @@ from batchyard.manifests.metadata import dns_label
 from batchyard.manifests.model import ObjectMeta
 from batchyard.manifests.pod_template import check_unique_names
 from batchyard.queues.admission import queue_name
+from batchyard_jobflow.flows.for_each import MAX_ITEMS, admit_for_each
 from batchyard_jobflow.flows.graph import check_graph
 from batchyard_jobflow.flows.spec import FlowManifest, FlowPolicy, FlowSpec, StepSpec
-from batchyard_jobflow.flows.step_jobs import MAX_ITEMS, sample_jobs
+from batchyard_jobflow.flows.step_jobs import sample_jobs
 from batchyard_jobflow.job_templates.admission import read_head
 from batchyard_jobflow.job_templates.parameters import read_parameters
 
 MAX_STEPS = 5000
+_PARALLELISM_OF_A_LIST = 5000
 
 _STEP_FIELDS = (
     "name", "template", "job", "parameters", "patch", "dependsOn", "when", "maxRetry", "backoff", "timeout",
@@ -93,8 +95,9 @@ def _read_step(step: Field, is_volcanos: bool, retries: int) -> StepSpec:
         result["timeout"] = read_seconds(step["timeout"]) or step["timeout"].fail("must be more than 0")
     _add_work(result, step, name if is_volcanos else "")
     if step["forEach"]:
-        result["forEach"] = step["forEach"].value
-        result["parallelism"] = step["parallelism"].integer(MAX_ITEMS, 1, MAX_ITEMS)
+        result["forEach"] = admit_for_each(step["forEach"])
+        if step["parallelism"] or not isinstance(result["forEach"], dict):
+            result["parallelism"] = step["parallelism"].integer(_PARALLELISM_OF_A_LIST, 1, MAX_ITEMS)
     elif step["parallelism"]:
         step["parallelism"].fail("needs forEach")
     return result

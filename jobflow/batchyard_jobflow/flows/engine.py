@@ -17,18 +17,31 @@ from batchyard.jobs.management import Command, change_all
 from batchyard.jobs.models import Job, OutboxEvent
 from batchyard.jobs.outbox import notify
 from batchyard.jobs.state import AT_ONCE, FINAL_PHASES, Phase
+from batchyard.jobs.waiting_limits import WAITING_PHASES
 from batchyard.webhooks.outbox import Ending, announce
-from batchyard_jobflow.flows import steps
+from batchyard_jobflow.flows import items, steps
 from batchyard_jobflow.flows.claims import kept_only_for_a_retry, pass_on_claims
+from batchyard_jobflow.flows.cleanup import begin_cleanup
 from batchyard_jobflow.flows.launching import Launcher
 from batchyard_jobflow.flows.outputs import OutputsCut, outputs_of
-from batchyard_jobflow.models import OPEN_PHASES, Flow, FlowPhase, Halt, Item, Step, StepPhase
+from batchyard_jobflow.models import (
+    ABORTED_MESSAGE,
+    OPEN_PHASES,
+    Flow,
+    FlowPhase,
+    Halt,
+    Item,
+    Step,
+    StepPhase,
+    by_phase,
+)
 
 MAX_BACKOFF_SECONDS = 600
 
 _MOVES_PER_TRANSACTION = 60  # so that a huge flow holds up neither other flows nor, on SQLite, other writers
 _MOVES_IN_A_ROW = 20  # so that a wide flow's first jobs start before its last steps have been looked at
 _WAIT_FOR_ROOM = timedelta(seconds=5)
+_PAST_WAITING = (Phase.RUNNING, Phase.COMPLETING, Phase.TERMINATING)
 
 
 @contextmanager
@@ -49,6 +62,7 @@ class Engine:
         self._now = now
         self._launcher = Launcher(flow)
         self._moves = _MOVES_PER_TRANSACTION
+        self._given_room: set[int] = set()  # the steps whose refused items have been made due in this turn
         self._orders: dict[UUID, Command] = {}  # given together, since jobs are locked in the order of ids
 
     def advance(self) -> None:
@@ -66,9 +80,14 @@ class Engine:
             ):
                 pass
             self._sum_up()
-        flow.due_at = self._next_due()
+        flow.due_at, flow.advanced_at = self._next_due(), self._now
         flow.save()
         change_all(self._orders, f"flow {flow.name}")
+
+    @property
+    def effort(self) -> float:
+        """The part of a whole turn that it has used."""
+        return max(1, _MOVES_PER_TRANSACTION - self._moves) / _MOVES_PER_TRANSACTION
 
     def halt(self, extent: Halt, message: str) -> None:
         flow = self.flow
@@ -79,11 +98,10 @@ class Engine:
         for step in flow.steps.filter(open_items__gt=0):
             if not steps.is_halted(flow, step):
                 continue
-            items = step.items.filter(phase__in=OPEN_PHASES)
-            for job in items.exclude(job=None).values_list("job", flat=True):
+            for job in items.jobs_under_way(step):
                 self._cancel(job)
-            ended = {"phase": StepPhase.ABORTED, "message": "the flow was aborted", "finished_at": self._now}
-            self._count_down(step, items.filter(job=None).update(is_held=False, start_at=None, **ended))
+            items.abort_unsubmitted(step, self._now)
+            steps.settle_step(flow, step, self._now)
 
     def _each(
         self, rows: QuerySet[Any], move: Callable[[Any], None], most: int = _MOVES_PER_TRANSACTION
@@ -100,12 +118,11 @@ class Engine:
         if (item := Item.objects.filter(job=event.child).select_related("step").first()) is None:
             return
         job = Job.objects.only("name", "phase", "message", "started_at", "deleted_at").get(id=event.child)
+        was_waiting = item.is_waiting
         if item.phase == StepPhase.SUSPENDED and not _is_suspended_by_a_user(job):
             self._take_resumption(item)
         if job.started_at and item.phase == StepPhase.PENDING:
-            item.phase, item.started_at = StepPhase.RUNNING, job.started_at
-            item.save(update_fields=["phase", "started_at"])
-            steps.note_start(self.flow, item.step, job.started_at)
+            self._take_start(item, job.started_at)
         if job.phase == Phase.COMPLETED:
             self._take_success(item, job)
         elif _is_suspended_by_a_user(job):
@@ -114,22 +131,29 @@ class Engine:
             if job.phase == Phase.ABORTED:
                 self._cancel(job.id)  # or it could be resumed behind the flow's back
             self._take_failure(item, job)
+        else:
+            items.move_item(item, item.phase, is_waiting=job.phase not in _PAST_WAITING)
+        if was_waiting and job.phase not in WAITING_PHASES:
+            self._offer_room(item.step)
+        self._store(item)
+
+    def _take_start(self, item: Item, at: datetime) -> None:
+        items.move_item(item, StepPhase.RUNNING, item.is_waiting)
+        item.started_at = at
+        item.step.started_at = item.step.started_at or at
+        self.flow.started_at = self.flow.started_at or at
 
     def _take_suspension(self, item: Item, job: Job) -> None:
         """The item keeps its place within the step's parallelism, since its job may be resumed any time."""
-        item.step.suspended_items += item.phase != StepPhase.SUSPENDED
-        item.phase, item.deadline = StepPhase.SUSPENDED, None
+        items.move_item(item, StepPhase.SUSPENDED, is_waiting=True)
+        item.deadline = None
         item.message = f"job {job.name} was {job.message}, and must be resumed or cancelled"
-        item.save()
-        steps.save_open_step(self.flow, item.step)
 
     def _take_resumption(self, item: Item) -> None:
         """The job's pods start over, so it gets the step's whole timeout again."""
-        item.step.suspended_items -= 1
-        item.phase, item.message = StepPhase.RUNNING if item.started_at else StepPhase.PENDING, ""
+        items.move_item(item, StepPhase.RUNNING if item.started_at else StepPhase.PENDING, is_waiting=True)
+        item.message = ""
         self._set_deadline(item)
-        item.save()
-        steps.save_open_step(self.flow, item.step)
 
     def _take_success(self, item: Item, job: Job) -> None:
         try:
@@ -137,6 +161,7 @@ class Engine:
         except OutputsCut as cut:  # no retry, since the job would write as much again
             self._end_item(item, StepPhase.FAILED, f"job {job.name} wrote outputs that are too large: {cut}")
         else:
+            items.note_outputs(item.step, item.outputs)
             self._end_item(item, StepPhase.COMPLETED, "")
 
     def _take_failure(self, item: Item, job: Job) -> None:
@@ -147,18 +172,17 @@ class Engine:
             cause = f"job {job.name} did not end within the step's timeout of {definition['timeout']:g} s"
         is_its_own_fault = item.has_timed_out or job.phase == Phase.FAILED
         if steps.is_halted(self.flow, item.step):
-            ending = (
-                (StepPhase.FAILED, cause) if is_its_own_fault else (StepPhase.ABORTED, "the flow was aborted")
-            )
+            ending = (StepPhase.FAILED, cause) if is_its_own_fault else (StepPhase.ABORTED, ABORTED_MESSAGE)
             self._end_item(item, *ending)
         elif is_its_own_fault and item.retries < definition["maxRetry"]:
             first = definition["backoff"]
             delay = backoff(item.retries, first, max(first, MAX_BACKOFF_SECONDS))
             item.retries += 1
+            item.step.retries += 1
             item.message = f"{cause}; retry {item.retries} of {definition['maxRetry']} after {delay:g} s"
             item.job, item.deadline, item.has_timed_out = None, None, False
             item.start_at = self._now + timedelta(seconds=delay)
-            item.save()
+            items.move_item(item, item.phase, is_waiting=True)
         else:
             self._end_item(item, StepPhase.FAILED, cause)
 
@@ -171,8 +195,11 @@ class Engine:
         if reason := steps.reason_to_skip(self.flow, step):
             steps.end_step(self.flow, step, StepPhase.SKIPPED, reason, self._now)
             return
+        if step.total_items is not None:
+            steps.reopen_step(self.flow, step, self._now)
+            return
         try:
-            steps.open_step(self.flow, step, self._launcher.items_of(step), self._now)
+            steps.open_step(self.flow, step, self._launcher.fan_out(step), self._now)
         except Invalid as fault:
             steps.end_step(self.flow, step, StepPhase.FAILED, str(fault), self._now)
             self._note_failure(step, str(fault))
@@ -182,47 +209,47 @@ class Engine:
             item.job, name = self._launcher.launch(item.step, item)
         except (TooMany, Unavailable) as refusal:
             item.message = f"its job cannot be submitted yet: {refusal}"
-            item.start_at = self._now + _WAIT_FOR_ROOM
+            item.start_at, item.awaits_room = self._now + _WAIT_FOR_ROOM, True
             if self._launcher.has_one_queue(item.step):  # the step's other items would be told the same
-                due = item.step.items.filter(start_at__lte=self._now)
-                due.update(message=item.message, start_at=item.start_at)
+                due = item.step.items.filter(is_waiting=items.TRUE, start_at__lte=self._now)
+                due.update(message=item.message, start_at=item.start_at, awaits_room=True)
         except ApiError as refusal:
             self._end_item(item, StepPhase.FAILED, f"its job was refused: {refusal}")
+            self._store(item)
             return
         else:
             if item.jobs:
                 pass_on_claims(item, item.job, f"flow {self.flow.name}")
             item.jobs.append({"id": str(item.job), "name": name})
             item.start_at, item.message = None, item.message if item.retries else ""
+            item.awaits_room = False
             self._set_deadline(item)
         item.save()
+
+    def _offer_room(self, step: Step) -> None:
+        """One of the step's jobs has stopped waiting, so the items that its queue refused may try again."""
+        if step.waiting_items and step.id not in self._given_room:
+            self._given_room.add(step.id)
+            step.items.filter(is_waiting=items.TRUE, awaits_room=True).update(start_at=self._now)
 
     def _set_deadline(self, item: Item) -> None:
         if timeout := item.step.definition.get("timeout"):
             item.deadline = self._now + timedelta(seconds=timeout)
 
     def _end_item(self, item: Item, phase: StepPhase, message: str) -> None:
-        item.phase, item.message, item.finished_at = phase, message, self._now
+        items.move_item(item, phase, is_waiting=False)
+        item.message, item.finished_at, item.awaits_room = message, self._now, False
         item.job = item.start_at = item.deadline = None
-        item.save()
-        step = item.step
-        if "forEach" in step.definition:
-            following = step.items.filter(is_held=True).order_by("index").values_list("id", flat=True).first()
-            Item.objects.filter(id=following or 0).update(is_held=False, start_at=self._now)
-        self._count_down(step, 1)
-        if phase == StepPhase.FAILED:
-            self._note_failure(step, steps.about(step, item))
 
-    def _count_down(self, step: Step, ended: int) -> None:
-        step.open_items -= ended
-        if step.open_items:
-            steps.save_open_step(self.flow, step)
-        else:
-            steps.conclude_step(self.flow, step, self._now)
+    def _store(self, item: Item) -> None:
+        item.save()
+        steps.settle_step(self.flow, item.step, self._now)
+        if item.phase == StepPhase.FAILED:
+            self._note_failure(item.step, steps.about(item.step, item))
 
     def _note_failure(self, step: Step, cause: str) -> None:
         flow = self.flow
-        flow.message = flow.message or f"step {step.name} failed: {cause}"
+        flow.message = flow.message or (cause if flow.is_sweep else f"step {step.name} failed: {cause}")
         if flow.aborts_on_failure and not flow.halt:
             self.halt(Halt.MOST, flow.message)
 
@@ -244,8 +271,7 @@ class Engine:
         notify([(flow.parent, flow.id)] if flow.parent else [])
         announce([_ending(flow)])
         if flow.halt or (flow.deletes_jobs and not has_failed):
-            jobs = Job.objects.filter(parent=flow.as_parent).values_list("id", flat=True)
-            self._orders = dict.fromkeys(jobs, commands.clean_up_pods if flow.halt else commands.delete)
+            self._orders |= begin_cleanup(flow, f"flow {flow.name}", deletes=not flow.halt)
         elif not has_failed:
             self._orders |= dict.fromkeys(kept_only_for_a_retry(flow), commands.clean_up)
 
@@ -281,6 +307,7 @@ def _ending(flow: Flow) -> Ending:
         "phase": flow.phase,
         "message": flow.message,
         "stepCounts": flow.step_counts,
+        "itemCounts": flow.item_counts and by_phase(flow.item_counts),
         "createdAt": flow.created_at,
         "startedAt": flow.started_at,
         "finishedAt": flow.finished_at,

@@ -5,12 +5,18 @@ from typing import Any
 from uuid import UUID
 
 from batchyard.accounts.models import User
-from batchyard.core.errors import Conflict, Forbidden
+from batchyard.core.errors import Conflict, Forbidden, TooMany
 from batchyard.custom_resources.users import is_disabled
 from batchyard.jobs.authorship import Credit
+from batchyard.jobs.models import Job
 from batchyard.jobs.submission import submit_jobs
+from batchyard.jobs.waiting_limits import check_waiting_limits
 from batchyard.manifests.field import Field, nearest
-from batchyard_jobflow.flows.step_jobs import items_of, part_of_item, step_job
+from batchyard.queues.policy import current_policy
+from batchyard_jobflow.flows.for_each import FanOut, read_fan_out, variables_of
+from batchyard_jobflow.flows.items import TRUE
+from batchyard_jobflow.flows.step_jobs import add_variables, part_of_item, set_resources, step_job
+from batchyard_jobflow.flows.steps import item_outputs
 from batchyard_jobflow.job_templates.rendering import fitting_name
 from batchyard_jobflow.job_templates.services import named_job
 from batchyard_jobflow.models import Flow, Item, Step, StepPhase
@@ -25,8 +31,12 @@ class Launcher:
         self._steps: dict[str, Step] = {}
         self._credits: dict[str, list[Credit]] = {}
 
-    def items_of(self, step: Step) -> list[Any]:
-        return items_of(Field(step.definition), self._look_up) if "forEach" in step.definition else [None]
+    def fan_out(self, step: Step) -> FanOut | None:
+        if "forEach" not in step.definition:
+            return None
+        for_each = self._input(f"forEach/{step.name}")
+        written = Field(step.definition | {"forEach": for_each})
+        return read_fan_out(written, self._look_up)
 
     def has_one_queue(self, step: Step) -> bool:
         """Whether all its items are sure to go to the same."""
@@ -47,12 +57,17 @@ class Launcher:
             return item.index if name == "index" else self._look_up(name, place)
 
         template = self._input(f"template/{definition['template']}") if "template" in definition else None
-        draft = step_job(Field(definition), template, lookup, flow.namespace, self._input("queue"))
-
+        metadata = {"namespace": flow.namespace} | (self._input("metadata") if flow.is_sweep else {})
+        draft = step_job(Field(definition), template, lookup, metadata, self._input("queue"))
+        spec = draft.manifest["spec"]
+        add_variables(spec, variables_of(step.axis_names, item.index, item.value, step.total_items or 0))
+        set_resources(spec, step.resources)
+        if "forEach" in definition:
+            self._leave_room(step, spec["queue"])
         credits = self._credits_for(definition.get("template", ""))
 
         def submit(suffix: str) -> tuple[UUID, str]:
-            name = fitting_name(f"{flow.name}-{step.name}", suffix, draft)
+            name = fitting_name(flow.name if flow.is_sweep else f"{flow.name}-{step.name}", suffix, draft)
             job = named_job(flow.owner, draft, name, credits)
             return submit_jobs(flow.owner, [job], parent=flow.as_parent)[0][0].id, name
 
@@ -61,6 +76,16 @@ class Launcher:
             return submit(index)
         except Conflict:  # the name is another job's, which is nothing to this flow
             return submit(f"{index}-{secrets.token_hex(3)}")
+
+    def _leave_room(self, step: Step, queue: str) -> None:
+        """A fan-out leaves half of a limit on waiting jobs to other work, but may have one job waiting."""
+        tree = current_policy().tree
+        try:
+            check_waiting_limits(tree, self._flow.owner, [queue] * (queue in tree), leaves_half=True)
+        except TooMany:
+            own = Job.objects.filter(id__in=step.items.filter(is_waiting=TRUE).values("job"))
+            if queue in own.values_list("queue", flat=True):
+                raise
 
     def _credits_for(self, template: str) -> list[Credit]:
         if template not in self._credits:
@@ -86,17 +111,18 @@ class Launcher:
         if key in step.outputs:
             return step.outputs[key]
         fans_out = "forEach" in step.definition and step.phase != StepPhase.SKIPPED
-        items = list(step.items.order_by("index").values_list("phase", "outputs")) if fans_out else []
-        if not items and step.phase != StepPhase.COMPLETED:
+        written = item_outputs(step) if fans_out else []
+        if not written and step.phase != StepPhase.COMPLETED:
             place.fail(f"step {step.name} is {step.phase}, so it has no output {key}")
-        written = [outputs for phase, outputs in items if phase == StepPhase.COMPLETED]
-        if fans_out and (not written or any(key in each for each in written)):
-            return step.outputs.setdefault(key, [outputs.get(key) for _, outputs in items])
-        return place.fail(f"step {step.name} wrote no output {key}{nearest(key, step.outputs)}")
+        if fans_out and (
+            not step.item_counts.get(StepPhase.COMPLETED) or any(key in each for each in written)
+        ):
+            return step.outputs.setdefault(key, [each.get(key) for each in written])
+        return place.fail(f"step {step.name} wrote no output {key}{nearest(key, step.output_names)}")
 
     def _step(self, name: str) -> Step:
         if name not in self._steps:
-            self._steps[name] = self._flow.steps.defer("definition", "dependents").get(name=name)
+            self._steps[name] = self._flow.steps.defer("definition", "dependents", "outputs").get(name=name)
         return self._steps[name]
 
     def _input(self, key: str) -> Any:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.db import IntegrityError, transaction
+from django.utils import timezone
 
 from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
@@ -22,8 +23,10 @@ from batchyard.manifests.model import ObjectMeta
 from batchyard.queues.permissions import Permissions
 from batchyard_jobflow.flows.admission import written_steps
 from batchyard_jobflow.flows.graph import running_order
+from batchyard_jobflow.flows.launching import Launcher
 from batchyard_jobflow.flows.spec import FlowManifest, FlowSpec, StepSpec
-from batchyard_jobflow.flows.step_jobs import sample_jobs
+from batchyard_jobflow.flows.step_jobs import is_sweep, metadata_for_jobs, sample_jobs
+from batchyard_jobflow.flows.steps import open_step
 from batchyard_jobflow.job_templates.services import credit_for
 from batchyard_jobflow.models import Flow, FlowInput, FlowPhase, JobTemplate, Step, StepPhase
 
@@ -145,6 +148,9 @@ def _create(
     inputs: dict[str, Any] = {"manifest": admitted.manifest, "queue": spec.get("queue", "")}
     inputs |= {f"params.{each['name']}": each["default"] for each in spec["parameters"]}
     inputs |= {f"template/{name}": each.manifest for name, each in templates.items()}
+    inputs |= {f"forEach/{each['name']}": each["forEach"] for each in spec["steps"] if "forEach" in each}
+    if is_sweep(spec):
+        inputs["metadata"] = metadata_for_jobs(spec, metadata)
     if templates:
         inputs["templateOwners"] = {name: each.owner_id for name, each in templates.items()}
     authors = {f"template/{name}": {each.author_id} for name, each in templates.items()}
@@ -163,6 +169,7 @@ def _create(
             deletes_jobs=spec["jobRetainPolicy"] == "delete",
             phase=FlowPhase.SUSPENDED if spec.get("suspend") else FlowPhase.PENDING,
             counts={phase.value: 0 for phase in StepPhase} | {StepPhase.PENDING.value: len(spec["steps"])},
+            item_counts={} if is_sweep(spec) else None,
             due_at=AT_ONCE,
         )
         FlowInput.objects.bulk_create(
@@ -170,6 +177,10 @@ def _create(
             for key, each in inputs.items()
         )
         Step.objects.bulk_create(_steps(flow, spec["steps"]), batch_size=500)
+        if flow.is_sweep:  # so that the answer has its size, and its table can be read at once
+            step = flow.steps.get()
+            open_step(flow, step, Launcher(flow).fan_out(step), timezone.now())
+            flow.save(update_fields=["counts", "item_counts"])
         after = {"id": str(flow.id), "parent": flow.parent, "phase": flow.phase}
         audit(user.username, AuditedChange("submit", "JobFlow", flow.name, queue, None, after))
         send_on_commit(settings.OUTBOX_TASK)
@@ -179,7 +190,11 @@ def _create(
 def _steps(flow: Flow, definitions: list[StepSpec]) -> list[Step]:
     steps = {
         each["name"]: Step(
-            flow=flow, name=each["name"], definition=each, dependents=[], awaited=len(each["dependsOn"])
+            flow=flow,
+            name=each["name"],
+            definition=each | {"forEach": True} if "forEach" in each else each,
+            dependents=[],
+            awaited=len(each["dependsOn"]),
         )
         for each in definitions
     }

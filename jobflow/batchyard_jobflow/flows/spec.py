@@ -41,7 +41,7 @@ class StepSpec(Model):
     patch: NotRequired[dict[str, Any]]
     """Under `jobSpec`, changes to merge into the template's spec."""
     forEach: NotRequired[Any]
-    """A list, or a reference to one. The step runs a job for each item."""
+    """The step runs a job for each item of a list, or of a sweep: a mapping with `array`, `grid` or both."""
     parallelism: NotRequired[int]
     """The most items that run at once."""
 

@@ -8,24 +8,28 @@ from typing import Any
 from batchyard.core.errors import Invalid
 from batchyard.jobs.spec import (
     JobManifest,
+    JobSpec,
 )
-from batchyard.manifests.field import Field, nearest, show
+from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted
 from batchyard.manifests.model import ObjectMeta
+from batchyard_jobflow.flows.for_each import item_value, read_fan_out
 from batchyard_jobflow.flows.spec import FlowSpec, StepSpec
 from batchyard_jobflow.job_templates.admission import is_volcanos
-from batchyard_jobflow.job_templates.parameters import Unknown, read_json, values_for
+from batchyard_jobflow.job_templates.parameters import Unknown, values_for
 from batchyard_jobflow.job_templates.references import Lookup, as_text, bind, references_in, resolve
 from batchyard_jobflow.job_templates.rendering import bound_spec, despite_unknowns, draft_job, patched, render
 from batchyard_jobflow.job_templates.spec import JobTemplateManifest
 
-MAX_ITEMS = 5000
-
 
 def step_job(
-    step: Field, template: JobTemplateManifest | None, lookup: Lookup, namespace: str, queue: str
+    step: Field,
+    template: JobTemplateManifest | None,
+    lookup: Lookup,
+    given_metadata: Mapping[str, Any],
+    queue: str,
 ) -> Admitted[JobManifest]:
-    """`queue` is the flow's, for a job that names none."""
+    """`given_metadata` and `queue` are the flow's. The queue is for a job that names none."""
     metadata: Mapping[str, Any]
     if template is None:
         place, metadata, bound = step["job"], {}, bind(step["job"], lookup)
@@ -38,20 +42,36 @@ def step_job(
         bound = patched(bound, bind(patch, lookup) or {})
     if queue and not bound.get("queue"):
         bound["queue"] = queue
-    metadata = {**metadata, "namespace": namespace}
+    metadata = patched(metadata, given_metadata)
     return draft_job(place.holding(render(bound)), metadata, bool(template and is_volcanos(template)))
 
 
-def items_of(step: Field, lookup: Lookup) -> list[Any]:
-    items = resolve(step["forEach"], lookup)
-    if isinstance(items, Unknown):
-        return [items]
-    listed = read_json(items) if isinstance(items, str) else items
-    if not isinstance(listed, list):
-        step["forEach"].fail(f"must be a list, not {show(items)}")
-    if len(listed) > MAX_ITEMS:
-        step["forEach"].fail(f"has {len(listed):,} items; the limit is {MAX_ITEMS:,}")
-    return listed
+def add_variables(spec: JobSpec, variables: Mapping[str, str]) -> None:
+    """They come first, so that a container's own variables can refer to them. They replace none."""
+    pods = (task["template"]["spec"] for task in spec["tasks"]) if variables else ()
+    for container in (each for pod in pods for each in (*pod.get("initContainers", ()), *pod["containers"])):
+        own = container.get("env", [])
+        taken = {each["name"] for each in own}
+        added = ((name, text.replace("$", "$$")) for name, text in variables.items() if name not in taken)
+        container["env"] = [*({"name": name, "value": value} for name, value in added), *own]
+
+
+def set_resources(spec: JobSpec, amounts: Mapping[str, str]) -> None:
+    for task in spec["tasks"] if amounts else ():
+        resources = task["template"]["spec"]["containers"][0].setdefault("resources", {})
+        resources["limits"] = resources.get("limits", {}) | amounts
+        for name in amounts.keys() & resources.get("requests", {}):
+            resources["requests"][name] = amounts[name]
+
+
+def is_sweep(spec: FlowSpec) -> bool:
+    return len(spec["steps"]) == 1 and isinstance(spec["steps"][0].get("forEach"), dict)
+
+
+def metadata_for_jobs(spec: FlowSpec, metadata: ObjectMeta) -> dict[str, Any]:
+    """A sweep stands for its jobs, so they get its labels and annotations."""
+    keys = ("namespace", "labels", "annotations") if is_sweep(spec) else ("namespace",)
+    return {key: each for key, each in metadata.items() if key in keys}
 
 
 def part_of_item(item: Any, name: str, place: Field) -> Any:
@@ -76,8 +96,11 @@ def sample_jobs(
                 return part_of_item(item, name, place)
             return int(unknown) if name == "index" else values.get(name, unknown)
 
-        item = next(iter(items_of(step, lookup)), unknown) if step["forEach"] else None
-        return step_job(step, template, lookup, metadata["namespace"], spec.get("queue", ""))
+        item = None
+        if step["forEach"]:
+            axes = read_fan_out(step, lookup).axes
+            item = item_value(list(axes), [next(iter(each), unknown) for each in axes.values()])
+        return step_job(step, template, lookup, metadata_for_jobs(spec, metadata), spec.get("queue", ""))
 
     samples: dict[str, tuple[StepSpec, Admitted[JobManifest] | None]] = {}
     for field, step in zip(written, spec["steps"], strict=True):

@@ -1,15 +1,21 @@
 """Moves steps through their phases. The cost of each move does not depend on the size of the flow."""
 
 from datetime import datetime
-from itertools import islice
 from typing import Any
 
 from django.db.models import F
 
 from batchyard.core.bulk import chunks
-from batchyard_jobflow.models import Flow, Halt, Item, Step, StepPhase
+from batchyard_jobflow.flows import items
+from batchyard_jobflow.flows.for_each import FanOut
+from batchyard_jobflow.models import ABORTED_MESSAGE, Flow, Halt, Item, Step, StepPhase
 
-_KEYS_GATHERED = 100  # items may each have keys of their own; further ones are gathered when referred to
+MOST_GATHERED = 5000  # the outputs of a step with more items are gathered only when they are referred to
+
+_PROGRESS = (
+    "phase", "started_at", "output_names", "made_items", "item_counts", "open_items", "held_items",
+    "waiting_items", "retries",
+)  # fmt: skip
 
 
 def is_halted(flow: Flow, step: Step) -> bool:
@@ -22,66 +28,59 @@ def reason_to_skip(flow: Flow, step: Step) -> str:
     if when == "success" and step.culprit:
         return f"step {step.culprit} did not complete"
     if is_halted(flow, step):
-        return "the flow was aborted"
+        return ABORTED_MESSAGE
     if when == "success" and step.unmet:
         return f"step {step.unmet} was skipped"
     return "no step before it failed" if when == "failure" and not step.culprit else ""
 
 
-def open_step(flow: Flow, step: Step, values: list[Any], now: datetime) -> None:
+def open_step(flow: Flow, step: Step, fan_out: FanOut | None, now: datetime) -> None:
+    items.plan_items(step, fan_out)
+    step.awaited = None
+    step.save()
+    settle_step(flow, step, now)
+
+
+def reopen_step(flow: Flow, step: Step, now: datetime) -> None:
     """Items that completed before the flow was retried stay as they are."""
-    done = set(step.items.filter(phase=StepPhase.COMPLETED).values_list("index", flat=True))
-    earlier = step.items.exclude(phase=StepPhase.COMPLETED)
-    if jobs := dict(earlier.values_list("index", "jobs")):
-        earlier.delete()
-    items = [
-        Item(flow=flow, step=step, index=index, value=value, jobs=jobs.get(index, []), is_held=True)
-        for index, value in enumerate(values)
-        if index not in done
-    ]
-    for item in items[: step.definition.get("parallelism", 1)]:
-        item.is_held, item.start_at = False, now
-    Item.objects.bulk_create(items, batch_size=500)
-    step.awaited, step.open_items = None, len(items)
-    step.save(update_fields=["awaited", "open_items"])
-    if not items:
-        conclude_step(flow, step, now)
+    items.hold_again(step, step.items.exclude(phase=StepPhase.COMPLETED))
+    step.awaited = None
+    step.save()
+    settle_step(flow, step, now)
 
 
-def note_start(flow: Flow, step: Step, at: datetime) -> None:
-    flow.started_at = flow.started_at or at
-    if not step.started_at:
-        step.started_at = at
-        save_open_step(flow, step)
-
-
-def save_open_step(flow: Flow, step: Step) -> None:
-    """A step is Suspended when none of its items can go on until somebody resumes a job."""
-    under_way = min(step.open_items, step.definition.get("parallelism", 1))
-    if step.suspended_items >= under_way:
+def settle_step(flow: Flow, step: Step, now: datetime) -> None:
+    """Saves a step whose items have changed. It releases more of them, or ends if they all have."""
+    if flow.is_sweep:
+        flow.item_counts = step.item_counts
+    if not step.open_items:
+        _conclude_step(flow, step, now)
+        return
+    items.release_items(step, now)
+    # A step is Suspended when none of its items can go on until somebody resumes a job.
+    if step.item_counts.get(StepPhase.SUSPENDED, 0) >= step.open_items - step.held_items:
         _enter(flow, step, StepPhase.SUSPENDED)
     else:
         _enter(flow, step, StepPhase.RUNNING if step.started_at else StepPhase.PENDING)
-    step.save(update_fields=["phase", "started_at", "open_items", "suspended_items"])
+    step.save(update_fields=_PROGRESS)
 
 
-def conclude_step(flow: Flow, step: Step, now: datetime) -> None:
-    """Ends a step whose items have all ended, and gathers their outputs."""
-    items = list(step.items.order_by("index").only("step", "index", "phase", "message", "outputs"))
-    if "forEach" in step.definition:  # an item that did not complete has none, and hides no other's
-        keys = dict.fromkeys(key for item in items for key in item.outputs)
-        step.outputs = {
-            key: [item.outputs.get(key) for item in items] for key in islice(keys, _KEYS_GATHERED)
-        }
-    else:
-        step.outputs = items[0].outputs
-    if worst := next(
-        (item for phase in (StepPhase.FAILED, StepPhase.ABORTED) for item in items if item.phase == phase),
-        None,
-    ):
-        end_step(flow, step, StepPhase(worst.phase), about(step, worst), now)
-    else:
-        end_step(flow, step, StepPhase.COMPLETED, "", now)
+def _conclude_step(flow: Flow, step: Step, now: datetime) -> None:
+    if (step.total_items or 0) <= MOST_GATHERED and step.output_names:
+        written = item_outputs(step)
+        gathered = {key: [each.get(key) for each in written] for key in step.output_names}
+        step.outputs = gathered if "forEach" in step.definition else written[0]
+    for phase in (StepPhase.FAILED, StepPhase.ABORTED):
+        if step.item_counts.get(phase):
+            first = step.items.filter(phase=phase).order_by("index").first()
+            end_step(flow, step, phase, about(step, first) if first else ABORTED_MESSAGE, now)
+            return
+    end_step(flow, step, StepPhase.COMPLETED, "", now)
+
+
+def item_outputs(step: Step) -> list[dict[str, Any]]:
+    """In the order of the items. One that did not complete has none, and hides no other's."""
+    return [*step.items.order_by("index").values_list("outputs", flat=True), *[{}] * step.unmade_items]
 
 
 def about(step: Step, item: Item) -> str:

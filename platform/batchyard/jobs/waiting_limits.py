@@ -11,8 +11,13 @@ from batchyard_scheduler.model.queue import QueueTree
 WAITING_PHASES = (Phase.PENDING, Phase.RESTARTING)
 
 
-def check_waiting_limits(tree: QueueTree, user: User, queues: Sequence[str]) -> None:
-    """`queues` has one entry for each job that is about to begin waiting in this transaction."""
+def check_waiting_limits(
+    tree: QueueTree, user: User, queues: Sequence[str], leaves_half: bool = False
+) -> None:
+    """`queues` has one entry for each job that is about to begin waiting in this transaction.
+
+    With `leaves_half`, the jobs are refused once half of a limit is used.
+    """
     arriving = Counter(
         queue.name
         for leaf in queues
@@ -27,8 +32,9 @@ def check_waiting_limits(tree: QueueTree, user: User, queues: Sequence[str]) -> 
             (waiting, tree[name].max_waiting_jobs, ""),
             (waiting.filter(owner=user), tree[name].max_waiting_jobs_per_user, " for each user"),
         ):
-            if limit is not None and (count := jobs.count()) + arriving[name] > limit:
+            if limit is not None and (count := jobs.count()) + arriving[name] > limit // (1 + leaves_half):
+                kept = ", and half are kept for other work" if leaves_half else ""
                 raise TooMany(
-                    f"queue {name} limits waiting jobs to {limit}{whose}: "
+                    f"queue {name} limits waiting jobs to {limit}{whose}{kept}: "
                     f"{count} waiting, {arriving[name]} submitted"
                 )

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from django.db.models import F, Q, QuerySet, Sum
 
+from batchyard.core.csv_cells import text_cell
 from batchyard.queues.permissions import Permissions
 from batchyard.queues.policy import current_policy
 from batchyard.reports.measures import MEASURES, Measure
@@ -20,7 +21,6 @@ HOURS = ("gpuHours", "cpuHours", "memoryGiBHours")
 DELETED = " (deleted)"  # ends the name of a deleted queue, where a present one has the same
 
 _COLUMNS = {"queue": "queue", "user": "username"}
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 class UsageReport(NamedTuple):
@@ -112,7 +112,4 @@ def _hours(sums: Sequence[int]) -> dict[str, float]:
 
 
 def _cell(value: str | float) -> str:
-    """A spreadsheet would run a name that looks like a formula."""
-    if not isinstance(value, str):
-        return f"{value:.6f}".rstrip("0").rstrip(".")
-    return f"'{value}" if value.startswith(_FORMULA_STARTS) or value != value.lstrip() else value
+    return text_cell(value) if isinstance(value, str) else f"{value:.6f}".rstrip("0").rstrip(".")

@@ -532,7 +532,7 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     forEach:
-                      description: A list, or a reference to one. The step runs a job for each item.
+                      description: 'The step runs a job for each item of a list, or of a sweep: a mapping with `array`, `grid` or both.'
                       x-kubernetes-preserve-unknown-fields: true
                     parallelism:
                       description: The most items that run at once.
@@ -1232,7 +1232,7 @@ spec:
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
                             forEach:
-                              description: A list, or a reference to one. The step runs a job for each item.
+                              description: 'The step runs a job for each item of a list, or of a sweep: a mapping with `array`, `grid` or both.'
                               x-kubernetes-preserve-unknown-fields: true
                             parallelism:
                               description: The most items that run at once.
