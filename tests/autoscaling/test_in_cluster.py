@@ -143,6 +143,24 @@ def test_placeholders_pass_validation_come_back_when_deleted_and_go_with_the_set
     assert api.waits(job_id, "NoNodeFits").startswith("the cluster has no nodes")
 
 
+@pytest.mark.apiserver
+def test_a_placeholder_whose_deletion_was_cut_off_is_deleted_again_and_replaced(kube, proxy, control, api):
+    async def finish_deletion(request, body, forward):
+        if request.method == "DELETE" and request.path == path_of(stuck):
+            kube.call("PATCH", path_of(stuck), {"metadata": {"finalizers": None}})
+
+    control.settings.AUTOSCALING = "on"
+    control.on_cluster(proxy.config)
+    api.submit(job(gpu=1, pod=TOLERANT))
+    [stuck] = marked(kube, 1)
+    proxy.rule = finish_deletion
+    # The finalizer leaves the pod as a request does that ends between marking the pod and removing it.
+    kube.call("PATCH", path_of(stuck), {"metadata": {"finalizers": ["example.com/pause"]}})
+    kube.call("DELETE", path_of(stuck))
+    eventually(lambda: stuck["metadata"]["uid"] not in json.dumps(marked(kube, 1)))
+    assert verdict(kube).more == 1
+
+
 @pytest.fixture
 def karpenter(kube):
     """Its definition must be gone before the next test, whose scheduler would find it too."""

@@ -13,7 +13,9 @@ UNSCHEDULABLE = "Unschedulable"  # the reason of the PodScheduled condition on w
 
 
 class Placeholder(NamedTuple):
-    job: str  # empty if somebody has bound it to a node, since it then shows no demand
+    # Empty if it is bound or terminating, since it then shows no demand. So it is deleted, which also
+    # finishes a deletion that was cut off half way.
+    job: str
     created_at: float
     version: str
     is_marked: bool  # as unschedulable
@@ -31,15 +33,16 @@ PendingPod = Placeholder | DaemonPod
 def read_pending_pod(pod: Object, installation: str) -> PendingPod | None:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     labels = metadata.get("labels") or {}
-    if "deletionTimestamp" in metadata:
-        return None
+    is_terminating = "deletionTimestamp" in metadata
     if PLACEHOLDER_LABEL in labels and labels.get(INSTALLATION_LABEL) == installation:
         return Placeholder(
-            "" if spec.get("nodeName") else labels[PLACEHOLDER_LABEL],
+            "" if is_terminating or spec.get("nodeName") else labels[PLACEHOLDER_LABEL],
             datetime.fromisoformat(metadata["creationTimestamp"]).timestamp(),
             metadata["resourceVersion"],
             any(each.get("reason") == UNSCHEDULABLE for each in status.get("conditions") or ()),
         )
+    if is_terminating:
+        return None
     if spec.get("nodeName") or status.get("nominatedNodeName"):  # the scheduler's cache counts those
         return None
     if not any(each["kind"] == "DaemonSet" for each in metadata.get("ownerReferences") or ()):
