@@ -11,6 +11,7 @@ from batchyard_client.errors import (
     TimedOut,
     TooLarge,
     TooMany,
+    Unauthorized,
     Unavailable,
 )
 from batchyard_client.flows import Flow
@@ -30,6 +31,7 @@ __all__ = [
     "TimedOut",
     "TooLarge",
     "TooMany",
+    "Unauthorized",
     "Unavailable",
     "job_manifest",
 ]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
-from typing import Any
+from typing import Any, Self
 
 from batchyard_client.accounts import Audit, Groups, Me, Memberships, QueueRoles, Tokens, Users
 from batchyard_client.applying import Manifests
@@ -28,10 +28,12 @@ class Client:
     the method that uses it, or is a `cached_property` that imports the resource.
     """
 
-    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+    def __init__(
+        self, url: str | None = None, token: str | None = None, *, retry_seconds: float | None = None
+    ) -> None:
         """Finds what is not given as the commands do."""
         self.server = find_server(url, token)
-        self.http = Transport(self.server.url, self.server.token)
+        self.http = Transport(self.server.url, self.server.token, retry_seconds)
         self.jobs = Jobs(self)
         self.flows = Flows(self)
         self.templates = Templates(self)
@@ -47,6 +49,16 @@ class Client:
         self.tokens = Tokens(self)
         self.audit = Audit(self)
         self.webhook_deliveries = Deliveries(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the idle connections. The client can still be used."""
+        self.http.close()
 
     def find(self, name: str, namespace: str | None = None) -> Job | Flow | Template | Schedule:
         """Resolves `KIND/NAME`. A bare name or id is a job's, or failing that another kind's."""

@@ -1,8 +1,14 @@
-"""Refusals that are the caller's to mend. The API, the pages and the CLI each word them their own way."""
+"""The errors of the API. The server raises them to refuse a request, and the SDK when it is refused."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 MAX_PROBLEMS = 50
+
+ErrorCode = Literal[
+    "Invalid", "Unauthorized", "Forbidden", "NotFound", "MethodNotAllowed", "Conflict", "NameInUse",
+    "IdempotencyKeyReused", "TooLarge", "UnsupportedMediaType", "TooMany", "QueueFull", "RateLimited",
+    "Unavailable", "TimedOut",
+]  # fmt: skip
 
 
 class Problem(NamedTuple):
@@ -21,10 +27,14 @@ class Problem(NamedTuple):
 
 
 class ApiError(Exception):
-    status = 400
+    """`code` is the class's name, or names a case of it that a program may want to tell apart."""
 
-    def __init__(self, *problems: Problem | str) -> None:
+    status = 400
+    code: ErrorCode = "Invalid"
+
+    def __init__(self, *problems: Problem | str, code: ErrorCode | None = None) -> None:
         self.problems = [Problem(each) if isinstance(each, str) else each for each in problems[:MAX_PROBLEMS]]
+        self.code = code or self.code
         super().__init__("\n".join(map(str, self.problems)))
 
 
@@ -32,31 +42,50 @@ class Invalid(ApiError):
     pass
 
 
+class Unauthorized(ApiError):
+    status = 401
+    code = "Unauthorized"
+
+
 class Forbidden(ApiError):
     status = 403
+    code = "Forbidden"
 
 
 class NotFound(ApiError):
     status = 404
+    code = "NotFound"
 
 
 class Conflict(ApiError):
     status = 409
+    code = "Conflict"
 
 
 class TooLarge(ApiError):
     status = 413
+    code = "TooLarge"
 
 
 class TooMany(ApiError):
     status = 429
+    code = "TooMany"
 
 
 class Unavailable(ApiError):
     status = 503
+    code = "Unavailable"
 
 
 class TimedOut(ApiError, TimeoutError):
-    """The SDK waited for as long as it was told to."""
+    """The SDK has waited for as long as it was told to."""
 
     status = 408
+    code = "TimedOut"
+
+
+def error_class(status: int) -> type[ApiError]:
+    if status >= 500 or status < 400:
+        return Unavailable
+    kinds = (Unauthorized, Forbidden, NotFound, Conflict, TooLarge, TooMany)
+    return next((each for each in kinds if each.status == status), Invalid)

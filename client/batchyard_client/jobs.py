@@ -148,6 +148,8 @@ class Jobs(RunCollection[Job]):
 
     def list(self, *, manifests: bool = False, **filters: Unpack[JobFilters]) -> Iterator[Job]:
         """Newest first. Pages are fetched as they are needed."""
+        if _is_of_no_ids(filters):
+            return iter(())
         return self._list(_with_phases(filters) | {"manifests": manifests or None})
 
     def why(self, job: Job | str) -> Why:
@@ -162,7 +164,7 @@ class Jobs(RunCollection[Job]):
 
     def logs(self, job: Job | str, **choice: Unpack[LogChoice]) -> str:
         """What the containers have written so far."""
-        return b"".join(self.stream_logs(job, **choice)).decode(errors="replace")
+        return self._http.read(f"{self._path(job)}logs/", **as_query(choice)).decode(errors="replace")
 
     def stream_logs(
         self,
@@ -207,11 +209,16 @@ class Jobs(RunCollection[Job]):
         **filters: Unpack[JobFilters],
     ) -> builtins.list[Outcome]:
         """Runs a command, such as `cancel`, on each job that matches. A job's failure is its `error`."""
-        if filters.get("id") is not None and not filters["id"]:
-            return []  # an empty list would be sent as no filter
+        if _is_of_no_ids(filters):
+            return []
         path, query = f"jobs/bulk/{command}/", as_query(_with_phases(filters))
         answer = self._http.call("POST", path, as_arguments(arguments or {}), dryRun=dry_run, **query)
         return [Outcome(each) for each in answer["results"]]
+
+
+def _is_of_no_ids(filters: JobFilters) -> bool:
+    """An empty list would be sent as no filter, and so choose every job."""
+    return filters.get("id") is not None and not filters["id"]
 
 
 def _with_phases(filters: JobFilters) -> dict[str, Any]:

@@ -1,14 +1,13 @@
 """What the SDK's resources have in common."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypedDict, TypeVar
 from urllib.parse import quote
-from uuid import UUID
 
 from batchyard_client.errors import Invalid, NotFound, TimedOut
 from batchyard_client.manifest_files import SUFFIXES, file_content
@@ -197,6 +196,4 @@ def in_path(name: str) -> str:
 
 
 def is_id(name: str) -> bool:
-    with suppress(ValueError):
-        return str(UUID(name)) == name.lower()
-    return False
+    return bool(re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", name.lower()))

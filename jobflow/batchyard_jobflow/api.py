@@ -14,11 +14,12 @@ from rest_framework.serializers import BaseSerializer, BooleanField, Serializer
 
 from batchyard.accounts.models import User
 from batchyard.api.authentication import caller
-from batchyard.api.bodies import MANIFEST_BODY, arguments_in, json_body, one_manifest, read_query
+from batchyard.api.bodies import arguments_in, json_body, one_manifest, read_query
 from batchyard.api.errors import NamedInErrors, with_warnings
+from batchyard.api.idempotency import REPLAYED, idempotent, takes_key
 from batchyard.api.job_serializers import JobSerializer
-from batchyard.api.jobs import IDEMPOTENCY_KEY
 from batchyard.api.lists import WITH_MANIFESTS, ListsManifests
+from batchyard.api.openapi import manifest_body
 from batchyard.core.errors import Conflict
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.models import Job
@@ -79,16 +80,21 @@ class OwnedViewSet(ListsManifests, NamedInErrors, viewsets.ReadOnlyModelViewSet[
         return Response(with_warnings(body, warnings_of(admitted)) if admitted else body, code)
 
 
-@extend_schema_view(create=extend_schema(request=MANIFEST_BODY), update=extend_schema(request=MANIFEST_BODY))
+def _taking(kind: str) -> Any:
+    described = extend_schema(request=manifest_body(kind))
+    return extend_schema_view(create=described, update=described)
+
+
 class EditableViewSet(OwnedViewSet):
     store: Callable[[User, list[Admitted]], list[Applied]]
 
+    @idempotent
     @transaction.atomic
     def create(self, request: Request) -> Response:
         """Creates one from its manifest."""
         [applied] = self.store(caller(request), [admitted := self._admit()])
         if applied.action != "created":
-            raise Conflict(f"{self.kind} {admitted.name} exists already")
+            raise Conflict(f"{self.kind} {admitted.name} exists already", code="NameInUse")
         return self._show(self.get_queryset().get(id=applied.id), status.HTTP_201_CREATED, admitted)
 
     def update(self, request: Request, id: str) -> Response:
@@ -101,6 +107,7 @@ class EditableViewSet(OwnedViewSet):
         return self._show(self.get_object(), status.HTTP_200_OK, admitted)
 
 
+@_taking("JobTemplate")
 class TemplateViewSet(EditableViewSet):
     kind = "JobTemplate"
     queryset = JobTemplate.objects.select_related("author")
@@ -113,12 +120,14 @@ class TemplateViewSet(EditableViewSet):
         request=json_body(name="string", queue="string", parameters="object"), responses={201: JobSerializer}
     )
     @action(["post"], detail=True)
+    @idempotent
     def submit(self, request: Request, id: str) -> Response:
         """Submits a job from the template."""
         job_id = templates.submit_template(caller(request), self.get_object(), arguments_in(request))
         return Response(JobSerializer(Job.objects.get(id=job_id)).data, status.HTTP_201_CREATED)
 
 
+@_taking("CronJob")
 class ScheduleViewSet(EditableViewSet):
     kind = "CronJob"
     queryset = Schedule.objects.all()
@@ -130,18 +139,21 @@ class ScheduleViewSet(EditableViewSet):
 
     @extend_schema(request=None)
     @action(["post"], detail=True)
+    @idempotent
     def suspend(self, request: Request, id: str) -> Response:
         """Starts no more runs. Those under way go on."""
         return self._show(schedules.suspend_schedule(caller(request), self.get_object(), True))
 
     @extend_schema(request=None)
     @action(["post"], detail=True)
+    @idempotent
     def resume(self, request: Request, id: str) -> Response:
         """Goes on, with the latest missed time if its deadline allows."""
         return self._show(schedules.suspend_schedule(caller(request), self.get_object(), False))
 
     @extend_schema(request=None, responses={201: serializers.TriggeredSerializer})
     @action(["post"], detail=True)
+    @idempotent
     def trigger(self, request: Request, id: str) -> Response:
         """Starts a run now."""
         started = schedules.trigger_schedule(caller(request), self.get_object())
@@ -181,7 +193,8 @@ class FlowViewSet(OwnedViewSet):
         """Lists the items of a sweep, or of one step, with their parameters, phases and outputs."""
         return list_items(request, self.get_object())
 
-    @extend_schema(request=MANIFEST_BODY, parameters=[IDEMPOTENCY_KEY])
+    @extend_schema(request=manifest_body("JobFlow"))
+    @takes_key
     def create(self, request: Request) -> Response:
         """Starts a flow."""
         admitted = self._admit()
@@ -189,29 +202,33 @@ class FlowViewSet(OwnedViewSet):
         response = self._show(flow, status.HTTP_201_CREATED, admitted)
         response["Location"] = f"{request.path}{flow.id}/"
         if replayed:
-            response["Idempotent-Replayed"] = "true"
+            response[REPLAYED] = "true"
         return response
 
     @extend_schema(request=None)
     @action(["post"], detail=True)
+    @idempotent
     def suspend(self, request: Request, id: str) -> Response:
         """Starts no more jobs. Those under way go on."""
         return self._command()
 
     @extend_schema(request=None)
     @action(["post"], detail=True)
+    @idempotent
     def resume(self, request: Request, id: str) -> Response:
         """Goes on after a suspension."""
         return self._command()
 
     @extend_schema(request=None)
     @action(["post"], detail=True)
+    @idempotent
     def abort(self, request: Request, id: str) -> Response:
         """Stops its steps and runs the `always` ones. After any earlier abort, it stops those too."""
         return self._command()
 
     @extend_schema(request=json_body(resources="object"))
     @action(["post"], detail=True)
+    @idempotent
     def retry(self, request: Request, id: str) -> Response:
         """Runs what did not complete, and what comes after it, or an unfinished flow's failed items.
 
@@ -223,6 +240,7 @@ class FlowViewSet(OwnedViewSet):
         request=json_body(name="string", parameters="object"), responses={201: serializers.FlowSerializer}
     )
     @action(["post"], detail=True)
+    @idempotent
     def clone(self, request: Request, id: str) -> Response:
         """Starts it again as a new flow, with other parameters if they are given."""
         flow = actions.clone_flow(caller(request), self.get_object(), arguments_in(request))

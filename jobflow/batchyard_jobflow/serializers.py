@@ -6,6 +6,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from batchyard.api.authentication import caller
+from batchyard.api.errors import WithWarnings
 from batchyard.api.model_field import ModelField
 from batchyard.jobs.redaction import Reader
 from batchyard_jobflow.confirmations import schedules_to_warn_of
@@ -42,7 +43,7 @@ class UsedBySerializer(serializers.Serializer[Any]):
     others = serializers.IntegerField(help_text="How many more, if you may delete the template.")
 
 
-class TemplateSerializer(TemplateSummarySerializer):
+class TemplateSerializer(WithWarnings, TemplateSummarySerializer):
     usedBy = serializers.SerializerMethodField("get_used_by", help_text="The schedules that use it.")
 
     @extend_schema_field(UsedBySerializer)
@@ -97,7 +98,7 @@ class FlowWithManifestSerializer(FlowSummarySerializer):
     manifest = ModelField(FlowManifest)
 
 
-class FlowSerializer(FlowWithManifestSerializer):
+class FlowSerializer(WithWarnings, FlowWithManifestSerializer):
     steps = serializers.SerializerMethodField(help_text="By name, in an order in which they can run.")
 
     @extend_schema_field(serializers.DictField(child=StepSerializer()))
@@ -120,7 +121,7 @@ class ScheduleSummarySerializer(OwnedSerializer):
         return None if schedule.is_suspended else next(timetable_of(schedule).after(timezone.now()), None)
 
 
-class ScheduleSerializer(ScheduleSummarySerializer):
+class ScheduleSerializer(WithWarnings, ScheduleSummarySerializer):
     active = serializers.SerializerMethodField(help_text="The id and name of each run under way.")
     manifest = ModelField(CronJobManifest)
 

@@ -250,7 +250,7 @@ REST_FRAMEWORK = {
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "batchyard.api.bodies.Negotiation",
     "DEFAULT_FILTER_BACKENDS": ["batchyard.api.lists.StrictFilters"],
     "DEFAULT_PAGINATION_CLASS": "batchyard.api.lists.Pages",
-    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "DEFAULT_SCHEMA_CLASS": "batchyard.api.openapi.AutoSchema",
     "EXCEPTION_HANDLER": "batchyard.api.errors.handle_exception",
     "URL_FORMAT_OVERRIDE": None,
 }
@@ -260,6 +260,10 @@ SPECTACULAR_SETTINGS = {
     "VERSION": "v1",
     "SCHEMA_PATH_PREFIX": "/api/v1/",
     "SERVE_PERMISSIONS": ["rest_framework.permissions.IsAuthenticated"],
+    "POSTPROCESSING_HOOKS": [
+        "drf_spectacular.hooks.postprocess_schema_enums",
+        "batchyard.api.openapi.complete_schema",
+    ],
     "SERVE_INCLUDE_SCHEMA": False,
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",

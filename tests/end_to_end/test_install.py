@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.manifests import job
 from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
@@ -44,3 +45,20 @@ def test_an_install_outside_the_checkout_from_a_wheel_and_from_git(server, tmp_p
         server.stop()
         shutil.rmtree(server.state)
         run(*pip, "uninstall", "--yes", "batchyard")
+
+
+@pytest.mark.install
+def test_the_client_installs_alone_and_says_how_to_get_the_server(web, api, tmp_path):
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    pip = sys.executable, "-m", "pip", "--quiet", "--python", tmp_path / "venv/bin/python"
+    run(*pip, "install", "--no-compile", ROOT / "client")
+    assert not list(tmp_path.glob("venv/lib/*/site-packages/django"))
+    api.submit(job("seen"))
+
+    def batchyard(*arguments):
+        variables = {"BATCHYARD_URL": web.url, "BATCHYARD_TOKEN": api.token}
+        command = [tmp_path / "venv/bin/batchyard", *arguments]
+        return subprocess.run(command, env=variables, capture_output=True, text=True)
+
+    assert "seen" in batchyard("get", "jobs").stdout
+    assert "only the client is installed" in batchyard("up").stderr

@@ -2,28 +2,25 @@
 
 import json
 import shlex
-from io import BytesIO
-from urllib.parse import urlsplit
 
 import pytest
-import urllib3
 from django.test import Client as DjangoClient
 from typer.testing import CliRunner
 
 from batchyard.cli.main import app
 from batchyard.core.errors import ApiError
 from batchyard_client import Client
+from batchyard_client.connections import Response
 from batchyard_client.transport import Transport
 
 
-def _request_in_process(self, method, url, body, headers, timeout):
-    parts, headers = urlsplit(url), dict(headers)
-    path, media_type = f"{parts.path}?{parts.query}", headers.pop("Content-Type")
-    content = body.read() if hasattr(body, "read") else body or b""
-    reply = DjangoClient().generic(method, path, content, media_type, headers=headers)
-    return urllib3.HTTPResponse(
-        BytesIO(reply.getvalue()), dict(reply.headers), reply.status_code, preload_content=False
-    )
+def _request_in_process(self, method, path, body, headers, timeout):
+    headers = dict(headers)
+    if hasattr(body, "read"):
+        body.seek(0)
+        body = body.read()
+    reply = DjangoClient().generic(method, path, body or b"", headers.pop("Content-Type"), headers=headers)
+    return Response.of(reply.status_code, reply.getvalue(), dict(reply.headers))
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from enum import StrEnum
+from itertools import zip_longest
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +13,8 @@ import typer
 from batchyard_client import Client
 from batchyard_client.errors import ApiError
 
+_GAP = "  "
+_LONGEST_WORD = 40
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 
 
@@ -57,23 +60,52 @@ def print_data(data: Any, form: Format) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """In a terminal, cells wrap between words. In a pipe, a row is a line."""
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    """In a terminal, cells wrap between words. In a pipe, a row is a line.
 
-    cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
-    table, least = Table(box=None, pad_edge=False), 0
-    for column in zip(headings, *cells, strict=True):
-        longest_word = min(40, max(len(word) for cell in column for word in cell.split(" ")))
-        table.add_column(column[0], min_width=longest_word, overflow="fold")
-        least += longest_word + 2
-    for row in cells:
-        table.add_row(*map(Text, row))
-    console = Console(width=max(least, shutil.get_terminal_size().columns) if sys.stdout.isatty() else 10_000)
-    with console.capture() as captured:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    Importing rich for this would take longer than all else that `batchyard get` does.
+    """
+    table = [headings, *([printable("" if cell is None else str(cell)) for cell in row] for row in rows)]
+    columns = list(zip(*table, strict=True))
+    widths = [max(map(_width, column)) for column in columns]
+    if sys.stdout.isatty():
+        widths = _narrowed(
+            widths, columns, shutil.get_terminal_size().columns - len(_GAP) * (len(widths) - 1)
+        )
+    lines = []
+    for row in table:
+        for parts in zip_longest(*map(_wrapped, row, widths), fillvalue=""):
+            padded = (each + " " * (width - _width(each)) for each, width in zip(parts, widths, strict=True))
+            lines.append(_GAP.join(padded).rstrip())
+    print("\n".join(lines))
+
+
+def _narrowed(widths: list[int], columns: Sequence[Sequence[str]], room: int) -> list[int]:
+    """The widest columns give way first, and none gets narrower than its longest word."""
+    least = [
+        min(_LONGEST_WORD, max(_width(word) for cell in each for word in cell.split(" "))) for each in columns
+    ]
+    for limit in range(min(max(widths), room), 0, -1):
+        narrowed = [max(word, min(width, limit)) for word, width in zip(least, widths, strict=True)]
+        if sum(narrowed) <= room:
+            return narrowed
+    return least
+
+
+def _wrapped(text: str, width: int) -> list[str]:
+    if _width(text) <= width:
+        return [text]
+    from textwrap import wrap
+
+    return wrap(text, max(1, width * len(text) // _width(text)), break_on_hyphens=False) or [""]
+
+
+def _width(text: str) -> int:
+    """The number of a terminal's columns that the text takes."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def duration(seconds: float) -> str:

@@ -136,7 +136,10 @@ def _check_owner(user: User, template: JobTemplate, expected: int | None) -> Non
 def _started_with(user: User, key: str | None, admitted: Admitted[FlowManifest]) -> Flow | None:
     flow = Flow.objects.filter(owner=user, idempotency_key=key).first() if key else None
     if flow and flow.digest != admitted.digest:
-        raise Conflict(f"this Idempotency-Key was used for a different manifest, that of flow {flow.id}")
+        raise Conflict(
+            f"this Idempotency-Key was used for a different manifest, that of flow {flow.id}",
+            code="IdempotencyKeyReused",
+        )
     return flow
 
 

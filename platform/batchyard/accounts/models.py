@@ -82,3 +82,11 @@ class AuditEntry(models.Model):
         indexes = [
             models.Index(fields=[each, "id"], name=f"audit_by_{each}") for each in ("queue", "name", "who")
         ]
+
+
+class StoredAnswer(models.Model):
+    """The answer to a request that had an Idempotency-Key. See `api/idempotency.py`."""
+
+    key = models.CharField(primary_key=True, max_length=64)
+    content = models.BinaryField()  # encrypted
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)

@@ -17,6 +17,7 @@ from batchyard.api import account_serializers
 from batchyard.api.authentication import caller, callers_expiry
 from batchyard.api.bodies import arguments_in, read_query
 from batchyard.api.errors import NamedInErrors
+from batchyard.api.idempotency import idempotent
 from batchyard.api.lists import Pages, PagesByName
 from batchyard.core.errors import Forbidden, NotFound
 from batchyard.manifests.field import Field
@@ -76,6 +77,7 @@ class TokenViewSet(Rows):
         request={_JSON: account_serializers.NewTokenSerializer},
         responses={201: account_serializers.IssuedTokenSerializer},
     )
+    @idempotent
     def create(self, request: Request) -> Response:
         """Makes a token for yourself. It cannot outlive the token that asks."""
         issued = tokens.create_token(caller(request), self.arguments(), callers_expiry(request))
@@ -103,6 +105,7 @@ class UserViewSet(Rows):
         return users.users_for(caller(self.request))
 
     @extend_schema(request={_JSON: account_serializers.NewUserSerializer})
+    @idempotent
     def create(self, request: Request) -> Response:
         """Creates a user. For site admins."""
         return self.answer(users.create_user(caller(request), self._checked()), status.HTTP_201_CREATED)
@@ -114,6 +117,7 @@ class UserViewSet(Rows):
 
     @extend_schema(request=None, responses=account_serializers.RevokedSerializer)
     @action(["POST"], detail=True, url_path="revoke-tokens")
+    @idempotent
     def revoke_tokens(self, request: Request, username: str) -> Response:
         """Revokes all of a user's tokens. For site admins."""
         return Response({"revoked": tokens.revoke_tokens_of(caller(request), self.get_object())})
@@ -139,6 +143,7 @@ class GroupViewSet(Rows):
         return with_manifests(groups.groups_for(caller(self.request)))
 
     @extend_schema(request={_JSON: account_serializers.GroupSerializer})
+    @idempotent
     def create(self, request: Request) -> Response:
         """Creates a group. For site admins."""
         group = groups.create_group(caller(request), self.arguments())
@@ -151,6 +156,7 @@ class GroupViewSet(Rows):
 
     @extend_schema(request={_JSON: account_serializers.MemberSerializer})
     @action(["POST"], detail=True)
+    @idempotent
     def members(self, request: Request, name: str) -> Response:
         """Adds a member. For site admins."""
         groups.add_member(caller(request), self.get_object(), self.arguments())
@@ -181,6 +187,7 @@ class MembershipViewSet(Rows):
         request={_JSON: account_serializers.MembershipSerializer},
         responses={201: account_serializers.GrantedSerializer},
     )
+    @idempotent
     def create(self, request: Request) -> Response:
         """Gives a user or a group a role, in place of the one it had there. For the queue's admins."""
         given = memberships.grant(caller(request), self.arguments())

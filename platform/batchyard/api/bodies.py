@@ -19,13 +19,13 @@ from batchyard.manifests.files import read_bundle
 from batchyard.manifests.reader import read_documents, read_manifests
 from batchyard_client.manifest_files import FILES_TYPE, MAX_BYTES, too_large
 
-_MANIFEST = {"type": "object", "description": "A manifest with apiVersion, kind and metadata."}
-MANIFEST_BODY = {"application/json": _MANIFEST, "application/yaml": _MANIFEST}
+_BODY = "batchyard.body"  # a key of request.META
 _MEDIA_TYPES = ("application/json", "application/yaml", "application/x-yaml", "text/yaml", "text/x-yaml")
 
 
 class UnsupportedBody(ApiError):
     status = 415
+    code = "UnsupportedMediaType"
 
 
 class LeaveUnread(BaseParser):
@@ -62,20 +62,23 @@ class Negotiation(DefaultContentNegotiation):
 def manifests_in(request: Request, source: str = "") -> list[Field]:
     media_type = request.content_type.partition(";")[0].strip().lower()
     if media_type == FILES_TYPE:
-        return read_bundle(_body(request, source))
+        return read_bundle(body_of(request, source))
     if media_type not in _MEDIA_TYPES and not media_type.endswith("+json"):
         raise UnsupportedBody("send the manifest with Content-Type: application/json or application/yaml")
-    return read_manifests(_body(request, source), source)
+    return read_manifests(body_of(request, source), source)
 
 
-def _body(request: Request, source: str = "") -> bytes:
+def body_of(request: Request, source: str = "") -> bytes:
+    if (earlier := request.META.get(_BODY)) is not None:
+        return bytes(earlier)
     length = request.META.get("CONTENT_LENGTH")
     if length and str(length).isdigit() and int(length) > MAX_BYTES:
         raise too_large(source)
     # Django reads nothing of a chunked body, though the server has made it safe to read to its end.
     is_chunked = not length and request.META.get("wsgi.input_terminated")
     stream = request.META["wsgi.input"] if is_chunked else request._request
-    return bytes(stream.read(MAX_BYTES + 1))
+    request.META[_BODY] = body = bytes(stream.read(MAX_BYTES + 1))
+    return body
 
 
 def json_body(**types: str) -> dict[str, Any]:
@@ -86,7 +89,7 @@ def json_body(**types: str) -> dict[str, Any]:
 
 def arguments_in(request: Request) -> Field:
     """The body may be empty."""
-    first, *others = read_documents(_body(request), "") or [Field(None)]
+    first, *others = read_documents(body_of(request), "") or [Field(None)]
     if others or first.path:
         raise Invalid("the body must be one object")
     return first

@@ -3,6 +3,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from batchyard.api.errors import WithWarnings
 from batchyard.api.model_field import ModelField
 from batchyard.jobs.models import Job, JobEvent, Pod
 from batchyard.jobs.pods.manifest import pod_name
@@ -47,7 +48,14 @@ class JobSummarySerializer(serializers.Serializer[Job]):
         return why_waiting(job).code
 
 
-class JobSerializer(JobSummarySerializer):
+class SubmittedJobsSerializer(serializers.Serializer[None]):
+    """The answer to a list of manifests, in their order."""
+
+    results = JobSummarySerializer(many=True)
+    warnings = serializers.ListField(child=serializers.CharField())
+
+
+class JobSerializer(WithWarnings, JobSummarySerializer):
     manifest = serializers.SerializerMethodField(help_text="As admitted, with its defaults filled.")
 
     @extend_schema_field(ModelField(JobManifest | AdoptedJobManifest))

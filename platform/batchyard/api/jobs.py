@@ -1,12 +1,16 @@
 from functools import cached_property, partial
 from typing import Any
-from uuid import UUID
 
 import django_filters
 from django import forms
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
-from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field, extend_schema_view
+from drf_spectacular.utils import (
+    PolymorphicProxySerializer,
+    extend_schema,
+    extend_schema_field,
+    extend_schema_view,
+)
 from rest_framework import status, viewsets
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -15,13 +19,13 @@ from rest_framework.serializers import BaseSerializer
 
 from batchyard.api.authentication import caller
 from batchyard.api.bodies import (
-    MANIFEST_BODY,
     is_connected,
     manifests_in,
     one_manifest,
     read_query,
 )
 from batchyard.api.errors import NamedInErrors, with_warnings
+from batchyard.api.idempotency import REPLAYED, takes_key
 from batchyard.api.job_commands import CommandRoutes
 from batchyard.api.job_serializers import (
     EventSerializer,
@@ -31,9 +35,11 @@ from batchyard.api.job_serializers import (
     LogQuerySerializer,
     PodSerializer,
     SubmitQuerySerializer,
+    SubmittedJobsSerializer,
     WhySerializer,
 )
 from batchyard.api.lists import WITH_MANIFESTS, ListsManifests, PagesOldestFirst
+from batchyard.api.openapi import manifest_body
 from batchyard.apply import admit_request
 from batchyard.core.errors import Invalid
 from batchyard.insights.feasibility import feasibility_of
@@ -47,10 +53,8 @@ from batchyard.logs.following import follow_logs
 from batchyard.logs.reading import LogChoice, read_logs
 from batchyard.manifests.kinds import admit, warnings_of
 
-IDEMPOTENCY_KEY = OpenApiParameter(
-    "Idempotency-Key",
-    location=OpenApiParameter.HEADER,
-    description="Sending the same manifest with the same key again returns the first answer.",
+_SUBMITTED = PolymorphicProxySerializer(
+    "Submitted", [JobSerializer, SubmittedJobsSerializer], None, many=False
 )
 _WHOLE, _SUMMARY = JobSerializer(), JobSummarySerializer()  # making one costs more than using it
 
@@ -62,7 +66,7 @@ class IdsField(forms.Field):
         return [forms.UUIDField().clean(each) for each in value or ()]
 
 
-@extend_schema_field(UUID)
+@extend_schema_field({"type": "array", "items": {"type": "string", "format": "uuid"}})
 class IdsFilter(django_filters.Filter):  # type: ignore[misc]
     field_class = IdsField
 
@@ -107,7 +111,12 @@ class JobViewSet(ListsManifests, NamedInErrors, CommandRoutes, viewsets.ReadOnly
     def get_serializer_class(self) -> type[BaseSerializer[Job]]:
         return JobSummarySerializer if self._summarises else JobSerializer
 
-    @extend_schema(request=MANIFEST_BODY, parameters=[IDEMPOTENCY_KEY, SubmitQuerySerializer])
+    @extend_schema(
+        request=manifest_body("Job", many=True),
+        parameters=[SubmitQuerySerializer],
+        responses={201: _SUBMITTED},
+    )
+    @takes_key
     def create(self, request: Request) -> Response:
         """Submits a job, or a list of up to 1,000, answered as `results`. It also gives `warnings`."""
         single = read_query(request, SubmitQuerySerializer).get("single")
@@ -116,7 +125,7 @@ class JobViewSet(ListsManifests, NamedInErrors, CommandRoutes, viewsets.ReadOnly
         if single and len(batch) != 1:
             raise Invalid(f"one job was expected, and the manifests hold {len(batch)}")
         jobs, replayed = submission.submit_jobs(user, batch, request.headers.get("Idempotency-Key"))
-        headers = {"Idempotent-Replayed": "true"} if replayed else {}
+        headers = {REPLAYED: "true"} if replayed else {}
         if single or (len(origins) == 1 and not origins[0].path):
             body, headers["Location"] = _WHOLE.to_representation(jobs[0]), f"{request.path}{jobs[0].id}/"
         else:
@@ -128,7 +137,7 @@ class JobViewSet(ListsManifests, NamedInErrors, CommandRoutes, viewsets.ReadOnly
         management.delete_job(caller(request), self.get_object().id)
         return Response(status=status.HTTP_204_NO_CONTENT)
 
-    @extend_schema(request=MANIFEST_BODY, responses=FeasibilityCheckSerializer)
+    @extend_schema(request=manifest_body("Job"), responses=FeasibilityCheckSerializer)
     @action(["post"], detail=False)
     def check(self, request: Request) -> Response:
         """Whether the job would start now, wait, never fit or fail at once. It submits nothing."""

@@ -10,10 +10,12 @@ from rest_framework.response import Response
 
 from batchyard.accounts.models import User
 from batchyard.api.authentication import caller
-from batchyard.api.bodies import MANIFEST_BODY, one_manifest
-from batchyard.api.errors import NamedInErrors, with_warnings
+from batchyard.api.bodies import one_manifest
+from batchyard.api.errors import NamedInErrors, WithWarnings, with_warnings
+from batchyard.api.idempotency import idempotent
 from batchyard.api.lists import PagesByName
 from batchyard.api.model_field import ModelField
+from batchyard.api.openapi import manifest_body
 from batchyard.core.errors import Conflict
 from batchyard.custom_resources.managed import objects_of
 from batchyard.custom_resources.models import CustomObject
@@ -27,7 +29,7 @@ from batchyard.teams import queues
 from batchyard.teams.queue_status import statuses
 
 
-class DeclaredSerializer(serializers.Serializer[Any]):
+class DeclaredSerializer(WithWarnings):
     """What is not in the row is read for the whole page at once, to save a query for each row."""
 
     name = serializers.CharField()
@@ -74,11 +76,13 @@ class PriorityClassSerializer(DeclaredSerializer):
     manifest = ModelField(PriorityClassManifest)
 
 
-@extend_schema_view(
-    create=extend_schema(request=MANIFEST_BODY),
-    update=extend_schema(request=MANIFEST_BODY),
-    partial_update=extend_schema(request=MANIFEST_BODY),
-)
+def _taking(kind: str) -> Any:
+    whole = extend_schema(request=manifest_body(kind))
+    patch = {"type": "object", "description": "A merge patch of the manifest."}
+    part = extend_schema(request={"application/json": patch, "application/yaml": patch})
+    return extend_schema_view(create=whole, update=whole, partial_update=part)
+
+
 class DeclaredViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Any]):
     kind: ClassVar[str]
     store: Callable[[User, list[Admitted]], list[Applied]]
@@ -88,12 +92,13 @@ class DeclaredViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Any]):
     pagination_class = PagesByName
     filterset_fields = ["name"]
 
+    @idempotent
     def create(self, request: Request) -> Response:
         """Creates one from its manifest. For admins."""
         with queues.editing_policy(caller(request)):
             admitted = admit(one_manifest(request), [self.kind], hooks_for(caller(self.request)))
             if self.get_queryset().model.objects.filter(name=admitted.name).exists():
-                raise Conflict(f"{self.kind} {admitted.name} exists already")
+                raise Conflict(f"{self.kind} {admitted.name} exists already", code="NameInUse")
             self.store(caller(request), [admitted])
         return self._describe(admitted, status.HTTP_201_CREATED)
 
@@ -126,6 +131,7 @@ class DeclaredViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Any]):
         return Response(with_warnings(stored, warnings_of([admitted])), code)
 
 
+@_taking("Queue")
 class QueueViewSet(DeclaredViewSet):
     kind = "Queue"
     queryset = Queue.objects.all()
@@ -137,6 +143,7 @@ class QueueViewSet(DeclaredViewSet):
         return Permissions(caller(self.request)).in_queues(Queue.objects.all(), "name")
 
 
+@_taking("PriorityClass")
 class PriorityClassViewSet(DeclaredViewSet):
     kind = "PriorityClass"
     queryset = PriorityClass.objects.all()

@@ -19,6 +19,8 @@ _PROBES = ("/healthz", "/readyz")
 
 
 class TooFast(TooMany):
+    code = "RateLimited"
+
     def __init__(self, wait: float) -> None:
         seconds = math.ceil(wait)
         self.headers = {"Retry-After": str(seconds)}

@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
@@ -8,14 +10,17 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from batchyard.api.authentication import caller
-from batchyard.api.bodies import MANIFEST_BODY, manifests_in, read_query
+from batchyard.api.bodies import manifests_in, read_query
 from batchyard.api.errors import error_body, with_warnings
+from batchyard.api.idempotency import Replays, takes_key
+from batchyard.api.openapi import APPLIED_KINDS, manifest_body
 from batchyard.apply import apply_manifests
-from batchyard.core.errors import NotFound
+from batchyard.core.errors import NotFound, Problem
 from batchyard.insights.preview import preview_queues
 from batchyard.insights.queries import ask_for_snapshot
 from batchyard.leadership.lease import scheduler_status
 from batchyard.manifests.field import Field
+from batchyard.manifests.kinds import Applied
 
 
 class SourceQuerySerializer(serializers.Serializer[None]):
@@ -53,7 +58,12 @@ class ApplyResultSerializer(serializers.Serializer[None]):
 
 
 class ApplyView(APIView):
-    @extend_schema(request=MANIFEST_BODY, parameters=[ApplyQuerySerializer], responses=ApplyResultSerializer)
+    @extend_schema(
+        request=manifest_body(*APPLIED_KINDS, many=True),
+        parameters=[ApplyQuerySerializer],
+        responses=ApplyResultSerializer,
+    )
+    @takes_key
     def post(self, request: Request) -> Response:
         """Stores any manifests, all or nothing."""
         query = read_query(request, ApplyQuerySerializer)
@@ -65,10 +75,27 @@ class ApplyView(APIView):
         if prunes != bool(selector):
             selector.fail("is required with prune" if prunes else "has no use without prune")
         origins = manifests_in(request, query.get("source", ""))
-        applied, warnings = apply_manifests(caller(request), origins, dry_run, selector or None, diffs)
         keys = ("kind", "name", "action", "id", *(("before", "after") if diffs else ()))
-        results = [{key: getattr(each, key) for key in keys} for each in applied]
-        return Response(with_warnings({"dryRun": dry_run, "results": results}, warnings))
+        replays = Replays(request, dry_run)
+
+        def answer(applied: list[Applied], warnings: list[Problem]) -> dict[str, Any]:
+            results = [{key: getattr(each, key) for key in keys} for each in applied]
+            return with_warnings({"dryRun": dry_run, "results": results}, warnings)
+
+        def apply() -> dict[str, Any]:
+            """Admission can be slow, so it stays outside the transaction."""
+            return answer(
+                *apply_manifests(
+                    caller(request),
+                    origins,
+                    dry_run,
+                    selector or None,
+                    diffs,
+                    before_commit=lambda *result: replays.store(answer(*result)),
+                )
+            )
+
+        return Response(replays.earlier_or(apply), headers=replays.headers)
 
 
 class PreviewSerializer(serializers.Serializer[None]):
@@ -88,7 +115,11 @@ class PreviewSerializer(serializers.Serializer[None]):
 
 
 class PreviewView(APIView):
-    @extend_schema(request=MANIFEST_BODY, parameters=[SourceQuerySerializer], responses=PreviewSerializer)
+    @extend_schema(
+        request=manifest_body("Queue", many=True),
+        parameters=[SourceQuerySerializer],
+        responses=PreviewSerializer,
+    )
     def post(self, request: Request) -> Response:
         """What applying these queues would start and evict. It saves nothing. For their admins."""
         source = read_query(request, SourceQuerySerializer).get("source", "")

@@ -12,6 +12,7 @@ from rest_framework.response import Response
 from batchyard.accounts.services import require_admin
 from batchyard.api.authentication import caller
 from batchyard.api.bodies import read_query
+from batchyard.api.idempotency import idempotent
 from batchyard.webhooks.deliveries import retry_failed
 from batchyard.webhooks.models import Delivery, State
 
@@ -59,6 +60,7 @@ class DeliveryViewSet(mixins.ListModelMixin, viewsets.GenericViewSet[Delivery]):
 
     @extend_schema(request=None, parameters=[RetryQuerySerializer], responses=RetriedSerializer)
     @action(["post"], detail=False)
+    @idempotent
     def retry(self, request: Request) -> Response:
         """Gives the Failed deliveries all their attempts again. For site admins."""
         require_admin(caller(request), "retry webhooks' deliveries")

@@ -1,6 +1,6 @@
 """Admits and stores manifests of any kind, as `POST apply/` and the editor send them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pkgutil import resolve_name
 
 from django.db import transaction
@@ -33,6 +33,7 @@ def apply_manifests(
     dry_run: bool = False,
     prune: Field | None = None,
     with_changes: bool = False,
+    before_commit: Callable[[list[Applied], list[Problem]], object] | None = None,
 ) -> tuple[list[Applied], list[Problem]]:
     """All or nothing. `prune` holds a label selector. `with_changes` fills in `before` and `after`."""
     printouts = Printouts(user, origins)
@@ -47,10 +48,13 @@ def apply_manifests(
         applied = printouts.among(applied)
         if pruner:
             applied += pruner.remove_all_but(applied)
+        warnings = [*warnings_of(admitted), *printouts.warnings, *(pruner.warnings if pruner else ())]
+        if before_commit:
+            before_commit(applied, warnings)
         transaction.set_rollback(dry_run)
     if dry_run:
         applied = [each._replace(id=None) if each.action == "created" else each for each in applied]
-    return applied, [*warnings_of(admitted), *printouts.warnings, *(pruner.warnings if pruner else ())]
+    return applied, warnings
 
 
 def _store(user: User, admitted: Sequence[Admitted]) -> list[Applied]:

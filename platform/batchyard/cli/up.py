@@ -43,13 +43,13 @@ def run_everything(port: int, nodes: str | None, demo: bool) -> None:
         write_private(draft := state / f"{CLIENT_FILE}.draft", json.dumps({"url": url, "token": token}))
         stack.callback(draft.unlink, missing_ok=True)
         children = stack.enter_context(_children(listener))
-        client = Client(url, token)
+        client = Client(url, token, retry_seconds=0)
         if not _await_ready(client, children, stopping):
             return
         _announce(client, url, state)
         draft.replace(state / CLIENT_FILE)
         if demo:
-            stack.enter_context(running_demo(Client(url, token)))
+            stack.enter_context(running_demo(Client(url, token, retry_seconds=0)))
         while not stopping.wait(0.2):
             for child in children:
                 child.keep_alive(restart=True)

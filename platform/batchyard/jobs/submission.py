@@ -182,7 +182,7 @@ def _apply_jobs(user: User, batch: list[Admitted[JobManifest]]) -> list[Applied]
     for each, job in zip(batch, existing, strict=True):
         if job and job.phase in (Phase.TERMINATING, Phase.COMPLETING):
             message = f"job {each.name} is still terminating; apply this again when it has ended"
-            raise Conflict(each.origin["metadata"]["name"].problem(message))
+            raise Conflict(each.origin["metadata"]["name"].problem(message), code="NameInUse")
         if job and (job.owner_id, job.digest) != (user.pk, each.digest):
             raise _name_in_use(each)
     created = iter(_create(user, [each for each, job in zip(batch, existing, strict=True) if not job]))
@@ -234,7 +234,10 @@ def _submitted_with(user: User, keys: list[str], batch: list[Admitted[JobManifes
     earlier = Job.objects.filter(owner=user, idempotency_key__in=[*keys, beyond]).order_by("id")
     found = list(earlier.select_related("owner", "diagnosis"))
     if found and [job.digest for job in found] != [each.digest for each in batch]:
-        raise Conflict(f"this Idempotency-Key was used for a different manifest, that of job {found[0].id}")
+        raise Conflict(
+            f"this Idempotency-Key was used for a different manifest, that of job {found[0].id}",
+            code="IdempotencyKeyReused",
+        )
     return found
 
 
@@ -243,4 +246,4 @@ def _name_in_use(admitted: Admitted[JobManifest]) -> Conflict:
     message = (
         f"an unfinished job in namespace {namespace} is named {admitted.name}; cancel it or use another name"
     )
-    return Conflict(admitted.origin["metadata"]["name"].problem(message))
+    return Conflict(admitted.origin["metadata"]["name"].problem(message), code="NameInUse")

@@ -4,6 +4,7 @@ from celery import shared_task
 from django.conf import settings
 from django.contrib.sessions.backends.db import SessionStore
 
+from batchyard.api.idempotency import forget_old_answers
 from batchyard.controller.informer.events import WAKE
 from batchyard.core.disk import restore_reserve
 from batchyard.leadership.wakeups import WAKE_TASK, send_soon
@@ -41,6 +42,7 @@ def expire_jobs() -> None:
 def tidy() -> None:
     SessionStore.clear_expired()
     tidy_deliveries()
+    forget_old_answers()
 
 
 @shared_task(name="batchyard.roll-up-usage")
