@@ -69,6 +69,25 @@ def test_the_pool_and_full_models_join_the_affinity_and_node_names_and_metrics_l
     ]
 
 
+def test_a_gang_asks_for_nodes_of_any_one_of_its_models():
+    present = node(gpu=8, labels={MODEL: "NVIDIA-A100-SXM4-80GB"})
+    world = Autoscaled([present], [job("job", replicas=2, gpu=8, gpu_models=("A100", "H100", "NVIDIA-B200"))])
+    world.scheduler.autoscaling.gpu_models = ("NVIDIA-A10", "NVIDIA-H100-PCIe")  # these have no node now
+    first, _ = shown(world)
+    models = "NVIDIA-A100-SXM4-80GB", "NVIDIA-B200", "NVIDIA-H100-PCIe"
+    assert node_terms(first) == [[requirement(MODEL, "In", *models)]]
+    assert [each["topologyKey"] for each in first["affinity"]["podAffinity"][REQUIRED]] == [MODEL]
+    world.add_nodes("h1", labels={MODEL: "NVIDIA-H100-PCIe"})
+    assert world.running() == {}
+    world.add_nodes("h2", labels={MODEL: "NVIDIA-H100-PCIe"})
+    assert (world.nodes_of("job"), world.asking()) == (["h1", "h2"], {})
+
+
+def test_a_model_that_has_no_node_yet_is_asked_for():
+    [spec] = shown(Autoscaled(nodes(1, gpu=8), [job("job", gpu=8, gpu_models=("NVIDIA-L4",))]))
+    assert (spec["nodeSelector"], spec["affinity"]) == ({MODEL: "NVIDIA-L4"}, {})
+
+
 def test_volumes_become_the_zones_in_which_they_can_be_used():
     def using(claim):
         return job(claim, pod={"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]})

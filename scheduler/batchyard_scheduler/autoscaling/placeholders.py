@@ -8,6 +8,7 @@ from itertools import islice, product
 
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.autoscaling import PLACEHOLDER_LABEL, Placeholders
+from batchyard_scheduler.model.gpu_models import models_meant
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.neighbours import HostPort, PodTerm, Spread, narrowed
 from batchyard_scheduler.model.resources import PODS
@@ -25,6 +26,8 @@ def node_terms(session: Session, job: Job, task: Task, also: Term = ()) -> tuple
     """The terms of which a new node must match one. There is none if no new node can serve the task."""
     shape, pool = task.shape, session.snapshot.queues.pool_of(job.queue)
     choices = [shape.required_affinity or ((),), *_volume_terms(session, job, task)]
+    if task in job.tasks_on_one_model:
+        also += (Requirement(session.snapshot.model_label, "In", _models_to_ask_for(session, job)),)
     for label, _ in _required_levels(session, job, task):
         also += _peers_domain(session, job, label)
     terms = []
@@ -90,6 +93,19 @@ def _required_levels(session: Session, job: Job, task: Task) -> Iterator[tuple[s
     for topology, tasks in ((job.topology, job.tasks), (task.topology, (task,))):
         if topology and (path := path_of(topology.required, session.config.topology_levels)):
             yield path[-1], tasks
+    tasks = job.tasks_on_one_model
+    if (
+        task in tasks
+        and sum(each.replicas for each in tasks) > 1
+        and len(_models_to_ask_for(session, job)) > 1
+    ):
+        yield session.snapshot.model_label, tasks
+
+
+def _models_to_ask_for(session: Session, job: Job) -> tuple[str, ...]:
+    """An autoscaler compares whole labels. A name that means no known model is passed on as it is."""
+    found = (models_meant([name], session.known_gpu_models) or (name,) for name in job.gpu_models)
+    return tuple(sorted({model for models in found for model in models}))
 
 
 def _peers_domain(session: Session, job: Job, label: str) -> Term:

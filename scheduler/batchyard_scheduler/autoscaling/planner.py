@@ -29,7 +29,8 @@ WAITING_FOR_NODES = "WaitingForNodes"
 # These two quotas may refuse a job only because the cluster is small, even though nodes have room.
 _BOUND_BY_SIZE = frozenset({"GuaranteedToOthers", "NonPreemptibleOverQuota"})
 HELPED_BY_NODES = _BOUND_BY_SIZE | {
-    WAITING_FOR_NODES, "GangDoesNotFit", "NoDomainFits", "NoNodeFits", "PodTooLarge", "UnknownTopology"
+    WAITING_FOR_NODES, "GangDoesNotFit", "NoDomainFits", "NoNodeFits", "PodTooLarge", "UnknownTopology",
+    "UnknownGpuModel",
 }  # fmt: skip
 MOST_TURNS = 1000
 _QUOTA_UNREAD = Reason("ResourceQuota", "")
@@ -40,11 +41,14 @@ class _GrownSession(Session):
 
     may_grow = True
 
-    def __init__(self, actual: Session) -> None:
+    def __init__(self, actual: Session, gpu_models: tuple[str, ...]) -> None:
         tree = actual.snapshot.queues
         names = {name for guarantee in tree.guarantee.values() for name in guarantee}
         shares = work_out_shares(tree, dict(actual.total) | dict.fromkeys(names, LARGEST_AMOUNT), {})
         super().__init__(actual.snapshot.fork(), actual.plugins, actual.config, shares, actual.now)
+        present = actual.snapshot.nodes.domains(actual.snapshot.model_label).names
+        of_quotas = (split_name(name)[1] for name in tree.model_quotas)
+        self.known_gpu_models = tuple(sorted({*present, *of_quotas, *gpu_models}))
         self.asked = Counter[str]()  # pods by queue
         self._present, self._root = actual.total, shares[ROOT]
         self._root.fair = dict(actual.total)
@@ -82,7 +86,11 @@ class Planner:
         self.objections: dict[str, str] = {}
         self.namespaces: set[str] = set()  # whose ResourceQuotas matter
         self.turns_taken = 0
-        self._actual, self._session, self._autoscaling = actual, _GrownSession(actual), autoscaling
+        self._actual, self._session, self._autoscaling = (
+            actual,
+            _GrownSession(actual, autoscaling.gpu_models),
+            autoscaling,
+        )
         self._placeholders = 0
         self._asked_in: dict[str, dict[str, int]] = {}  # by namespace
 

@@ -94,14 +94,16 @@ class Cache:
     def set_job(self, job: Job, pods: Iterable[Pod] = ()) -> None:
         """Adds or updates a job, with all its running, terminating and nominated pods.
 
-        A job's queue and user must never change.
+        A job's user must never change.
         """
         if self._uncounted:
             job = without_resources(job, self._uncounted)
         if self._state.budgets or job.budget:
             job = self.with_budget(job)
         before = self._state.jobs.get(job.id)
-        if before and before.is_unevictable != job.is_unevictable:
+        if before and before.queue != job.queue:
+            self.remove_job(job.id)
+        elif before and before.is_unevictable != job.is_unevictable:
             self._set_pods(job.id, ())  # `QueueUsage` must subtract the pods as it added them
         self._state.jobs[job.id] = job
         if before and before.tasks != job.tasks:

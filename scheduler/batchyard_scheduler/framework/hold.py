@@ -12,7 +12,7 @@ from batchyard_scheduler.framework.plugin import PodSet
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.topology import constraints
 from batchyard_scheduler.model.job import Job, SchedulingState
-from batchyard_scheduler.model.node_table import Amounts
+from batchyard_scheduler.model.node_table import Amounts, Mask
 from batchyard_scheduler.model.resources import Resources, dominant_resource, dominant_share
 
 # Without time limits, any node may be the first to drain, so more nodes are held than the gang needs: _SPREAD
@@ -38,7 +38,7 @@ class Hold:
     @cached_property
     def follows_neighbours(self) -> bool:
         """Whether any pod that is placed may move the hold elsewhere."""
-        return bool(self.job.topology) or any(
+        return bool(self.job.topology or self.job.gpu_models) or any(
             task.topology or task.shape.pod_terms or task.shape.spreads for task in self.job.tasks
         )
 
@@ -91,6 +91,10 @@ class Hold:
         """
         ours, theirs = self._entitlement(self.job), self._entitlement(job)
         return theirs > ours if job.queue != self.job.queue else theirs >= ours and self.gives_way_to(job)
+
+    def plans_for(self, nodes: Mask) -> bool:
+        """Whether the gang is expected to start on any of these nodes."""
+        return bool(self.space.planned[:, nodes].any())
 
     def withheld_from(self, job: Job) -> Amounts:
         """Returns the space that `job` may not use.

@@ -51,6 +51,7 @@ class Session:
     """One cycle's view of the world, and what it has decided so far."""
 
     may_grow = False  # whether jobs are judged as if the cluster had all the nodes that they need
+    known_gpu_models: tuple[str, ...] = ()  # if it may grow, the models that new nodes are known to have
 
     def __init__(
         self, snapshot: Snapshot, plugins: Plugins, config: Config, shares: Shares, now: float

@@ -42,12 +42,14 @@ class NewNode(NamedTuple):
 
 @dataclass
 class Autoscaling:
-    """The scheduler's caller fills in the first four fields, and the scheduler the others."""
+    """The scheduler's caller fills in the first five fields, and the scheduler the others."""
 
     max_placeholders: int
     daemon_pods: tuple[Pod, ...] = ()  # DaemonSets' pods that are not bound yet, with the node of each
     quota_room: dict[str, Resources] = field(default_factory=dict)  # what ResourceQuotas leave, by namespace
     refused: tuple[str, ...] = ()  # the jobs whose placeholders the cluster does not take
+    # The GPU models that nodes have ever had, so that a short name still finds a group that has no node now.
+    gpu_models: tuple[str, ...] = field(default=(), metadata={"sparse": True})
     scale_ups: dict[str, ScaleUp] = field(default_factory=dict)  # by job id
     new_nodes: dict[str, NewNode] = field(default_factory=dict)
     # These two are by `EquivalenceClass.kind`.

@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from batchyard_scheduler.model.pod_info import PodInfo
-from batchyard_scheduler.model.resources import Resources
+from batchyard_scheduler.model.resources import Resources, is_gpu
 from batchyard_scheduler.model.shape import PodShape
 from batchyard_scheduler.model.topology import Topology
 
@@ -45,6 +45,8 @@ class Job:
     topology: Topology | None = None
     budget: str = ""  # a PodDisruptionBudget that covers some of its pods; the cache fills it in
     is_adopted: bool = field(default=False, metadata={"sparse": True})  # its pods exist while it waits
+    # All its pods that use GPUs run on one model that some of these names means. See `gpu_models.means`.
+    gpu_models: tuple[str, ...] = field(default=(), metadata={"sparse": True})
 
     @property
     def is_unevictable(self) -> bool:
@@ -69,6 +71,15 @@ class Job:
     def expendability(self) -> tuple[float, ...]:
         """Sorts the lowest priority first, and then the one that has least work to lose."""
         return self.priority, -(self.running_since or 0), -self.submitted_at
+
+    @property
+    def tasks_on_one_model(self) -> tuple[Task, ...]:
+        """The tasks that `gpu_models` binds. A launcher without GPUs may run anywhere."""
+        if not self.gpu_models:
+            return ()
+        return tuple(
+            task for task in self.tasks if any(map(is_gpu, (*task.shape.request, *task.shape.uncounted)))
+        )
 
     def task(self, name: str) -> Task:
         return next(task for task in self.tasks if task.name == name)

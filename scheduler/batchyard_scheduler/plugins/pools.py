@@ -9,7 +9,7 @@ from batchyard_scheduler.fairness.shares import work_out_shares
 from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn, QuotaRequest
 from batchyard_scheduler.framework.session import Session
-from batchyard_scheduler.model.gpu_models import models_of, nodes_with, split_name
+from batchyard_scheduler.model.gpu_models import models_of, nodes_meant, nodes_with, split_name
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job
 from batchyard_scheduler.model.node_table import Mask, NodeTable, Scores
@@ -124,8 +124,13 @@ def _held_for_another(session: Session, request: QuotaRequest, name: str) -> Sho
     """As with other quotas, small jobs must not keep taking what a starving gang waits for."""
     hold, snapshot = session.hold, session.snapshot
     held = hold.request.get(split_name(name)[0]) if hold else None
-    if not (hold and held and _is_tied(snapshot, hold.job, name)):
+    if not (hold and held):
         return None
+    if not _is_tied(snapshot, hold.job, name):
+        # A gang that may choose among models needs the quota of the one on which its space is held.
+        there = nodes_with(snapshot.nodes, snapshot.model_label, split_name(name)[1])
+        if not (hold.job.gpu_models and hold.binds(request.job) and hold.plans_for(there)):
+            return None
     tree, asked = snapshot.queues.by_model, request.resources[name]
     for queue in tree.path(hold.job.queue):
         if name in queue.capability and tree.is_within(request.job.queue, queue.name):
@@ -149,6 +154,8 @@ def _is_tied(snapshot: Snapshot, job: Job, name: str) -> bool:
     for task in job.tasks:
         if resource in task.shape.request:
             possible |= _selected(nodes, task.shape, pool)
+    if job.gpu_models:
+        possible &= nodes_meant(nodes, snapshot.model_label, job.gpu_models)
     possible &= nodes.allocatable[nodes.rows[resource]] > 0
     return bool(possible.any() and not (possible & ~nodes_with(nodes, snapshot.model_label, model)).any())
 

@@ -35,7 +35,7 @@ def equivalence_key(
         job.user,
         job.namespace,
         job.budget,
-        terms,
+        terms + job.gpu_models,
         tasks,
         job.id if alone or allocation.pods else None,
     )

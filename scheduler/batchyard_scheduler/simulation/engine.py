@@ -30,6 +30,7 @@ class Run:
     finished_at: float | None = None
     evictions: list[tuple[float, Eviction]] = field(default_factory=list)
     starts: int = 0
+    after: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by job id: the phases that it awaits
 
     def pods_in(self, state: SchedulingState) -> list[Pod]:
         return [pod for pod in self.pods.values() if pod.state is state]
@@ -47,6 +48,7 @@ class Simulation:
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._serial = count()
         self._last_event_at = now
+        self._waiters: dict[str, list[Run]] = {}  # by the id of the job whose end they await
 
     def add(self, run: Run) -> Run:
         self.runs[run.job.id] = run
@@ -121,6 +123,8 @@ class Simulation:
     def finish(self, run: Run, phase: str = "Completed", message: str = "") -> None:
         run.phase, run.message, run.finished_at, run.pods = phase, message, self.now, {}
         self.cache.remove_job(run.job.id)
+        for waiter in self._waiters.pop(run.job.id, ()):
+            self.at(self.now, partial(self._follow_dependencies, waiter))
 
     def _settle(self) -> bool:
         for _ in range(_CYCLES_AT_ONE_TIME):
@@ -152,8 +156,25 @@ class Simulation:
                         run, "Failed", f"it was refused: queue {queue.name} limits waiting jobs to {limit}"
                     )
                     return
-        run.message = ""
-        self._update(run)
+        for key in run.after:
+            self._waiters.setdefault(key, []).append(run)
+        self._follow_dependencies(run)
+
+    def _follow_dependencies(self, run: Run) -> None:
+        """Queues the job once it awaits no other, and ends it if it never can run."""
+        if run.finished_at is not None or run.job.id in self.cache.state.jobs:
+            return
+        others = [self.runs[key] for key in run.after]
+        ended = (each for each in others if each.finished_at is not None)
+        if unmet := next((each for each in ended if each.phase not in run.after[each.job.id]), None):
+            self.finish(run, "Terminated", f"it can never run: job {unmet.job.name} is {unmet.phase}")
+        elif awaited := [each.job.name for each in others if each.finished_at is None]:
+            run.message = f"it waits for job {', '.join(awaited)}"
+        else:
+            if run.after:
+                run.job = replace(run.job, waiting_since=self.now, submitted_at=self.now)
+            run.message = ""
+            self._update(run)
 
     def _waiting_in(self, queue: str, user: str | None) -> int:
         tree = self.cache.state.queues

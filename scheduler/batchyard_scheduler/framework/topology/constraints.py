@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from batchyard_scheduler.model.gpu_models import models_meant
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.node_table import Amounts, Domains, Mask, Scores
 from batchyard_scheduler.model.reason import Reason
@@ -21,11 +22,16 @@ if TYPE_CHECKING:
 Counts = list[tuple[Task, int]]
 
 MOST_DOMAINS = 32  # domains tried from each end of one level's order
+GPU_MODEL = "GPU model"
 
 
 class TopologyConstraint(NamedTuple):
     tasks: tuple[str, ...]
     paths: tuple[Path, ...]  # the levels to try in turn; an empty one is the whole cluster
+    level: str = ""  # what a domain is called, if it is not one of the topology's levels
+
+    def level_name(self, session: Session) -> str:
+        return self.level or level_name(self.paths[-1], session.config.topology_levels)
 
     def own(self, counts: Counts) -> Counts:
         return [(task, count) for task, count in counts if task.name in self.tasks]
@@ -42,10 +48,22 @@ def of_task(session: Session, task: Task) -> TopologyConstraint | None:
     return _constraint(session, task.topology, (task.name,)) if task.topology else None
 
 
+def of_gpu_models(session: Session, job: Job) -> TopologyConstraint | None:
+    """Makes each GPU model a domain, if the job could otherwise have pods on several."""
+    tasks, label = job.tasks_on_one_model, session.snapshot.model_label
+    if sum(task.replicas for task in tasks) < 2:
+        return None
+    if len(models_meant(job.gpu_models, session.snapshot.nodes.domains(label).names)) < 2:
+        return None
+    return TopologyConstraint(tuple(task.name for task in tasks), ((label,),), GPU_MODEL)
+
+
 def of_job(session: Session, job: Job) -> list[TopologyConstraint]:
     found = (
         [_constraint(session, job.topology, tuple(task.name for task in job.tasks))] if job.topology else []
     )
+    if job.gpu_models and (constraint := of_gpu_models(session, job)):
+        found.insert(0, constraint)
     # The first pod of a gang with affinity to itself fixes the domain, and may pick one that is too small.
     linked: dict[str, set[str]] = {}
     for task in job.tasks:
@@ -88,8 +106,11 @@ def roomiest(statement: Statement, wanted: TopologyConstraint, counts: Counts, p
     nodes, path = statement.session.snapshot.nodes, wanted.paths[-1]
     domains = nodes.domains(*path)
     order = (-room_in(statement, domains, wanted.own(counts), pipelined)).argsort(kind="stable")
+    if wanted.level == GPU_MODEL:  # where no model has room, the reason must still be about one that would do
+        meant = models_meant(statement.job.gpu_models, domains.names)
+        order = np.array(sorted(order, key=lambda code: domains.names[code] not in meant))
     for code in near_peers(statement, wanted, domains, order)[:1]:
-        name = f"{level_name(path, statement.session.config.topology_levels)} {domains.names[code]}"
+        name = f"{wanted.level_name(statement.session)} {domains.names[code]}"
         return Domain(wanted.tasks, domains.codes == code, name)
     return Domain(wanted.tasks, nodes.everywhere())
 
@@ -97,7 +118,7 @@ def roomiest(statement: Statement, wanted: TopologyConstraint, counts: Counts, p
 def no_domain(statement: Statement, wanted: TopologyConstraint, reason: Reason) -> Reason:
     if reason.short_of or not reason.eviction_helps:
         return reason
-    level = level_name(wanted.paths[-1], statement.session.config.topology_levels)
+    level = wanted.level_name(statement.session)
     message = f"its pods must share one {level}, and none has room; in the best, {reason.redactable}"
     return replace(reason, code="NoDomainFits", message=message)
 
