@@ -9,6 +9,7 @@ from batchyard_client.model import Model
 from batchyard_client.resource import (
     Manifest,
     OwnedFilters,
+    Resizing,
     Run,
     RunCollection,
     as_arguments,
@@ -195,6 +196,10 @@ class Jobs(RunCollection[Job]):
 
     def scale(self, job: Job | str, replicas: int, *, task: str | None = None) -> Job:
         return Job(self._post(job, "scale", replicas=replicas, task=task))
+
+    def edit(self, job: Job | str, *, queue: str | None = None, **changes: Unpack[Resizing]) -> Job:
+        """For a job that waits or is suspended."""
+        return Job(self._post(job, "edit", queue=queue, **changes))
 
     def clone(self, job: Job | str, *, name: str | None = None, queue: str | None = None) -> Job:
         """Submits the job again, and returns the new one."""

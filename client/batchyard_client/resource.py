@@ -60,6 +60,19 @@ class OwnedFilters(TypedDict, total=False):
     owner: str | None
 
 
+class Resizing(TypedDict, total=False):
+    """New values for each pod of a job. A zero removes a limit, and an empty list the GPU models."""
+
+    gpus: float | None
+    cpu: str | float | None
+    memory: str | None
+    time_limit: str | float | None
+    gpu_models: Sequence[str] | None
+    task: str | None
+    """Needed if the job's tasks differ in size."""
+    container: str | None
+
+
 M = TypeVar("M", bound=Model)
 OwnedT = TypeVar("OwnedT", bound=Owned)
 RunT = TypeVar("RunT", bound=Run)

@@ -136,6 +136,7 @@ class Flow(Advancing):
 
     phase = models.CharField(max_length=16, default=FlowPhase.PENDING.value)
     halt = models.CharField(max_length=8, default="")
+    awaits = models.BooleanField(db_default=False)  # what its `after` names; `message` says what
     counts = models.JSONField()  # of steps, by phase
     item_counts = models.JSONField(null=True)  # a sweep's copy of its step's, for lists
     advanced_at = models.DateTimeField(null=True)  # its last turn
@@ -161,6 +162,10 @@ class Flow(Advancing):
     @property
     def as_parent(self) -> str:
         return f"flow/{self.id}"
+
+    @property
+    def is_paused(self) -> bool:
+        return self.phase == FlowPhase.SUSPENDED or self.awaits
 
     @property
     def is_sweep(self) -> bool:

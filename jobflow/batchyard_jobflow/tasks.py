@@ -14,6 +14,7 @@ from django.utils import timezone
 
 from batchyard.core.backoff import backoff
 from batchyard.core.bulk import chunks
+from batchyard.jobs.dependencies import take_outbox_events
 from batchyard.jobs.models import OutboxEvent
 from batchyard.jobs.state import AT_ONCE
 from batchyard.leadership.wakeups import send_soon
@@ -71,7 +72,7 @@ def advance_due() -> bool:
                 efforts[owner] += _take_turn(parent)
         except (OperationalError, InterfaceError) as error:  # not even its fault could be recorded
             logger.warning("%s waits for the database: %s", parent, error)
-    return continue_cleanup() or any(efforts.values())
+    return any([take_outbox_events(), continue_cleanup(), *efforts.values()])
 
 
 def _due() -> Iterator[tuple[str, int | None]]:

@@ -107,6 +107,7 @@ CELERY_TASK_PUBLISH_RETRY = False
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_IMPORTS = ["batchyard.server.tasks", "batchyard_jobflow.tasks"]
 OUTBOX_TASK = "batchyard.advance"  # tells flows and schedules of their jobs
+AWAITABLE_MODELS = {"job": "jobs.Job", "flow": "batchyard_jobflow.Flow"}  # what `after` can name
 PERIODIC_TASKS = {
     OUTBOX_TASK: 1.0,
     "batchyard.purge": 60.0,

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from batchyard_client import Client
+from batchyard_client.commands import options
 from batchyard_client.commands.jobs import Namespace, complete_job, state_of
 from batchyard_client.commands.output import printable
 
@@ -69,6 +70,39 @@ def scale(
     """Change the replicas of a task, down to its minimum."""
     arguments = {"replicas": replicas, "task": task}
     _send("scale", arguments, names, dry_run, namespace=namespace, queue=queue, phase=phase, owner=owner)
+
+
+@app.command()
+def edit(
+    names: Names = None,
+    gpus: options.NewGpus = None,
+    cpu: options.NewCpu = None,
+    memory: options.NewMemory = None,
+    time_limit: options.NewTimeLimit = None,
+    gpu_model: options.NewGpuModels = None,
+    task: options.ResizedTask = None,
+    container: Annotated[str | None, typer.Option(help="The container to resize, if not the first.")] = None,
+    to_queue: Annotated[str | None, typer.Option(help="The new queue.")] = None,
+    namespace: Namespace = None,
+    queue: Annotated[
+        str | None,
+        typer.Option("--queue", "-q", help="With names, the new queue. Without, all jobs of this queue."),
+    ] = None,
+    phase: Phases = None,
+    owner: Owner = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Change the resources, time limit or queue of jobs that wait or are suspended."""
+    if names and not to_queue:
+        to_queue, queue = queue, None
+    sizes = {"gpus": gpus, "cpu": cpu, "memory": memory, "task": task, "container": container}
+    arguments = sizes | {
+        "queue": to_queue,
+        "timeLimit": time_limit,
+        "gpuModels": options.models_in(gpu_model),
+    }
+    phase = phase or (None if names else ["Pending", "Aborted"])
+    _send("edit", arguments, names, dry_run, namespace=namespace, queue=queue, phase=phase, owner=owner)
 
 
 @app.command()

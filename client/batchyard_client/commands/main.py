@@ -23,7 +23,7 @@ _COMMANDS = {
     "get": ["get", "delete"],
     "describe": ["describe"],
     "jobs": ["logs", "wait", "why"],
-    "job_changes": ["cancel", "suspend", "resume", "restart", "priority", "scale", "clone"],
+    "job_changes": ["cancel", "suspend", "resume", "restart", "priority", "scale", "edit", "clone"],
     "flows": ["submit", "flow", "cronjob"],
     "accounts": ["user", "group", "role"],
     "scheduler": ["preview", "snapshot"],

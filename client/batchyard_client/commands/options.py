@@ -1,6 +1,7 @@
 """Reading the values of options that several commands have."""
 
 from collections.abc import Iterable
+from typing import Annotated
 
 import typer
 
@@ -32,3 +33,20 @@ def pairs_in(
             raise typer.BadParameter(f"{value} is not {form}", param_hint=option)
         pairs.append((key, rest))
     return pairs
+
+
+NewGpus = Annotated[int | None, typer.Option(min=0, help="GPUs per pod.")]
+NewCpu = Annotated[str | None, typer.Option(help="CPUs per pod.")]
+NewMemory = Annotated[str | None, typer.Option(help="Memory per pod.")]
+NewTimeLimit = Annotated[
+    float | None, typer.Option(parser=seconds_in, metavar="DURATION", help="For each run; 0 for none.")
+]
+NewGpuModels = Annotated[
+    list[str] | None, typer.Option(metavar="MODELS", help="Any one of these, or `any` for no preference.")
+]
+ResizedTask = Annotated[str | None, typer.Option(help="The task to resize, if they differ in size.")]
+
+
+def models_in(values: list[str] | None) -> list[str] | None:
+    names = names_in(values, "--gpu-model")
+    return [] if names == ["any"] else names or None

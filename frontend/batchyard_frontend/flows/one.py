@@ -6,6 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_safe
 
+from batchyard.jobs.dependencies import describe_dependencies
 from batchyard.jobs.models import Job
 from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
@@ -35,6 +36,7 @@ def flow_page(request: HttpRequest, flow_id: UUID) -> HttpResponse:
         "progress": Progress(flow.counts),
         "parameters": [(key.removeprefix("params."), as_text(value)) for key, value in parameters],
         "parent": parent_of(user_of(request), flow.parent),
+        "after": describe_dependencies(flow.id, user_of(request)),
         "seen": seen_of(flow),
         "can_retry": flow.phase in (FlowPhase.FAILED, FlowPhase.ABORTED),
         "tab": tab,

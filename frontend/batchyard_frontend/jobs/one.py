@@ -11,6 +11,7 @@ from django.views.decorators.http import require_safe
 
 from batchyard.insights.why import explain
 from batchyard.jobs import management
+from batchyard.jobs.dependencies import describe_dependencies
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.redaction import Reader
 from batchyard.jobs.spec import TaskSpec
@@ -22,12 +23,18 @@ from batchyard_client.wording import job_state
 from batchyard_frontend.flows.parents import parent_of
 from batchyard_frontend.jobs.logs import log_tab
 from batchyard_frontend.jobs.offers import SUITED_PHASES, unchanged_from
+from batchyard_frontend.jobs.resizing import RESIZE_FIELDS, resizing_in
 from batchyard_frontend.pages import back, command, one_of, page_of, user_of
+from batchyard_frontend.submit.submission_form import queue_choices
 from batchyard_scheduler.model.pod_size import pod_request
 from batchyard_scheduler.model.resources import Resources, format_resources
 
 _TABS = ("logs", "pods", "events", "manifest")
-_ARGUMENTS = {"scale": ("task", "replicas"), "priority": ("priorityClassName",)}
+_ARGUMENTS = {
+    "scale": ("task", "replicas"),
+    "priority": ("priorityClassName",),
+    "edit": ("queue", *RESIZE_FIELDS),
+}
 _COMMANDS = (*SUITED_PHASES, *_ARGUMENTS)
 _PHASES_DRAWN = 200
 
@@ -65,7 +72,10 @@ def job_page(request: HttpRequest, job_id: UUID) -> HttpResponse:
         "parent": parent_of(user, job.parent),
         "knows_queue": job.queue in permissions.known_queues(),
         "requests": _requests(job),
+        "after": describe_dependencies(job.id, user) if "after" in job.spec else [],
     }
+    if context["may_run"] and job.phase in (Phase.PENDING, Phase.ABORTED):
+        context |= {"resize_fields": RESIZE_FIELDS, "queues": queue_choices(permissions)}
     if tab == "logs":
         context["logs"] = log_tab(job, request.GET)
     elif tab == "pods":
@@ -82,7 +92,9 @@ def job_command(request: HttpRequest, job_id: UUID) -> HttpResponse:
     user = user_of(request)
     job = one_of(Job.objects.visible_to(user), id=job_id)
     name = Field(request.POST.get("command"), ("command",)).required().choice(_COMMANDS)
-    arguments = {key: Filled(request.POST.get(key, "")) for key in _ARGUMENTS.get(name, ())}
+    arguments: dict[str, Any] = {key: Filled(request.POST.get(key, "")) for key in _ARGUMENTS.get(name, ())}
+    if name == "edit":
+        arguments = resizing_in(arguments)
     action = management.read_action(name, Field(arguments))
     if seen := request.POST.get("seen"):
         action = management.only_in(unchanged_from(seen), action)

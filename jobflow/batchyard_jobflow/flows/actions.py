@@ -10,10 +10,11 @@ from django.db import transaction
 from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.core.errors import Conflict
+from batchyard.jobs.dependencies import drop_dependencies, without_spent
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.management import change_all
-from batchyard.jobs.outbox import notify
+from batchyard.jobs.outbox import DELETED, notify, tell_waiters
 from batchyard.leadership.wakeups import send_on_commit
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit
@@ -49,6 +50,8 @@ def clone_flow(user: User, flow: Flow, arguments: Field) -> Flow:
     """A new run, with today's templates. A name that is in use gets a number, or is generated anew."""
     manifest = flow.manifest
     manifest["spec"].pop("suspend", None)
+    if after := without_spent(flow.id, manifest["spec"].pop("after", ())):
+        manifest["spec"]["after"] = after
     declared = manifest["spec"]["parameters"]
     values = values_for(declared, arguments.only("name", "parameters")["parameters"])
     manifest["spec"]["parameters"] = [each | {"default": values[each["name"]]} for each in declared]
@@ -77,6 +80,8 @@ def remove_flow(flow: Flow, by: str) -> None:
         change_all(dict.fromkeys(under_way, commands.delete) | begin_cleanup(flow, by, deletes=True), by)
         notify([(flow.parent, flow.id)] if flow.parent else [])
         audit(by, AuditedChange("delete", "JobFlow", flow.name, flow.queue, _audited(flow)))
+        tell_waiters(flow.id, DELETED)
+        drop_dependencies(flow.id)
         locked.delete()
 
 

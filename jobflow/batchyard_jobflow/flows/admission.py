@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from batchyard.jobs.admission.after import read_after
 from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import API_VERSION
@@ -20,6 +21,7 @@ from batchyard_jobflow.job_templates.parameters import read_parameters
 MAX_STEPS = 5000
 _PARALLELISM_OF_A_LIST = 5000
 
+_FLOW_FIELDS = ("steps", "flows", "parameters", "policies", "queue", "jobRetainPolicy", "after", "suspend")
 _STEP_FIELDS = (
     "name", "template", "job", "parameters", "patch", "dependsOn", "when", "maxRetry", "backoff", "timeout",
     "forEach", "parallelism",
@@ -33,7 +35,7 @@ def admit_flow(manifest: Field) -> FlowManifest:
 
 
 def read_flow_spec(spec: Field, metadata: ObjectMeta) -> FlowSpec:
-    spec.required().only("steps", "flows", "parameters", "policies", "queue", "jobRetainPolicy", "suspend")
+    spec.required().only(*_FLOW_FIELDS)
     written = written_steps(spec)
     policies = _read_policies(spec["policies"])
     read = partial(_read_step, is_volcanos=bool(spec["flows"]), retries=sum(p["maxRetry"] for p in policies))
@@ -47,6 +49,8 @@ def read_flow_spec(spec: Field, metadata: ObjectMeta) -> FlowSpec:
     }
     if spec["queue"].text():
         result["queue"] = queue_name(spec["queue"])
+    if after := read_after(spec["after"]):
+        result["after"] = after
     if spec["suspend"].boolean():
         result["suspend"] = True
     for entry in spec["parameters"].items():

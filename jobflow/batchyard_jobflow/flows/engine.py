@@ -12,10 +12,11 @@ from django.utils import timezone
 
 from batchyard.core.backoff import backoff
 from batchyard.core.errors import ApiError, Invalid, NotFound, TooMany, Unavailable
+from batchyard.jobs.dependencies import verdicts
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.management import Command, change_all
 from batchyard.jobs.models import Job, OutboxEvent
-from batchyard.jobs.outbox import notify
+from batchyard.jobs.outbox import notify, tell_waiters
 from batchyard.jobs.state import AT_ONCE, FINAL_PHASES, Phase
 from batchyard.jobs.waiting_limits import WAITING_PHASES
 from batchyard.webhooks.outbox import Ending, announce
@@ -70,11 +71,13 @@ class Engine:
         self._each(
             OutboxEvent.objects.filter(parent=flow.as_parent).order_by("id"), self._handle_outbox_event
         )
+        if flow.awaits:
+            self._follow_dependencies()
         if not flow.finished_at:
             self._each(flow.items.filter(deadline__lte=self._now), self._time_out)
             ready = flow.steps.filter(awaited=0).order_by("id")
             due = flow.items.filter(start_at__lte=self._now).order_by("start_at", "id")
-            while flow.phase != FlowPhase.SUSPENDED and (
+            while not flow.is_paused and (
                 self._each(ready, self._decide, _MOVES_IN_A_ROW)
                 | self._each(due, self._start, _MOVES_IN_A_ROW)
             ):
@@ -92,7 +95,7 @@ class Engine:
     def halt(self, extent: Halt, message: str) -> None:
         flow = self.flow
         flow.message = flow.message if flow.halt else message
-        flow.halt = extent
+        flow.halt, flow.awaits = extent, False
         if flow.phase == FlowPhase.SUSPENDED:
             flow.phase = FlowPhase.PENDING
         for step in flow.steps.filter(open_items__gt=0):
@@ -112,6 +115,12 @@ class Engine:
             self._moves -= 1
             move(row)
         return self._moves < before
+
+    def _follow_dependencies(self) -> None:
+        awaited, obstacle = verdicts([self.flow.id])[self.flow.id]
+        self.flow.awaits, self.flow.message = bool(awaited), awaited and f"it waits for {awaited}"
+        if obstacle:
+            self.halt(Halt.ALL, f"it can never run: {obstacle}")
 
     def _handle_outbox_event(self, event: OutboxEvent) -> None:
         event.delete()
@@ -270,6 +279,7 @@ class Engine:
         flow.finished_at = self._now
         notify([(flow.parent, flow.id)] if flow.parent else [])
         announce([_ending(flow)])
+        tell_waiters(flow.id, flow.phase)
         if flow.halt or (flow.deletes_jobs and not has_failed):
             self._orders |= begin_cleanup(flow, f"flow {flow.name}", deletes=not flow.halt)
         elif not has_failed:
@@ -280,7 +290,7 @@ class Engine:
             return None
         if not self._moves:
             return AT_ONCE
-        timers = ("deadline",) if self.flow.phase == FlowPhase.SUSPENDED else ("deadline", "start_at")
+        timers = ("deadline",) if self.flow.is_paused else ("deadline", "start_at")
         times = (
             self.flow.items.filter(**{f"{each}__isnull": False})
             .order_by(each)

@@ -63,6 +63,8 @@ class Details:
         if names := [name for name in step.depends_on if self._steps[name].phase in OPEN_PHASES]:
             more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
             return f"it waits for {', '.join(names[:_NAMES_SHOWN])}{more}"
+        if self._flow.awaits:
+            return self._flow.message
         items = self._items[step.id]
         if self._flow.phase == FlowPhase.SUSPENDED and not any(item.job for item in items):
             return "the flow is suspended"

@@ -14,6 +14,7 @@ from batchyard.core.errors import Conflict, Forbidden
 from batchyard.core.ids import new_id
 from batchyard.jobs.access import fit_to_queue
 from batchyard.jobs.authorship import Credit, check_authors
+from batchyard.jobs.dependencies import Waiter, add_dependencies
 from batchyard.jobs.state import AT_ONCE
 from batchyard.jobs.submission import check_idempotency_key, check_job
 from batchyard.leadership.wakeups import send_on_commit
@@ -174,7 +175,11 @@ def _create(
             counts={phase.value: 0 for phase in StepPhase} | {StepPhase.PENDING.value: len(spec["steps"])},
             item_counts={} if is_sweep(spec) else None,
             due_at=AT_ONCE,
+            awaits="after" in spec,
         )
+        if "after" in spec:
+            place = admitted.origin["spec"]["after"]
+            add_dependencies(user, [Waiter("flow", flow.id, flow.namespace, spec["after"], place)])
         FlowInput.objects.bulk_create(
             FlowInput(flow=flow, key=key, content=each, authors=sorted(authors.get(key, set()) - {user.pk}))
             for key, each in inputs.items()

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal, NotRequired
 
+from batchyard.jobs.spec import After
 from batchyard.manifests.model import AnyForm, Model, ObjectMeta, Seconds
 from batchyard_jobflow.job_templates.spec import Parameter
 
@@ -59,6 +60,8 @@ class FlowSpec(Model):
     """In the order in which they were written."""
     queue: NotRequired[str]
     """The queue of each job that names none."""
+    after: NotRequired[After]
+    """The flow starts once all of these have ended as it says, and is aborted if one cannot."""
     suspend: NotRequired[bool]
     """Whether the flow starts suspended. In a JobFlow object, changing it suspends or resumes the flow."""
 

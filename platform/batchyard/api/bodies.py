@@ -83,7 +83,8 @@ def body_of(request: Request, source: str = "") -> bytes:
 
 def json_body(**types: str) -> dict[str, Any]:
     """The OpenAPI request body of a command, from the JSON type of each argument."""
-    properties = {name: {"type": each} for name, each in types.items()}
+    of_names = {"type": "array", "items": {"type": "string"}}
+    properties = {name: of_names if each == "array" else {"type": each} for name, each in types.items()}
     return {"application/json": {"type": "object", "properties": properties}}
 
 

@@ -22,6 +22,10 @@ from batchyard.jobs.models import Job
 
 _PRIORITY = json_body(priorityClassName="string")
 _SCALE = json_body(replicas="integer", task="string")
+_EDIT = json_body(
+    queue="string", timeLimit="string", gpus="number", cpu="string", memory="string", gpuModels="array",
+    task="string", container="string",
+)  # fmt: skip
 _CLONE = json_body(name="string", queue="string")
 
 
@@ -82,6 +86,13 @@ class CommandRoutes(viewsets.GenericViewSet[Job]):
         """Changes a task's replicas, down to its minimum."""
         return self._run_on_one("scale")
 
+    @extend_schema(request=_EDIT)
+    @action(["post"], detail=True)
+    @idempotent
+    def edit(self, request: Request, id: str) -> Response:
+        """Changes the queue, time limit, GPU models or size of a job that has no pod on a node."""
+        return self._run_on_one("edit")
+
     @extend_schema(request=_CLONE, responses={201: JobSerializer})
     @action(["post"], detail=True)
     @idempotent
@@ -124,6 +135,12 @@ class CommandRoutes(viewsets.GenericViewSet[Job]):
     @takes_key
     def bulk_scale(self, request: Request) -> Response:
         return self._run_on_matching("scale")
+
+    @extend_schema(**_bulk_schema("edit", _EDIT))
+    @action(["post"], detail=False, url_path="bulk/edit")
+    @takes_key
+    def bulk_edit(self, request: Request) -> Response:
+        return self._run_on_matching("edit")
 
     @extend_schema(**_bulk_schema("clone", _CLONE))
     @action(["post"], detail=False, url_path="bulk/clone")

@@ -71,7 +71,7 @@ def complete_schema(result: Schema, **_: Any) -> Schema:
     from batchyard.manifests.schema import request_components  # only a request for the schema loads pydantic
 
     components = result["components"]["schemas"] | _ERROR_COMPONENTS | request_components(APPLIED_KINDS)
-    result["components"]["schemas"] = dict(sorted(components.items()))
+    result["components"]["schemas"] = _with_bare_enums(dict(sorted(components.items())))
     for operations in result["paths"].values():
         for operation in operations.values():
             errors = _ERRORS | (_ERRORS_OF_BODIES if "requestBody" in operation else {})
@@ -82,3 +82,14 @@ def complete_schema(result: Schema, **_: Any) -> Schema:
                 }
                 operation["responses"].setdefault(str(status), answer)
     return result
+
+
+def _with_bare_enums(part: Any) -> Any:
+    """Manifests' enums are wrapped to hide them from an earlier hook, but generators need them bare."""
+    if isinstance(part, list):
+        return [_with_bare_enums(each) for each in part]
+    if not isinstance(part, dict):
+        return part
+    if len(wrapped := part.get("allOf", ())) == 1 and "enum" in wrapped[0]:
+        return {**wrapped[0], **{key: each for key, each in part.items() if key != "allOf"}}
+    return {key: _with_bare_enums(each) for key, each in part.items()}

@@ -8,6 +8,7 @@ from django.db import transaction
 from batchyard.accounts.models import User
 from batchyard.apply.printouts import Printouts
 from batchyard.apply.pruning import Pruner
+from batchyard.apply.rounds import in_rounds
 from batchyard.apply.stored import manifests_by_identity
 from batchyard.core.errors import Problem, TooLarge
 from batchyard.jobs.hooks import hooks_for
@@ -60,9 +61,10 @@ def apply_manifests(
 def _store(user: User, admitted: Sequence[Admitted]) -> list[Applied]:
     """Kinds are stored in an order that lets a job precede its queue in the file."""
     results: dict[int, Applied] = {}
-    for name, store in _STORES.items():
-        if batch := [each for each in admitted if each.kind == name]:
-            results |= zip(map(id, batch), resolve_name(store)(user, batch), strict=True)
+    for some in in_rounds(admitted):
+        for name, store in _STORES.items():
+            if batch := [each for each in some if each.kind == name]:
+                results |= zip(map(id, batch), resolve_name(store)(user, batch), strict=True)
     return [results[id(each)] for each in admitted]
 
 

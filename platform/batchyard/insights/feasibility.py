@@ -9,4 +9,10 @@ from batchyard_scheduler.queries.feasibility import Feasibility
 
 def feasibility_of(user: User, job: Admitted) -> Feasibility:
     """Raises whatever submitting the job would raise."""
-    return ask_for_feasibility(try_submitting(user, job))
+    row = try_submitting(user, job)
+    if row.finished_at:
+        return Feasibility("Fails", row.message)
+    answer = ask_for_feasibility(row)
+    return (
+        Feasibility("Waits", row.reason) if row.awaited and answer.outcome in ("Starts", "Waits") else answer
+    )

@@ -86,6 +86,8 @@ def _run(admitted: Admitted, number: int, policy: Policy) -> Run:
         admitted.manifest["spec"],
         admitted.origin["metadata"]["annotations"],
     )
+    if "after" in spec:
+        admitted.origin["spec"]["after"].fail("is not simulated; give the annotation batchyard.io/submit-at")
     priority, may_evict = policy.rank_of(admitted)
     stored = JobState(
         UUID(int=number),

@@ -17,12 +17,15 @@ from batchyard.accounts.models import User
 from batchyard.core.bulk import chunks
 from batchyard.core.errors import ApiError, Conflict, Forbidden, Invalid, NotFound
 from batchyard.jobs import lifecycle, store
+from batchyard.jobs.admission.edits import edited_spec
 from batchyard.jobs.authorship import Credit, binding_on, check_authors
+from batchyard.jobs.dependencies import without_spent
+from batchyard.jobs.editing import edit
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.log_files import make_room_to_delete
 from batchyard.jobs.models import Job
-from batchyard.jobs.spec import JobManifest
+from batchyard.jobs.spec import JobManifest, JobSpec
 from batchyard.jobs.state import AT_ONCE, JobState
 from batchyard.jobs.submission import audited, check_change, submit_jobs
 from batchyard.leadership.wakeups import wake_scheduler_on_commit
@@ -59,6 +62,8 @@ def read_action(command: str, arguments: Field) -> Action:
             change_job,
             partial(commands.reprioritise, name=name.text(), priority=priority, may_evict=may_evict),
         )
+    if command == "edit":
+        return partial(_edit, partial(edited_spec, arguments=arguments))
     if command == "clone":
         return partial(_clone, arguments.only("name", "queue")["name"].text(), arguments["queue"].text())
     arguments.only()
@@ -178,6 +183,10 @@ def change_job(command: Command, user: User, job_id: UUID) -> UUID:
     return job_id
 
 
+def _edit(change: Callable[[JobSpec], JobSpec], user: User, job_id: UUID) -> UUID:
+    return change_job(partial(edit, user=user, change=change), user, job_id)
+
+
 def _clone(name: str, queue: str, user: User, job_id: UUID) -> UUID:
     """Admitted like any new job, and for its first owner too. It keeps its name if that is free."""
     job = Job.objects.visible_to(user).filter(id=job_id).first()
@@ -200,6 +209,8 @@ def clone_of(job: Job, name: str = "", queue: str = "") -> JobManifest:
     )
     manifest["spec"] = manifest["spec"] | {"queue": queue or job.queue}
     manifest["spec"].pop("suspend", None)
+    if after := without_spent(job.id, manifest["spec"].pop("after", ())):
+        manifest["spec"]["after"] = after
     return manifest
 
 

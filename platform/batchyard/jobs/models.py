@@ -76,6 +76,9 @@ class Job(models.Model):
     permit_until = models.DateTimeField(null=True)
     waiting_since = models.DateTimeField(null=True)
     running_since = models.DateTimeField(null=True)
+    awaited = models.TextField(db_default="")
+    is_awaited = models.BooleanField(db_default=False)
+    queued_at = models.DateTimeField(null=True)
     not_before = models.DateTimeField(null=True)
     due_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
@@ -192,6 +195,21 @@ class Reference(models.Model):
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="references")
     target = models.CharField(max_length=330, db_index=True)  # NAMESPACE/KIND/NAME
     has_other_authors = models.BooleanField(db_default=False)  # so not even its owner's may be given to it
+
+
+class Dependency(models.Model):
+    """One entry of the `after` of a job or flow. It outlives its target. See `dependencies`."""
+
+    waiter = models.UUIDField(db_index=True)
+    waiter_kind = models.CharField(max_length=8)
+    target = models.UUIDField()
+    kind = models.CharField(max_length=8)  # this and the name are the target's
+    name = models.CharField(max_length=63)
+    condition = models.CharField(max_length=8)  # the entry's `when`
+    outcome = models.CharField(max_length=16)  # the phase in which the target first ended, or `Deleted`
+
+    class Meta:
+        indexes = [models.Index(fields=["target"], condition=Q(outcome=""), name="dependency_open")]
 
 
 class JobEvent(models.Model):

@@ -81,7 +81,7 @@ def _job(job: state.JobState) -> Job:
         min_available=max(1, min(job.spec["minAvailable"], sum(task["replicas"] for task in visible))),
         user=job.user,
         priority=job.priority,
-        submitted_at=job.submitted_at.timestamp(),
+        submitted_at=(job.queued_at or job.submitted_at).timestamp(),
         placeable=job.wants_pods and job.measured is not None,
         namespace=job.namespace,
         labels=job.labels,
@@ -95,6 +95,7 @@ def _job(job: state.JobState) -> Job:
         running_since=_seconds(job.running_since),
         permit_until=_seconds(job.permit_until),
         topology=_topology(job.spec),
+        gpu_models=tuple(job.spec.get("gpuModels", ())),
     )
 
 

@@ -57,6 +57,21 @@ class JobVolume(Model):
     """A Kubernetes PersistentVolumeClaimSpec, from which a claim is created for the job."""
 
 
+AwaitedEnd = Literal["success", "failure", "any"]
+
+
+class Awaited(Model):
+    """A job, sweep or flow that must end first. Its name alone may stand for the whole entry."""
+
+    name: str
+    """`NAME`, `job/NAME`, `flow/NAME` or an id. It is looked up once, at submission."""
+    when: AwaitedEnd
+    """The end to wait for. `failure` is any end but Completed, so a cancellation too."""
+
+
+After = list[Annotated[Awaited, AnyForm]]
+
+
 class TaskSpec(Model):
     """A group of identical pods in a job."""
 
@@ -115,6 +130,10 @@ class JobSpec(Model):
     """The time limit of each run, counted from the placement of its gang. It may be written as `4h`."""
     ttlSecondsAfterFinished: NotRequired[WholeSeconds]
     """So long after the job ends, its pods and the claims that it created are deleted."""
+    after: NotRequired[After]
+    """The job is queued once all of these have ended as it says, and is cancelled if one cannot."""
+    gpuModels: NotRequired[list[str]]
+    """Names such as `A100`. All its pods that use GPUs run on one model that some name means."""
     minSuccess: NotRequired[int]
     """The job completes as soon as so many pods have succeeded."""
     configMaps: NotRequired[list[JobConfigMap]]

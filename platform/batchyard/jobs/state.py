@@ -284,6 +284,9 @@ class JobState:
     permit_until: datetime | None = None
     waiting_since: datetime | None = None  # since when it has been below its minimum
     running_since: datetime | None = None  # when its present run was placed
+    awaited: str = ""  # what of its `after` it still waits for, in words
+    is_awaited: bool = False  # a job or flow has named it in `after`
+    queued_at: datetime | None = None  # when it joined its queue's line, if not at its submission
     not_before: datetime | None = None
     due_at: datetime | None = AT_ONCE  # when the scheduler must next look at it
     started_at: datetime | None = None
@@ -360,7 +363,7 @@ class JobState:
 
     @property
     def wants_pods(self) -> bool:
-        if self.phase not in LIVE_PHASES or self.not_before:
+        if self.phase not in LIVE_PHASES or self.not_before or self.awaited:
             return False
         if not (self.placements or self.source):  # the same, for most of a backlog
             return self.replicas > 0

@@ -19,8 +19,8 @@ from django.db.models.functions import Cast
 from batchyard.core.bulk import chunks, insert_rows, together, update_rows
 from batchyard.custom_resources.changes import note_changes, note_reason
 from batchyard.custom_resources.users import namespace_of
-from batchyard.jobs.models import BindRequest, Eviction, Job, JobEvent, Pod
-from batchyard.jobs.outbox import notify
+from batchyard.jobs.models import BindRequest, Dependency, Eviction, Job, JobEvent, Pod
+from batchyard.jobs.outbox import DELETED, notify, tell_waiters
 from batchyard.jobs.state import Event, EvictionState, JobState, Phase, PodState
 from batchyard.webhooks.outbox import Ending, announce
 
@@ -92,6 +92,9 @@ def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
     of_objects = (new for _, new in changes if _may_have_object(new))
     note_changes((job.id, job.phase if job.finished_at else "") for job in of_objects)
     announce(_ending(new) for old, new in changes if new.finished_at and not old.finished_at)
+    for old, new in changes:
+        if new.is_awaited and (new.finished_at, new.deleted_at) != (old.finished_at, old.deleted_at):
+            tell_waiters(new.id, DELETED if new.deleted_at else new.phase)
     evictions = [(new.id, *each) for _, new in changes for each in new.new_evictions]
     insert_rows(Eviction, ("job_id", *EvictionState._fields), evictions)
 
@@ -130,6 +133,11 @@ def requeue(job_id: UUID, code: str, event: Event, due_at: datetime) -> None:
     note_reason([job_id])
 
 
+def mark_awaited(ids: Sequence[UUID]) -> None:
+    """Has `save` tell these jobs' waiters of their end. The caller holds their locks."""
+    Job.objects.filter(id__in=ids, finished_at=None, is_awaited=False).update(is_awaited=True)
+
+
 def release_idempotency_keys(ids: Sequence[UUID]) -> None:
     """Lets the keys of deleted jobs be used for new submissions."""
     Job.objects.filter(id__in=ids).update(idempotency_key=None)
@@ -141,6 +149,7 @@ def mark_logs_expired(ids: Sequence[UUID]) -> None:
 
 def purge(ids: Sequence[UUID]) -> None:
     """Removes the rows of deleted jobs, with their pods and events."""
+    Dependency.objects.filter(waiter__in=ids).delete()
     Job.objects.filter(id__in=ids).delete()
 
 

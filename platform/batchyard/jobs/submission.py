@@ -16,6 +16,8 @@ from batchyard.core.errors import Conflict, Invalid
 from batchyard.core.ids import new_id
 from batchyard.jobs import lifecycle, store
 from batchyard.jobs.access import check_permitted, fit_to_queue
+from batchyard.jobs.dependencies import Waiter, add_dependencies, follow_dependencies
+from batchyard.jobs.gpu_models import check_gpu_models
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.lifecycle import commands
 from batchyard.jobs.models import Job, Reference
@@ -107,6 +109,7 @@ def check_job(permissions: Permissions, job: Admitted[JobManifest]) -> Rank:
     rank = permissions.policy.rank_of(job)
     check_permitted(permissions, job, rank.priority, permissions.user)
     check_references(permissions.user.pk, job)
+    check_gpu_models(job)
     if not back_end().has_api_server:
         written, spec = job.origin["spec"], job.manifest["spec"]
         warn_of_ignored_fields(written)
@@ -121,8 +124,10 @@ def check_change(permissions: Permissions, before: JobState, after: JobState) ->
     row = Job.objects.select_related("owner").get(id=before.id)
     manifest = row.manifest() | {"spec": after.spec}
     job = Admitted(manifest, Field(manifest))
-    is_requeued = after.phase in WAITING_PHASES and before.phase not in WAITING_PHASES
-    permissions.policy.check_queue_of(job, must_be_open=is_requeued or after.replicas > before.replicas)
+    has_moved = after.queue != before.queue
+    is_requeued = after.phase in WAITING_PHASES and (has_moved or before.phase not in WAITING_PHASES)
+    has_grown = after.replicas > before.replicas
+    permissions.policy.check_queue_of(job, must_be_open=is_requeued or has_moved or has_grown)
     check_permitted(permissions, job, after.priority, row.owner)
     if hooks := hooks_for(permissions.user):
         _check_defaults_agree(hooks.with_defaults(job.origin)["spec"], before, after)
@@ -225,6 +230,15 @@ def _create(
         insert_rows(Reference, ("job_id", "target", "has_other_authors"), references)
         changes = (AuditedChange("submit", "Job", job.name, job.queue, None, audited(job)) for job, _ in jobs)
         audit_all(user.username, changes)
+    waiters = [
+        Waiter("job", job.id, job.namespace, job.spec["after"], each.origin["spec"]["after"], parent)
+        for (job, _), each in zip(jobs, batch, strict=True)
+        if "after" in job.spec
+    ]
+    if waiters:
+        add_dependencies(user, waiters)
+        followed = follow_dependencies([each.id for each in waiters], are_new=True)
+        jobs = [(followed.get(job.id, job), more) for job, more in jobs]
     wake_scheduler_on_commit()
     return [store.as_row(job, more | {"owner": user}) for job, more in jobs]
 

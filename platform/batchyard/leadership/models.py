@@ -1,6 +1,13 @@
+from typing import TypedDict
 from uuid import uuid4
 
 from django.db import models
+
+
+class GpuModels(TypedDict):
+    present: list[str]
+    seen: list[str]  # on any node that the cluster has ever had
+    is_autoscaled: bool
 
 
 class Installation(models.Model):
@@ -10,6 +17,7 @@ class Installation(models.Model):
     cluster = models.CharField(max_length=16, default="")  # the back end that its jobs run on
     cluster_id = models.CharField(max_length=64, default="")
     usage = models.JSONField(default=dict)  # queues' past usage
+    gpu_models = models.JSONField(null=True)  # a `GpuModels`, once a scheduler has seen the nodes
     object_faults = models.JSONField(
         db_default=[]
     )  # a line for each object that the leader cannot take as it is

@@ -4,6 +4,7 @@ from batchyard.controller.adoption.adopter import Adopter
 from batchyard.controller.clock import Clock
 from batchyard.controller.informer.informer import Informer
 from batchyard.controller.periodic import PeriodicTasks, sync_period
+from batchyard.controller.publishers.gpu_models import GpuModelSync
 from batchyard.controller.publishers.nodes import NodeSync
 from batchyard.controller.publishers.object_faults import FaultSync
 from batchyard.controller.publishers.pod_conditions import PodConditionUpdater
@@ -29,6 +30,7 @@ class StatusPublisher:
         queues, period = QueueSync(term, scheduler), sync_period()
         tasks.every(period / 2, queues.store_figures)
         tasks.every(period, NodeSync(term, scheduler.cache).store)
+        tasks.every(period, GpuModelSync(term, scheduler).store)
         tasks.every(period, self._conditions.update)
         tasks.every(period * 5, lambda: metrics.set_level("leftovers", sum(strays.values())))
         tasks.every(period * 5, metrics.store)

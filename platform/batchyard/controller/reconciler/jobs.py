@@ -114,8 +114,9 @@ class Reconciler:
             stored, now = store.load(ids), self._clock.now()
             last_seen = min(self.unseen_since or now, now)
             jobs = {key: self._drivers.of(job).observe(job, now, last_seen) for key, job in stored.items()}
+            edited = {key for key, job in stored.items() if job.measured is None and not job.source}
             for decision in decisions:
-                self._carry_out(decision, jobs, now)
+                self._carry_out(decision, jobs, now, is_edited=UUID(decision.job) in edited)
             if decisions:
                 jobs = {key: self._drivers.of(job).step(job, now) for key, job in jobs.items()}
             store.save((stored[key], job) for key, job in jobs.items())
@@ -146,9 +147,11 @@ class Reconciler:
         for eviction in job.new_evictions:
             self._metrics.observe("evictions", (eviction.cause,))
 
-    def _carry_out(self, decision: Decision, jobs: dict[UUID, JobState], now: datetime) -> None:
+    def _carry_out(
+        self, decision: Decision, jobs: dict[UUID, JobState], now: datetime, is_edited: bool
+    ) -> None:
         placed = jobs.get(UUID(decision.job))
-        if placed is None or _is_outdated(decision, placed):
+        if placed is None or _is_outdated(decision, placed, is_edited):
             self._cache.waiting.notice(Change.FREED)  # others were refused the space that it was to have
             if job := self._cache.state.jobs.get(decision.job):
                 self._scheduler.plugins.tell(Plugin.unreserve, job)
@@ -177,7 +180,7 @@ def _has_lost_its_place(before: JobState, after: JobState) -> bool:
     return after.bind_failures > before.bind_failures or bool(before.permit_until and after.finished_at)
 
 
-def _is_outdated(decision: Decision, job: JobState) -> bool:
-    """A user may have stopped the job, or scaled it down, since the snapshot."""
+def _is_outdated(decision: Decision, job: JobState, is_edited: bool) -> bool:
+    """A user may have stopped the job, edited it or scaled it down since the snapshot."""
     fits = Counter(task_of(each.task) for each in decision.placements) <= job.vacancies()
-    return bool(decision.placements or decision.nominations) and not (job.wants_pods and fits)
+    return bool(decision.placements or decision.nominations) and (is_edited or not (job.wants_pods and fits))

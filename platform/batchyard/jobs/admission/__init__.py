@@ -2,6 +2,8 @@
 
 from graphlib import CycleError, TopologicalSorter
 
+from batchyard.jobs.admission.after import read_after
+from batchyard.jobs.admission.gpu_models import asks_for_gpus, read_gpu_models
 from batchyard.jobs.admission.labels import is_marked_unpreemptible, read_queue, warn_of_others
 from batchyard.jobs.admission.policies import read_policies
 from batchyard.jobs.admission.topology import read_topology
@@ -21,7 +23,8 @@ MAX_PODS = 20_000
 _JOB_FIELDS = (
     "queue", "minAvailable", "minSuccess", "priorityClassName", "schedulerName", "tasks", "preemptible",
     "movable", "activeDeadlineSeconds", "startTimeoutSeconds", "ttlSecondsAfterFinished", "policies",
-    "maxRetry", "plugins", "volumes", "topology", "networkTopology", "configMaps", "suspend",
+    "maxRetry", "plugins", "volumes", "topology", "networkTopology", "after", "gpuModels",
+    "configMaps", "suspend",
 )  # fmt: skip
 _TASK_FIELDS = (
     "name", "replicas", "minAvailable", "template", "policies", "maxRetry", "failAfterRestarts", "dependsOn",
@@ -90,6 +93,12 @@ def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> JobSpec:
         result["topology"] = topology
     if config_maps := read_config_maps(spec):
         result["configMaps"] = config_maps
+    if after := read_after(spec["after"]):
+        result["after"] = after
+    if models := read_gpu_models(spec["gpuModels"]):
+        result["gpuModels"] = models
+        if not asks_for_gpus(tasks):
+            spec["gpuModels"].fail("cannot be given for a job that asks for no GPUs")
     _add_optional_fields(result, spec, is_volcanos)
     return result
 

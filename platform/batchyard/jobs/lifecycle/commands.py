@@ -1,11 +1,14 @@
 """What a user can tell a job to do, as pure functions. One that is done already changes nothing."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 from batchyard.core.errors import Conflict, Invalid
 from batchyard.jobs.admission import MAX_PODS, host_name_problem
+from batchyard.jobs.admission.edits import changes_between
 from batchyard.jobs.lifecycle import gates, transitions
 from batchyard.jobs.pods.manifest import own_claims
+from batchyard.jobs.spec import JobSpec
 from batchyard.jobs.state import (
     ACTIVE_PHASES,
     FINAL_PHASES,
@@ -130,6 +133,46 @@ def scale(job: JobState, by: str, now: datetime, replicas: int, task: str | None
         job.events.append(
             Event(now, "Scaled", f"task {task} from {before['replicas']} to {replicas} by {by}")
         )
+    return job
+
+
+def check_editable(job: JobState) -> None:
+    _changeable(job, "edited")
+    if any(pod.holds_space for pod in job.pods.values()):
+        is_stopping = not any(pod.holds_space for pod in job.members())
+        remedy = "try again once they have stopped" if is_stopping else "suspend it, edit it and resume it"
+        raise Conflict(f"job {job.name} has pods on nodes, so it cannot be edited; {remedy}")
+
+
+def edit(job: JobState, by: str, now: datetime, spec: JobSpec, warnings: Sequence[str] = ()) -> JobState:
+    """The job keeps its place in its own queue's line, and joins another queue's at the end."""
+    check_editable(job)
+    if not (changes := changes_between(job.spec, spec)):
+        return job
+    job = job.copy()
+    told = (f"{key} from {old or 'none'} to {new or 'none'}" for key, (old, new) in changes.items())
+    job.events.append(Event(now, "Edited", "; ".join([f"{', '.join(told)} by {by}", *warnings])))
+    if spec["queue"] != job.queue:
+        job.queue, job.queued_at, job.waiting_since = spec["queue"], now, None
+    # Without its measurement the job is not placed, and the reconciler drops a decision that is under way.
+    job.spec, job.measured, job.nominations, job.diagnosis_id = spec, None, [], None
+    if job.reason_code == "ClusterRefused":  # the refusal was of the pods as they were
+        job.not_before, job.bind_failures = None, 0
+    transitions.dismiss(job, gates.unplaced(job), DeletionReason.REPLACED, now, f"edited by {by}")
+    return job
+
+
+def follow_verdict(job: JobState, now: datetime, awaited: str, obstacle: str) -> JobState:
+    """Acts on how the job's `after` stands. A job that has waited joins its queue's line at the end."""
+    job = job.copy()
+    if job.phase not in (*ACTIVE_PHASES, *SUSPENDED_PHASES):
+        return job
+    if obstacle:
+        transitions.stop(job, Phase.TERMINATING, f"it can never run: {obstacle}", now)
+    elif job.awaited and not awaited:
+        job.events.append(Event(now, "Released", f"it has waited for {job.awaited}"))
+        job.queued_at, job.waiting_since = now, None
+    job.awaited = awaited
     return job
 
 

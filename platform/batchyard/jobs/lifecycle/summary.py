@@ -27,11 +27,13 @@ def count_pods(job: JobState, members: list[PodState], total: int) -> None:
 
 
 def _hindrance(job: JobState, members: list[PodState]) -> tuple[str, str]:
-    """What the job's own pods keep it waiting for."""
+    """What the job's own pods, or its `after`, keep it waiting for."""
     if job.phase in (*STOPPING_PHASES, Phase.RESTARTING):
         left = [pod for pod in job.pods.values() if pod.holds_space and pod.dismissal]
         nodes = some_of(sorted({pod.node for pod in left}))
         return "Stopping", f"it waits for {some_pods(left)} to stop, on {nodes}"
+    if job.awaited and job.phase == Phase.PENDING:
+        return "AwaitingDependency", f"it waits for {job.awaited}"
     has_failure = job.phase in LIVE_PHASES and job.counts["failed"] > 0
     if has_failure and not job.can_succeed:
         return "PodFailed", _why_it_goes_on(job, members)
