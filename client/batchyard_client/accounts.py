@@ -1,6 +1,6 @@
 """Users, groups, roles, tokens and the audit trail."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any, Literal
 
@@ -63,6 +63,16 @@ class IssuedToken(Token):
     """It is not shown again."""
 
 
+class Secret(Model):
+    name: str
+    variables: list[str]
+    """Only their names."""
+    created_at: datetime
+    updated_at: datetime
+    warnings: list[str] = []
+    """Only in the answer to `set`."""
+
+
 class AuditEntry(Model):
     id: int
     at: datetime
@@ -106,6 +116,10 @@ class Users(NamedCollection[User]):
     def revoke_tokens(self, name: str) -> int:
         """Returns how many there were."""
         return int(self._http.call("POST", f"{self._path(name)}revoke-tokens/")["revoked"])
+
+    def delete_secrets(self, name: str) -> int:
+        """Returns how many there were."""
+        return int(self._http.call("POST", f"{self._path(name)}delete-secrets/")["deleted"])
 
 
 class Groups(NamedCollection[Group]):
@@ -188,6 +202,23 @@ class Tokens(Collection[Token]):
 
     def revoke(self, token: Token | int) -> None:
         self._http.call("DELETE", f"tokens/{token.id if isinstance(token, Token) else int(token)}/")
+
+
+class Secrets(NamedCollection[Secret]):
+    """The caller's own. No call gives their values back."""
+
+    route = "secrets"
+    model = Secret
+
+    def list(self) -> Iterator[Secret]:
+        return self._list({})
+
+    def set(self, name: str, variables: Mapping[str, str]) -> Secret:
+        """Creates the secret, or replaces all its variables."""
+        return Secret(self._http.call("PUT", self._path(name), {"variables": variables}))
+
+    def delete(self, name: str) -> None:
+        self._http.call("DELETE", self._path(name))
 
 
 class Audit(Collection[AuditEntry]):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import date
 from typing import Any, Self
 
-from batchyard_client.accounts import Audit, Groups, Me, Memberships, QueueRoles, Tokens, Users
+from batchyard_client.accounts import Audit, Groups, Me, Memberships, QueueRoles, Secrets, Tokens, Users
 from batchyard_client.applying import Manifests
 from batchyard_client.errors import Invalid, NotFound
 from batchyard_client.flows import Flow, Flows, Schedule, Schedules, Template, Templates
@@ -47,6 +47,7 @@ class Client:
         self.memberships = Memberships(self)
         self.queue_roles = QueueRoles(self)
         self.tokens = Tokens(self)
+        self.secrets = Secrets(self)
         self.audit = Audit(self)
         self.webhook_deliveries = Deliveries(self)
 

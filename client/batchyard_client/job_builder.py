@@ -43,6 +43,8 @@ def job_manifest(
     framework: str | None = None,
     env: Mapping[str, str] | None = None,
     volumes: Sequence[tuple[str, str]] = (),
+    secrets: Sequence[str] = (),
+    mail: str | None = None,
     retries: int = 0,
     time_limit: str | float | timedelta | None = None,
     after: Sequence[str] = (),
@@ -54,7 +56,7 @@ def job_manifest(
 
     Each of `volumes` is a claim's name and its mount path. `spec` has any further fields of the job's spec.
     """
-    lists = {"command": command, "gpu_models": gpu_models, "after": after}
+    lists = {"command": command, "gpu_models": gpu_models, "after": after, "secrets": secrets}
     for key, value in (lists | {"after_failure": after_failure, "after_any": after_any}).items():
         if isinstance(value, str):
             raise TypeError(f"{key} takes a list, not one string")
@@ -80,6 +82,8 @@ def job_manifest(
         "priorityClassName": priority_class or None,
         "activeDeadlineSeconds": _seconds(time_limit),
         "gpuModels": list(gpu_models),
+        "secrets": list(secrets),
+        "mail": mail or None,
         "after": [{"name": each, "when": when} for when, names in awaited.items() for each in names],
         "plugins": {str(each): [] for each in ("env", framework) if each and (framework or replicas > 1)},
         "policies": _policies(bool(framework), retries),

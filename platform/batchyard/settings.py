@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit
 
-from batchyard.config import login
+from batchyard.config import login, mail
 from batchyard.core import environment
 from batchyard.manifests.metric_names import UTILISATION_SECONDS
 from batchyard_client.manifest_files import MAX_BYTES
@@ -25,6 +25,7 @@ SCHEDULER_NAMES = environment.words(
 AUTOSCALING = environment.choice("BATCHYARD_AUTOSCALING", ("auto", "on", "off"))
 PLACEHOLDER_NAMESPACE = os.environ.get("BATCHYARD_PLACEHOLDER_NAMESPACE") or "batchyard-placeholders"
 MAX_PLACEHOLDERS = int(environment.number("BATCHYARD_MAX_PLACEHOLDERS", 500, 1, 10_000))
+SECRET_NAMESPACE = os.environ.get("BATCHYARD_SECRET_NAMESPACE") or "batchyard-secrets"
 HELPER_IMAGE = os.environ.get("BATCHYARD_HELPER_IMAGE") or "busybox:1"
 SERVE_VOLCANO = environment.choice("BATCHYARD_SERVE_VOLCANO", ("false", "true")) == "true"
 VOLCANO_NAMESPACES = environment.words("BATCHYARD_VOLCANO_NAMESPACES")
@@ -238,6 +239,14 @@ AXES_LOCKOUT_CALLABLE = "batchyard_frontend.account.login.locked_out"
 AXES_SENSITIVE_PARAMETERS = ["username", "current", "again", "csrfmiddlewaretoken"]  # besides `password`
 AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_ENABLE_ADMIN = AXES_VERBOSE = False
+
+# Mail. See docs/operators/mail.md.
+
+EMAIL_HOST, EMAIL_PORT, _security, EMAIL_HOST_USER, EMAIL_HOST_PASSWORD, DEFAULT_FROM_EMAIL = (
+    mail.mail_server(_public_host)
+)
+EMAIL_USE_TLS, EMAIL_USE_SSL = _security == "starttls", _security == "tls"
+EMAIL_TIMEOUT = 10
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [

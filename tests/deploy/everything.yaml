@@ -28,3 +28,4 @@ service: {type: NodePort, port: 80}
 ingress: {enabled: true, className: front, annotations: {example.com/buffering: "off"}, tlsSecret: yard-tls}
 monitoring: {serviceMonitor: true, alerts: true, dashboard: true, labels: {release: prometheus}}
 autoscaling: {mode: on, maxPlaceholders: 2000, namespace: demand}
+mail: {host: smtp.example.com, port: 2525, from: Yard <yard@example.com>}

@@ -56,7 +56,10 @@ def test_the_api_server_accepts_it_and_its_pods_are_restricted(kube, values):
 def test_it_grants_what_the_source_says_that_a_feature_needs_and_no_more(key):
     objects = chart.render({"rbac": {each: each == key for each in OPTIONAL}})
     features = [CORE, OPTIONAL[key]] if key else [CORE]
-    for_placeholders = {each for feature in features for each in feature.in_placeholder_namespace}
+    own_namespaces = {
+        "batchyard-placeholders": {each for feature in features for each in feature.in_placeholder_namespace},
+        "batchyard-secrets": {each for feature in features for each in feature.in_secret_namespace},
+    }
     assert {
         (kind, each["metadata"].get("namespace")): granted_by(objects["ClusterRole", each["roleRef"]["name"]])
         for (kind, _), each in objects.items()
@@ -64,7 +67,7 @@ def test_it_grants_what_the_source_says_that_a_feature_needs_and_no_more(key):
     } == {
         ("ClusterRoleBinding", None): {each for feature in features for each in feature.cluster_wide},
         ("RoleBinding", "default"): {each for feature in features for each in feature.in_job_namespaces},
-    } | ({("RoleBinding", "batchyard-placeholders"): for_placeholders} if for_placeholders else {})
+    } | {("RoleBinding", name): wanted for name, wanted in own_namespaces.items() if wanted}
 
 
 def test_batchyard_is_not_the_admin_in_the_other_tests(kube, proxy):
@@ -88,6 +91,16 @@ def test_values_reach_the_pods():
     assert (variables["BATCHYARD_LOG_RETENTION_DAYS"], variables["BATCHYARD_PROXIES"]) == ("90", "2")
     assert (variables["BATCHYARD_AUTOSCALING"], variables["BATCHYARD_MAX_PLACEHOLDERS"]) == ("on", "2000")
     assert ("Namespace", variables["BATCHYARD_PLACEHOLDER_NAMESPACE"]) in objects
+    kept = objects["Namespace", variables["BATCHYARD_SECRET_NAMESPACE"]]["metadata"]["annotations"]
+    assert kept == {"helm.sh/resource-policy": "keep"}
+    assert {
+        key.removeprefix("BATCHYARD_EMAIL_"): each for key, each in variables.items() if "EMAIL" in key
+    } == {
+        "HOST": "smtp.example.com",
+        "PORT": "2525",
+        "SECURITY": "starttls",
+        "FROM": "Yard <yard@example.com>",
+    }
     assert ("PersistentVolumeClaim", "batchyard-logs") not in objects
     assert objects["Ingress", "batchyard"]["spec"]["rules"][0]["host"] == "yard.example.com"
     for rule in objects["PrometheusRule", "batchyard"]["spec"]["groups"][0]["rules"]:
@@ -112,6 +125,7 @@ BAD_VALUES = {
     "ingress.enabled needs publicUrl": {"ingress": {"enabled": True}},
     "it belongs in existingSecret": {"env": {"BATCHYARD_SECRET_KEY": "key"}},
     "must be used for nothing else": {"autoscaling": {"namespace": "default"}},
+    "nothing but users' secrets": {"secretNamespace": "default"},
     "needs rbac.volcano=true": {"schedulerNames": ["volcano"]},
 }
 

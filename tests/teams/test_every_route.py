@@ -9,7 +9,7 @@ from django.db import transaction
 from django.test import Client
 from django.urls import get_resolver, resolve
 
-from batchyard.accounts.models import AuditEntry, Token, User
+from batchyard.accounts.models import AuditEntry, Token, User, UserSecret
 from batchyard.accounts.services import issue_token
 from batchyard.controller.publishers.nodes import NodeSync
 from batchyard.jobs.models import Job, JobEvent, Pod
@@ -104,6 +104,7 @@ def ids(team):
     group.user_set.add(spare)
     give_role("spare", "viewer", "team")
     issue_token(spare, MARKUP)
+    UserSecret.objects.create(owner=spare, name="of-spare", variables=["KEY"])
     User.objects.update(password=make_password(PASSWORD))
     return dict(zip(("job", "failed", "template", "flow", "cronjob"), work, strict=True)) | {
         "user": spare.pk,

@@ -75,6 +75,12 @@ def revoke_tokens(name: str) -> None:
     print(f"tokens of user {name} revoked: {revoked}")
 
 
+@user_app.command()
+def delete_secrets(name: str) -> None:
+    """Delete all of a user's secrets, as when they have left."""
+    print(f"secrets of user {name} deleted: {Client().users.delete_secrets(name)}")
+
+
 @group_app.command("create")
 def create_group(name: str) -> None:
     """Create a group. `batchyard delete group NAME` deletes one."""

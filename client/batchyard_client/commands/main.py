@@ -18,6 +18,7 @@ from batchyard_client.errors import ApiError
 
 # Each module has a Typer named `app`, with these commands. `--help` lists them in this order.
 _COMMANDS = {
+    "login": ["login", "logout", "whoami", "server"],
     "run": ["run"],
     "manifests": ["apply", "diff"],
     "get": ["get", "delete"],
@@ -25,6 +26,7 @@ _COMMANDS = {
     "jobs": ["logs", "wait", "why"],
     "job_changes": ["cancel", "suspend", "resume", "restart", "priority", "scale", "edit", "clone"],
     "flows": ["submit", "flow", "cronjob"],
+    "secrets": ["secret"],
     "accounts": ["user", "group", "role"],
     "scheduler": ["preview", "snapshot"],
 }
@@ -58,7 +60,8 @@ def _batchyard(
 ) -> None:
     """Gang jobs and fair queues for shared GPU clusters.
 
-    Client commands talk to BATCHYARD_URL with BATCHYARD_TOKEN, or else to `batchyard up` on this machine.
+    Client commands talk to BATCHYARD_URL with BATCHYARD_TOKEN, or else to the server that you have logged in
+    to, or else to `batchyard up` on this machine.
     """
 
 

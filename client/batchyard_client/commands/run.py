@@ -1,6 +1,8 @@
 """`batchyard run`. `job_builder` makes the manifest, and this module reads the options and submits it."""
 
 import sys
+from contextlib import nullcontext, suppress
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -9,9 +11,16 @@ from batchyard_client import Client
 from batchyard_client.commands.jobs import complete_job, print_logs, state_of
 from batchyard_client.commands.options import names_in, pairs_in, seconds_in
 from batchyard_client.commands.output import Format, print_data, warn, warn_unless_scheduling
+from batchyard_client.errors import ApiError
 from batchyard_client.job_builder import Framework, job_manifest
+from batchyard_client.servers import Server, find_server
 
 app = typer.Typer()
+
+
+class Mail(StrEnum):
+    END = "end"
+    FAILURE = "failure"
 
 
 def _awaited(ending: str) -> object:
@@ -21,7 +30,7 @@ def _awaited(ending: str) -> object:
 
 @app.command()
 def run(
-    image: Annotated[str, typer.Option(help="The container's image.")],
+    image: Annotated[str | None, typer.Option(help="The container's image, unless a default is set.")] = None,
     command: Annotated[
         list[str] | None, typer.Argument(help="The command, after --. By default, the image's.")
     ] = None,
@@ -55,6 +64,11 @@ def run(
         list[str] | None,
         typer.Option(metavar="CLAIM:PATH", help="Mount a PersistentVolumeClaim; may be repeated."),
     ] = None,
+    secret: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Give it the variables of your secret; may be repeated."),
+    ] = None,
+    mail: Annotated[Mail | None, typer.Option(help="Mail you on any end, or only on a failure.")] = None,
     retries: Annotated[int, typer.Option(min=0, help="How many times to restart if a pod fails.")] = 0,
     time_limit: Annotated[
         float | None,
@@ -71,11 +85,18 @@ def run(
     ] = False,
 ) -> None:
     """Submit a job without writing a manifest."""
+    server = Server("", "")
+    with suppress(ApiError) if dry_run else nullcontext():  # a dry run needs no server
+        server = find_server()
+    if not (image := image or server.image):
+        raise typer.BadParameter(
+            "give one, or set a default with `batchyard server set`", param_hint="--image"
+        )
     manifest = job_manifest(
         image,
         command or (),
         name=name,
-        queue=queue,
+        queue=queue or server.queue,
         namespace=namespace,
         priority_class=priority_class,
         labels=dict(pairs_in(label, "--label", "KEY=VALUE")),
@@ -87,6 +108,8 @@ def run(
         framework=framework,
         env=dict(pairs_in(env, "--env", "NAME=VALUE")),
         volumes=pairs_in(volume, "--volume", "CLAIM:PATH", ":"),
+        secrets=names_in(secret, "--secret"),
+        mail=mail and mail.value,
         retries=retries,
         time_limit=time_limit,
         after=names_in(after, "--after"),

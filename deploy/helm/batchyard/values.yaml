@@ -42,6 +42,16 @@ autoscaling:
   namespace: "" # RELEASE-placeholders. The chart makes it, and an uninstall deletes it.
 # For any container that Batchyard adds. Plain busybox will do.
 helperImage: busybox:1
+# Holds users' own secrets. By default RELEASE-secrets. The chart makes it, and an uninstall leaves it.
+secretNamespace: ""
+
+# Mail when work ends: see docs/operators/mail.md. Put BATCHYARD_EMAIL_PASSWORD in existingSecret.
+mail:
+  host: ""
+  port: null # by default the usual one for `security`
+  security: starttls # or tls, or none
+  user: ""
+  from: "" # batchyard@ and the host of publicUrl
 
 serviceAccount:
   create: true
@@ -55,6 +65,7 @@ rbac:
   jobPlugins: true # Services, ConfigMaps, Secrets and NetworkPolicies in those namespaces
   exec: true # code, artifacts, and the commands exec and cp, in those namespaces
   portForward: true
+  userSecrets: true # Secrets in those namespaces, and secretNamespace
   volumes: true
   operators: true # placing other operators' pods
   podDetails: true # giving pods their job's priority class, and an event when they are evicted

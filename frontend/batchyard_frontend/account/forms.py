@@ -57,6 +57,30 @@ class TokenForm(PlainForm):
             self.add_field("scope", forms.ChoiceField(label="It may", choices=scopes, required=False))
 
 
+class DeviceCodeForm(PlainForm):
+    code = _name("Code", help_text="As `batchyard login` has printed it.")
+
+
+class _UnechoedText(forms.Textarea):
+    def format_value(self, value: Any) -> None:
+        return None
+
+
+class SecretForm(PlainForm):
+    name = _name("Name", help_text="An existing secret of this name is replaced.")
+    variables = forms.CharField(
+        label="Variables",
+        widget=_UnechoedText({"rows": 3, "spellcheck": "false", "placeholder": "e.g. WANDB_API_KEY=value"}),
+        help_text="One NAME=value on each line. The values are never shown again.",
+    )
+
+    def clean_variables(self) -> dict[str, str]:
+        lines = [each.partition("=") for each in self.cleaned_data["variables"].splitlines() if each.strip()]
+        if not all(found for _, found, _ in lines):
+            raise forms.ValidationError("Each line must be like NAME=value.")
+        return {key.strip(): value for key, _, value in lines}
+
+
 class SetPasswordForm(PlainForm):
     """AXES_SENSITIVE_PARAMETERS names these fields, or a failed attempt would store them."""
 

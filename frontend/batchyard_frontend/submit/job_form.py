@@ -19,6 +19,7 @@ from batchyard_frontend.submit.submission_form import SubmissionForm, Values, qu
 
 _FRAMEWORKS = {"": "None", "pytorch": "PyTorch", "tensorflow": "TensorFlow", "mpi": "MPI", "ray": "Ray"}
 _ENDINGS = {"success": "Succeeded", "failure": "Failed or been cancelled", "any": "Ended in any way"}
+_MAIL = {"": "Never", "end": "When it ends", "failure": "If it fails"}
 _PLACES = {
     r"metadata\.name": "name",
     r"metadata\.namespace": "namespace",
@@ -27,6 +28,7 @@ _PLACES = {
     r"spec\.activeDeadlineSeconds": "time_limit",
     r"spec\.gpuModels.*": "gpu_models",
     r"spec\.after.*": "after",
+    r"spec\.secrets.*": "secrets",
     r"spec\.priorityClassName": "priority",
     r"spec\.volumes.*": "volumes",
     r"spec\.tasks|spec\.tasks\[\d\]\.replicas": "replicas",
@@ -73,6 +75,8 @@ class JobForm(SubmissionForm):
     after_when = forms.ChoiceField(
         choices=_ENDINGS, required=False, initial="success", label="Once they have"
     )
+    secrets = _text("wandb", help_text="Your own, from your account page.")
+    mail = forms.ChoiceField(choices=_MAIL, required=False, label="Mail me")
     labels = _text("project=llama", rows=2, help_text="One label per line.")
     namespace = _text(help_text="The queue's, if empty.")
     env = _text("NAME=value", rows=2, label="Environment", strip=False, help_text="One variable per line.")
@@ -152,6 +156,8 @@ class JobForm(SubmissionForm):
             framework=given["framework"],
             env=dict(given["env"]),
             volumes=list(given["volumes"]),
+            secrets=given["secrets"].replace(",", " ").split(),
+            mail=given["mail"],
             retries=given["retries"] or 0,
             time_limit=given["time_limit"],
             spec={

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from batchyard.jobs.admission.after import read_after
+from batchyard.jobs.spec import MAIL_CHOICES
 from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import API_VERSION
@@ -21,7 +22,17 @@ from batchyard_jobflow.job_templates.parameters import read_parameters
 MAX_STEPS = 5000
 _PARALLELISM_OF_A_LIST = 5000
 
-_FLOW_FIELDS = ("steps", "flows", "parameters", "policies", "queue", "jobRetainPolicy", "after", "suspend")
+_FLOW_FIELDS = (
+    "steps",
+    "flows",
+    "parameters",
+    "policies",
+    "queue",
+    "jobRetainPolicy",
+    "after",
+    "mail",
+    "suspend",
+)
 _STEP_FIELDS = (
     "name", "template", "job", "parameters", "patch", "dependsOn", "when", "maxRetry", "backoff", "timeout",
     "forEach", "parallelism",
@@ -51,6 +62,8 @@ def read_flow_spec(spec: Field, metadata: ObjectMeta) -> FlowSpec:
         result["queue"] = queue_name(spec["queue"])
     if after := read_after(spec["after"]):
         result["after"] = after
+    if spec["mail"].text():
+        result["mail"] = spec["mail"].choice(MAIL_CHOICES)
     if spec["suspend"].boolean():
         result["suspend"] = True
     for entry in spec["parameters"].items():

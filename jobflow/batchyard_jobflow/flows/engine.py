@@ -24,6 +24,7 @@ from batchyard_jobflow.flows import items, steps
 from batchyard_jobflow.flows.claims import kept_only_for_a_retry, pass_on_claims
 from batchyard_jobflow.flows.cleanup import begin_cleanup
 from batchyard_jobflow.flows.launching import Launcher
+from batchyard_jobflow.flows.mail import wish_of
 from batchyard_jobflow.flows.outputs import OutputsCut, outputs_of
 from batchyard_jobflow.models import (
     ABORTED_MESSAGE,
@@ -322,4 +323,4 @@ def _ending(flow: Flow) -> Ending:
         "startedAt": flow.started_at,
         "finishedAt": flow.finished_at,
     }
-    return Ending("flow", details)
+    return Ending("flow", details, wish_of(flow))

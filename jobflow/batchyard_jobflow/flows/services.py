@@ -22,9 +22,11 @@ from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted, Applied
 from batchyard.manifests.model import ObjectMeta
 from batchyard.queues.permissions import Permissions
+from batchyard.webhooks.mail import warn_if_undeliverable
 from batchyard_jobflow.flows.admission import written_steps
 from batchyard_jobflow.flows.graph import running_order
 from batchyard_jobflow.flows.launching import Launcher
+from batchyard_jobflow.flows.mail import wishes_in
 from batchyard_jobflow.flows.spec import FlowManifest, FlowSpec, StepSpec
 from batchyard_jobflow.flows.step_jobs import is_sweep, metadata_for_jobs, sample_jobs
 from batchyard_jobflow.flows.steps import open_step
@@ -102,6 +104,8 @@ def check_flow(
     policy = permissions.policy
     writers = [Credit(author, f"flow {metadata['name']}") for author in provenance.authors]
     manifests = {name: each.manifest for name, each in templates.items()}
+    if wishes_in(spec, manifests.values()):
+        warn_if_undeliverable(user, written["mail"])
     for step, job in sample_jobs(places, spec, metadata, manifests):
         if job:
             check_job(permissions, fit_to_queue(policy, job))

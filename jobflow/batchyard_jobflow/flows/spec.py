@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, NotRequired
 
-from batchyard.jobs.spec import After
+from batchyard.jobs.spec import After, MailWish
 from batchyard.manifests.model import AnyForm, Model, ObjectMeta, Seconds
 from batchyard_jobflow.job_templates.spec import Parameter
 
@@ -62,6 +62,8 @@ class FlowSpec(Model):
     """The queue of each job that names none."""
     after: NotRequired[After]
     """The flow starts once all of these have ended as it says, and is aborted if one cannot."""
+    mail: NotRequired[MailWish]
+    """Mails the owner when the flow ends: in any way, or with `failure` only if it has not completed."""
     suspend: NotRequired[bool]
     """Whether the flow starts suspended. In a JobFlow object, changing it suspends or resumes the flow."""
 

@@ -12,6 +12,7 @@ from batchyard.jobs.submission import check_job
 from batchyard.leadership.wakeups import send_on_commit
 from batchyard.manifests.kinds import Admitted, Applied
 from batchyard.queues.permissions import Permissions
+from batchyard.webhooks.mail import warn_if_undeliverable
 from batchyard_jobflow.changes import note_change
 from batchyard_jobflow.declared import check_may_change, store
 from batchyard_jobflow.flows.services import Provenance, check_flow
@@ -91,6 +92,8 @@ def _check(
         draft_job(written["jobTemplate"]["spec"].holding(job), metadata, False),
     )
     check_job(permissions, fit_to_queue(permissions.policy, draft))
+    if "mail" in job:
+        warn_if_undeliverable(user, draft.origin["spec"]["mail"])
     return {}, job["queue"]
 
 

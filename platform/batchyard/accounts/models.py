@@ -90,3 +90,29 @@ class StoredAnswer(models.Model):
     key = models.CharField(primary_key=True, max_length=64)
     content = models.BinaryField()  # encrypted
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+
+class DeviceLogin(models.Model):
+    """A command line that waits to be logged in through the browser. See `device_logins`."""
+
+    digest = models.CharField(max_length=64, unique=True)  # of the device code
+    user_code = models.CharField(max_length=9, unique=True)
+    machine = models.CharField(max_length=64)  # as it names itself
+    address = models.CharField(max_length=64, db_index=True)
+    created_at = models.DateTimeField(auto_now_add=True, db_index=True)
+    user = models.ForeignKey(User, on_delete=models.CASCADE, null=True, related_name="+")  # who has decided
+    is_approved = models.BooleanField(default=False)
+
+
+class UserSecret(models.Model):
+    """That a user has a secret. Its values are in the cluster: see `cluster.user_secrets`."""
+
+    owner = models.ForeignKey(User, on_delete=models.PROTECT, related_name="secrets", db_index=False)
+    name = models.CharField(max_length=63)
+    variables = models.JSONField()  # their names
+    created_at = models.DateTimeField(auto_now_add=True)
+    updated_at = models.DateTimeField(auto_now=True)
+
+    class Meta:
+        verbose_name = "secret"
+        constraints = [models.UniqueConstraint(fields=["owner", "name"], name="secret_name")]

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from batchyard.accounts.audit import AuditedChange, audit
-from batchyard.accounts.models import Scope, Token, User
+from batchyard.accounts.models import DeviceLogin, Scope, Token, User
 from batchyard.accounts.services import digest_of, issue_token, require_admin
 from batchyard.core.errors import Conflict, Forbidden
 from batchyard.manifests.field import Field
@@ -46,13 +46,17 @@ def create_token(user: User, arguments: Field, latest: datetime | None = None) -
         require_admin(user, "make a token that reads the metrics")
     expires_at = _expiry(arguments, latest, most_days_for(user))
     User.objects.select_for_update(no_key=True).get(pk=user.pk)
-    held = list(user.tokens.all())
     # So reloading the page that shows a token does not make another.
-    if any(each.name == name and not each.is_expired for each in held):
+    if any(each.name == name and not each.is_expired for each in user.tokens.all()):
         raise Conflict(arguments["name"].problem(f"you have a token named {name} already"))
-    if len(held) >= MOST_TOKENS:
-        raise Conflict(f"a user can hold {MOST_TOKENS} tokens; revoke one first")
+    require_room_for_token(user)
     return issue_audited(user.username, user, name, expires_at, scope)
+
+
+def require_room_for_token(user: User) -> None:
+    """An approved login is about to be a token."""
+    if user.tokens.count() + DeviceLogin.objects.filter(user=user, is_approved=True).count() >= MOST_TOKENS:
+        raise Conflict(f"a user can hold {MOST_TOKENS} tokens; revoke one first")
 
 
 def _expiry(arguments: Field, latest: datetime | None, most_days: int | None) -> datetime | None:
@@ -95,7 +99,13 @@ def revoke_token(user: User, token: Token) -> None:
 
 def revoke_tokens_of(user: User, holder: User) -> int:
     require_admin(user, "revoke all of a user's tokens")
-    return revoke_audited(user.username, holder.tokens.all())
+    return revoke_all(user.username, holder)
+
+
+def revoke_all(who: str, holder: User) -> int:
+    """With the logins that the holder has approved, whose tokens are yet to be made."""
+    DeviceLogin.objects.filter(user=holder).delete()
+    return revoke_audited(who, holder.tokens.all())
 
 
 @transaction.atomic

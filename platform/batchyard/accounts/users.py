@@ -14,7 +14,7 @@ from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import Identity, Scope, User
 from batchyard.accounts.names import look_alike
 from batchyard.accounts.services import require_admin
-from batchyard.accounts.tokens import revoke_audited
+from batchyard.accounts.tokens import revoke_all, revoke_audited
 from batchyard.core.errors import Conflict, Problem
 from batchyard.manifests.field import Field
 
@@ -86,7 +86,7 @@ def require_free_name(name: str) -> None:
 def end_access(who: str, user: User) -> None:
     """Ends the user's sessions and revokes their tokens. The caller saves the user."""
     user.session_epoch += 1
-    revoke_audited(who, user.tokens.all())
+    revoke_all(who, user)
 
 
 @contextmanager

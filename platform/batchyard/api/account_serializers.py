@@ -50,6 +50,10 @@ class RevokedSerializer(serializers.Serializer[None]):
     revoked = serializers.IntegerField()
 
 
+class DeletedSecretsSerializer(serializers.Serializer[None]):
+    deleted = serializers.IntegerField()
+
+
 class UserSerializer(serializers.Serializer[User]):
     username = serializers.CharField()
     email = serializers.CharField()

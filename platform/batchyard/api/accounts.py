@@ -20,6 +20,7 @@ from batchyard.api.errors import NamedInErrors
 from batchyard.api.idempotency import idempotent
 from batchyard.api.lists import Pages, PagesByName
 from batchyard.core.errors import Forbidden, NotFound
+from batchyard.jobs.user_secrets import delete_secrets_of
 from batchyard.manifests.field import Field
 from batchyard.queues.models import Membership
 from batchyard.queues.permissions import Permissions, Role
@@ -121,6 +122,12 @@ class UserViewSet(Rows):
     def revoke_tokens(self, request: Request, username: str) -> Response:
         """Revokes all of a user's tokens. For site admins."""
         return Response({"revoked": tokens.revoke_tokens_of(caller(request), self.get_object())})
+
+    @extend_schema(request=None, responses=account_serializers.DeletedSecretsSerializer)
+    @action(["POST"], detail=True, url_path="delete-secrets")
+    def delete_secrets(self, request: Request, username: str) -> Response:
+        """Deletes all of a user's secrets, as when they have left. For site admins."""
+        return Response({"deleted": delete_secrets_of(caller(request), self.get_object())})
 
     def _checked(self) -> Field:
         arguments = self.arguments()

@@ -5,7 +5,18 @@ from drf_spectacular.renderers import OpenApiJsonRenderer2
 from drf_spectacular.views import SpectacularAPIView
 from rest_framework.routers import SimpleRouter
 
-from batchyard.api import accounts, jobs, metrics, queue_roles, queues, reports, views, webhooks
+from batchyard.api import (
+    accounts,
+    jobs,
+    login,
+    metrics,
+    queue_roles,
+    queues,
+    reports,
+    secrets,
+    views,
+    webhooks,
+)
 
 router = SimpleRouter()
 router.register("jobs", jobs.JobViewSet)
@@ -13,6 +24,7 @@ router.register("queues", queues.QueueViewSet)
 router.register("priorityclasses", queues.PriorityClassViewSet)
 router.register("webhook-deliveries", webhooks.DeliveryViewSet)
 router.register("tokens", accounts.TokenViewSet)
+router.register("secrets", secrets.SecretViewSet, "secret")
 router.register("users", accounts.UserViewSet)
 router.register("groups", accounts.GroupViewSet)
 router.register("memberships", accounts.MembershipViewSet)
@@ -23,6 +35,9 @@ router.register("nodes", reports.NodeViewSet)
 urlpatterns = [
     *router.urls,
     path("me/", accounts.MeView.as_view()),
+    path("login/", login.LoginView.as_view()),
+    path("login/token/", login.LoginTokenView.as_view()),
+    path("logout/", login.LogoutView.as_view()),
     path("usage/", reports.UsageView.as_view()),
     path("apply/", views.ApplyView.as_view()),
     path("preview/", views.PreviewView.as_view()),

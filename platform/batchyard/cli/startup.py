@@ -8,6 +8,7 @@ from pathlib import Path
 
 from batchyard.core.environment import SettingError, is_production
 from batchyard.core.garbage_collection import gc_paused
+from batchyard_client import private_files
 from batchyard_client.servers import state_folder
 
 
@@ -29,18 +30,13 @@ def prepare_state_folder() -> Path:
 
 
 def write_private(path: Path, text: str, overwrite: bool = True) -> None:
-    """Only its owner can read the file, and nobody sees it half written."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    """A full disk is told as a reason why the server cannot start."""
     try:
-        draft.touch(mode=0o600)
-        draft.write_text(text)
-        (os.replace if overwrite else os.link)(draft, path)
+        private_files.write_private(path, text, overwrite)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise SettingError(f"{path} cannot be written, since its disk is full") from None
         raise
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @gc_paused()  # imports make many objects that last, and no garbage

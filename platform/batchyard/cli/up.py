@@ -20,7 +20,7 @@ from batchyard.core.errors import Conflict, Unavailable
 from batchyard.manifests.files import read_file
 from batchyard_client import Client
 from batchyard_client.commands.output import warn_unless_scheduling
-from batchyard_client.servers import CLIENT_FILE
+from batchyard_client.servers import CLIENT_FILE, LOCAL, SavedServers
 
 _HOST = "127.0.0.1"
 _SYNC_SECONDS = 10  # after this, the server takes submissions even without a cluster
@@ -47,6 +47,8 @@ def run_everything(port: int, nodes: str | None, demo: bool) -> None:
         if not _await_ready(client, children, stopping):
             return
         _announce(client, url, state)
+        if (current := SavedServers().current) != LOCAL:
+            print(f"Client commands still go to {current}, until `batchyard server use local`.", flush=True)
         draft.replace(state / CLIENT_FILE)
         if demo:
             stack.enter_context(running_demo(Client(url, token, retry_seconds=0)))

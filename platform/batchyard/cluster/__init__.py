@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import TYPE_CHECKING
 
 from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, LogSource
+
+if TYPE_CHECKING:
+    from batchyard.cluster.user_secrets import SecretStore
 from batchyard.cluster.streams import PodStreams
 
 
@@ -27,6 +31,16 @@ def log_source() -> LogSource:
 
         return LocalLogs(settings.STATE / "pods")
     return _kubernetes_logs(settings.KUBECONFIG)
+
+
+def secret_store() -> "SecretStore":
+    if settings.CLUSTER == "local":
+        from batchyard.cluster.local.secrets import LocalSecrets
+
+        return LocalSecrets(settings.STATE / "secrets")
+    from batchyard.cluster.kubernetes.secrets import KubernetesSecrets
+
+    return KubernetesSecrets(settings.KUBECONFIG)
 
 
 @cache

@@ -90,6 +90,7 @@ async def _check_feature(cluster: Cluster, key: str, feature: Feature, namespace
     if feature.in_job_namespaces and not namespaces:
         return Finding(Level.OFF, "rights", f"for {feature.purpose}: not checked, for lack of a namespace")
     places = [("", feature.cluster_wide), (settings.PLACEHOLDER_NAMESPACE, feature.in_placeholder_namespace)]
+    places.append((settings.SECRET_NAMESPACE, feature.in_secret_namespace))
     gaps = [
         f"{lacking} {f'in {place}' if place else 'cluster-wide'}"
         for place, wanted in places + [(each, feature.in_job_namespaces) for each in namespaces]
@@ -97,12 +98,23 @@ async def _check_feature(cluster: Cluster, key: str, feature: Feature, namespace
     ]
     if key == "autoscaling":
         return await check_autoscaling(cluster, "; ".join(gaps))
+    if key == "userSecrets" and not gaps and (problem := await _no_place_for_secrets(cluster)):
+        message = f"the namespace {settings.SECRET_NAMESPACE}, which is for {feature.purpose}, {problem}"
+        remedy = "Create it, or name another in BATCHYARD_SECRET_NAMESPACE."
+        return Finding(Level.WARNING, "namespaces", message, remedy)
     if not gaps:
         return Finding(Level.OK, "rights", f"for {feature.purpose}")
     if setting := _asked_for_by(key):
         message = f"{setting} asks for {feature.purpose}, but it may not {'; '.join(gaps)}"
         return Finding(Level.FAULT, "rights", message, f"Grant that. In the chart, set rbac.{key}=true.")
     return Finding(Level.OFF, "rights", f"for {feature.purpose}: the chart's rbac.{key} would give them")
+
+
+async def _no_place_for_secrets(cluster: Cluster) -> str:
+    """The first secret makes the namespace, if the credentials allow that."""
+    if await _is_allowed(cluster, Permission("create", "", "namespaces"), ""):
+        return ""
+    return await _absence_of(cluster, settings.SECRET_NAMESPACE)
 
 
 def _asked_for_by(key: str) -> str:

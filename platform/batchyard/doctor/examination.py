@@ -14,6 +14,7 @@ def examine() -> Iterator[Finding]:
     yield (database := parts.check_database())
     yield parts.check_broker()
     yield parts.check_log_storage()
+    yield parts.check_mail()
     if database.level is Level.FAULT:
         yield Finding(Level.OFF, "scheduler", "not checked, for lack of the database")
         yield from check_cluster(set(Rules().namespaces))

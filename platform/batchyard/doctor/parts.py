@@ -5,7 +5,7 @@ from typing import Any
 from uuid import uuid4
 
 from django.conf import settings
-from django.core import checks
+from django.core import checks, mail
 from django.core.files.base import ContentFile
 from django.core.files.storage import storages
 from django.db import Error as DatabaseError
@@ -105,6 +105,22 @@ def check_log_storage() -> Finding:
             f"Let this user write to {settings.STATE / 'logs'}, or check BATCHYARD_LOG_STORAGE if it is set.",
         )
     return Finding(Level.OK, "log storage", "a file can be written, read and deleted")
+
+
+def check_mail() -> Finding:
+    if not settings.EMAIL_HOST:
+        return Finding(Level.OFF, "mail", "none is sent when work ends, as BATCHYARD_EMAIL_HOST is not set")
+    server = f"{settings.EMAIL_HOST}:{settings.EMAIL_PORT}"
+    try:
+        with mail.get_connection():
+            return Finding(
+                Level.OK,
+                "mail",
+                f"{server} answers{', and takes the password' * bool(settings.EMAIL_HOST_USER)}",
+            )
+    except (OSError, ValueError) as error:  # smtplib's and ssl's errors are OSErrors
+        remedy = "Check the server, and BATCHYARD_EMAIL_HOST, _PORT, _SECURITY, _USER and _PASSWORD."
+        return Finding(Level.FAULT, "mail", f"{server} cannot be used: {error}", remedy)
 
 
 def check_scheduler() -> Finding:

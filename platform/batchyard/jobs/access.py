@@ -7,12 +7,13 @@ from batchyard.accounts.models import User
 from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import Object
 from batchyard.cluster.pod_spec import grace_seconds
+from batchyard.cluster.user_secrets import RESERVED
 from batchyard.core.errors import Forbidden, Problem
 from batchyard.custom_resources.users import namespace_of
 from batchyard.jobs.admission.references import SECRET, references_in
 from batchyard.jobs.spec import JobManifest
 from batchyard.jobs.state import JobState
-from batchyard.manifests.field import Field
+from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted, in_namespace
 from batchyard.queues.permissions import Permissions
 from batchyard.queues.rules import (
@@ -54,6 +55,20 @@ def fit_to_queue(policy: Policy, job: Admitted[JobManifest]) -> Admitted[JobMani
 def check_permitted(permissions: Permissions, job: Admitted[JobManifest], priority: int, owner: User) -> None:
     """A queue's rules bind site admins too: what a queue allows can be read from it."""
     forbid(job, _objections(permissions, Field(job.manifest), priority, owner))
+
+
+def check_secrets(owner: User, job: Admitted[JobManifest]) -> None:
+    """A name in `secrets` always means the secret of the job's owner."""
+    if not (named := Field(job.manifest)["spec"]["secrets"].items()):
+        return
+    if namespace_of(owner.username):
+        message = "are a person's, and an object has none; name a Secret of its namespace in the pod template"
+        _as_written(job, Field(job.manifest)["spec"]["secrets"]).fail(message)
+    held = set(owner.secrets.values_list("name", flat=True))
+    for each in named:
+        if each.value not in held:
+            hint = nearest(each.value, held) or f"; make it with `batchyard secret set {each.value}`"
+            _as_written(job, each).fail(f"{owner.username} has no secret {each.value}{hint}")
 
 
 def check_adopted(
@@ -121,6 +136,9 @@ def _objections(permissions: Permissions, job: Field, priority: int, owner: User
         yield namespace, f"an object of the namespace {own} cannot run a job in {namespace.value}"
     for place, what, key in _beyond_rules(permissions.policy, job, priority):
         yield place, refusal(queue, what, key)
+    for kind, name, place in references_in(job.value):
+        if kind == SECRET and RESERVED in name:  # whatever the queue allows, and for its owner too
+            yield place, f"the Secret {name} holds a user's own secrets; name yours in spec.secrets"
     privileges = [each for task in spec["tasks"].items() for each in privileges_in(task["template"])]
     if namespace.value == CRITICAL_NAMESPACE:
         privileges.append(("criticalPriority", namespace))

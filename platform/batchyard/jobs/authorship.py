@@ -33,6 +33,12 @@ def check_authors(
 ) -> None:
     """Refuses the user's job unless each author could submit it too. A site's hooks see no drafts."""
     for author, text in binding_on(user, credits):
+        if "secrets" in job.manifest["spec"]:
+            message = (
+                f"{text} was written by {author.username}, whose commands could read your secrets. "
+                "To give it them, read it and apply a copy of your own"
+            )
+            raise Forbidden(job.origin["spec"]["secrets"].problem(message))
         permissions = Permissions(author)
         job = fit_to_queue(permissions.policy, job)
         try:

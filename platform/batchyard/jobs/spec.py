@@ -1,6 +1,6 @@
 """The model of an admitted Job, and of the job that stands for another operator's pods."""
 
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, get_args
 
 from batchyard.manifests.model import AnyForm, JobConfigMap, Model, ObjectMeta, Seconds, WholeSeconds
 
@@ -11,6 +11,8 @@ PolicyAction = Literal[
     "RestartJob", "RestartTask", "RestartPod", "AbortJob", "TerminateJob", "CompleteJob", "ResumeJob",
     "RestartPartition",
 ]  # fmt: skip
+MailWish = Literal["end", "failure"]
+MAIL_CHOICES: tuple[MailWish, ...] = get_args(MailWish)  # the first includes the second
 
 
 class LifecyclePolicy(Model):
@@ -138,6 +140,10 @@ class JobSpec(Model):
     """The job completes as soon as so many pods have succeeded."""
     configMaps: NotRequired[list[JobConfigMap]]
     """The job's own ConfigMaps. In its pod templates, their names mean these and not the namespace's."""
+    secrets: NotRequired[list[str]]
+    """Secrets that the job's owner has made with `batchyard secret`. Its containers get their variables."""
+    mail: NotRequired[MailWish]
+    """Mails the owner when the job ends: in any way, or with `failure` only if it has not completed."""
     suspend: NotRequired[bool]
     """Whether the job is submitted suspended. In a Job object, changing it suspends or resumes the job."""
 

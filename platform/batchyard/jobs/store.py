@@ -176,7 +176,9 @@ def _ending(job: JobState) -> Ending:
         "startedAt": job.started_at,
         "finishedAt": job.finished_at,
     }
-    return Ending("job", details)
+    # A flow mails once for all its jobs, and a deleted job has no page to look at.
+    is_silent = job.parent.startswith("flow/") or job.deleted_at
+    return Ending("job", details, "" if is_silent else job.spec.get("mail", ""))
 
 
 def _insert_events(jobs: Iterable[JobState]) -> None:

@@ -15,7 +15,7 @@ from batchyard.core.bulk import chunks, insert_rows, together
 from batchyard.core.errors import Conflict, Invalid
 from batchyard.core.ids import new_id
 from batchyard.jobs import lifecycle, store
-from batchyard.jobs.access import check_permitted, fit_to_queue
+from batchyard.jobs.access import check_permitted, check_secrets, fit_to_queue
 from batchyard.jobs.dependencies import Waiter, add_dependencies, follow_dependencies
 from batchyard.jobs.gpu_models import check_gpu_models
 from batchyard.jobs.hooks import hooks_for
@@ -33,6 +33,7 @@ from batchyard.manifests.kinds import Admitted, Applied, Stored
 from batchyard.queues.permissions import Permissions
 from batchyard.queues.policy import current_policy, lock_policy
 from batchyard.queues.scheduling import Policy, Rank
+from batchyard.webhooks.mail import warn_if_undeliverable
 
 MAX_KEY_LENGTH = 255
 
@@ -110,6 +111,7 @@ def check_job(permissions: Permissions, job: Admitted[JobManifest]) -> Rank:
     check_permitted(permissions, job, rank.priority, permissions.user)
     check_references(permissions.user.pk, job)
     check_gpu_models(job)
+    check_secrets(permissions.user, job)
     if not back_end().has_api_server:
         written, spec = job.origin["spec"], job.manifest["spec"]
         warn_of_ignored_fields(written)
@@ -206,6 +208,8 @@ def _create(
     for each, idempotency_key in zip_longest(batch, keys):
         metadata, spec = each.manifest["metadata"], each.manifest["spec"]
         priority, may_evict = check_job(permissions, each)
+        if "mail" in spec:
+            warn_if_undeliverable(user, each.origin["spec"]["mail"])
         job = JobState(
             new_id(), each.name, metadata["namespace"], spec["queue"], user.pk, spec, priority, now, may_evict
         )

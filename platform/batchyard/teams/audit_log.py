@@ -20,7 +20,7 @@ Entries = QuerySet[AuditEntry]
 
 KINDS = (
     *("Job", "JobFlow", "JobTemplate", "CronJob", "Queue", "PriorityClass"),
-    *("QueueRole", "Membership", "User", "Group", "Token", "Webhook"),
+    *("QueueRole", "Membership", "User", "Group", "Token", "Login", "Secret", "Webhook"),
 )
 _IN_RANGE = [
     MinValueValidator(datetime(1970, 1, 1, tzinfo=UTC)),
@@ -62,7 +62,7 @@ class AuditFilter(django_filters.FilterSet):  # type: ignore[misc]
         deletions = entries.filter(of_groups, action="delete").values_list("pk", "before")
         joined, left = (Cast(KT(f"{side}__member"), TextField()) for side in ("after", "before"))
         return entries.alias(joined=joined, left=left).filter(
-            Q(kind__in=("User", "Token"), name=name)
+            Q(kind__in=("User", "Token", "Login", "Secret"), name=name)
             | Q(kind="Membership", name=f"user {name}")
             | (of_groups & (Q(joined=name) | Q(left=name)))
             | Q(pk__in=[pk for pk, before in deletions if before and name in before["members"]])

@@ -1,1 +1,1 @@
-"""Telling other systems that a job or a flow has ended. See docs/operators/webhooks.md."""
+"""Telling other systems, and owners by mail, that a job or a flow has ended."""

@@ -2,6 +2,7 @@
 
 import logging
 from datetime import timedelta
+from typing import Protocol
 
 from django.conf import settings
 from django.db import transaction
@@ -11,8 +12,8 @@ from django.utils import timezone
 from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.config.file import load_configuration
-from batchyard.config.webhooks import Webhook
 from batchyard.core.retention import history_cutoff
+from batchyard.webhooks.mail import MAIL
 from batchyard.webhooks.models import Delivery, State
 
 logger = logging.getLogger(__name__)
@@ -23,7 +24,17 @@ _DELIVERED_KEPT_FOR = timedelta(days=7)
 _UNCLAIMED_FOR = timedelta(days=1)  # long enough for all workers to have the same configuration
 
 
-def claim(webhook: Webhook, most: int) -> list[Delivery]:
+class Destination(Protocol):
+    """A webhook, or the mail server."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def timeout(self) -> float: ...
+
+
+def claim(webhook: Destination, most: int) -> list[Delivery]:
     """No other worker tries these until this one has had its time."""
     now = timezone.now()
     due = Delivery.objects.filter(webhook=webhook.name, due_at__lte=now)
@@ -64,6 +75,7 @@ def retry_failed(user: User, webhook: str | None) -> int:
 
 def tidy_deliveries() -> None:
     now, names = timezone.now(), [each.name for each in load_configuration(settings.CONFIG_FILE).webhooks]
+    names += [MAIL] if settings.EMAIL_HOST else []
     unclaimed = Delivery.objects.filter(due_at__lt=now - _UNCLAIMED_FOR).exclude(webhook__in=names)
     unclaimed.update(state=State.FAILED, error="no worker has a webhook of this name", due_at=None)
     Delivery.objects.filter(state=State.DELIVERED, attempted_at__lt=now - _DELIVERED_KEPT_FOR).delete()

@@ -3,31 +3,48 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, wait
+from functools import partial
+from typing import Any, NamedTuple
 
+from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection
 
 from batchyard.config.webhooks import Webhook
 from batchyard.core.io_loop import IoLoop
-from batchyard.webhooks import deliveries
+from batchyard.webhooks import deliveries, mail
 from batchyard.webhooks.models import Delivery
 from batchyard.webhooks.posting import post
 
 logger = logging.getLogger(__name__)
 
 _AT_ONCE = 8  # requests to one webhook, from one worker
+_MAILS_AT_ONCE = 2  # mail servers limit a client's connections
 _POLL_SECONDS = 1.0
 _DRAIN_SECONDS = 3  # what takes longer is tried again, as after a crash
 _HUNG_SECONDS = 600
 
 
+class _Receiver(NamedTuple):
+    name: str
+    timeout: float
+    at_once: int
+    attempt: Callable[[Delivery], Coroutine[Any, Any, str]]  # it returns what went wrong
+
+
 class WebhookDispatcher:
+    """It sends the mail too, if a mail server is set."""
+
     def __init__(self, webhooks: Sequence[Webhook]) -> None:
         for each in webhooks:
             each.secret()  # so that a missing one is told at start
-        self._webhooks = webhooks
+        self._receivers = [
+            _Receiver(each.name, each.timeout, _AT_ONCE, partial(post, each)) for each in webhooks
+        ]
+        if settings.EMAIL_HOST:
+            self._receivers.append(_Receiver(mail.MAIL, mail.ATTEMPT_SECONDS, _MAILS_AT_ONCE, mail.send))
         self._under_way: dict[Future[str], Delivery] = {}
         self._failing: set[str] = set()
         self._news = threading.Event()
@@ -36,7 +53,7 @@ class WebhookDispatcher:
         self._thread = threading.Thread(target=self._run, name="webhooks", daemon=True)
 
     def start(self) -> None:
-        if self._webhooks:
+        if self._receivers:
             self._turned_at = time.monotonic()
             self._thread.start()
 
@@ -49,7 +66,7 @@ class WebhookDispatcher:
     def fault(self) -> str:
         is_turning = self._thread.is_alive() and time.monotonic() - self._turned_at < _HUNG_SECONDS
         return (
-            "the thread that delivers webhooks has died or hung" if self._webhooks and not is_turning else ""
+            "the thread that delivers webhooks has died or hung" if self._receivers and not is_turning else ""
         )
 
     def _run(self) -> None:
@@ -69,16 +86,16 @@ class WebhookDispatcher:
             for attempt in [each for each in self._under_way if each.done()]:
                 self._record(self._under_way[attempt], attempt.result())
                 del self._under_way[attempt]
-            for webhook in () if self._is_stopping else self._webhooks:
-                self._send_due(webhook, loop)
+            for receiver in () if self._is_stopping else self._receivers:
+                self._send_due(receiver, loop)
         except DatabaseError as error:
             logger.debug("webhooks wait for the database: %s", error)
             connection.close()
 
-    def _send_due(self, webhook: Webhook, loop: IoLoop) -> None:
-        room = _AT_ONCE - sum(each.webhook == webhook.name for each in self._under_way.values())
-        for delivery in deliveries.claim(webhook, room) if room else ():
-            attempt = loop.submit(post(webhook, delivery))
+    def _send_due(self, receiver: _Receiver, loop: IoLoop) -> None:
+        room = receiver.at_once - sum(each.webhook == receiver.name for each in self._under_way.values())
+        for delivery in deliveries.claim(receiver, room) if room else ():
+            attempt = loop.submit(receiver.attempt(delivery))
             attempt.add_done_callback(lambda _: self._news.set())
             self._under_way[attempt] = delivery
 

@@ -11,7 +11,7 @@ class State(StrEnum):
 
 
 class Delivery(models.Model):
-    """Tells one webhook that a job or flow has ended. The body is stored whole, to outlive that work."""
+    """Tells a webhook, or by mail the owner, that work has ended. The body is whole, to outlive that work."""
 
     id = models.UUIDField(primary_key=True)
     webhook = models.CharField(max_length=63)

@@ -16,6 +16,10 @@
 {{ .Values.autoscaling.namespace | default (printf "%s-placeholders" (include "batchyard.name" . | replace "." "-" | trunc 50)) }}
 {{- end }}
 
+{{- define "batchyard.secretNamespace" -}}
+{{ .Values.secretNamespace | default (printf "%s-secrets" (include "batchyard.name" . | replace "." "-" | trunc 50)) }}
+{{- end }}
+
 {{- define "batchyard.selector" -}}
 app.kubernetes.io/name: batchyard
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -38,6 +42,13 @@ BATCHYARD_AUTOSCALING: use autoscaling.mode
 BATCHYARD_MAX_PLACEHOLDERS: use autoscaling.maxPlaceholders
 BATCHYARD_PLACEHOLDER_NAMESPACE: use autoscaling.namespace
 BATCHYARD_HELPER_IMAGE: use helperImage
+BATCHYARD_SECRET_NAMESPACE: use secretNamespace
+BATCHYARD_EMAIL_HOST: use mail.host
+BATCHYARD_EMAIL_PORT: use mail.port
+BATCHYARD_EMAIL_SECURITY: use mail.security
+BATCHYARD_EMAIL_USER: use mail.user
+BATCHYARD_EMAIL_FROM: use mail.from
+BATCHYARD_EMAIL_PASSWORD: it belongs in existingSecret
 BATCHYARD_SERVE_VOLCANO: use serveVolcano
 BATCHYARD_VOLCANO_NAMESPACES: use volcanoNamespaces
 BATCHYARD_LOG_STORAGE: use logs.storage
@@ -100,6 +111,14 @@ env:
   - {name: BATCHYARD_MAX_PLACEHOLDERS, value: {{ quote .Values.autoscaling.maxPlaceholders }}}
   - {name: BATCHYARD_PLACEHOLDER_NAMESPACE, value: {{ include "batchyard.placeholderNamespace" . | quote }}}
   - {name: BATCHYARD_HELPER_IMAGE, value: {{ quote .Values.helperImage }}}
+  - {name: BATCHYARD_SECRET_NAMESPACE, value: {{ include "batchyard.secretNamespace" . | quote }}}
+  {{- if .Values.mail.host }}
+  {{- range $key, $value := .Values.mail }}
+  {{- if $value }}
+  - {name: {{ printf "%s_EMAIL_%s" "BATCHYARD" (upper $key) }}, value: {{ quote $value }}}
+  {{- end }}
+  {{- end }}
+  {{- end }}
   {{- with .Values.publicUrl }}
   - {name: BATCHYARD_PUBLIC_URL, value: {{ quote . }}}
   {{- end }}

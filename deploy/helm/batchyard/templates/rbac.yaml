@@ -127,6 +127,9 @@ rules:
   {{- if $rbac.portForward }}
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
   {{- end }}
+  {{- if $rbac.userSecrets }}
+  - {apiGroups: [""], resources: [secrets], verbs: [create, get, patch, delete]}
+  {{- end }}
   {{- if $rbac.volumes }}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, patch, delete]}
   {{- end }}

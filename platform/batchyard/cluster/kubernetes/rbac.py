@@ -19,6 +19,7 @@ class Feature(NamedTuple):
     cluster_wide: tuple[Permission, ...] = ()
     in_job_namespaces: tuple[Permission, ...] = ()
     in_placeholder_namespace: tuple[Permission, ...] = ()
+    in_secret_namespace: tuple[Permission, ...] = ()
 
 
 def _may(verbs: str, resources: str, group: str = "") -> tuple[Permission, ...]:
@@ -71,6 +72,11 @@ OPTIONAL = {
     # A WebSocket is opened with GET, and Kubernetes 1.35 asks for `create` as well.
     "exec": Feature("code, artifacts, exec and cp", in_job_namespaces=_may("get create", "pods/exec")),
     "portForward": Feature("port forwarding", in_job_namespaces=_may("get create", "pods/portforward")),
+    "userSecrets": Feature(
+        "users' own secrets",
+        in_job_namespaces=_may("create get patch delete", "secrets"),
+        in_secret_namespace=_may("create get update delete", "secrets"),
+    ),
     "volumes": Feature(
         "volumes",
         (

@@ -19,6 +19,7 @@ from batchyard.cluster.local.janitor import Janitor
 from batchyard.cluster.local.logs import LocalLogs, pod_folder
 from batchyard.cluster.local.nodes import GPU, LocalNode
 from batchyard.cluster.local.pod import LocalPod
+from batchyard.cluster.local.secrets import LocalSecrets
 from batchyard.cluster.local.streams import LocalStreams
 from batchyard.cluster.local.support import check_runnable
 from batchyard.cluster.throttle import Throttle
@@ -38,6 +39,7 @@ class LocalCluster:
         self.streams = LocalStreams(self._find, folder)
         self._nodes = nodes
         self._folder = folder
+        self._secrets = LocalSecrets(folder.with_name("secrets"))
         self._free_gpus = {node.manifest["metadata"]["name"]: list(node.gpus) for node in nodes}
         self._has_gpus = any(node.gpus for node in nodes)
         self._pods: dict[PodRef, LocalPod] = {}
@@ -78,7 +80,8 @@ class LocalCluster:
             raise ClusterError(403, f"node {node} is gone, or has too few free GPUs")
         pod["metadata"]["uid"] = str(uuid4())
         gpus = free[:wanted] if self._has_gpus else None
-        self._pods[ref] = LocalPod(pod, pod_folder(self._folder, ref), gpus, self._janitor, self._changed)
+        folder, secrets = pod_folder(self._folder, ref), self._secrets.variables_for
+        self._pods[ref] = LocalPod(pod, folder, gpus, secrets, self._janitor, self._changed)
         del free[:wanted]
         self.streams.serve()
         self._changed(self._pods[ref])
@@ -126,7 +129,7 @@ class LocalCluster:
             yield chunk
 
     async def find_object(self, kind: str, namespace: str, name: str) -> Object | None:
-        return None
+        return self._secrets.find(name) if kind == "Secret" else None
 
     async def write_object(self, method: Literal["POST", "PATCH"], manifest: Object) -> None:
         raise ClusterError(422, f"the local back end has no {manifest['kind']}")

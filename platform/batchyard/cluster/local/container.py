@@ -34,6 +34,7 @@ class Container:
         spec: Object,
         folder: Path,
         devices: Mapping[str, str],
+        secrets: Mapping[str, str],
         janitor: Janitor,
         on_change: Callable[[], None],
     ) -> None:
@@ -47,7 +48,7 @@ class Container:
         self._mark = f"{janitor.mark}{pod['metadata']['uid']}/{spec['name']}/"
         self._message = TerminationMessage(spec, folder)
         spec = self._message.redirected
-        variables = environment_for(pod, spec) | dict(devices)
+        variables = environment_for(pod, spec, secrets) | dict(devices)
         self._command = [expand(each, variables) for each in spec.get("command", []) + spec.get("args", [])]
         self._environment = inherited_environment(pod) | variables | {MARK: self._mark}
         self._group: int | None = None

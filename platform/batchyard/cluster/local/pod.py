@@ -19,6 +19,7 @@ class LocalPod:
         manifest: Object,
         folder: Path,
         gpus: list[str] | None,
+        secrets_for: Callable[[Object], dict[str, str]],
         janitor: Janitor,
         on_change: Callable[["LocalPod"], None],
     ) -> None:
@@ -33,7 +34,7 @@ class LocalPod:
             count = pod_request({"containers": [spec]}).get(GPU, 0)
             devices = {} if gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(unassigned[:count])}
             del unassigned[: 0 if runs_alone else count]
-            return Container(manifest, spec, folder, devices, janitor, self._update)
+            return Container(manifest, spec, folder, devices, secrets_for(spec), janitor, self._update)
 
         self._init = [container(each, not is_sidecar(each)) for each in self._spec.get("initContainers", ())]
         self._main = [container(each, False) for each in self._spec["containers"]]

@@ -3,6 +3,7 @@
 import shutil
 
 from batchyard.cluster.interface import ClusterError, Object
+from batchyard.cluster.local.secrets import user_secret_in
 from batchyard.cluster.pod_spec import all_containers
 from batchyard.manifests.field import Field
 from batchyard_client.job_builder import SHARED_MEMORY
@@ -68,7 +69,8 @@ def _unrunnable(container: Object) -> str:
     if not container.get("command"):
         return "needs a command: the local back end does not use images"
     variables = (each.get("valueFrom") or {} for each in container.get("env") or ())
-    for source in (*(container.get("envFrom") or ()), *variables):
+    sources = (each for each in container.get("envFrom") or () if not user_secret_in(each))
+    for source in (*sources, *variables):
         for kind, reference in source.items():
             if (
                 reference

@@ -22,6 +22,7 @@ from django.conf import settings
 from batchyard.cluster.interface import Cluster, ClusterError, Object
 from batchyard.cluster.labels import INSTALLATION_LABEL, JOB_ID_LABEL, JOB_LABEL, SSH_KEYS_ANNOTATION
 from batchyard.cluster.throttle import Retrier, keep_trying
+from batchyard.cluster.user_secrets import SOURCES_ANNOTATION, read_stored, without_values
 from batchyard.controller.informer.events import AuxiliaryDeleted, EventQueue
 from batchyard.jobs.state import Auxiliary
 
@@ -37,6 +38,21 @@ async def ensure(cluster: Cluster, wanted: Object) -> None:
     manifest = deepcopy(wanted)
     annotations = manifest["metadata"].setdefault("annotations", {})
     annotations[_DIGEST] = digest_of(wanted)
+    if SOURCES_ANNOTATION not in annotations:
+        await _write(cluster, manifest)
+        return
+    stored = await read_stored(cluster, annotations[SOURCES_ANNOTATION].split(","))
+    manifest["data"] = {key: value for each in stored for key, value in each.get("data", {}).items()}
+    # By versions, since a digest of the values would let a reader of the annotation test guesses at them.
+    annotations[_DIGEST] = digest_of([wanted, *(each["metadata"]["resourceVersion"] for each in stored)])
+    try:
+        await _write(cluster, manifest)
+    except ClusterError as error:
+        raise without_values(error, manifest["data"]) from None
+
+
+async def _write(cluster: Cluster, manifest: Object) -> None:
+    annotations = manifest["metadata"]["annotations"]
     found = await _find(cluster, manifest)
     # A claim's name holds a job's id, so only that job and its successors ask for it.
     is_claim = manifest["kind"] == "PersistentVolumeClaim"
@@ -58,6 +74,8 @@ async def ensure(cluster: Cluster, wanted: Object) -> None:
             manifest["stringData"] |= await asyncio.to_thread(_ssh_keys)
         await cluster.write_object("POST", manifest)
     elif found["metadata"].get("annotations", {}).get(_DIGEST) != annotations[_DIGEST]:
+        if SOURCES_ANNOTATION in annotations:  # in a merge patch, a null removes a variable
+            manifest["data"] = dict.fromkeys(found.get("data", ())) | manifest["data"]
         await cluster.write_object("PATCH", manifest)
 
 
@@ -86,6 +104,12 @@ def _has_labels(found: Object, wanted: Object, keys: Iterable[str]) -> bool:
     return all(labels.get(key) == wanted["metadata"]["labels"][key] for key in keys)
 
 
+def _is_changeable(wanted: Object) -> bool:
+    """A claim that somebody has deleted must be made again, and a user's secret may have a new value."""
+    annotations = wanted["metadata"].get("annotations", ())
+    return wanted["kind"] == "PersistentVolumeClaim" or SOURCES_ANNOTATION in annotations
+
+
 def _ssh_keys() -> dict[str, str]:
     key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
     private = key.private_bytes(
@@ -102,7 +126,7 @@ def _ssh_keys() -> dict[str, str]:
 
 logger = logging.getLogger(__name__)
 
-_CLAIMS_TRUSTED_SECONDS = 1.0
+_CHANGEABLE_TRUSTED_SECONDS = 1.0
 
 
 class AuxiliaryWriter:
@@ -118,9 +142,7 @@ class AuxiliaryWriter:
         is_old = time.monotonic() > good_until
         if task is None or known != digest or (task.done() and (task.result() or is_old)):
             task = asyncio.create_task(self._ensure(objects, after=task))
-            # No pod starts without its claims, so one that somebody has deleted must be made again.
-            has_claims = any(each["kind"] == "PersistentVolumeClaim" for each in objects)
-            seconds = _CLAIMS_TRUSTED_SECONDS if has_claims else math.inf
+            seconds = _CHANGEABLE_TRUSTED_SECONDS if any(map(_is_changeable, objects)) else math.inf
             self._latest[job] = digest, task, time.monotonic() + seconds
         return await asyncio.shield(task)
 

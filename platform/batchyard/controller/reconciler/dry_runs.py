@@ -19,10 +19,12 @@ from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import ClusterError, Object
 from batchyard.cluster.resource_quotas import quota_shortage
 from batchyard.cluster.throttle import Retrier
+from batchyard.cluster.user_secrets import read_stored
 from batchyard.controller.binder.volumes import StorageApi
 from batchyard.controller.informer.informer import Informer
 from batchyard.jobs.pods.manifest import Target, inherited_labels, pod_manifest
 from batchyard.jobs.pods.security import may_be_restricted, restricted
+from batchyard.jobs.pods.user_secrets import stored_names
 from batchyard.jobs.spec import (
     TaskSpec,
 )
@@ -37,6 +39,7 @@ _KEEP_REFUSAL_SECONDS = 0.5
 _TRY_SECONDS = 10.0
 
 Measurement = dict[str, Any] | ClusterError
+_Ask = Callable[[Object], Coroutine[Any, Any, Measurement]]
 
 
 class _Pending(NamedTuple):
@@ -105,7 +108,9 @@ class DryRunner:
         if key in answers:
             return answers[key]
         pod = partial(pod_manifest, self._target, job, task["name"], index=0, attempt=0, node=None)
-        ask = self._ask_until_allowed if may_be_restricted(task) else self._ask
+        ask: _Ask = self._ask_until_allowed if may_be_restricted(task) else self._ask
+        if secrets := stored_names(job, self._target.installation):
+            ask = partial(self._ask_with_secrets, secrets, ask)
         self._await_answer(key, job, lambda: ask(pod()))
         return None
 
@@ -149,6 +154,14 @@ class DryRunner:
         answer = await self._ask(pod | {"spec": restricted(pod["spec"])})
         return answer if isinstance(answer, ClusterError) else answer | {"restricted": True}
 
+    async def _ask_with_secrets(self, names: list[str], ask: _Ask, pod: Object) -> Measurement:
+        """A job whose secret has been deleted must wait, and not be placed again and again."""
+        try:
+            await self._retrier.retry(lambda: read_stored(self._cluster, names), _TRY_SECONDS)
+        except ClusterError as error:
+            return error
+        return await ask(pod)
+
     async def _ask(self, pod: Object) -> Measurement:
         try:
             spec = (await self._retrier.retry(lambda: self._cluster.dry_run_pod(pod), _TRY_SECONDS))["spec"]
@@ -167,7 +180,7 @@ class DryRunner:
 
 def _key(job: JobState, task: TaskSpec) -> bytes:
     shown = job.namespace, job.queue, job.user, job.priority, inherited_labels(job), task["template"]
-    content = orjson.dumps(shown, option=orjson.OPT_SORT_KEYS)
+    content = orjson.dumps([shown, job.spec.get("secrets")], option=orjson.OPT_SORT_KEYS)
     # The server writes the pod's own labels into a selector that has matchLabelKeys.
     if job.spec["plugins"] or job.spec["volumes"] or b"atchLabelKeys" in content:
         content += job.id.bytes + task["name"].encode()

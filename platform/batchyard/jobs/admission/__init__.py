@@ -6,9 +6,10 @@ from batchyard.jobs.admission.after import read_after
 from batchyard.jobs.admission.gpu_models import asks_for_gpus, read_gpu_models
 from batchyard.jobs.admission.labels import is_marked_unpreemptible, read_queue, warn_of_others
 from batchyard.jobs.admission.policies import read_policies
+from batchyard.jobs.admission.secrets import read_secrets
 from batchyard.jobs.admission.topology import read_topology
 from batchyard.jobs.pods.plugins import read_plugins
-from batchyard.jobs.spec import JobManifest, JobSpec, JobVolume, TaskSpec
+from batchyard.jobs.spec import MAIL_CHOICES, JobManifest, JobSpec, JobVolume, TaskSpec
 from batchyard.manifests.config_maps import read_config_maps
 from batchyard.manifests.durations import read_whole_seconds
 from batchyard.manifests.field import Field, nearest
@@ -24,7 +25,7 @@ _JOB_FIELDS = (
     "queue", "minAvailable", "minSuccess", "priorityClassName", "schedulerName", "tasks", "preemptible",
     "movable", "activeDeadlineSeconds", "startTimeoutSeconds", "ttlSecondsAfterFinished", "policies",
     "maxRetry", "plugins", "volumes", "topology", "networkTopology", "after", "gpuModels",
-    "configMaps", "suspend",
+    "configMaps", "suspend", "secrets", "mail",
 )  # fmt: skip
 _TASK_FIELDS = (
     "name", "replicas", "minAvailable", "template", "policies", "maxRetry", "failAfterRestarts", "dependsOn",
@@ -99,6 +100,10 @@ def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> JobSpec:
         result["gpuModels"] = models
         if not asks_for_gpus(tasks):
             spec["gpuModels"].fail("cannot be given for a job that asks for no GPUs")
+    if secrets := read_secrets(spec["secrets"]):
+        result["secrets"] = secrets
+    if spec["mail"].text():
+        result["mail"] = spec["mail"].choice(MAIL_CHOICES)
     _add_optional_fields(result, spec, is_volcanos)
     return result
 

@@ -68,7 +68,7 @@ def place(
     job.placements += 1
     job.diagnosis_id = None
     has_claims = any("volumeClaim" in each for each in job.spec["volumes"])
-    if job.spec["plugins"].keys() - {"env"} or has_claims or "configMaps" in job.spec:
+    if job.spec["plugins"].keys() - {"env"} or has_claims or job.spec.keys() & {"configMaps", "secrets"}:
         job.auxiliary = Auxiliary.ALL
     taken = {(pod.task, pod.index) for pod in job.pods.values() if pod.is_member}
     blocked, is_gated = blocked_tasks(job), gates.is_gated(job)

@@ -21,6 +21,7 @@ from batchyard.jobs.pods.metric_terms import without_metrics
 from batchyard.jobs.pods.plugins import active_plugins
 from batchyard.jobs.pods.plugins.base import PodDraft, Site
 from batchyard.jobs.pods.security import restricted
+from batchyard.jobs.pods.user_secrets import secret_manifests, with_secrets
 from batchyard.jobs.spec import (
     TaskSpec,
 )
@@ -103,6 +104,7 @@ def pod_manifest(
         }
     spec = {"hostname": f"{job.name}-{task}-{index}", "subdomain": job.name} | template["spec"]
     spec = _with_own_variables(use_own_config_maps(spec, job, target.is_local), job, attempt)
+    spec = with_secrets(spec, job, target.installation, target.is_local)
     spec["schedulerName"] = SCHEDULER_NAME
     spec.pop("preemptionPolicy", None)  # ours to honour; the API server takes it only from a class
     if (
@@ -145,6 +147,7 @@ def auxiliary_manifests(target: Target, job: JobState) -> list[Object]:
         {"kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec}
         for name, spec in own_claims(job).items()
     ]
+    objects += secret_manifests(job, target.installation)  # last, so that a deleted secret holds up no other
     labels = {INSTALLATION_LABEL: target.installation, JOB_ID_LABEL: str(job.id), JOB_LABEL: job.name}
     for each in objects:
         each["metadata"] |= {"namespace": job.namespace, "labels": labels}
