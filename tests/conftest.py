@@ -14,7 +14,7 @@ from batchyard.core.garbage_collection import collect_rarely
 
 pytest_plugins = [
     f"tests.support.{name}"
-    for name in "api browser cli control flows kube objects server teams volcano web".split()  # noqa: SIM905
+    for name in "api browser cli control flows kube objects server teams volcano web yard".split()  # noqa: SIM905
 ]
 DATABASE_FIXTURES = {"db", "transactional_db", "server"}
 collect_ignore = ["deploy/test_image.py"]  # `make test-image` names it, once it has built the image

@@ -5,6 +5,7 @@ from batchyard_client.errors import (
     ApiError,
     Conflict,
     Forbidden,
+    Gone,
     Invalid,
     NotFound,
     Problem,
@@ -17,6 +18,7 @@ from batchyard_client.errors import (
 from batchyard_client.flows import Flow
 from batchyard_client.job_builder import job_manifest
 from batchyard_client.jobs import Job
+from batchyard_client.sweep_builder import sweep_manifest
 
 __all__ = [
     "ApiError",
@@ -24,6 +26,7 @@ __all__ = [
     "Conflict",
     "Flow",
     "Forbidden",
+    "Gone",
     "Invalid",
     "Job",
     "NotFound",
@@ -34,5 +37,6 @@ __all__ = [
     "Unauthorized",
     "Unavailable",
     "job_manifest",
+    "sweep_manifest",
 ]
 __version__ = "0.1.0"

@@ -29,6 +29,7 @@ class Manifests(Resource):
 
     `prune` is a label selector: what matches it and is not among the manifests is deleted.
     `diff` gives each result its `before` and `after`.
+    `code`, from `Client.code.upload`, goes to each job, flow, template and schedule that names none.
     """
 
     def apply(
@@ -38,8 +39,9 @@ class Manifests(Resource):
         dry_run: bool = False,
         diff: bool = False,
         prune: str | None = None,
+        code: Mapping[str, Any] | None = None,
     ) -> ApplyResult:
-        return self._apply(manifest_body(manifests), dry_run, diff, prune)
+        return self._apply(manifest_body(manifests), dry_run, diff, prune, code)
 
     def apply_files(
         self,
@@ -48,14 +50,27 @@ class Manifests(Resource):
         dry_run: bool = False,
         diff: bool = False,
         prune: str | None = None,
+        code: Mapping[str, Any] | None = None,
     ) -> ApplyResult:
         """Takes files, folders of them, or `-` for standard input. Errors name the file and the line."""
         files = files_in([fspath(each) for each in paths], recursive=recursive)
         if len(files) != 1:
-            return self._apply(write_bundle(files), dry_run, diff, prune, content_type=FILES_TYPE)
+            return self._apply(write_bundle(files), dry_run, diff, prune, code, content_type=FILES_TYPE)
         content, source = files[0]
-        return self._apply(content, dry_run, diff, prune, source=source.encode(errors="replace")[-1000:])
+        return self._apply(
+            content, dry_run, diff, prune, code, source=source.encode(errors="replace")[-1000:]
+        )
 
-    def _apply(self, body: Any, dry_run: bool, diff: bool, prune: str | None, **options: Any) -> ApplyResult:
+    def _apply(
+        self,
+        body: Any,
+        dry_run: bool,
+        diff: bool,
+        prune: str | None,
+        code: Mapping[str, Any] | None,
+        **options: Any,
+    ) -> ApplyResult:
+        if code:
+            options |= {"code": code["digest"], "commit": code.get("commit"), "dirty": code.get("dirty")}
         options |= {"dryRun": dry_run, "diff": diff or None, "prune": prune is not None or None}
         return ApplyResult(self._http.call("POST", "apply/", body, selector=prune, **options))

@@ -79,20 +79,29 @@ def member_at(path: Path, name: str) -> Member:
 
 
 def walk(
-    path: Path, name: str, is_ignored: Callable[[Path, Member], bool] = lambda path, member: False
+    path: Path,
+    name: str,
+    is_ignored: Callable[[Path, Member], bool] = lambda path, member: False,
+    on_error: Callable[[OSError], object] | None = None,
 ) -> Iterator[tuple[Path, Member]]:
     """The file or folder and all that it holds, by name. It follows no link. The name may be empty."""
     waiting = [(path, name)]
     while waiting:
         path, name = waiting.pop()
-        member = member_at(path, name)
-        if member.kind is Kind.OTHER or is_ignored(path, member):
+        try:
+            member = member_at(path, name)
+            if member.kind is Kind.OTHER or is_ignored(path, member):
+                continue
+            children = list(path.iterdir()) if member.kind is Kind.FOLDER else []
+        except OSError as error:
+            if on_error is None:
+                raise
+            on_error(error)
             continue
         if name:
             yield path, member
-        if member.kind is Kind.FOLDER:
-            children = sorted(path.iterdir(), key=lambda each: each.name, reverse=True)
-            waiting += ((each, f"{name}/{each.name}".lstrip("/")) for each in children)
+        children.sort(key=lambda each: each.name, reverse=True)
+        waiting += ((each, f"{name}/{each.name}".lstrip("/")) for each in children)
 
 
 def tar_chunks(entries: Iterable[tuple[Path, Member]]) -> Iterator[bytes]:

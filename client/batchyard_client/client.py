@@ -3,21 +3,28 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
-from typing import Any, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 from batchyard_client.accounts import Audit, Groups, Me, Memberships, QueueRoles, Secrets, Tokens, Users
 from batchyard_client.applying import Manifests
+from batchyard_client.changes import Changes
 from batchyard_client.errors import Invalid, NotFound
 from batchyard_client.flows import Flow, Flows, Schedule, Schedules, Template, Templates
 from batchyard_client.jobs import Job, Jobs
 from batchyard_client.queues import PriorityClasses, Queues
 from batchyard_client.reports import Deliveries, Nodes, Status, Usage
-from batchyard_client.resource import OwnedCollection, as_query
+from batchyard_client.resource import as_query
 from batchyard_client.servers import find_server
 from batchyard_client.transport import Transport
 
+if TYPE_CHECKING:
+    from batchyard_client.artifacts import Artifacts
+    from batchyard_client.code import Code
+    from batchyard_client.shell import Shell
+
 _KINDS = {"job": "jobs", "flow": "flows", "template": "templates", "cronjob": "cronjobs"}
-_KINDS |= {"jobflow": "flows", "jobtemplate": "templates"}
+_KINDS |= {"jobflow": "flows", "sweep": "flows", "jobtemplate": "templates"}
 ROUTES = {kind + ending: route for kind, route in _KINDS.items() for ending in ("", "s")}
 
 
@@ -34,6 +41,7 @@ class Client:
         """Finds what is not given as the commands do."""
         self.server = find_server(url, token)
         self.http = Transport(self.server.url, self.server.token, retry_seconds)
+        self.changes = Changes(self.http)
         self.jobs = Jobs(self)
         self.flows = Flows(self)
         self.templates = Templates(self)
@@ -51,6 +59,18 @@ class Client:
         self.audit = Audit(self)
         self.webhook_deliveries = Deliveries(self)
 
+    @cached_property
+    def code(self) -> "Code":
+        from batchyard_client.code import Code
+
+        return Code(self)
+
+    @cached_property
+    def artifacts(self) -> "Artifacts":
+        from batchyard_client.artifacts import Artifacts
+
+        return Artifacts(self)
+
     def __enter__(self) -> Self:
         return self
 
@@ -61,20 +81,23 @@ class Client:
         """Closes the idle connections. The client can still be used."""
         self.http.close()
 
+    @cached_property
+    def shell(self) -> "Shell":
+        from batchyard_client.shell import Shell
+
+        return Shell(self)
+
     def find(self, name: str, namespace: str | None = None) -> Job | Flow | Template | Schedule:
         """Resolves `KIND/NAME`. A bare name or id is a job's, or failing that another kind's."""
-        kinds: list[OwnedCollection[Any]] = [self.jobs, self.flows, self.templates, self.cronjobs]
+        kinds = self.jobs, self.flows, self.templates, self.cronjobs
         kind, slash, rest = name.partition("/")
         if slash and kind.lower() not in ROUTES:
-            raise Invalid(f"{kind} is not one of job, flow, template and cronjob")
-        found: Job | Flow | Template | Schedule
+            raise Invalid(f"{kind} is not one of job, flow, sweep, template and cronjob")
         if slash:
-            found = next(each for each in kinds if each.route == ROUTES[kind.lower()]).find(rest, namespace)
-            return found
+            return next(each for each in kinds if each.route == ROUTES[kind.lower()]).find(rest, namespace)
         for each in kinds:
             with suppress(NotFound):
-                found = each.find(name, namespace)
-                return found
+                return each.find(name, namespace)
         raise NotFound(f"there is no job {name}")
 
     def me(self) -> Me:

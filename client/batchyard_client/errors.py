@@ -6,7 +6,7 @@ MAX_PROBLEMS = 50
 
 ErrorCode = Literal[
     "Invalid", "Unauthorized", "Forbidden", "NotFound", "MethodNotAllowed", "Conflict", "NameInUse",
-    "IdempotencyKeyReused", "TooLarge", "UnsupportedMediaType", "TooMany", "QueueFull", "RateLimited",
+    "IdempotencyKeyReused", "Gone", "TooLarge", "UnsupportedMediaType", "TooMany", "QueueFull", "RateLimited",
     "Unavailable", "TimedOut",
 ]  # fmt: skip
 
@@ -44,48 +44,55 @@ class Invalid(ApiError):
 
 class Unauthorized(ApiError):
     status = 401
-    code = "Unauthorized"
+    code: ErrorCode = "Unauthorized"
 
 
 class Forbidden(ApiError):
     status = 403
-    code = "Forbidden"
+    code: ErrorCode = "Forbidden"
 
 
 class NotFound(ApiError):
     status = 404
-    code = "NotFound"
+    code: ErrorCode = "NotFound"
 
 
 class Conflict(ApiError):
     status = 409
-    code = "Conflict"
+    code: ErrorCode = "Conflict"
+
+
+class Gone(ApiError):
+    """A cursor is older than the changes that are kept."""
+
+    status = 410
+    code: ErrorCode = "Gone"
 
 
 class TooLarge(ApiError):
     status = 413
-    code = "TooLarge"
+    code: ErrorCode = "TooLarge"
 
 
 class TooMany(ApiError):
     status = 429
-    code = "TooMany"
+    code: ErrorCode = "TooMany"
 
 
 class Unavailable(ApiError):
     status = 503
-    code = "Unavailable"
+    code: ErrorCode = "Unavailable"
 
 
 class TimedOut(ApiError, TimeoutError):
     """The SDK has waited for as long as it was told to."""
 
     status = 408
-    code = "TimedOut"
+    code: ErrorCode = "TimedOut"
 
 
 def error_class(status: int) -> type[ApiError]:
     if status >= 500 or status < 400:
         return Unavailable
-    kinds = (Unauthorized, Forbidden, NotFound, Conflict, TooLarge, TooMany)
+    kinds = (Unauthorized, Forbidden, NotFound, Conflict, Gone, TooLarge, TooMany)
     return next((each for each in kinds if each.status == status), Invalid)

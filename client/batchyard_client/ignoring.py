@@ -21,7 +21,7 @@ class IgnoreRules:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._top = next((each for each in (root, *root.parents) if (each / ".git").exists()), root)
-        self._rules: dict[Path, list[tuple[Path, PathSpec]]] = {}  # by folder, the nearest first
+        self._rules: dict[Path, list[tuple[Path, PathSpec[Pattern]]]] = {}  # by folder, the nearest first
 
     def leave_out(self, path: Path, is_folder: bool) -> bool:
         """The answer holds if no folder between the root and the path is left out."""
@@ -35,7 +35,7 @@ class IgnoreRules:
                 return is_matched
         return False
 
-    def _rules_in(self, folder: Path) -> list[tuple[Path, PathSpec]]:
+    def _rules_in(self, folder: Path) -> list[tuple[Path, PathSpec[Pattern]]]:
         if folder not in self._rules:
             is_top = folder == self._top
             files = [folder / name for name in (*[".git/info/exclude"] * is_top, *_FILES)]

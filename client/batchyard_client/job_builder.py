@@ -43,6 +43,8 @@ def job_manifest(
     framework: str | None = None,
     env: Mapping[str, str] | None = None,
     volumes: Sequence[tuple[str, str]] = (),
+    code: Mapping[str, Any] | None = None,
+    artifacts: Sequence[str] = (),
     secrets: Sequence[str] = (),
     mail: str | None = None,
     retries: int = 0,
@@ -54,9 +56,16 @@ def job_manifest(
 ) -> dict[str, Any]:
     """The arguments are the options of `batchyard run`. The server checks their values.
 
-    Each of `volumes` is a claim's name and its mount path. `spec` has any further fields of the job's spec.
+    `code` is what `Client.code.upload` returns. Each of `volumes` is a claim's name and its mount path.
+    `spec` has any further fields of the job's spec.
     """
-    lists = {"command": command, "gpu_models": gpu_models, "after": after, "secrets": secrets}
+    lists = {
+        "command": command,
+        "gpu_models": gpu_models,
+        "after": after,
+        "secrets": secrets,
+        "artifacts": artifacts,
+    }
     for key, value in (lists | {"after_failure": after_failure, "after_any": after_any}).items():
         if isinstance(value, str):
             raise TypeError(f"{key} takes a list, not one string")
@@ -77,11 +86,13 @@ def job_manifest(
         pod["volumes"] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
         container["volumeMounts"] = [{"name": "shm", "mountPath": SHARED_MEMORY}]
     awaited = {"success": after, "failure": after_failure, "any": after_any}
-    own_spec = {
+    own_spec: dict[str, Any] = {
         "queue": queue or None,
         "priorityClassName": priority_class or None,
         "activeDeadlineSeconds": _seconds(time_limit),
         "gpuModels": list(gpu_models),
+        "code": dict(code or {}),
+        "artifacts": list(artifacts),
         "secrets": list(secrets),
         "mail": mail or None,
         "after": [{"name": each, "when": when} for when, names in awaited.items() for each in names],

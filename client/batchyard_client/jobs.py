@@ -8,10 +8,10 @@ from typing import Any, Literal, TypedDict, Unpack
 from batchyard_client.model import Model
 from batchyard_client.resource import (
     Manifest,
-    OwnedFilters,
     Resizing,
     Run,
     RunCollection,
+    RunFilters,
     as_arguments,
     as_query,
     manifest_body,
@@ -109,9 +109,8 @@ class Outcome(Model):
     error: str
 
 
-class JobFilters(OwnedFilters, total=False):
+class JobFilters(RunFilters, total=False):
     id: str | Sequence[str] | None
-    parent: str | None
     phase: str | Sequence[str] | None
     """Phases, or the states `Suspended` and `Cancelled`."""
 

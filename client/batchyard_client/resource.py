@@ -1,8 +1,6 @@
 """What the SDK's resources have in common."""
 
-import math
 import re
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from os import PathLike, fspath
@@ -40,6 +38,7 @@ class Run(Owned):
     phase: str
     message: str
     parent: str
+    labels: dict[str, str]
     started_at: datetime | None
     finished_at: datetime | None
 
@@ -58,6 +57,14 @@ class OwnedFilters(TypedDict, total=False):
     namespace: str | None
     queue: str | None
     owner: str | None
+
+
+class RunFilters(OwnedFilters, total=False):
+    parent: str | None
+    selector: str | None
+    """Of labels, such as `team=vision,!old`."""
+    since: datetime | str | None
+    before: datetime | str | None
 
 
 class Resizing(TypedDict, total=False):
@@ -165,16 +172,31 @@ class RunCollection(OwnedCollection[RunT]):
         `on_change` is called with it as it is at first, and whenever it is seen to have changed.
         Raises `TimedOut` after `timeout` seconds.
         """
-        began, key, seen = time.monotonic(), self.id_of(which), None
-        seconds = math.inf if timeout is None else timeout
-        while True:
-            if (run := self.get(key)) != seen and on_change:
+        for run in self.states(which, timeout):
+            if on_change:
                 on_change(run)
-            if (seen := run).has_stopped:
-                return run
-            if (waited := time.monotonic() - began) >= seconds:
-                raise TimedOut(f"{self.route[:-1]} {run.name} has not ended after {seconds:g} s")
-            time.sleep(min(0.1 + waited / 20, 2, seconds - waited))
+        return self._final(run)
+
+    def states(self, which: RunT | str, timeout: float | None = None) -> Iterator[RunT]:
+        """The job or flow as it is now, and again after each change until it has stopped."""
+        yield (seen := self._state(key := self.id_of(which)))
+        if seen.has_stopped:
+            return
+        # A watch of progress begins with a line, so no change can fall between the two requests.
+        for _ in self._client.changes.watch(id=key, progress=True, timeout=timeout):
+            if (run := self._state(key)) != seen:
+                yield (seen := run)
+            if seen.has_stopped:
+                return
+        if not (run := self._state(key)).has_stopped:
+            raise TimedOut(f"{self.route[:-1]} {run.name} has not ended after {timeout:g} s")
+        yield run
+
+    def _state(self, key: str) -> RunT:
+        return self.get(key)
+
+    def _final(self, run: RunT) -> RunT:
+        return run
 
 
 def manifest_body(manifest: Manifest | Sequence[Mapping[str, Any]]) -> Any:

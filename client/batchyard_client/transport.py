@@ -36,7 +36,7 @@ class Transport:
         self._has_connected = False
         self._connections = Connections(self.url)
 
-    def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+    def call(self, method: str, path: str, body: Any = None, /, **query: Any) -> Any:
         """Returns the answer's JSON, or None if it is empty."""
         content = self._send(_read_whole, method, path, body, **query)
         try:
@@ -49,12 +49,12 @@ class Transport:
         return self._send(_read_whole, "GET", path, None, **query)
 
     @contextmanager
-    def open(self, method: str, path: str, body: Any = None, **query: Any) -> Iterator[Response]:
+    def open(self, method: str, path: str, body: Any = None, /, **query: Any) -> Iterator[Response]:
         """Gives a successful answer unread. If it then breaks off, resuming it is for the caller to do."""
         with self._send(lambda response: response, method, path, body, **query) as response:
             yield response
 
-    def stream(self, method: str, path: str, body: Any = None, **query: Any) -> Iterator[bytes]:
+    def stream(self, method: str, path: str, body: Any = None, /, **query: Any) -> Iterator[bytes]:
         """Yields the answer as it arrives."""
         with self.open(method, path, body, **query) as response:
             yield from iter(response.read1, b"")

@@ -1,4 +1,4 @@
-"""The states of jobs and pods as people read them."""
+"""The states of jobs and pods, and sizes, as people read them."""
 
 from collections.abc import Mapping
 
@@ -37,3 +37,11 @@ def pod_state(phase: str, fate: str, stop_cause: str, gone: bool) -> str:
     if stop_cause:
         return "Stopped" if gone or phase in ("Succeeded", "Failed") else "Stopping"
     return fate or phase
+
+
+def byte_size(count: float) -> str:
+    """Such as `512 B` or `1.5 MiB`."""
+    for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if count >= size:
+            return f"{count / size:,.1f}".removesuffix(".0") + f" {unit}"
+    return f"{count:.0f} B"

@@ -17,8 +17,9 @@ from batchyard.api.authentication import caller
 from batchyard.api.bodies import arguments_in, json_body, one_manifest, read_query
 from batchyard.api.errors import NamedInErrors, with_warnings
 from batchyard.api.idempotency import REPLAYED, idempotent, takes_key
+from batchyard.api.job_commands import RESIZING_TYPES
 from batchyard.api.job_serializers import JobSerializer
-from batchyard.api.lists import WITH_MANIFESTS, ListsManifests
+from batchyard.api.lists import WITH_MANIFESTS, ListsManifests, RunFilter
 from batchyard.api.openapi import manifest_body
 from batchyard.core.errors import Conflict
 from batchyard.jobs.hooks import hooks_for
@@ -40,7 +41,7 @@ class OwnedFilter(django_filters.FilterSet):  # type: ignore[misc]
     owner = django_filters.CharFilter("owner__username")
 
 
-class FlowFilter(OwnedFilter):
+class FlowFilter(OwnedFilter, RunFilter):
     parent = django_filters.CharFilter()
     sweep = django_filters.BooleanFilter("item_counts", "isnull", exclude=True)
     phase = django_filters.MultipleChoiceFilter(
@@ -181,7 +182,7 @@ class FlowViewSet(OwnedViewSet):
     def retrieve(self, request: Request, *args: Any, **kwargs: Any) -> Response:
         """Shows a flow with its steps."""
         with_items = read_query(request, FlowQuerySerializer)["items"]
-        context = self.get_serializer_context() | {"with_items": with_items}
+        context = {**self.get_serializer_context(), "with_items": with_items}
         return Response(serializers.FlowSerializer(self.get_object(), context=context).data)
 
     @extend_schema(
@@ -226,13 +227,13 @@ class FlowViewSet(OwnedViewSet):
         """Stops its steps and runs the `always` ones. After any earlier abort, it stops those too."""
         return self._command()
 
-    @extend_schema(request=json_body(resources="object"))
+    @extend_schema(request=json_body(**RESIZING_TYPES))
     @action(["post"], detail=True)
     @idempotent
     def retry(self, request: Request, id: str) -> Response:
         """Runs what did not complete, and what comes after it, or an unfinished flow's failed items.
 
-        `resources`, such as `{"memory": "32Gi"}`, are for each pod of those steps' further jobs.
+        The arguments, such as `{"memory": "32Gi"}`, change those steps' further jobs as `edit` does.
         """
         return self._command()
 

@@ -26,6 +26,7 @@ class ItemQuerySerializer(serializers.Serializer[None]):
     start = serializers.IntegerField(
         min_value=0, max_value=INT32_MAX, default=0, help_text="Leave out the items with a lower index."
     )
+    made = serializers.BooleanField(default=False, help_text="Leave out items that the step has not come to.")
     sort = serializers.CharField(
         default="index",
         help_text="A parameter, an output, `index`, `phase`, `seconds`, `retries`, `startedAt` or "
@@ -63,7 +64,9 @@ def list_items(request: Request, flow: Flow) -> HttpResponseBase:
     step, cursor = step_with_items(flow, query.get("step", "")), query["cursor"]
     by_index = query["sort"] == "index"
     start, offset = (max(query["start"], cursor), 0) if by_index else (query["start"], cursor)
-    table = ItemTable(step, query.get("phase", ()), query.get("index", ()), start, query["sort"])
+    table = ItemTable(
+        step, query.get("phase", ()), query.get("index", ()), start, query["sort"], query["made"]
+    )
     if query["format"] == "csv":
         name = flow.name if flow.is_sweep else f"{flow.name}-{step.name}"
         headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}

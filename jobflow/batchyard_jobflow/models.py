@@ -127,8 +127,10 @@ class Flow(Advancing):
     """One run. Whoever changes it, its steps or their items holds the lock on this row."""
 
     QUEUED_AT = "created_at"  # tells apart the queues that have had one name
+    logged_state: tuple[object, ...]  # see `changes`
 
     parent = models.CharField(max_length=64, default="", db_index=True)
+    labels = models.JSONField(default=dict)
     digest = models.CharField(max_length=64)
     idempotency_key = models.CharField(max_length=255, null=True)
     aborts_on_failure = models.BooleanField()
@@ -182,7 +184,7 @@ class Flow(Advancing):
 
 
 class FlowInput(models.Model):
-    """A flow's `manifest`, `queue`, `params.NAME`, `template/NAME`, `templateOwners` or `forEach/STEP`.
+    """A flow's `manifest`, `queue`, `code`, `params.NAME`, `template/NAME`, `templateOwners`, `forEach/STEP`.
 
     A sweep also has `metadata`, for its jobs. Each has a row of its own, so that a step reads little.
     """

@@ -85,6 +85,7 @@ class FlowSummarySerializer(OwnedSerializer):
     phase = serializers.ChoiceField(FLOW_PHASES)
     message = serializers.CharField(help_text="The first step to fail, or who aborted it.")
     parent = serializers.CharField(help_text="`cronjob/ID`, if one started it.")  # type: ignore[assignment]
+    labels = serializers.DictField(child=serializers.CharField())
     stepCounts = serializers.DictField(source="step_counts", child=serializers.IntegerField())
     itemCounts = serializers.SerializerMethodField("get_item_counts", help_text="Null unless it is a sweep.")
     startedAt = serializers.DateTimeField(source="started_at", allow_null=True)

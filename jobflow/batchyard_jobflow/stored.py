@@ -29,6 +29,10 @@ def stored_flows(user: User, ids: Collection[str]) -> Iterator[Stored]:
     return (Stored(manifest, str(key)) for manifest, key in inputs)
 
 
+def all_templates() -> Iterator[Any]:
+    return JobTemplate.objects.values_list("manifest", flat=True).iterator()
+
+
 def future_jobs_of_flows() -> Iterator[Any]:
     """The manifests of all users' unfinished flows, and their copies of templates."""
     inputs = FlowInput.objects.filter(

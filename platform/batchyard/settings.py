@@ -36,6 +36,10 @@ BIND_CONCURRENCY = int(environment.number("BATCHYARD_BIND_CONCURRENCY", 32, 1, 1
 BIND_TIMEOUT_SECONDS = environment.number("BATCHYARD_BIND_TIMEOUT_SECONDS", 60, 1, 3600)
 WEB_WORKERS = int(environment.number("BATCHYARD_WEB_WORKERS", 2, 1, 256))
 LOG_CAP_BYTES = int(environment.number("BATCHYARD_LOG_CAP_MIB", 10, 0.001, 10_000) * 2**20)
+CODE_CAP_BYTES = int(environment.number("BATCHYARD_CODE_CAP_MIB", 100, 0.001, 10_000) * 2**20)
+CODE_QUOTA_BYTES = int(environment.number("BATCHYARD_CODE_QUOTA_MIB", 5120, 1, 10**7) * 2**20)
+ARTIFACT_CAP_BYTES = int(environment.number("BATCHYARD_ARTIFACT_CAP_MIB", 1024, 0.001, 100_000) * 2**20)
+ARTIFACT_SECONDS = int(environment.number("BATCHYARD_ARTIFACT_SECONDS", 60, 10, 3600))
 LOG_RETENTION_DAYS = environment.number("BATCHYARD_LOG_RETENTION_DAYS", 30, 0, 36_500)
 FINISHED_POD_SECONDS = environment.number(
     "BATCHYARD_FINISHED_POD_SECONDS", 15, -1, 10**9
@@ -109,6 +113,11 @@ CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_IMPORTS = ["batchyard.server.tasks", "batchyard_jobflow.tasks"]
 OUTBOX_TASK = "batchyard.advance"  # tells flows and schedules of their jobs
 AWAITABLE_MODELS = {"job": "jobs.Job", "flow": "batchyard_jobflow.Flow"}  # what `after` can name
+# What a watcher of one job or flow is told of, beyond its phase.
+PROGRESS_COLUMNS = {
+    "jobs.Job": ("phase", "reason", "diagnosis__message", "counts", "deleted_at"),
+    "batchyard_jobflow.Flow": ("phase", "message", "counts", "item_counts"),
+}
 PERIODIC_TASKS = {
     OUTBOX_TASK: 1.0,
     "batchyard.purge": 60.0,
@@ -150,6 +159,7 @@ INSTALLED_APPS = [
     "django_htmx",
     "drf_spectacular",
     "drf_spectacular_sidecar",
+    "batchyard.changes",
     "batchyard.custom_resources",
     "batchyard.queues",
     "batchyard.jobs",

@@ -179,7 +179,24 @@ def test_following_goes_on_when_a_container_restarts_in_place(api):
     pod = {"restartPolicy": "OnFailure", "volumes": [{"name": "v", "emptyDir": {}}]}
     job_id = api.submit(job(script=script, pod=pod, volumeMounts=[{"name": "v", "mountPath": "/v"}]))
     assert api.logs(job_id, "follow=true") == "first\nsecond\n"
-    assert (
-        api.logs(job_id)
-        == "(a container of this pod restarted once, and what it wrote before was not kept)\nsecond\n"
+    first, *_, last = api.logs(job_id).splitlines()
+    assert (first, last) == (
+        "(a container of this pod restarted once, and what it wrote before may be missing)",
+        "second",
     )
+
+
+def test_a_log_that_the_kubelet_has_rotated_keeps_its_start_and_its_end(kube, api):
+    filler = "yes $(printf %0999d 0) | head -n 12000"
+    job_id = api.submit(
+        job(script=f"trap 'echo last; exit' TERM; echo first; sleep 2; {filler}; sleep 999 & wait")
+    )
+    api.prints(job_id, "first")
+    [pod] = kube.pods(job_id)
+    eventually(lambda: not kube.read(f"{path_of(pod)}/log?limitBytes=5").startswith(b"first"))
+    assert api.logs(job_id).startswith("first\n")
+    api.cancel(job_id)
+    eventually(lambda: not kube.pods())
+    lines = api.logs(job_id).splitlines()
+    assert (lines[0], lines[-1]) == ("first", "last")
+    assert len(lines) > 10_000 and sum("bytes of this log were not kept" in each for each in lines) == 1

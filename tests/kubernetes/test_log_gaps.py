@@ -149,7 +149,7 @@ def test_a_running_jobs_log_shows_each_pod_that_it_can_and_marks_the_rest(kube, 
     assert api.logs(job_id).splitlines() == [
         "[worker-0] (this log cannot be read: the node does not answer)",
         f"[worker-1] (this log cannot be read: {RECLAIMED})",
-        "[worker-2] (a container of this pod restarted 2 times, and what it wrote before was not kept)",
+        "[worker-2] (a container of this pod restarted 2 times, and what it wrote before may be missing)",
         "[worker-2] third run",
     ]
 

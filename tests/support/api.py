@@ -1,5 +1,6 @@
 """The REST API as tests use it, in this process or over HTTP."""
 
+import asyncio
 import json
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from django.test import Client
 
 from batchyard.accounts.models import User
 from batchyard.accounts.services import issue_token
+from batchyard.api.streams import Stream
 from tests.support.waiting import eventually
 
 
@@ -24,6 +26,23 @@ class Answer(NamedTuple):
     @property
     def refusal(self):
         return self.status, self.json["detail"]
+
+
+def chunks_of(reply):
+    """The body of an answer that Django's test client got. A stream runs only while it is being read."""
+    if not isinstance(reply, Stream):
+        yield reply.getvalue()
+        return
+    with asyncio.Runner() as runner:
+        try:
+            while (chunk := runner.run(_next_of(reply.chunks))) is not None:
+                yield chunk
+        finally:
+            runner.run(reply.chunks.aclose())
+
+
+async def _next_of(chunks):
+    return await anext(chunks, None)
 
 
 class Api:
@@ -43,7 +62,7 @@ class Api:
         reply = Client().generic(
             method, f"/api/v1/{path}", data, headers.pop("Content-Type"), headers=headers
         )
-        return Answer(reply.status_code, reply.getvalue(), reply.headers)
+        return Answer(reply.status_code, b"".join(chunks_of(reply)), reply.headers)
 
     def ok(self, method, path, body=None, status=200, headers=None):
         answer = self.send(method, path, body, headers)

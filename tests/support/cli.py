@@ -1,9 +1,11 @@
 """The SDK and the client commands, against the API in this process."""
 
+import io
 import json
 import shlex
 
 import pytest
+import urllib3
 from django.test import Client as DjangoClient
 from typer.testing import CliRunner
 
@@ -12,6 +14,24 @@ from batchyard.core.errors import ApiError
 from batchyard_client import Client
 from batchyard_client.connections import Response
 from batchyard_client.transport import Transport
+from tests.support.api import chunks_of
+
+
+class _Body(io.RawIOBase):
+    def __init__(self, chunks):
+        self._chunks, self._rest = chunks, b""
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        data = self._rest or next(filter(None, self._chunks), b"")
+        buffer[: len(data)], self._rest = data[: len(buffer)], data[len(buffer) :]
+        return len(data) - len(self._rest)
+
+    def close(self):
+        self._chunks.close()
+        super().close()
 
 
 def _request_in_process(self, method, path, body, headers, timeout):
@@ -20,7 +40,8 @@ def _request_in_process(self, method, path, body, headers, timeout):
         body.seek(0)
         body = body.read()
     reply = DjangoClient().generic(method, path, body or b"", headers.pop("Content-Type"), headers=headers)
-    return Response.of(reply.status_code, reply.getvalue(), dict(reply.headers))
+    body = io.BufferedReader(_Body(chunks_of(reply)))
+    return Response(urllib3.HTTPResponse(body, dict(reply.headers), reply.status_code, preload_content=False))
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import os
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from uuid import uuid4
 
 import aiohttp
 import pytest
@@ -46,6 +47,15 @@ class Kube:
         self.create("/apis/rbac.authorization.k8s.io/v1/clusterrolebindings", binding)
         chart.await_right(chart.service_account().config, "create", "pods", "--all-namespaces")
 
+    def add_restricted_namespace(self):
+        """A namespace for jobs that enforces the restricted Pod Security Standard. Returns its name."""
+        self.add_job_namespace(name := f"restricted-{uuid4().hex[:8]}")
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        self.call("PATCH", f"/api/v1/namespaces/{name}", {"metadata": {"labels": labels}})
+        account = {"metadata": {"name": "default"}, "automountServiceAccountToken": False}
+        self.call("POST", f"/api/v1/namespaces/{name}/serviceaccounts", account, allow=[409])
+        return name
+
     def add_job_namespace(self, name):
         """With the chart's RoleBinding. Returns a function that deletes that binding."""
         self.call("POST", "/api/v1/namespaces", {"metadata": {"name": name}})
@@ -72,6 +82,9 @@ class Kube:
 
     def status(self, method, path):
         return self._send(method, path, None).status
+
+    def read(self, path):
+        return self._send("GET", path, None).data
 
     def delete_later(self, path):
         self._made.append(path)

@@ -11,6 +11,7 @@ from django.urls import get_resolver, resolve
 
 from batchyard.accounts.models import AuditEntry, Token, User, UserSecret
 from batchyard.accounts.services import issue_token
+from batchyard.api.streams import Stream
 from batchyard.controller.publishers.nodes import NodeSync
 from batchyard.jobs.models import Job, JobEvent, Pod
 from batchyard.leadership import lease
@@ -81,7 +82,7 @@ def ids(team):
     marked["metadata"]["annotations"] = {"note": MARKUP}
     work = team.submitter.apply(
         marked,
-        job("secret-failure", queue="team"),
+        job("secret-failure", queue="team", spec={"artifacts": [MARKUP.replace("/", "")]}),
         template("secret-template", parameters=[TEXT], queue="team"),
         flow(step("a", forEach=[MARKUP]), name="secret-flow", queue="team", parameters=[TEXT]),
         BODIES["cronjob"] | {"spec": BODIES["cronjob"]["spec"] | {"schedule": "@yearly"}},
@@ -107,6 +108,7 @@ def ids(team):
     UserSecret.objects.create(owner=spare, name="of-spare", variables=["KEY"])
     User.objects.update(password=make_password(PASSWORD))
     return dict(zip(("job", "failed", "template", "flow", "cronjob"), work, strict=True)) | {
+        "pod": Pod.objects.get().pk,
         "user": spare.pk,
         "group": group.pk,
         "token": Token.objects.get(user=spare).pk,
@@ -137,7 +139,7 @@ def test_every_route_admits_whom_it_should_and_keeps_text_as_text(ids, standing)
                 answer = client.post(address, body) if method == "POST" else client.get(address)
             status, text, has_changed = (
                 answer.status_code,
-                answer.getvalue(),
+                b"" if isinstance(answer, Stream) else answer.getvalue(),  # it has its own connections
                 AuditEntry.objects.count() > entries,
             )
             transaction.set_rollback(True)

@@ -51,12 +51,16 @@ def _describe_job(client: Client, job: Job, output: Format) -> None:
         parts = {"pods": [each.raw for each in pods], "events": [each.raw for each in events]}
         print_data({"job": job.raw, **parts}, output)
         return
+    spec = job.manifest["spec"] if job.manifest else {}
     facts = {
         "Name": f"{job.name} ({job.id})",
         "Namespace": job.namespace,
         "Queue": f"{job.queue}, at priority {job.priority}",
         "Submitted": f"{age(job.submitted_at)} ago by {job.owner}",
         "Source": job.source,
+        "Labels": ", ".join(f"{key}={value}" for key, value in job.labels.items()),
+        "Code": _code_in_words(spec.get("code")),
+        "Artifacts": ", ".join(spec.get("artifacts", ())),
         "Phase": job_state(job.phase),
         "Why": job.reason or job.message,
         "Pods": pod_counts(job.pods),
@@ -71,6 +75,12 @@ def _describe_job(client: Client, job: Job, output: Format) -> None:
         ("AGO", "EVENT", "DETAIL"),
         [(age(each.at), job_state(each.type), each.message) for each in events],
     )
+
+
+def _code_in_words(code: dict[str, str] | None) -> str:
+    if code and "commit" in code:
+        return f"commit {code['commit']}{' with changes' * ('dirty' in code)}"
+    return code["digest"] if code else ""
 
 
 def _pod_row(job: Job, pod: Pod) -> tuple[object, ...]:

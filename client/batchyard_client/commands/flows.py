@@ -1,7 +1,6 @@
 """Commands on templates, flows and schedules."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Annotated
 
@@ -104,7 +103,13 @@ def delete_template(client: Client, name: str, namespace: str | None) -> None:
 
 
 def flow_row(flow: Flow) -> tuple[str, ...]:
-    return flow.name, flow.phase, _in_words(flow.step_counts), age(flow.created_at), flow.message
+    return (
+        flow.name,
+        flow.phase,
+        _in_words(flow.item_counts or flow.step_counts),
+        age(flow.created_at),
+        flow.message,
+    )
 
 
 def draw_flow(flow: Flow) -> None:
@@ -133,8 +138,8 @@ def _step_rows(steps: dict[str, Step]) -> Iterator[tuple[object, ...]]:
 
 
 def _jobs_of(step: Step) -> str:
-    if step.fans_out and step.items:
-        return _in_words(Counter(item.phase for item in step.items))
+    if step.fans_out and any(step.item_counts.values()):
+        return _in_words(step.item_counts)
     if names := [each.name for item in step.items for each in item.jobs]:
         return names[-1]
     earlier = [each.name for each in step.earlier_jobs]

@@ -1,6 +1,6 @@
 """Listing and deleting things."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from inspect import signature
 from itertools import islice
 from typing import Annotated, Any
@@ -11,6 +11,7 @@ from batchyard_client import Client
 from batchyard_client.commands.flows import delete_template
 from batchyard_client.commands.jobs import Namespace
 from batchyard_client.commands.listings import BY_ID, JOBS, LISTINGS, NODES, USERS, Listing
+from batchyard_client.commands.options import moment_in
 from batchyard_client.commands.output import (
     Format,
     FormatOption,
@@ -27,7 +28,7 @@ from batchyard_client.selectors import parse_selector
 
 app = typer.Typer()
 
-_DELETED = "jobs, flows, templates, cronjobs, queues, priorityclasses, groups or queueroles"
+_DELETED = "jobs, flows, sweeps, templates, cronjobs, queues, priorityclasses, groups or queueroles"
 _LISTED = _DELETED.replace(" or", ",") + ", users, nodes or usage"
 _NEWEST_RUNS = 200
 
@@ -47,9 +48,15 @@ def get(
         int | None,
         typer.Option(min=0, help=f"The most rows; 0 for all. Of jobs and flows, {_NEWEST_RUNS} by default."),
     ] = None,
-    since: Annotated[str | None, typer.Option("--from", help="For usage: the first date or hour.")] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            "--since", "--from", help="Submitted since, such as 2h or a date. For usage: its start."
+        ),
+    ] = None,
     until: Annotated[
-        str | None, typer.Option("--to", help="For usage: the last date, or the hour it ends.")
+        str | None,
+        typer.Option("--before", "--to", help="Submitted before. For usage: its last date or end."),
     ] = None,
     user: Annotated[str | None, typer.Option(help="For usage: only this user's.")] = None,
     by: Annotated[str | None, typer.Option(help="For usage: queue, user or queue,user.")] = None,
@@ -61,24 +68,32 @@ def get(
         _print_usage(Client().usage(since, until, queue=queue, user=user, by=by), output)
         return
     listing = _listing(kind, _LISTED)
-    if since or until or user or by:
-        raise typer.BadParameter("--from, --to, --user and --by are for usage")
+    is_of_runs = listing in (JOBS, BY_ID["flows"])
+    if user or by:
+        raise typer.BadParameter("--user and --by are for usage")
+    if (since or until) and (name is not None or not is_of_runs):
+        raise typer.BadParameter("--since and --before are for usage, and for lists of jobs and flows")
     if selector is not None and (name is not None or listing is USERS):
         raise typer.BadParameter("is for a list of a kind that has labels", param_hint="--selector")
     client = Client()
     if name is not None:
         rows = [_one(client, listing, name, namespace)]
     else:
+        filters: dict[str, Any] = {"namespace": namespace, "queue": queue, "phase": phase}
+        if is_of_runs:  # the server knows their labels
+            filters |= {"since": moment_in(since, "--since"), "before": moment_in(until, "--before")}
+            filters |= {"selector": selector, "sweep": kind.lower().startswith("sweep")}
+            selector = selector if selector == "" else None
         manifests = listing in BY_ID.values() and (output is Format.YAML or selector is not None)
-        found = _list(client, listing, namespace=namespace, queue=queue, phase=phase, manifests=manifests)
+        found = _list(client, listing, manifests=manifests, **filters)
         if limit is None:
-            limit = _NEWEST_RUNS if listing in (JOBS, BY_ID["flows"]) else 0
+            limit = _NEWEST_RUNS if is_of_runs else 0
         found = found if selector is None else _matching(found, selector)
         rows = list(islice(found, limit or None))
         if next(found, None):
             warn(f"there are more than these {limit}; --limit 0 lists all")
     if output is Format.TABLE:
-        print_table(listing.headings, map(listing.row, rows))
+        _print_rows(listing, rows, has_labels=is_of_runs and any(each.raw["labels"] for each in rows))
         warn_unless_scheduling(client)
         return
     data = [
@@ -109,6 +124,15 @@ def delete(
     print(f"{name} deleted")
 
 
+def _print_rows(listing: Listing, rows: list[Model], has_labels: bool) -> None:
+    headings, cells = list(listing.headings), [list(listing.row(each)) for each in rows]
+    if has_labels:
+        headings.insert(-1, "LABELS")
+        for row, each in zip(cells, rows, strict=True):
+            row.insert(-1, ",".join(f"{key}={value}" for key, value in each.raw["labels"].items()) or "-")
+    print_table(headings, cells)
+
+
 def _listing(kind: str, kinds: str) -> Listing:
     if kind.lower() not in LISTINGS:
         raise typer.BadParameter(f"must be {kinds}", param_hint="KIND")
@@ -132,7 +156,8 @@ def _list(client: Client, listing: Listing, **filters: Any) -> Iterator[Model]:
     taken = signature(method).parameters
     if "filters" not in taken and (unknown := [key for key in given if key not in taken]):
         raise Invalid(f"--{unknown[0]} does not apply to {listing.resource.replace('_', ' ')}")
-    return iter(method(**given))
+    rows: Iterable[Model] = method(**given)
+    return iter(rows)
 
 
 def _matching(rows: Iterator[Model], selector: str) -> Iterator[Model]:
@@ -154,6 +179,7 @@ def _as_manifest(row: dict[str, Any]) -> dict[str, Any]:
         "id",
         "name",
         "namespace",
+        "labels",
         "parameters",
         "schedule",
         "timeZone",

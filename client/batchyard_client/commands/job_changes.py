@@ -7,8 +7,9 @@ import typer
 
 from batchyard_client import Client
 from batchyard_client.commands import options
-from batchyard_client.commands.jobs import Namespace, complete_job, state_of
+from batchyard_client.commands.jobs import Namespace, complete_job, job_or_flow, state_of
 from batchyard_client.commands.output import printable
+from batchyard_client.flows import Flow
 
 app = typer.Typer()
 
@@ -17,6 +18,7 @@ Queue = Annotated[str | None, typer.Option("--queue", "-q", help="All jobs of th
 Phases = Annotated[list[str] | None, typer.Option("--phase", help="All jobs in this phase; may be repeated.")]
 Owner = Annotated[str | None, typer.Option(help="All jobs of this user.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
+_FOR_FLOWS = {"cancel": "abort", "suspend": "suspend", "resume": "resume"}  # a sweep is named as a job is
 _UNFINISHED = ["Pending", "Running", "Restarting", "Aborting", "Aborted"]
 
 
@@ -28,9 +30,13 @@ def _add_plain_command(command: str, summary: str) -> None:
         queue: Queue = None,
         phase: Phases = None,
         owner: Owner = None,
+        selector: Annotated[
+            str | None, typer.Option("--selector", "-l", help="All jobs with these labels.")
+        ] = None,
         dry_run: DryRun = False,
     ) -> None:
-        _send(command, {}, names, dry_run, namespace=namespace, queue=queue, phase=phase, owner=owner)
+        filters = {"namespace": namespace, "queue": queue, "phase": phase, "owner": owner}
+        _send(command, {}, names, dry_run, selector=selector, **filters)
 
 
 _add_plain_command(
@@ -127,6 +133,12 @@ def _send(
     command: str, arguments: dict[str, Any], names: list[str] | None, dry_run: bool, **filters: Any
 ) -> None:
     client = Client()
+    if names and command in _FOR_FLOWS and len(names) == 1 and not dry_run:
+        found = job_or_flow(client, names[0], filters["namespace"])
+        if isinstance(found, Flow):
+            print(state_of(getattr(client.flows, _FOR_FLOWS[command])(found)))
+            return
+        names = [found.id]
     if names:
         filters["id"] = [client.jobs.id_of(name, filters["namespace"]) for name in names]
     elif not any(filters.values()):

@@ -1,7 +1,6 @@
 """Commands on one job."""
 
 import sys
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
@@ -23,7 +22,8 @@ from batchyard_client.commands.output import (
     warn,
     warn_unless_scheduling,
 )
-from batchyard_client.errors import ApiError, NotFound, TimedOut
+from batchyard_client.errors import ApiError, TimedOut
+from batchyard_client.flow_jobs import FlowJobs
 from batchyard_client.flows import Flow
 from batchyard_client.jobs import Job, LogChoice, Why
 
@@ -40,7 +40,6 @@ def complete_job(incomplete: str) -> list[str]:
 Name = Annotated[str, typer.Argument(help="The job's name or id.", autocompletion=complete_job)]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Only in this namespace.")]
 TIMED_OUT = 124  # the exit status of timeout(1)
-_HAS_RUN = ("Running", "Completing", "Completed", "Failed")
 
 
 @app.command()
@@ -52,19 +51,22 @@ def logs(
     attempt: Annotated[int | None, typer.Option(help="This attempt, not the latest.")] = None,
     container: Annotated[str | None, typer.Option("--container", "-c", help="Only this container.")] = None,
     step: Annotated[str | None, typer.Option(help="Only this step of a flow.")] = None,
+    item: Annotated[int | None, typer.Option(min=0, help="Only this item of a sweep.")] = None,
     tail: Annotated[int | None, typer.Option(help="Only this many lines from the end of each log.")] = None,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Stream the logs until the job stops.")
     ] = False,
 ) -> None:
-    """Print what a job's containers have written, or those of a flow's steps."""
+    """Print what a job's containers have written, or those of a flow's steps or a sweep's items."""
     client = Client()
     found = job_or_flow(client, name, namespace)
     choice = LogChoice(task=task, index=index, attempt=attempt, container=container, tail=tail)
     if isinstance(found, Flow):
-        _print_flow_logs(client, found, step, follow, choice)
-    elif step:
-        raise typer.BadParameter(f"{name} is a job, so it has no steps", param_hint="--step")
+        if found.is_sweep and item is None:  # Slurm's users call an item's number its index
+            item = choice.pop("index")
+        print_flow_logs(client, found, step, item, follow, choice)
+    elif step or item is not None:
+        raise typer.BadParameter(f"{name} is a job, so it has no steps or items")
     elif (
         not print_logs(client, found, follow, follow, **choice)
         and not (job := client.jobs.get(found)).succeeded
@@ -72,36 +74,17 @@ def logs(
         warn(f"there is no output; {state_of(job)}")
 
 
-def _print_flow_logs(client: Client, flow: Flow, only: str | None, follow: bool, choice: LogChoice) -> None:
-    """Prints the logs of a flow's jobs, in the order of its steps."""
-    shown: set[str] = set()
-    suspended: set[str] = set()  # these are shown again once they have run again
-    while True:
-        all_steps = client.flows.get(flow).steps
-        if only and only not in all_steps:
-            raise NotFound(f"flow {flow.name} has no step {only}")
-        steps = [step for name, step in all_steps.items() if only in (None, name)]
-        jobs = [job for step in steps for item in step.items for job in item.jobs]
-        resumed = {key for key in suspended if _phase_of(client, key) in _HAS_RUN}
-        shown, suspended = shown - resumed, suspended - resumed
-        for job in (each for each in jobs if each.id not in shown):
-            shown.add(job.id)
+def print_flow_logs(
+    client: Client, flow: Flow, step: str | None, item: int | None, follow: bool, choice: LogChoice
+) -> None:
+    """Prints the logs of a flow's jobs, in the order of its steps and items."""
+    for job in FlowJobs(client, flow, step, item, follow):
+        if item is None:
             print(f"== {job.name}", flush=True)
-            try:
-                print_logs(client, job.id, follow, follow, **choice)
-            except ApiError as error:
-                warn(error)
-            if follow and _phase_of(client, job.id) == "Aborted":
-                suspended.add(job.id)
-        if not follow or all(step.finished_at for step in steps):
-            return
-        time.sleep(0.5)
-
-
-def _phase_of(client: Client, job_id: str) -> str:
-    with suppress(NotFound):
-        return client.jobs.get(job_id).phase
-    return ""
+        try:
+            print_logs(client, job.id, follow, follow, **choice)
+        except ApiError as error:
+            warn(error)
 
 
 def job_or_flow(client: Client, name: str, namespace: str | None) -> Job | Flow:
@@ -151,7 +134,7 @@ def why(name: Name, namespace: Namespace = None, output: FormatOption = Format.T
     """Say why a job waits, where it stands in line, and why it was evicted."""
     client = Client()
     found = job_or_flow(client, name, namespace)
-    answer = client.flows.get(found) if isinstance(found, Flow) else client.jobs.why(found)
+    answer = client.flows.get(found, items=False) if isinstance(found, Flow) else client.jobs.why(found)
     if output is not Format.TABLE:
         print_data(answer.raw, output)
         return
@@ -178,8 +161,12 @@ def why(name: Name, namespace: Namespace = None, output: FormatOption = Format.T
 
 def state_of(run: Job | Flow | Why) -> str:
     if isinstance(run, Flow):
-        steps = ", ".join(f"{count} {phase.lower()}" for phase, count in run.step_counts.items() if count)
-        return printable(f"flow {run.name} is {run.phase}: {run.message or f'steps: {steps}'}")
+        counts = run.item_counts or run.step_counts
+        text = ", ".join(f"{count:,} {phase.lower()}" for phase, count in counts.items() if count)
+        detail = (
+            "; ".join(filter(None, (text, run.message))) if run.is_sweep else run.message or f"steps: {text}"
+        )
+        return printable(f"{run.noun} {run.name} is {run.phase}: {detail}")
     pods = run.pods if isinstance(run, Job) and run.phase == "Running" else {}
     progress = ", ".join(f"{count} {state}" for state, count in pods.items() if count and state != "total")
     detail = run.reason or run.message or (progress and f"of {pods['total']} pods, {progress}")

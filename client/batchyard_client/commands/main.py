@@ -24,7 +24,11 @@ _COMMANDS = {
     "get": ["get", "delete"],
     "describe": ["describe"],
     "jobs": ["logs", "wait", "why"],
+    "watch": ["watch"],
+    "files": ["download"],
+    "items": ["items", "retry"],
     "job_changes": ["cancel", "suspend", "resume", "restart", "priority", "scale", "edit", "clone"],
+    "shell": ["exec", "port-forward", "cp"],
     "flows": ["submit", "flow", "cronjob"],
     "secrets": ["secret"],
     "accounts": ["user", "group", "role"],
@@ -88,9 +92,10 @@ def make_app(server_commands: Mapping[str, Sequence[str]]) -> typer.Typer:
 
 def run_app(app: typer.Typer, *user_errors: type[Exception]) -> None:
     atexit.register(gc.freeze)  # or the interpreter spends a while collecting what is about to vanish
+    expected: tuple[type[Exception], ...] = ApiError, *user_errors
     try:
         app(prog_name="batchyard")
-    except (ApiError, *user_errors) as error:
+    except expected as error:
         print_error(error)
         sys.exit(1)
 

@@ -8,6 +8,7 @@ import typer
 
 from batchyard_client import Client
 from batchyard_client.applying import Applied, ApplyResult
+from batchyard_client.commands.files import send_code
 from batchyard_client.commands.output import (
     print_error,
     warn,
@@ -39,12 +40,16 @@ def apply(
     prune: Prune = False,
     selector: Selector = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything and store nothing.")] = False,
+    code: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Send this folder as the code of all that names none.")
+    ] = None,
 ) -> None:
     """Submit jobs and flows, and create or change the other kinds: all or nothing."""
     _check_pruning(prune, selector)
     client = Client()
+    sent = None if code is None else send_code(client, code)
     for each in _results(
-        client.manifests.apply_files(*files, recursive=recursive, dry_run=dry_run, prune=selector)
+        client.manifests.apply_files(*files, recursive=recursive, dry_run=dry_run, prune=selector, code=sent)
     ):
         print(f"{each.kind.lower()}/{each.name} {each.action}{' (dry run)' if dry_run else ''}")
     warn_unless_scheduling(client)

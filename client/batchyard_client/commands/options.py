@@ -1,6 +1,7 @@
 """Reading the values of options that several commands have."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import typer
@@ -13,6 +14,19 @@ def seconds_in(text: str) -> float:
     if (seconds := parse_seconds(text)) is None:
         raise typer.BadParameter(f"must be {EXPECTED}, not {text!r}")
     return seconds
+
+
+def moment_in(text: str | None, option: str) -> datetime | None:
+    """A date, a time, or a length of time before now."""
+    if text is None:
+        return None
+    try:
+        if text[-1:].isalpha() and (seconds := parse_seconds(text)) is not None:
+            return datetime.now(UTC) - timedelta(seconds=seconds)
+        return datetime.fromisoformat(text).astimezone()
+    except (ValueError, OverflowError):
+        message = f"must be such as 2h, 2026-03-01 or 2026-03-01T14:00, not {text!r}"
+        raise typer.BadParameter(message, param_hint=option) from None
 
 
 def names_in(values: Iterable[str] | None, option: str) -> list[str]:

@@ -3,17 +3,21 @@
 import sys
 from contextlib import nullcontext, suppress
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from batchyard_client import Client
-from batchyard_client.commands.jobs import complete_job, print_logs, state_of
+from batchyard_client.code import digest_of
+from batchyard_client.commands.files import send_code
+from batchyard_client.commands.jobs import complete_job, print_flow_logs, print_logs, state_of
 from batchyard_client.commands.options import names_in, pairs_in, seconds_in
 from batchyard_client.commands.output import Format, print_data, warn, warn_unless_scheduling
-from batchyard_client.errors import ApiError
+from batchyard_client.errors import ApiError, Unavailable
 from batchyard_client.job_builder import Framework, job_manifest
+from batchyard_client.jobs import Job
 from batchyard_client.servers import Server, find_server
+from batchyard_client.sweep_builder import read_grid, sweep_manifest
 
 app = typer.Typer()
 
@@ -64,6 +68,24 @@ def run(
         list[str] | None,
         typer.Option(metavar="CLAIM:PATH", help="Mount a PersistentVolumeClaim; may be repeated."),
     ] = None,
+    code: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Send this folder, as every pod's working folder.")
+    ] = None,
+    artifact: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Keep this file or folder when a pod ends; may be repeated."),
+    ] = None,
+    array: Annotated[
+        str | None,
+        typer.Option(metavar="RANGES", help="Run it for each index, such as 0-199%20 for 20 at once."),
+    ] = None,
+    grid: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=A,B", help="Run it for each combination of values; may be repeated."),
+    ] = None,
+    parallelism: Annotated[
+        int | None, typer.Option(min=1, help="The most items of an array or a grid that run at once.")
+    ] = None,
     secret: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Give it the variables of your secret; may be repeated."),
@@ -84,7 +106,7 @@ def run(
         bool, typer.Option("--dry-run", help="Print the manifest and submit nothing.")
     ] = False,
 ) -> None:
-    """Submit a job without writing a manifest."""
+    """Submit a job, or a sweep of jobs, without writing a manifest."""
     server = Server("", "")
     with suppress(ApiError) if dry_run else nullcontext():  # a dry run needs no server
         server = find_server()
@@ -108,6 +130,7 @@ def run(
         framework=framework,
         env=dict(pairs_in(env, "--env", "NAME=VALUE")),
         volumes=pairs_in(volume, "--volume", "CLAIM:PATH", ":"),
+        artifacts=artifact or (),
         secrets=names_in(secret, "--secret"),
         mail=mail and mail.value,
         retries=retries,
@@ -116,17 +139,48 @@ def run(
         after_failure=names_in(after_failure, "--after-failure"),
         after_any=names_in(after_any, "--after-any"),
     )
+    points, is_sweep = read_grid(pairs_in(grid, "--grid", "NAME=A,B")), array is not None or bool(grid)
+    if parallelism and not is_sweep:
+        raise typer.BadParameter("needs --array or --grid", param_hint="--parallelism")
+    if code is not None:
+        manifest["spec"]["code"] = digest_of(code) if dry_run else send_code(Client(), code)
+    if is_sweep:
+        manifest = sweep_manifest(manifest, array=array, grid=points, parallelism=parallelism)
     if dry_run:
         print_data(manifest, Format.YAML)
-        return
-    client = Client()
-    job = client.jobs.submit(manifest)
-    for warning in job.warnings:
+    else:
+        _submit(Client(), manifest, follow)
+
+
+def _submit(client: Client, manifest: dict[str, Any], follow: bool) -> None:
+    started = client.jobs.submit(manifest) if manifest["kind"] == "Job" else client.flows.submit(manifest)
+    for warning in started.warnings:
         warn(warning)
-    print(f"job/{job.name} created", file=sys.stderr if follow else sys.stdout, flush=True)
+    kind = "job" if isinstance(started, Job) else "sweep"
+    print(f"{kind}/{started.name} created", file=sys.stderr if follow else sys.stdout, flush=True)
     warn_unless_scheduling(client)
-    if follow:
-        print_logs(client, job, follow=True)
-        job = client.jobs.wait(job)
-        print(state_of(job), file=sys.stderr)
-        raise typer.Exit(not job.succeeded)
+    if not follow:
+        return
+    if isinstance(started, Job):
+        _await_start(client, started)
+        try:
+            print_logs(client, started, follow=True)
+        except Unavailable as error:
+            warn(f"{error}; the job goes on, and `batchyard logs -f {started.name}` follows it again")
+        started = client.jobs.wait(started)
+    else:
+        print_flow_logs(client, started, None, None, True, {})
+        started = client.flows.wait(started)
+    print(state_of(started), file=sys.stderr)
+    raise typer.Exit(not started.succeeded)
+
+
+def _await_start(client: Client, job: Job) -> None:
+    """Says why the job waits, unless it is on its way to start at once."""
+    shown = ""
+    for each in client.jobs.states(job):
+        if each.phase != "Pending" or each.pods.get("starting"):
+            return
+        if each.reason_code not in ("", "Queued", shown):
+            shown = each.reason_code
+            print(state_of(each), file=sys.stderr, flush=True)

@@ -123,9 +123,9 @@ ingress:
   className: ""
   # Yours are added to these, which are for the two NGINX controllers. Give another controller the same limits.
   annotations:
-    nginx.ingress.kubernetes.io/proxy-body-size: 16m # a manifest of 4 MiB, as a browser encodes it
+    nginx.ingress.kubernetes.io/proxy-body-size: 128m # above BATCHYARD_CODE_CAP_MIB
     nginx.ingress.kubernetes.io/proxy-read-timeout: "86400" # a followed log is silent while its job is
-    nginx.org/client-max-body-size: 16m
+    nginx.org/client-max-body-size: 128m
     nginx.org/proxy-read-timeout: 86400s
   tlsSecret: ""
 

@@ -9,6 +9,7 @@ from batchyard.queues.permissions import Permissions
 from batchyard_frontend.flows.buttons import may_submit_anywhere
 from batchyard_frontend.flows.progress import Progress
 from batchyard_frontend.flows.schedules import next_times
+from batchyard_frontend.jobs.filters import AGES, narrowed
 from batchyard_frontend.pages import page_of, user_of
 from batchyard_jobflow.models import Flow, FlowPhase, JobTemplate, Schedule
 
@@ -22,9 +23,11 @@ def flow_list(request: HttpRequest) -> HttpResponse:
         flows = flows.filter(finished_at=None) if phase == _UNFINISHED else flows.filter(phase=phase)
     if parent := request.GET.get("parent"):
         flows = flows.filter(parent=parent)
-    context = _listed(request, flows)
+    labels, since = (request.GET.get(key, "").strip() for key in ("labels", "since"))
+    context = _listed(request, narrowed(flows, labels, since))
+    context["ages"] = dict.fromkeys(filter(None, (*AGES, since)))
     context["phases"] = [_UNFINISHED, *FlowPhase]
-    context["rows"] = [(flow, Progress(flow.counts)) for flow in context["page"].rows]
+    context["rows"] = [(flow, Progress(flow.item_counts or flow.counts)) for flow in context["page"].rows]
     return render(request, "batchyard/flows/list.html", context)
 
 
@@ -53,5 +56,7 @@ def _listed(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
         "page": page_of(request, rows.select_related("owner")),
         "may_add": may_submit_anywhere(permissions),
         "queues": permissions.known_queues(),
-        "is_filtered": any(query.get(key) for key in ("q", "phase", "queue", "owner", "parent")),
+        "is_filtered": any(
+            query.get(key) for key in ("q", "phase", "queue", "owner", "parent", "labels", "since")
+        ),
     }

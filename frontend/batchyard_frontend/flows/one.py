@@ -10,11 +10,14 @@ from batchyard.jobs.dependencies import describe_dependencies
 from batchyard.jobs.models import Job
 from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
+from batchyard.manifests.field import Field
 from batchyard.queues.permissions import Permissions
 from batchyard_frontend.flows.buttons import offers, run_command
 from batchyard_frontend.flows.graph import draw, groups_of, step_to_follow
+from batchyard_frontend.flows.items import items_tab
 from batchyard_frontend.flows.parents import parent_of
 from batchyard_frontend.flows.progress import Progress
+from batchyard_frontend.jobs.resizing import RESIZE_FIELDS, resizing_in
 from batchyard_frontend.pages import back, command, one_of, page_of, user_of
 from batchyard_jobflow.confirmations import seen_of
 from batchyard_jobflow.flows import actions
@@ -22,27 +25,36 @@ from batchyard_jobflow.flows.report import Details, outlines
 from batchyard_jobflow.job_templates.references import as_text
 from batchyard_jobflow.models import Flow, FlowPhase, StepPhase
 
-_TABS = ("graph", "steps", "manifest")
 _ATTEMPTS_SHOWN = 5
 
 
 @require_safe
 def flow_page(request: HttpRequest, flow_id: UUID) -> HttpResponse:
     flow = _visible(request, flow_id)
-    tab = request.GET.get("tab") if request.GET.get("tab") in _TABS else _TABS[0]
+    fanning = list(
+        flow.steps.filter(definition__has_key="forEach").order_by("id").values_list("name", flat=True)
+    )
+    tabs = (
+        ["items", "manifest"] if flow.is_sweep else ["graph", "steps", *["items"] * bool(fanning), "manifest"]
+    )
+    tab = request.GET.get("tab") if request.GET.get("tab") in tabs else tabs[0]
+    has_failed_items = bool(flow.item_counts and flow.item_counts.get(StepPhase.FAILED)) and not flow.halt
     parameters = flow.inputs.filter(key__startswith="params.").order_by("id").values_list("key", "content")
     context: dict[str, Any] = {
         "flow": flow,
-        "progress": Progress(flow.counts),
+        "progress": Progress(flow.item_counts or flow.counts),
         "parameters": [(key.removeprefix("params."), as_text(value)) for key, value in parameters],
         "parent": parent_of(user_of(request), flow.parent),
         "after": describe_dependencies(flow.id, user_of(request)),
         "seen": seen_of(flow),
-        "can_retry": flow.phase in (FlowPhase.FAILED, FlowPhase.ABORTED),
+        "can_retry": flow.phase in (FlowPhase.FAILED, FlowPhase.ABORTED) or has_failed_items,
+        "resize_fields": RESIZE_FIELDS,
         "tab": tab,
-        "tabs": _TABS,
+        "tabs": tabs,
     }
-    if tab != "manifest":
+    if tab == "items":
+        context |= items_tab(request, flow, fanning)
+    elif tab != "manifest":
         context |= (_graph if tab == "graph" else _table)(request, flow)
     return render(request, "batchyard/flows/flow.html", context | offers(Permissions(user_of(request)), flow))
 
@@ -56,7 +68,8 @@ def flow_command(request: HttpRequest, flow_id: UUID) -> HttpResponse:
             actions.delete_flow(user, flow)
             messages.success(request, f"Flow {flow.name} is deleted.")
             return redirect("flows:list")
-        actions.command_flow(user, flow, name)
+        posted = {key: request.POST.get(key, "") for key in RESIZE_FIELDS if name == "retry"}
+        actions.command_flow(user, flow, name, Field(resizing_in(posted)))
         return back(request)
 
     return run_command(request, flow, [*actions.COMMANDS, "delete"], run)

@@ -8,7 +8,7 @@ from django.views.decorators.http import require_safe
 from batchyard.jobs.models import Job
 from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
-from batchyard_frontend.jobs.filters import STATES, JobFilter
+from batchyard_frontend.jobs.filters import AGES, STATES, JobFilter
 from batchyard_frontend.jobs.offers import SUITED_PHASES
 from batchyard_frontend.pages import page_of, user_of
 
@@ -23,7 +23,7 @@ def job_list(request: HttpRequest) -> HttpResponse:
     order = [F(each).desc() if is_descending else F(each).asc() for each in dict.fromkeys((column, "id"))]
     # Ids first: sorting or skipping whole rows costs far more.
     page = page_of(request, chosen.jobs(user).order_by(*order).values_list("id", flat=True))
-    jobs = Job.objects.select_related("owner", "diagnosis").defer("spec", "labels", "annotations", "measured")
+    jobs = Job.objects.select_related("owner", "diagnosis").defer("spec", "annotations", "measured")
     found, reader = jobs.in_bulk(page.rows), Reader(user)
     context = {
         "page": page,
@@ -33,6 +33,7 @@ def job_list(request: HttpRequest) -> HttpResponse:
         # A value that only the address names is listed too, or its menu would read "Any".
         "phases": dict.fromkeys(filter(None, (*STATES, chosen.phase))),
         "queues": dict.fromkeys(filter(None, (*reader.permissions.known_queues(), chosen.queue))),
+        "ages": dict.fromkeys(filter(None, (*AGES, chosen.since))),
         "commands": list(SUITED_PHASES),
         "ticks": chosen.ticks_key(),
     }

@@ -9,10 +9,10 @@ from urllib.parse import urlencode
 from uuid import UUID
 
 import orjson
-from django.http import HttpRequest, HttpResponseBase, JsonResponse, QueryDict, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponseBase, JsonResponse, QueryDict
 from django.views.decorators.http import require_safe
 
-from batchyard.api.bodies import is_connected
+from batchyard.api.streams import Stream, access_to_logs
 from batchyard.core.errors import ApiError
 from batchyard.jobs.models import Job
 from batchyard.jobs.state import ACTIVE_PHASES
@@ -59,13 +59,11 @@ def log_stream(request: HttpRequest, job_id: UUID) -> HttpResponseBase:
 
     try:
         job = one_of(Job.objects.visible_to(user_of(request)), id=job_id)
-        follower = Follower(job, _choice(job, request.GET))
-        lines = follower.start(
-            partial(is_connected, request), write, lambda: _line(placements=follower.placements)
-        )
+        follower = Follower(job, choice := _choice(job, request.GET))
     except ApiError as error:
         return JsonResponse({"detail": str(error)}, status=error.status)
-    return StreamingHttpResponse(lines, "application/x-ndjson", headers={"X-Accel-Buffering": "no"})
+    lines = follower.chunks(write, lambda: _line(placements=follower.placements))
+    return Stream(access_to_logs(request, job, count_logs(job, choice)), lines, "application/x-ndjson")
 
 
 def _line(**fields: object) -> bytes:

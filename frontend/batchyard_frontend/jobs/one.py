@@ -9,18 +9,22 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
+from batchyard.core.errors import Forbidden
 from batchyard.insights.why import explain
 from batchyard.jobs import management
 from batchyard.jobs.dependencies import describe_dependencies
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.redaction import Reader
 from batchyard.jobs.spec import TaskSpec
-from batchyard.jobs.state import Phase
+from batchyard.jobs.state import Phase, PodPhase
 from batchyard.manifests.field import Field, Filled
 from batchyard.queues.models import PriorityClass
+from batchyard.queues.permissions import Permissions
 from batchyard.reports.models import Node
+from batchyard.shell.access import check_may_enter
 from batchyard_client.wording import job_state
 from batchyard_frontend.flows.parents import parent_of
+from batchyard_frontend.jobs.artifacts import artifact_tab
 from batchyard_frontend.jobs.logs import log_tab
 from batchyard_frontend.jobs.offers import SUITED_PHASES, unchanged_from
 from batchyard_frontend.jobs.resizing import RESIZE_FIELDS, resizing_in
@@ -29,13 +33,13 @@ from batchyard_frontend.submit.submission_form import queue_choices
 from batchyard_scheduler.model.pod_size import pod_request
 from batchyard_scheduler.model.resources import Resources, format_resources
 
-_TABS = ("logs", "pods", "events", "manifest")
 _ARGUMENTS = {
     "scale": ("task", "replicas"),
     "priority": ("priorityClassName",),
     "edit": ("queue", *RESIZE_FIELDS),
 }
 _COMMANDS = (*SUITED_PHASES, *_ARGUMENTS)
+_PODS_LISTED = 500
 _PHASES_DRAWN = 200
 
 
@@ -50,14 +54,23 @@ class Stretch(NamedTuple):
 def job_page(request: HttpRequest, job_id: UUID) -> HttpResponse:
     user = user_of(request)
     job = one_of(Job.objects.visible_to(user).select_related("owner", "diagnosis"), id=job_id)
-    tab = request.GET.get("tab") if request.GET.get("tab") in _TABS else _TABS[0]
     reader = Reader(user)
+    has_shell = not job.finished_at and reader.permissions.may_manage(job)
+    tabs = [
+        "logs",
+        *["artifacts"] * ("artifacts" in job.spec),
+        *["shell"] * has_shell,
+        "pods",
+        "events",
+        "manifest",
+    ]
+    tab = request.GET.get("tab") if request.GET.get("tab") in tabs else tabs[0]
     why, permissions = explain(job, reader), reader.permissions
     context: dict[str, Any] = {
         "job": job,
         "why": why,
         "tab": tab,
-        "tabs": _TABS,
+        "tabs": tabs,
         "timeline": (timeline := _timeline(job)),
         "totals": {
             each.phase: sum(s.seconds for s in timeline if s.phase == each.phase) for each in timeline
@@ -72,12 +85,17 @@ def job_page(request: HttpRequest, job_id: UUID) -> HttpResponse:
         "parent": parent_of(user, job.parent),
         "knows_queue": job.queue in permissions.known_queues(),
         "requests": _requests(job),
+        "has_lost_files": "artifacts" in job.spec and job.artifacts_set.filter(has_loss=True).exists(),
         "after": describe_dependencies(job.id, user) if "after" in job.spec else [],
     }
     if context["may_run"] and job.phase in (Phase.PENDING, Phase.ABORTED):
         context |= {"resize_fields": RESIZE_FIELDS, "queues": queue_choices(permissions)}
     if tab == "logs":
         context["logs"] = log_tab(job, request.GET)
+    elif tab == "shell":
+        context |= _shell_tab(permissions, job)
+    elif tab == "artifacts":
+        context |= artifact_tab(request, job)
     elif tab == "pods":
         page = context["page"] = page_of(request, job.pods.order_by("-attempt", "task", "index"), 100)
         context["pods"] = _pod_rows(page.rows)
@@ -103,6 +121,15 @@ def job_command(request: HttpRequest, job_id: UUID) -> HttpResponse:
         messages.success(request, f"Job {job.name} is deleted.")
         return redirect("jobs:list")
     return back(request)
+
+
+def _shell_tab(permissions: Permissions, job: Job) -> dict[str, Any]:
+    try:
+        check_may_enter(permissions, job)
+    except Forbidden as refusal:
+        return {"refusal": str(refusal)}
+    running = job.pods.filter(gone=False, phase=PodPhase.RUNNING).order_by("task", "index")
+    return {"running": running.values_list("task", "index")[:_PODS_LISTED]}
 
 
 def _timeline(job: Job) -> list[Stretch]:

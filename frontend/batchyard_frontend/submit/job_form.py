@@ -9,16 +9,19 @@ from django.http import QueryDict
 
 from batchyard.jobs.admission import MAX_PODS
 from batchyard.jobs.hooks import hooks_for
+from batchyard.jobs.models import Upload
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, admit
 from batchyard.queues.models import PriorityClass
 from batchyard.queues.permissions import Permissions
 from batchyard.queues.rules import ANY
 from batchyard_client.job_builder import job_manifest
+from batchyard_client.sweep_builder import read_grid, sweep_manifest
 from batchyard_frontend.submit.submission_form import SubmissionForm, Values, queue_choices
 
 _FRAMEWORKS = {"": "None", "pytorch": "PyTorch", "tensorflow": "TensorFlow", "mpi": "MPI", "ray": "Ray"}
 _ENDINGS = {"success": "Succeeded", "failure": "Failed or been cancelled", "any": "Ended in any way"}
+_UPLOADS_LISTED = 30
 _MAIL = {"": "Never", "end": "When it ends", "failure": "If it fails"}
 _PLACES = {
     r"metadata\.name": "name",
@@ -29,6 +32,10 @@ _PLACES = {
     r"spec\.gpuModels.*": "gpu_models",
     r"spec\.after.*": "after",
     r"spec\.secrets.*": "secrets",
+    r"spec\.code.*": "code",
+    r"spec\.steps\[0\]\.forEach\.array": "array",
+    r"grid|spec\.steps\[0\]\.forEach.*": "grid",
+    r"spec\.artifacts.*": "artifacts",
     r"spec\.priorityClassName": "priority",
     r"spec\.volumes.*": "volumes",
     r"spec\.tasks|spec\.tasks\[\d\]\.replicas": "replicas",
@@ -57,6 +64,10 @@ def _number(low: int, high: int, **options: Any) -> forms.IntegerField:
     return forms.IntegerField(min_value=low, max_value=high, required=False, widget=widget, **options)
 
 
+def _upload_label(upload: Upload) -> str:
+    return f"{upload.name[:30]}, {upload.sent_at:%d %b %H:%M} UTC"
+
+
 class JobForm(SubmissionForm):
     image = _text("pytorch/pytorch:latest", required=True)
     command = _text("python train.py", rows=3, help_text="Run by sh. Leave it empty for the image's own.")
@@ -75,6 +86,10 @@ class JobForm(SubmissionForm):
     after_when = forms.ChoiceField(
         choices=_ENDINGS, required=False, initial="success", label="Once they have"
     )
+    array = _text("0-199%20", help_text="A job for each index; at most the number after % at once.")
+    grid = _text("lr=0.1,0.01", rows=2, help_text="A job for each combination. One parameter per line.")
+    code = forms.ChoiceField(required=False, help_text="A folder that you have sent with --code.")
+    artifacts = _text("out", rows=2, help_text="One file or folder to keep per line.")
     secrets = _text("wandb", help_text="Your own, from your account page.")
     mail = forms.ChoiceField(choices=_MAIL, required=False, label="Mail me")
     labels = _text("project=llama", rows=2, help_text="One label per line.")
@@ -92,15 +107,34 @@ class JobForm(SubmissionForm):
             queues.insert(0, ("", "Choose…"))
         self.initial = {"queue": queue or (queues[0][0] if queues else "")}
         classes = PriorityClass.objects.order_by("name").values_list("name", "manifest__value")
+        sent = Upload.objects.filter(user=permissions.user).order_by("-sent_at")
         choices = {
             "queue": queues,
+            "code": [
+                ("", "None"),
+                *((each.snapshot_id, _upload_label(each)) for each in sent[:_UPLOADS_LISTED]),
+            ],
             "priority": [("", "Default"), *((name, f"{name} ({value})") for name, value in classes)],
         }
         for name, each in choices.items():
             self.fields[name].choices = each  # type: ignore[attr-defined]
 
     def job(self, values: Values) -> Admitted:
-        return admit(Field(self.manifest(values)), ["Job"], hooks_for(self.permissions.user))
+        """Of a sweep, it stands for each item."""
+        job = admit(Field(self.manifest(values)), ["Job"], hooks_for(self.permissions.user))
+        self.sweep(values)
+        return job
+
+    def sweep(self, values: Values) -> Admitted | None:
+        if (manifest := self.whole_manifest(values))["kind"] == "Job":
+            return None
+        return admit(Field(manifest), ["JobFlow"], hooks_for(self.permissions.user))
+
+    def whole_manifest(self, values: Values) -> dict[str, Any]:
+        if not (values["array"] or values["grid"]):
+            return self.manifest(values)
+        grid = read_grid(values["grid"])
+        return sweep_manifest(self.manifest(values), array=values["array"] or None, grid=grid)
 
     def stand_ins(self) -> Values:
         empty = {
@@ -125,6 +159,9 @@ class JobForm(SubmissionForm):
 
     def clean_env(self) -> list[tuple[str, str]]:
         return self._pairs("env", "=", "NAME=value")
+
+    def clean_grid(self) -> list[tuple[str, str]]:
+        return self._pairs("grid", "=", "name=a,b")
 
     def clean_labels(self) -> list[tuple[str, str]]:
         return [(key, value.strip()) for key, value in self._pairs("labels", "=", "key=value")]
@@ -156,6 +193,8 @@ class JobForm(SubmissionForm):
             framework=given["framework"],
             env=dict(given["env"]),
             volumes=list(given["volumes"]),
+            code={"digest": given["code"]} if given["code"] else None,
+            artifacts=[each.strip() for each in given["artifacts"].splitlines() if each.strip()],
             secrets=given["secrets"].replace(",", " ").split(),
             mail=given["mail"],
             retries=given["retries"] or 0,

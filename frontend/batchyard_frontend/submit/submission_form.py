@@ -26,6 +26,10 @@ class SubmissionForm(PlainForm):
     def job(self, values: Values) -> Admitted:
         raise NotImplementedError
 
+    def sweep(self, values: Values) -> Admitted | None:
+        """The flow that is submitted in the job's place, if the form asks for one."""
+        return None
+
     def stand_ins(self) -> Values:
         """A value for each field that is unlikely to be refused."""
         raise NotImplementedError

@@ -24,6 +24,7 @@ from batchyard_frontend.pages import one_of, page_of, user_of
 from batchyard_frontend.submit.job_form import JobForm
 from batchyard_frontend.submit.submission_form import SubmissionForm
 from batchyard_frontend.submit.template_form import TemplateForm
+from batchyard_jobflow.flows.services import start_flow
 from batchyard_jobflow.models import JobTemplate
 
 CHECK = "batchyard/submit/feasibility.html"
@@ -36,7 +37,8 @@ def from_form(request: HttpRequest) -> HttpResponse:
         return _one_job(request, form, {"way": "form"})
     for field in form.faulty():
         messages.warning(request, f"{field.label} is left out: {field.errors[0]}")
-    request.session["draft"] = write_yaml(form.manifest(form.stand_ins() | {"image": ""} | form.cleaned_data))
+    values = form.stand_ins() | {"image": ""} | form.cleaned_data
+    request.session["draft"] = write_yaml(form.whole_manifest(values))
     return redirect(f"{reverse('submit-yaml')}?draft")
 
 
@@ -69,12 +71,15 @@ def checked(request: HttpRequest, job: Admitted) -> dict[str, Any]:
 def _one_job(request: HttpRequest, form: SubmissionForm, context: dict[str, Any]) -> HttpResponse:
     if "check" in request.POST:
         return render(request, CHECK, form.carry_out(partial(checked, request)) or {"unready": form})
-    submitted = form.carry_out(partial(_submit, request))
+    submitted = form.carry_out(partial(_submit, request, form))
     return submitted or render(request, f"batchyard/submit/{context['way']}.html", context | {"form": form})
 
 
-def _submit(request: HttpRequest, job: Admitted) -> HttpResponse:
-    [row], _ = submit_jobs(user_of(request), [job])
-    for warning in warnings_of([job]):
+def _submit(request: HttpRequest, form: SubmissionForm, job: Admitted) -> HttpResponse:
+    if sweep := form.sweep(form.cleaned_data):
+        page = redirect("flows:flow", start_flow(user_of(request), sweep)[0].id)
+    else:
+        page = redirect("jobs:job", submit_jobs(user_of(request), [job])[0][0].id)
+    for warning in warnings_of([sweep or job]):
         messages.warning(request, str(warning))
-    return redirect("jobs:job", row.id)
+    return page

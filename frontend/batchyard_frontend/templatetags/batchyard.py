@@ -13,12 +13,13 @@ from batchyard.custom_resources.models import CustomObject
 from batchyard.custom_resources.users import namespace_of
 from batchyard.jobs.models import Job, Pod
 from batchyard.leadership.lease import scheduler_status
-from batchyard_client.wording import job_state, pod_counts, pod_state
+from batchyard_client.wording import byte_size, job_state, pod_counts, pod_state
 from batchyard_client.yaml_writer import write_yaml
 
 register = template.Library()
 register.filter(job_state)
 register.filter(pod_counts)
+register.filter(byte_size)
 
 _TONES = {
     "good": ("Completed", "Completing", "Succeeded", "Open", "Ready"),
@@ -91,6 +92,12 @@ def resource(name: str) -> str:
 def amounts(quantities: Mapping[str, str] | None) -> str:
     shown = sorted((quantities or {}).items(), key=lambda each: ("/" not in each[0], each[0]))
     return ", ".join(f"{amount} {resource(name)}" for name, amount in shown if name != "pods")
+
+
+@register.filter
+def pairs(labels: Mapping[str, str]) -> list[str]:
+    """A template cannot ask for `items`, since a label may have that key."""
+    return [f"{key}={value}" for key, value in labels.items()]
 
 
 @register.filter

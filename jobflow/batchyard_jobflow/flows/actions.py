@@ -10,6 +10,7 @@ from django.db import transaction
 from batchyard.accounts.audit import AuditedChange, audit
 from batchyard.accounts.models import User
 from batchyard.core.errors import Conflict
+from batchyard.jobs.admission.edits import RESIZING
 from batchyard.jobs.dependencies import drop_dependencies, without_spent
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.lifecycle import commands
@@ -19,7 +20,6 @@ from batchyard.leadership.wakeups import send_on_commit
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import admit
 from batchyard.manifests.metadata import MAX_LABEL
-from batchyard.manifests.quantities import read_quantities
 from batchyard_jobflow.declared import check_may_change
 from batchyard_jobflow.flows.cleanup import begin_cleanup
 from batchyard_jobflow.flows.engine import Engine, advancing
@@ -31,10 +31,10 @@ from batchyard_jobflow.models import Flow, FlowPhase, Halt
 
 
 def command_flow(user: User, flow: Flow, command: str, arguments: Field | None = None) -> Flow:
-    """Only `retry` takes an argument, `resources`."""
+    """Only `retry` takes arguments."""
     check_may_change(user, flow)
-    known = ["resources"] if command == "retry" else []
-    resources = read_quantities((arguments or Field(None)).only(*known)["resources"])
+    given = (arguments or Field(None)).only(*(RESIZING if command == "retry" else ()))
+    resources = {key: each.value for key, each in given.entries() if each}
     with advancing(flow.id) as engine:
         before = _audited(engine.flow)
         if resources:

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from batchyard.jobs.admission.after import read_after
+from batchyard.jobs.admission.files import read_code
 from batchyard.jobs.spec import MAIL_CHOICES
 from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import Field
@@ -23,16 +24,9 @@ MAX_STEPS = 5000
 _PARALLELISM_OF_A_LIST = 5000
 
 _FLOW_FIELDS = (
-    "steps",
-    "flows",
-    "parameters",
-    "policies",
-    "queue",
-    "jobRetainPolicy",
-    "after",
-    "mail",
+    "steps", "flows", "parameters", "policies", "queue", "jobRetainPolicy", "code", "after", "mail",
     "suspend",
-)
+)  # fmt: skip
 _STEP_FIELDS = (
     "name", "template", "job", "parameters", "patch", "dependsOn", "when", "maxRetry", "backoff", "timeout",
     "forEach", "parallelism",
@@ -60,6 +54,8 @@ def read_flow_spec(spec: Field, metadata: ObjectMeta) -> FlowSpec:
     }
     if spec["queue"].text():
         result["queue"] = queue_name(spec["queue"])
+    if spec["code"]:
+        result["code"] = read_code(spec["code"])
     if after := read_after(spec["after"]):
         result["after"] = after
     if spec["mail"].text():

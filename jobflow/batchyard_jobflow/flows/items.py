@@ -127,7 +127,7 @@ def hold_again(step: Step, items: QuerySet[Item]) -> None:
 
 
 def jobs_under_way(step: Step) -> list[UUID]:
-    return list(step.items.filter(phase__in=OPEN_PHASES).exclude(job=None).values_list("job", flat=True))
+    return list(step.items.filter(phase__in=OPEN_PHASES).exclude(job=None).values_list("job", flat=True))  # type: ignore[arg-type]
 
 
 def abort_unsubmitted(step: Step, now: datetime) -> None:

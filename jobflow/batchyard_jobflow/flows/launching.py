@@ -1,12 +1,14 @@
 """Submits the job for one attempt at a step's item, as the flow's owner."""
 
 import secrets
+from functools import cached_property
 from typing import Any
 from uuid import UUID
 
 from batchyard.accounts.models import User
 from batchyard.core.errors import Conflict, Forbidden, TooMany
 from batchyard.custom_resources.users import is_disabled
+from batchyard.jobs.admission.edits import edited_spec
 from batchyard.jobs.authorship import Credit
 from batchyard.jobs.models import Job
 from batchyard.jobs.submission import submit_jobs
@@ -15,7 +17,12 @@ from batchyard.manifests.field import Field, nearest
 from batchyard.queues.policy import current_policy
 from batchyard_jobflow.flows.for_each import FanOut, read_fan_out, variables_of
 from batchyard_jobflow.flows.items import TRUE
-from batchyard_jobflow.flows.step_jobs import add_variables, part_of_item, set_resources, step_job
+from batchyard_jobflow.flows.step_jobs import (
+    JOB_DEFAULTS,
+    add_variables,
+    part_of_item,
+    step_job,
+)
 from batchyard_jobflow.flows.steps import item_outputs
 from batchyard_jobflow.job_templates.rendering import fitting_name
 from batchyard_jobflow.job_templates.services import named_job
@@ -58,10 +65,11 @@ class Launcher:
 
         template = self._input(f"template/{definition['template']}") if "template" in definition else None
         metadata = {"namespace": flow.namespace} | (self._input("metadata") if flow.is_sweep else {})
-        draft = step_job(Field(definition), template, lookup, metadata, self._input("queue"))
+        draft = step_job(Field(definition), template, lookup, metadata, self._defaults)
+        if step.resources:
+            draft.manifest["spec"] = edited_spec(draft.manifest["spec"], Field(step.resources))
         spec = draft.manifest["spec"]
         add_variables(spec, variables_of(step.axis_names, item.index, item.value, step.total_items or 0))
-        set_resources(spec, step.resources)
         if "forEach" in definition:
             self._leave_room(step, spec["queue"])
         credits = self._credits_for(definition.get("template", ""))
@@ -76,6 +84,10 @@ class Launcher:
             return submit(index)
         except Conflict:  # the name is another job's, which is nothing to this flow
             return submit(f"{index}-{secrets.token_hex(3)}")
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
+        return dict(self._flow.inputs.filter(key__in=JOB_DEFAULTS).values_list("key", "content"))
 
     def _leave_room(self, step: Step, queue: str) -> None:
         """A fan-out leaves half of a limit on waiting jobs to other work, but may have one job waiting."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from typing import Any
 
 from django.db import IntegrityError, transaction
 from django.utils import timezone
@@ -32,7 +33,7 @@ def retry_flow(flow: Flow) -> None:
         )
 
 
-def give_resources(flow: Flow, resources: dict[str, str]) -> None:
+def give_resources(flow: Flow, resources: dict[str, Any]) -> None:
     """Sets the resources of the further jobs of the steps that a retry is for.
 
     One job of each step is submitted and rolled back, so that a refusal comes now and not for every item.

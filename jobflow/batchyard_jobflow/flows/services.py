@@ -157,6 +157,8 @@ def _create(
     inputs |= {f"params.{each['name']}": each["default"] for each in spec["parameters"]}
     inputs |= {f"template/{name}": each.manifest for name, each in templates.items()}
     inputs |= {f"forEach/{each['name']}": each["forEach"] for each in spec["steps"] if "forEach" in each}
+    if "code" in spec:
+        inputs["code"] = spec["code"]
     if is_sweep(spec):
         inputs["metadata"] = metadata_for_jobs(spec, metadata)
     if templates:
@@ -171,6 +173,7 @@ def _create(
             owner=user,
             queue=queue,
             parent=provenance.parent,
+            labels=metadata.get("labels", {}),
             digest=admitted.digest,
             idempotency_key=idempotency_key,
             aborts_on_failure=bool(spec["policies"]),

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, NotRequired
 
-from batchyard.jobs.spec import After, MailWish
+from batchyard.jobs.spec import After, JobCode, MailWish
 from batchyard.manifests.model import AnyForm, Model, ObjectMeta, Seconds
 from batchyard_jobflow.job_templates.spec import Parameter
 
@@ -60,6 +60,8 @@ class FlowSpec(Model):
     """In the order in which they were written."""
     queue: NotRequired[str]
     """The queue of each job that names none."""
+    code: NotRequired[JobCode]
+    """The code of each job that names none."""
     after: NotRequired[After]
     """The flow starts once all of these have ended as it says, and is aborted if one cannot."""
     mail: NotRequired[MailWish]

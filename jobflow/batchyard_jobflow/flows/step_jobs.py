@@ -21,15 +21,17 @@ from batchyard_jobflow.job_templates.references import Lookup, as_text, bind, re
 from batchyard_jobflow.job_templates.rendering import bound_spec, despite_unknowns, draft_job, patched, render
 from batchyard_jobflow.job_templates.spec import JobTemplateManifest
 
+JOB_DEFAULTS = ("queue", "code")
+
 
 def step_job(
     step: Field,
     template: JobTemplateManifest | None,
     lookup: Lookup,
     given_metadata: Mapping[str, Any],
-    queue: str,
+    defaults: Mapping[str, Any],
 ) -> Admitted[JobManifest]:
-    """`given_metadata` and `queue` are the flow's. The queue is for a job that names none."""
+    """`given_metadata` and `defaults` are the flow's. A default is for a job that names none."""
     metadata: Mapping[str, Any]
     if template is None:
         place, metadata, bound = step["job"], {}, bind(step["job"], lookup)
@@ -40,8 +42,7 @@ def step_job(
         place, metadata = patch if patch else step["template"], template["metadata"]
         bound = bound_spec(step["template"].holding(template["spec"]), values)
         bound = patched(bound, bind(patch, lookup) or {})
-    if queue and not bound.get("queue"):
-        bound["queue"] = queue
+    bound |= {key: defaults[key] for key in JOB_DEFAULTS if defaults.get(key) and not bound.get(key)}
     metadata = patched(metadata, given_metadata)
     return draft_job(place.holding(render(bound)), metadata, bool(template and is_volcanos(template)))
 
@@ -54,14 +55,6 @@ def add_variables(spec: JobSpec, variables: Mapping[str, str]) -> None:
         taken = {each["name"] for each in own}
         added = ((name, text.replace("$", "$$")) for name, text in variables.items() if name not in taken)
         container["env"] = [*({"name": name, "value": value} for name, value in added), *own]
-
-
-def set_resources(spec: JobSpec, amounts: Mapping[str, str]) -> None:
-    for task in spec["tasks"] if amounts else ():
-        resources = task["template"]["spec"]["containers"][0].setdefault("resources", {})
-        resources["limits"] = resources.get("limits", {}) | amounts
-        for name in amounts.keys() & resources.get("requests", {}):
-            resources["requests"][name] = amounts[name]
 
 
 def is_sweep(spec: FlowSpec) -> bool:
@@ -100,7 +93,7 @@ def sample_jobs(
         if step["forEach"]:
             axes = read_fan_out(step, lookup).axes
             item = item_value(list(axes), [next(iter(each), unknown) for each in axes.values()])
-        return step_job(step, template, lookup, metadata_for_jobs(spec, metadata), spec.get("queue", ""))
+        return step_job(step, template, lookup, metadata_for_jobs(spec, metadata), spec)
 
     samples: dict[str, tuple[StepSpec, Admitted[JobManifest] | None]] = {}
     for field, step in zip(written, spec["steps"], strict=True):

@@ -66,6 +66,7 @@ class ItemTable:
         indexes: Collection[int] = (),
         start: int = 0,
         sort: str = "",
+        only_made: bool = False,
     ) -> None:
         """`start` is the lowest index. `sort` names a column, after `-` for the highest first."""
         self.step, self._points = step, Points(step)
@@ -75,7 +76,7 @@ class ItemTable:
         self._unmade: Sequence[int] = range(step.made_items, step.total_items or 0)
         if self._unmade:  # the step may have made more since it was read
             self._rows = self._rows.filter(index__lt=self._points[step.made_items][0])
-        self._unmade = self._unmade[self._place_of(start) :]
+        self._unmade = () if only_made else self._unmade[self._place_of(start) :]
         if indexes:
             self._rows = self._rows.filter(index__in=indexes)
             self._unmade = self._positions_of(sorted(set(indexes)))

@@ -1,10 +1,11 @@
 """What goes in and out of a request."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import IO, Any
 
 import orjson
-from django.http import HttpRequest
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.parsers import BaseParser
 from rest_framework.renderers import BaseRenderer
@@ -13,10 +14,10 @@ from rest_framework.serializers import Serializer
 
 from batchyard.core.encoding import dump_json
 from batchyard.core.errors import ApiError, Invalid, Problem
-from batchyard.health.web import DRAINING
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.files import read_bundle
 from batchyard.manifests.reader import read_documents, read_manifests
+from batchyard_client.archives import Readable
 from batchyard_client.manifest_files import FILES_TYPE, MAX_BYTES, too_large
 
 _BODY = "batchyard.body"  # a key of request.META
@@ -74,11 +75,21 @@ def body_of(request: Request, source: str = "") -> bytes:
     length = request.META.get("CONTENT_LENGTH")
     if length and str(length).isdigit() and int(length) > MAX_BYTES:
         raise too_large(source)
-    # Django reads nothing of a chunked body, though the server has made it safe to read to its end.
-    is_chunked = not length and request.META.get("wsgi.input_terminated")
-    stream = request.META["wsgi.input"] if is_chunked else request._request
-    request.META[_BODY] = body = bytes(stream.read(MAX_BYTES + 1))
+    request.META[_BODY] = body = bytes(body_stream(request).read(MAX_BYTES + 1))
     return body
+
+
+def body_stream(request: Request) -> Readable:
+    """Django reads nothing of a chunked body, though the server has made it safe to read to its end."""
+    is_chunked = not request.META.get("CONTENT_LENGTH") and request.META.get("wsgi.input_terminated")
+    stream: Readable = request.META["wsgi.input"] if is_chunked else request._request
+    return stream
+
+
+def attachment(name: str, content_type: str, length: int, chunks: Iterator[bytes]) -> StreamingHttpResponse:
+    """A browser saves it and never shows it, since a job's file may be a page with scripts."""
+    headers = {"Content-Length": length, "Content-Disposition": content_disposition_header(True, name)}
+    return StreamingHttpResponse(chunks, content_type, headers=headers)
 
 
 def json_body(**types: str) -> dict[str, Any]:
@@ -94,13 +105,6 @@ def arguments_in(request: Request) -> Field:
     if others or first.path:
         raise Invalid("the body must be one object")
     return first
-
-
-def is_connected(request: HttpRequest) -> bool:
-    """A client that has left cannot be told by writing, when there is nothing to write."""
-    if DRAINING.is_set():  # cut off, since an answer that ended properly would pass for whole
-        raise ConnectionAbortedError
-    return bool(request.META.get("batchyard.is_connected", lambda: True)())
 
 
 def one_manifest(request: Request) -> Field:

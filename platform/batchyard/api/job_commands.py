@@ -18,14 +18,13 @@ from batchyard.api.idempotency import Replays, idempotent, takes_key
 from batchyard.api.job_serializers import BulkResultSerializer, JobSerializer
 from batchyard.core.errors import Invalid
 from batchyard.jobs import management
+from batchyard.jobs.admission.edits import RESIZING
 from batchyard.jobs.models import Job
 
 _PRIORITY = json_body(priorityClassName="string")
 _SCALE = json_body(replicas="integer", task="string")
-_EDIT = json_body(
-    queue="string", timeLimit="string", gpus="number", cpu="string", memory="string", gpuModels="array",
-    task="string", container="string",
-)  # fmt: skip
+RESIZING_TYPES = dict.fromkeys(RESIZING, "string") | {"gpus": "number", "gpuModels": "array"}
+_EDIT = json_body(queue="string", **RESIZING_TYPES)
 _CLONE = json_body(name="string", queue="string")
 
 

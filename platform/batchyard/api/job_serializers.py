@@ -26,6 +26,7 @@ class JobSummarySerializer(serializers.Serializer[Job]):
     owner = serializers.CharField(source="owner.username")
     parent = serializers.CharField(help_text="`flow/ID` or `cronjob/ID`, if one of those submitted it.")  # type: ignore[assignment]
     source = serializers.CharField(help_text="`KIND/NAME`, if another operator makes its pods.")  # type: ignore[assignment]
+    labels = serializers.DictField(child=serializers.CharField())
     priority = serializers.IntegerField()
     phase = serializers.ChoiceField(JOB_PHASES)
     reason = serializers.SerializerMethodField(help_text="Why it waits; empty when it does not.")

@@ -1,4 +1,4 @@
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import django_filters
@@ -19,13 +19,13 @@ from rest_framework.serializers import BaseSerializer
 
 from batchyard.api.authentication import caller
 from batchyard.api.bodies import (
-    is_connected,
     manifests_in,
     one_manifest,
     read_query,
 )
 from batchyard.api.errors import NamedInErrors, with_warnings
 from batchyard.api.idempotency import REPLAYED, takes_key
+from batchyard.api.job_artifacts import ArtifactRoutes
 from batchyard.api.job_commands import CommandRoutes
 from batchyard.api.job_serializers import (
     EventSerializer,
@@ -38,8 +38,10 @@ from batchyard.api.job_serializers import (
     SubmittedJobsSerializer,
     WhySerializer,
 )
-from batchyard.api.lists import WITH_MANIFESTS, ListsManifests, PagesOldestFirst
+from batchyard.api.job_shell import ShellRoutes
+from batchyard.api.lists import WITH_MANIFESTS, ListsManifests, PagesOldestFirst, RunFilter
 from batchyard.api.openapi import manifest_body
+from batchyard.api.streams import Stream, access_to_logs
 from batchyard.apply import admit_request
 from batchyard.core.errors import Invalid
 from batchyard.insights.feasibility import feasibility_of
@@ -49,7 +51,7 @@ from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.models import Job
 from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import Phase
-from batchyard.logs.following import follow_logs
+from batchyard.logs.following import count_logs, follow_logs
 from batchyard.logs.reading import LogChoice, read_logs
 from batchyard.manifests.kinds import admit, warnings_of
 
@@ -71,7 +73,7 @@ class IdsFilter(django_filters.Filter):  # type: ignore[misc]
     field_class = IdsField
 
 
-class JobFilter(django_filters.FilterSet):  # type: ignore[misc]
+class JobFilter(RunFilter):
     id = IdsFilter(lookup_expr="in", help_text="May be repeated.")
     name = django_filters.CharFilter()
     namespace = django_filters.CharFilter()
@@ -84,7 +86,14 @@ class JobFilter(django_filters.FilterSet):  # type: ignore[misc]
 
 
 @extend_schema_view(list=extend_schema(parameters=[WITH_MANIFESTS]))
-class JobViewSet(ListsManifests, NamedInErrors, CommandRoutes, viewsets.ReadOnlyModelViewSet[Job]):
+class JobViewSet(
+    ListsManifests,
+    NamedInErrors,
+    CommandRoutes,
+    ArtifactRoutes,
+    ShellRoutes,
+    viewsets.ReadOnlyModelViewSet[Job],
+):
     """Your own jobs, and those of the queues that you may view. Lists are newest first."""
 
     queryset = Job.objects.none()
@@ -102,7 +111,7 @@ class JobViewSet(ListsManifests, NamedInErrors, CommandRoutes, viewsets.ReadOnly
         jobs = self.reader.permissions.work(Job.objects.filter(deleted_at=None)).select_related(
             "owner", "diagnosis"
         )
-        return jobs.defer("spec", "labels", "annotations", "measured") if self._summarises else jobs
+        return jobs.defer("spec", "annotations", "measured") if self._summarises else jobs
 
     @property
     def _summarises(self) -> bool:
@@ -169,12 +178,11 @@ class JobViewSet(ListsManifests, NamedInErrors, CommandRoutes, viewsets.ReadOnly
         """The output of the job's containers. Where there are several, each line names its own."""
         query, job = read_query(request, LogQuerySerializer), self.get_object()
         follow, mark_attempts = query.pop("follow", False), query.pop("markAttempts", False)
-        if follow:
-            chunks = follow_logs(job, LogChoice(**query), partial(is_connected, request), mark_attempts)
-        else:
-            chunks = read_logs(job, LogChoice(**query))
-        headers = {"X-Accel-Buffering": "no"}  # asks a proxy to pass each piece on
-        return StreamingHttpResponse(chunks, content_type="text/plain; charset=utf-8", headers=headers)
+        choice, content_type = LogChoice(**query), "text/plain; charset=utf-8"
+        if not follow:
+            return StreamingHttpResponse(read_logs(job, choice), content_type)
+        chunks = follow_logs(job, choice, mark_attempts)
+        return Stream(access_to_logs(request, job, count_logs(job, choice)), chunks, content_type)
 
     def _page(self, rows: QuerySet[Any], serializer: type[BaseSerializer[Any]]) -> Response:
         page = serializer(self.paginate_queryset(rows), many=True, context=self.get_serializer_context())

@@ -1,5 +1,6 @@
 from typing import Any
 
+import django_filters
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django_filters.rest_framework import DjangoFilterBackend
@@ -10,6 +11,7 @@ from rest_framework.request import Request
 
 from batchyard.api.bodies import refuse_unknown_parameters
 from batchyard.core.errors import Invalid, Problem
+from batchyard.jobs.selection import submitted_before, submitted_since, with_labels
 
 
 class Pages(CursorPagination):
@@ -55,6 +57,21 @@ class ListsManifests:
         if text not in ("true", "false"):
             raise Invalid(Problem("must be true or false", field=WITH_MANIFESTS.name))
         return text == "true"
+
+
+class RunFilter(django_filters.FilterSet):  # type: ignore[misc]
+    """The filters that jobs and flows share."""
+
+    selector = django_filters.CharFilter(
+        method=lambda rows, _, text: with_labels(rows, text),
+        help_text="Of labels, such as `team=vision,!old`.",
+    )
+    since = django_filters.IsoDateTimeFilter(
+        method=lambda rows, _, moment: submitted_since(rows, moment), help_text="Submitted then or later."
+    )
+    before = django_filters.IsoDateTimeFilter(
+        method=lambda rows, _, moment: submitted_before(rows, moment), help_text="Submitted earlier."
+    )
 
 
 class StrictFilters(DjangoFilterBackend):  # type: ignore[misc]

@@ -75,6 +75,7 @@ def complete_schema(result: Schema, **_: Any) -> Schema:
     for operations in result["paths"].values():
         for operation in operations.values():
             errors = _ERRORS | (_ERRORS_OF_BODIES if "requestBody" in operation else {})
+            errors |= {410: "The cursor is too old."} if operation["operationId"] == "changes_watch" else {}
             for status, description in sorted(errors.items()):
                 answer = {
                     "description": description,

@@ -14,6 +14,7 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 
 from batchyard.accounts.models import Token
 from batchyard.core.errors import ApiError, Forbidden, Invalid
+from batchyard.jobs.models import Job
 from batchyard.queues.permissions import Permissions
 
 if TYPE_CHECKING:
@@ -54,6 +55,14 @@ class WebSocket(HttpResponse):
     def __init__(self, access: Access, talk: Callable[["WebSocketResponse"], Awaitable[None]]) -> None:
         super().__init__()
         self.access, self.talk = access, talk
+
+
+def access_to_logs(request: HttpRequest, job: Job, count: int) -> Access:
+    def check(permissions: Permissions) -> None:
+        if not permissions.may_view(job):
+            raise Forbidden(f"you may no longer view job {job.name}")
+
+    return Access(request, check, weight=count)
 
 
 def require_websocket(request: HttpRequest) -> None:

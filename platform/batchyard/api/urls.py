@@ -7,6 +7,8 @@ from rest_framework.routers import SimpleRouter
 
 from batchyard.api import (
     accounts,
+    changes,
+    code,
     jobs,
     login,
     metrics,
@@ -20,6 +22,7 @@ from batchyard.api import (
 
 router = SimpleRouter()
 router.register("jobs", jobs.JobViewSet)
+router.register("code", code.CodeViewSet, "code")
 router.register("queues", queues.QueueViewSet)
 router.register("priorityclasses", queues.PriorityClassViewSet)
 router.register("webhook-deliveries", webhooks.DeliveryViewSet)
@@ -38,6 +41,7 @@ urlpatterns = [
     path("login/", login.LoginView.as_view()),
     path("login/token/", login.LoginTokenView.as_view()),
     path("logout/", login.LogoutView.as_view()),
+    path("changes/", changes.ChangesView.as_view()),
     path("usage/", reports.UsageView.as_view()),
     path("apply/", views.ApplyView.as_view()),
     path("preview/", views.PreviewView.as_view()),

@@ -14,10 +14,11 @@ from batchyard.api.bodies import manifests_in, read_query
 from batchyard.api.errors import error_body, with_warnings
 from batchyard.api.idempotency import Replays, takes_key
 from batchyard.api.openapi import APPLIED_KINDS, manifest_body
-from batchyard.apply import apply_manifests
+from batchyard.apply import apply_manifests, give_code
 from batchyard.core.errors import NotFound, Problem
 from batchyard.insights.preview import preview_queues
 from batchyard.insights.queries import ask_for_snapshot
+from batchyard.jobs.admission.files import read_code
 from batchyard.leadership.lease import scheduler_status
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Applied
@@ -35,6 +36,9 @@ class ApplyQuerySerializer(SourceQuerySerializer):
         required=False, help_text="Also delete what matches `selector` and is not among the manifests."
     )
     selector = serializers.CharField(required=False, help_text="A label selector, such as `managed-by=git`.")
+    code = serializers.CharField(required=False, help_text="The digest of the code for all that names none.")
+    commit = serializers.CharField(required=False, help_text="With `code`: its git commit.")
+    dirty = serializers.BooleanField(required=False, help_text="With `code`: whether it differs from that.")
     diff = serializers.BooleanField(required=False, help_text="Give each result its `before` and `after`.")
 
 
@@ -75,6 +79,9 @@ class ApplyView(APIView):
         if prunes != bool(selector):
             selector.fail("is required with prune" if prunes else "has no use without prune")
         origins = manifests_in(request, query.get("source", ""))
+        if query.get("code") or query.get("commit") or query.get("dirty"):
+            code = {"digest": query.get("code"), "commit": query.get("commit"), "dirty": query.get("dirty")}
+            give_code(origins, read_code(Field(code, ("code",))))
         keys = ("kind", "name", "action", "id", *(("before", "after") if diffs else ()))
         replays = Replays(request, dry_run)
 

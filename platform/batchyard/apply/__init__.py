@@ -1,7 +1,8 @@
 """Admits and stores manifests of any kind, as `POST apply/` and the editor send them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pkgutil import resolve_name
+from typing import Any
 
 from django.db import transaction
 
@@ -10,7 +11,7 @@ from batchyard.apply.printouts import Printouts
 from batchyard.apply.pruning import Pruner
 from batchyard.apply.rounds import in_rounds
 from batchyard.apply.stored import manifests_by_identity
-from batchyard.core.errors import Problem, TooLarge
+from batchyard.core.errors import Invalid, Problem, TooLarge
 from batchyard.jobs.hooks import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, Applied, admit_all, warnings_of
@@ -26,6 +27,18 @@ def admit_request(user: User, origins: list[Field], kinds: Iterable[str]) -> lis
     if jobs > MAX_JOBS:
         raise TooLarge(f"one request takes at most {MAX_JOBS:,} jobs, not {jobs:,}")
     return admit_all(origins, kinds, hooks_for(user))
+
+
+def give_code(origins: list[Field], code: Mapping[str, Any]) -> None:
+    """Writes the code into each manifest that runs jobs and names none."""
+    specs = [each["spec"] for each in origins if each["kind"].value in ("Job", "JobTemplate", "JobFlow")]
+    for schedule in (each["spec"] for each in origins if each["kind"].value == "CronJob"):
+        specs.append((schedule["jobTemplate"] or schedule["flowTemplate"])["spec"])
+    if not specs:
+        raise Invalid(Problem("has no use, since none of the manifests runs a job", field="code"))
+    for spec in specs:
+        if spec and not spec["code"]:
+            spec.value["code"] = dict(code)
 
 
 def apply_manifests(

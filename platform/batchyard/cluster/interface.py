@@ -1,6 +1,7 @@
 """Both back ends speak Kubernetes' objects, as plain dictionaries, and its status codes."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from asyncio import Event
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
@@ -118,10 +119,10 @@ class Cluster(Protocol):
 
     async def get_pod(self, pod: PodRef) -> Object: ...
 
-    async def delete_pod(self, pod: PodRef, uid: str) -> None:
-        """Deletes the pod with its own grace period."""
+    async def delete_pod(self, pod: PodRef, uid: str, grace: int | None = None) -> None:
+        """Deletes the pod, by default with its own grace period."""
 
-    async def evict_pod(self, pod: PodRef, uid: str) -> None:
+    async def evict_pod(self, pod: PodRef, uid: str, grace: int | None = None) -> None:
         """Like deleting, but a disruption budget may refuse it."""
 
     async def resource_quotas(self, namespace: str) -> list[Object]: ...
@@ -129,8 +130,13 @@ class Cluster(Protocol):
     async def release_pod(self, pod: PodRef, uid: str) -> None:
         """Takes our finalizer off."""
 
-    def follow_log(self, pod: PodRef, container: str) -> AsyncIterator[bytes]:
-        """Streams the whole log until the container ends. The first chunk, maybe empty, comes at once."""
+    def follow_log(
+        self, pod: PodRef, container: str, options: Mapping[str, str] = {}
+    ) -> AsyncIterator[bytes]:
+        """Streams the whole log until the container ends. The first chunk, maybe empty, comes at once.
+
+        `options` are further parameters of Kubernetes' log route, for a back end whose logs are not exact.
+        """
 
     async def find_object(self, kind: str, namespace: str, name: str) -> Object | None: ...
 
@@ -148,9 +154,14 @@ class Cluster(Protocol):
 
 class LogSource(Protocol):
     def read(
-        self, pod: PodRef, container: str, tail: int | None, follow_while: Callable[[], bool] | None = None
+        self, pod: PodRef, container: str, tail: int | None, options: Mapping[str, str] = {}
     ) -> Iterator[bytes]:
         """Empty for a container that has not started, and a 404 for a pod that is no more."""
+
+    def follow(
+        self, pod: PodRef, container: str, tail: int | None, ended: Event, options: Mapping[str, str] = {}
+    ) -> AsyncGenerator[bytes, None]:
+        """Like `read`, but goes on until the container ends. The caller sets `ended` once the pod has."""
 
     def forget(self, pod: PodRef) -> None:
         """Drops whatever outlives the pod itself."""

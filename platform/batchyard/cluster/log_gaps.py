@@ -2,6 +2,8 @@
 
 import re
 
+from django.conf import settings
+
 from batchyard.cluster.interface import ClusterError
 
 # A kubelet has sent its status 200 before it reads the log, so it ends the body with its error instead.
@@ -12,6 +14,11 @@ _KUBELET_ERROR = re.compile(
 )
 LOST = 410  # the status given to such an error
 END_BYTES = 4096  # how much of a stream's end is enough to recognise it
+
+
+def kept_start_bytes() -> int:
+    """How much of a long log's start is kept, beside the cap's worth of its end."""
+    return settings.LOG_CAP_BYTES // 10
 
 
 def gap(text: str, after: bytes = b"") -> bytes:

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from batchyard.cluster.helpers import HelperStatus, has_given_up, read_helpers
 from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
 from batchyard.cluster.pending_pods import PendingPod, read_pending_pod
@@ -64,6 +65,7 @@ class ObservedPod(NamedTuple):
     pending: PendingPod | None = None  # if autoscaling follows it
     gates: tuple[str, ...] = ()  # these two are read only while a pod of ours has no node
     constraints: Object | None = None
+    helpers: HelperStatus | None = None  # if it has containers for its code or artifacts
 
     @property
     def holds_space(self) -> bool:
@@ -104,6 +106,9 @@ def observe_pod(
             pending=read_pending_pod(pod, installation),
         )
     report, is_unbound = _report(spec, status), bool(job) and not spec.get("nodeName")
+    helpers = read_helpers(metadata, spec, status) if job else None
+    if helpers and helpers.holds_artifacts and report.phase == "Running":
+        report = report._replace(finished_at=_end_of_containers(spec, status))
     return ObservedPod(
         *basics,
         report,
@@ -113,13 +118,14 @@ def observe_pod(
         terminating="deletionTimestamp" in metadata,
         is_half_deleted=metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers"),
         deleted=deleted,
-        rejected=_was_rejected(status),
+        rejected=_was_rejected(status) or bool(helpers and has_given_up(status)),
         has_sandbox=report.phase != "Pending" or _has_sandbox(status),
         interruption=_interruption(metadata, status, report, deleted),
         traits=None if job else PodInfo.from_manifest(pod),
         external=external,
         gates=scheduling_gates(spec) if is_unbound else (),
         constraints={key: spec[key] for key in _SET_WHILE_GATED if key in spec} if is_unbound else None,
+        helpers=helpers,
     )
 
 
@@ -166,6 +172,14 @@ def _report(spec: Object, status: Object) -> PodStatus:
             message = _sentence(f"container {container['name']}", waiting["reason"], waiting.get("message"))
             return report._replace(reason=waiting["reason"], message=message, ready=False)
     return report
+
+
+def _end_of_containers(spec: Object, status: Object) -> datetime | None:
+    """When a pod's own containers all ended for good. It counts as running until its sidecars have too."""
+    ends = [(each.get("state") or {}).get("terminated") for each in status.get("containerStatuses") or ()]
+    if not all(end and (spec.get("restartPolicy") == "Never" or not end.get("exitCode")) for end in ends):
+        return None
+    return max(filter(None, (_time(end.get("finishedAt")) for end in ends if end)), default=None)
 
 
 def _with_outcome(report: PodStatus, spec: Object, status: Object, containers: list[Object]) -> PodStatus:

@@ -30,11 +30,13 @@ from batchyard.controller.reconciler.driver import Drivers
 from batchyard.controller.reconciler.dry_runs import DryRunner
 from batchyard.controller.reconciler.jobs import Reconciler
 from batchyard.controller.reconciler.own_jobs import OwnJobDriver
+from batchyard.controller.transfers.transfers import Transfers
 from batchyard.controller.volcano.takeover import Takeover
 from batchyard.core.garbage_collection import gc_paused
 from batchyard.insights.queries import drop_abandoned_queries
 from batchyard.jobs.access import cluster_priority_class
-from batchyard.jobs.models import BindRequest, Job, Pod
+from batchyard.jobs.models import Artifacts, BindRequest, Job, Pod
+from batchyard.jobs.pods.files import HelperSettings
 from batchyard.jobs.pods.manifest import Target
 from batchyard.leadership.lease import Term
 from batchyard.leadership.models import Query
@@ -63,12 +65,14 @@ class Leader:
             back_end().pods_share_host,
             informer.cache.namespaces.uids,
             lambda job: cluster_priority_class(self._policy, job, informer.cache.priority_classes.values),
+            HelperSettings(settings.HELPER_IMAGE, settings.ARTIFACT_SECONDS),
         )
         self._adopter = adopter = Adopter(term, informer, clock)
         self._dry_runner, self._expectations = DryRunner(informer, target), Expectations(target, clock)
+        self._transfers, patience = Transfers(informer, clock), scheduler.config.stuck_pod_seconds
         drivers = Drivers(
-            OwnJobDriver(informer, self._dry_runner, self._expectations, scheduler.config.stuck_pod_seconds),
-            AdoptedJobDriver(informer, adopter, self._expectations, scheduler.config.stuck_pod_seconds),
+            OwnJobDriver(informer, self._dry_runner, self._expectations, self._transfers, patience),
+            AdoptedJobDriver(informer, adopter, self._expectations, patience),
         )
         subjects = Subjects(informer, scheduler.cache, drivers, target)
         self._extenders = ExtenderClient(scheduler.config.extenders, informer.loop, subjects)
@@ -128,6 +132,7 @@ class Leader:
         self._status.close()
         self._autoscaling.close()
         self._binder.close()
+        self._transfers.close()
         self._extenders.close()
 
     def _schedule(self) -> None:
@@ -157,6 +162,7 @@ class Leader:
             self._backlog = set()
             work.add_all(Job.objects.exclude(auxiliary="").values_list("id", flat=True))
             work.add_all(Pod.objects.filter(gone=False).values_list("job_id", flat=True).distinct())
+            work.add_all(Artifacts.objects.filter(is_final=False).values_list("job_id", flat=True))
         elif self._listings != listings:
             work.add_all(BindRequest.objects.values_list("pod__job_id", flat=True).distinct())
             # An operation's result may have come and gone while the watch was down.

@@ -175,10 +175,10 @@ class _Finder:
             rows = self._visible[kind].filter(Q(id=name) if isinstance(name, UUID) else Q(name=name))
             rows = rows.order_by("-id").values_list("id", "name", "namespace", "owner_id")
             ended = rows.exclude(finished_at=None)
-            yield from (_Target(kind, *row, has_ended=False) for row in rows.filter(finished_at=None))
+            yield from (_Target._make((kind, *row, False)) for row in rows.filter(finished_at=None))
             for some in (ended.filter(owner=self._user), ended):
                 if newest := some.filter(namespace=namespace).first() or some.first():
-                    yield _Target(kind, *newest, has_ended=True)
+                    yield _Target._make((kind, *newest, True))
                     break
 
     def _rank(self, target: _Target, namespace: str) -> tuple[bool, bool, bool, int]:

@@ -212,6 +212,45 @@ class Dependency(models.Model):
         indexes = [models.Index(fields=["target"], condition=Q(outcome=""), name="dependency_open")]
 
 
+class Snapshot(models.Model):
+    """A folder of code, stored once for all who have sent it."""
+
+    digest = models.CharField(primary_key=True, max_length=71)  # of the archive
+    key = models.CharField(max_length=64)  # the archive's name in the storage
+    files = models.IntegerField()
+    size = models.BigIntegerField()  # of its files
+    archive_size = models.BigIntegerField()
+    used_at = models.DateTimeField(db_index=True)
+
+
+class Upload(models.Model):
+    """That a user has sent a snapshot, and so may run it."""
+
+    user = models.ForeignKey(User, on_delete=models.CASCADE, db_index=False)
+    snapshot = models.ForeignKey(Snapshot, on_delete=models.CASCADE)
+    name = models.CharField(max_length=100)  # of the folder
+    sent_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "snapshot"], name="upload_once")]
+
+
+class Artifacts(models.Model):
+    """What has been kept of one pod's files. See `files.artifacts`."""
+
+    pod = models.OneToOneField(Pod, on_delete=models.CASCADE, primary_key=True)
+    job = models.ForeignKey(Job, on_delete=models.CASCADE)
+    key = models.CharField(max_length=100, default="")  # empty while nothing is stored
+    is_final = models.BooleanField(default=False)
+    files = models.IntegerField(default=0)
+    size = models.BigIntegerField(default=0)
+    problem = models.TextField(default="")
+    has_loss = models.BooleanField(default=False)  # the problem is more than a path that was never written
+
+    class Meta:
+        indexes = [models.Index(fields=["job"], condition=Q(is_final=False), name="artifacts_open")]
+
+
 class JobEvent(models.Model):
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="events")
     at = models.DateTimeField()

@@ -74,6 +74,17 @@ class Awaited(Model):
 After = list[Annotated[Awaited, AnyForm]]
 
 
+class JobCode(Model):
+    """A folder that was sent to Batchyard. `--code` on `batchyard run` or `apply` fills this in."""
+
+    digest: str
+    """Identifies the snapshot."""
+    commit: NotRequired[str]
+    """The git commit that was checked out."""
+    dirty: NotRequired[bool]
+    """Whether the folder differed from that commit."""
+
+
 class TaskSpec(Model):
     """A group of identical pods in a job."""
 
@@ -140,6 +151,10 @@ class JobSpec(Model):
     """The job completes as soon as so many pods have succeeded."""
     configMaps: NotRequired[list[JobConfigMap]]
     """The job's own ConfigMaps. In its pod templates, their names mean these and not the namespace's."""
+    code: NotRequired[JobCode]
+    """The snapshot that is unpacked as every pod's working folder."""
+    artifacts: NotRequired[list[str]]
+    """Files and folders that are kept when a pod ends. A relative path starts in the working folder."""
     secrets: NotRequired[list[str]]
     """Secrets that the job's owner has made with `batchyard secret`. Its containers get their variables."""
     mail: NotRequired[MailWish]

@@ -10,12 +10,13 @@ from dataclasses import fields
 from datetime import datetime
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
 from django.db.models import F, JSONField, TextField
 from django.db.models.functions import Cast
 
+from batchyard.changes.log import Change, record
 from batchyard.core.bulk import chunks, insert_rows, together, update_rows
 from batchyard.custom_resources.changes import note_changes, note_reason
 from batchyard.custom_resources.users import namespace_of
@@ -28,6 +29,7 @@ _COLUMNS = tuple(
     each.name for each in fields(JobState) if each.name not in ("user", "pods", "events", "new_evictions")
 )
 _values = attrgetter(*_COLUMNS)
+_watched = attrgetter("phase", "queue", "deleted_at")
 _PAGE = 5000
 
 
@@ -74,6 +76,7 @@ def insert(jobs: Sequence[tuple[JobState, Mapping[str, Any]]]) -> None:
     if jobs:
         insert_rows(Job, (*_COLUMNS, *jobs[0][1]), [(*_values(job), *more.values()) for job, more in jobs])
         _insert_events(job for job, _ in jobs)
+        record(_change("created", job) for job, _ in jobs)
 
 
 def as_row(job: JobState, more: Mapping[str, Any]) -> Job:
@@ -89,6 +92,11 @@ def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
     _insert_events(new for _, new in changes)
 
     notify([(new.parent, new.id) for old, new in changes if new.parent and new.phase != old.phase])
+    record(
+        _change("deleted" if new.deleted_at else "changed", new)
+        for old, new in changes
+        if _watched(old) != _watched(new) and not old.deleted_at
+    )
     of_objects = (new for _, new in changes if _may_have_object(new))
     note_changes((job.id, job.phase if job.finished_at else "") for job in of_objects)
     announce(_ending(new) for old, new in changes if new.finished_at and not old.finished_at)
@@ -156,6 +164,14 @@ def purge(ids: Sequence[UUID]) -> None:
 def _may_have_object(job: JobState) -> bool:
     """The job of a flow or a schedule has an object only if Volcano made it."""
     return bool(namespace_of(job.user)) and not job.source and (not job.parent or "schedulerName" in job.spec)
+
+
+def _change(type: Literal["created", "changed", "deleted"], job: JobState) -> Change:
+    return Change(
+        type, "Job", str(job.id), job.name, job.namespace, job.queue, job.submitted_at.isoformat(),
+        job.owner_id, job.user, job.parent, job.labels, job.phase, job.message, job.exit_code,
+        job.finished_at,
+    )  # fmt: skip
 
 
 def _ending(job: JobState) -> Ending:

@@ -17,6 +17,7 @@ from batchyard.core.ids import new_id
 from batchyard.jobs import lifecycle, store
 from batchyard.jobs.access import check_permitted, check_secrets, fit_to_queue
 from batchyard.jobs.dependencies import Waiter, add_dependencies, follow_dependencies
+from batchyard.jobs.files.code import check_code, code_references
 from batchyard.jobs.gpu_models import check_gpu_models
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.lifecycle import commands
@@ -111,6 +112,7 @@ def check_job(permissions: Permissions, job: Admitted[JobManifest]) -> Rank:
     check_permitted(permissions, job, rank.priority, permissions.user)
     check_references(permissions.user.pk, job)
     check_gpu_models(job)
+    check_code(permissions, job)
     check_secrets(permissions.user, job)
     if not back_end().has_api_server:
         written, spec = job.origin["spec"], job.manifest["spec"]
@@ -213,7 +215,7 @@ def _create(
         job = JobState(
             new_id(), each.name, metadata["namespace"], spec["queue"], user.pk, spec, priority, now, may_evict
         )
-        job.labels, job.parent = metadata.get("labels", {}), parent
+        job.labels, job.parent, job.user = metadata.get("labels", {}), parent, user.username
         job.events.append(Event(now, "Submitted", f"by {user.username} to queue {job.queue}"))
         if spec.get("suspend"):
             job = commands.suspend(job, user.username, now)
@@ -228,6 +230,7 @@ def _create(
     waiting = [job.queue for job, _ in jobs if job.phase in WAITING_PHASES]
     check_waiting_limits(permissions.policy.tree, user, waiting)
     references = check_ownership(user.pk, {job.id: each for (job, _), each in zip(jobs, batch, strict=True)})
+    references += [(job.id, target, False) for job, _ in jobs for target in code_references(job.spec)]
     with together():
         store.insert(jobs)
         notify([(parent, job.id) for job, _ in jobs if parent and job.phase not in WAITING_PHASES])

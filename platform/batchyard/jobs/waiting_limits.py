@@ -36,5 +36,6 @@ def check_waiting_limits(
                 kept = ", and half are kept for other work" if leaves_half else ""
                 raise TooMany(
                     f"queue {name} limits waiting jobs to {limit}{whose}{kept}: "
-                    f"{count} waiting, {arriving[name]} submitted"
+                    f"{count} waiting, {arriving[name]} submitted",
+                    code="QueueFull",
                 )

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import Cluster, ClusterError, PodRef
 from batchyard.cluster.log_gaps import LOST, gap, kubelet_error
-from batchyard.log_archive import Spool, provisional_size
+from batchyard.log_archive import Spool, provisional_size, read_running_copy
 
 logger = logging.getLogger(__name__)
 
@@ -69,21 +69,32 @@ class LogCopy:
             self._best.close()
 
     async def _read(self, on_attach: Callable[[], None]) -> _Reading:
-        text, last_at = Spool(is_capped=not self._is_exact), time.monotonic()
+        """A reading begins with what was copied while the container ran."""
+        copied = (
+            None if self._is_exact else await asyncio.to_thread(read_running_copy, self._pod, self._container)
+        )
+        text, rest = copied or (Spool(is_capped=not self._is_exact), None)
+        known, last_at = text.size, time.monotonic()
         try:
             await self._check_identity()
-            async for chunk in self._cluster.follow_log(self._source, self._container):
+            async for chunk in self._cluster.follow_log(
+                self._source, self._container, rest.options if rest else {}
+            ):
                 on_attach()
-                text.write(chunk)
+                text.write(rest.take(chunk) if rest else chunk)
                 last_at = time.monotonic()
-        except ClusterError as error:
-            return _Reading(text, error, False)
+            text.write(rest.finish() if rest else b"")
+            if error := None if self._is_exact else kubelet_error(text.end):
+                text.drop_last(len(str(error)))
+        except ClusterError as failure:
+            error = failure
         except BaseException:
             text.close()
             raise
-        if fault := None if self._is_exact else kubelet_error(text.end):
-            text.drop_last(len(str(fault)))
-        return _Reading(text, fault, time.monotonic() - last_at < _PROMPT_SECONDS)
+        if error and self._best and text.size == known:  # this reading has brought nothing of its own
+            text.close()
+            text = Spool()
+        return _Reading(text, error, time.monotonic() - last_at < _PROMPT_SECONDS)
 
     async def _check_identity(self) -> None:
         """Another operator's pod is kept under its uid, and by a later reading its name may be another's."""

@@ -1,15 +1,21 @@
-from collections.abc import Callable, Iterable, Iterator
+import asyncio
+from asyncio import Event
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from contextlib import aclosing, closing
+from itertools import chain
 from typing import NamedTuple
 
 from batchyard.cluster import log_source
 from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import ClusterError, PodRef
+from batchyard.cluster.log_cursors import Continuation
 from batchyard.cluster.log_gaps import LOST, gap
 from batchyard.cluster.pod_spec import all_containers
 from batchyard.core.errors import NotFound, Unavailable
+from batchyard.core.threads import from_thread
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.pods.manifest import pod_name
-from batchyard.log_archive import has_copy, is_kept, kept_as, read_kept
+from batchyard.log_archive import Spool, has_copy, is_kept, kept_as, read_kept, read_running_copy
 from batchyard.logs.merging import MergedText
 from batchyard.manifests.field import nearest
 
@@ -27,6 +33,10 @@ class Log(NamedTuple):
     ref: PodRef
     container: str
     label: str
+
+    @property
+    def kept(self) -> PodRef:
+        return kept_as(self.ref, self.pod.uid, is_adopted=bool(self.pod.name))
 
 
 def read_logs(job: Job, choice: LogChoice) -> Iterator[bytes]:
@@ -84,27 +94,86 @@ def chosen_logs(
     ]
 
 
-def read_log(log: Log, tail: int | None, follow_while: Callable[[], bool] | None = None) -> Iterator[bytes]:
-    """A copy that is not known to be whole is used only if the pod gives nothing."""
-    kept = kept_as(log.ref, log.pod.uid, is_adopted=bool(log.pod.name))
-    if not is_kept(kept, log.container):
-        has_text = False
+def read_log(log: Log, tail: int | None, from_start: bool = True) -> Iterator[bytes]:
+    """A copy that is not known to be whole is used only if the pod gives nothing.
+
+    With `from_start`, it begins with what was copied while the container ran, which the pod may have lost.
+    """
+    has_text, error = False, None
+    if not is_kept(log.kept, log.container):
         try:
-            if log.pod.name and log.pod.gone:  # another pod may have the name by now
-                raise ClusterError(404, f"pod {log.pod.name} has gone")
-            for chunk in log_source().read(log.ref, log.container, tail, follow_while):
+            for chunk in filter(None, _read_pod(log, tail, from_start)):
                 has_text = True
                 yield chunk
-        except ClusterError:
-            if has_text or not has_copy(kept, log.container):
-                raise
-        else:
-            if has_text or not has_copy(kept, log.container):
-                return
+        except ClusterError as failure:
+            error = failure
+    yield from _read_copy(log, tail, error, has_text)
+
+
+async def follow_log(
+    log: Log, tail: int | None, ended: Event, from_start: bool
+) -> AsyncGenerator[bytes, None]:
+    """Like `read_log`, until the container ends."""
+    has_text, error = False, None
+    if not await asyncio.to_thread(is_kept, log.kept, log.container):
+        try:
+            async with aclosing(_follow_pod(log, tail, ended, from_start)) as chunks:
+                async for chunk in chunks:
+                    has_text = has_text or bool(chunk)
+                    yield chunk
+        except ClusterError as failure:
+            error = failure
+    async for chunk in from_thread(_read_copy(log, tail, error, has_text)):
+        yield chunk
+
+
+def _read_copy(log: Log, tail: int | None, error: ClusterError | None, has_text: bool) -> Iterator[bytes]:
+    """What follows a reading of the pod."""
     try:
-        yield from read_kept(kept, log.container, tail)
-    except OSError as error:
-        raise ClusterError(LOST, f"its copy in the log storage cannot be read: {error.strerror}") from None
+        if not has_text and has_copy(log.kept, log.container):
+            yield from read_kept(log.kept, log.container, tail)
+            return
+        if error and not has_text and (copied := read_running_copy(log.kept, log.container)):
+            with closing(copied[0]) as text:
+                yield from text.text(tail)
+    except OSError as failure:
+        raise ClusterError(LOST, f"its copy in the log storage cannot be read: {failure.strerror}") from None
+    if error:
+        raise error
+
+
+def _read_pod(log: Log, tail: int | None, from_start: bool) -> Iterator[bytes]:
+    if not (copied := _running_copy(log, tail, from_start)):
+        yield from log_source().read(log.ref, log.container, tail)
+        return
+    text, rest = copied
+    with closing(text):
+        new = map(rest.take, log_source().read(log.ref, log.container, None, rest.options))
+        first = next(new, b"")  # if the pod cannot be read, a later copy may have more
+        yield from chain(text.text(), [first], new)
+        yield rest.finish()
+
+
+async def _follow_pod(
+    log: Log, tail: int | None, ended: Event, from_start: bool
+) -> AsyncGenerator[bytes, None]:
+    rest = None
+    if copied := await asyncio.to_thread(_running_copy, log, tail, from_start):
+        text, rest = copied
+        with closing(text):
+            async for chunk in from_thread(text.text()):
+                yield chunk
+    new = log_source().follow(log.ref, log.container, tail, ended, rest.options if rest else {})
+    async with aclosing(new):
+        async for chunk in new:
+            yield rest.take(chunk) if rest else chunk
+
+
+def _running_copy(log: Log, tail: int | None, from_start: bool) -> tuple[Spool, Continuation] | None:
+    if log.pod.name and log.pod.gone:  # another pod may have the name by now
+        raise ClusterError(404, f"pod {log.pod.name} has gone")
+    is_wanted = from_start and tail is None and not back_end().has_exact_logs
+    return read_running_copy(log.kept, log.container) if is_wanted else None
 
 
 def missing_runs(count: int, after: bytes = b"") -> bytes:
@@ -112,7 +181,7 @@ def missing_runs(count: int, after: bytes = b"") -> bytes:
     if count <= 0 or back_end().has_exact_logs:
         return b""
     times = "once" if count == 1 else f"{count} times"
-    return gap(f"a container of this pod restarted {times}, and what it wrote before was not kept", after)
+    return gap(f"a container of this pod restarted {times}, and what it wrote before may be missing", after)
 
 
 def missing_rest(pod: Pod, error: ClusterError, after: bytes) -> bytes:

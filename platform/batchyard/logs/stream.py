@@ -1,15 +1,21 @@
 """One container's log as it is written, through broken connections and restarts in place."""
 
+import asyncio
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 
 from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import ClusterError, Object
 from batchyard.cluster.log_gaps import END_BYTES, gap
 from batchyard.cluster.pod_spec import all_containers
 from batchyard.core.backoff import backoff
+from batchyard.core.threads import wait_for_event
 from batchyard.jobs.models import Pod
-from batchyard.logs.reading import Log, missing_rest, missing_runs, read_log
+from batchyard.jobs.state import PodPhase
+from batchyard.logs.reading import Log, follow_log, missing_rest, missing_runs, read_log
+
+Chunks = AsyncGenerator[bytes, None]
 
 _POLL_SECONDS = 0.3
 _RETRY_SECONDS = 1.0
@@ -17,10 +23,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 5.0, 60.0  # after a stream has ended, in case it
 
 
 class LogStream:
-    def __init__(
-        self, log: Log, spec: Object, tail: int | None, row: Callable[[], Pod], goes_on: Callable[[], bool]
-    ) -> None:
-        self._log, self._tail, self._row, self._goes_on = log, tail, row, goes_on
+    def __init__(self, log: Log, spec: Object, tail: int | None) -> None:
+        self._log, self._tail = log, tail
         # Restarts are counted by pod, so only a lone container is sure to be the one that restarted.
         self._is_lone = len(all_containers(spec)) == 1
         self._may_restart = spec.get("restartPolicy") != "Never" or any(
@@ -29,38 +33,51 @@ class LogStream:
         self._restarts = log.pod.restarts  # those that the text so far accounts for
         self._offset = 0  # in the present run's log; with a tail it is too low until the first catching up
         self._end = b""  # of what has been given of that run
+        self._has_given = False
         self._error: ClusterError | None = None
+        self._ended, self._changed = asyncio.Event(), asyncio.Event()
 
-    def chunks(self) -> Iterator[bytes]:
+    def see(self, pod: Pod) -> None:
+        """Takes the pod's latest row."""
+        if pod.gone or pod.phase in (PodPhase.SUCCEEDED, PodPhase.FAILED):
+            self._ended.set()
+        self._log = self._log._replace(pod=pod)
+        self._changed.set()
+
+    async def chunks(self) -> Chunks:
         yield missing_runs(self._restarts) if self._tail != 0 else b""
         idle_reads, is_first = 0, True
         while True:
-            is_last, offset, earlier = not self._goes_on(), self._offset, self._error
+            is_last, offset, earlier = self._ended.is_set(), self._offset, self._error
             try:
-                yield from self._from_start() if is_first or not self._end else self._resume()
+                async with aclosing(
+                    self._from_start() if is_first or not self._end else self._resume()
+                ) as new:
+                    async for chunk in new:
+                        yield chunk
                 self._error = None
             except ClusterError as error:
                 # A pod may go at once after a stream that ended with it, and then nothing is missing.
                 self._error = error if earlier or not is_last or not self._end else None
             is_first = False
             is_exact = back_end().has_exact_logs and not self._error
-            if is_last or (is_exact and not self._goes_on()):
+            if is_last or (is_exact and self._ended.is_set()):
                 break
             idle_reads = 0 if self._offset != offset else idle_reads + 1
             pause = backoff(idle_reads, _FIRST_PAUSE, _LONGEST_PAUSE)
-            self._wait(_POLL_SECONDS if not self._end else _RETRY_SECONDS if self._error else pause)
+            await self._wait(_POLL_SECONDS if not self._end else _RETRY_SECONDS if self._error else pause)
             yield self._note_restarts()
         if self._error:
-            yield missing_rest(self._row(), self._error, self._end)
+            yield missing_rest(self._log.pod, self._error, self._end)
         elif not self._is_lone:
-            yield missing_runs(self._row().restarts - self._restarts, self._end)
+            yield missing_runs(self._log.pod.restarts - self._restarts, self._end)
 
-    def _from_start(self) -> Iterator[bytes]:
-        return self._given(self._read(self._tail, follow=True))
+    def _from_start(self) -> Chunks:
+        return self._following(self._tail, skipped=0)
 
-    def _resume(self) -> Iterator[bytes]:
+    async def _resume(self) -> Chunks:
         """The API has no offsets, so the log is read again and what has been given is left out."""
-        whole = b"".join(self._read(None, follow=False))
+        whole = await asyncio.to_thread(b"".join, read_log(self._log, None, from_start=False))
         if not whole:
             return
         if whole[: self._offset].endswith(self._end):
@@ -76,36 +93,36 @@ class LogStream:
                 yield gap("some of this log may be missing here", self._end)
             known, self._end = 0, b""
         self._offset = known
-        yield from self._given(iter([whole[known:]]))
-        if self._goes_on() and (self._error or known < len(whole)):
-            yield from self._given(_without_first(len(whole), self._read(None, follow=True)))
+        yield self._given(whole[known:])
+        if not self._ended.is_set() and (self._error or known < len(whole)):
+            async with aclosing(self._following(None, skipped=len(whole))) as new:
+                async for chunk in new:
+                    yield chunk
 
-    def _read(self, tail: int | None, follow: bool) -> Iterator[bytes]:
-        return read_log(self._log._replace(pod=self._row()), tail, self._goes_on if follow else None)
+    async def _following(self, tail: int | None, skipped: int) -> Chunks:
+        async with aclosing(follow_log(self._log, tail, self._ended, not self._has_given)) as chunks:
+            async for chunk in chunks:
+                yield self._given(chunk[skipped:])
+                skipped = max(0, skipped - len(chunk))
 
-    def _given(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        for chunk in chunks:
-            self._offset, self._end = self._offset + len(chunk), (self._end + chunk)[-END_BYTES:]
-            yield chunk
+    def _given(self, chunk: bytes) -> bytes:
+        self._offset, self._end = self._offset + len(chunk), (self._end + chunk)[-END_BYTES:]
+        self._has_given |= bool(chunk)
+        return chunk
 
-    def _wait(self, seconds: float) -> None:
-        until, restarts = time.monotonic() + seconds, self._row().restarts
+    async def _wait(self, seconds: float) -> None:
+        until, restarts = time.monotonic() + seconds, self._log.pod.restarts
         if self._is_lone and restarts > self._restarts:
             return
-        while self._goes_on() and time.monotonic() < until and self._row().restarts == restarts:
-            time.sleep(_POLL_SECONDS)
+        while not self._ended.is_set() and time.monotonic() < until and self._log.pod.restarts == restarts:
+            self._changed.clear()
+            await wait_for_event(self._changed, until - time.monotonic())
 
     def _note_restarts(self) -> bytes:
         """A new run may print just what the last one did, so it is given from its start."""
-        count = self._row().restarts - self._restarts
+        count = self._log.pod.restarts - self._restarts
         if not self._is_lone or count <= 0 or back_end().has_exact_logs:
             return b""
         note = missing_runs(count - (bool(self._end) and not self._error), self._end)
         self._restarts, self._offset, self._end, self._tail = self._restarts + count, 0, b"", None
         return note
-
-
-def _without_first(count: int, chunks: Iterator[bytes]) -> Iterator[bytes]:
-    for chunk in chunks:
-        yield chunk[count:]
-        count = max(0, count - len(chunk))

@@ -88,6 +88,10 @@ class Permissions:
         """Whether `work` would keep this row."""
         return bool(work.owner_id == self.user.pk or self.role_over(work) >= Role.VIEWER)
 
+    def may_view_in(self, owner_id: int, holders: Collection[str]) -> bool:
+        """Like `may_view`, given the queues that hold the work now: see `queues.history`."""
+        return owner_id == self.user.pk or max(map(self.role, holders or [ROOT])) >= Role.VIEWER
+
     def role_over(self, work: Any) -> Role:
         """The user's role in the work's queue or, if that was deleted, in the queues that were above it."""
         column = getattr(work, "QUEUED_AT", None)

@@ -55,7 +55,7 @@ class Gateway:
         try:
             answer, headers = await asyncio.wrap_future(call)
         except asyncio.CancelledError:  # the client has left, and the answer may hold a file
-            call.add_done_callback(lambda done: done.cancelled() or self._close(done.result()[0]))
+            call.add_done_callback(lambda done: None if done.cancelled() else self._close(done.result()[0]))
             raise
         if isinstance(answer, Stream | WebSocket):
             try:
@@ -151,7 +151,6 @@ def _environ(request: web.BaseRequest) -> dict[str, Any]:
         "wsgi.url_scheme": "http",
         "wsgi.errors": sys.stderr,
         "wsgi.input_terminated": True,
-        "batchyard.is_connected": lambda: request.transport is not None,
     }
     for name, value in request.raw_headers:
         if b"_" not in name:  # it could pass for a header with a dash, which a proxy has vouched for

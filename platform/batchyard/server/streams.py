@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
+from typing import Any
 
 from aiohttp import WSCloseCode, web
 from django.db import Error as DatabaseError
@@ -125,7 +126,8 @@ class OpenStreams:
         """Returns why the work did not reach its end, if it did not."""
         task, end = asyncio.ensure_future(work()), self._ends[access]
         try:
-            await asyncio.wait([task, end], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [task, end]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             task.cancel()
             await asyncio.wait([task])

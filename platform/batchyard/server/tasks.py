@@ -5,8 +5,10 @@ from django.conf import settings
 from django.contrib.sessions.backends.db import SessionStore
 
 from batchyard.api.idempotency import forget_old_answers
+from batchyard.changes.log import expire_changes
 from batchyard.controller.informer.events import WAKE
 from batchyard.core.disk import restore_reserve
+from batchyard.jobs.files.code import remove_unused_code
 from batchyard.leadership.wakeups import WAKE_TASK, send_soon
 from batchyard.reports import metering
 from batchyard.retention import delete_old_jobs, expire_logs, purge_deleted_jobs
@@ -43,6 +45,8 @@ def tidy() -> None:
     SessionStore.clear_expired()
     tidy_deliveries()
     forget_old_answers()
+    expire_changes()
+    remove_unused_code()
 
 
 @shared_task(name="batchyard.roll-up-usage")

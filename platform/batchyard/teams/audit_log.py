@@ -20,7 +20,7 @@ Entries = QuerySet[AuditEntry]
 
 KINDS = (
     *("Job", "JobFlow", "JobTemplate", "CronJob", "Queue", "PriorityClass"),
-    *("QueueRole", "Membership", "User", "Group", "Token", "Login", "Secret", "Webhook"),
+    *("QueueRole", "Membership", "User", "Group", "Token", "Login", "Secret", "Code", "Webhook"),
 )
 _IN_RANGE = [
     MinValueValidator(datetime(1970, 1, 1, tzinfo=UTC)),

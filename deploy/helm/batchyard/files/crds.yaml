@@ -290,6 +290,18 @@ spec:
               ttlSecondsAfterFinished:
                 description: So long after the job ends, its pods and the claims that it created are deleted.
                 x-kubernetes-preserve-unknown-fields: true
+              after:
+                description: The job is queued once all of these have ended as it says, and is cancelled if one cannot.
+                type: array
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                  nullable: true
+              gpuModels:
+                description: Names such as `A100`. All its pods that use GPUs run on one model that some name means.
+                type: array
+                items:
+                  type: string
+                  nullable: true
               minSuccess:
                 description: The job completes as soon as so many pods have succeeded.
                 type: integer
@@ -317,6 +329,39 @@ spec:
                         nullable: true
                   x-kubernetes-preserve-unknown-fields: true
                   nullable: true
+              code:
+                description: The snapshot that is unpacked as every pod's working folder.
+                type: object
+                properties:
+                  digest:
+                    description: Identifies the snapshot.
+                    type: string
+                  commit:
+                    description: The git commit that was checked out.
+                    type: string
+                  dirty:
+                    description: Whether the folder differed from that commit.
+                    type: boolean
+                x-kubernetes-preserve-unknown-fields: true
+              artifacts:
+                description: Files and folders that are kept when a pod ends. A relative path starts in the working folder.
+                type: array
+                items:
+                  type: string
+                  nullable: true
+              secrets:
+                description: Secrets that the job's owner has made with `batchyard secret`. Its containers get their variables.
+                type: array
+                items:
+                  type: string
+                  nullable: true
+              mail:
+                description: 'Mails the owner when the job ends: in any way, or with `failure` only if it has not completed.'
+                type: string
+                enum:
+                - end
+                - failure
+                - ''
               suspend:
                 description: Whether the job is submitted suspended. In a Job object, changing it suspends or resumes the job.
                 type: boolean
@@ -542,6 +587,33 @@ spec:
               queue:
                 description: The queue of each job that names none.
                 type: string
+              code:
+                description: The code of each job that names none.
+                type: object
+                properties:
+                  digest:
+                    description: Identifies the snapshot.
+                    type: string
+                  commit:
+                    description: The git commit that was checked out.
+                    type: string
+                  dirty:
+                    description: Whether the folder differed from that commit.
+                    type: boolean
+                x-kubernetes-preserve-unknown-fields: true
+              after:
+                description: The flow starts once all of these have ended as it says, and is aborted if one cannot.
+                type: array
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                  nullable: true
+              mail:
+                description: 'Mails the owner when the flow ends: in any way, or with `failure` only if it has not completed.'
+                type: string
+                enum:
+                - end
+                - failure
+                - ''
               suspend:
                 description: Whether the flow starts suspended. In a JobFlow object, changing it suspends or resumes the flow.
                 type: boolean
@@ -1064,6 +1136,18 @@ spec:
                       ttlSecondsAfterFinished:
                         description: So long after the job ends, its pods and the claims that it created are deleted.
                         x-kubernetes-preserve-unknown-fields: true
+                      after:
+                        description: The job is queued once all of these have ended as it says, and is cancelled if one cannot.
+                        type: array
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
+                      gpuModels:
+                        description: Names such as `A100`. All its pods that use GPUs run on one model that some name means.
+                        type: array
+                        items:
+                          type: string
+                          nullable: true
                       minSuccess:
                         description: The job completes as soon as so many pods have succeeded.
                         type: integer
@@ -1091,6 +1175,39 @@ spec:
                                 nullable: true
                           x-kubernetes-preserve-unknown-fields: true
                           nullable: true
+                      code:
+                        description: The snapshot that is unpacked as every pod's working folder.
+                        type: object
+                        properties:
+                          digest:
+                            description: Identifies the snapshot.
+                            type: string
+                          commit:
+                            description: The git commit that was checked out.
+                            type: string
+                          dirty:
+                            description: Whether the folder differed from that commit.
+                            type: boolean
+                        x-kubernetes-preserve-unknown-fields: true
+                      artifacts:
+                        description: Files and folders that are kept when a pod ends. A relative path starts in the working folder.
+                        type: array
+                        items:
+                          type: string
+                          nullable: true
+                      secrets:
+                        description: Secrets that the job's owner has made with `batchyard secret`. Its containers get their variables.
+                        type: array
+                        items:
+                          type: string
+                          nullable: true
+                      mail:
+                        description: 'Mails the owner when the job ends: in any way, or with `failure` only if it has not completed.'
+                        type: string
+                        enum:
+                        - end
+                        - failure
+                        - ''
                       suspend:
                         description: Whether the job is submitted suspended. In a Job object, changing it suspends or resumes the job.
                         type: boolean
@@ -1242,6 +1359,33 @@ spec:
                       queue:
                         description: The queue of each job that names none.
                         type: string
+                      code:
+                        description: The code of each job that names none.
+                        type: object
+                        properties:
+                          digest:
+                            description: Identifies the snapshot.
+                            type: string
+                          commit:
+                            description: The git commit that was checked out.
+                            type: string
+                          dirty:
+                            description: Whether the folder differed from that commit.
+                            type: boolean
+                        x-kubernetes-preserve-unknown-fields: true
+                      after:
+                        description: The flow starts once all of these have ended as it says, and is aborted if one cannot.
+                        type: array
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                          nullable: true
+                      mail:
+                        description: 'Mails the owner when the flow ends: in any way, or with `failure` only if it has not completed.'
+                        type: string
+                        enum:
+                        - end
+                        - failure
+                        - ''
                       suspend:
                         description: Whether the flow starts suspended. In a JobFlow object, changing it suspends or resumes the flow.
                         type: boolean

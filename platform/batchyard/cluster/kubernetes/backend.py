@@ -1,5 +1,5 @@
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from typing import Literal
 
@@ -54,15 +54,15 @@ class KubernetesCluster:
     async def get_pod(self, pod: PodRef) -> Object:
         return dict(orjson.loads(await self._connection.call("GET", _path(pod))))
 
-    async def delete_pod(self, pod: PodRef, uid: str) -> None:
-        await self._connection.call("DELETE", _path(pod), {"preconditions": {"uid": uid}})
+    async def delete_pod(self, pod: PodRef, uid: str, grace: int | None = None) -> None:
+        await self._connection.call("DELETE", _path(pod), _delete_options(uid, grace))
 
-    async def evict_pod(self, pod: PodRef, uid: str) -> None:
+    async def evict_pod(self, pod: PodRef, uid: str, grace: int | None = None) -> None:
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": pod._asdict(),
-            "deleteOptions": {"preconditions": {"uid": uid}},
+            "deleteOptions": _delete_options(uid, grace),
         }
         await self._connection.call("POST", f"{_path(pod)}/eviction", eviction)
 
@@ -82,9 +82,11 @@ class KubernetesCluster:
             # to patch that can be granted everywhere, since it cannot change what a pod runs.
             await send(f"{_path(pod)}/status", patch)
 
-    async def follow_log(self, pod: PodRef, container: str) -> AsyncIterator[bytes]:
+    async def follow_log(
+        self, pod: PodRef, container: str, options: Mapping[str, str] = {}
+    ) -> AsyncIterator[bytes]:
         query, limit = (
-            {"container": container, "follow": "true"},
+            {"container": container, "follow": "true", **options},
             aiohttp.ClientTimeout(sock_connect=5, sock_read=3600),
         )
         async with self._connection.open("GET", f"{_path(pod)}/log", query=query, limit=limit) as response:
@@ -127,6 +129,10 @@ class KubernetesCluster:
 
 def _pods(namespace: str) -> str:
     return f"/api/v1/namespaces/{namespace}/pods"
+
+
+def _delete_options(uid: str, grace: int | None) -> Object:
+    return {"preconditions": {"uid": uid}} | ({} if grace is None else {"gracePeriodSeconds": grace})
 
 
 def _path(pod: PodRef) -> str:

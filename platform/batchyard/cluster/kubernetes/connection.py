@@ -18,9 +18,14 @@ _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 class Connection:
     """A pool of kept connections to the API server. Every failure is a ClusterError."""
 
-    def __init__(self, kubeconfig: str | None, may_write: Callable[[], bool] | None = None) -> None:
+    def __init__(
+        self,
+        kubeconfig: str | None,
+        may_write: Callable[[], bool] | None = None,
+        credentials: Credentials | None = None,
+    ) -> None:
         self._new_socket = partial(fenced_socket, may_write) if may_write else None
-        self._credentials = Credentials(kubeconfig)
+        self._credentials = credentials or Credentials(kubeconfig)
         self._renewing = asyncio.Lock()
 
     @cached_property

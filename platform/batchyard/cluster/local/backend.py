@@ -3,7 +3,7 @@ import json
 import re
 import resource
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from datetime import UTC, datetime, timedelta
@@ -24,6 +24,7 @@ from batchyard.cluster.local.streams import LocalStreams
 from batchyard.cluster.local.support import check_runnable
 from batchyard.cluster.throttle import Throttle
 from batchyard.core.disk import disk_problem
+from batchyard.core.threads import from_thread
 from batchyard_scheduler.model.pod_size import pod_request
 
 _CLOSING_GRACE_SECONDS = 5
@@ -98,10 +99,10 @@ class LocalCluster:
     async def get_pod(self, pod: PodRef) -> Object:
         return deepcopy(self._find(pod).manifest)
 
-    async def delete_pod(self, pod: PodRef, uid: str) -> None:
+    async def delete_pod(self, pod: PodRef, uid: str, grace: int | None = None) -> None:
         found = self._find(pod)
         if "deletionTimestamp" not in found.manifest["metadata"]:
-            grace = min(found.grace_seconds, 10**8)
+            grace = min(found.grace_seconds if grace is None else grace, 10**8)
             found.manifest["metadata"] |= {
                 "deletionTimestamp": timestamp(datetime.now(UTC) + timedelta(seconds=grace)),
                 "deletionGracePeriodSeconds": grace,
@@ -109,8 +110,8 @@ class LocalCluster:
             found.stop(grace)
             self._changed(found)
 
-    async def evict_pod(self, pod: PodRef, uid: str) -> None:
-        await self.delete_pod(pod, uid)
+    async def evict_pod(self, pod: PodRef, uid: str, grace: int | None = None) -> None:
+        await self.delete_pod(pod, uid, grace)
 
     async def resource_quotas(self, namespace: str) -> list[Object]:
         return []
@@ -120,12 +121,13 @@ class LocalCluster:
         found.manifest["metadata"]["finalizers"] = []
         self._changed(found)
 
-    async def follow_log(self, pod: PodRef, container: str) -> AsyncIterator[bytes]:
+    async def follow_log(
+        self, pod: PodRef, container: str, options: Mapping[str, str] = {}
+    ) -> AsyncIterator[bytes]:
         found = self._find(pod)
         yield b""
         await asyncio.shield(found.task)
-        chunks = LocalLogs(self._folder).read(pod, container, None)
-        while chunk := await asyncio.to_thread(next, chunks, b""):
+        async for chunk in from_thread(LocalLogs(self._folder).read(pod, container, None)):
             yield chunk
 
     async def find_object(self, kind: str, namespace: str, name: str) -> Object | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from batchyard.cluster.helpers import WORK
 from batchyard.cluster.interface import ClusterError, Object
 from batchyard.cluster.local.janitor import MARK, Janitor, kill_marked, marked_with, signal_group
 from batchyard.cluster.local.output import Output
@@ -23,6 +24,13 @@ _MAX_RESTART_DELAY = 300
 
 def timestamp(at: datetime | None = None) -> str:
     return (at or datetime.now(UTC)).isoformat()
+
+
+def starting_folder(pod_folder: Path, working_dir: str) -> Path:
+    """A container runtime would make a folder that does not exist. Here that is inside the pod's own."""
+    if (wanted := Path(working_dir)).is_absolute() and wanted.is_dir():
+        return wanted
+    return pod_folder / WORK / os.path.normpath(Path("/", wanted)).lstrip("/")
 
 
 class Container:
@@ -126,11 +134,8 @@ class Container:
         } | self._message.take()
 
     async def _spawn(self, output: int) -> asyncio.subprocess.Process:
-        scratch, wanted = self._folder / "work", Path(self.spec.get("workingDir", ""))
-        if not (wanted.is_absolute() and wanted.is_dir()):
-            # A container runtime would make the folder. Here it is made inside the pod's own.
-            wanted = scratch / os.path.normpath(Path("/", wanted)).lstrip("/")
-        for folder in (scratch, wanted):
+        wanted = starting_folder(self._folder, self.spec.get("workingDir", ""))
+        for folder in (self._folder / WORK, wanted):
             folder.mkdir(parents=True, exist_ok=True)
         self._working_folder = wanted
         return await asyncio.create_subprocess_exec(

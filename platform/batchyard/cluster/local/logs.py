@@ -1,7 +1,7 @@
 import os
 import shutil
-import time
-from collections.abc import Callable, Iterator
+from asyncio import Event
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
@@ -10,10 +10,12 @@ from django.conf import settings
 
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.local.output import part_path, part_starts
-from batchyard.cluster.log_gaps import bytes_not_kept
+from batchyard.cluster.log_gaps import bytes_not_kept, kept_start_bytes
 from batchyard.core.tail import CHUNK, read_tail
+from batchyard.core.threads import from_thread, wait_for_event
 
 _IN_MEMORY = 16 * 2**20
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.1, 1.0  # between two looks at a followed log
 _REMOVAL_TRIES = 20
 
 
@@ -26,22 +28,23 @@ class LocalLogs:
         self._root = root
 
     def read(
-        self, pod: PodRef, container: str, tail: int | None, follow_while: Callable[[], bool] | None = None
+        self, pod: PodRef, container: str, tail: int | None, options: Mapping[str, str] = {}
     ) -> Iterator[bytes]:
-        reader = _Reader(pod_folder(self._root, pod), container)
-        if tail is None:
-            yield from reader.new_text()
-        else:
-            with SpooledTemporaryFile(_IN_MEMORY) as whole:
-                for chunk in reader.new_text():
-                    whole.write(chunk)
-                yield from read_tail(whole, tail)
-        while follow_while:
-            goes_on = follow_while()
-            yield from reader.new_text()
-            if not goes_on:
-                return
-            time.sleep(0.1)
+        return _Reader(pod_folder(self._root, pod), container).first_text(tail)
+
+    async def follow(
+        self, pod: PodRef, container: str, tail: int | None, ended: Event, options: Mapping[str, str] = {}
+    ) -> AsyncGenerator[bytes, None]:
+        reader, pause = _Reader(pod_folder(self._root, pod), container), _SHORTEST_PAUSE
+        is_last = ended.is_set()
+        async for chunk in from_thread(reader.first_text(tail)):
+            yield chunk
+        while not is_last:
+            await wait_for_event(ended, pause)
+            is_last, pause = ended.is_set(), min(pause * 1.5, _LONGEST_PAUSE)
+            for chunk in reader.new_text():  # just written, so the disk is not waited for
+                pause = _SHORTEST_PAUSE
+                yield chunk
 
     def forget(self, pod: PodRef) -> None:
         """On a full disk the pod may still run, and make a file in a folder that has just been emptied."""
@@ -58,14 +61,25 @@ class _Reader:
         self._position = 0
         self._last = b""
 
+    def first_text(self, tail: int | None) -> Iterator[bytes]:
+        if tail is None:
+            yield from self.new_text()
+            return
+        with SpooledTemporaryFile(_IN_MEMORY) as whole:
+            for chunk in self.new_text():
+                whole.write(chunk)
+            yield from read_tail(whole, tail)
+
     def new_text(self) -> Iterator[bytes]:
-        """What has been written since the last call, or the end of that if it exceeds the cap."""
+        """What has been written since the last call. Of a log over the cap, that is its start and its end."""
         try:
             starts = part_starts(self._folder, self._container)
         except FileNotFoundError:
             raise ClusterError(404, f"the folder of pod {self._folder.name} has been removed") from None
         ends = {start: start + self._size(start) for start in starts}
         first = max(ends.values(), default=0) - settings.LOG_CAP_BYTES
+        if self._position < (kept := min(ends.get(0, 0), kept_start_bytes())):
+            yield from self._read(0, self._position, kept)
         for start, end in ends.items():
             if end >= (begin := max(start, first, self._position)):
                 with suppress(FileNotFoundError):  # this part was just dropped, as the next will say

@@ -1,4 +1,4 @@
-"""Writes a container's output to disk, and drops its oldest part beyond the cap.
+"""Writes a container's output to disk, and beyond the cap drops its oldest part, apart from its start.
 
 A log is a few files, each named by the offset of its first byte. So a reader can tell what is missing.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 
 from django.conf import settings
 
+from batchyard.cluster.log_gaps import kept_start_bytes
 from batchyard.core.disk import has_room_for_logs
 from batchyard.core.tail import CHUNK
 
@@ -79,8 +80,14 @@ class Output:
         if is_tight or size >= self._cap // _PARTS_PER_CAP:
             self._starts.append(self._written)
             while len(self._starts) > 2 and (is_tight or self._written - self._starts[1] >= self._cap):
-                self._path(self._starts.popleft()).unlink(missing_ok=True)
+                self._drop(self._starts.popleft())
                 is_tight = False
+
+    def _drop(self, start: int) -> None:
+        if start or not self._path(0).exists():
+            self._path(start).unlink(missing_ok=True)
+        else:
+            os.truncate(self._path(0), min(self._path(0).stat().st_size, kept_start_bytes()))
 
     def _skip(self) -> None:
         """An empty part needs no space, and shows a reader where the gap ends."""

@@ -92,8 +92,8 @@ class LocalProcess:
         try:
             with ExitStack() as theirs:
                 stdin, stdout, stderr = ends = self._open_terminal() if self._terminal else self._open_pipes()
-                for each in set(ends):
-                    theirs.callback(os.close, each)
+                for end in set(ends):
+                    theirs.callback(os.close, end)
                 for each in (self._input, *self._outputs):
                     assert each is not None
                     os.set_blocking(each, False)

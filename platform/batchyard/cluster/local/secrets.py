@@ -33,7 +33,7 @@ class LocalSecrets:
 
     def variables_for(self, container: Object) -> dict[str, str]:
         """The variables of the users' secrets that the container's `envFrom` names."""
-        variables = {}
+        variables: dict[str, str] = {}
         for name in filter(None, map(user_secret_in, container.get("envFrom", ()))):
             if (secret := self.find(name)) is None:
                 raise missing_secret(name)

@@ -89,6 +89,11 @@ class Binder:
 
     def _start(self, operations: list[Operation], tries: int = 0) -> None:
         for operation in operations:
+            if operation.effect.verb is Verb.WATCH_LOGS:
+                self._logs.running.watch(operation.effect.pod, _kept_as(operation), operation.logs)
+                continue
+            if not operation.logs:  # otherwise keeping them takes over
+                self._logs.running.stop(operation.effect.pod)
             if retry := self._retries.pop(operation.effect.pod, None):
                 retry.cancel()
             effect, earlier = self._latest.get(operation.effect.pod, (None, None))
@@ -135,7 +140,8 @@ class Binder:
             elif verb is Verb.REMOVE:
                 await self._clean_up(operation, self._cluster.delete_pod, uid, self._upkeep_retrier)
             elif verb is Verb.DELETE and (uid := uid or await self._uid_if_there(operation)):
-                await self._clean_up(operation, self._cluster.delete_pod, uid, self._retrier)
+                delete = partial(self._cluster.delete_pod, grace=operation.grace)
+                await self._clean_up(operation, delete, uid, self._retrier)
         except Exception as error:
             logger.exception("pod %s: %s failed", pod.name, verb.name.lower())
             if verb in (Verb.CREATE, Verb.BIND, Verb.EVICT):
@@ -215,7 +221,9 @@ class Binder:
 
         async def evict() -> None:
             try:
-                await on_same_pod(self._cluster, self._cluster.evict_pod, pod, uid)
+                await on_same_pod(
+                    self._cluster, partial(self._cluster.evict_pod, grace=operation.grace), pod, uid
+                )
             except ClusterError as error:
                 # A budget's refusal has the status of a passing fault, but it is no reason to wait or retry.
                 if _is_refused_by_budget(error):

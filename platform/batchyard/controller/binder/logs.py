@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, PodRef
+from batchyard.controller.binder.running_logs import RunningLogs
 from batchyard.log_archive import has_copy, is_kept, provisional_size
 from batchyard.logs.copying import LogCopy
 
@@ -44,6 +45,7 @@ class LogKeeper:
         self._cluster = cluster
         # A log is read twice, and its pod's release waits for that. So this keeps up with the creations.
         self._slots = asyncio.Semaphore(2 * settings.BIND_CONCURRENCY)
+        self.running = RunningLogs(cluster)
         self._copies: dict[PodRef, dict[str, _Progress]] = {}
         self._retries_spent_until = -float(_BURST_SECONDS)
 
@@ -52,6 +54,8 @@ class LogKeeper:
 
         The logs of `source` are kept under the name `pod`. The result says whether all are stored by now.
         """
+        if writes := self.running.stop(source):
+            await asyncio.wait(writes, timeout=ATTACH_SECONDS)
         copies = self._copies.setdefault(pod, {})
         for name in containers:
             if (progress := copies.get(name)) is None:
@@ -76,6 +80,7 @@ class LogKeeper:
             each.task.cancel()
 
     def close(self) -> None:
+        self.running.close()
         for pod in self._copies:
             self.abandon(pod)
 

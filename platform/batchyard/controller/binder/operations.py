@@ -8,6 +8,7 @@ from uuid import UUID
 
 from django.conf import settings
 
+from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.observed import ENDED, ObservedPod
 from batchyard.cluster.pod_spec import all_containers
@@ -15,6 +16,7 @@ from batchyard.controller.binder.auxiliary import digest_of
 from batchyard.controller.clock import Clock
 from batchyard.controller.reconciler.facts import ref_of
 from batchyard.jobs.models import Eviction
+from batchyard.jobs.pods.files import stopping_grace
 from batchyard.jobs.pods.manifest import (
     Target,
     auxiliary_manifests,
@@ -24,6 +26,7 @@ from batchyard.jobs.pods.manifest import (
 )
 from batchyard.jobs.state import Auxiliary, JobState, PodPhase, PodState
 from batchyard_scheduler.model.mentions import redact
+from batchyard_scheduler.model.pod_size import is_sidecar
 
 _ORPHAN_TTL = timedelta(hours=1)  # until then its logs can be read
 
@@ -31,6 +34,7 @@ _ORPHAN_TTL = timedelta(hours=1)  # until then its logs can be read
 class Verb(Enum):
     CREATE = auto()
     BIND = auto()  # for a pod that exists: another operator's, or one whose scheduling gates have lifted
+    WATCH_LOGS = auto()  # copies them while the pod runs
     KEEP_LOGS = auto()  # for other operators' pods
     OWN = auto()  # gives a controller to a pod that has none, as one from before an upgrade
     DELETE = auto()
@@ -43,7 +47,7 @@ class Verb(Enum):
 
 
 _RETRIED_FOR_EVER = frozenset(
-    {Verb.DELETE, Verb.RELEASE, Verb.REMOVE, Verb.ENSURE_AUXILIARY, Verb.DELETE_AUXILIARY}
+    {Verb.WATCH_LOGS, Verb.DELETE, Verb.RELEASE, Verb.REMOVE, Verb.ENSURE_AUXILIARY, Verb.DELETE_AUXILIARY}
 )
 
 
@@ -92,6 +96,13 @@ def effects_for(
             yield Effect(Verb.REMOVE, ref, observed.uid)
         elif known and observed.holds_space and not (observed.terminating or observed.has_controller):
             yield Effect(Verb.OWN, ref, observed.uid)
+        if known and _has_running_logs(known, observed):
+            yield Effect(Verb.WATCH_LOGS, ref, observed.uid)
+
+
+def _has_running_logs(row: PodState, observed: ObservedPod) -> bool:
+    is_staying = row.is_staying and row.uid == observed.uid and not observed.terminating
+    return row.phase == PodPhase.RUNNING and is_staying and not back_end().has_exact_logs
 
 
 def _is_expired_orphan(job: JobState | None, pod: ObservedPod, now: datetime) -> bool:
@@ -107,6 +118,8 @@ def effect_for_external(row: PodState, observed: ObservedPod) -> Effect | None:
         return Effect(Verb.KEEP_LOGS, observed.ref, row.uid)
     if row.eviction:
         return Effect(Verb.EVICT, observed.ref, row.uid)
+    if _has_running_logs(row, observed):
+        return Effect(Verb.WATCH_LOGS, observed.ref, row.uid)
     return Effect(Verb.BIND, observed.ref, row.uid) if row.awaits_creation else None
 
 
@@ -128,6 +141,7 @@ class Operation(NamedTuple):
     has_ended: bool = False
     node: str = ""  # for another operator's pod, and for any binding
     delay: float = 0.0  # in seconds
+    grace: int | None = None  # for a deletion or an eviction, in place of the pod's own
     event: tuple[str, str] = ("", "")  # the reason and message of an eviction
 
 
@@ -186,7 +200,8 @@ class Expectations:
         given = self._issued.pop(job.id, set())
         if wanted:
             self._issued[job.id] = set(wanted)
-        return [
+        ended = {each.pod for each in given if each.verb is Verb.WATCH_LOGS and each not in wanted}
+        return [Operation(job.id, Effect(Verb.WITHDRAW, ref)) for ref in ended] + [
             self._for_pod(Operation(job.id, effect, node=row.node), job, row)
             for effect, row in wanted.items()
             if effect not in given
@@ -221,6 +236,9 @@ class Expectations:
                 "annotations": pod_annotations(job, pod.task),
             }
             return operation._replace(manifest={"metadata": metadata})
+        spec = job.task(pod.task)["template"]["spec"]
+        if not self._target.is_local:
+            operation = operation._replace(grace=stopping_grace(job.spec, spec))
         if operation.effect.verb is Verb.EVICT:
             operation = operation._replace(event=_eviction_event(job, pod))
         elif operation.effect.verb is Verb.REMOVE:
@@ -229,8 +247,10 @@ class Expectations:
             operation = operation._replace(delay=max(0, settings.FINISHED_POD_SECONDS - max(0, age)))
         if job.deleted_at or not pod.uid or pod.phase == PodPhase.BINDING or self._have_logs_expired(job):
             return operation
-        spec = job.task(pod.task)["template"]["spec"]
-        names = tuple(each["name"] for each in all_containers(spec))
+        containers = all_containers(spec)
+        if operation.effect.verb is Verb.WATCH_LOGS:  # its other init containers have ended
+            containers = [*filter(is_sidecar, spec.get("initContainers", ())), *spec["containers"]]
+        names = tuple(each["name"] for each in containers)
         return operation._replace(logs=names, has_ended=pod.has_ended, node=pod.node if pod.name else "")
 
     def _have_logs_expired(self, job: JobState) -> bool:

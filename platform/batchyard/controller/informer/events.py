@@ -61,6 +61,10 @@ class NotEvicted(ClusterError):
     """A failed eviction. A failed creation can be reported during an eviction, and must not cancel it."""
 
 
+class CodeNotDelivered(ClusterError):
+    """The pod exists, but cannot start."""
+
+
 class OperationResult(NamedTuple):
     """The binder could not create or evict a pod or, with no error, found that the pod does not exist."""
 

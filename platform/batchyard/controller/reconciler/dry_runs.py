@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
 from hashlib import blake2b
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -23,7 +23,7 @@ from batchyard.cluster.user_secrets import read_stored
 from batchyard.controller.binder.volumes import StorageApi
 from batchyard.controller.informer.informer import Informer
 from batchyard.jobs.pods.manifest import Target, inherited_labels, pod_manifest
-from batchyard.jobs.pods.security import may_be_restricted, restricted
+from batchyard.jobs.pods.security import may_be_restricted
 from batchyard.jobs.pods.user_secrets import stored_names
 from batchyard.jobs.spec import (
     TaskSpec,
@@ -39,7 +39,6 @@ _KEEP_REFUSAL_SECONDS = 0.5
 _TRY_SECONDS = 10.0
 
 Measurement = dict[str, Any] | ClusterError
-_Ask = Callable[[Object], Coroutine[Any, Any, Measurement]]
 
 
 class _Pending(NamedTuple):
@@ -107,11 +106,8 @@ class DryRunner:
             answers.setdefault(key, self._known[key][1])
         if key in answers:
             return answers[key]
-        pod = partial(pod_manifest, self._target, job, task["name"], index=0, attempt=0, node=None)
-        ask: _Ask = self._ask_until_allowed if may_be_restricted(task) else self._ask
-        if secrets := stored_names(job, self._target.installation):
-            ask = partial(self._ask_with_secrets, secrets, ask)
-        self._await_answer(key, job, lambda: ask(pod()))
+        secrets = stored_names(job, self._target.installation)
+        self._await_answer(key, job, lambda: self._ask_until_allowed(secrets, *self._pods_to_try(job, task)))
         return None
 
     def _look_up_room(
@@ -146,21 +142,25 @@ class DryRunner:
                 return ClusterError(403, shortage)
         return {}
 
-    async def _ask_until_allowed(self, pod: Object) -> Measurement:
-        """A namespace's labels would not show a cluster's default standard, or a policy engine's rules."""
-        answer = await self._ask(pod)
-        if not isinstance(answer, ClusterError) or answer.is_transient or answer.is_invalid:
-            return answer
-        answer = await self._ask(pod | {"spec": restricted(pod["spec"])})
-        return answer if isinstance(answer, ClusterError) else answer | {"restricted": True}
+    def _pods_to_try(self, job: JobState, task: TaskSpec) -> list[Object]:
+        as_restricted = replace(job, measured={task["name"]: {"restricted": True}})
+        forms = (job, as_restricted) if may_be_restricted(task) else (job,)
+        return [pod_manifest(self._target, each, task["name"], 0, attempt=0, node=None) for each in forms]
 
-    async def _ask_with_secrets(self, names: list[str], ask: _Ask, pod: Object) -> Measurement:
-        """A job whose secret has been deleted must wait, and not be placed again and again."""
+    async def _ask_until_allowed(
+        self, secrets: list[str], pod: Object, restricted: Object | None = None
+    ) -> Measurement:
+        """A namespace's labels would not show a cluster's default standard, or a policy engine's rules."""
         try:
-            await self._retrier.retry(lambda: read_stored(self._cluster, names), _TRY_SECONDS)
+            if secrets:  # a job whose secret has been deleted must wait, and not be placed again and again
+                await self._retrier.retry(lambda: read_stored(self._cluster, secrets), _TRY_SECONDS)
         except ClusterError as error:
             return error
-        return await ask(pod)
+        answer = await self._ask(pod)
+        if not (restricted and isinstance(answer, ClusterError)) or answer.is_transient or answer.is_invalid:
+            return answer
+        answer = await self._ask(restricted)
+        return answer if isinstance(answer, ClusterError) else answer | {"restricted": True}
 
     async def _ask(self, pod: Object) -> Measurement:
         try:
@@ -180,7 +180,9 @@ class DryRunner:
 
 def _key(job: JobState, task: TaskSpec) -> bytes:
     shown = job.namespace, job.queue, job.user, job.priority, inherited_labels(job), task["template"]
-    content = orjson.dumps([shown, job.spec.get("secrets")], option=orjson.OPT_SORT_KEYS)
+    content = orjson.dumps(
+        [shown, *map(job.spec.get, ("secrets", "artifacts")), "code" in job.spec], option=orjson.OPT_SORT_KEYS
+    )
     # The server writes the pod's own labels into a selector that has matchLabelKeys.
     if job.spec["plugins"] or job.spec["volumes"] or b"atchLabelKeys" in content:
         content += job.id.bytes + task["name"].encode()

@@ -8,7 +8,7 @@ from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.observed import ENDED, ObservedPod
 from batchyard.controller.informer.cache import OperationResults
-from batchyard.controller.informer.events import NotEvicted
+from batchyard.controller.informer.events import CodeNotDelivered, NotEvicted
 from batchyard.jobs.lifecycle.evictions import REFUSAL_SECONDS
 from batchyard.jobs.lifecycle.gates import note_gates
 from batchyard.jobs.pods.manifest import pod_name
@@ -46,6 +46,8 @@ def with_facts(
             _learn_size(job, pod, observed)
             if pod.eviction and isinstance(reports.get(ref), NotEvicted):
                 job.change_pod(pod, protected_until=now + timedelta(seconds=REFUSAL_SECONDS))
+            elif isinstance(error := reports.get(ref), CodeNotDelivered) and not job.pods[pod.id].has_started:
+                job.change_pod(pod, **_from_report(job.pods[pod.id], error))
         elif pod.uid and pod.phase == PodPhase.BINDING:
             job.change_pod(pod, gone=True, **_from_report(pod, _DELETED_UNBOUND))
         elif pod.uid:

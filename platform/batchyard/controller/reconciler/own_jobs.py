@@ -9,6 +9,7 @@ from batchyard.controller.binder.operations import Expectations, Operation, is_s
 from batchyard.controller.informer.informer import Informer
 from batchyard.controller.reconciler.dry_runs import DryRunner
 from batchyard.controller.reconciler.facts import disruption_of, with_facts
+from batchyard.controller.transfers.transfers import Transfers
 from batchyard.core.ids import new_id
 from batchyard.jobs import lifecycle
 from batchyard.jobs.lifecycle.evictions import flag_stuck_pods
@@ -19,12 +20,18 @@ from batchyard_scheduler.model.decisions import Placement
 
 class OwnJobDriver:
     def __init__(
-        self, informer: Informer, dry_runner: DryRunner, expectations: Expectations, stuck_pod_seconds: float
+        self,
+        informer: Informer,
+        dry_runner: DryRunner,
+        expectations: Expectations,
+        transfers: Transfers,
+        stuck_pod_seconds: float,
     ) -> None:
         self._observed = informer.cache
         self._work = informer.work
         self._dry_runner = dry_runner
         self._expectations = expectations
+        self._transfers = transfers
         self._stuck_pod_seconds = stuck_pod_seconds
 
     def observe(self, job: JobState, now: datetime, last_seen: datetime) -> JobState:
@@ -56,6 +63,7 @@ class OwnJobDriver:
     def stored(self, key: UUID, job: JobState | None) -> list[Operation]:
         rows, seen = rows_by_ref(job), self._observed.pods.of_job(key)
         operations = self._expectations.new_operations(key, job, rows, seen)
+        self._transfers.sync(key, job, rows, seen)
         exists_already = any(ref in rows and rows[ref].awaits_creation and seen[ref].node for ref in seen)
         self._work.done(key)
         self._observed.stored(key, {ref for ref, pod in seen.items() if is_stray(pod, rows)})

@@ -3,6 +3,7 @@
 from graphlib import CycleError, TopologicalSorter
 
 from batchyard.jobs.admission.after import read_after
+from batchyard.jobs.admission.files import read_files
 from batchyard.jobs.admission.gpu_models import asks_for_gpus, read_gpu_models
 from batchyard.jobs.admission.labels import is_marked_unpreemptible, read_queue, warn_of_others
 from batchyard.jobs.admission.policies import read_policies
@@ -25,7 +26,7 @@ _JOB_FIELDS = (
     "queue", "minAvailable", "minSuccess", "priorityClassName", "schedulerName", "tasks", "preemptible",
     "movable", "activeDeadlineSeconds", "startTimeoutSeconds", "ttlSecondsAfterFinished", "policies",
     "maxRetry", "plugins", "volumes", "topology", "networkTopology", "after", "gpuModels",
-    "configMaps", "suspend", "secrets", "mail",
+    "configMaps", "suspend", "secrets", "mail", "code", "artifacts",
 )  # fmt: skip
 _TASK_FIELDS = (
     "name", "replicas", "minAvailable", "template", "policies", "maxRetry", "failAfterRestarts", "dependsOn",
@@ -104,6 +105,7 @@ def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> JobSpec:
         result["secrets"] = secrets
     if spec["mail"].text():
         result["mail"] = spec["mail"].choice(MAIL_CHOICES)
+    read_files(spec, result)
     _add_optional_fields(result, spec, is_volcanos)
     return result
 

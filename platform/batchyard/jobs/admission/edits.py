@@ -14,6 +14,7 @@ from batchyard_scheduler.model.resources import is_gpu
 
 _SIZES = ("gpus", "cpu", "memory")
 EDITABLE = ("queue", "timeLimit", "gpuModels", *_SIZES)
+RESIZING = (*EDITABLE[1:], "task", "container")  # what the retry of a flow takes
 _GROUPS = ("limits", "requests")
 
 

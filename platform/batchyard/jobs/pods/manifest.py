@@ -17,6 +17,7 @@ from batchyard.cluster.labels import (
     SCHEDULER_NAME,
 )
 from batchyard.jobs.pods.config_maps import config_map_manifests, use_own_config_maps
+from batchyard.jobs.pods.files import HelperSettings, has_files, with_files
 from batchyard.jobs.pods.metric_terms import without_metrics
 from batchyard.jobs.pods.plugins import active_plugins
 from batchyard.jobs.pods.plugins.base import PodDraft, Site
@@ -39,6 +40,7 @@ class Target(NamedTuple):
     is_local: bool
     namespace_uids: Mapping[str, str] = {}
     priority_class_for: Callable[[JobState], str] = lambda job: ""
+    helpers: HelperSettings = HelperSettings()
 
 
 def pod_name(job_name: str, job_id: UUID, task: str, index: int, attempt: int) -> str:
@@ -124,6 +126,8 @@ def pod_manifest(
         _equip(PodDraft(Site(job, target.is_local), task, index, spec, annotations))
     if (job.measured or {}).get(task, {}).get("restricted"):
         spec = restricted(spec)
+    if has_files(job.spec):
+        spec = with_files(spec, job.spec, target.is_local, target.helpers)
     metadata = {
         "name": pod_name(job.name, job.id, task, index, attempt),
         "namespace": job.namespace,

@@ -1,0 +1,1 @@
+"""Entering a running job: commands, copies of files, and connections to its ports."""
