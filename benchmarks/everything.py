@@ -22,6 +22,7 @@ NEEDS = {
     "backlog": [CLUSTER, SERVICES],
     "pages": [SERVICES],
     "flows": [SERVICES],
+    "researchers": [SERVICES],
     "packing": [],
 }
 _RACE_RESULT = re.compile(r"one gang (\d+) ms;.* = (\d+) pods/s; ([\d.]+) writes")

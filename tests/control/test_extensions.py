@@ -37,7 +37,7 @@ class Recorder(Plugin):
         return False
 
     async def post_bind(self, binding):
-        self.calls.append(f"post_bind with {len(binding.pod['spec']['containers'][0]['env'])} variable")
+        self.calls.append(f"post_bind with {binding.pod['spec']['containers'][0]['env'][-1]['name']}")
         raise RuntimeError("only logged")
 
 
@@ -85,7 +85,7 @@ def test_the_binding_points_run_for_each_pod_and_a_failure_takes_the_gang_back(c
     good = api.submit(job("good", "echo $NODE", replicas=2))
     api.reaches(good, "Completed")
     assert api.logs(good) == "[worker-0] n1\n[worker-1] n1\n"
-    assert sorted(Recorder.calls) == ["bind"] * 2 + ["post_bind with 1 variable"] * 2
+    assert sorted(Recorder.calls) == ["bind"] * 2 + ["post_bind with NODE"] * 2
     assert "no volume" in api.waits(api.submit(job("bad")), "ClusterRefused")
     eventually(lambda: "unreserve bad" in Recorder.calls)
 

@@ -1,5 +1,6 @@
 """Code on its way into pods, and artifacts on their way out, on both back ends."""
 
+import shlex
 import threading
 
 import pytest
@@ -20,8 +21,8 @@ def client_of(yard, api=None):
 
 def test_a_folder_goes_in_and_comes_out_as_it_was(yard, tmp_path):
     source = awkward(tmp_path / "source")
-    script = "'./run me.sh' && mkdir out && cp -a ./* .hidden out/ && rm -r out/out; true"
-    result = yard.cli(f"""{RUN} --name trip --code {source} --artifact out -f -- sh -c "{script}" """)
+    script = "set -- ./* .hidden; './run me.sh' && mkdir out && cp -a \"$@\" out"
+    result = yard.cli(f"{RUN} --name trip --code {source} --artifact out -f -- sh -c {shlex.quote(script)}")
     assert (result.exit_code, result.stdout.splitlines()[0]) == (0, "ran"), result.output
     assert yard.cli(f"download trip --to {tmp_path}/copy").exit_code == 0
     assert contents(tmp_path / "copy/out") == contents(source)

@@ -78,5 +78,5 @@ def test_a_followed_flows_log_goes_on_when_its_job_is_resumed(api, desk, cli, mo
         api.command(job_id, "resume")
         desk.finish("a")
 
-    monkeypatch.setattr("batchyard_client.commands.jobs.time", SimpleNamespace(sleep=resume_and_finish))
+    monkeypatch.setattr("batchyard_client.flow_jobs.time", SimpleNamespace(sleep=resume_and_finish))
     assert cli("logs flow/flow -f").count("== flow-a") == 2

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from tests.support.api import chunks_of
 from tests.support.kube import path_of, refusal
 from tests.support.manifests import job, node
 from tests.support.waiting import eventually
@@ -165,7 +166,7 @@ def test_following_goes_on_after_a_broken_stream(kube, api, kubelet, client, ans
     kubelet.answers = {"job": list(answers)}
     job_id, pods = start(kube, api, "job")
     headers = {"Authorization": f"Bearer {api.token}"}
-    chunks = iter(client.get(f"/api/v1/jobs/{job_id}/logs/?follow=true", headers=headers).streaming_content)
+    chunks = chunks_of(client.get(f"/api/v1/jobs/{job_id}/logs/?follow=true", headers=headers))
     text = next(filter(None, chunks))
     eventually(lambda: len(kubelet.answers["job"]) == 1)
     kube.finish(*pods)

@@ -24,7 +24,8 @@ def cluster(control):
 def test_a_running_pod_keeps_little_more_than_the_cap(api, cluster):
     whole = "".join(f"{number}\n" for number in range(1, 1_000_001))
     text = api.prints(job_id := api.submit(job(script="seq 1000000; sleep 99")), "\n1000000\n")
-    assert text == f"(the first {len(whole) - CAP:,} bytes of this log were not kept)\n{whole[-CAP:]}"
+    start, missing = whole[: CAP // 10].removesuffix("\n"), len(whole) - CAP - CAP // 10
+    assert text == f"{start}\n({missing:,} bytes of this log were not kept)\n{whole[-CAP:]}"
     assert api.logs(job_id, "tail=50000").split() == whole.split()[-50_000:]
     assert sum(each.stat().st_size for each in cluster.folder.glob("pods/*/*/*.log*")) < 2 * CAP
     shutil.rmtree(cluster.folder / "pods")

@@ -7,6 +7,7 @@ from django.db.models import F
 
 from batchyard.jobs.models import Job, Pod
 from batchyard.retention import expire_logs
+from tests.support.api import chunks_of
 from tests.support.manifests import job, node, task
 from tests.support.teams import pages_of
 from tests.support.waiting import eventually
@@ -25,10 +26,10 @@ def kept(api, control, script):
     return job_id
 
 
-def test_the_end_of_a_long_log_is_kept_and_says_what_is_missing(api, control):
+def test_the_start_and_the_end_of_a_long_log_are_kept_and_it_says_what_is_missing(api, control):
     control.settings.LOG_CAP_BYTES = 13
     job_id = kept(api, control, "seq 100000")
-    assert api.logs(job_id) == "(the first 588,882 bytes of this log were not kept)\n99999\n100000\n"
+    assert api.logs(job_id) == "1\n(588,881 bytes of this log were not kept)\n99999\n100000\n"
     assert api.logs(job_id, "tail=1") == "100000\n"
 
 
@@ -80,7 +81,7 @@ def test_attempts_are_set_apart_on_request_and_a_chosen_one_ends_before_the_job(
     )
     job_id = api.submit(job(script=script, spec=spec))
     path = f"/api/v1/jobs/{job_id}/logs/?follow=true&markAttempts=true"
-    chunks = filter(None, pages_of("admin").get(path).streaming_content)
+    chunks = filter(None, chunks_of(pages_of("admin").get(path)))
     first = next(chunks)
     assert api.logs(job_id, "follow=true&attempt=1") == "try"
     (tmp_path / "gate").touch()

@@ -70,7 +70,7 @@ def test_logs_cannot_fill_the_disk_and_whatever_does_is_named_and_can_be_deleted
         chatty = api.submit(job(name, "yes 0123456789abcdef | head -c 34000000; echo last line"))
         api.reaches(chatty, "Completed")
         text = api.logs(chatty)
-        assert (text.startswith("(the first "), text.endswith("last line\n")) == (True, True)
+        assert ("bytes of this log were not kept" in text, text.endswith("last line\n")) == (True, True)
     assert readiness(api) == (200, "ok\n")
 
     waiting = api.submit(job(cpu=999))

@@ -1,7 +1,7 @@
 // A job's shell, a line at a time, over the WebSocket that `batchyard exec` uses.
 const [STDIN, STDOUT, STATUS] = [0, 1, 3]; // a message's first byte
 const KEPT_CHARACTERS = 200_000;
-const SHELL = 'export TERM=dumb PAGER=cat; command -v bash >/dev/null && exec bash; exec sh';
+const SHELL = 'export TERM=dumb PAGER=cat; command -v bash >/dev/null && exec bash --noediting; exec sh';
 const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07]*\x07|[^[\]])|\x07/g;
 
 const [shell, output, line, state] = ['shell', 'shell-output', 'shell-line', 'shell-state'].map((id) =>
@@ -38,7 +38,9 @@ function open() {
   own.onmessage = ({ data }) => {
     const [channel, content] = [new Uint8Array(data)[0], data.slice(1)];
     if (channel === STDOUT) show(decoder.decode(content, { stream: true }));
-    if (channel === STATUS) outcome = JSON.parse(new TextDecoder().decode(content)).message || 'The shell has ended.';
+    if (channel !== STATUS) return;
+    outcome = JSON.parse(new TextDecoder().decode(content)).message || 'The shell has ended.';
+    own.close();
   };
   own.onclose = ({ reason }) => {
     if (socket === own) [line.disabled, state.textContent] = [true, outcome || reason || 'The connection was lost.'];

@@ -14,7 +14,7 @@ _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 _SUBSCRIPT = re.compile(r"metadata\.(labels|annotations)\['(.*)'\]")
 
 
-def environment_for(pod: Object, container: Object, secrets: Mapping[str, str]) -> dict[str, str]:
+def environment_for(pod: Object, container: Object, secrets: Mapping[str, str] = {}) -> dict[str, str]:
     own = dict(secrets)
     for variable in container.get("env", ()):
         source = variable.get("valueFrom", {})

@@ -1,8 +1,8 @@
 """Copies the logs of running containers, since a kubelet serves only a log's newest file, and may be lost.
 
-Most logs are asked for what is new, more and more rarely while there is nothing. Those requests have a fixed
-rate, so further quiet pods make the intervals longer and cost no more. A long log is followed instead, since
-text would be lost if its file were replaced between two requests.
+A fixed number of logs are followed, which loses nothing when a file is replaced. Half of those places are
+kept for long logs. The others are asked for what is new, more and more rarely while there is nothing.
+Requests have a fixed rate, so further quiet pods make the intervals longer and cost no more.
 """
 
 import asyncio
@@ -25,9 +25,9 @@ FIRST_SECONDS = 1.0  # early, because a kubelet may replace a file within 10 s
 SHORTEST_SECONDS, LONGEST_SECONDS = 5.0, 300.0
 REQUESTS_PER_SECOND, QUIET_REQUESTS_PER_SECOND = 20, 5
 FOLLOWED_FROM_BYTES = 2**20
-_MOST_FOLLOWED = 100
+MOST_FOLLOWED = 200
 _MOST_AT_ONCE = 50  # of each kind of request, as when kubelets do not answer
-_SILENCE_SECONDS = 60  # after which a followed log counts as quiet
+_SILENCE_SECONDS = 60  # after which a followed log gives up its place, if places are short
 _BYTES_PER_SECOND = 16 * 2**20  # of all logs together, so that none takes the leader's CPU
 _PIECE = 2**20
 
@@ -64,6 +64,10 @@ class RunningLogs:
         self._numbers = count()
         self._busy_until = 0.0
 
+    @property
+    def _has_spare_places(self) -> bool:
+        return len(self._followed) < MOST_FOLLOWED // 2
+
     def watch(self, source: PodRef, kept_as: PodRef, containers: Sequence[str]) -> None:
         if source not in self._logs:
             self._logs[source] = [_Log(source, kept_as, name) for name in containers]
@@ -98,10 +102,18 @@ class RunningLogs:
                 await wait_for_event(line.changed, seconds)
             elif (log := heapq.heappop(line.waiting)[2]).is_wanted:
                 await self._cluster.throttle.wait()
-                await line.slots.acquire()
-                log.task = asyncio.create_task(self._visit(log, follows=False))
-                log.task.add_done_callback(lambda _: line.slots.release())
+                if self._has_spare_places:
+                    self._follow(log)
+                else:
+                    await line.slots.acquire()
+                    log.task = asyncio.create_task(self._visit(log, follows=False))
+                    log.task.add_done_callback(lambda _: line.slots.release())
                 await asyncio.sleep(1 / line.per_second)
+
+    def _follow(self, log: _Log) -> None:
+        self._followed.add(log)
+        log.task = asyncio.create_task(self._visit(log, follows=True))
+        log.task.add_done_callback(lambda _: self._followed.discard(log))
 
     async def _visit(self, log: _Log, follows: bool) -> None:
         has_grown = False
@@ -112,13 +124,10 @@ class RunningLogs:
         except Exception as error:  # each storage class has errors of its own
             logger.warning("the log of %s/%s cannot be stored: %s", log.source.name, log.container, error)
             log.copy = None
-        finally:
-            self._followed.discard(log)
         is_long = log.copy is not None and log.copy.size >= FOLLOWED_FROM_BYTES
-        if has_grown and is_long and not follows and len(self._followed) < _MOST_FOLLOWED:
-            self._followed.add(log)
-            log.task = asyncio.create_task(self._visit(log, follows=True))
-        else:
+        if has_grown and is_long and not follows and len(self._followed) < MOST_FOLLOWED:
+            self._follow(log)
+        elif log.is_wanted:
             log.pause = SHORTEST_SECONDS if has_grown else min(2 * log.pause, LONGEST_SECONDS)
             self._queue(self._active if has_grown else self._quiet, log, log.pause)
 
@@ -132,7 +141,7 @@ class RunningLogs:
         reading = asyncio.ensure_future(anext(chunks, None))
         heard_at = stored_at = time.monotonic()
         try:
-            while time.monotonic() < heard_at + _SILENCE_SECONDS:
+            while time.monotonic() < heard_at + _SILENCE_SECONDS or (follows and self._has_spare_places):
                 if (await asyncio.wait([reading], timeout=SHORTEST_SECONDS))[0]:
                     if (chunk := reading.result()) is None:
                         break
