@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from batchyard.cluster.kubernetes.rbac import CORE, OPTIONAL, Permission
+from batchyard.jobs.files.code import largest_archive
 from tests.support import chart
 from tests.support.operators import Operators
 
@@ -110,7 +111,8 @@ def test_values_reach_the_pods():
 def test_the_ingress_passes_the_largest_request_and_a_silent_log(settings):
     ingress = {"enabled": True, "annotations": {"nginx.org/proxy-read-timeout": "1h"}}
     objects = chart.render({"publicUrl": "https://yard.example.com", "ingress": ingress})
-    largest = f"{settings.DATA_UPLOAD_MAX_MEMORY_SIZE >> 20}m"
+    largest = "128m"
+    assert max(settings.DATA_UPLOAD_MAX_MEMORY_SIZE, largest_archive()) <= 128 * 2**20
     assert objects["Ingress", "batchyard"]["metadata"]["annotations"] == {
         "nginx.ingress.kubernetes.io/proxy-body-size": largest,
         "nginx.ingress.kubernetes.io/proxy-read-timeout": "86400",

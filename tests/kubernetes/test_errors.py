@@ -58,11 +58,11 @@ def test_an_unexpected_error_in_a_clean_up_is_tried_again(kube, cluster, api, mo
     def failing_once(name):
         call = getattr(KubernetesCluster, name)
 
-        async def fail(*arguments):
+        async def fail(*arguments, **options):
             if name not in failed:
                 failed.add(name)
                 raise RuntimeError("unexpected")
-            return await call(*arguments)
+            return await call(*arguments, **options)
 
         return fail
 

@@ -5,7 +5,6 @@ import json
 import shlex
 
 import pytest
-import urllib3
 from django.test import Client as DjangoClient
 from typer.testing import CliRunner
 
@@ -40,8 +39,7 @@ def _request_in_process(self, method, path, body, headers, timeout):
         body.seek(0)
         body = body.read()
     reply = DjangoClient().generic(method, path, body or b"", headers.pop("Content-Type"), headers=headers)
-    body = io.BufferedReader(_Body(chunks_of(reply)))
-    return Response(urllib3.HTTPResponse(body, dict(reply.headers), reply.status_code, preload_content=False))
+    return Response(reply.status_code, reply.headers, _Body(chunks_of(reply)))
 
 
 @pytest.fixture
