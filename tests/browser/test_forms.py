@@ -39,7 +39,10 @@ def test_a_filter_shows_what_the_address_says(visitor, is_cached):
     if is_cached:
         visitor.page.route("**/jobs/?queue=gone", allow_caching)
     page = visitor.go("/jobs/?queue=gone")
-    phase, search = page.get_by_role("combobox", name="Phase"), page.get_by_role("searchbox")
+    phase, search = (
+        page.get_by_role("combobox", name="Phase"),
+        page.get_by_role("searchbox", name="Search by name"),
+    )
     expect(page.get_by_role("combobox", name="Queue")).to_have_value("gone")
     search.fill("train")
     phase.select_option("Failed")
@@ -81,7 +84,7 @@ def test_reload_leaves_a_confirmation_page_for_the_page_that_led_to_it(visitor):
     button(page, "Cancel…").click()
     expect(button(page, "Cancel 1 job")).to_be_visible()
     page.reload()
-    expect(page.get_by_role("searchbox")).to_have_value("wait")
+    expect(page.get_by_role("searchbox", name="Search by name")).to_have_value("wait")
     assert len(posts) == 1
 
 

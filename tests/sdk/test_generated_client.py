@@ -27,7 +27,9 @@ def test_it_submits_fails_and_pages(web, api, tmp_path, monkeypatch):
     )
     said = made.stdout + made.stderr
     assert made.returncode == 0, said
-    assert said.count("WARNING parsing") == said.count("Unsupported content type application/yaml"), said
+    # The generator can neither send YAML nor read a stream of lines.
+    left_out = said.count("content type application/yaml") + said.count("content_type application/x-ndjson")
+    assert said.count("WARNING parsing") == left_out, said
     assert "Unable to" not in said
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path), str(tmp_path / "tools")])
     models = import_module("generated.models")

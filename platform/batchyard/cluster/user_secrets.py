@@ -9,8 +9,6 @@ from hashlib import blake2b
 from typing import Protocol
 from uuid import UUID
 
-from django.conf import settings
-
 from batchyard.cluster.interface import Cluster, ClusterError, Object
 
 # No manifest may name a Secret that has this in its name. No job's name has a dot, so no plugin makes one.
@@ -43,10 +41,10 @@ def missing_secret(stored: str) -> ClusterError:
     return ClusterError(403, f"its owner's secret {name} is gone, and `batchyard secret set {name}` makes it")
 
 
-async def read_stored(cluster: Cluster, names: Iterable[str]) -> list[Object]:
+async def read_stored(cluster: Cluster, namespace: str, names: Iterable[str]) -> list[Object]:
     found = []
     for name in names:
-        if (secret := await cluster.find_object("Secret", settings.SECRET_NAMESPACE, name)) is None:
+        if (secret := await cluster.find_object("Secret", namespace, name)) is None:
             raise missing_secret(name)
         found.append(secret)
     return found

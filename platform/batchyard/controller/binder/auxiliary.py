@@ -41,7 +41,7 @@ async def ensure(cluster: Cluster, wanted: Object) -> None:
     if SOURCES_ANNOTATION not in annotations:
         await _write(cluster, manifest)
         return
-    stored = await read_stored(cluster, annotations[SOURCES_ANNOTATION].split(","))
+    stored = await read_stored(cluster, settings.SECRET_NAMESPACE, annotations[SOURCES_ANNOTATION].split(","))
     manifest["data"] = {key: value for each in stored for key, value in each.get("data", {}).items()}
     # By versions, since a digest of the values would let a reader of the annotation test guesses at them.
     annotations[_DIGEST] = digest_of([wanted, *(each["metadata"]["resourceVersion"] for each in stored)])

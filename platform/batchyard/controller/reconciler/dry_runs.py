@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 import orjson
+from django.conf import settings
 
 from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import ClusterError, Object
@@ -153,7 +154,9 @@ class DryRunner:
         """A namespace's labels would not show a cluster's default standard, or a policy engine's rules."""
         try:
             if secrets:  # a job whose secret has been deleted must wait, and not be placed again and again
-                await self._retrier.retry(lambda: read_stored(self._cluster, secrets), _TRY_SECONDS)
+                await self._retrier.retry(
+                    lambda: read_stored(self._cluster, settings.SECRET_NAMESPACE, secrets), _TRY_SECONDS
+                )
         except ClusterError as error:
             return error
         answer = await self._ask(pod)
