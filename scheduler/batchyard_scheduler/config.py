@@ -21,6 +21,10 @@ class Config:
     plugins: tuple[PluginChoice, ...] = ()  # asked before the built-in ones
     disabled_plugins: tuple[str, ...] = ()
     reserve_after_seconds: float = 30.0
+    # How long a gang that is larger than its queue's share waits for its turn, and how long that lasts.
+    turn_after_seconds: float = field(default=3600.0, metadata={"sparse": True})
+    # The longest that a job waits for room to free by itself, rather than evict a long run.
+    eviction_patience_seconds: float = field(default=14400.0, metadata={"sparse": True})
     stale_gang_seconds: float = 60.0
     stuck_pod_seconds: float = 30.0  # beyond a pod's grace period
     usage_half_life_seconds: float = 0.0  # 0 leaves past usage out

@@ -1,16 +1,23 @@
 from collections.abc import Iterator, Sequence
+from itertools import islice
+from math import inf
 from typing import Any
 
-from batchyard_scheduler.actions import BY_NAME
-from batchyard_scheduler.actions.stale_gangs import stale_at
+from batchyard_scheduler.actions.allocate import Allocation
+from batchyard_scheduler.actions.evicting import evict_for
+from batchyard_scheduler.actions.means import EVICTING
+from batchyard_scheduler.actions.screen import Screen
+from batchyard_scheduler.actions.stale_gangs import evict_stale_gangs, stale_at
 from batchyard_scheduler.autoscaling.scale_ups import ScaleUps
 from batchyard_scheduler.cache.live import Cache
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.extenders.questions import AskExtender, recorded
-from batchyard_scheduler.fairness.shares import Shares, work_out_shares
+from batchyard_scheduler.fairness.fleet import Fleet
+from batchyard_scheduler.fairness.shares import Share, Shares, work_out_shares
 from batchyard_scheduler.fairness.usage import UsageHistory
 from batchyard_scheduler.framework.hold import Hold
 from batchyard_scheduler.framework.kept_room import KeptRoom
+from batchyard_scheduler.framework.patience import BUSY_SECONDS, ENDS_WHEN_BUSY
 from batchyard_scheduler.framework.plugin import Plugin, Plugins
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.timing import UNWATCHED, TimedPlugins
@@ -18,12 +25,14 @@ from batchyard_scheduler.model.autoscaling import Autoscaling
 from batchyard_scheduler.model.decisions import Batch
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Change, Reason
-from batchyard_scheduler.model.resources import sum_of
+from batchyard_scheduler.model.resources import add_to
 from batchyard_scheduler.plugins import load_plugins
 from batchyard_scheduler.plugins.new_nodes import NewNodes
 from batchyard_scheduler.queueing.queue import SchedulingQueue
 
 BATCH_WORK = 200
+_THOROUGH_SECONDS = 120  # on a busy cluster, between two thorough screens
+_REASONS_RENEWED = 20  # in a cycle, of jobs that freed room has not helped
 _TIMED_EVERY = 10  # plugins are timed in one cycle out of this many
 
 
@@ -42,11 +51,16 @@ class Scheduler:
         self.ask_extender: AskExtender = recorded({})
         self.cache.state.model_label = self.config.gpu_model_label
         self.usage = UsageHistory()
-        self.held_for: str | None = None  # the starving job for which space is held
+        self.held_for: tuple[str, ...] = ()  # the starving jobs for which space is held
+        self.last_turns: dict[str, float] = {}  # by queue: when its last overdue gang got its turn
+        self.recent_ends: tuple[float, ...] = ()  # when the last few jobs ended
         self.scale_ups: ScaleUps | None = None  # while an autoscaler can grow the cluster
         self.has_work_left = False
         self.stopwatch = UNWATCHED
         self._sessions = 0
+        self._thorough_at = -inf
+        self._divided: Any = None
+        self.fleet: Fleet | None = None  # as of the last `shares`, unless all work can use all nodes
         self._shares: Shares = {}
         self._shares_follow_from: Any = None
 
@@ -69,15 +83,15 @@ class Scheduler:
         waiting = self.cache.waiting
         if self.config.usage_half_life_seconds:
             self.usage.advance(now, self.config.usage_half_life_seconds)
-        if self.held_for and not waiting.class_of(self.held_for):
-            self._hold_for(None)
+        self._hold_for(tuple(filter(waiting.class_of, self.held_for)))
+        self.recent_ends, self.cache.running.has_ended = self.ends_as_of(now), False
         self.cache.split_classes()
         self.shares()
         if self.scale_ups:
             self.scale_ups.catch_up(now)
         waiting.wake(now)
         self.has_work_left = False
-        if waiting.active or any(at <= now for at in self._stale_times()):
+        if waiting.active or waiting.is_recheck_due or any(at <= now for at in self._stale_times()):
             began = self.stopwatch.read()
             yield from self._run_session(now)
             self.stopwatch.note("cycle", began)
@@ -90,6 +104,11 @@ class Scheduler:
         for diagnoses in waiting.report():
             yield Batch(diagnoses=diagnoses)
 
+    def ends_as_of(self, now: float) -> tuple[float, ...]:
+        """Jobs that end between two cycles count as one, since they say nothing of what will follow."""
+        is_new = self.cache.running.has_ended and self.recent_ends[-1:] != (now,)
+        return (*self.recent_ends, now)[-ENDS_WHEN_BUSY:] if is_new else self.recent_ends
+
     def next_wake(self) -> float | None:
         """Returns the next time at which a decision may change without any event."""
         times = [self.cache.waiting.next_timer(), *self._stale_times()]
@@ -101,24 +120,21 @@ class Scheduler:
 
     def shares(self) -> Shares:
         """Returns the queues' current shares, and retries the jobs that a change in them may help."""
-        state, pending = self.cache.state, self.cache.waiting.demand
-        if self._shares_follow_from != (inputs := (self.cache.version, pending, self.usage.parts)):
+        state, waiting = self.cache.state, self.cache.waiting
+        inputs = self.cache.version, waiting.demand_version, self.usage.parts
+        if self._shares_follow_from != inputs:
             demand = {
-                queue.name: sum_of(
-                    [(state.queue_usage.allocated(queue.name), 1), (pending.get(queue.name, {}), 1)]
-                )
-                for queue in state.queues.top_down
+                queue.name: dict(state.queue_usage.allocated(queue.name)) for queue in state.queues.top_down
             }
-            before = self._shares
-            self._shares = work_out_shares(
-                state.queues, state.total(), demand, self.usage.parts, self.config.usage_weight
-            )
-            self._review_after_shares(before)
-            self._shares_follow_from = (
-                inputs[0],
-                {name: dict(each) for name, each in pending.items()},
-                inputs[2],
-            )
+            for (queue, _), amounts in waiting.demand.items():
+                add_to(demand.setdefault(queue, {}), amounts)
+            self.fleet = self.cache.fleet()
+            divided = state.queues, state.total(), demand, self.usage.parts
+            if self._divided != (divided, self.fleet):  # a job that starts changes no demand
+                before, self._divided = self._shares, (divided, self.fleet)
+                self._shares = work_out_shares(*divided, self.config.usage_weight, self.fleet)
+                self._review_after_shares(before)
+            self._shares_follow_from = inputs
         return self._shares
 
     def _review_after_shares(self, before: Shares) -> None:
@@ -126,9 +142,9 @@ class Scheduler:
         changed = {
             name
             for name, each in self._shares.items()
-            if name not in before or before[name].fair != each.fair
+            if name not in before or _division_of(before[name]) != _division_of(each)
         }
-        has_shrunk = any(
+        has_shrunk = self.fleet is not None or any(
             amount > self._shares[name].fair.get(resource, 0)
             for name in changed & before.keys()
             for resource, amount in before[name].fair.items()
@@ -146,8 +162,13 @@ class Scheduler:
             )
 
     def open_session(self, now: float) -> Session:
-        session = Session(self.cache.state.fork(), self.plugins, self.config, self.shares(), now)
+        shares = self.shares()
+        session = Session(self.cache.state.fork(), self.plugins, self.config, shares, now)
+        session.fleet, session.last_turns = self.fleet, self.last_turns
         session.running = self.cache.running
+        if len(self.recent_ends) == ENDS_WHEN_BUSY and self.config.eviction_patience_seconds:
+            session.busy_until = self.recent_ends[0] + BUSY_SECONDS
+            session.is_busy = now < session.busy_until
         session.capacity_version = self.cache.capacity_version
         session.ask_extender = self.ask_extender
         if self.scale_ups:
@@ -159,7 +180,7 @@ class Scheduler:
 
     def _plan_scale_ups(self, scale_ups: ScaleUps, now: float) -> Iterator[Batch]:
         session, waiting = self.open_session(now), self.cache.waiting
-        self.resume_hold(session, activate=False)
+        self.resume_holds(session)
         if scale_ups.plan(session):  # so that no reason is reported that the plan has outdated
             waiting.wake(now)
             yield from self._run_session(now)
@@ -169,18 +190,19 @@ class Scheduler:
         session.stopwatch, self._sessions = self.stopwatch, self._sessions + 1
         if self.stopwatch is not UNWATCHED and self._sessions % _TIMED_EVERY == 1:
             session.plugins = TimedPlugins(session.plugins, self.stopwatch.read)
-        self.resume_hold(session)
+        self.resume_holds(session)
+        screen = self._wake_screened(session)
         session.plugins.tell(Plugin.open_session, session)
         try:
-            for name in self.config.actions:
-                if session.budget > 0 and (name in ("allocate", "stale-gangs") or session.refusals):
-                    yield from self._run_action(session, name)
+            for name, steps in self._actions(session, screen):
+                if session.budget > 0 and (waiting.active or name == "stale-gangs"):
+                    yield from self._run_action(session, name, steps)
         finally:
             session.plugins.tell(Plugin.close_session, session)
         if isinstance(session.plugins, TimedPlugins):
             for labels, seconds in session.plugins.seconds.items():
                 self.stopwatch.observe("plugin", labels, seconds)
-        self._hold_for(session.hold.job.id if session.hold else None)
+        self._hold_for(tuple(hold.job.id for hold in session.holds))
         for job_id, reason in session.faults.items():
             if job := self.cache.state.jobs.get(job_id):
                 waiting.back_off(job, self.cache.state.allocation_of(job_id), reason, now)
@@ -191,9 +213,52 @@ class Scheduler:
         has_worked = session.budget < self.config.cycle_budget
         self.has_work_left = waiting.has_jobs_to_retry or (has_worked and bool(waiting.equiv_classes))
 
-    def _run_action(self, session: Session, name: str) -> Iterator[Batch]:
+    def _wake_screened(self, session: Session) -> Screen:
+        """Activates the classes that may now get room, and a few others to renew their reasons."""
+        waiting = self.cache.waiting
+        if is_thorough := waiting.is_recheck_due and (
+            session.now >= self._thorough_at or not session.is_busy
+        ):
+            self._thorough_at = session.now + _THOROUGH_SECONDS
+        screen = Screen(session, is_thorough)
+        if waiting.is_recheck_due:
+            test = screen.may_help if is_thorough or waiting.is_room_freed else screen.may_evict
+            waiting.is_recheck_due = waiting.is_room_freed = False
+            renewed = _REASONS_RENEWED if waiting.keeps_reasons_current else 0
+            for equiv_class in list(islice(waiting.lacking_room.values(), renewed)):
+                waiting.activate(equiv_class)
+            screen.wake(waiting, test)
+        if waiting.active:
+            for hold in session.holds:
+                own = waiting.class_of(hold.job.id)
+                if own and own.key not in waiting.active and not hold.is_overdue:
+                    waiting.activate(own, is_recheck=not waiting.keeps_reasons_current)
+        return screen
+
+    def _actions(self, session: Session, screen: Screen) -> Iterator[tuple[str, Iterator[None]]]:
+        """The actions that evict run as one, where the first of them is configured."""
+        names = list(dict.fromkeys("evict" if each in EVICTING else each for each in self.config.actions))
+        allocation = Allocation(session, self.cache, screen)
+        for position, name in enumerate(names):
+            if name == "allocate":
+                yield name, allocation.first_round(may_put_off="evict" in names[position:])
+            elif name == "stale-gangs":
+                yield name, evict_stale_gangs(session, self.cache)
+            elif session.refusals or allocation.put_off:
+                tried = dict.fromkeys(each.id for each in allocation.claimants) if allocation.put_off else {}
+                if allocation.put_off:
+                    yield name, evict_for(session, self.cache, screen, tried)
+                    yield "allocate", allocation.second_round()
+                yield (
+                    name,
+                    evict_for(
+                        session, self.cache, screen, [each for each in session.refusals if each not in tried]
+                    ),
+                )
+
+    def _run_action(self, session: Session, name: str, steps: Iterator[None]) -> Iterator[Batch]:
         batch_ends_at, began = session.budget - BATCH_WORK, self.stopwatch.read()
-        for _ in BY_NAME[name](session, self.cache):
+        for _ in steps:
             if session.budget <= 0:
                 break
             if session.budget <= batch_ends_at:
@@ -207,30 +272,37 @@ class Scheduler:
             # Only jobs that lack room count as demand, so the new reasons may change the shares.
             for job_id, reason in session.refusals.items():
                 self.cache.waiting.diagnose(job_id, self._explained(job_id, reason))
-            session.shares = self.shares()
-            if session.hold and not session.hold.is_within_share():
-                session.hold = None
+            session.shares, session.fleet = self.shares(), self.fleet
+            if session.snapshot.classes is not self.cache.state.classes:
+                session.snapshot.set_classes(self.cache.state.classes)
+                session.emptied.snapshot.set_classes(self.cache.state.classes)
+            session.holds = [hold for hold in session.holds if hold.is_warranted()]
 
     def _explained(self, job_id: str, reason: Reason) -> Reason:
         return self.scale_ups.explain(job_id, reason) if self.scale_ups else reason
 
-    def resume_hold(self, session: Session, activate: bool = True) -> None:
-        if self.held_for and (equiv_class := self.cache.waiting.class_of(self.held_for)):
-            job = equiv_class.jobs[self.held_for]
-            with session.guarding(job):
-                if (pod_set := session.next_pod_set(job)) and not pod_set.is_spare:
-                    session.hold = Hold(session, job, pod_set)
-                    if activate:
-                        self.cache.waiting.activate(equiv_class)
+    def resume_holds(self, session: Session) -> None:
+        for job_id in self.held_for:
+            if equiv_class := self.cache.waiting.class_of(job_id):
+                with session.guarding(job := equiv_class.jobs[job_id]):
+                    if (pod_set := session.next_pod_set(job)) and not pod_set.is_spare:
+                        need = (
+                            equiv_class.need if equiv_class.key in self.cache.waiting.lacking_room else None
+                        )
+                        session.holds.append(Hold(session, job, pod_set, need.nodes if need else None))
 
-    def _hold_for(self, job_id: str | None) -> None:
-        if self.held_for not in (None, job_id):
+    def _hold_for(self, job_ids: tuple[str, ...]) -> None:
+        if not set(self.held_for) <= set(job_ids):
             self.cache.waiting.notice(Change.FREED)
-        self.held_for = job_id
+        self.held_for = job_ids
 
     def _stale_times(self) -> list[float]:
         gangs = self.cache.broken_gangs.values() if "stale-gangs" in self.config.actions else ()
         return [stale_at(self.cache.state, self.config, job) for job in gangs]
+
+
+def _division_of(share: Share) -> object:
+    return share.fair, share.deserved, share.portions
 
 
 def _drain(session: Session) -> Iterator[Batch]:

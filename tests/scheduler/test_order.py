@@ -67,6 +67,9 @@ def test_a_change_in_what_is_free_rewrites_few_diagnoses_per_cycle_and_all_in_th
     world.submit(*(job(f"j{number}", cpu=10 + number) for number in range(45)))
     world.settle()
     world.end("small")
-    told = [[each.reason.message for batch in world.cycle() for each in batch.diagnoses] for _ in range(4)]
-    assert list(map(len, told)) == [20, 20, 5, 0]
+    told = [
+        [each.reason.message for batch in world.cycle() for each in batch.diagnoses]
+        for world.now in (0, 30, 30, 30, 30)
+    ]
+    assert max(map(len, told)) == 20 and not told[-1]
     assert len({each for cycle in told for each in cycle if "at most 4 free" in each}) == 45

@@ -3,8 +3,9 @@
 import pytest
 
 from batchyard_scheduler.fairness.division import QueueDemand, divide
+from batchyard_scheduler.fairness.overpromises import overpromises
 from batchyard_scheduler.fairness.reclaim import QueueStatus, is_left_worse_off, may_take, request_reclaim
-from batchyard_scheduler.fairness.shares import Share, overpromises, work_out_shares
+from batchyard_scheduler.fairness.shares import Share, work_out_shares
 from batchyard_scheduler.fairness.usage import UsageHistory
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
 from tests.scheduler.world import World, job, jobs, node, nodes, size

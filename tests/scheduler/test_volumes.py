@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from batchyard.cluster.kinds import KINDS
-from batchyard_scheduler.actions import evicting
+from batchyard_scheduler.actions import means
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.queue import Queue
@@ -75,12 +75,12 @@ def test_a_missing_claim_starts_no_search_for_victims(monkeypatch):
         nodes(500, gpu=8), [], job("full", queue="borrower", replicas=500, minimum=1, gpu=8), queues=queues
     )
     assert world.settle() == {"full": 500}
-    searches, solve = [], evicting.solve
-    monkeypatch.setattr(evicting, "solve", lambda *given: searches.append(given) or solve(*given))
+    searches, solve = [], means.solve
+    monkeypatch.setattr(means, "solve", lambda *given: searches.append(given) or solve(*given))
 
     world.submit(user("gang", "data", queue="entitled", replicas=4, gpu=8))
     assert world.settle(until=3600) == {"full": 500}
-    assert (searches, world.evicted(), world.scheduler.held_for) == ([], {}, None)
+    assert (searches, world.evicted(), world.scheduler.held_for) == ([], {}, ())
     assert world.reason("gang") == "there is no PersistentVolumeClaim data in namespace default"
 
     world.add(*bound("data", MANY))

@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 _TIMES = {
     "reserveAfter": "reserve_after_seconds",
+    "turnAfter": "turn_after_seconds",
+    "evictionPatience": "eviction_patience_seconds",
     "staleGangAfter": "stale_gang_seconds",
     "stuckPodAfter": "stuck_pod_seconds",
     "usageHalfLife": "usage_half_life_seconds",

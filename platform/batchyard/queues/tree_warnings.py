@@ -9,7 +9,7 @@ from batchyard.manifests.field import Field
 from batchyard.queues.admission import DEFAULT_QUEUE
 from batchyard.queues.pools import contradiction_in, describe_nodes
 from batchyard_scheduler.fairness.entitlements import entitlements
-from batchyard_scheduler.fairness.shares import find_overpromises
+from batchyard_scheduler.fairness.overpromises import find_overpromises
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import Resources

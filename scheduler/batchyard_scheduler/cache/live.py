@@ -1,9 +1,11 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from batchyard_scheduler.cache.classifier import Classifier
 from batchyard_scheduler.cache.running import RunningJobs
 from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.cache.uncounted import without_resources
+from batchyard_scheduler.fairness.fleet import Fleet
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Job, Pod
 from batchyard_scheduler.model.node import Node
@@ -29,6 +31,7 @@ class Cache:
         self.capacity_version = 0  # goes up when what an empty cluster could hold may have changed
         self._state = Snapshot()
         self.other_pods = self._state.pod_index.others
+        self._classifier = Classifier()
         self._nodes: dict[str, Node] = {}
         self._nodes_changed = False
 
@@ -39,6 +42,9 @@ class Cache:
             self._state.set_nodes(NodeTable(self._nodes.values()))
             self._nodes_changed = False
         return self._state
+
+    def fleet(self) -> Fleet | None:
+        return self._classifier.fleet(self.state, self.waiting.demand)
 
     def set_node(self, node: Node) -> None:
         if self._nodes.get(node.name) != node:
@@ -103,10 +109,15 @@ class Cache:
         before = self._state.jobs.get(job.id)
         if before and before.queue != job.queue:
             self.remove_job(job.id)
+            before = None
         elif before and before.is_unevictable != job.is_unevictable:
             self._set_pods(job.id, ())  # `QueueUsage` must subtract the pods as it added them
         self._state.jobs[job.id] = job
-        if before and before.tasks != job.tasks:
+        if before is None:
+            self._classifier.count_job(job, +1)
+        elif before.tasks != job.tasks or before.gpu_models != job.gpu_models:
+            self._classifier.count_job(job, +1)
+            self._classifier.count_job(before, -1)
             self._state.pod_index.forget(job.id)
             for pod in self._state.allocation_of(job.id).pods.values():
                 self._state.pod_index.note(pod, job)
@@ -126,6 +137,7 @@ class Cache:
     def remove_job(self, job_id: str) -> None:
         if job_id in self._state.jobs:
             self._set_pods(job_id, ())
+            self._classifier.count_job(self._state.jobs[job_id], -1)
             self.running.update(self._state.jobs.pop(job_id), self._state.allocation_of(job_id))
             self._state.pod_index.forget(job_id)
             self.broken_gangs.pop(job_id, None)
@@ -150,6 +162,7 @@ class Cache:
 
     def _set_pods(self, job_id: str, pods: Iterable[Pod]) -> None:
         self.version += 1
+        self._classifier.note_pods(job_id)
         before = dict(self._state.allocation_of(job_id).pods)
         for pod in pods:
             self._replace(before.pop(pod.key, None), pod)

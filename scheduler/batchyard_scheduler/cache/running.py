@@ -1,3 +1,5 @@
+from collections import Counter
+
 from batchyard_scheduler.model.allocation import JobAllocation
 from batchyard_scheduler.model.job import Job
 
@@ -10,6 +12,9 @@ class RunningJobs:
 
     def __init__(self) -> None:
         self._jobs: dict[str, dict[str, Job]] = {}
+        self.with_time_limits: set[str] = set()
+        self.has_ended = False  # whether a job has stopped without an eviction, since the last cycle
+        self._priorities = Counter[int]()
         self._elastic: set[str] = set()
         self._changed: set[str] = set()
         self._in_order: dict[str, list[Job]] = {}
@@ -17,15 +22,30 @@ class RunningJobs:
         self._with_movable: set[str] = set()
 
     def update(self, job: Job, allocation: JobAllocation) -> None:
+        if before := self._jobs.get(job.queue, {}).pop(job.id, None):
+            self._priorities[before.priority] -= 1
+            self.has_ended |= not (allocation.active or allocation.evicted)
         if allocation.active:
             self._jobs.setdefault(job.queue, {})[job.id] = job
-        elif self._jobs.get(job.queue, {}).pop(job.id, None) is None:
+            self._priorities[job.priority] += 1
+        elif before is None:
             return
         self._changed.add(job.queue)
+        if allocation.active and job.time_limit is not None:
+            self.with_time_limits.add(job.id)
+        else:
+            self.with_time_limits.discard(job.id)
         if allocation.active and allocation.spare(job) > 0:
             self._elastic.add(job.id)
         else:
             self._elastic.discard(job.id)
+
+    def median_priority(self) -> int:
+        left = self._priorities.total() / 2
+        for priority, jobs in sorted(self._priorities.items()):
+            if jobs and (left := left - jobs) < 0:
+                return priority
+        return 0
 
     def by_queue(self) -> dict[str, list[Job]]:
         self._sort()

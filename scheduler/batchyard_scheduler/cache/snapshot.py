@@ -1,14 +1,16 @@
 """The cluster at one moment: which pods are where, and what is free."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from copy import copy
 
 import numpy as np
 from numpy.typing import NDArray
 
 from batchyard_scheduler.cache.free_space import EMPTY, FUTURE, NOW, FreeSpace
+from batchyard_scheduler.cache.node_classes import LARGEST, NodeClasses
 from batchyard_scheduler.cache.pod_index import PodIndex
 from batchyard_scheduler.cache.queue_usage import QueueUsage
+from batchyard_scheduler.fairness.fleet import Classes
 from batchyard_scheduler.model.allocation import JobAllocation
 from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.disruption import DisruptionBudget
@@ -22,7 +24,7 @@ from batchyard_scheduler.model.gpu_models import (
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState
 from batchyard_scheduler.model.node_table import Amounts, NodeTable, RoughScores
 from batchyard_scheduler.model.queue import ROOT, QueueTree
-from batchyard_scheduler.model.resources import Resources, add_to
+from batchyard_scheduler.model.resources import Resources, add_to, sum_of
 
 _CHECKSUM_BITS = 2**63 - 1
 
@@ -42,6 +44,8 @@ class Snapshot:
         self.queue_usage = QueueUsage(self.queues)
         self.model_label = DEFAULT_MODEL_LABEL
         self.model_usage = QueueUsage(self.queues)  # of the `resource@model` that some quota names
+        self.classes = NodeClasses(self.nodes)
+        self._class_usage: dict[int, QueueUsage] = {}  # the largest class has what the others do not
         self.budgets: tuple[DisruptionBudget, ...] = ()
         self.cluster_objects = ClusterObjects()
         self.pod_index = PodIndex()
@@ -49,6 +53,7 @@ class Snapshot:
         self._free = FreeSpace(self.nodes, self.nodes.allocatable)
         # A checksum of each node's pods. A cached result for a node is valid while its checksum is the same.
         self.pod_checksums: NDArray[np.int64] = np.zeros(0, dtype=np.int64)
+        self.version = 0  # goes up whenever a job gains or loses a pod
         self._nominations = 0
         self._allocations: dict[str, JobAllocation] = {}
         self._pods_by_node: dict[str, dict[str, Pod]] = {}
@@ -92,6 +97,25 @@ class Snapshot:
         add_to(total, {name: sum(free[row].tolist()) for name, row in self.nodes.rows.items()})
         return total
 
+    def total_by_class(self) -> dict[int, Resources]:
+        free, totals = self._free[NOW].clip(0) * self.nodes.schedulable, dict[int, Resources]()
+        for each in range(self.classes.count):
+            there = free[:, self.classes.codes == each]
+            unused = {name: sum(there[row].tolist()) for name, row in self.nodes.rows.items()}
+            held = self.usage_on(frozenset([each]), lambda usage: usage.held(ROOT))
+            totals[each] = sum_of([(held, 1), (unused, 1)])
+        return totals
+
+    def usage_on(self, classes: Classes | None, read: Callable[[QueueUsage], Resources]) -> Resources:
+        """Returns one of the figures of `queue_usage`, for these classes of nodes. None means all."""
+        if classes is None:
+            return read(self.queue_usage)
+        others = self._class_usage.items()
+        if LARGEST not in classes:
+            return sum_of([(read(usage), 1) for each, usage in others if each in classes])
+        outside = [(read(usage), -1) for each, usage in others if each not in classes]
+        return sum_of([(read(self.queue_usage), 1), *outside]) if outside else read(self.queue_usage)
+
     def total_of_model(self, name: str) -> int:
         """Like `total`, for one `resource@model`."""
         resource, model = split_name(name)
@@ -104,6 +128,7 @@ class Snapshot:
         twin._free = self._free.copy()
         twin.jobs = self.jobs.copy()
         twin.queue_usage, twin.model_usage = self.queue_usage.fork(), self.model_usage.fork()
+        twin._class_usage = {each: usage.fork() for each, usage in self._class_usage.items()}
         twin.pod_checksums = self.pod_checksums.copy()
         twin._allocations = self._allocations.copy()
         twin._pods_by_node = self._pods_by_node.copy()
@@ -117,6 +142,7 @@ class Snapshot:
         empty.nodes, empty.jobs = self.nodes, self.jobs
         empty.cluster_objects, empty.pod_index = self.cluster_objects, self.pod_index
         empty.model_label, empty.pod_checksums = self.model_label, np.zeros_like(self.pod_checksums)
+        empty.classes = self.classes
         empty.set_queues(self.queues)
         empty._free = FreeSpace(self.nodes, self._free[EMPTY])
         return empty
@@ -127,6 +153,9 @@ class Snapshot:
 
     def running_jobs(self) -> Iterator[Job]:
         return (self.jobs[key] for key, allocation in self._allocations.items() if allocation.active)
+
+    def jobs_with_pods(self) -> Iterable[str]:
+        return self._allocations
 
     def pods_on(self, node: str) -> Iterable[Pod]:
         return self._pods_by_node.get(node, {}).values()
@@ -159,6 +188,8 @@ class Snapshot:
             self._count_on_node(pods[0], there, +1)
             if self.queues.model_quotas:
                 self._count_model(job, pods[0], len(pods))
+            if self.classes.by_node:
+                self._count_class(job, pods[0], len(pods))
         self._count_for_job(job, first, sum(map(len, by_node)))
 
     def remove_pod(self, pod: Pod) -> None:
@@ -204,6 +235,27 @@ class Snapshot:
             if allocation.allocated:
                 self.queue_usage.count_job(self.jobs[key], +1)
         self._recount_models()
+        self._class_usage = {}
+        self._count_classes(self.classes.by_node, +1)
+
+    def set_classes(self, classes: NodeClasses) -> None:
+        changed = {name for name, _ in self.classes.by_node.items() ^ classes.by_node.items()}
+        self._count_classes(changed, -1)
+        self.classes = classes
+        self._count_classes(changed, +1)
+        self._class_usage = {each: usage for each, usage in self._class_usage.items() if each < classes.count}
+
+    def _count_classes(self, nodes: Iterable[str], sign: int) -> None:
+        for node in nodes:
+            for pod in self.pods_on(node):
+                if pod.job is not None:
+                    self._count_class(self.jobs[pod.job], pod, sign)
+
+    def _count_class(self, job: Job, pod: Pod, times: int) -> None:
+        if each := self.classes.by_node.get(pod.node):
+            if each not in self._class_usage:
+                self._class_usage[each] = QueueUsage(self.queues)
+            self._class_usage[each].count_pod(job, pod, times)
 
     def _recount_models(self) -> None:
         self.model_usage = QueueUsage(self.queues)
@@ -222,12 +274,15 @@ class Snapshot:
             self._count_for_job(self.jobs[pod.job], pod, sign)
             if self.queues.model_quotas:
                 self._count_model(self.jobs[pod.job], pod, sign)
+            if self.classes.by_node:
+                self._count_class(self.jobs[pod.job], pod, sign)
         elif pod.state is SchedulingState.NOMINATED:
             self._nominations += sign
 
     def _count_for_job(self, job: Job, pod: Pod, times: int) -> None:
         allocation = self._own_allocation(job.id)
         self.queue_usage.count_pod(job, pod, times)
+        self.version += 1
         if pod.state is SchedulingState.EVICTED:
             allocation.evicted += times
         elif pod.is_allocated:

@@ -1,10 +1,19 @@
 """Divides one resource among sibling queues, in whole units."""
 
 from collections.abc import Sequence
+from fractions import Fraction
 from itertools import groupby
+from operator import add
 from typing import NamedTuple
 
+from batchyard_scheduler.model.resources import UNLIMITED
+
 _PRECISION = 10**9
+
+
+class Quota(NamedTuple):
+    written: int = 0
+    in_demand: int = 0
 
 
 class QueueDemand(NamedTuple):
@@ -14,29 +23,90 @@ class QueueDemand(NamedTuple):
     priority: int = 0
     guarantee: int = 0
     usage: float = 0.0  # the queue's past use, as a fraction of the cluster's capacity
+    quota: Quota | None = None  # where `deserved` is only the sum of the children's: those that have demand
+
+    @property
+    def own_quota(self) -> Quota:
+        """An unlimited quota is served after those that name an amount, or it would crowd them out."""
+        if self.deserved >= UNLIMITED or not self.demand:
+            return Quota()
+        return Quota(self.deserved, min(self.deserved, self.demand))
+
+
+class Tier(NamedTuple):
+    """Promises that shrink together, in proportion to `weights`. Amounts include the earlier tiers'."""
+
+    weights: list[int]
+    amounts: list[int]
+
+
+def in_proportion(total: int, weights: Sequence[int], limits: Sequence[int]) -> list[int]:
+    """Divides up to `total` by weight. What one's limit leaves goes to the others.
+
+    The last units go to the largest remainders, and then to the earlier.
+    """
+    amounts = list(limits)
+    if sum(amounts) <= total:
+        return amounts
+    wanting = [index for index, limit in enumerate(limits) if limit]
+    wanting.sort(key=lambda index: Fraction(weights[index], limits[index]))
+    whole = sum(weights[index] for index in wanting)
+    while limits[wanting[-1]] * whole <= total * weights[wanting[-1]]:
+        index = wanting.pop()
+        total, whole = total - limits[index], whole - weights[index]
+    remainders = {}
+    for index in sorted(wanting):
+        amounts[index], remainders[index] = divmod(total * weights[index], whole)
+    left = total - sum(amounts[index] for index in wanting)
+    for index in sorted(remainders, key=lambda index: -remainders[index])[:left]:
+        amounts[index] += 1
+    return amounts
 
 
 def shrink_to_fit(total: int, amounts: Sequence[int]) -> list[int]:
-    asked = sum(amounts)
-    return list(amounts) if asked <= total else [amount * total // asked for amount in amounts]
+    return in_proportion(total, amounts, amounts)
 
 
-def scale_deserved(total: int, siblings: Sequence[QueueDemand]) -> list[int]:
-    """The deserved amounts, scaled to fit. The guarantees in them must fit already, and are kept whole."""
-    left = max(0, total - sum(each.guarantee for each in siblings))
-    above = shrink_to_fit(left, [max(0, each.deserved - each.guarantee) for each in siblings])
-    return [each.guarantee + amount for each, amount in zip(siblings, above, strict=True)]
+def tiers_of(siblings: Sequence[QueueDemand]) -> list[Tier]:
+    """Guarantees come first, then the quotas that are in demand, then whatever else `deserved` covers."""
+    guarantees = [each.guarantee for each in siblings]
+    own = [each.quota or each.own_quota for each in siblings]
+    return [
+        Tier(guarantees, guarantees),
+        Tier([each.written for each in own], [each.in_demand for each in own]),
+        Tier([each.deserved for each in siblings], [min(each.deserved, each.demand) for each in siblings]),
+    ]
+
+
+def keep_promises(total: int, siblings: Sequence[QueueDemand]) -> list[int]:
+    """Returns each queue's guarantee, and as much of `deserved` as it has demand for and as fits."""
+    kept = [max(each.guarantee, min(each.deserved, each.demand)) for each in siblings]
+    if sum(kept) <= total:
+        return kept
+    kept = [0] * len(siblings)
+    for tier in tiers_of(siblings):
+        more = in_proportion(total - sum(kept), *beyond(tier, kept))
+        kept = list(map(add, kept, more))
+    return kept
+
+
+def beyond(tier: Tier, kept: Sequence[int]) -> Tier:
+    return Tier(
+        [max(1, weight - had) for weight, had in zip(tier.weights, kept, strict=True)],
+        [max(0, amount - had) for amount, had in zip(tier.amounts, kept, strict=True)],
+    )
 
 
 def divide(total: int, siblings: Sequence[QueueDemand], usage_weight: float = 1.0) -> list[int]:
-    """Returns each queue's fair share: first what it deserves, then the rest by priority and weight.
+    """Returns each queue's fair share: first what it is promised, then the rest by priority and weight."""
+    return with_surplus(total, siblings, keep_promises(total, siblings), usage_weight)
 
-    Ties go to the earlier queue.
-    """
-    shares = [
-        max(each.guarantee, min(entitled, each.demand))
-        for each, entitled in zip(siblings, scale_deserved(total, siblings), strict=True)
-    ]
+
+def with_surplus(
+    total: int, siblings: Sequence[QueueDemand], promised: Sequence[int], usage_weight: float
+) -> list[int]:
+    """Ties go to the earlier queue."""
+    shares = list(promised)
     ranked = sorted(range(len(siblings)), key=lambda index: -siblings[index].priority)
     for _, level in groupby(ranked, key=lambda index: siblings[index].priority):
         _divide_surplus(total - sum(shares), list(level), siblings, shares, usage_weight)

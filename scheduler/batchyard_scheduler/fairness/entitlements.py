@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from batchyard_scheduler.fairness.division import QueueDemand, scale_deserved
+from batchyard_scheduler.fairness.division import QueueDemand, keep_promises
 from batchyard_scheduler.fairness.shares import work_out_shares
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import LARGEST_AMOUNT, Resources
@@ -17,10 +17,7 @@ class Entitlement(NamedTuple):
 
 
 def entitlements(tree: QueueTree, total: Resources) -> dict[str, Entitlement]:
-    """A `Share` fits `deserved` into the parent's fair share, which is nothing while the parent is idle.
-
-    Here it is fitted into what the parent deserves.
-    """
+    """A `Share` shrinks `deserved` only for the quotas that are in demand. Here all of them are."""
     shares = work_out_shares(tree, total, {})
     found = {name: Entitlement(share.guarantee, {}, share.ceiling) for name, share in shares.items()}
     for parent in (ROOT, *(each.name for each in tree.top_down)):
@@ -28,7 +25,7 @@ def entitlements(tree: QueueTree, total: Resources) -> dict[str, Entitlement]:
         for resource, there in (found[parent].deserved if parent else total).items():
             siblings = [
                 QueueDemand(
-                    demand=0,
+                    demand=LARGEST_AMOUNT,
                     deserved=min(
                         tree.deserved[each.name].get(resource, 0),
                         each.capability.get(resource, LARGEST_AMOUNT),
@@ -37,7 +34,7 @@ def entitlements(tree: QueueTree, total: Resources) -> dict[str, Entitlement]:
                 )
                 for each in children
             ]
-            for queue, amount in zip(children, scale_deserved(there, siblings), strict=True):
+            for queue, amount in zip(children, keep_promises(there, siblings), strict=True):
                 if amount:
                     found[queue.name].deserved[resource] = amount
     return found

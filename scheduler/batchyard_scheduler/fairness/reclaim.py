@@ -22,9 +22,6 @@ class QueueStatus(NamedTuple):
     def above_deserved(self, resources: Collection[str]) -> list[str]:
         return [name for name in resources if self.allocated.get(name, 0) > self.share.deserved.get(name, 0)]
 
-    def has_borrowed(self, resources: Collection[str]) -> bool:
-        return bool(self.above_deserved(resources) or self.above_allowance(resources))
-
     def saturation(self, resources: Collection[str]) -> float:
         """The dominant share among these resources, measured against the allowance."""
         return max([0.0, *[self.share.saturation(name, self.allocated.get(name, 0)) for name in resources]])

@@ -1,39 +1,34 @@
-"""Holds space, as it becomes free, for the one gang that would otherwise starve."""
+"""Holds space, as it becomes free, for gangs that would otherwise starve."""
 
 from functools import cached_property
-from typing import NamedTuple
+from itertools import takewhile
 
 import numpy as np
 
-from batchyard_scheduler.fairness.reclaim import Entitlement, entitlement
-from batchyard_scheduler.framework.deadlines import Deadlines
-from batchyard_scheduler.framework.placing import least_request, smallest_choice
+from batchyard_scheduler.fairness.reclaim import Entitlement
+from batchyard_scheduler.framework import overdue
+from batchyard_scheduler.framework.held_space import HeldSpace, SpacePlanner
+from batchyard_scheduler.framework.placing import least_request, next_request, smallest_choice
 from batchyard_scheduler.framework.plugin import PodSet
 from batchyard_scheduler.framework.session import Session
-from batchyard_scheduler.framework.topology import constraints
-from batchyard_scheduler.model.job import Job, SchedulingState
+from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.node_table import Amounts, Mask
-from batchyard_scheduler.model.resources import Resources, dominant_resource, dominant_share
+from batchyard_scheduler.model.resources import Resources, dominant_share
 
-# Without time limits, any node may be the first to drain, so more nodes are held than the gang needs: _SPREAD
-# times as many, at least _FEWEST_NODES, and twice as many for each _DOUBLING_SECONDS of waiting.
-_SPREAD, _FEWEST_NODES, _DOUBLING_SECONDS = 4, 16, 3600
-
-
-class HeldSpace(NamedTuple):
-    starts_by: float | None
-    planned: Amounts  # on the nodes where the gang is expected to start
-    wide: Amounts  # also on the nodes where it might start
+MOST_HOLDS = 16
 
 
 class Hold:
-    def __init__(self, session: Session, job: Job, pod_set: PodSet) -> None:
+    """Ordinary holds lie on different nodes. An overdue gang's lies over them, and binds fewer jobs."""
+
+    def __init__(self, session: Session, job: Job, pod_set: PodSet, usable: Mask | None = None) -> None:
         self.job = job
         self.request = least_request(session, job, pod_set)
-        self.turn_has_come = False
+        self.is_overdue = overdue.is_overdue(session, job, self.request)
+        self.turn_has_come = self.is_overdue
         self._session = session
         self._pod_set = pod_set
-        self._is_planning = False
+        self._usable = usable
 
     @cached_property
     def follows_neighbours(self) -> bool:
@@ -42,29 +37,57 @@ class Hold:
             task.topology or task.shape.pod_terms or task.shape.spreads for task in self.job.tasks
         )
 
+    def is_warranted(self) -> bool:
+        session = self._session
+        self.is_overdue = overdue.is_overdue(session, self.job, self.request)
+        if self.is_overdue:
+            return overdue.holding_spell(session, self.job)[0]
+        return not overdue.exceeds_share(session, self.job, self.request)
+
+    def take_effect(self) -> bool:
+        if (rivals := self.displaced()) is not None:
+            self._session.holds[:] = [*(each for each in self._session.holds if each not in rivals), self]
+        return rivals is not None
+
+    def displaced(self) -> list["Hold"] | None:
+        """The holds that this one would replace. None if one has a better right to the nodes or the turn."""
+        holds = self._session.holds
+        rivals = [each for each in holds if each.is_overdue == self.is_overdue]
+        if self.is_overdue:
+            rivals = [each for each in rivals if each.job.queue == self.job.queue]
+        elif rivals and self._fits_beside(rivals):
+            rivals = []
+        else:
+            rivals = [each for each in rivals if (each.usable_nodes & self.usable_nodes).any()]
+        if len(holds) - len(rivals) >= MOST_HOLDS or not all(each.passes_to(self.job) for each in rivals):
+            return None
+        return rivals
+
     def binds(self, job: Job) -> bool:
         """Whether the job must stay out of the held space."""
         session = self._session
-        if job.id == self.job.id or self._is_planning or self.gives_way_to(job):
+        if (
+            job.id == self.job.id
+            or session.is_planning_hold
+            or self._comes_after(job)
+            or self.gives_way_to(job)
+        ):
             return False
         # A job that is ahead in line and at least as large is not starving the gang.
         if not self.turn_has_come and self._size(self._request_of(job)) >= self._size(self.request):
             return False
-        ends_by, starts_by = job.ends_by(session.now), self.space.starts_by
-        return ends_by is None or starts_by is None or ends_by > starts_by
+        if (ends_by := job.ends_by(session.now)) is None:
+            return True
+        return self.space.starts_by is None or ends_by > self.space.starts_by
 
     def plan_before(self, job: Job) -> None:
-        """Computes the held space before a statement opens, so that no uncommitted change affects it.
-
-        The holder's own first turn does not need it.
-        """
-        if not self._is_planning and (job.id != self.job.id or self.turn_has_come):
+        """Computes the held space before a statement opens, so that no uncommitted change affects it."""
+        if "space" not in vars(self) and not self._session.is_planning_hold and self._may_bind(job):
             _ = self.space
 
-    def is_within_share(self) -> bool:
-        share = self._session.queue_status(self.job.queue).share
-        dominant = dominant_resource(self.request, self._session.total)
-        return share.entitles({}, self.request) or dominant not in share.beyond_fair({}, self.request)
+    def _may_bind(self, job: Job) -> bool:
+        """A consolidation also places other jobs than its own."""
+        return bool(self._session.running.queues_with_movable()) or self.binds(job)
 
     def gives_way_to(self, job: Job) -> bool:
         """Whether `job` may use the held space.
@@ -72,25 +95,38 @@ class Hold:
         A job of higher priority in the same queue may. So may another queue's job that is within its share,
         if the gang would go beyond its own.
         """
+        session = self._session
         if job.queue == self.job.queue:
-            return job.priority > self.job.priority
+            return job.priority > self.job.priority or (
+                self.is_overdue and self._entitlement(job) is Entitlement.ENTITLED
+            )
+        if self.is_overdue:
+            return self._gives_way_in_turn(job)
+        if self._entitlement(self.job) < Entitlement.ENTITLED and overdue.is_overdue(
+            session, job, self._request_of(job)
+        ):
+            return True
         if not self._is_due(self.job):
             return self._is_due(job)
         # A gang's entitlement follows its dominant resource, which may be CPUs even while it takes GPUs that
         # another queue deserves.
-        ours, theirs = self._session.queue_status(self.job.queue), self._session.queue_status(job.queue)
+        ours = session.claimant_status(self.job.queue, session.classes_of(self.job))
         beyond = ours.share.beyond_fair(ours.allocated, self.request)
-        is_contested = any(theirs.share.deserved.get(name) for name in beyond)
+        is_contested = any(session.queue_status(job.queue).share.deserved.get(name) for name in beyond)
         return is_contested and self._entitlement(job) is Entitlement.ENTITLED > self._entitlement(self.job)
 
     def passes_to(self, job: Job) -> bool:
         """Whether `job` takes over the hold.
 
-        A higher entitlement does, or any gang could keep the only hold from a queue that deserves the space.
+        A higher entitlement does, or any gang could keep the hold from a queue that deserves the space.
         A lower one never does, or two queues could pass the hold back and forth for ever.
         """
         ours, theirs = self._entitlement(self.job), self._entitlement(job)
-        return theirs > ours if job.queue != self.job.queue else theirs >= ours and self.gives_way_to(job)
+        return (
+            theirs > ours
+            if job.queue != self.job.queue
+            else theirs >= ours and job.priority > self.job.priority
+        )
 
     def plans_for(self, nodes: Mask) -> bool:
         """Whether the gang is expected to start on any of these nodes."""
@@ -105,97 +141,73 @@ class Hold:
 
     @cached_property
     def space(self) -> HeldSpace:
-        self._is_planning = True
-        try:
-            starts_by, *arrays = self._by_time_limits() or self._by_nearness()
-            # Only what is free is held, or a job that evicts would have to evict for the gang too.
-            free = self._session.snapshot.future_free.clip(0)
-            return HeldSpace(starts_by, *(np.minimum(each, free) for each in arrays))
-        finally:
-            self._is_planning = False
+        earlier = takewhile(lambda each: each is not self, () if self.is_overdue else self._session.holds)
+        taken = [each.space.nodes for each in earlier if not each.is_overdue]
+        among = ~np.logical_or.reduce(taken) if taken else None
+        return SpacePlanner(self._session, self.job, self._pod_set, among).plan(self._usable)
 
-    def _by_time_limits(self) -> HeldSpace | None:
-        """Holds only what the gang will need at its start time.
+    @cached_property
+    def usable_nodes(self) -> Mask:
+        if self._usable is not None:
+            return self._usable
+        usable: Mask = np.logical_or.reduce([slots > 0 for slots, _ in self._slots_when_empty])
+        return usable
 
-        The rest can be lent for any length of time.
-        """
-        snapshot = self._session.snapshot
-        before = snapshot.future_free.copy()
-        with self._session.statement(self.job) as statement:
-            starts_by = Deadlines(self._session).place_soonest(statement, self._pod_set)
-            if starts_by is None:
-                return None
-            planned = np.zeros(len(snapshot.nodes), dtype=np.bool_)
-            for pod in snapshot.allocation_of(self.job.id).in_state(SchedulingState.NOMINATED):
-                planned[snapshot.nodes.columns[pod.node]] = True
-            held = (before - snapshot.future_free).clip(0) * planned
-        return HeldSpace(starts_by, held, held)
+    @cached_property
+    def _slots_when_empty(self) -> list[tuple[Amounts, int]]:
+        """For each task: how many of its pods each node could take, and how many the gang needs."""
+        if self._usable is not None:
+            snapshot, request = self._session.emptied.snapshot, self.job.tasks[0].shape.request
+            return [(snapshot.nodes.slots(snapshot.free, request) * self._usable, self._pod_set.total)]
+        with self._session.emptied.statement(self.job) as statement:
+            counts = smallest_choice(self._session, self.job, self._pod_set)
+            states = [(statement.cycle_state(task), count) for task, count in counts]
+            return [(each.slots() * each.feasible(), count) for each, count in states]
 
-    def _by_nearness(self) -> HeldSpace:
-        session, nodes = self._session, self._session.snapshot.nodes
-        free, empty = session.snapshot.future_free, session.emptied.snapshot.free
-        planned, wide = np.zeros_like(free), np.zeros_like(free)
-        hours = min(20, int((session.now - self.job.short_since) // _DOUBLING_SECONDS))
-        counts = smallest_choice(session, self.job, self._pod_set)
-        domains = self._nearest_domains(counts)
-        for task, count in counts:
-            with session.emptied.statement(self.job) as statement:
-                statement.domains += domains
-                possible = statement.cycle_state(task).feasible()
-            size, left = nodes.vector(task.shape.request), free - planned
-            most = np.minimum(nodes.slots(empty - planned, task.shape.request) * possible, count)
-            ready = np.minimum(nodes.slots(left, task.shape.request), most)
-            lacking = (((ready + 1) * size - left) / np.maximum(size, 1) * (size > 0)).max(axis=0)
-            nearest = np.argsort(np.where(most > ready, lacking, np.inf), kind="stable")
-            pods = _first_of(ready, np.argsort(-ready, kind="stable"), count)
-            pods += _first_of(most - pods, nearest, count - int(pods.sum()))
-            planned += pods * size
-            width = max(_FEWEST_NODES, _SPREAD * int(np.count_nonzero(pods))) << hours
-            if int(ready.sum()) < count:
-                pods[nearest[:width]] = most[nearest[:width]]
-            wide += pods * size
-        return HeldSpace(None, planned, np.maximum(wide, planned))
+    def _fits_beside(self, others: list["Hold"]) -> bool:
+        """Gangs that can use much the same nodes are held for in turn, so that fewer nodes idle."""
+        if any(map(self._is_like, others)):
+            return False
+        left = ~np.logical_or.reduce([each.space.nodes for each in others])
+        return all(slots[left].sum() >= count for slots, count in self._slots_when_empty)
 
-    def _nearest_domains(self, counts: constraints.Counts) -> list[constraints.Domain]:
-        """Chooses the domains in which to hold space, since a gang that needs one rack cannot use several."""
-        session, nodes = self._session, self._session.snapshot.nodes
-        wanted = [
-            *constraints.of_job(session, self.job),
-            *(constraints.of_task(session, task) for task, _ in counts),
-        ]
-        with session.statement(self.job) as now, session.emptied.statement(self.job) as empty:
-            for each in wanted:
-                if each and each.paths[-1]:
-                    domains, own = nodes.domains(*each.paths[-1]), each.own(counts)
-                    fits = constraints.room_in(empty, domains, own, pipelined=False) >= 1
-                    order = (-constraints.room_in(now, domains, own, pipelined=True)).argsort(kind="stable")
-                    for code in constraints.near_peers(now, each, domains, order[fits[order]])[:1]:
-                        now.domains.append(constraints.Domain(each.tasks, domains.codes == code))
-                        empty.domains = now.domains
-            return now.domains
+    def _is_like(self, other: "Hold") -> bool:
+        ours, theirs = self.usable_nodes, other.usable_nodes
+        is_mostly_shared = 4 * np.count_nonzero(ours & theirs) > 3 * np.count_nonzero(ours | theirs)
+        return bool(is_mostly_shared) and self._session.classes_of(self.job) == self._session.classes_of(
+            other.job
+        )
+
+    def _comes_after(self, job: Job) -> bool:
+        """Whether `job` has a hold that goes before this one. Two holds must not bind each other's gang."""
+        holds = self._session.holds
+        if (theirs := self._session.hold_of(job)) is None or self not in holds:
+            return False
+        return self.is_overdue or (not theirs.is_overdue and holds.index(theirs) < holds.index(self))
+
+    def _gives_way_in_turn(self, job: Job) -> bool:
+        """An overdue gang keeps off only what it could not evict, and never what another queue deserves."""
+        session = self._session
+        if self._entitlement(job) is Entitlement.ENTITLED:
+            return not overdue.is_promised(session, self.job.queue, self.request)
+        theirs = session.snapshot.queues.below_fork(job.queue, self.job.queue)
+        return (
+            overdue.may_evict_in_turn(self.job)
+            and not job.is_unevictable
+            and all(each.reclaimable and not each.reclaim_min_runtime for each in theirs)
+            and not overdue.is_promised(session, job.queue, self._request_of(job))
+        )
 
     def _is_due(self, job: Job) -> bool:
         return self._entitlement(job) > Entitlement.BORROWED
 
     def _entitlement(self, job: Job) -> Entitlement:
-        request = self.request if job.id == self.job.id else self._request_of(job)
-        dominant = dominant_resource(request, self._session.total)
-        return (
-            entitlement(self._session.queue_status(job.queue), request, dominant)
-            if request
-            else Entitlement.BORROWED
+        return self._session.entitlement_to(
+            job, self.request if job.id == self.job.id else self._request_of(job)
         )
 
     def _request_of(self, job: Job) -> Resources:
-        pod_set = self._session.next_pod_set(job)
-        return least_request(self._session, job, pod_set) if pod_set else {}
+        return next_request(self._session, job)
 
     def _size(self, request: Resources) -> float:
         return dominant_share(request, self._session.total)
-
-
-def _first_of(slots: Amounts, order: Amounts, count: int) -> Amounts:
-    """Up to `count` of the slots, taking the nodes in this order."""
-    taken = np.zeros_like(slots)
-    taken[order] = np.diff(np.minimum(slots[order].cumsum(), count), prepend=0)
-    return taken

@@ -82,6 +82,18 @@ def least_request(session: Session, job: Job, pod_set: PodSet) -> dict[str, int]
     return request
 
 
+def next_request(session: Session, job: Job) -> Resources:
+    """The least that the job's next pod set requests. It is cached for a job with no pods."""
+    is_new = not session.snapshot.allocation_of(job.id).pods
+    if is_new and job.id in session.first_requests:
+        return session.first_requests[job.id]
+    pod_set = session.next_pod_set(job)
+    request = least_request(session, job, pod_set) if pod_set else {}
+    if is_new:
+        session.first_requests[job.id] = request
+    return request
+
+
 def smallest_choice(session: Session, job: Job, pod_set: PodSet) -> list[tuple[Task, int]]:
     """Returns pod counts by task, in task order. The `any_task` pods come from the last tasks that fit."""
     allocation, tasks, left = (

@@ -1,6 +1,7 @@
 from dataclasses import dataclass, field
 
-from batchyard_scheduler.fairness.reclaim import QueueStatus, ReclaimRequest
+from batchyard_scheduler.fairness.fleet import Classes
+from batchyard_scheduler.fairness.reclaim import Entitlement, QueueStatus, ReclaimRequest, request_reclaim
 from batchyard_scheduler.framework.plugin import PodSet
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Statement, Victim
@@ -8,7 +9,7 @@ from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Reason
-from batchyard_scheduler.model.resources import Resources, sum_of
+from batchyard_scheduler.model.resources import Resources, dominant_resource, sum_of
 
 
 @dataclass(slots=True)
@@ -24,22 +25,36 @@ class Preemptor:
     from_borrowers_only: bool = False
     # A reclaim's last try, for a queue's `deserved`, also evicts unevictable jobs beyond an assured share.
     is_last_resort: bool = False
+    is_overdue: bool = False  # it reclaims in its turn, beyond its queue's share
+    is_sparing: bool = False  # it has passed over a victim that would lose more work than it may cost yet
+    # If a reclaim may also preempt: the least that the queue could be left with, on `classes`.
+    least_kept: Resources | None = None
+    keeps_own_jobs: bool = (
+        False  # it reclaims on those terms, and leaves its lower priorities to be reclaimed
+    )
     # The jobs that are victims only because an extender named their pods.
     extender_victims: set[str] = field(default_factory=set)
     objection: Reason | None = None  # the first reason for which a plugin protected a victim
+    classes: Classes | None = field(init=False)  # the classes of nodes whose shares apply; None means all
     scarce: list[str] = field(init=False)  # the resources of which too little is unallocated
-    is_only_capped: bool = field(init=False)  # the cluster has enough, but an ancestor's ceiling does not
+    is_only_capped: bool = field(init=False)  # the nodes have enough, but an ancestor's ceiling does not
     _held_before: Resources = field(init=False)
 
     def __post_init__(self) -> None:
-        self._held_before = dict(self.session.snapshot.allocation_of(self.job.id).allocated)
-        above = [queue.parent for queue in self.session.snapshot.queues.path(self.job.queue)]
-        self.scarce = [name for name in self.request if any(self._lacks(queue, name) for queue in above)]
-        self.is_only_capped = bool(self.scarce) and not any(self._lacks(ROOT, name) for name in self.request)
-
-    def _lacks(self, queue: str, resource: str) -> bool:
-        share, allocated = self.session.queue_status(queue)
-        return allocated.get(resource, 0) + self.request[resource] > share.ceiling.get(resource, 0)
+        session, classes = self.session, self.session.classes_of(self.job)
+        self._held_before = dict(session.snapshot.allocation_of(self.job.id).allocated)
+        share, allocated = session.queue_status(ROOT, classes)
+        lacking, capped = share.beyond_fair(allocated, self.request), set[str]()
+        for queue in session.snapshot.queues.path(self.job.queue)[1:]:
+            share, allocated = session.queue_status(queue.name)
+            capped.update(
+                name
+                for name, amount in self.request.items()
+                if allocated.get(name, 0) + amount > share.ceiling.get(name, 0)
+            )
+        self.scarce = [name for name in self.request if name in lacking or name in capped]
+        self.is_only_capped = bool(capped) and not lacking
+        self.classes = None if self.is_only_capped else classes
 
     @property
     def contested(self) -> list[str]:
@@ -57,10 +72,49 @@ class Preemptor:
     def victims(self) -> list[Victim]:
         return self.statement.victims
 
+    @property
+    def is_entitled(self) -> bool:
+        """Whether it reclaims within what its queue deserves."""
+        return self.reclaim is not None and self.reclaim.entitlement is Entitlement.ENTITLED
+
+    def cause_for(self, victim: Job) -> Cause:
+        is_own = self.least_kept is not None and victim.queue == self.job.queue
+        return Cause.PREEMPTED if is_own else self.cause
+
+    def status_of(self, queue: str) -> QueueStatus:
+        return self.session.queue_status(queue, self.classes)
+
     def queue_status_before(self, queue: str) -> QueueStatus:
-        """Returns the status of a queue on the preemptor's path, without its tentatively placed pods."""
-        share, allocated = self.session.queue_status(queue)
+        """Returns the status of a queue on the preemptor's path, without its tentatively placed pods.
+
+        Whatever a reclaim may also preempt counts as gone.
+        """
+        share, allocated = status = self._without_own_pods(queue)
+        if self.least_kept is None:
+            return status
+        kept = self._without_own_pods(self.job.queue).allocated
+        return QueueStatus(share, sum_of([(allocated, 1), (kept, -1), (self.least_kept, 1)]))
+
+    def request_reclaim(self, status: QueueStatus) -> ReclaimRequest | None:
+        dominant = dominant_resource(self.request, self.session.total)
+        return request_reclaim(status, self.request, self.scarce, dominant)
+
+    def has_preempted_enough(self) -> bool:
+        """Whether the queue has given up as much of its own work as its right to reclaim rests on."""
+        if self.least_kept is None or self.reclaim is None or self.keeps_own_jobs:
+            return True
+        actual = self.request_reclaim(self._without_own_pods(self.job.queue))
+        return (
+            actual is not None
+            and actual.entitlement >= self.reclaim.entitlement
+            and set(actual.beyond) <= set(self.reclaim.beyond)
+        )
+
+    def _without_own_pods(self, queue: str) -> QueueStatus:
+        share, allocated = status = self.session.claimant_status(queue, self.classes)
         now = self.session.snapshot.allocation_of(self.job.id).allocated
+        if now == self._held_before:
+            return status
         return QueueStatus(share, sum_of([(allocated, 1), (now, -1), (self._held_before, 1)]))
 
     def note(self, objection: Reason) -> None:

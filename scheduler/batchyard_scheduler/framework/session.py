@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,8 @@ from batchyard_scheduler.cache.running import RunningJobs
 from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.extenders.questions import AskExtender, recorded
-from batchyard_scheduler.fairness.reclaim import QueueStatus
+from batchyard_scheduler.fairness.fleet import Classes, Fleet
+from batchyard_scheduler.fairness.reclaim import Entitlement, QueueStatus, entitlement
 from batchyard_scheduler.fairness.shares import Share, Shares
 from batchyard_scheduler.framework.plugin import Plugin, PluginError, Plugins, PodSet
 from batchyard_scheduler.framework.ranking import Rankings
@@ -20,7 +22,7 @@ from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.job import Job, Pod, Task
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Reason
-from batchyard_scheduler.model.resources import Resources
+from batchyard_scheduler.model.resources import Resources, dominant_resource
 
 if TYPE_CHECKING:
     from batchyard_scheduler.framework.hold import Hold
@@ -63,7 +65,12 @@ class Session:
         self.now = now
         self.budget = config.cycle_budget
         self.capacity_version = 0
-        self.hold: Hold | None = None
+        self.fleet: Fleet | None = None  # unless all work can use all nodes
+        self.holds: list[Hold] = []  # oldest first
+        self.is_planning_hold = False
+        self.busy_until = 0.0  # if no further job ends
+        self.is_busy = False  # whether jobs have been ending often enough to be worth waiting for
+        self.last_turns: dict[str, float] = {}  # by queue: when its last overdue gang got its turn
         self.is_autoscaled = False
         self.kept_room: KeptRoom | None = None  # while an autoscaled cluster has new nodes
         self.decisions: list[Decision] = []  # not yet yielded to the caller
@@ -79,6 +86,8 @@ class Session:
         self.rankings = Rankings()
         self.stopwatch = UNWATCHED
         self.serials = map("trial-{}".format, count())  # the keys of pods that are not stored
+        self.first_requests: dict[str, Resources] = {}  # cached for jobs with no pods
+        self._entitlements: dict[str, tuple[object, Entitlement]] = {}
         self._first_pod_sets: dict[str, PodSet] = {}  # cached for jobs with no pods
 
     @property
@@ -94,7 +103,7 @@ class Session:
         """A session on the same cluster without our pods, to test whether a job could ever fit."""
         emptied = Session(self.snapshot.emptied(), self.plugins, self.config, self.shares, self.now)
         emptied.actual, emptied.serials = self.snapshot, self.serials
-        emptied.plugin_state = self.plugin_state
+        emptied.plugin_state, emptied.fleet = self.plugin_state, self.fleet
         return emptied
 
     @cached_property
@@ -107,8 +116,57 @@ class Session:
         """The running jobs that have more pods than their minimum."""
         return self.running.elastic_by_queue()
 
-    def queue_status(self, queue: str) -> QueueStatus:
-        return QueueStatus(self.shares.get(queue, _NO_SHARE), self.snapshot.queue_usage.allocated(queue))
+    @cached_property
+    def median_priority(self) -> int:
+        """Of the running jobs."""
+        return self.running.median_priority()
+
+    def classes_of(self, job: Job) -> Classes | None:
+        """The classes of nodes that the job can use, or None for all. A launcher's do not count."""
+        if self.fleet is None:
+            return None
+        classes, pool = self.snapshot.classes, self.snapshot.queues.pool_of(job.queue)
+        tasks = [task for task in job.tasks if task.shape.reach.devices] or job.tasks
+        usable = frozenset[int]().union(*[classes.usable(pool, job.reach_of(task)) for task in tasks])
+        return None if len(usable) == classes.count else usable
+
+    def queue_status(self, queue: str, classes: Classes | None = None) -> QueueStatus:
+        share = self.shares.get(queue, _NO_SHARE)
+        if classes is None:
+            return QueueStatus(share, self.snapshot.queue_usage.allocated(queue))
+        return QueueStatus(
+            share.on(classes), self.snapshot.usage_on(classes, lambda each: each.allocated(queue))
+        )
+
+    def claimant_status(self, queue: str, classes: Classes | None) -> QueueStatus:
+        """Like `queue_status`, with whatever the queue is promised on other classes and does not use there.
+
+        So one job that is stuck does not keep its queue from having what it deserves on other nodes.
+        """
+        status = share, allocated = self.queue_status(queue, classes)
+        if classes is None or not share.deserved:
+            return status
+        others = frozenset(range(self.snapshot.classes.count)) - classes
+        used = self.snapshot.usage_on(others, lambda each: each.allocated(queue))
+        deserved, fair = dict(share.deserved), dict(share.fair)
+        for name, whole in self.shares[queue].deserved.items():
+            if (unused := whole - deserved[name] - used.get(name, 0)) > 0:
+                deserved[name] += unused
+                fair[name] = max(fair[name], deserved[name])
+        return QueueStatus(replace(share, deserved=deserved, fair=fair), allocated)
+
+    def entitlement_to(self, job: Job, request: Resources) -> Entitlement:
+        if not request:
+            return Entitlement.BORROWED
+        as_of, known = self._entitlements.get(job.id, (None, Entitlement.BORROWED))
+        if as_of != (now := (self.snapshot.version, self.shares, request)):
+            status = self.claimant_status(job.queue, self.classes_of(job))
+            known = entitlement(status, request, dominant_resource(request, self.total))
+            self._entitlements[job.id] = now, known
+        return known
+
+    def hold_of(self, job: Job) -> Hold | None:
+        return next((hold for hold in self.holds if hold.job.id == job.id), None)
 
     def brings_nodes(self, job: Job) -> bool:
         """Whether nodes are added for all the job's next pods, so that those take no room from anybody."""
@@ -118,8 +176,8 @@ class Session:
 
     def statement(self, job: Job) -> Statement:
         """Opens a statement, for use in `with`. Whatever is not committed when the block ends is undone."""
-        if self.hold:
-            self.hold.plan_before(job)
+        for hold in self.holds:
+            hold.plan_before(job)
         return Statement(self, job)
 
     def guarding(self, job: Job) -> _Guard:

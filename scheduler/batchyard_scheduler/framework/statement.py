@@ -37,6 +37,7 @@ class Checkpoint(NamedTuple):
 
 
 _START = Checkpoint()
+PodChange = tuple[Pod | None, Pod | None]  # before and after
 
 
 class Statement:
@@ -47,7 +48,7 @@ class Statement:
         self.job = job
         self.victims: list[Victim] = []
         self.domains: list[Domain] = []  # the domains that are being tried for the job
-        self._changes: list[tuple[Pod | None, Pod | None]] = []
+        self._changes: list[PodChange] = []
         self._floor = _START
         self._cycle_states: dict[tuple[str, str, bool], CycleState] = {}
         self.is_followed = bool(session.plugins.at(Plugin.add_pod) or session.plugins.at(Plugin.remove_pod))
@@ -142,6 +143,15 @@ class Statement:
 
     def discard(self) -> None:
         self.rollback(self._floor)
+
+    def changes(self) -> list[PodChange]:
+        """What `discard` would undo."""
+        return self._changes[self._floor.changes :]
+
+    def redo(self, changes: list[PodChange], victims: list[Victim]) -> None:
+        self.victims += victims
+        for old, new in changes:
+            self._change(old, new)
 
     def build_on(self) -> None:
         """Makes `discard` roll back to this point, and no further."""

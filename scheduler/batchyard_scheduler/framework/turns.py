@@ -1,7 +1,7 @@
 """Orders the waiting jobs: by queue down the tree, then by user, then by job."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -23,15 +23,22 @@ class Turn:
     served: bool = False  # set by the action; if false, the rest of the class is skipped
 
 
-def turns(session: Session, equiv_classes: Iterable[EquivalenceClass]) -> Iterator[Turn]:
-    """Yields the jobs in order. Sort keys are recomputed after each turn, as allocations change."""
-    line = _Line(session)
+def turns(
+    session: Session,
+    equiv_classes: Iterable[EquivalenceClass],
+    passes: Callable[[Turn], bool] = lambda turn: False,
+) -> Iterator[Turn]:
+    """Yields the jobs in order. Sort keys are recomputed after each turn, as allocations change.
+
+    A class for whose next turn `passes` is true leaves the line, which costs less than ranking it.
+    """
+    line = _Line(session, passes)
     for equiv_class in equiv_classes:
         line.add(equiv_class, equiv_class.in_order(session.job_key))
     line.rank_all()
     while taken := line.take():
         turn, places = taken
-        if turn.job.id not in session.faults:
+        if turn.job.id not in session.faults and not passes(turn):
             yield turn
         if turn.served or turn.job.id in session.faults:
             line.add(turn.equiv_class, turn.behind)
@@ -44,8 +51,9 @@ def turns(session: Session, equiv_classes: Iterable[EquivalenceClass]) -> Iterat
 class _Line:
     """A heap for each queue and each user. An entry carries the next turn of the subtree below it."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, passes: Callable[[Turn], bool]) -> None:
         self._session = session
+        self._passes = passes
         self._heaps: dict[_Place, list[tuple[Any, int, Turn, _Place | None]]] = {ROOT: []}
         self._serial = count()
 
@@ -73,7 +81,10 @@ class _Line:
 
     def rank(self, place: _Place, is_last: bool = False) -> None:
         """Pushes the place onto its parent's heap. The last and only entry there needs no sort key."""
-        if not (heap := self._heaps.get(place)):
+        heap = self._heaps.get(place)
+        while heap and is_last and isinstance(place, tuple) and self._passes(heap[0][2]):
+            heapq.heappop(heap)
+        if not heap:
             return
         turn, tree = heap[0][2], self._session.snapshot.queues
         parent = place[0] if isinstance(place, tuple) else tree[place].parent if place in tree else ROOT

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.resources import Resources, is_gpu
-from batchyard_scheduler.model.shape import PodShape
+from batchyard_scheduler.model.shape import PodShape, Reach
 from batchyard_scheduler.model.topology import Topology
+
+OFTEN_EVICTED = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,7 @@ class Job:
     is_adopted: bool = field(default=False, metadata={"sparse": True})  # its pods exist while it waits
     # All its pods that use GPUs run on one model that some of these names means. See `gpu_models.means`.
     gpu_models: tuple[str, ...] = field(default=(), metadata={"sparse": True})
+    evictions: int = field(default=0, metadata={"sparse": True})  # how often its gang gave way to another job
 
     @property
     def is_unevictable(self) -> bool:
@@ -83,6 +86,11 @@ class Job:
 
     def task(self, name: str) -> Task:
         return next(task for task in self.tasks if task.name == name)
+
+    def reach_of(self, task: Task) -> Reach:
+        if self.gpu_models and task in self.tasks_on_one_model:
+            return task.shape.reach._replace(gpu_models=self.gpu_models)
+        return task.shape.reach
 
     def pod_info_of(self, task: Task) -> PodInfo:
         shape = task.shape

@@ -31,6 +31,7 @@ class Queue:
     # Quotas by `resource@model`. They are kept apart from the others, or a GPU would count twice in shares.
     model_capability: Resources = field(default_factory=dict)
     model_guarantee: Resources = field(default_factory=dict)
+    model_deserved: Resources = field(default_factory=dict, metadata={"sparse": True})
 
 
 class QueueTree:
@@ -68,16 +69,26 @@ class QueueTree:
             for name, path in self._paths.items()
         }
         self.model_quotas = frozenset(
-            name for queue in self.top_down for name in (*queue.model_capability, *queue.model_guarantee)
+            name
+            for queue in self.top_down
+            for name in (*queue.model_capability, *queue.model_guarantee, *queue.model_deserved)
         )
 
     @cached_property
     def by_model(self) -> "QueueTree":
         """A copy of the tree whose only quotas are those on GPU models."""
         return QueueTree(
-            Queue(queue.name, queue.model_capability, queue.model_guarantee, parent=queue.parent)
+            Queue(
+                queue.name, queue.model_capability, queue.model_guarantee, queue.model_deserved, queue.parent
+            )
             for queue in self.given
         )
+
+    @cached_property
+    def families(self) -> list[tuple[str, list[Queue]]]:
+        """Each parent with its children, from ROOT down."""
+        parents = (ROOT, *(queue.name for queue in self.top_down))
+        return [(name, self.children[name]) for name in parents if name in self.children]
 
     def __contains__(self, name: str) -> bool:
         return name in self._paths

@@ -46,7 +46,10 @@ class Reason:
     def or_when(self, change: Change = Change(0), at: float | None = None) -> "Reason":  # noqa: B008
         """Returns the same reason, with more changes or an earlier time at which to retry."""
         times = [each for each in (self.retry_at, at) if each is not None]
-        return replace(self, helped_by=self.helped_by | change, retry_at=min(times, default=None))
+        helped_by, retry_at = self.helped_by | change, min(times, default=None)
+        if helped_by is self.helped_by and retry_at == self.retry_at:
+            return self
+        return replace(self, helped_by=helped_by, retry_at=retry_at)
 
     def adding(self, words: str) -> "Reason":
         return replace(self, message=self.redactable + words)
@@ -56,6 +59,10 @@ def describe_shortfall(resource: str, asked: int, most_free: int) -> str:
     """Returns, say, `(4 asked, at most 2 free)`: what one pod asks for, and the most that one node has."""
     free = f"at most {format_amount(resource, round_amount(resource, most_free))}" if most_free else "none"
     return f"({format_amount(resource, asked)} asked, {free} free)"
+
+
+def describe_wait(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
 
 
 def differ_only_in_what_is_free(message: str, other: str) -> bool:

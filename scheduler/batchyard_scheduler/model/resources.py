@@ -10,6 +10,7 @@ Resources = Mapping[str, int]
 PODS = "pods"
 # The most that a node has or a pod takes. 32 PiB is beyond any real one, and leaves an int64 room for sums.
 LARGEST_AMOUNT = 2**55
+UNLIMITED = LARGEST_AMOUNT  # a `deserved` amount from which on it counts as having no limit
 
 
 def parse_resources(quantities: Mapping[str, str | float] | None) -> dict[str, int]:
@@ -56,6 +57,10 @@ def dominant_resource(request: Resources, total: Resources) -> str:
         if (share := amount / whole if (whole := total.get(name)) else 0.0) > largest:
             dominant, largest = name, share
     return dominant
+
+
+def is_device(resource: str) -> bool:
+    return "/" in resource
 
 
 def is_gpu(resource: str) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from batchyard_scheduler.model.neighbours import HostPort, PodTerm, Spread, host_ports, pod_terms, spreads
 from batchyard_scheduler.model.node import Taint
 from batchyard_scheduler.model.pod_size import pod_request
-from batchyard_scheduler.model.resources import Resources
+from batchyard_scheduler.model.resources import Resources, is_device
 from batchyard_scheduler.model.selectors import (
     NODE_NAME_FIELD,
     PREFERRED,
@@ -38,6 +38,16 @@ class Preference(NamedTuple):
     term: Term
 
 
+class Reach(NamedTuple):
+    """What decides the nodes on which a pod can ever run, besides its queue's pool."""
+
+    selector: Term = ()
+    affinity: tuple[Term, ...] | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    devices: tuple[tuple[str, int], ...] = ()
+    gpu_models: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class PodShape:
     """All of a pod's spec that matters to placement."""
@@ -58,6 +68,11 @@ class PodShape:
     @cached_property
     def fingerprint(self) -> str:
         return repr(self)
+
+    @cached_property
+    def reach(self) -> Reach:
+        devices = tuple(each for each in self.request.items() if is_device(each[0]))
+        return Reach(self.selector, self.required_affinity, self.tolerations, devices)
 
     @cached_property
     def attractions(self) -> tuple[PodTerm, ...]:

@@ -14,14 +14,16 @@ from batchyard_scheduler.plugins.extenders import Extenders
 from batchyard_scheduler.plugins.fair_share import FairShare
 from batchyard_scheduler.plugins.gang import Gang
 from batchyard_scheduler.plugins.host_ports import HostPorts
+from batchyard_scheduler.plugins.lost_work import LostWork
 from batchyard_scheduler.plugins.node_affinity import NodeAffinity, NodeSelector
+from batchyard_scheduler.plugins.node_classes import Contested, GuaranteedNodes
 from batchyard_scheduler.plugins.node_resources import NodeResources
 from batchyard_scheduler.plugins.node_state import Cordon, PastRefusals, Readiness, Taints
 from batchyard_scheduler.plugins.numa import Numa
 from batchyard_scheduler.plugins.pod_affinity import AffinityOrder, PodAffinity
 from batchyard_scheduler.plugins.pools import GpuModels, NodePools
 from batchyard_scheduler.plugins.priority import Priority
-from batchyard_scheduler.plugins.protection import Conformance, DisruptionBudgets, MinimumRuntime
+from batchyard_scheduler.plugins.protection import Conformance, DisruptionBudgets, MinimumRuntime, Turns
 from batchyard_scheduler.plugins.quotas import Capability, Guarantee, QueueGate
 from batchyard_scheduler.plugins.spare_gpus import SpareGpus
 from batchyard_scheduler.plugins.spread import TopologySpread
@@ -58,13 +60,17 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     Usage,
     Capability,
     Guarantee,
+    GuaranteedNodes,
     NonPreemptible,
     Backfill,
     BinPack,
     SpareGpus,
+    Contested,
     PastRefusals,
     Conformance,
     MinimumRuntime,
+    Turns,
+    LostWork,
     DisruptionBudgets,
     DirectBinder,
 )
@@ -75,6 +81,7 @@ OPTIONAL = (
     SpareGpus.name,
     NonPreemptible.name,
     MinimumRuntime.name,
+    LostWork.name,
 )
 
 

@@ -1,16 +1,25 @@
 from typing import Any
 
-from batchyard_scheduler.fairness.reclaim import Entitlement, entitlement, is_left_worse_off, may_take
-from batchyard_scheduler.framework.placing import least_request
+from batchyard_scheduler.fairness.reclaim import (
+    Entitlement,
+    ReclaimRequest,
+    entitlement,
+    is_left_worse_off,
+    may_take,
+)
+from batchyard_scheduler.framework import overdue
+from batchyard_scheduler.framework.placing import next_request
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Victim
+from batchyard_scheduler.model.decisions import Cause
+from batchyard_scheduler.model.gpu_models import split_name
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job, mention_queue
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.reason import Change, Reason
-from batchyard_scheduler.model.resources import Resources, dominant_resource
+from batchyard_scheduler.model.resources import dominant_resource
 
 _WITHIN_ITS_SHARE = Reason("FairShare", "", Change.SHARES)
 
@@ -21,8 +30,9 @@ class FairShare(BuiltIn):
     name = "fair-share"
 
     def queue_order(self, session: Session, queue: str, job: Job) -> Any:
-        share, allocated = session.queue_status(queue)
-        request, dominant = _next_request(session, job)
+        share, allocated = session.claimant_status(queue, session.classes_of(job))
+        request = next_request(session, job)
+        dominant = dominant_resource(request, session.total)
         beyond, path = share.beyond_fair(allocated, request), session.snapshot.queues.path(queue)
         is_beyond = dominant in beyond
         # Counting the job itself would hold back large gangs, so that is done only beyond the share.
@@ -38,54 +48,97 @@ class FairShare(BuiltIn):
     def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
         if victim.job.id in preemptor.extender_victims:
             return _protect_from_extender(preemptor, victim)
-        if preemptor.reclaim is None:
+        if preemptor.cause_for(victim.job) is not Cause.RECLAIMED:
             return None
-        session, tree, unit = preemptor.session, preemptor.session.snapshot.queues, victim.request
+        tree = preemptor.session.snapshot.queues
         theirs = tree.below_fork(victim.job.queue, preemptor.job.queue)
         ours = tree.below_fork(preemptor.job.queue, victim.job.queue)
-        if not theirs or not ours:
+        if not theirs or not ours or _is_within_model_quota(preemptor, victim):
             return _WITHIN_ITS_SHARE
-        if not may_take(
-            preemptor.reclaim,
-            preemptor.queue_status_before(ours[-1].name),
-            session.queue_status(theirs[-1].name),
-            unit,
-        ):
-            return _WITHIN_ITS_SHARE
-        dominant = dominant_resource(unit, session.total)
-        if not preemptor.reclaim.outranks(
-            entitlement(session.queue_status(victim.job.queue), unit, dominant, is_held=True)
-        ):
-            return _WITHIN_ITS_SHARE
-        if preemptor.is_only_capped and preemptor.reclaim.entitlement is not Entitlement.ENTITLED:
-            # Only an ancestor's ceiling is in the way and the preemptor is not entitled, so never take a
-            # sibling below its fair share.
-            share, allocated = session.queue_status(theirs[-1].name)
-            if any(
-                allocated[name] - unit[name] < share.fair.get(name, 0)
-                for name in preemptor.scarce
-                if name in unit
-            ):
-                return _WITHIN_ITS_SHARE
-        if preemptor.from_borrowers_only and not all(
-            session.queue_status(each.name).above_allowance(preemptor.contested) for each in theirs
-        ):
-            return _WITHIN_ITS_SHARE
-        return _not_reclaimable(theirs)
+        if preemptor.reclaim is None:
+            is_allowed = _may_take_in_turn(preemptor, victim, theirs)
+        else:
+            is_allowed = _may_reclaim(preemptor, preemptor.reclaim, victim, ours, theirs)
+        return _not_reclaimable(theirs) if is_allowed else _WITHIN_ITS_SHARE
 
     def approve(self, preemptor: Preemptor) -> Reason | None:
-        if preemptor.reclaim is None:
+        if preemptor.reclaim is None or preemptor.keeps_own_jobs:
             return None
         session, tree = preemptor.session, preemptor.session.snapshot.queues
         beyond = preemptor.reclaim.beyond
-        for victim in (each for each in preemptor.victims if each.job.id not in preemptor.extender_victims):
+        for victim in preemptor.victims:
+            if victim.job.id in preemptor.extender_victims or victim.job.queue == preemptor.job.queue:
+                continue
             ours = tree.below_fork(preemptor.job.queue, victim.job.queue)[-1].name
             theirs = tree.below_fork(victim.job.queue, preemptor.job.queue)[-1].name
             involved = [name for name in victim.request if name in preemptor.request and name not in beyond]
-            if is_left_worse_off(session.queue_status(ours), session.queue_status(theirs), involved):
+            status = session.claimant_status(ours, preemptor.classes)
+            if is_left_worse_off(status, preemptor.status_of(theirs), involved):
                 message = f"queue {ours} would be further above its share than {mention_queue(theirs)}"
                 return Reason("FairShare", message, Change.SHARES)
         return None
+
+
+def _may_reclaim(
+    preemptor: Preemptor,
+    reclaim: ReclaimRequest,
+    victim: Victim,
+    ours: tuple[Queue, ...],
+    theirs: tuple[Queue, ...],
+) -> bool:
+    session, unit = preemptor.session, victim.request
+    side, reclaimer = preemptor.status_of(theirs[-1].name), preemptor.queue_status_before(ours[-1].name)
+    if not may_take(reclaim, reclaimer, side, unit):
+        return False
+    dominant = dominant_resource(unit, session.total)
+    if not reclaim.outranks(entitlement(preemptor.status_of(victim.job.queue), unit, dominant, is_held=True)):
+        return False
+    if reclaim.entitlement is not Entitlement.ENTITLED:
+        # If only an ancestor's ceiling is in the way, never take a sibling below its fair share.
+        if preemptor.is_only_capped and any(
+            side.allocated[name] - unit[name] < side.share.fair.get(name, 0)
+            for name in preemptor.scarce
+            if name in unit
+        ):
+            return False
+        # A victim that is within its share of the only nodes that it can use would take them straight back.
+        if (own := session.classes_of(victim.job)) is not None and not preemptor.is_only_capped:
+            common = own if preemptor.classes is None else own & preemptor.classes
+            if common and not may_take(
+                reclaim, reclaimer, session.queue_status(theirs[-1].name, common), unit
+            ):
+                return False
+    return not preemptor.from_borrowers_only or all(
+        preemptor.status_of(each.name).above_allowance(preemptor.contested) for each in theirs
+    )
+
+
+def _may_take_in_turn(preemptor: Preemptor, victim: Victim, theirs: tuple[Queue, ...]) -> bool:
+    """An overdue gang takes what is borrowed, and a partly borrowed job that could not reclaim at once."""
+    session, unit = preemptor.session, victim.request
+    for queue in (each.name for each in theirs):
+        share, allocated = preemptor.status_of(queue)
+        if share.entitles(allocated, unit, times=0) or overdue.is_promised(session, queue, unit, times=0):
+            return False
+    share, allocated = preemptor.status_of(victim.job.queue)
+    is_left_short = any(
+        allocated.get(name, 0) - unit[name] < share.deserved[name] for name in share.named(unit)
+    )
+    return not (is_left_short and share.entitles({}, unit))
+
+
+def _is_within_model_quota(preemptor: Preemptor, victim: Victim) -> bool:
+    """Whether the victim runs on a GPU model of which its queue has no more than it is promised."""
+    session, queue = preemptor.session, victim.job.queue
+    if session.fleet is None or not (quotas := session.snapshot.queues.by_model.deserved.get(queue)):
+        return False
+    used = {session.snapshot.classes.of(pod.node) for pod in victim.pods}
+    for name, amount in quotas.items():
+        resource, classes = split_name(name)[0], session.fleet.models[name]
+        share, allocated = session.queue_status(queue, classes)
+        if used <= classes and 0 < allocated.get(resource, 0) <= min(amount, share.deserved.get(resource, 0)):
+            return True
+    return False
 
 
 def _not_reclaimable(queues: tuple[Queue, ...]) -> Reason | None:
@@ -104,19 +157,3 @@ def _protect_from_extender(preemptor: Preemptor, victim: Victim) -> Reason | Non
     if share.entitles(allocated, victim.request, times=0):
         return Reason("Protected", f"{named}, which is within what its queue deserves", Change.ANY)
     return _not_reclaimable(preemptor.session.snapshot.queues.below_fork(job.queue, preemptor.job.queue))
-
-
-def _next_request(session: Session, job: Job) -> tuple[Resources, str]:
-    """Returns the job's next request and its dominant resource.
-
-    The result is cached for a job with no pods, because every level of the queue tree asks for it.
-    """
-    known = session.plugin_state.setdefault(FairShare.name, {})
-    is_new = not session.snapshot.allocation_of(job.id).pods
-    if not (is_new and job.id in known):
-        pod_set = session.next_pod_set(job)
-        request = least_request(session, job, pod_set) if pod_set else {}
-        if not is_new:
-            return request, dominant_resource(request, session.total)
-        known[job.id] = request, dominant_resource(request, session.total)
-    return known[job.id]  # type: ignore[no-any-return]

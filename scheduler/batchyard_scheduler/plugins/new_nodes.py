@@ -7,6 +7,7 @@ from batchyard_scheduler.framework.plugin import BuiltIn, QuotaRequest
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Victim
+from batchyard_scheduler.model.decisions import Cause
 from batchyard_scheduler.model.mentions import mention_job
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.reason import Change, Reason
@@ -47,7 +48,11 @@ class NewNodes(BuiltIn):
     def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
         """Shares follow the cluster's size, so the first gang to get its nodes seems to borrow them."""
         kept_room = preemptor.session.kept_room
-        if kept_room is None or preemptor.reclaim is None or not kept_room.is_asking(preemptor.job):
+        if (
+            kept_room is None
+            or preemptor.cause_for(victim.job) is not Cause.RECLAIMED
+            or not kept_room.is_asking(preemptor.job)
+        ):
             return None
         if any(kept_room.came_after(pod.node, victim.job.submitted_at) for pod in victim.pods):
             message = f"{mention_job(victim.job)} runs on nodes that have just come for it"

@@ -1,16 +1,15 @@
 """Node selectors and node affinity, on labels and on node metrics."""
 
 from collections.abc import Iterable
-from functools import partial
 
 import numpy as np
 
 from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn
-from batchyard_scheduler.model.node import Node
-from batchyard_scheduler.model.node_table import Mask, NodeTable, Scores
+from batchyard_scheduler.model.node_table import Mask, Scores
+from batchyard_scheduler.model.reach import matching
 from batchyard_scheduler.model.reason import Change
-from batchyard_scheduler.model.selectors import Requirement, Term
+from batchyard_scheduler.model.selectors import Term
 from batchyard_scheduler.plugins.usage import nodes_meeting
 
 
@@ -54,21 +53,6 @@ class NodeAffinity(BuiltIn):
         return scores.clip(max=100)
 
 
-def matching(nodes: NodeTable, terms: tuple[Term, ...]) -> Mask:
-    """The nodes whose labels meet every requirement of some term. An empty term matches none."""
-
-    def compute() -> Mask:
-        matched = ~nodes.everywhere()
-        for term in filter(None, terms):
-            mask = nodes.everywhere()
-            for each in term:
-                mask &= nodes.where_value((each.key, each.is_field), partial(_read, each), each.holds)
-            matched |= mask
-        return matched
-
-    return nodes.memo(("terms", terms), compute)
-
-
 def _meeting(cycle_state: CycleState, term: Term, is_required: bool) -> Mask:
     labels = tuple(each for each in term if not each.is_metric)
     mask = matching(cycle_state.nodes, (labels,)) if labels or not term else cycle_state.nodes.everywhere()
@@ -76,7 +60,3 @@ def _meeting(cycle_state: CycleState, term: Term, is_required: bool) -> Mask:
         if each.is_metric:
             mask = mask & nodes_meeting(cycle_state, each, is_required)
     return mask
-
-
-def _read(requirement: Requirement, node: Node) -> str | None:
-    return node.name if requirement.is_field else node.labels.get(requirement.key)

@@ -8,6 +8,7 @@ from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn
 from batchyard_scheduler.model.node import Taint
 from batchyard_scheduler.model.node_table import Mask, NodeTable, Scores
+from batchyard_scheduler.model.reach import tolerated
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
@@ -44,17 +45,7 @@ class Taints(BuiltIn):
     score_weight = 3
 
     def filter(self, cycle_state: CycleState) -> Mask:
-        nodes, tolerations = cycle_state.nodes, cycle_state.shape.tolerations
-
-        def tolerated(taints: tuple[Taint, ...]) -> bool:
-            return all(
-                taint.effect == "PreferNoSchedule" or any(each.tolerates(taint) for each in tolerations)
-                for taint in taints
-            )
-
-        return nodes.memo(
-            (self.name, tolerations), lambda: nodes.where_value("taints", lambda node: node.taints, tolerated)
-        )
+        return tolerated(cycle_state.nodes, cycle_state.shape.tolerations)
 
     def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
         yield int(refused.sum()), "are tainted"

@@ -7,16 +7,15 @@ import numpy as np
 from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.fairness.shares import work_out_shares
 from batchyard_scheduler.framework.cycle_state import CycleState
+from batchyard_scheduler.framework.hold import Hold
 from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn, QuotaRequest
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.gpu_models import models_of, nodes_meant, nodes_with, split_name
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job
-from batchyard_scheduler.model.node_table import Mask, NodeTable, Scores
+from batchyard_scheduler.model.node_table import Mask, Scores
+from batchyard_scheduler.model.reach import matching, selected
 from batchyard_scheduler.model.reason import Reason
-from batchyard_scheduler.model.selectors import Term
-from batchyard_scheduler.model.shape import PodShape
-from batchyard_scheduler.plugins.node_affinity import matching
 from batchyard_scheduler.plugins.shortages import Shortage, into_guarantees, over_capability
 
 
@@ -117,14 +116,14 @@ def _shortage(session: Session, job: Job, name: str, asked: int, pipelined: bool
         total = snapshot.total_of_model(name)
         shares = snapshot.nodes.memo((tree, name, total), lambda: work_out_shares(tree, {name: total}, {}))
         shortage = into_guarantees(tree, queue_usage, shares, request, session.brings_nodes(job))
-    return shortage or _held_for_another(session, request, name)
+    held = (_held_for_another(session, request, name, hold) for hold in session.holds)
+    return shortage or next(filter(None, held), None)
 
 
-def _held_for_another(session: Session, request: QuotaRequest, name: str) -> Shortage | None:
+def _held_for_another(session: Session, request: QuotaRequest, name: str, hold: Hold) -> Shortage | None:
     """As with other quotas, small jobs must not keep taking what a starving gang waits for."""
-    hold, snapshot = session.hold, session.snapshot
-    held = hold.request.get(split_name(name)[0]) if hold else None
-    if not (hold and held):
+    snapshot = session.snapshot
+    if not (held := hold.request.get(split_name(name)[0])):
         return None
     if not _is_tied(snapshot, hold.job, name):
         # A gang that may choose among models needs the quota of the one on which its space is held.
@@ -153,16 +152,8 @@ def _is_tied(snapshot: Snapshot, job: Job, name: str) -> bool:
     possible = ~nodes.everywhere()
     for task in job.tasks:
         if resource in task.shape.request:
-            possible |= _selected(nodes, task.shape, pool)
+            possible |= selected(nodes, pool, task.shape.reach)
     if job.gpu_models:
         possible &= nodes_meant(nodes, snapshot.model_label, job.gpu_models)
     possible &= nodes.allocatable[nodes.rows[resource]] > 0
     return bool(possible.any() and not (possible & ~nodes_with(nodes, snapshot.model_label, model)).any())
-
-
-def _selected(nodes: NodeTable, shape: PodShape, pool: Term) -> Mask:
-    terms = tuple(
-        (*pool, *shape.selector, *(each for each in term if not each.is_metric))
-        for term in shape.required_affinity or ((),)
-    )
-    return matching(nodes, terms) if all(terms) else nodes.everywhere()

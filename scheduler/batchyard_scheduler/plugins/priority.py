@@ -15,6 +15,10 @@ class Priority(BuiltIn):
 
     def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
         """A pod above its job's minimum may not preempt another job's whole gang."""
-        if preemptor.cause is Cause.PREEMPTED and preemptor.pod_set.is_spare and victim.is_gang:
+        if (
+            preemptor.cause_for(victim.job) is Cause.PREEMPTED
+            and preemptor.pod_set.is_spare
+            and victim.is_gang
+        ):
             return Reason("SparePod", "", Change.FREED)
         return None

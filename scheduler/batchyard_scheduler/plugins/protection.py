@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from batchyard_scheduler.framework import overdue
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.statement import Victim
@@ -34,7 +35,7 @@ class MinimumRuntime(BuiltIn):
         if not victim.is_gang or job.running_since is None:
             return None
         path = tree.path(job.queue)
-        if preemptor.cause is Cause.RECLAIMED:
+        if preemptor.cause_for(job) is Cause.RECLAIMED:
             # Use the setting of the queue just below the common ancestor, or of one above it, so that a leaf
             # cannot shield itself from other branches.
             fork = max(0, len(tree.below_fork(job.queue, preemptor.job.queue)) - 1)
@@ -46,6 +47,23 @@ class MinimumRuntime(BuiltIn):
             return None
         message = f"{mention_job(job)} is within its minimum runtime of {seconds:g} s"
         return Reason("MinimumRuntime", message, Change.QUEUES, retry_at=job.running_since + seconds)
+
+
+class Turns(BuiltIn):
+    """An overdue gang keeps its turn, unless another queue needs what it deserves."""
+
+    name = "turns"
+
+    def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
+        session, job = preemptor.session, victim.job
+        if not victim.is_gang or preemptor.cause_for(job) is not Cause.RECLAIMED:
+            return None
+        if (until := overdue.turn_ends(session, job)) is None:
+            return None
+        if preemptor.is_entitled and not overdue.is_promised(session, job.queue, victim.request, times=0):
+            return None
+        message = f"{mention_job(job)} has its turn, after a long wait"
+        return Reason("Protected", message, Change.SHARES, retry_at=until)
 
 
 class DisruptionBudgets(BuiltIn):

@@ -9,13 +9,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from batchyard_scheduler.framework.cycle_state import CycleState
+from batchyard_scheduler.framework.patience import seconds_lost
 from batchyard_scheduler.framework.placing import place_pod_set, quota_refusal, request_of, smallest_choice
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.preemptor import Preemptor
-from batchyard_scheduler.framework.statement import Victim
+from batchyard_scheduler.framework.statement import PodChange, Victim
 from batchyard_scheduler.framework.topology import constraints
 from batchyard_scheduler.model.decisions import Cause, Eviction
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState, Task
@@ -30,37 +31,63 @@ _FEWEST_NODES = 32  # nodes that are compared at a time
 _SEARCH_WORK = 25  # what a search counts for in a cycle's budget
 
 
-def solve(preemptor: Preemptor, candidates: Candidates, explain: Callable[[Job], str]) -> bool:
-    """Commits evictions and the preemptor's nomination, or else changes nothing."""
+class Plan(NamedTuple):
+    """Evictions that make room for the preemptor, and that the plugins have approved."""
+
+    preemptor: Preemptor
+    victims: list[Victim]
+    seconds_lost: float
+    evictions: tuple[Eviction, ...]
+    changes: list[PodChange]
+
+    def commit(self) -> None:
+        """Commits the evictions and the preemptor's nomination. Nothing may have changed since the search."""
+        self.preemptor.statement.redo(self.changes, self.victims)
+        self.preemptor.statement.commit(self.evictions)
+        self.preemptor.session.budget -= _SEARCH_WORK
+
+
+def solve(preemptor: Preemptor, candidates: Candidates, explain: Callable[[Job], str]) -> Plan | None:
+    """Changes nothing."""
+    if preemptor.session.is_busy and not candidates.may_suffice():
+        return None
     if not any(candidates.pods(lambda job, pod: True)):
-        return False
+        return None
     preemptor.extender_victims.clear()
     scenario, statement = _Scenario(preemptor, candidates), preemptor.statement
     victims = [] if scenario.fits() else scenario.search()  # pods that are on their way out may be enough
     statement.discard()
     if victims is None:
-        return False
-    pods: dict[str, list[str]] = {}
+        return None
+    if (lost := seconds_lost(preemptor.session, victims, preemptor.request)) > candidates.affordable:
+        preemptor.is_sparing = True
+        return None
+    evictions, plan = _evictions(preemptor, victims, explain), None
+    if all(map(candidates.evict, victims)) and scenario.place(victims):
+        if objection := preemptor.session.plugins.first(Plugin.approve, preemptor):
+            preemptor.note(objection)
+        else:
+            plan = Plan(preemptor, victims, lost, evictions, statement.changes())
+    statement.discard()
+    return plan
+
+
+def _evictions(
+    preemptor: Preemptor, victims: list[Victim], explain: Callable[[Job], str]
+) -> tuple[Eviction, ...]:
+    jobs, pods = preemptor.session.snapshot.jobs, dict[str, list[str]]()
     for victim in victims:
         pods.setdefault(victim.job.id, []).extend(pod.key for pod in victim.pods)
     messages = {
         job: f"an extender chose it to make room for {mention_job(preemptor.job)}"
         if job in preemptor.extender_victims
-        else explain(preemptor.session.snapshot.jobs[job])
+        else explain(jobs[job])
         for job in pods
     }
-    evictions = tuple(
-        Eviction(job, tuple(keys), preemptor.cause, in_full(messages[job]), messages[job])
+    return tuple(
+        Eviction(job, tuple(keys), preemptor.cause_for(jobs[job]), in_full(messages[job]), messages[job])
         for job, keys in pods.items()
     )
-    if all(map(candidates.evict, victims)) and scenario.place(victims):
-        if (objection := preemptor.session.plugins.first(Plugin.approve, preemptor)) is None:
-            statement.commit(evictions)
-            preemptor.session.budget -= _SEARCH_WORK
-            return True
-        preemptor.note(objection)
-    statement.discard()
-    return False
 
 
 class _Scenario:
@@ -78,7 +105,7 @@ class _Scenario:
         self._statement.discard()
         for victim in victims:
             self._statement.evict(victim)
-        return self._without_needless() if self._free_quota() else None
+        return self._without_needless() if self._free_quota() and self._free_share() else None
 
     def fits(self, victims: Iterable[Victim] = ()) -> bool:
         for task, count in self._counts if len(self._preemptor.job.tasks) == 1 else ():
@@ -91,6 +118,8 @@ class _Scenario:
 
     def place(self, victims: Iterable[Victim]) -> bool:
         statement, preemptor = self._statement, self._preemptor
+        if not preemptor.has_preempted_enough():
+            return False
         earlier = set(preemptor.session.snapshot.allocation_of(preemptor.job.id).pods)
         if place_pod_set(statement, preemptor.pod_set, pipelined=True) or not self._move(victims):
             return False
@@ -230,6 +259,16 @@ class _Scenario:
                 pods = self._candidates.pods(relieves)
             reason = after
         return reason is None
+
+    def _free_share(self) -> bool:
+        """A reclaim that also preempts may have to preempt more, to stay within its queue's share."""
+        preemptor = self._preemptor
+        pods = self._candidates.pods(lambda job, pod: job.queue == preemptor.job.queue)
+        while not preemptor.has_preempted_enough():
+            if (pod := next(pods, None)) is None:
+                return False
+            self._candidates.take(pod)
+        return True
 
     def _without_needless(self) -> list[Victim]:
         """Reprieves the victims that are not needed, trying the most valuable first, and returns the rest."""

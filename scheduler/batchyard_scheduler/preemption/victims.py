@@ -1,22 +1,43 @@
 """Ranks the candidates for eviction, and evicts those that no plugin protects."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, zip_longest
+from math import inf
+from typing import Any, NamedTuple
 
 from batchyard_scheduler.framework.cycle_state import CycleState
+from batchyard_scheduler.framework.patience import affordable, seconds_lost, would_preempt
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.decisions import Cause
-from batchyard_scheduler.model.job import Job, Pod, SchedulingState
+from batchyard_scheduler.model.job import OFTEN_EVICTED, Job, Pod, SchedulingState
 from batchyard_scheduler.model.reason import Change, Reason
-from batchyard_scheduler.model.resources import Resources, add_to, dominant_share, sum_of
+from batchyard_scheduler.model.resources import (
+    Resources,
+    add_to,
+    dominant_resource,
+    dominant_share,
+    is_device,
+    sum_of,
+)
 
 _Choice = tuple[Pod, bool]  # a pod, and whether its whole gang would go with it
 
 
+_OUTSIZED = 4  # times the preemptor's size
+_RESTART_SECONDS = 60  # what any eviction costs besides the run; it counts double for each earlier one
+_LESS_LIKELY = 2  # the weight of work that is within its queue's fair share, or not its lowest priority
+
+
+class Rank(NamedTuple):
+    grade: tuple[Any, ...]  # any number of victims of a lower grade go before one of a higher
+    work: float  # what would be lost
+    tie: tuple[float, ...]
+
+
 class Candidates:
-    """The jobs that a preemptor may evict. Spare pods go first, then the lowest and newest gangs."""
+    """The jobs that a preemptor may evict. Spare pods go first, then the gangs with least to lose."""
 
     def __init__(
         self, preemptor: Preemptor, queues: Iterable[str], is_eligible: Callable[[Job], bool]
@@ -24,23 +45,27 @@ class Candidates:
         self._preemptor = preemptor
         self._session = session = preemptor.session
         self._snapshot = session.snapshot
+        self.affordable = affordable(preemptor)
+        # No run that is older than this can be affordable, if it has one of the preemptor's devices.
+        devices = sum(amount for name, amount in preemptor.request.items() if is_device(name))
+        self._oldest = session.now - self.affordable * max(1, devices)
+        self._young: dict[str, list[Job]] = {}
         self._is_eligible = is_eligible
-        self._ranks: dict[tuple[str, bool], tuple[Any, ...]] = {}
+        self._ranks: dict[tuple[str, bool], Rank] = {}
         self._open: dict[str, bool] = {}
         self._saturation = {
-            queue: session.queue_status(queue).saturation(preemptor.contested) for queue in queues
+            queue: preemptor.status_of(queue).saturation(preemptor.contested) for queue in queues
         }
 
     def pods(self, is_useful: Callable[[Job, Pod], bool]) -> Iterator[Pod]:
         """Lazily yields the candidates' pods, likeliest victim first."""
         queues = sorted(self._saturation, key=lambda queue: (-self._saturation[queue], queue))
-        for spares_only, by_queue in (
-            (True, self._session.elastic_by_queue),
-            (False, self._session.running_by_queue),
-        ):
-            for job in (
-                job for queue in queues for job in filter(self._is_eligible, by_queue.get(queue, ()))
-            ):
+        elastic = (job for queue in queues for job in self._session.elastic_by_queue.get(queue, ()))
+        by_queue = map(self._running_in, queues)
+        for spares_only, jobs in ((True, elastic), (False, chain.from_iterable(zip_longest(*by_queue)))):
+            for job in jobs:
+                if job is None or not self._is_eligible(job) or not self._open.get(job.id, True):
+                    continue
                 for pod in self._active(job):
                     if (
                         is_useful(job, pod)
@@ -49,16 +74,84 @@ class Candidates:
                     ):
                         yield pod
 
-    def rank(self, job: Job, is_gang: bool) -> tuple[Any, ...]:
+    def may_suffice(self) -> bool:
+        """A quick test of whether affordable victims hold enough of the preemptor's dominant resource."""
+        session, request, rows = self._session, self._preemptor.request, self._snapshot.nodes.rows
+        name = dominant_resource(request, session.total)
+        if name not in rows or any(session.elastic_by_queue.get(queue) for queue in self._saturation):
+            return True
+        lacking = request[name] - sum(
+            [each for each in self._snapshot.future_free[rows[name]].tolist() if each > 0]
+        )
+        runs = sorted(
+            (
+                session.now - (job.running_since or 0),
+                self._snapshot.allocation_of(job.id).allocated.get(name, 0),
+                job.id,
+            )
+            for queue in self._saturation
+            for job in self._running_in(queue)
+            if self._is_eligible(job)
+        )
+        # No plan loses less than the youngest pods would, if they could go without the rest of their gangs.
+        left = (budget := self.affordable * request[name])
+        for age, amount, job_id in runs:
+            if lacking <= 0:
+                break
+            if age * amount > budget or age * min(amount, lacking) > left:
+                self._preemptor.is_sparing = True
+            elif self._has(self._snapshot.jobs[job_id]):
+                left, lacking = left - age * min(amount, lacking), lacking - amount
+        return lacking <= 0
+
+    def rank(self, job: Job, is_gang: bool) -> Rank:
         """Returns a sort key: the lowest is evicted first."""
         if (job.id, is_gang) not in self._ranks:
-            self._ranks[job.id, is_gang] = is_gang, -self._saturation.get(job.queue, 0), *job.expendability
+            saturation = -self._saturation.get(job.queue, 0)
+            if is_gang:
+                rank = Rank(self._grade(job), self._work_of(job), (saturation, *job.expendability))
+            else:
+                rank = Rank((False, saturation, job.priority), 0.0, job.expendability)
+            self._ranks[job.id, is_gang] = rank
         return self._ranks[job.id, is_gang]
 
     def cost_of(self, victims: list[Victim]) -> tuple[Any, ...]:
-        """Returns a sort key for a set of victims. Unlike `rank`, it ignores their age."""
-        worst = max((self.rank(each.job, each.is_gang)[:3] for each in victims), default=())
-        return worst, dominant_share(sum_of((each.request, 1) for each in victims), self._session.total)
+        """Returns a sort key for a set of victims."""
+        ranks = [self.rank(each.job, each.is_gang) for each in victims]
+        size = dominant_share(sum_of((each.request, 1) for each in victims), self._session.total)
+        return max((each.grade for each in ranks), default=()), sum(each.work for each in ranks), size
+
+    def _running_in(self, queue: str) -> Sequence[Job]:
+        running = self._session.running_by_queue.get(queue, ())
+        if self.affordable == inf:
+            return running
+        if queue not in self._young:
+            self._young[queue] = [job for job in running if (job.running_since or 0) >= self._oldest]
+            old = (job for job in running if (job.running_since or 0) < self._oldest)
+            self._preemptor.is_sparing |= any(map(self._is_eligible, old))
+        return self._young[queue]
+
+    def _grade(self, job: Job) -> tuple[Any, ...]:
+        preemptor, total = self._preemptor, self._session.total
+        size = dominant_share(self._snapshot.allocation_of(job.id).allocated, total)
+        if_nothing_else = (
+            size > _OUTSIZED * dominant_share(preemptor.request, total),
+            job.evictions >= OFTEN_EVICTED,
+        )
+        if job.queue == preemptor.job.queue:
+            return True, True, job.priority, *if_nothing_else
+        share, allocated = preemptor.status_of(job.queue)
+        is_deserved = share.entitles(allocated, preemptor.request, times=0)
+        return True, False, is_deserved, would_preempt(self._session, job), *if_nothing_else
+
+    def _work_of(self, job: Job) -> float:
+        """The part of the cluster that the job holds, times the seconds that it would have to repeat."""
+        session = self._session
+        size = dominant_share(self._snapshot.allocation_of(job.id).allocated, session.total)
+        since = session.now if job.running_since is None else job.running_since
+        is_above_lowest = job.priority > session.running_by_queue.get(job.queue, [job])[0].priority
+        weight: int = _LESS_LIKELY ** (is_above_lowest + (self._saturation.get(job.queue, 0) <= 1))
+        return size * weight * (session.now - since + (_RESTART_SECONDS << min(job.evictions, 8)))
 
     def in_order(self, pods: Iterable[Pod]) -> list[_Choice]:
         """Returns the evictable pods in order, each with whether its whole gang would go."""
@@ -92,8 +185,8 @@ class Candidates:
             return self._cost(ordered[:1]), []
         # Among victims of one rank, the newest may be a large gang where a small job would do.
         harms = {each[0].key: self._harm([each]) for each in ordered}
-        by_size = sorted(ordered, key=lambda each: (self._rank_of(each)[:3], harms[each[0].key]))
-        alone = next(([each] for each in by_size if _cover(lacking, [each])), None)
+        by_size = sorted(ordered, key=lambda each: (self._rank_of(each).grade, harms[each[0].key]))
+        alone = next(([each] for each in ordered if _cover(lacking, [each])), None)
         orders = [ordered] if by_size == ordered else [ordered, by_size]
         if not (choices := [each for each in (*(_cover(lacking, order) for order in orders), alone) if each]):
             return None
@@ -142,6 +235,10 @@ class Candidates:
     def _has(self, job: Job) -> bool:
         if job.id not in self._open:
             is_other = job.queue in self._saturation and job.id != self._preemptor.job.id
+            if (job.running_since or 0) < self._oldest and job.min_available >= len(
+                self._snapshot.allocation_of(job.id).pods
+            ):
+                is_other = False
             self._open[job.id] = is_other and self._is_eligible(job) and self._is_open(job)
         return self._open[job.id]
 
@@ -159,13 +256,20 @@ class Candidates:
         return self._may_evict(Victim(job, tuple(pods), is_gang=True))
 
     def _may_evict(self, victim: Victim) -> bool:
+        if (
+            self.affordable < inf
+            and seconds_lost(self._session, [victim], self._preemptor.request) > self.affordable
+        ):
+            self._preemptor.is_sparing = True
+            return False
         if objection := self._session.plugins.first(Plugin.post_filter, self._preemptor, victim):
             self._preemptor.note(objection)
         return objection is None
 
     def _cost(self, chosen: list[_Choice]) -> tuple[Any, ...]:
-        worst = max(map(self._rank_of, chosen))
-        return *worst[:3], self._harm(chosen), len({pod.job for pod, _ in chosen}), *worst[3:]
+        ranks = {(pod.job, is_gang): self._rank_of((pod, is_gang)) for pod, is_gang in chosen}.values()
+        worst = max(ranks)
+        return worst.grade, sum(each.work for each in ranks), self._harm(chosen), len(ranks), worst.tie
 
     def _harm(self, chosen: list[_Choice]) -> float:
         lost = {
@@ -176,7 +280,7 @@ class Candidates:
         }
         return dominant_share(sum_of((each, 1) for each in lost.values()), self._session.total)
 
-    def _rank_of(self, choice: _Choice) -> tuple[Any, ...]:
+    def _rank_of(self, choice: _Choice) -> Rank:
         return self.rank(self._job_of(choice[0]), choice[1])
 
     def _is_spare(self, job: Job, pod: Pod) -> bool:

@@ -23,7 +23,7 @@ def check_feasibility(scheduler: Scheduler, job: Job, now: float) -> Feasibility
     job = scheduler.cache.state.jobs[job.id] = scheduler.cache.with_budget(job)
     try:
         session = scheduler.open_session(now)
-        scheduler.resume_hold(session)
+        scheduler.resume_holds(session)
         with session.guarding(job):
             return _try(session, job, scheduler.autoscaling)
         return Feasibility("Waits", session.faults[job.id].redactable)

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from batchyard_scheduler.model.allocation import JobAllocation
 from batchyard_scheduler.model.job import Job, Task
+from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.reason import Reason
-from batchyard_scheduler.model.resources import sum_of
+from batchyard_scheduler.model.resources import Resources, sum_of
 from batchyard_scheduler.model.selectors import Term
 
 # These labels are unique to a job, and rules use them to keep its own pods apart or together.
@@ -35,7 +36,7 @@ def equivalence_key(
         job.user,
         job.namespace,
         job.budget,
-        terms + job.gpu_models,
+        terms + job.gpu_models + (job.evictions,) * bool(job.evictions),
         tasks,
         job.id if alone or allocation.pods else None,
     )
@@ -64,6 +65,19 @@ def _digest(key: Hashable) -> str:
     return blake2b(repr(key).encode(), digest_size=16).hexdigest()
 
 
+class Need(NamedTuple):
+    """The like pods that a job lacks room for."""
+
+    job: Job
+    pod: Resources
+    pods: int
+    request: Resources  # of them all
+    nodes: Mask  # those that could take one, if none of our pods ran
+    capacity_version: int
+    standing: str  # equal for jobs that shares and holds treat alike, if they have waited alike
+    searches_at: float = 0.0  # on a busy cluster, when it next looks for victims, unless it is entitled
+
+
 class EquivalenceClass:
     """Jobs that differ only in their order: if the first cannot start, none can."""
 
@@ -73,13 +87,18 @@ class EquivalenceClass:
         self.queue = job.queue
         self.user = job.user
         self.urgency = -job.priority, job.submitted_at, job.id
-        # What each of the jobs still requests.
-        self.request = sum_of((task.shape.request, allocation.vacant(task)) for task in job.tasks)
+        # What each job still requests: for each task, its queue and reach, a pod's request and a count.
+        self.requests = [
+            ((job.queue, job.reach_of(task)), task.shape.request, allocation.vacant(task))
+            for task in job.tasks
+        ]
         self.jobs: dict[str, Job] = {}
         self.reason: Reason | None = None
         self.reported: tuple[str, str] | None = None
         self.unreported_jobs: set[str] = set()
         self.known_to_fit = -1  # the capacity version at which the class last fit an empty cluster
+        self.need: Need | None = None  # set if only a lack of room is in the way
+        self.is_recheck = False  # it is active only because room was freed or shares changed
         self._order: list[Job] = []
         self._arrivals: list[Job] = []
         self._departures = 0
@@ -92,6 +111,10 @@ class EquivalenceClass:
     def kind(self) -> str:
         """A name that like jobs share, whether or not they ask for new nodes."""
         return _digest(self.key.key) if isinstance(self.key, AskingForNodes) else self.name
+
+    @property
+    def request(self) -> dict[str, int]:
+        return sum_of((request, count) for _, request, count in self.requests)
 
     @property
     def is_demand(self) -> bool:

@@ -10,6 +10,7 @@ from batchyard_scheduler.model.decisions import Diagnosis
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason, differ_only_in_what_is_free
 from batchyard_scheduler.model.resources import add_to
+from batchyard_scheduler.model.shape import Reach
 from batchyard_scheduler.queueing.equivalence import (
     PER_JOB_LABELS,
     AskingForNodes,
@@ -22,6 +23,7 @@ MAX_BACKOFF_SECONDS = 60
 _REVIEWS_PER_CYCLE = 20
 _REFRESHES_PER_CYCLE = 20
 _BACKOFF = Change(0)
+NO_ROOM = ("NoNodeFits", "GangDoesNotFit")
 
 
 class SchedulingQueue:
@@ -30,12 +32,19 @@ class SchedulingQueue:
     def __init__(self, share_classes: bool = True) -> None:
         self.equiv_classes: dict[Hashable, EquivalenceClass] = {}
         self.active: dict[Hashable, EquivalenceClass] = {}
-        self.demand: dict[str, dict[str, int]] = {}  # by queue, of the jobs that only lack room
+        # What the jobs that only lack room ask for, by queue and reach.
+        self.demand: dict[tuple[str, Reach], dict[str, int]] = {}
+        self.demand_version = 0  # goes up when a diagnosis changes `demand`
         self.asking_for_nodes: Container[str] = ()  # job ids; `update` each job that enters or leaves
         self._share_classes = share_classes
         self._selected_labels: tuple[str, ...] = ()
         # By the changes that could help.
         self._unschedulable: dict[Change, dict[Hashable, EquivalenceClass]] = {}
+        # Unschedulable classes that have a `need`. Freed room wakes only those that pass the `Screen`.
+        self.lacking_room: dict[Hashable, EquivalenceClass] = {}
+        self.is_recheck_due = False
+        self.is_room_freed = False  # since the last recheck
+        self.keeps_reasons_current = True  # if not, a class is retried only when that may change a decision
         # Unschedulable classes that are retried a few per cycle.
         self._to_review: dict[Hashable, EquivalenceClass] = {}
         self._skipped_reviews = False
@@ -55,6 +64,7 @@ class SchedulingQueue:
     def has_jobs_to_retry(self) -> bool:
         """Whether a class is due for a retry, or the last cycle left active classes untried."""
         is_behind = bool(self._to_review) or self.has_classes_left
+        is_behind |= bool(self.lacking_room and (self.is_recheck_due or self._changes & Change.ANY))
         return is_behind or any(
             equiv_classes and helped_by & self._changes
             for helped_by, equiv_classes in self._unschedulable.items()
@@ -98,6 +108,7 @@ class SchedulingQueue:
 
         Use this only for a change that frees no room, so that no job can lose its turn by the delay.
         """
+        self.is_recheck_due |= bool(self.lacking_room)
         unschedulable = (
             equiv_class
             for helped_by, equiv_classes in self._unschedulable.items()
@@ -132,6 +143,12 @@ class SchedulingQueue:
         if self._flush_at is None or now >= self._flush_at:
             self._flush_at = now + FLUSH_SECONDS
             self.review(Change.ANY, lambda equiv_class: True)
+            if self.keeps_reasons_current:
+                self._to_review |= self.lacking_room
+        if self._changes & (Change.NODES | Change.QUEUES):
+            self.active, self.lacking_room = self.active | self.lacking_room, {}
+        self.is_recheck_due |= bool(self.lacking_room and self._changes & Change.ANY)
+        self.is_room_freed |= Change.FREED in self._changes
         for helped_by in [each for each in self._unschedulable if each & self._changes]:
             self.active |= self._unschedulable.pop(helped_by)
         self._changes, self.has_classes_left = Change(0), False
@@ -152,8 +169,9 @@ class SchedulingQueue:
             heapq.heappop(self._timers)
         return None
 
-    def activate(self, equiv_class: EquivalenceClass) -> None:
-        for equiv_classes in self._unschedulable.values():
+    def activate(self, equiv_class: EquivalenceClass, is_recheck: bool = False) -> None:
+        equiv_class.is_recheck = is_recheck and equiv_class.key in self.lacking_room
+        for equiv_classes in (self.lacking_room, *self._unschedulable.values()):
             equiv_classes.pop(equiv_class.key, None)
         self.active[equiv_class.key] = equiv_class
 
@@ -174,7 +192,16 @@ class SchedulingQueue:
             return
         self.diagnose(job_id, reason)
         self._to_review.pop(equiv_class.key, None)
-        self._unschedulable.setdefault(reason.helped_by, {})[equiv_class.key] = equiv_class
+        equiv_class.is_recheck = False
+        if (
+            equiv_class.need
+            and reason.code in NO_ROOM
+            and reason.eviction_helps
+            and not reason.helped_by & Change.PARTICULAR
+        ):
+            self.lacking_room[equiv_class.key] = equiv_class
+        else:
+            self._unschedulable.setdefault(reason.helped_by, {})[equiv_class.key] = equiv_class
         if reason.retry_at is None:
             self._timer_of.pop(equiv_class.key, None)
         elif self._timer_of.get(equiv_class.key) != reason.retry_at:
@@ -244,18 +271,23 @@ class SchedulingQueue:
                 self._unreported,
                 self._outdated,
                 self._to_review,
+                self.lacking_room,
                 *self._unschedulable.values(),
             ):
                 equiv_classes.pop(equiv_class.key, None)
 
     def _set_reason(self, equiv_class: EquivalenceClass, reason: Reason | None) -> None:
-        self._count_demand(equiv_class, -len(equiv_class.jobs))
+        jobs = len(equiv_class.jobs) if equiv_class.is_demand != (reason is None or reason.is_demand) else 0
+        self._count_demand(equiv_class, -jobs)
         equiv_class.reason = reason
-        self._count_demand(equiv_class, len(equiv_class.jobs))
+        self._count_demand(equiv_class, jobs)
+        self.demand_version += bool(jobs)
 
     def _count_demand(self, equiv_class: EquivalenceClass, jobs: int) -> None:
-        if equiv_class.is_demand:
-            add_to(self.demand.setdefault(equiv_class.queue, {}), equiv_class.request, jobs)
+        for key, request, pods in equiv_class.requests if equiv_class.is_demand and jobs else ():
+            add_to(amounts := self.demand.setdefault(key, {}), request, jobs * pods)
+            if not amounts:
+                del self.demand[key]
 
 
 def _backoff_seconds(failures: int) -> int:

@@ -37,7 +37,9 @@ def encode(value: Any) -> Any:
         return {
             each.name: encode(getattr(value, each.name))
             for each in fields(value)
-            if not (each.metadata and each.metadata["sparse"] and getattr(value, each.name) == each.default)
+            if not (
+                each.metadata and each.metadata["sparse"] and getattr(value, each.name) in (each.default, {})
+            )
         }
     if hasattr(value, "_asdict"):
         return encode(value._asdict())

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 
-from batchyard_scheduler.model.decisions import Batch, Decision, Eviction, Placement
+from batchyard_scheduler.model.decisions import Batch, Cause, Decision, Eviction, Placement
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState
 from batchyard_scheduler.model.queue import ROOT
-from batchyard_scheduler.model.resources import Resources
+from batchyard_scheduler.model.resources import Resources, is_gpu
 from batchyard_scheduler.scheduler import Scheduler
 
 _QUIET_SECONDS = 86_400  # with nothing but the scheduler's own timers left, a run ends after this long
@@ -30,6 +30,7 @@ class Run:
     finished_at: float | None = None
     evictions: list[tuple[float, Eviction]] = field(default_factory=list)
     starts: int = 0
+    placed_at: dict[str, float] = field(default_factory=dict)  # by pod
     after: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by job id: the phases that it awaits
 
     def pods_in(self, state: SchedulingState) -> list[Pod]:
@@ -45,6 +46,7 @@ class Simulation:
         self.began_at = self.now = now
         self.runs: dict[str, Run] = {}
         self.use: dict[str, dict[str, float]] = {}  # resource-seconds by queue; under ROOT, the capacity
+        self.gpu_seconds = dict.fromkeys(("all", "held", "lost", "idle"), 0.0)
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._serial = count()
         self._last_event_at = now
@@ -77,6 +79,13 @@ class Simulation:
         self._settle()
 
     def advance(self, until: float | None) -> None:
+        self.cache.waiting.keeps_reasons_current = False  # nobody reads them on the way
+        try:
+            self._advance(until)
+        finally:
+            self.cache.waiting.keeps_reasons_current = True
+
+    def _advance(self, until: float | None) -> None:
         while True:
             is_settled = self._settle()
             times = [each[0] for each in self._events[:1]] + ([] if is_settled else [self.now + 1])
@@ -117,7 +126,10 @@ class Simulation:
             self._update(self.runs[job])
 
     def remove_pod(self, run: Run, key: str) -> None:
-        if run.pods.pop(key, None):
+        if pod := run.pods.pop(key, None):
+            placed_at = run.placed_at.pop(key, self.began_at)
+            if pod.state in (SchedulingState.EVICTED, SchedulingState.STUCK):
+                self.gpu_seconds["lost"] += _gpus(pod.request) * (self.now - placed_at)
             self._update(run)
 
     def finish(self, run: Run, phase: str = "Completed", message: str = "") -> None:
@@ -145,6 +157,10 @@ class Simulation:
             use = self.use.setdefault(queue, {})
             for name, amount in amounts.items():
                 use[name] = use.get(name, 0) + amount * (until - self.now)
+        total, held = _gpus(self.scheduler.shares()[ROOT].fair), _gpus(state.queue_usage.held(ROOT))
+        idle = min(total - held, sum(map(_gpus, self.cache.waiting.demand.values())))
+        for name, gpus in (("all", total), ("held", held), ("idle", idle)):
+            self.gpu_seconds[name] += gpus * (until - self.now)
         self.now = until
 
     def _submit(self, run: Run) -> None:
@@ -192,9 +208,14 @@ class Simulation:
             replica = next(each for each in replicas[task] if (task, each) not in taken)
             key = f"{run.job.name}-{task}-{replica}-{next(self._serial)}"
             run.pods[key] = Pod(key, node, request, run.job.id, task, state, replica)
+            run.placed_at[key] = self.now
 
     def _evict(self, run: Run, eviction: Eviction) -> None:
         run.evictions.append((self.now, eviction))
+        if eviction.cause is not Cause.STALE_GANG and len(eviction.pods) == len(
+            run.pods_in(SchedulingState.ACTIVE)
+        ):
+            run.job = replace(run.job, evictions=run.job.evictions + 1)
         patience = run.grace_seconds + self.scheduler.config.stuck_pod_seconds
         for key in eviction.pods:
             run.pods[key] = run.pods[key]._replace(state=SchedulingState.EVICTED)
@@ -239,3 +260,7 @@ class Simulation:
                 )
 
         self.at(since + min(run.duration, math.inf if limit is None else limit), end)
+
+
+def _gpus(amounts: Resources) -> int:
+    return sum([amount for name, amount in amounts.items() if is_gpu(name)])

@@ -46,6 +46,9 @@ class Recording:
     surroundings: ClusterObjects = field(default_factory=ClusterObjects)
     answers: dict[str, Answer] = field(default_factory=dict)  # the extenders' answers
     autoscaling: Autoscaling | None = field(default=None, metadata={"sparse": True})
+    also_reserved_for: tuple[str, ...] = field(default=(), metadata={"sparse": True})
+    last_turns: dict[str, float] = field(default_factory=dict, metadata={"sparse": True})
+    recent_ends: tuple[float, ...] = field(default=(), metadata={"sparse": True})
 
 
 def record(scheduler: Scheduler, now: float) -> Recording:
@@ -65,9 +68,12 @@ def record(scheduler: Scheduler, now: float) -> Recording:
         tuple(state.jobs.values()),
         (*ours, *scheduler.cache.other_pods.values()),
         deepcopy(scheduler.usage),
-        scheduler.held_for,
+        next(iter(scheduler.held_for), None),
         surroundings=state.cluster_objects.copy(),
         autoscaling=deepcopy(scheduler.autoscaling),
+        also_reserved_for=scheduler.held_for[1:],
+        last_turns=dict(scheduler.last_turns),
+        recent_ends=scheduler.ends_as_of(now),
     )
 
 
@@ -95,7 +101,9 @@ def cycle_result(scheduler: Scheduler, decisions: Iterable[Decision]) -> CycleRe
 
 def restore(recording: Recording) -> Simulation:
     scheduler = Scheduler(recording.config)
-    scheduler.usage, scheduler.held_for = deepcopy(recording.usage), recording.reserved_for
+    scheduler.usage, scheduler.last_turns = deepcopy(recording.usage), dict(recording.last_turns)
+    scheduler.held_for = tuple(filter(None, [recording.reserved_for, *recording.also_reserved_for]))
+    scheduler.recent_ends = recording.recent_ends
     scheduler.ask_extender = recorded(recording.answers)
     simulation, cache = Simulation(scheduler, recording.now), scheduler.cache
     cache.set_queues(recording.queues)

@@ -3,7 +3,7 @@
 from statistics import fmean
 from typing import Any
 
-from batchyard_scheduler.fairness.shares import overpromises
+from batchyard_scheduler.fairness.overpromises import overpromises
 from batchyard_scheduler.model.job import SchedulingState
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.resources import format_resources
@@ -22,10 +22,16 @@ def report(simulation: Simulation) -> dict[str, Any]:
             for run in runs
         },
         "queues": {queue.name: _queue(simulation, queue.name) for queue in tree.top_down},
+        "gpuTime": _gpu_time(simulation.gpu_seconds),
         "warnings": list(
             dict.fromkeys(text for texts in overpromises(tree, total).values() for text in texts)
         ),
     }
+
+
+def _gpu_time(seconds: dict[str, float]) -> dict[str, float]:
+    parts = {"useful": seconds["held"] - seconds["lost"], "lost": seconds["lost"], "idle": seconds["idle"]}
+    return {name: round(amount / (seconds["all"] or 1), 4) for name, amount in parts.items()}
 
 
 def _job(simulation: Simulation, run: Run) -> dict[str, Any]:

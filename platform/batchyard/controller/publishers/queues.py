@@ -10,7 +10,8 @@ from batchyard.leadership.models import Installation
 from batchyard.queues.models import Figures
 from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.fairness.entitlements import entitlements
-from batchyard_scheduler.fairness.shares import Shares, overpromises, work_out_shares
+from batchyard_scheduler.fairness.overpromises import overpromises
+from batchyard_scheduler.fairness.shares import Shares, work_out_shares
 from batchyard_scheduler.fairness.usage import UsageHistory
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import Resources, format_resources, sum_of
@@ -22,7 +23,7 @@ class QueueSync:
     def __init__(self, term: Term, scheduler: Scheduler) -> None:
         self._term = term
         self._scheduler = scheduler
-        self._shares: object = None
+        self._as_of: object = None
         self._stored: dict[str, Any] = dict(Figures.objects.values_list("queue", "status"))
         if half_life := scheduler.config.usage_half_life_seconds:
             scheduler.usage = usage = decode(UsageHistory, Installation.objects.get().usage)
@@ -33,7 +34,7 @@ class QueueSync:
 
     def store_figures(self) -> None:
         state, shares = self._scheduler.cache.state, self._scheduler.shares()
-        if shares is self._shares:
+        if (shares, version := self._scheduler.cache.version) == self._as_of:
             return
         warnings = overpromises(state.queues, shares[ROOT].fair)
         entitled, demand = entitlements(state.queues, shares[ROOT].fair), _demand(state.queues, shares)
@@ -64,7 +65,7 @@ class QueueSync:
                     unique_fields=["queue"],
                     update_fields=["status"],
                 )
-        self._stored, self._shares = figures, shares
+        self._stored, self._as_of = figures, (shares, version)
 
     def store_usage(self) -> None:
         if self._scheduler.config.usage_half_life_seconds:

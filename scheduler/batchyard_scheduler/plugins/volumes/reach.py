@@ -4,9 +4,9 @@ import numpy as np
 
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.node_table import Mask, NodeTable
+from batchyard_scheduler.model.reach import matching
 from batchyard_scheduler.model.selectors import Requirement, Term
 from batchyard_scheduler.model.storage import ZONE_LABELS, Volume
-from batchyard_scheduler.plugins.node_affinity import matching
 
 
 def within(nodes: NodeTable, terms: tuple[Term, ...] | None) -> Mask:
