@@ -24,6 +24,8 @@ class Node(Model):
     used_by_others: dict[str, str]
     labels: dict[str, str]
     taints: list[dict[str, str]]
+    avoided: list[dict[str, str]]
+    """For each user whose jobs are kept off the node: `user`, `since`, `until` and `reason`."""
     pods: list[dict[str, Any]] = []
     """Lists leave them out."""
 
@@ -47,6 +49,8 @@ class Usage(Model):
     to: datetime
     counted_until: datetime | None
     total: Hours
+    lost_gpu_hours: float
+    idle_gpu_hours: float
     results: list[UsageRow]
 
 
@@ -69,6 +73,10 @@ class Nodes(NamedCollection[Node]):
 
     def list(self, *, state: str | None = None, label: str | None = None) -> Iterator[Node]:
         return self._list({"state": state, "label": label})
+
+    def clear(self, name: str) -> int:
+        """Stops avoiding the node, and returns for how many users. For site admins."""
+        return int(self._http.call("POST", f"{self._path(name)}clear/")["cleared"])
 
 
 class Deliveries(Collection[Delivery]):

@@ -17,7 +17,7 @@ from batchyard_scheduler.fairness.shares import Share, Shares, work_out_shares
 from batchyard_scheduler.fairness.usage import UsageHistory
 from batchyard_scheduler.framework.hold import Hold
 from batchyard_scheduler.framework.kept_room import KeptRoom
-from batchyard_scheduler.framework.patience import BUSY_SECONDS, ENDS_WHEN_BUSY
+from batchyard_scheduler.framework.patience import Turnover
 from batchyard_scheduler.framework.plugin import Plugin, Plugins
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.timing import UNWATCHED, TimedPlugins
@@ -53,7 +53,7 @@ class Scheduler:
         self.usage = UsageHistory()
         self.held_for: tuple[str, ...] = ()  # the starving jobs for which space is held
         self.last_turns: dict[str, float] = {}  # by queue: when its last overdue gang got its turn
-        self.recent_ends: tuple[float, ...] = ()  # when the last few jobs ended
+        self.turnover = Turnover()
         self.scale_ups: ScaleUps | None = None  # while an autoscaler can grow the cluster
         self.has_work_left = False
         self.stopwatch = UNWATCHED
@@ -84,7 +84,7 @@ class Scheduler:
         if self.config.usage_half_life_seconds:
             self.usage.advance(now, self.config.usage_half_life_seconds)
         self._hold_for(tuple(filter(waiting.class_of, self.held_for)))
-        self.recent_ends, self.cache.running.has_ended = self.ends_as_of(now), False
+        self.turnover, self.cache.running.has_ended = self.turnover_at(now), False
         self.cache.split_classes()
         self.shares()
         if self.scale_ups:
@@ -104,10 +104,8 @@ class Scheduler:
         for diagnoses in waiting.report():
             yield Batch(diagnoses=diagnoses)
 
-    def ends_as_of(self, now: float) -> tuple[float, ...]:
-        """Jobs that end between two cycles count as one, since they say nothing of what will follow."""
-        is_new = self.cache.running.has_ended and self.recent_ends[-1:] != (now,)
-        return (*self.recent_ends, now)[-ENDS_WHEN_BUSY:] if is_new else self.recent_ends
+    def turnover_at(self, now: float) -> Turnover:
+        return self.turnover.with_end(now) if self.cache.running.has_ended else self.turnover
 
     def next_wake(self) -> float | None:
         """Returns the next time at which a decision may change without any event."""
@@ -166,9 +164,8 @@ class Scheduler:
         session = Session(self.cache.state.fork(), self.plugins, self.config, shares, now)
         session.fleet, session.last_turns = self.fleet, self.last_turns
         session.running = self.cache.running
-        if len(self.recent_ends) == ENDS_WHEN_BUSY and self.config.eviction_patience_seconds:
-            session.busy_until = self.recent_ends[0] + BUSY_SECONDS
-            session.is_busy = now < session.busy_until
+        if self.config.eviction_patience_seconds and now < self.turnover.busy_until:
+            session.is_busy, session.busy_until = True, self.turnover.busy_until
         session.capacity_version = self.cache.capacity_version
         session.ask_extender = self.ask_extender
         if self.scale_ups:

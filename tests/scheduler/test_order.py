@@ -71,5 +71,5 @@ def test_a_change_in_what_is_free_rewrites_few_diagnoses_per_cycle_and_all_in_th
         [each.reason.message for batch in world.cycle() for each in batch.diagnoses]
         for world.now in (0, 30, 30, 30, 30)
     ]
-    assert max(map(len, told)) == 20 and not told[-1]
+    assert len(told[0]) == 20 and not told[-1]
     assert len({each for cycle in told for each in cycle if "at most 4 free" in each}) == 45

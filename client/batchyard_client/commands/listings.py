@@ -76,7 +76,12 @@ def _schedule_row(each: Schedule) -> Sequence[object]:
 
 def _node_row(node: Node) -> Sequence[object]:
     figures = map(amounts, (node.allocatable, node.used, node.used_by_others))
-    return node.name, node.state, *figures, ", ".join(taint["key"] for taint in node.taints)
+    return (
+        node.name,
+        node.state + ", avoided" * bool(node.avoided),
+        *figures,
+        ", ".join(taint["key"] for taint in node.taints),
+    )
 
 
 def _user_row(user: User) -> Sequence[object]:

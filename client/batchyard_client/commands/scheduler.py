@@ -27,6 +27,12 @@ def snapshot() -> None:
 
 
 @app.command()
+def clear_node(name: str) -> None:
+    """Let jobs onto a node again that is avoided because they kept failing there. For site admins."""
+    print(f"{name} cleared" if Client().nodes.clear(name) else f"{name} was not avoided")
+
+
+@app.command()
 def preview(
     file: Annotated[str, typer.Option("--file", "-f", help="Queue manifests.")],
     output: FormatOption = Format.TABLE,

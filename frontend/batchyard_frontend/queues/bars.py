@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from batchyard.manifests.quantities import UNLIMITED_WORD
 from batchyard_scheduler.fairness.entitlements import Entitlement, entitlements
 from batchyard_scheduler.model.gpu_models import names_model
 from batchyard_scheduler.model.quantity import format_amount, is_bytes, parse_amount
 from batchyard_scheduler.model.queue import QueueTree
+from batchyard_scheduler.model.resources import UNLIMITED
 
 FIGURES = ("guarantee", "deserved", "fairShare", "used", "demand", "ceiling")
 
@@ -60,14 +62,14 @@ def _amounts(
     """By figure, the amount as it was saved and as it applies. Without a scheduler, only quotas are known."""
     amounts = {}
     if "fairShare" in status:
-        for key in ("used", "ceiling", *(() if names_model(resource) else ("fairShare", "demand"))):
+        for key in ("used", "ceiling", "fairShare", *(() if names_model(resource) else ("demand",))):
             amount = parse_amount(resource, status[key].get(resource, "0"))
             amounts[key] = amount, amount
     elif (ceiling := tree[name].capability.get(resource)) is not None:
         amounts["ceiling"] = ceiling, ceiling
-    for key in ("guarantee",) if names_model(resource) else ("guarantee", "deserved"):
+    for key in ("guarantee", "deserved"):
         promised = getattr(tree, key)[name].get(resource, 0)  # with those of the queues below
-        applies = getattr(fitted[name], key).get(resource, 0) if fitted else promised
+        applies = getattr(fitted[name], key).get(resource, 0) if fitted else promised * (promised < UNLIMITED)
         amounts[key] = getattr(tree[name], key).get(resource, promised), applies
     return amounts
 
@@ -77,11 +79,15 @@ def _figure(resource: str, amounts: tuple[int, int] | None, scale: int) -> Figur
         return Figure("—", "0.00%")
     saved, applies = amounts
     note = f"{'shrunk' if applies < saved else 'raised'} to {rounded(resource, applies)}"
-    return Figure(rounded(resource, saved), f"{applies / scale:.2%}", note if applies != saved else "")
+    return Figure(
+        rounded(resource, saved), f"{applies / scale:.2%}", note if applies != saved < UNLIMITED else ""
+    )
 
 
 def rounded(resource: str, amount: int) -> str:
     """Rounds for display, since a share of memory is rarely a round number of bytes."""
+    if amount >= UNLIMITED:
+        return UNLIMITED_WORD
     for unit, size in (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20)):
         if is_bytes(resource) and amount >= size:
             return f"{amount / size:.4g}{unit}"

@@ -10,7 +10,6 @@ from batchyard.core.errors import Problem
 from batchyard_frontend.queues.base_form import QUOTAS, Manifest, ManifestsForm, Stored
 from batchyard_frontend.queues.fields import Text
 from batchyard_frontend.templatetags.batchyard import resource as resource_label
-from batchyard_scheduler.model.gpu_models import names_model
 
 
 class DivisionForm(ManifestsForm):
@@ -21,16 +20,15 @@ class DivisionForm(ManifestsForm):
     ) -> None:
         super().__init__(data)
         self._resource, self._stored = resource, stored
-        self.quotas = [each for each in QUOTAS if not (each == "deserved" and names_model(resource))]
         for queue, manifest in stored.items():
-            for key in self.quotas:
+            for key in QUOTAS:
                 label = f"{key.title()} of {resource_label(resource)} in {queue}"
                 amount = manifest["spec"][key].get(resource)
                 field = Text(label=label, required=False, initial=amount, disabled=queue in managed)
                 self.add_field(f"{key}.{queue}", field)
 
     def rows(self) -> list[tuple[str, list[forms.BoundField]]]:
-        return [(queue, [self[f"{key}.{queue}"] for key in self.quotas]) for queue in sorted(self._stored)]
+        return [(queue, [self[f"{key}.{queue}"] for key in QUOTAS]) for queue in sorted(self._stored)]
 
     def clean(self) -> None:
         if not self.changed_data:

@@ -3,17 +3,18 @@ from html import escape
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from django.contrib import messages
 from django.db.models import QuerySet, Value
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.utils.safestring import mark_safe
 from django.views.decorators.http import require_safe
 
 from batchyard.core.errors import Invalid
-from batchyard.reports import nodes
+from batchyard.reports import bad_nodes, nodes
 from batchyard.reports.measures import MEASURES, Measure
 from batchyard.reports.models import NODE_STATES, Node
-from batchyard_frontend.pages import one_of, page_of, user_of
+from batchyard_frontend.pages import command, one_of, page_of, user_of
 from batchyard_frontend.reports.figures import choice, chosen_measure, gauges, number, quantity
 from batchyard_scheduler.model.resources import PODS, Resources
 
@@ -61,6 +62,7 @@ def node_map(request: HttpRequest) -> HttpResponse:
         "groups": groups,
         "density": "few" if count <= 150 else "many" if count <= 1500 else "crowd",
         "page": page,
+        "avoided_nodes": set(bad_nodes.visible_to(user_of(request)).values_list("node", flat=True)),
         "rows": [(each, _amounts(each), each.others.get(PODS, 0)) for each in page.rows],
     }
     return render(request, "batchyard/reports/nodes.html", context)
@@ -79,10 +81,21 @@ def node(request: HttpRequest, name: str) -> HttpResponse:
         "gauges": gauges(resources),
         "labels": sorted(found.labels.items()),
         "tenants": [(each, _readable(each.request)) for each in nodes.tenants(user_of(request), name)],
+        "avoided": [
+            (each, bad_nodes.explain(each))
+            for each in bad_nodes.visible_to(user_of(request)).filter(node=name)
+        ],
         "other_pods": found.others.get(PODS, 0),
         "others": _readable(found.others),
     }
     return render(request, "batchyard/reports/node.html", context)
+
+
+@command
+def clear(request: HttpRequest, name: str) -> HttpResponse:
+    bad_nodes.clear(user_of(request), one_of(Node.objects.all(), id=name).id)
+    messages.success(request, f"Jobs may run on {name} again.")
+    return redirect("nodes:node", name)
 
 
 def _readable(amounts: Resources) -> dict[str, str]:

@@ -7,7 +7,7 @@ from batchyard.reports.measures import MEASURES, Measure, measure
 from batchyard.teams.queue_status import statuses
 from batchyard_frontend.reports.figures import number
 from batchyard_scheduler.model.gpu_models import names_model
-from batchyard_scheduler.model.resources import Resources, parse_resources
+from batchyard_scheduler.model.resources import UNLIMITED, Resources, parse_resources
 
 
 class QuotaUse(NamedTuple):
@@ -25,8 +25,9 @@ def busiest_queues(permissions: Permissions, shown: Measure, count: int) -> list
     tree = permissions.policy.tree
     leaves = [name for name in permissions.known_queues() if not tree.children.get(name)]
     amounts = [
-        (name, _amount(parse_resources(status.get("used")), shown), _amount(tree.deserved[name], shown))
+        (name, _amount(used, shown), _amount(_finite(tree.deserved[name], used), shown))
         for name, status in statuses(leaves).items()
+        for used in [parse_resources(status.get("used"))]
     ]
     rows = sorted((row for row in amounts if any(row[1:])), key=lambda row: (-row[1], -row[2], row[0]))[
         :count
@@ -42,6 +43,11 @@ def busiest_queues(permissions: Permissions, shown: Measure, count: int) -> list
         )
         for name, used, deserved in rows
     ]
+
+
+def _finite(deserved: Resources, used: Resources) -> Resources:
+    """A queue whose quota is unlimited deserves whatever it uses."""
+    return {name: amount if amount < UNLIMITED else used.get(name, 0) for name, amount in deserved.items()}
 
 
 def _amount(resources: Resources, shown: Measure) -> float:

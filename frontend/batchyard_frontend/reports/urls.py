@@ -2,7 +2,11 @@ from django.urls import include, path
 
 from batchyard_frontend.reports import nodes, usage
 
-_nodes = [path("", nodes.node_map, name="map"), path("<str:name>/", nodes.node, name="node")]
+_nodes = [
+    path("", nodes.node_map, name="map"),
+    path("<str:name>/", nodes.node, name="node"),
+    path("<str:name>/clear/", nodes.clear, name="clear"),
+]
 
 urlpatterns = [
     path("nodes/", include((_nodes, "nodes"))),

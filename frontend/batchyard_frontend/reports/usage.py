@@ -93,12 +93,25 @@ def _report(
         "totals": [
             (title, number(found.total[each])) for title, each in zip(_TITLES, usage.HOURS, strict=True)
         ],
+        "gpu_time": _gpu_time(
+            found.total["gpuHours"], usage.lost_hours(buckets, period), usage.idle_hours(period)
+        ),
         "chart": stacked(
             {queue: [each / HOUR for each in sums] for queue, sums in series.items()}, period, step
         ),
         "caption": f"{_TITLES[place]} per {_STEPS.get(step, f'{step // DAY} days')}",
         "until": until and moment(until),
     }
+
+
+def _gpu_time(used: float, lost: float, idle: float) -> list[tuple[str, str, str]]:
+    if not used:
+        return []
+    return [
+        ("Useful GPU-hours", number(used - lost), f"{1 - lost / used:.0%} of those used"),
+        ("Lost to evictions", number(lost), f"{lost / used:.0%} of those used"),
+        ("Idle while jobs waited", number(idle), "GPU-hours, in the whole cluster"),
+    ]
 
 
 def _presets(request: HttpRequest) -> list[tuple[str, str]]:

@@ -1,9 +1,11 @@
+from functools import cached_property
 from typing import Any
 
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_view
 from rest_framework import serializers, viewsets
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -11,11 +13,12 @@ from rest_framework.views import APIView
 from batchyard.api.authentication import caller
 from batchyard.api.bodies import read_query
 from batchyard.api.errors import NamedInErrors
+from batchyard.api.idempotency import idempotent
 from batchyard.api.lists import PagesOldestFirst
 from batchyard.queues.permissions import Permissions
-from batchyard.reports import nodes, usage
+from batchyard.reports import bad_nodes, nodes, usage
 from batchyard.reports.measures import MEASURES
-from batchyard.reports.models import NODE_STATES, Node
+from batchyard.reports.models import NODE_STATES, Avoidance, Node
 from batchyard.reports.periods import moment, read_period
 from batchyard_scheduler.model.resources import format_resources
 
@@ -27,6 +30,20 @@ class Quantities(serializers.DictField):
         return format_resources(value)
 
 
+class AvoidanceSerializer(serializers.Serializer[Avoidance]):
+    user = serializers.CharField(source="owner.username", help_text="Whose jobs are kept off the node.")
+    since = serializers.DateTimeField()
+    until = serializers.DateTimeField()
+    reason = serializers.SerializerMethodField()
+
+    def get_reason(self, avoidance: Avoidance) -> str:
+        return bad_nodes.explain(avoidance)
+
+
+class ClearedSerializer(serializers.Serializer[None]):
+    cleared = serializers.IntegerField(help_text="For how many users the node's failures were forgotten.")
+
+
 class NodeSerializer(serializers.Serializer[Node]):
     name = serializers.CharField(source="id")
     state = serializers.CharField(help_text="Ready, Cordoned or NotReady.")
@@ -35,6 +52,19 @@ class NodeSerializer(serializers.Serializer[Node]):
     usedByOthers = Quantities(source="others", help_text="Held by other schedulers' pods.")
     labels = serializers.DictField(child=serializers.CharField())
     taints = serializers.ListField(child=serializers.DictField(child=serializers.CharField()))
+    avoided = serializers.SerializerMethodField(
+        help_text="Site admins see every user's, and others their own."
+    )
+
+    @cached_property
+    def _avoidances(self) -> list[Avoidance]:
+        """One serializer, and so one query, serves a whole list."""
+        return list(bad_nodes.visible_to(caller(self.context["request"])))
+
+    @extend_schema_field(AvoidanceSerializer(many=True))
+    def get_avoided(self, node: Node) -> Any:
+        found: Any = [each for each in self._avoidances if each.node == node.id]
+        return AvoidanceSerializer(found, many=True).data
 
 
 class TenantSerializer(serializers.Serializer[nodes.Tenant]):
@@ -87,6 +117,13 @@ class NodeViewSet(NamedInErrors, viewsets.ReadOnlyModelViewSet[Node]):
         query = read_query(self.request, None if self.detail else NodeQuerySerializer)
         return nodes.matching(**{key: each for key, each in query.items() if key not in ("cursor", "limit")})
 
+    @extend_schema(request=None, responses=ClearedSerializer)
+    @action(["post"], detail=True)
+    @idempotent
+    def clear(self, request: Request, id: str) -> Response:
+        """Stops avoiding the node, and forgets the failures on it. For site admins."""
+        return Response({"cleared": bad_nodes.clear(caller(request), self.get_object().id)})
+
 
 class WithPeriod(serializers.Serializer[None]):
     """`from` cannot be the name of an attribute."""
@@ -123,6 +160,10 @@ class UsageSerializer(WithPeriod):
         allow_null=True, help_text="Null while history is being counted."
     )
     total = HoursSerializer()
+    lostGpuHours = serializers.FloatField(
+        help_text="The part of the total that went to pods that were evicted."
+    )
+    idleGpuHours = serializers.FloatField(help_text="Free while jobs waited for GPUs, in the whole cluster.")
     results = UsageRowSerializer(many=True)
 
 
@@ -149,4 +190,8 @@ class UsageView(APIView):
             "countedUntil": until and moment(until),
         }
         report: Any = times | {"total": found.total, "results": found.rows}
+        report |= {
+            "lostGpuHours": usage.lost_hours(buckets, period),
+            "idleGpuHours": usage.idle_hours(period),
+        }
         return Response(UsageSerializer(report).data)

@@ -107,6 +107,11 @@ def _print_report(result: dict[str, Any]) -> None:
 
     jobs = list(result["jobs"].items())
     print(f"After {seconds(result['time'])}:\n")
+    if any((gpus := result["gpuTime"]).values()):
+        print(
+            f"Of all GPU time, {gpus['useful']:.0%} was useful, {gpus['lost']:.0%} was lost to evictions, "
+            f"and {gpus['idle']:.0%} was idle while jobs waited.\n"
+        )
     print_table(
         ("JOB", "QUEUE", "PHASE", "STARTED AT", "PODS", "EVICTIONS", "REASON"),
         (

@@ -20,6 +20,7 @@ from batchyard.controller.extenders.client import ExtenderClient
 from batchyard.controller.extenders.subjects import Subjects
 from batchyard.controller.informer.informer import Informer
 from batchyard.controller.installation import claim_cluster
+from batchyard.controller.node_failures import NodeFailures
 from batchyard.controller.objects.controller import ObjectController
 from batchyard.controller.objects.kinds import served_kinds
 from batchyard.controller.periodic import Interval, PeriodicTasks, sync_period
@@ -90,8 +91,10 @@ class Leader:
         self._pod_groups = PodGroupUpdater(
             informer.cluster, informer.loop, adopter.grouper, lambda: takeover.is_serving, clock
         )
-        self._reconciler.observers.append(self._pod_groups.see)
-        self._periodic = PeriodicTasks(clock)
+        failures = NodeFailures(term, scheduler.cache, clock)
+        self._reconciler.observers += [lambda _, job: self._pod_groups.see(job), failures.see]
+        self._before_cycle, self._periodic = PeriodicTasks(clock), PeriodicTasks(clock)
+        self._before_cycle.every(sync_period() / 2, failures.sync)
         self._periodic.every(sync_period(), self._pod_groups.update)
         self._periodic.every(600, self._tidy)
         for task, period in settings.PERIODIC_TASKS.items():
@@ -146,6 +149,7 @@ class Leader:
         self._reconciler.catch_up()
         self._informer.work.add_all(self._dry_runner.collect(_DRY_RUN_WAIT_SECONDS))
         self._reconciler.catch_up()
+        self._before_cycle.run_due()
         self._autoscaling.before_cycle()
         self._cycle.run(queries, self._clock.now())
         self._autoscaling.after_cycle()

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import Any
 
@@ -90,8 +90,9 @@ def _job(job: state.JobState) -> Job:
         critical=is_critical(job.namespace, job.priority, classes),
         may_evict=job.may_evict and all(each.get("preemptionPolicy") != "Never" for each in templates),
         movable=job.spec.get("movable", False),
-        refused_by=tuple(pod.node for pod in job.pods.values() if _is_its_nodes_fault(pod)),
-        waiting_since=_seconds(job.waiting_since),
+        refused_by=tuple(pod.node for pod in suspects(job)),
+        evictions=_lost_runs(job),
+        waiting_since=_seconds(job.waiting_since or _end_of_earlier_run(job)),
         running_since=_seconds(job.running_since),
         permit_until=_seconds(job.permit_until),
         topology=_topology(job.spec),
@@ -150,6 +151,43 @@ def _adopted(job: state.JobState) -> Job:
 def _with_own_claims(shape: PodShape, template: dict[str, Any]) -> PodShape:
     name = template["metadata"].get("name")
     return replace(shape, volumes=pod_volumes(template["spec"], name)) if name else shape
+
+
+def suspects(job: state.JobState) -> list[state.PodState]:
+    """The pods whose nodes may be at fault: those rejected, and the first of each placement to fail."""
+    rejected, firsts = [], dict[int, state.PodState]()
+    for pod in job.pods.values():
+        if pod.fate:
+            rejected += [pod] * _is_its_nodes_fault(pod)
+        elif pod.phase == state.PodPhase.FAILED and pod.finished_at and not (pod.eviction or pod.stop_cause):
+            first = firsts.setdefault(pod.placement, pod)
+            if first.finished_at and pod.finished_at < first.finished_at:
+                firsts[pod.placement] = pod
+    return [*rejected, *firsts.values()]
+
+
+def _lost_runs(job: state.JobState) -> int:
+    """The evictions that left none of the job's pods, unlike those of spare ones."""
+    if not job.evictions or job.replicas <= job.spec["minAvailable"]:
+        return job.evictions
+    pods = job.pods.values()
+    times = {pod.eviction: pod.dismissed_at for pod in pods if pod.eviction and pod.dismissed_at}
+
+    def outlived(pod: state.PodState, at: datetime) -> bool:
+        return pod.placed_at < at < (pod.dismissed_at or pod.finished_at or datetime.max.replace(tzinfo=UTC))
+
+    return sum(
+        not any(pod.eviction != eviction and outlived(pod, at) for pod in pods)
+        for eviction, at in times.items()
+    )
+
+
+def _end_of_earlier_run(job: state.JobState) -> datetime | None:
+    """When the wait for the present run began, if that is not the job's first."""
+    if (began := job.running_since) is None or job.placements < 2:
+        return None
+    ends = (pod.dismissed_at for pod in job.pods.values() if pod.dismissed_at and pod.dismissed_at <= began)
+    return max(ends, default=None)
 
 
 def _is_its_nodes_fault(pod: state.PodState) -> bool:

@@ -9,6 +9,7 @@ from batchyard_scheduler.model.quantity import (
     parse_quantity,
 )
 
+UNLIMITED_WORD = "unlimited"
 _PLAIN_RESOURCES = ("cpu", "memory", "ephemeral-storage", "storage", "pods")
 
 
@@ -19,21 +20,25 @@ def read_quantities(field: Field) -> dict[str, str]:
     return {name: read_quantity(entry, name) for name, entry in field.entries()}
 
 
-def read_quota(field: Field) -> dict[str, str]:
+def read_quota(field: Field, may_be_unlimited: bool = False) -> dict[str, str]:
     """Like `read_quantities`, but a device may be named with its model."""
     for name, entry in field.entries():
         resource, model = split_name(name)
         check_resource_name(entry, resource)
         if names_model(name) and not ("/" in resource and label_value(entry.holding(model))):
             entry.fail("must be a device and its model, such as nvidia.com/gpu@NVIDIA-H100-PCIe")
-    return {name: read_quantity(entry, name) for name, entry in field.entries()}
+    return {
+        name: UNLIMITED_WORD
+        if may_be_unlimited and entry.value == UNLIMITED_WORD
+        else read_quantity(entry, name)
+        for name, entry in field.entries()
+    }
 
 
 def check_resource_name(field: Field, name: str) -> None:
     if names_model(name):
         field.fail(
-            "names a GPU model, which only a queue's capability and guarantee can do; "
-            f"use {show(split_name(name)[0])} here"
+            f"names a GPU model, which only a queue's quotas can do; use {show(split_name(name)[0])} here"
         )
     check_qualified_name(field, name)
     if "/" not in name and name not in _PLAIN_RESOURCES and not name.startswith("hugepages-"):

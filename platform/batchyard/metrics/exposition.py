@@ -14,6 +14,7 @@ from batchyard.leadership.models import Totals
 from batchyard.metrics.catalogue import METRICS
 from batchyard.metrics.recorder import SEPARATOR
 from batchyard.queues.models import Figures
+from batchyard.reports import bad_nodes
 from batchyard_scheduler.model.quantity import parse_quantity
 from batchyard_scheduler.model.queue import ROOT
 
@@ -32,6 +33,7 @@ class _Everything(Collector):
             int(scheduler_status().scheduling),
         )
         yield _waiting_jobs()
+        yield _avoided_nodes()
         yield from _queues()
         yield from _totals()
 
@@ -49,6 +51,14 @@ def _waiting_jobs() -> Metric:
         counts[own or diagnosis or "Queued"] += jobs
     for state, jobs in sorted(counts.items()):
         family.add_metric([state], jobs)
+    return family
+
+
+def _avoided_nodes() -> Metric:
+    description = "The users whose jobs are kept off a node, because they keep failing there."
+    family = GaugeMetricFamily("batchyard_node_avoided_users", description, labels=["node"])
+    for node, users in bad_nodes.in_force().values_list("node").annotate(n=Count("*")).order_by("node"):
+        family.add_metric([node], users)
     return family
 
 

@@ -9,7 +9,7 @@ from batchyard.manifests.field import INT32_MAX, Field
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.metadata import MAX_LABEL, dns_subdomain, read_labels, read_metadata
 from batchyard.manifests.model import PreemptionPolicy
-from batchyard.manifests.quantities import check_resource_name, read_quantities, read_quota
+from batchyard.manifests.quantities import check_resource_name, read_quota
 from batchyard.queues.foreign import from_kai, hierarchy_of
 from batchyard.queues.pools import POOL_FIELDS, read_affinity
 from batchyard.queues.rules import read_access
@@ -126,7 +126,7 @@ def _read_spec(spec: Field) -> QueueSpec:
     result: QueueSpec = {
         "capability": read_quota(spec["capability"]),
         "guarantee": read_quota(guarantee),
-        "deserved": read_quantities(spec["deserved"]),
+        "deserved": read_quota(spec["deserved"], may_be_unlimited=True),
         "weight": _read_weight(spec["weight"]),
         "priority": spec["priority"].integer(low=-INT32_MAX),
         "reclaimable": spec["reclaimable"].boolean(True),

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from batchyard.manifests.field import Field, show
+from batchyard.manifests.quantities import UNLIMITED_WORD
 from batchyard_scheduler.model.quantity import format_amount
 
 _UNLIMITED = -1
@@ -24,8 +25,7 @@ def from_kai(spec: Field) -> Field:
         for theirs, field in (("limit", "capability"), ("quota", "deserved")):
             if (amount := _number(entry[theirs], unit, lowest=_UNLIMITED)) is not None:
                 ours[field][name] = format_amount(name, amount)
-        if key == "gpu" and name not in ours["deserved"]:
-            entry["quota"].warn("is read as no entitlement of its own; set a number to have one")
+        ours["deserved"].setdefault(name, UNLIMITED_WORD)
         ours["weight"][name] = _number(entry["overQuotaWeight"], 1, lowest=0)
     ours |= {key: spec[key].value for key in ("preemptMinRuntime", "reclaimMinRuntime")}
     priority = spec["priority"].integer(_KAI_PRIORITY, low=-(10**9))

@@ -5,13 +5,14 @@ from typing import Literal, NamedTuple
 
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.kinds import Admitted
+from batchyard.manifests.quantities import UNLIMITED_WORD
 from batchyard.queues.history import History, QueuePeriod
 from batchyard.queues.pools import preferred_nodes, required_nodes
 from batchyard.queues.rules import ANY, SHARED_NAMESPACE, Rules
 from batchyard.queues.spec import PriorityClassManifest, QueueManifest, QueueSpec
 from batchyard_scheduler.model.gpu_models import names_model
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
-from batchyard_scheduler.model.resources import parse_resources
+from batchyard_scheduler.model.resources import UNLIMITED, parse_resources
 
 
 class Rank(NamedTuple):
@@ -79,9 +80,10 @@ def _queue(name: str, spec: QueueSpec, has_root: bool) -> Queue:
     def amounts(
         key: Literal["capability", "guarantee", "deserved"], of_models: bool = False
     ) -> dict[str, int]:
+        finite = parse_resources({name: each for name, each in spec[key].items() if each != UNLIMITED_WORD})
         return {
             resource: amount
-            for resource, amount in sorted(parse_resources(spec[key]).items())
+            for resource, amount in sorted((dict.fromkeys(spec[key], UNLIMITED) | finite).items())
             if names_model(resource) == of_models and (amount or key != "guarantee")
         }
 
@@ -107,4 +109,5 @@ def _queue(name: str, spec: QueueSpec, has_root: bool) -> Queue:
         pool_preferences=preferred_nodes(spec),
         model_capability=amounts("capability", of_models=True),
         model_guarantee=amounts("guarantee", of_models=True),
+        model_deserved=amounts("deserved", of_models=True),
     )

@@ -50,7 +50,7 @@ class QueueSpec(Model):
     guarantee: dict[str, Quantity]
     """Reserved for the queue, and never lent."""
     deserved: dict[str, Quantity]
-    """The queue's entitlement, which is lent while idle and reclaimed on demand."""
+    """The queue's entitlement, which is lent while idle and reclaimed on demand. It may be `unlimited`."""
     weight: int | dict[str, int]
     """The queue's part of what is left over: one number, or one for each resource."""
     priority: int

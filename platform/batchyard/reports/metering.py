@@ -4,31 +4,38 @@ A meter changes in the transaction that charges for the change, under the clock'
 a second worker can neither lose a second nor count it twice.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from django.db import connection, transaction
-from django.db.models import Q, QuerySet
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from batchyard.core.bulk import chunks, insert_rows
 from batchyard.jobs.models import Pod
+from batchyard.jobs.state import DeletionReason
+from batchyard.queues.models import Figures
+from batchyard.queues.policy import current_policy
 from batchyard.reports.measures import MEASURES, measure
-from batchyard.reports.models import GRAINS, HOUR, MINUTE, SUMS, Bucket, Clock, Meter
+from batchyard.reports.models import GRAINS, HOUR, MINUTE, SUMS, Bucket, Capacity, Clock, IdleHour, Meter
+from batchyard_scheduler.model.resources import is_gpu, parse_resources
 
 _MINUTES_KEPT_FOR = 7 * HOUR
 _PODS_PER_TRANSACTION = 500
 _PODS_PER_RUN = 20_000  # so that a long history does not keep the worker from other tasks
+_COLUMNS = len(MEASURES) + 1  # the last is `gpu_lost`
+_LONGEST_SAMPLE = 300  # seconds; what was idle during a longer outage is not known
 _PAYER = ("queue", "owner_id", "username")
 _OPEN = Meter.objects.filter(state__lt=Meter.SETTLED)
 _ADD = (
-    "INSERT INTO {table} (grain, start, queue, owner_id, username, gpu, cpu, memory) VALUES {rows} "
+    "INSERT INTO {table} (grain, start, queue, owner_id, username, gpu, cpu, memory, gpu_lost) VALUES {rows} "
     "ON CONFLICT (grain, start, queue, owner_id) DO UPDATE SET gpu = {table}.gpu + excluded.gpu, "
-    "cpu = {table}.cpu + excluded.cpu, memory = {table}.memory + excluded.memory"
+    "cpu = {table}.cpu + excluded.cpu, memory = {table}.memory + excluded.memory, "
+    "gpu_lost = {table}.gpu_lost + excluded.gpu_lost"
 )
 
 Payer = tuple[str, int, str]
@@ -75,7 +82,7 @@ class _Ledger:
     def __init__(self, now: int) -> None:
         self.now = now
         self.first_minute = (now - _MINUTES_KEPT_FOR) // MINUTE * MINUTE
-        self._sums: dict[tuple[int, int, str, int], list[int]] = defaultdict(lambda: [0] * len(MEASURES))
+        self._sums: dict[tuple[int, int, str, int], list[int]] = defaultdict(lambda: [0] * _COLUMNS)
         self._names: dict[int, str] = {}
 
     def charge(self, payer: Payer, amounts: Sequence[int], since: int, until: int) -> None:
@@ -109,15 +116,35 @@ def _ledger() -> Iterator[_Ledger]:
             running = _OPEN.filter(state=Meter.RUNNING).values_list(*_PAYER)
             for queue, owner, username, *amounts in running.annotate(*SUMS):
                 ledger.charge((queue, owner, username), amounts, clock.at, ledger.now)
+            _count_idle(max(clock.at, ledger.now - _LONGEST_SAMPLE) if clock.at else ledger.now, ledger.now)
             Clock.objects.update(at=ledger.now)
         yield ledger
         ledger.save()
 
 
+def _count_idle(since: int, until: int) -> None:
+    """Takes what is idle now to have been so since the last count."""
+    resources = Capacity.objects.values_list("resources", flat=True).first() or {}
+    if not (
+        free := {name: each["free"] for name, each in resources.items() if is_gpu(name) and each["free"]}
+    ):
+        return
+    wanted = Counter[str]()
+    parents = current_policy().tree.children
+    for queue, status in Figures.objects.values_list("queue", "status"):
+        if queue not in parents:
+            wanted += Counter(parse_resources(status["demand"])) - Counter(parse_resources(status["used"]))
+    if idle := measure({name: min(amount, wanted[name]) for name, amount in free.items()})[0]:
+        for start in range(since - since % HOUR, until, HOUR):
+            seconds = min(until, start + HOUR) - max(since, start)
+            IdleHour.objects.get_or_create(start=start, defaults={"gpu": 0})
+            IdleHour.objects.filter(start=start).update(gpu=F("gpu") + idle * seconds)
+
+
 def _count(ids: list[UUID], is_last_chance: bool = False) -> None:
     for chunk in chunks(ids, _PODS_PER_TRANSACTION):
         # Read before the lock, to leave other writers a gap. A pod's times never change once they are set.
-        facts = ("id", "request", "started_at", "finished_at", "stuck_since", "gone")
+        facts = ("id", "request", "started_at", "finished_at", "stuck_since", "gone", "dismissal")
         payers = ("job__queue", "job__owner_id", "job__owner__username")
         pods = list(Pod.objects.filter(id__in=chunk).values_list(*facts, *payers))
         with _ledger() as ledger:
@@ -126,10 +153,10 @@ def _count(ids: list[UUID], is_last_chance: bool = False) -> None:
             )
             meters = {key: meter for key, *meter in present}
             rows = []
-            for key, request, started_at, finished_at, stuck_since, gone, queue, owner, username in pods:
+            for key, request, started_at, finished_at, stuck_since, gone, dismissal, *whose in pods:
                 if key not in meters or meters[key][0] == Meter.SETTLED:
                     continue
-                (state, *amounts), payer = meters[key], (queue, owner, username)
+                (state, *amounts), payer = meters[key], cast(Payer, tuple(whose))
                 # A stuck pod's node is most often dead, and then nobody will ever see it end.
                 finished_at = min(filter(None, (finished_at, stuck_since)), default=None)
                 end = _seconds(finished_at) if finished_at else ledger.now
@@ -140,6 +167,8 @@ def _count(ids: list[UUID], is_last_chance: bool = False) -> None:
                     start = _seconds(started_at)
                     since = ledger.now if state == Meter.RUNNING else start
                     ledger.charge(payer, amounts, since, max(start, end) if has_ended else max(since, end))
+                    if has_ended and dismissal == DeletionReason.EVICTED:
+                        ledger.charge(payer, [0] * len(MEASURES) + amounts[:1], start, max(start, end))
                     state = Meter.RUNNING if start <= ledger.now else state
                 rows.append((key, Meter.SETTLED if has_ended else state, *payer, *amounts))
             Meter.objects.filter(pod_id__in=[row[0] for row in rows]).delete()

@@ -40,6 +40,20 @@ class Capacity(models.Model):
     groupings = models.JSONField(default=list)  # the labels that divide the nodes into a few groups
 
 
+class Avoidance(models.Model):
+    """A node on which one user's jobs keep failing. The row outlasts `until`, so that the time can double."""
+
+    node = models.CharField(max_length=253)
+    owner = models.ForeignKey(User, models.CASCADE, related_name="+")
+    failures = models.IntegerField()  # jobs in a row
+    times = models.IntegerField()  # that the node has been avoided, with no good run in between
+    since = models.DateTimeField()
+    until = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["node", "owner"], name="one_avoidance")]
+
+
 class Charge(models.Model):
     """A charge outlives its queue and its user, so it holds their names."""
 
@@ -71,11 +85,19 @@ class Bucket(Charge):
 
     grain = models.IntegerField()
     start = models.BigIntegerField()
+    gpu_lost = models.BigIntegerField(db_default=0)  # the part of `gpu` that went to pods that were evicted
 
     class Meta:
         constraints = [
             models.UniqueConstraint(fields=["grain", "start", "queue", "owner"], name="one_bucket")
         ]
+
+
+class IdleHour(models.Model):
+    """The GPU-seconds that were free while jobs waited for GPUs."""
+
+    start = models.BigIntegerField(primary_key=True)
+    gpu = models.BigIntegerField()
 
 
 class Clock(models.Model):

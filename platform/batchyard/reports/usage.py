@@ -13,7 +13,7 @@ from batchyard.core.csv_cells import text_cell
 from batchyard.queues.permissions import Permissions
 from batchyard.queues.policy import current_policy
 from batchyard.reports.measures import MEASURES, Measure
-from batchyard.reports.models import DAY, GRAINS, HOUR, SUMS, Bucket, Clock
+from batchyard.reports.models import DAY, GRAINS, HOUR, SUMS, Bucket, Clock, IdleHour
 from batchyard.reports.periods import Period
 
 GROUPINGS = ("queue,user", "queue", "user")
@@ -61,6 +61,19 @@ def report(buckets: QuerySet[Bucket], period: Period, by: str) -> UsageReport:
     rows = [dict(zip(keys, names, strict=True)) | _hours(sums) for names, sums in found if any(sums)]
     total = [sum(sums[index] for _, sums in found) for index in range(len(MEASURES))]
     return UsageReport([*keys, *HOURS], rows, _hours(total))
+
+
+def lost_hours(buckets: QuerySet[Bucket], period: Period) -> float:
+    return _gpu_hours(buckets.filter(_covering(period)).aggregate(sum=Sum("gpu_lost"))["sum"])
+
+
+def idle_hours(period: Period) -> float:
+    hours = IdleHour.objects.filter(start__gte=period.start, start__lt=period.end)
+    return _gpu_hours(hours.aggregate(sum=Sum("gpu"))["sum"])
+
+
+def _gpu_hours(amount: int | None) -> float:
+    return round(int(amount or 0) / MEASURES["gpu"].per_unit / HOUR, 6)
 
 
 def over_time(buckets: QuerySet[Bucket], period: Period, step: int, of: Measure) -> dict[str, list[float]]:

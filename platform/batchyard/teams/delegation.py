@@ -90,3 +90,4 @@ def _own_quotas(
             yield before, after, name, "guarantee"
             yield before, after, name, "deserved"
             yield before.by_model, after.by_model, name, "guarantee"
+            yield before.by_model, after.by_model, name, "deserved"

@@ -15,7 +15,7 @@ from batchyard_scheduler.framework.placing import smallest_choice
 from batchyard_scheduler.framework.plugin import PodSet
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.job import Job
-from batchyard_scheduler.model.node_table import Amounts
+from batchyard_scheduler.model.node_table import Amounts, NodeTable
 from batchyard_scheduler.model.resources import Resources, dominant_resource, sum_of
 from batchyard_scheduler.queueing.equivalence import EquivalenceClass, Need
 from batchyard_scheduler.queueing.queue import SchedulingQueue
@@ -47,6 +47,25 @@ def need_of(session: Session, equiv_class: EquivalenceClass, job: Job, pod_set: 
     return Need(job, task.shape.request, pods, request, nodes, session.capacity_version, standing)
 
 
+class _Room:
+    def __init__(self, nodes: NodeTable, free: Amounts) -> None:
+        self._nodes, self._free = nodes, np.maximum(free, 0)
+        self._most = dict(zip(nodes.rows, self._free.max(axis=1, initial=0).tolist(), strict=True))
+        self.total = dict(zip(nodes.rows, self._free.sum(axis=1, dtype=float).tolist(), strict=True))
+        self._slots: dict[Hashable, Amounts] = {}
+
+    def may_hold(self, need: Need) -> bool:
+        for name, amount in need.pod.items():
+            if amount > self._most.get(name, 0) or need.request[name] > self.total[name]:
+                return False
+        return True
+
+    def holds(self, need: Need) -> bool:
+        if (key := tuple(need.pod.items())) not in self._slots:
+            self._slots[key] = self._nodes.slots(self._free, need.pod)
+        return bool(self._slots[key] @ need.nodes >= need.pods)
+
+
 class Screen:
     def __init__(self, session: Session, is_thorough: bool) -> None:
         """Only a thorough screen lets a job compete for another's hold, or try for its turn again."""
@@ -55,8 +74,7 @@ class Screen:
         self._has_movable = "consolidate" in session.config.actions and session.running.queues_with_movable()
         self._long_ago = session.now - session.config.turn_after_seconds
         self._as_of: object = None
-        self._most_free: dict[str, int] = {}
-        self._all_free: dict[str, float] = {}
+        self._rooms: dict[Hashable, _Room] = {}
         self._known: dict[Hashable, Any] = {}
 
     def wake(self, waiting: SchedulingQueue, test: Callable[[Need], bool]) -> list[EquivalenceClass]:
@@ -72,10 +90,7 @@ class Screen:
         if self._as_of != (
             now := (session.budget, session.shares, [(each, each.turn_has_come) for each in session.holds])
         ):
-            self._as_of, self._known = now, {}
-            free, rows = np.maximum(session.snapshot.future_free, 0), session.snapshot.nodes.rows
-            self._most_free = dict(zip(rows, free.max(axis=1, initial=0).tolist(), strict=True))
-            self._all_free = dict(zip(rows, free.sum(axis=1, dtype=float).tolist(), strict=True))
+            self._as_of, self._known, self._rooms = now, {}, {}
         return self
 
     def may_help(self, need: Need) -> bool:
@@ -95,7 +110,7 @@ class Screen:
             return True
         lower, free = (
             self._once(("lower", job.queue, job.priority), self._held_by_lower, need),
-            self._all_free,
+            self._once("free", self._future_free, need),
         )
         if lower and all(
             lower.get(name, 0) + free.get(name, 0) >= amount for name, amount in need.request.items()
@@ -132,6 +147,9 @@ class Screen:
                     return True
         return False
 
+    def _future_free(self, need: Need) -> dict[str, float]:
+        return _Room(self._session.snapshot.nodes, self._session.snapshot.future_free).total
+
     def _held_by_lower(self, need: Need) -> Resources:
         session, job = self._session, need.job
         lower = takewhile(
@@ -140,14 +158,11 @@ class Screen:
         return sum_of([(session.snapshot.allocation_of(each.id).allocated, 1) for each in lower])
 
     def _may_fit(self, need: Need) -> bool:
-        for name, amount in need.pod.items():
-            if amount > self._most_free.get(name, 0) or need.request[name] > self._all_free[name]:
-                return False
-        if not self._has_room(need, ()):
+        if not self._room(()).may_hold(need):
             return False
-        return not self._session.holds or self._has_room(
-            need, self._once(self._kind("bound", need), self._binding, need)
-        )
+        binding = self._once(self._kind("bound", need), self._binding, need) if self._session.holds else ()
+        room = self._room(binding)
+        return room.may_hold(need) and room.holds(need)
 
     def _kind(self, question: str, need: Need) -> Hashable:
         is_holder = self._session.hold_of(need.job) is not None
@@ -158,22 +173,17 @@ class Screen:
         binding = (hold for hold in self._session.holds if hold.binds(need.job))
         return tuple([(hold, hold.withheld_from(need.job) is hold.space.planned) for hold in binding])
 
-    def _has_room(self, need: Need, binding: tuple[tuple[Hold, bool], ...]) -> bool:
-        snapshot = self._session.snapshot
-        if (key := ("slots", binding, *need.pod.items())) not in self._known:
-            self._known[key] = snapshot.nodes.slots(self._usable(binding), need.pod)
-        return bool(self._known[key] @ need.nodes >= need.pods)
-
-    def _usable(self, binding: tuple[tuple[Hold, bool], ...]) -> Amounts:
-        if (key := ("usable", binding)) not in self._known:
+    def _room(self, binding: tuple[tuple[Hold, bool], ...]) -> "_Room":
+        if binding not in self._rooms:
             snapshot = self._session.snapshot
-            left = [
-                snapshot.future_free - (hold.space.planned if is_narrow else hold.space.wide)
-                for hold, is_narrow in binding
-            ]
-            self._known[key] = np.minimum.reduce([snapshot.free, *left]) if left else snapshot.free
-        usable: Amounts = self._known[key]
-        return usable
+            held = [hold.space.planned if is_narrow else hold.space.wide for hold, is_narrow in binding]
+            free = (
+                np.minimum.reduce([snapshot.free, *(snapshot.future_free - each for each in held)])
+                if held
+                else snapshot.free
+            )
+            self._rooms[binding] = _Room(snapshot.nodes, free)
+        return self._rooms[binding]
 
     def _may_get_hold(self, need: Need) -> bool:
         session = self._session

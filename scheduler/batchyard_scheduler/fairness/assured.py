@@ -4,11 +4,13 @@ Jobs that cannot be evicted must fit within their queue's assured share.
 """
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from fractions import Fraction
 
+from batchyard_scheduler.fairness.fleet import Classes, Fleet, Work
 from batchyard_scheduler.fairness.shares import work_out_shares
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
-from batchyard_scheduler.model.resources import Resources
+from batchyard_scheduler.model.resources import UNLIMITED, Resources
 
 
 class AssuredShares:
@@ -75,7 +77,11 @@ class AssuredShares:
             written |= above.deserved
         written |= self._tree.deserved[queue.name]
         assured = self._assured[queue.name]
-        return {name: min(amount, assured[name]) for name, amount in written.items() if name in assured}
+        return {
+            name: min(amount, assured[name])
+            for name, amount in written.items()
+            if name in assured and amount < UNLIMITED
+        }
 
     def _proportional_to_quotas(self, queue: str) -> Resources:
         quotas = self._quotas[queue]
@@ -89,3 +95,16 @@ class AssuredShares:
     def _reserved_for(self, leaf: str) -> Resources:
         amounts = {**self._proportional[leaf], **self._quotas[leaf]}
         return {name: min(amount, self._shares[leaf].fair.get(name, 0)) for name, amount in amounts.items()}
+
+
+def assured_on(tree: QueueTree, fleet: Fleet, leaf: str, classes: Classes, resource: str) -> int:
+    """What the leaf would keep of these classes, if every queue wanted all of its pool."""
+    total = {resource: fleet.size(fleet.capacity, resource)}
+    leaves = [queue.name for queue in tree.top_down if queue.name not in tree.children]
+    demand = {name: tree.deserved[name] if tree.closed_by(name) else total for name in leaves}
+    work = {
+        name: [Work(demand[name], classes if name == leaf else fleet.home(name, resource))] for name in leaves
+    }
+    shares = work_out_shares(tree, total, demand, fleet=replace(fleet, work=work))
+    others = (shares[name].on(classes).fair[resource] for name in leaves if name != leaf)
+    return fleet.size(classes, resource) - sum(others)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from batchyard_scheduler.framework import overdue
 from batchyard_scheduler.framework.statement import Victim
@@ -18,10 +18,25 @@ if TYPE_CHECKING:
     from batchyard_scheduler.framework.preemptor import Preemptor
     from batchyard_scheduler.framework.session import Session
 
-ENDS_WHEN_BUSY, BUSY_SECONDS = 8, 1800  # a cluster is busy if so many jobs have ended within so long
+_ENDS_WHEN_BUSY, _BUSY_SECONDS = 8, 1800
 NEGLIGIBLE_SECONDS, _NEGLIGIBLE_IN_TURN = 120, 540
 _WAIT_PER_SECOND_LOST = 20
 _URGENT_SECONDS = 45
+
+
+class Turnover(NamedTuple):
+    """A cluster is busy once enough jobs have ended in a short time, and until none has for as long."""
+
+    ends: tuple[float, ...] = ()  # of the last few jobs
+    busy_until: float = 0.0
+
+    def with_end(self, now: float) -> Turnover:
+        """Jobs that end together count as one, since they say nothing of what will follow."""
+        if self.ends[-1:] == (now,):
+            return self
+        ends = (*self.ends, now)[-_ENDS_WHEN_BUSY:]
+        is_busy = now < self.busy_until or (len(ends) == _ENDS_WHEN_BUSY and now < ends[0] + _BUSY_SECONDS)
+        return Turnover(ends, now + _BUSY_SECONDS if is_busy else 0.0)
 
 
 def seconds_lost(session: Session, victims: Iterable[Victim], request: Resources) -> float:

@@ -26,6 +26,8 @@ class ClusterObjects:
     numa: dict[str, NumaLayout] = field(default_factory=dict)
     readings: dict[str, Readings] = field(default_factory=dict)
     listed: dict[str, bool] = field(default_factory=dict)  # the tables that were listed in full
+    # By user: the nodes on which their jobs keep failing.
+    avoided: dict[str, tuple[str, ...]] = field(default_factory=dict, metadata={"sparse": True})
 
     def __post_init__(self) -> None:
         self._memo: dict[str, dict[Hashable, Any]] = {}

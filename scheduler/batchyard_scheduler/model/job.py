@@ -40,7 +40,7 @@ class Job:
     critical: bool = False
     may_evict: bool = True  # false under `preemptionPolicy: Never`
     movable: bool = False
-    refused_by: tuple[str, ...] = ()  # a node's name for each time that it rejected a pod
+    refused_by: tuple[str, ...] = ()  # a node's name for each time that it rejected or failed a pod
     waiting_since: float | None = None  # when the job fell below its minimum; None means at submission
     running_since: float | None = None  # when the current run was placed
     permit_until: float | None = None  # the deadline of a plugin's `Wait`

@@ -18,7 +18,7 @@ from batchyard_scheduler.plugins.lost_work import LostWork
 from batchyard_scheduler.plugins.node_affinity import NodeAffinity, NodeSelector
 from batchyard_scheduler.plugins.node_classes import Contested, GuaranteedNodes
 from batchyard_scheduler.plugins.node_resources import NodeResources
-from batchyard_scheduler.plugins.node_state import Cordon, PastRefusals, Readiness, Taints
+from batchyard_scheduler.plugins.node_state import BadNodes, Cordon, PastRefusals, Readiness, Taints
 from batchyard_scheduler.plugins.numa import Numa
 from batchyard_scheduler.plugins.pod_affinity import AffinityOrder, PodAffinity
 from batchyard_scheduler.plugins.pools import GpuModels, NodePools
@@ -49,6 +49,7 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     NodeSelector,
     NodeAffinity,
     NodePools,
+    BadNodes,
     Topologies,
     *volumes.PLUGINS,
     PodAffinity,

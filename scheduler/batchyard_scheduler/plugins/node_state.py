@@ -8,7 +8,8 @@ from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn
 from batchyard_scheduler.model.node import Taint
 from batchyard_scheduler.model.node_table import Mask, NodeTable, Scores
-from batchyard_scheduler.model.reach import tolerated
+from batchyard_scheduler.model.reach import in_reach, tolerated
+from batchyard_scheduler.model.reason import Change
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
@@ -63,7 +64,7 @@ class Taints(BuiltIn):
 
 
 class PastRefusals(BuiltIn):
-    """Makes a node that rejected one of the job's pods, say for a broken device, the last choice."""
+    """Makes a node that rejected one of the job's pods, or on which one failed, the last choice."""
 
     name = "past-refusals"
 
@@ -75,6 +76,30 @@ class PastRefusals(BuiltIn):
             if node in cycle_state.nodes.columns:
                 scores[cycle_state.nodes.columns[node]] -= 10_000
         return scores
+
+
+class BadNodes(BuiltIn):
+    """Keeps a user's jobs off the nodes on which they keep failing, unless a job can run nowhere else."""
+
+    name = "bad-nodes"
+
+    def pre_filter(self, cycle_state: CycleState) -> None:
+        session, job, nodes = cycle_state.session, cycle_state.job, cycle_state.nodes
+        if not (names := session.snapshot.cluster_objects.avoided.get(job.user)):
+            return
+        allowed = nodes.everywhere()
+        allowed[[nodes.columns[name] for name in names if name in nodes.columns]] = False
+        pool, reach = session.snapshot.queues.pool_of(job.queue), job.reach_of(cycle_state.task)
+        others = allowed & nodes.schedulable & in_reach(nodes, session.snapshot.model_label, pool, reach)
+        if (nodes.slots(nodes.allocatable, cycle_state.shape.request) * others).any():
+            cycle_state.state[self.name] = allowed
+            cycle_state.helped_by |= Change.SURROUNDINGS
+
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        return cycle_state.state.get(self.name)
+
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
+        yield int(refused.sum()), "are avoided for now, since its owner's jobs keep failing there"
 
 
 def _soft_taints(nodes: NodeTable) -> dict[Taint, list[int]]:

@@ -2,14 +2,16 @@
 
 from functools import lru_cache
 
-from batchyard_scheduler.fairness.assured import AssuredShares
+from batchyard_scheduler.fairness.assured import AssuredShares, assured_on
 from batchyard_scheduler.framework.plugin import BuiltIn, QuotaRequest
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.gpu_models import split_name
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.resources import is_device
 
 
 class NonPreemptible(BuiltIn):
@@ -26,6 +28,7 @@ class NonPreemptible(BuiltIn):
         excess = (
             (None if request.job.preemptible else _beyond_deserved(session, request))
             or _beyond_assured(session, request)
+            or _beyond_assured_on_its_nodes(session, request)
             or _into_others(session, request)
         )
         if excess is None:
@@ -76,7 +79,9 @@ def _beyond_assured(session: Session, request: QuotaRequest) -> str | None:
     for queue in session.snapshot.queues.path(request.job.queue):
         # Devices first: they explain most.
         for name in sorted(request.resources, key=lambda name: ("/" not in name, name)):
-            limit = assured.limit(queue.name, name, uses_quota)
+            on_models = session.snapshot.queues.by_model.deserved[queue.name].items()
+            of_models = sum(amount for each, amount in on_models if split_name(each)[0] == name)
+            limit = max(assured.limit(queue.name, name, uses_quota), of_models)
             # A queue that would keep all there is waits for nodes, which an autoscaler may add.
             if (
                 limit < session.total.get(name, 0)
@@ -86,6 +91,24 @@ def _beyond_assured(session: Session, request: QuotaRequest) -> str | None:
                     f"queue {queue.name} would keep {describe_amount(name, limit)} if every queue wanted "
                     f"everything: {_figures(session, request, queue.name, name)}"
                 )
+    return None
+
+
+def _beyond_assured_on_its_nodes(session: Session, request: QuotaRequest) -> str | None:
+    """Devices that the job cannot use must not let its queue keep all of those that it can."""
+    job, fleet = request.job, session.fleet
+    if fleet is None or (classes := session.classes_of(job)) is None or session.brings_nodes(job):
+        return None
+    held = session.snapshot.usage_on(classes, lambda each: each.non_preemptible(job.queue))
+    for name in filter(is_device, request.resources):
+        if (key := (NonPreemptible.name, job.queue, classes, name)) not in session.plugin_state:
+            session.plugin_state[key] = assured_on(session.snapshot.queues, fleet, job.queue, classes, name)
+        limit, used, asked = session.plugin_state[key], held.get(name, 0), request.resources[name]
+        if limit < fleet.size(classes, name) and used + asked > limit:
+            return (
+                f"queue {job.queue} would keep {describe_amount(name, limit)} of the nodes that it can use, "
+                f"if every queue wanted everything: {used} in use by such jobs, {asked} asked"
+            )
     return None
 
 

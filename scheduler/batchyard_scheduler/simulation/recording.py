@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from batchyard_scheduler.config import Config, PluginChoice
 from batchyard_scheduler.extenders.questions import Answer, recorded
 from batchyard_scheduler.fairness.usage import UsageHistory
+from batchyard_scheduler.framework.patience import Turnover
 from batchyard_scheduler.model.autoscaling import Autoscaling
 from batchyard_scheduler.model.cluster_objects import ClusterObjects
 from batchyard_scheduler.model.decisions import Decision
@@ -48,7 +49,7 @@ class Recording:
     autoscaling: Autoscaling | None = field(default=None, metadata={"sparse": True})
     also_reserved_for: tuple[str, ...] = field(default=(), metadata={"sparse": True})
     last_turns: dict[str, float] = field(default_factory=dict, metadata={"sparse": True})
-    recent_ends: tuple[float, ...] = field(default=(), metadata={"sparse": True})
+    turnover: Turnover = field(default=Turnover(), metadata={"sparse": True})
 
 
 def record(scheduler: Scheduler, now: float) -> Recording:
@@ -73,7 +74,7 @@ def record(scheduler: Scheduler, now: float) -> Recording:
         autoscaling=deepcopy(scheduler.autoscaling),
         also_reserved_for=scheduler.held_for[1:],
         last_turns=dict(scheduler.last_turns),
-        recent_ends=scheduler.ends_as_of(now),
+        turnover=scheduler.turnover_at(now),
     )
 
 
@@ -103,7 +104,7 @@ def restore(recording: Recording) -> Simulation:
     scheduler = Scheduler(recording.config)
     scheduler.usage, scheduler.last_turns = deepcopy(recording.usage), dict(recording.last_turns)
     scheduler.held_for = tuple(filter(None, [recording.reserved_for, *recording.also_reserved_for]))
-    scheduler.recent_ends = recording.recent_ends
+    scheduler.turnover = recording.turnover
     scheduler.ask_extender = recorded(recording.answers)
     simulation, cache = Simulation(scheduler, recording.now), scheduler.cache
     cache.set_queues(recording.queues)

@@ -48,3 +48,10 @@ groups:
         annotations:
           summary: "{{ $value }} pods of this installation belong to no job in the database."
           description: They hold their resources, as after a restore. `batchyard manage sweep_pods` lists them.
+      - alert: BatchyardBadNode
+        expr: max by (job, namespace, node) (batchyard_node_avoided_users{job="batchyard"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The jobs of {{ $value }} users keep failing on node {{ $labels.node }}, so they avoid it."
+          description: The node's page says why. After a repair, run `batchyard clear-node NAME`.

@@ -1,6 +1,7 @@
 """Stores each queue's usage, demand and share."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from batchyard.cluster.back_end import back_end
@@ -8,11 +9,15 @@ from batchyard.leadership import lease
 from batchyard.leadership.lease import Term
 from batchyard.leadership.models import Installation
 from batchyard.queues.models import Figures
+from batchyard_scheduler.cache.queue_usage import QueueUsage
 from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.fairness.entitlements import entitlements
+from batchyard_scheduler.fairness.fleet import Fleet
 from batchyard_scheduler.fairness.overpromises import overpromises
 from batchyard_scheduler.fairness.shares import Shares, work_out_shares
 from batchyard_scheduler.fairness.usage import UsageHistory
+from batchyard_scheduler.model.gpu_models import split_name
+from batchyard_scheduler.model.quantity import round_amount
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import Resources, format_resources, sum_of
 from batchyard_scheduler.scheduler import Scheduler
@@ -52,6 +57,8 @@ class QueueSync:
             for name, share in shares.items()
         }
         add_model_figures(figures, state)
+        if fleet := self._scheduler.fleet:
+            _add_class_figures(figures, state, shares, fleet)
         if figures != self._stored:
             changed = [
                 Figures(name, status) for name, status in figures.items() if status != self._stored.get(name)
@@ -87,20 +94,48 @@ def _demand(tree: QueueTree, shares: Shares) -> dict[str, Resources]:
 
 
 def add_model_figures(figures: Mapping[str, dict[str, Any]], state: Snapshot) -> None:
-    """A model has no demand and no share of its own."""
     if not state.queues.model_quotas:
         return
     tree = state.queues.by_model
     total = {name: state.total_of_model(name) for name in state.queues.model_quotas}
     shares, warnings = work_out_shares(tree, total, {}), overpromises(tree, total)
+    entitled = entitlements(tree, total)
     for queue, status in figures.items():
         status["used"] |= format_resources(state.model_usage.held(queue))
         status["guarantee"] |= format_resources(shares[queue].guarantee)
+        status["deserved"] |= format_resources(entitled[queue].deserved)
         status["ceiling"] |= format_resources(shares[queue].ceiling)
         status["warnings"] = [*status["warnings"], *warnings.get(queue, ())]
     for queue in (each.name for each in tree.top_down):
         figures[queue]["warnings"] += [
             f"no node that takes pods has {name}; a model is a value of the label {state.model_label}"
-            for name in tree[queue].capability
+            for name in {**tree[queue].capability, **tree[queue].deserved}
             if not total[name]
         ]
+
+
+def _add_class_figures(
+    figures: Mapping[str, dict[str, Any]], state: Snapshot, shares: Shares, fleet: Fleet
+) -> None:
+    """Each queue's part of each model that a quota names, and of each class of nodes where it has any."""
+    classes = [(frozenset([each]), _describe_class(state, each)) for each in fleet.capacity]
+    for queue in (each.name for each in state.queues.top_down):
+        status, share = figures[queue], shares[queue]
+        on_models = {
+            name: share.on(each).fair.get(split_name(name)[0], 0) for name, each in fleet.models.items()
+        }
+        status["fairShare"] |= format_resources(
+            {name: amount for name, amount in on_models.items() if amount}
+        )
+        for each, description in classes if len(classes) > 1 else ():
+            used = state.usage_on(each, partial(QueueUsage.held, queue=queue))
+            if (fair := sum_of([(share.on(each).fair, 1)])) or used:
+                shown = {name: round_amount(name, amount) for name, amount in fair.items()}
+                amounts = {"fairShare": format_resources(shown), "used": format_resources(used)}
+                status.setdefault("nodeClasses", []).append(description | amounts)
+
+
+def _describe_class(state: Snapshot, number: int) -> dict[str, Any]:
+    classes = state.classes
+    columns = (classes.codes == number).nonzero()[0]
+    return {"nodes": len(columns), "examples": [classes.nodes.nodes[each].name for each in columns[:3]]}

@@ -50,7 +50,8 @@ class Reconciler:
         self._drivers = drivers
         self._metrics = metrics
         self._clock = clock
-        self.observers: list[Callable[[JobState], None]] = []  # are told of each job that has been reconciled
+        # These are told of each job that has been reconciled, as it was and as it is.
+        self.observers: list[Callable[[JobState, JobState], None]] = []
         # When a gap in the watch began. It is None once what happened in the gap has been stored.
         self.unseen_since = lease.watched_at()
 
@@ -135,7 +136,7 @@ class Reconciler:
         if before and job:
             self._count(before, job)
             for observer in self.observers:
-                observer(job)
+                observer(before, job)
             if _has_lost_its_place(before, job) and (known := self._cache.state.jobs.get(str(key))):
                 self._scheduler.plugins.tell(Plugin.unreserve, known)
         self._tell_cache(key, job)
