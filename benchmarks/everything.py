@@ -1,6 +1,6 @@
 """Runs the benchmarks one after another, each on fresh services. It takes about half an hour.
 
-python benchmarks/everything.py [NAME...] [--runs N] [--openb FOLDER]
+python benchmarks/everything.py [NAME...] [--runs N] [--openb FOLDER] [--scenarios FILE...]
 """
 
 import argparse
@@ -24,6 +24,7 @@ NEEDS = {
     "flows": [SERVICES],
     "researchers": [SERVICES],
     "packing": [],
+    "mixed_load": [],
 }
 _RACE_RESULT = re.compile(r"one gang (\d+) ms;.* = (\d+) pods/s; ([\d.]+) writes")
 
@@ -57,10 +58,15 @@ def main() -> None:
     parser.add_argument("names", nargs="*", default=list(NEEDS), metavar="NAME", help=", ".join(NEEDS))
     parser.add_argument("--runs", type=int, default=3, help="of the race and the cycles")
     parser.add_argument("--openb", metavar="FOLDER", help="Alibaba's trace, for packing")
+    parser.add_argument("--scenarios", nargs="+", default=[], metavar="FILE", help="for mixed_load")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - NEEDS.keys():
         parser.error(f"there is no benchmark {min(unknown)}")
-    options = {"cycles": ["--runs", str(arguments.runs)], "packing": [arguments.openb]}
+    options = {
+        "cycles": ["--runs", str(arguments.runs)],
+        "packing": [arguments.openb],
+        "mixed_load": arguments.scenarios,
+    }
     for number, name in enumerate(arguments.names, 1):
         print(f"== {number} of {len(arguments.names)}: {name}", flush=True)
         if name == "race":
@@ -68,6 +74,8 @@ def main() -> None:
             race(arguments.runs, "--distinct")
         elif name == "packing" and not arguments.openb:
             print("left out: it needs --openb FOLDER")
+        elif name == "mixed_load" and not arguments.scenarios:
+            print("left out: it needs --scenarios FILE...")
         else:
             subprocess.run(command(name, *options.get(name, ())), check=True)
 

@@ -67,6 +67,10 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(item.path.stem))  # the module's tests share a server
         if item.get_closest_marker("django_db") or not DATABASE_FIXTURES.isdisjoint(item.fixturenames):
             item.add_marker(pytest.mark.database)
+        if item.path.parent.name == "local" or (
+            "server" in item.fixturenames and item.path.parent.name != "service"
+        ):
+            item.add_marker(pytest.mark.laptop)
 
 
 def pytest_collection_finish():

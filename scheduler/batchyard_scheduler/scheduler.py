@@ -163,7 +163,7 @@ class Scheduler:
         shares = self.shares()
         session = Session(self.cache.state.fork(), self.plugins, self.config, shares, now)
         session.fleet, session.last_turns = self.fleet, self.last_turns
-        session.running = self.cache.running
+        session.running, session.past_usage = self.cache.running, self.usage.parts
         if self.config.eviction_patience_seconds and now < self.turnover.busy_until:
             session.is_busy, session.busy_until = True, self.turnover.busy_until
         session.capacity_version = self.cache.capacity_version
@@ -213,14 +213,13 @@ class Scheduler:
     def _wake_screened(self, session: Session) -> Screen:
         """Activates the classes that may now get room, and a few others to renew their reasons."""
         waiting = self.cache.waiting
-        if is_thorough := waiting.is_recheck_due and (
-            session.now >= self._thorough_at or not session.is_busy
-        ):
+        is_recheck = waiting.take_recheck()
+        if is_thorough := is_recheck and (session.now >= self._thorough_at or not session.is_busy):
             self._thorough_at = session.now + _THOROUGH_SECONDS
         screen = Screen(session, is_thorough)
-        if waiting.is_recheck_due:
+        if is_recheck:
             test = screen.may_help if is_thorough or waiting.is_room_freed else screen.may_evict
-            waiting.is_recheck_due = waiting.is_room_freed = False
+            waiting.is_room_freed = False
             renewed = _REASONS_RENEWED if waiting.keeps_reasons_current else 0
             for equiv_class in list(islice(waiting.lacking_room.values(), renewed)):
                 waiting.activate(equiv_class)
@@ -269,7 +268,7 @@ class Scheduler:
             # Only jobs that lack room count as demand, so the new reasons may change the shares.
             for job_id, reason in session.refusals.items():
                 self.cache.waiting.diagnose(job_id, self._explained(job_id, reason))
-            session.shares, session.fleet = self.shares(), self.fleet
+            session.shares, session.fleet, session.changes_since_shares = self.shares(), self.fleet, []
             if session.snapshot.classes is not self.cache.state.classes:
                 session.snapshot.set_classes(self.cache.state.classes)
                 session.emptied.snapshot.set_classes(self.cache.state.classes)

@@ -11,12 +11,13 @@ from django.db import connections
 
 from batchyard.accounts.models import User
 from batchyard.jobs.models import Job, Pod
+from batchyard.queues.models import Figures
 from batchyard.reports import metering
 from batchyard.reports.metering import roll_up
-from batchyard.reports.models import MINUTE, Bucket
+from batchyard.reports.models import MINUTE, Bucket, Capacity
 from batchyard.server import tasks
 from tests.support.history import at, ran, set_time
-from tests.support.manifests import job
+from tests.support.manifests import GPU, job
 
 ALWAYS = "from=2025-01-01&to=2025-12-31"
 
@@ -174,3 +175,16 @@ def test_a_bad_query_is_refused_by_field(api):
     for query in (*periods, "by=node", "format=xml", "user=%00", "since=2025-03-10"):
         answer = api.send("GET", f"usage/?{query}")
         assert (answer.status, answer.json["errors"][0]["field"]) == (400, query.partition("=")[0])
+
+
+def test_evicted_runs_and_idle_gpus_are_counted(api, monkeypatch):
+    key = api.submit(job())
+    ran(key, 1, 4, gpu=2)
+    ran(key, 4, 5, gpu=2).update(dismissal="Evicted")
+    Capacity.objects.create(resources={GPU: {"allocatable": 8, "used": 2, "others": 0, "free": 6}})
+    Figures.objects.create(queue="default", status={"demand": {GPU: "6"}, "used": {GPU: "2"}})
+    for minutes in (0, 3, 6):
+        set_time(monkeypatch, 6.95 + minutes / 60)
+        roll_up()
+    found = api.get(f"usage/?{ALWAYS}")
+    assert (found["total"]["gpuHours"], found["lostGpuHours"], found["idleGpuHours"]) == (8, 2, 0.4)

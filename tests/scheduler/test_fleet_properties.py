@@ -76,6 +76,11 @@ class Fleet(World):
         taints = [{"key": "special", "effect": "NoSchedule"}] * is_tainted
         return node(name, gpu=gpus, labels={"pool": pool, DEFAULT_MODEL_LABEL: model}, taints=taints)
 
+    def _settle(self):
+        assert self.evictions() < 1000, "it evicts without end"
+        assert super()._settle(), "the scheduler never runs out of work"
+        return True
+
     def usable(self, run):
         pool, model, tolerates = self.wishes[run.job.id]
         return {
@@ -127,7 +132,7 @@ def test_every_gang_that_can_fit_starts_and_ends(seed):
 @pytest.mark.parametrize("seed", SEEDS[::2])
 def test_a_settled_cluster_evicts_nothing(seed):
     fleet = Fleet(seed, gangs=seed % 4 == 0, durations=[math.inf, math.inf, 300])
-    fleet.settle(until=20 * DAY)
+    fleet.settle(until=180 * DAY)
     before = fleet.evictions()
-    fleet.settle(until=100 * DAY)
+    fleet.settle(until=340 * DAY)
     assert fleet.evictions() == before

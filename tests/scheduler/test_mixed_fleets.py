@@ -162,8 +162,8 @@ def test_no_queue_gets_the_last_unit_of_every_class():
         {each: {GPU: 1} for each in everywhere}, work, dict.fromkeys("abc", (everywhere, everywhere)), {}
     )
     shares = work_out_shares(
-        QueueTree(map(Queue, "abc")), {GPU: 12}, dict.fromkeys("abc", {GPU: 99}), fleet=fleet
-    )  # noqa: RUF024
+        QueueTree(map(Queue, "abc")), {GPU: 12}, {name: {GPU: 99} for name in "abc"}, fleet=fleet
+    )
     assert [shares[name].fair[GPU] for name in "abc"] == [4, 4, 4]
 
 

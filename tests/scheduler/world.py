@@ -86,6 +86,8 @@ class World(Simulation):
         return {name: len(pods) for name in self.runs if (pods := self.nodes_of(name))}
 
     def reason(self, name):
+        if isinstance(name, Run):
+            return super().reason(name)
         return self.cache.waiting.class_of(name).reason.message
 
     def nodes_of(self, name):

@@ -32,7 +32,7 @@ _COMMANDS = {
     "flows": ["submit", "flow", "cronjob"],
     "secrets": ["secret"],
     "accounts": ["user", "group", "role"],
-    "scheduler": ["preview", "snapshot"],
+    "scheduler": ["preview", "snapshot", "clear-node"],
 }
 SERVER_COMMANDS = ["up", "serve", "manage", "doctor", "validate", "crds", "simulate", "replay"]
 

@@ -37,6 +37,8 @@ def ways_to_evict(session: Session, job: Job) -> Iterator[tuple[Cause, Callable[
             yield Cause.RECLAIMED, _reclaim
         elif name == "preempt" and may_preempt:
             yield Cause.PREEMPTED, _preempt
+    if may_reclaim and session.snapshot.queues.deserved[job.queue]:
+        yield Cause.RECLAIMED, _reclaim_promised
     if may_reclaim and may_preempt:
         if session.is_busy and patience.is_urgent(session, job):
             yield Cause.RECLAIMED, _reclaim_instead
@@ -91,6 +93,22 @@ def _reclaim(preemptor: Preemptor) -> Plan | None:
     return _take_from(preemptor, queues) if preemptor.is_last_resort else None
 
 
+def _reclaim_promised(preemptor: Preemptor) -> Plan | None:
+    """A quota may have shrunk for one that is not used, and that is no reason to leave a borrower be."""
+    session, job, request = preemptor.session, preemptor.job, preemptor.request
+    share, allocated = preemptor.queue_status_before(job.queue)
+    if share.entitles(allocated, request) or not overdue.is_promised(session, job.queue, request):
+        return None
+    preemptor.is_promised = True
+    return _take_from(preemptor, _beyond_their_quotas(preemptor))
+
+
+def _beyond_their_quotas(preemptor: Preemptor) -> list[str]:
+    session = preemptor.session
+    others = (queue for queue in session.running_by_queue if queue != preemptor.job.queue)
+    return [queue for queue in others if not overdue.is_promised(session, queue, preemptor.request, times=0)]
+
+
 def _reclaim_and_preempt(preemptor: Preemptor) -> Plan | None:
     """Reclaims within the share that the queue has once it has given up its own jobs of lower priority."""
     _count_on_preempting(preemptor)
@@ -110,11 +128,7 @@ def _take_turn(preemptor: Preemptor, may_preempt: bool) -> Plan | None:
     if not overdue.is_overdue(session, job, preemptor.request):
         return None
     preemptor.is_overdue = True
-    queues = [
-        queue
-        for queue in session.running_by_queue
-        if queue != job.queue and not overdue.is_promised(session, queue, preemptor.request, times=0)
-    ]
+    queues = _beyond_their_quotas(preemptor)
     if may_preempt:
         _count_on_preempting(preemptor)
     return _take_from(preemptor, [*queues, job.queue] if may_preempt else queues)

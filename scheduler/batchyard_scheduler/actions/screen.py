@@ -131,6 +131,8 @@ class Screen:
     def _may_be_within_share(self, need: Need) -> bool:
         session, job = self._session, need.job
         lower = self._once(("lower", job.queue, job.priority), self._held_by_lower, need)
+        if overdue.is_promised(session, job.queue, need.request):
+            return True
         # Under a parent's ceiling, the shares of the whole cluster may apply.
         for classes in (
             {session.classes_of(job), None}

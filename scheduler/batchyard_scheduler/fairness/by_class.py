@@ -97,8 +97,11 @@ def _wants_by_queue(
                 own[_Place(classes & stocked, _WAITING if at is None else at)] += amount
         if (idle := demand.guarantee - own.total()) > 0:
             own[_Place(fleet.home(queue.name, resource) & stocked)] += idle
-        for place, amount in own.items():
-            own[place] = min(amount, max(demand.demand, demand.guarantee))
+        left: dict[Classes, int] = {}  # of the queue's ceiling, for the work that can use the same classes
+        for place, amount in sorted(own.items(), key=_narrowest):
+            room = left.get(place.classes, max(demand.demand, demand.guarantee))
+            own[place] = max(0, min(amount, room))
+            left[place.classes] = room - own[place]
         wants[queue.parent].update(own)
     return wants
 

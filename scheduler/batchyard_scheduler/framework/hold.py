@@ -95,17 +95,20 @@ class Hold:
         A job of higher priority in the same queue may. So may another queue's job that is within its share,
         if the gang would go beyond its own.
         """
-        session = self._session
-        if job.queue == self.job.queue:
-            return job.priority > self.job.priority or (
-                self.is_overdue and self._entitlement(job) is Entitlement.ENTITLED
-            )
+        session, is_own = self._session, job.queue == self.job.queue
+        if (
+            is_own
+            and job.priority != self.job.priority
+            and (job.priority > self.job.priority or not self.is_overdue)
+        ):
+            return job.priority > self.job.priority
         if self.is_overdue:
             return self._gives_way_in_turn(job)
-        if self._entitlement(self.job) < Entitlement.ENTITLED and overdue.is_overdue(
-            session, job, self._request_of(job)
-        ):
-            return True
+        if overdue.is_overdue(session, job, request := self._request_of(job)):
+            is_owed = self._entitlement(self.job) is Entitlement.ENTITLED
+            return not is_owed or overdue.is_promised(session, job.queue, request)
+        if is_own:
+            return False
         if not self._is_due(self.job):
             return self._is_due(job)
         # A gang's entitlement follows its dominant resource, which may be CPUs even while it takes GPUs that
@@ -183,7 +186,9 @@ class Hold:
         holds = self._session.holds
         if (theirs := self._session.hold_of(job)) is None or self not in holds:
             return False
-        return self.is_overdue or (not theirs.is_overdue and holds.index(theirs) < holds.index(self))
+        return self.is_overdue == theirs.is_overdue and (
+            self.is_overdue or holds.index(theirs) < holds.index(self)
+        )
 
     def _gives_way_in_turn(self, job: Job) -> bool:
         """An overdue gang keeps off only what it could not evict, and never what another queue deserves."""
@@ -193,6 +198,7 @@ class Hold:
         theirs = session.snapshot.queues.below_fork(job.queue, self.job.queue)
         return (
             overdue.may_evict_in_turn(self.job)
+            and job.queue != self.job.queue
             and not job.is_unevictable
             and all(each.reclaimable and not each.reclaim_min_runtime for each in theirs)
             and not overdue.is_promised(session, job.queue, self._request_of(job))

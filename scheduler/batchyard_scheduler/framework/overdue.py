@@ -67,5 +67,8 @@ def turn_ends(session: Session, job: Job) -> float | None:
 def is_promised(session: Session, queue: str, request: Resources, times: int = 1) -> bool:
     """Whether the queue, with the request, is within `deserved` as written, however much that has shrunk."""
     share, allocated = session.queue_status(queue)
-    written = Share(deserved=dict(session.snapshot.queues.deserved.get(queue, {})), unlimited=share.unlimited)
+    if (key := (is_promised, queue)) not in session.plugin_state:
+        deserved = dict(session.snapshot.queues.deserved.get(queue, {}))
+        session.plugin_state[key] = Share(deserved=deserved, unlimited=share.unlimited)
+    written: Share = session.plugin_state[key]
     return written.entitles(allocated, request, times)

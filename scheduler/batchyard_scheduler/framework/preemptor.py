@@ -26,6 +26,7 @@ class Preemptor:
     # A reclaim's last try, for a queue's `deserved`, also evicts unevictable jobs beyond an assured share.
     is_last_resort: bool = False
     is_overdue: bool = False  # it reclaims in its turn, beyond its queue's share
+    is_promised: bool = False  # it reclaims within `deserved` as written, but beyond what that has shrunk to
     is_sparing: bool = False  # it has passed over a victim that would lose more work than it may cost yet
     # If a reclaim may also preempt: the least that the queue could be left with, on `classes`.
     least_kept: Resources | None = None
@@ -75,7 +76,7 @@ class Preemptor:
     @property
     def is_entitled(self) -> bool:
         """Whether it reclaims within what its queue deserves."""
-        return self.reclaim is not None and self.reclaim.entitlement is Entitlement.ENTITLED
+        return self.is_promised or bool(self.reclaim and self.reclaim.entitlement is Entitlement.ENTITLED)
 
     def cause_for(self, victim: Job) -> Cause:
         is_own = self.least_kept is not None and victim.queue == self.job.queue

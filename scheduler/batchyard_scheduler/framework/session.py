@@ -13,10 +13,10 @@ from batchyard_scheduler.config import Config
 from batchyard_scheduler.extenders.questions import AskExtender, recorded
 from batchyard_scheduler.fairness.fleet import Classes, Fleet
 from batchyard_scheduler.fairness.reclaim import Entitlement, QueueStatus, entitlement
-from batchyard_scheduler.fairness.shares import Share, Shares
+from batchyard_scheduler.fairness.shares import Share, Shares, Usage
 from batchyard_scheduler.framework.plugin import Plugin, PluginError, Plugins, PodSet
 from batchyard_scheduler.framework.ranking import Rankings
-from batchyard_scheduler.framework.statement import Statement
+from batchyard_scheduler.framework.statement import PodChange, Statement
 from batchyard_scheduler.framework.timing import UNWATCHED
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.model.job import Job, Pod, Task
@@ -66,6 +66,8 @@ class Session:
         self.budget = config.cycle_budget
         self.capacity_version = 0
         self.fleet: Fleet | None = None  # unless all work can use all nodes
+        self.past_usage: Usage = {}
+        self.changes_since_shares: list[PodChange] = []  # the committed ones, if there is a `fleet`
         self.holds: list[Hold] = []  # oldest first
         self.is_planning_hold = False
         self.busy_until = 0.0  # if no further job ends

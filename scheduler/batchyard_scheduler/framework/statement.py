@@ -176,6 +176,8 @@ class Statement:
         }
         decision = Decision(self.job.id, self.placements(), evictions, nominations, permit_until)
         session.decisions.append(decision)
+        if session.fleet:
+            session.changes_since_shares += self._changes
         session.evicted += [pod for victim in self.victims for pod in victim.pods]
         session.budget -= max(1, len(self._changes))
         session.refusals.pop(self.job.id, None)

@@ -25,6 +25,7 @@ from batchyard_scheduler.plugins.pools import GpuModels, NodePools
 from batchyard_scheduler.plugins.priority import Priority
 from batchyard_scheduler.plugins.protection import Conformance, DisruptionBudgets, MinimumRuntime, Turns
 from batchyard_scheduler.plugins.quotas import Capability, Guarantee, QueueGate
+from batchyard_scheduler.plugins.settling import Settling
 from batchyard_scheduler.plugins.spare_gpus import SpareGpus
 from batchyard_scheduler.plugins.spread import TopologySpread
 from batchyard_scheduler.plugins.topology import Topologies
@@ -72,6 +73,7 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     MinimumRuntime,
     Turns,
     LostWork,
+    Settling,
     DisruptionBudgets,
     DirectBinder,
 )

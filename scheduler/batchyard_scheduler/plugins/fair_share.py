@@ -55,7 +55,9 @@ class FairShare(BuiltIn):
         ours = tree.below_fork(preemptor.job.queue, victim.job.queue)
         if not theirs or not ours or _is_within_model_quota(preemptor, victim):
             return _WITHIN_ITS_SHARE
-        if preemptor.reclaim is None:
+        if preemptor.is_promised:
+            is_allowed = _is_in_excess(preemptor, victim, theirs)
+        elif preemptor.reclaim is None:
             is_allowed = _may_take_in_turn(preemptor, victim, theirs)
         else:
             is_allowed = _may_reclaim(preemptor, preemptor.reclaim, victim, ours, theirs)
@@ -111,6 +113,19 @@ def _may_reclaim(
     return not preemptor.from_borrowers_only or all(
         preemptor.status_of(each.name).above_allowance(preemptor.contested) for each in theirs
     )
+
+
+def _is_in_excess(preemptor: Preemptor, victim: Victim, theirs: tuple[Queue, ...]) -> bool:
+    """Whether the victim's side keeps all its share without it, and so has no claim to take anything back."""
+    session, unit = preemptor.session, victim.request
+    names = [name for name in session.snapshot.queues.deserved[preemptor.job.queue] if name in unit]
+    for queue in theirs:
+        share, allocated = preemptor.status_of(queue.name)
+        if overdue.is_promised(session, queue.name, unit, times=0) or not any(
+            allocated.get(name, 0) - unit[name] >= share.allowance(name) for name in names
+        ):
+            return False
+    return True
 
 
 def _may_take_in_turn(preemptor: Preemptor, victim: Victim, theirs: tuple[Queue, ...]) -> bool:

@@ -38,17 +38,18 @@ class Plan(NamedTuple):
     victims: list[Victim]
     seconds_lost: float
     evictions: tuple[Eviction, ...]
-    changes: list[PodChange]
+    changes: list[PodChange] | None  # None while they are in the statement
 
     def commit(self) -> None:
         """Commits the evictions and the preemptor's nomination. Nothing may have changed since the search."""
-        self.preemptor.statement.redo(self.changes, self.victims)
+        if self.changes is not None:
+            self.preemptor.statement.redo(self.changes, self.victims)
         self.preemptor.statement.commit(self.evictions)
         self.preemptor.session.budget -= _SEARCH_WORK
 
 
 def solve(preemptor: Preemptor, candidates: Candidates, explain: Callable[[Job], str]) -> Plan | None:
-    """Changes nothing."""
+    """On a busy cluster plans are compared, so it changes nothing. Otherwise the plan is left in place."""
     if preemptor.session.is_busy and not candidates.may_suffice():
         return None
     if not any(candidates.pods(lambda job, pod: True)):
@@ -66,6 +67,8 @@ def solve(preemptor: Preemptor, candidates: Candidates, explain: Callable[[Job],
     if all(map(candidates.evict, victims)) and scenario.place(victims):
         if objection := preemptor.session.plugins.first(Plugin.approve, preemptor):
             preemptor.note(objection)
+        elif not preemptor.session.is_busy:
+            return Plan(preemptor, victims, lost, evictions, None)
         else:
             plan = Plan(preemptor, victims, lost, evictions, statement.changes())
     statement.discard()

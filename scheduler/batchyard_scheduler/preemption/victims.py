@@ -32,7 +32,7 @@ _LESS_LIKELY = 2  # the weight of work that is within its queue's fair share, or
 
 class Rank(NamedTuple):
     grade: tuple[Any, ...]  # any number of victims of a lower grade go before one of a higher
-    work: float  # what would be lost
+    work: float  # the part of the cluster that it holds, times the seconds that it would have to repeat
     tie: tuple[float, ...]
 
 
@@ -53,9 +53,14 @@ class Candidates:
         self._is_eligible = is_eligible
         self._ranks: dict[tuple[str, bool], Rank] = {}
         self._open: dict[str, bool] = {}
-        self._saturation = {
-            queue: preemptor.status_of(queue).saturation(preemptor.contested) for queue in queues
+        statuses = {queue: preemptor.status_of(queue) for queue in queues}
+        self._saturation = {queue: each.saturation(preemptor.contested) for queue, each in statuses.items()}
+        self._within_deserved = {
+            queue
+            for queue, (share, held) in statuses.items()
+            if share.entitles(held, preemptor.request, times=0)
         }
+        self._outsized = _OUTSIZED * dominant_share(preemptor.request, session.total)
 
     def pods(self, is_useful: Callable[[Job, Pod], bool]) -> Iterator[Pod]:
         """Lazily yields the candidates' pods, likeliest victim first."""
@@ -107,11 +112,11 @@ class Candidates:
     def rank(self, job: Job, is_gang: bool) -> Rank:
         """Returns a sort key: the lowest is evicted first."""
         if (job.id, is_gang) not in self._ranks:
-            saturation = -self._saturation.get(job.queue, 0)
+            saturation = self._saturation.get(job.queue, 0)
             if is_gang:
-                rank = Rank(self._grade(job), self._work_of(job), (saturation, *job.expendability))
+                rank = self._gang_rank(job, saturation)
             else:
-                rank = Rank((False, saturation, job.priority), 0.0, job.expendability)
+                rank = Rank((False, -saturation, job.priority), 0.0, job.expendability)
             self._ranks[job.id, is_gang] = rank
         return self._ranks[job.id, is_gang]
 
@@ -131,27 +136,25 @@ class Candidates:
             self._preemptor.is_sparing |= any(map(self._is_eligible, old))
         return self._young[queue]
 
-    def _grade(self, job: Job) -> tuple[Any, ...]:
-        preemptor, total = self._preemptor, self._session.total
-        size = dominant_share(self._snapshot.allocation_of(job.id).allocated, total)
-        if_nothing_else = (
-            size > _OUTSIZED * dominant_share(preemptor.request, total),
-            job.evictions >= OFTEN_EVICTED,
-        )
-        if job.queue == preemptor.job.queue:
-            return True, True, job.priority, *if_nothing_else
-        share, allocated = preemptor.status_of(job.queue)
-        is_deserved = share.entitles(allocated, preemptor.request, times=0)
-        return True, False, is_deserved, would_preempt(self._session, job), *if_nothing_else
-
-    def _work_of(self, job: Job) -> float:
-        """The part of the cluster that the job holds, times the seconds that it would have to repeat."""
-        session = self._session
+    def _gang_rank(self, job: Job, saturation: float) -> Rank:
+        session, preemptor = self._session, self._preemptor
         size = dominant_share(self._snapshot.allocation_of(job.id).allocated, session.total)
+        is_above_lowest = job.priority > session.running_by_queue.get(job.queue, (job,))[0].priority
+        grade: tuple[Any, ...] = size > self._outsized, job.evictions >= OFTEN_EVICTED
+        if job.queue == preemptor.job.queue:
+            grade = True, True, job.priority, *grade
+        else:
+            grade = (
+                True,
+                False,
+                job.queue in self._within_deserved,
+                is_above_lowest and would_preempt(session, job),
+                *grade,
+            )
         since = session.now if job.running_since is None else job.running_since
-        is_above_lowest = job.priority > session.running_by_queue.get(job.queue, [job])[0].priority
-        weight: int = _LESS_LIKELY ** (is_above_lowest + (self._saturation.get(job.queue, 0) <= 1))
-        return size * weight * (session.now - since + (_RESTART_SECONDS << min(job.evictions, 8)))
+        work = size * (session.now - since + (_RESTART_SECONDS << min(job.evictions, 8)))
+        weight: int = _LESS_LIKELY ** (is_above_lowest + (saturation <= 1))
+        return Rank(grade, work * weight, (-saturation, *job.expendability))
 
     def in_order(self, pods: Iterable[Pod]) -> list[_Choice]:
         """Returns the evictable pods in order, each with whether its whole gang would go."""

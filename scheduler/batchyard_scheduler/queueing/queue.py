@@ -47,7 +47,7 @@ class SchedulingQueue:
         self.keeps_reasons_current = True  # if not, a class is retried only when that may change a decision
         # Unschedulable classes that are retried a few per cycle.
         self._to_review: dict[Hashable, EquivalenceClass] = {}
-        self._skipped_reviews = False
+        self._skipped_reviews = self._skipped_recheck = False
         self._timers: list[tuple[float, int, EquivalenceClass]] = []
         self._timer_of: dict[Hashable, float] = {}
         self._serial = count()
@@ -108,7 +108,10 @@ class SchedulingQueue:
 
         Use this only for a change that frees no room, so that no job can lose its turn by the delay.
         """
-        self.is_recheck_due |= bool(self.lacking_room)
+        if change is Change.ANY and self.keeps_reasons_current:
+            self._to_review |= self.lacking_room
+        else:
+            self.is_recheck_due |= bool(self.lacking_room)
         unschedulable = (
             equiv_class
             for helped_by, equiv_classes in self._unschedulable.items()
@@ -143,8 +146,6 @@ class SchedulingQueue:
         if self._flush_at is None or now >= self._flush_at:
             self._flush_at = now + FLUSH_SECONDS
             self.review(Change.ANY, lambda equiv_class: True)
-            if self.keeps_reasons_current:
-                self._to_review |= self.lacking_room
         if self._changes & (Change.NODES | Change.QUEUES):
             self.active, self.lacking_room = self.active | self.lacking_room, {}
         self.is_recheck_due |= bool(self.lacking_room and self._changes & Change.ANY)
@@ -157,6 +158,14 @@ class SchedulingQueue:
             equiv_class = heapq.heappop(self._timers)[2]
             del self._timer_of[equiv_class.key]
             self.activate(equiv_class)
+
+    def take_recheck(self) -> bool:
+        """Whether to screen `lacking_room` now. If it is long and no room was freed, new jobs go first."""
+        is_in_the_way = len(self.lacking_room) > _REVIEWS_PER_CYCLE and self.active and not self.is_room_freed
+        self._skipped_recheck = bool(self.is_recheck_due and is_in_the_way and not self._skipped_recheck)
+        is_now = self.is_recheck_due and not (self._skipped_recheck and self.keeps_reasons_current)
+        self.is_recheck_due &= not is_now
+        return is_now
 
     def next_timer(self) -> float | None:
         while self._timers:

@@ -1508,7 +1508,7 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                   nullable: true
               deserved:
-                description: The queue's entitlement, which is lent while idle and reclaimed on demand.
+                description: The queue's entitlement, which is lent while idle and reclaimed on demand. It may be `unlimited`.
                 type: object
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
