@@ -282,10 +282,11 @@ class Scheduler:
             if equiv_class := self.cache.waiting.class_of(job_id):
                 with session.guarding(job := equiv_class.jobs[job_id]):
                     if (pod_set := session.next_pod_set(job)) and not pod_set.is_spare:
-                        need = (
-                            equiv_class.need if equiv_class.key in self.cache.waiting.lacking_room else None
+                        need = equiv_class.need
+                        usable = (
+                            need.nodes if need and need.capacity_version == session.capacity_version else None
                         )
-                        session.holds.append(Hold(session, job, pod_set, need.nodes if need else None))
+                        session.holds.append(Hold(session, job, pod_set, usable))
 
     def _hold_for(self, job_ids: tuple[str, ...]) -> None:
         if not set(self.held_for) <= set(job_ids):

@@ -99,3 +99,12 @@ def test_a_queue_with_no_weight_gets_no_turn():
     world = World([node(gpu=8)], [job("steady", gpu=8)], [Queue("scavenge", weight=0)])
     world.submit(job("crawl", queue="scavenge", gpu=1), at=10)
     assert world.settle(until=24 * HOUR) == {"steady": 1}
+
+
+def test_a_quota_beyond_its_parents_does_not_shield_a_turn():
+    queues = [Queue("org", deserved=size(gpu=1)), Queue("b", deserved=size(gpu=99), parent="org")]
+    world = World([node(gpu=8)], [job("steady", gpu=1)], [*queues, Queue("owner", deserved=size(gpu=2))])
+    world.submit(job("big", queue="b", gpu=8), at=10)
+    world.submit(job("owed", queue="owner", gpu=2), at=HOUR + 100)
+    world.settle(until=HOUR + 100)
+    assert (world.started("big"), world.started("owed")) == (HOUR + 10, HOUR + 100)

@@ -45,6 +45,7 @@ _REASONS = {
     "QueueCapability": "At the queue's ceiling",
     "GuaranteedToOthers": "Guaranteed to other queues",
     "NonPreemptibleOverQuota": "Over quota, and not preemptible",
+    "OftenEvicted": "Evicted often, and not borrowing",
     "QueueJobLimit": "At the queue's limit of jobs",
     "QueueClosed": "The queue is closed",
     "QueueIsParent": "The queue has children",

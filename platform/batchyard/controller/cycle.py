@@ -2,16 +2,21 @@
 
 import json
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import reduce
+
+from django.utils import timezone
 
 from batchyard.controller.drafts import DraftChecker
 from batchyard.controller.extenders.client import ExtenderClient
 from batchyard.controller.publishers.diagnoses import store_diagnoses
 from batchyard.controller.reconciler.jobs import Reconciler
+from batchyard.jobs.models import Job
 from batchyard.leadership.lease import Term
 from batchyard.leadership.models import Query
 from batchyard.metrics.recorder import Recorder
 from batchyard_scheduler.extenders import questions
+from batchyard_scheduler.framework.patience import Turnover
 from batchyard_scheduler.model.decisions import Decision
 from batchyard_scheduler.queries.start_estimate import estimate_start
 from batchyard_scheduler.scheduler import Scheduler
@@ -35,6 +40,7 @@ class CycleRunner:
         self._extenders = extenders
         self._drafts = drafts
         self._metrics = metrics
+        scheduler.turnover = _stored_turnover()
 
     def run(self, queries: list[Query], moment: datetime) -> None:
         scheduler, recording, now = self._scheduler, None, moment.timestamp()
@@ -63,6 +69,13 @@ class CycleRunner:
                 with self._term.fenced():
                     store_diagnoses(batch.diagnoses)
         return decisions
+
+
+def _stored_turnover() -> Turnover:
+    """A new leader that took a busy cluster for a quiet one would evict the runs that were being spared."""
+    ended = Job.objects.filter(deleted_at=None, finished_at__gt=timezone.now() - timedelta(days=1))
+    times = ended.exclude(started_at=None).order_by("-finished_at").values_list("finished_at", flat=True)
+    return reduce(Turnover.with_end, sorted(each.timestamp() for each in times[:1000] if each), Turnover())
 
 
 def _answer(query: Query, answer: object) -> None:

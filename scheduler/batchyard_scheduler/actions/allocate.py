@@ -15,10 +15,9 @@ from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.starting import start
 from batchyard_scheduler.framework.turns import Turn, turns
 from batchyard_scheduler.model.job import Job
-from batchyard_scheduler.model.reason import Change, Reason, describe_wait
+from batchyard_scheduler.model.reason import Change, Reason, describe_wait, is_for_room_alone
 from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.queueing.equivalence import EquivalenceClass, Need
-from batchyard_scheduler.queueing.queue import NO_ROOM
 
 _FEWEST_CLASSES = 2000  # equivalence classes that a cycle may try, whatever its budget
 
@@ -134,7 +133,7 @@ class Allocation:
         session.budget -= turn.equiv_class.reason is None
         if reason.eviction_helps:
             reason = _if_it_never_fits(session, turn, pod_set, reason) or reason
-        lacks_room = reason.eviction_helps and reason.code in NO_ROOM
+        lacks_room = is_for_room_alone(reason)
         need = turn.equiv_class.need = (
             need_of(session, turn.equiv_class, job, pod_set) if lacks_room else None
         )

@@ -30,6 +30,7 @@ _CHECKSUM_BITS = 2**63 - 1
 
 
 _NOTHING = JobAllocation()
+_NO_CLASSES = NodeClasses(NodeTable())
 
 
 class Snapshot:
@@ -44,7 +45,7 @@ class Snapshot:
         self.queue_usage = QueueUsage(self.queues)
         self.model_label = DEFAULT_MODEL_LABEL
         self.model_usage = QueueUsage(self.queues)  # of the `resource@model` that some quota names
-        self.classes = NodeClasses(self.nodes)
+        self.classes = _NO_CLASSES
         self._class_usage: dict[int, QueueUsage] = {}  # the largest class has what the others do not
         self.budgets: tuple[DisruptionBudget, ...] = ()
         self.cluster_objects = ClusterObjects()

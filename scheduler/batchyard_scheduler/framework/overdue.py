@@ -65,7 +65,21 @@ def turn_ends(session: Session, job: Job) -> float | None:
 
 
 def is_promised(session: Session, queue: str, request: Resources, times: int = 1) -> bool:
-    """Whether the queue, with the request, is within `deserved` as written, however much that has shrunk."""
+    """Whether the queue, with the request, is within `deserved` as written, however much that has shrunk.
+
+    So must be each ancestor that has a quota of its own, or a child's could be written to get round it.
+    """
+    if not _is_within_written(session, queue, request, times):
+        return False
+    above = session.snapshot.queues.path(queue)[1:]
+    return all(
+        _is_within_written(session, each.name, request, times)
+        for each in above
+        if each.deserved.keys() & request.keys()
+    )
+
+
+def _is_within_written(session: Session, queue: str, request: Resources, times: int) -> bool:
     share, allocated = session.queue_status(queue)
     if (key := (is_promised, queue)) not in session.plugin_state:
         deserved = dict(session.snapshot.queues.deserved.get(queue, {}))

@@ -73,3 +73,9 @@ def lack_of_room(code: str, message: str, short_of: tuple[str, str] | None = Non
     """Returns a reason for a job that other jobs are in the way of, so that eviction may help."""
     helped_by = Change.NODES | Change.FREED | Change.QUEUES
     return Reason(code, message, helped_by, is_demand=True, eviction_helps=True, short_of=short_of)
+
+
+def is_for_room_alone(reason: Reason) -> bool:
+    """Whether only free resources on nodes are lacking, and no quota or other condition is in the way."""
+    is_about_nodes = reason.code in ("NoNodeFits", "GangDoesNotFit")
+    return is_about_nodes and reason.eviction_helps and not reason.helped_by & Change.PARTICULAR

@@ -8,7 +8,7 @@ from itertools import chain, count, islice, zip_longest
 from batchyard_scheduler.model.allocation import JobAllocation
 from batchyard_scheduler.model.decisions import Diagnosis
 from batchyard_scheduler.model.job import Job
-from batchyard_scheduler.model.reason import Change, Reason, differ_only_in_what_is_free
+from batchyard_scheduler.model.reason import Change, Reason, differ_only_in_what_is_free, is_for_room_alone
 from batchyard_scheduler.model.resources import add_to
 from batchyard_scheduler.model.shape import Reach
 from batchyard_scheduler.queueing.equivalence import (
@@ -23,7 +23,6 @@ MAX_BACKOFF_SECONDS = 60
 _REVIEWS_PER_CYCLE = 20
 _REFRESHES_PER_CYCLE = 20
 _BACKOFF = Change(0)
-NO_ROOM = ("NoNodeFits", "GangDoesNotFit")
 
 
 class SchedulingQueue:
@@ -202,12 +201,7 @@ class SchedulingQueue:
         self.diagnose(job_id, reason)
         self._to_review.pop(equiv_class.key, None)
         equiv_class.is_recheck = False
-        if (
-            equiv_class.need
-            and reason.code in NO_ROOM
-            and reason.eviction_helps
-            and not reason.helped_by & Change.PARTICULAR
-        ):
+        if equiv_class.need and is_for_room_alone(reason):
             self.lacking_room[equiv_class.key] = equiv_class
         else:
             self._unschedulable.setdefault(reason.helped_by, {})[equiv_class.key] = equiv_class

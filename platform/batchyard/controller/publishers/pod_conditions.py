@@ -26,9 +26,9 @@ _REWORDING_SECONDS = 60.0  # the figures in a message may change with every cycl
 # More nodes would not help with these, so an autoscaler must not take the pod for Unschedulable.
 _NOT_FOR_LACK_OF_NODES = frozenset(
     {
-        "AwaitingPermit", "Nominated", "NonPreemptibleOverQuota", "OwnPodsStopping", "PermitTimedOut",
-        "PluginFailed", "QueueCapability", "QueueClosed", "QueueIsParent", "QueueJobLimit", "QueueMissing",
-        "Unsupported",
+        "AwaitingPermit", "Nominated", "NonPreemptibleOverQuota", "OftenEvicted", "OwnPodsStopping",
+        "PermitTimedOut", "PluginFailed", "QueueCapability", "QueueClosed", "QueueIsParent", "QueueJobLimit",
+        "QueueMissing", "Unsupported",
     }
 )  # fmt: skip
 
