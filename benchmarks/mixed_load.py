@@ -11,6 +11,7 @@ from statistics import mean
 
 import numpy as np
 
+from batchyard.core.garbage_collection import collect_rarely
 from batchyard.insights.scenarios import load_scenario
 from batchyard_scheduler.simulation.report import report
 
@@ -39,6 +40,7 @@ def show(name: str, figures: dict[str, float]) -> None:
 
 
 if __name__ == "__main__":
+    collect_rarely()  # as `simulate` and the scheduler do
     results = []
     for file in sys.argv[1:]:
         results.append(measure(file))

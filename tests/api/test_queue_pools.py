@@ -15,10 +15,7 @@ GROUP = "volcano.sh/nodegroup-name"
 @pytest.mark.parametrize(
     ("queues", "refusal"),
     [
-        (
-            [queue("a", deserved={A100: 1})],
-            f"spec.deserved.{A100}: names a GPU model, which only a queue's capability",
-        ),
+        ([queue("a", guarantee={GPU: "unlimited"})], f"spec.guarantee.{GPU}"),
         ([queue("a", weight={A100: 1})], f"spec.weight.{A100}: names a GPU model"),
         ([queue("a", capability={"cpu@A100": 1})], "must be a device and its model"),
         ([queue("a", capability={f"{GPU}@": 1})], "must be a device and its model"),
@@ -101,9 +98,9 @@ def test_volcanos_groups_and_a_model_quota_place_pods_and_show_in_the_status(con
     assert sorted(each["node"] for each in api.pods(job_id)) == ["allowed", "liked", "liked"]
     status = eventually(lambda: api.get("queues/team/")["status"], lambda each: each.get("used"))
     assert (status["used"][GPU], status["used"][A100], status["ceiling"][A100]) == ("3", "2", "2")
-    assert A100 not in status["fairShare"]
+    assert status["fairShare"][A100] == "2"
     assert status["warnings"] == [
         f"no node that takes pods has {GPU}@B200; a model is a value of the label model"
     ]
     figures = dict(pages_of("admin").get("/queues/team/").context["figures"])[A100]
-    assert [figures[key].text for key in ("used", "ceiling", "fairShare")] == ["2", "2", "—"]
+    assert [figures[key].text for key in ("used", "ceiling", "fairShare")] == ["2", "2", "2"]

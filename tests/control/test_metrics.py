@@ -30,7 +30,7 @@ def test_the_figures_add_up_across_schedulers(control, api):
     for timing in (
         ("cycle_seconds_sum",),
         ("scheduling_algorithm_seconds_sum",),
-        ("action_seconds_sum", "preempt"),
+        ("action_seconds_sum", "evict"),
         ("plugin_seconds_sum", "resources", "filter"),
     ):
         assert seen[timing] > 0

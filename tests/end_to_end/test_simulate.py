@@ -1,10 +1,11 @@
 import json
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from tests.support.manifests import GPU, job, node, priority_class, queue
+from tests.support.manifests import GPU, job, manifest, node, priority_class, queue
 from tests.support.waiting import eventually
 
 SHARING = Path(__file__).parents[2] / "examples" / "sharing.yaml"
@@ -30,6 +31,25 @@ def test_the_worked_example_of_the_manual(server, until, pods):
     assert [
         len(each["nodes"]) for each in simulate(server, SHARING, "--until", until)["jobs"].values()
     ] == pods
+
+
+def test_the_mixed_fleet_of_the_manual(server):
+    jobs = simulate(server, SHARING.with_name("mixed-fleet.yaml"), "--until", 300)["jobs"]
+    assert {name: Counter(each["nodes"]) for name, each in jobs.items()} == {
+        "search": {"h100": 2, "a100": 4, "t4": 8},
+        "decode": {"a100": 4},
+        "train": {"h100": 6},
+    }
+
+
+def test_kais_unlimited_quota_reclaims_from_a_queue_with_none(server):
+    def kai(name, quota):
+        resources = {"cpu": {"quota": quota, "limit": -1, "overQuotaWeight": 1}}
+        return manifest("Queue", name, {"resources": resources}) | {"apiVersion": "scheduling.run.ai/v2"}
+
+    work = job("crawl", queue="scavenge", cpu=32), timed(job("report", queue="main", cpu=24), submit_at=10)
+    file = server.file("kai.yaml", node("n1", cpu=32), kai("main", -1), kai("scavenge", 0), *work)
+    assert simulate(server, file, "--until", 600)["jobs"]["report"]["startedAt"] == 10
 
 
 def test_jobs_arrive_end_overrun_and_start_over(server):

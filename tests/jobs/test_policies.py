@@ -257,3 +257,12 @@ def test_a_rank_that_fails_for_lack_of_a_drained_one_does_not_fail_its_job():
 def test_a_drain_of_a_spare_pod_leaves_the_others_running():
     job = seeing(seeing(gang(minAvailable=2), RUNS, RUNS, RUNS), {}, DRAINED, {})
     assert (job.phase, dismissed(job)) == ("Running", ["worker-0"])
+
+
+@pytest.mark.parametrize(("evicted", "runs"), [(1, 0), (2, 1)])
+def test_the_scheduler_counts_only_evictions_that_end_a_run(evicted, runs):
+    job = seeing(placed(replicas=2, minimum=1), RUNS, RUNS)
+    keys = tuple(pod.id.hex for pod in job.pods.values())[:evicted]
+    job = request_eviction(job, Eviction("", keys, Cause.RECLAIMED, "why"), job, NOW, new_id)
+    job = seeing(job, *[LOST] * evicted, *[RUNS] * (2 - evicted), seconds=5)
+    assert (job.evictions, for_scheduler(job)[0].evictions) == (1, runs)

@@ -1,12 +1,16 @@
 """Fairness, evictions and explanations through the API, with real processes."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.utils import timezone
 
+from batchyard.controller.cycle import CycleRunner
 from batchyard.insights.scenarios import load_recording
+from batchyard.jobs.models import Job
 from batchyard.leadership.models import Installation
+from batchyard_scheduler.scheduler import Scheduler
 from batchyard_scheduler.simulation.recording import replay
 from tests.support.manifests import GPU, job, node, priority_class, queue
 from tests.support.waiting import eventually
@@ -163,8 +167,8 @@ def test_a_snapshot_holds_no_secret_and_replays_to_the_same_decisions(control, a
     recording = load_recording(str(tmp_path / "snapshot.json"), None)
     assert b"hush" not in text
     assert [(bool(each.placements), bool(each.evictions)) for each in recording.outcome.decisions] == [
-        (True, False),
         (False, True),
+        (True, False),
     ]
     assert replay(recording) == recording.outcome
 
@@ -176,3 +180,14 @@ def test_past_usage_outlasts_a_restart(control, api):
     control.on_local_nodes(node("n1", gpu=8))
     eventually(lambda: api.get("queues/default/")["status"].get("pastUsage") == {GPU: 0.75})
     eventually(lambda: "0.75" in json.dumps(Installation.objects.get().usage))
+
+
+def test_a_new_leader_knows_that_the_cluster_is_busy(api):
+    for number in range(8):
+        ended = timezone.now() - timedelta(minutes=number)
+        Job.objects.filter(id=api.submit(job(f"j{number}"))).update(
+            phase="Completed", started_at=ended, finished_at=ended
+        )
+    scheduler = Scheduler()
+    CycleRunner(None, scheduler, None, None, None, None)
+    assert scheduler.open_session(timezone.now().timestamp()).is_busy

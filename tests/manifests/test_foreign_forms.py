@@ -20,7 +20,7 @@ def test_kais_units_and_unlimited(api):
     assert (
         answer["spec"].items()
         >= {
-            "deserved": {"cpu": "1.5", GPU: "2"},
+            "deserved": {"cpu": "1.5", "memory": "unlimited", GPU: "2"},
             "capability": {"memory": "2G", GPU: "0"},
             "weight": {"cpu": 1, "memory": 0, GPU: 3},
             "parent": "default",

@@ -1,19 +1,25 @@
+from datetime import timedelta
+
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
+from batchyard.accounts.models import User
 from batchyard.controller.publishers.nodes import NodeSync
 from batchyard.jobs.models import Diagnosis, Job
 from batchyard.leadership import lease
 from batchyard.queues.models import Figures
 from batchyard.reports.metering import roll_up
+from batchyard.reports.models import Avoidance
 from batchyard.reports.periods import Period
 from batchyard_frontend.reports.chart import stacked
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.scheduler import Scheduler
 from tests.support.history import at, ran, set_time
-from tests.support.manifests import GPU, job, queue
+from tests.support.manifests import GPU, job, node, queue
 from tests.support.teams import pages_of
+from tests.support.waiting import eventually
 
 
 def add_work(api, name, queue="team"):
@@ -124,3 +130,29 @@ def test_a_chart_sums_the_smallest_queues_and_reaches_its_highest_column():
     assert (chart.columns[0].values[-1], chart.columns[0].total) == ("6", "36")
     assert chart.levels[-1] == ("0.00%", "40")
     assert chart.series[-1].path == "M0.06 25.00h.88v-15.00h-.88z"
+
+
+def test_a_nodes_page_says_why_it_is_avoided_to_those_whom_it_concerns(control, team):
+    control.on_local_nodes(node("n1"))
+    eventually(lambda: team.admin.get("nodes/")["results"])
+    now, owner = timezone.now(), User.objects.get(username="submitter")
+    Avoidance.objects.create(
+        node="n1", owner=owner, failures=5, times=1, since=now, until=now + timedelta(hours=1)
+    )
+    pages = {name: pages_of(name).get("/nodes/n1/").text for name in ("admin", "submitter", "viewer")}
+    assert [("5 jobs of submitter in a row" in each, "/clear/" in each) for each in pages.values()] == [
+        (True, True),
+        (True, False),
+        (False, False),
+    ]
+    assert "5 jobs of" not in pages_of("admin").post("/nodes/n1/clear/", follow=True).text
+
+
+def test_a_queues_page_shows_its_share_of_each_class_of_nodes(control, api):
+    control.on_local_nodes(node("east", gpu=8, labels={"pool": "east"}), node("west", gpu=4))
+    api.apply(queue("a", nodeSelector={"pool": "east"}, deserved={"cpu": "unlimited"}))
+    api.submit(job("train", "sleep 60", queue="a", gpu=3))
+    [found] = eventually(lambda: api.get("queues/a/")["status"].get("nodeClasses"))
+    assert (found["examples"], found["fairShare"][GPU]) == (["east"], "3")
+    page = pages_of("admin").get("/queues/a/").text
+    assert "Its share by class of nodes" in page and "unlimited" in page

@@ -72,4 +72,4 @@ def test_a_change_in_what_is_free_rewrites_few_diagnoses_per_cycle_and_all_in_th
         for world.now in (0, 30, 30, 30, 30)
     ]
     assert len(told[0]) == 20 and not told[-1]
-    assert len({each for cycle in told for each in cycle if "at most 4 free" in each}) == 45
+    assert len({each.partition(";")[0] for cycle in told for each in cycle if "at most 4 free" in each}) == 45

@@ -41,12 +41,14 @@ def simulate(
     verbose: Verbose = False,
 ) -> None:
     """Run the real scheduler on virtual time, without a server."""
+    from batchyard.core.garbage_collection import collect_rarely
     from batchyard.insights.scenarios import load_scenario
     from batchyard_scheduler.simulation.report import report
 
     if until is not None and until > _LONGEST_SECONDS:
         raise typer.BadParameter(f"must be at most {_LONGEST_SECONDS:,} seconds", param_hint="--until")
     _trace(verbose)
+    collect_rarely()
     simulation, warnings = load_scenario(file, config)
     with _showing_progress(lambda: simulation.now - simulation.began_at, is_wanted=not verbose):
         simulation.run(None if until is None else simulation.now + until)
