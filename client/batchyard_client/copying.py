@@ -3,9 +3,10 @@
 import io
 import os
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from threading import Event
 
 from batchyard_client.archives import CHUNK, BadArchive, Kind, Member, tar_chunks, unpack, walk
 from batchyard_client.errors import ApiError, Invalid
@@ -22,8 +23,10 @@ def name_of(path: str) -> str:
 
 
 def send(process: RemoteProcess, source: Path, on_progress: Progress) -> None:
-    process.feed(_archive(source, on_progress))
-    _Output(process, on_progress).finish()
+    """The command prints something only once it has failed, and then reads until its input ends."""
+    has_failed = Event()
+    process.feed(takewhile(lambda _: not has_failed.is_set(), _archive(source, on_progress)))
+    _Output(process, lambda _: has_failed.set()).finish()
 
 
 def receive(process: RemoteProcess, name: str, destination: str, on_progress: Progress) -> None:

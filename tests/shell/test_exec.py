@@ -63,7 +63,8 @@ def test_input_output_and_exit_code_pass_through(yard):
 
     much = random.Random(1).randbytes(6 * 2**20)  # more than all the buffers on the way
     assert yard.shell.exec("job", ["cat"], input=much) == (0, much, b"")
-    assert yard.shell.exec("job", ["sh", "-c", "head -c 3; exit 5"], input=much) == (5, much[:3], b"")
+    if yard.is_local:  # containerd may never report the end of a command that leaves much input unread
+        assert yard.shell.exec("job", ["sh", "-c", "head -c 3; exit 5"], input=much) == (5, much[:3], b"")
     with pytest.raises(ApiError, match="no-such-program"):
         yard.shell.exec("job", ["no-such-program"])
     with pytest.raises(TooLarge, match="send a script on its input"):

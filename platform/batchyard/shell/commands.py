@@ -27,6 +27,19 @@ else
 fi || { [ $? = 1 ] && case $(tar --version 2>&1) in *"GNU tar"*) ;; *) exit 2 ;; esac; }
 """
 
+# A container runtime may never report the end of a command that leaves much input unread. So after a failure,
+# any output tells the sender to stop, and what is on its way is read.
+_FINISH = """
+finish() {
+  code=$?
+  [ -z "$stage" ] || rm -rf "$stage"
+  [ $code = 0 ] || { echo; cat >/dev/null; }
+  exit $code
+}
+stage=
+trap finish EXIT
+trap 'exit 2' HUP INT PIPE TERM
+"""
 # A broken connection looks like the end of input, which tar may accept. So only the archive's last member,
 # `complete`, lets `item` be moved into place. A first pass finds any conflict before a file is replaced.
 _UNPACK = """
@@ -50,8 +63,6 @@ if [ -d "$path" ] && [ ! -L "$path" ]; then folder=$path; else folder=${path%/*}
 [ -d "$folder" ] || fail "there is no folder $folder"
 [ -w "$folder" ] || fail "the container's user may not write in $folder"
 stage=${folder%/}/$3
-trap 'rm -rf "$stage"' EXIT
-trap 'exit 2' HUP INT PIPE TERM
 mkdir "$stage" && tar -xof - -C "$stage" || exit 2
 [ -e "$stage/complete" ] || fail "the archive was cut short"
 merge : "$stage/item" "$path"
@@ -66,4 +77,4 @@ def pack_command(path: str) -> list[str]:
 
 def unpack_command(path: str, name: str) -> list[str]:
     """Puts the archive's `item` at `path` or, if that is a folder, in it under `name`."""
-    return ["sh", "-c", _START + _UNPACK, "sh", path, name, f".batchyard-{secrets.token_hex(6)}"]
+    return ["sh", "-c", _FINISH + _START + _UNPACK, "sh", path, name, f".batchyard-{secrets.token_hex(6)}"]
