@@ -217,3 +217,18 @@ def test_unlimited_cpus_give_no_right_to_gpus():
     queues = [Queue("a", deserved={"cpu": UNLIMITED}), Queue("b")]
     world = one_after_another([node(gpu=8)], queues, elastic("a", cpu=1), elastic("b", cpu=1))
     assert world.settle() == {"a": 4, "b": 4}
+
+
+def test_a_guarantee_is_reclaimed_where_only_its_jobs_selector_says_which_nodes_it_needs():
+    queues = [Queue("roam", deserved=size(gpu=8)), Queue("tied", guarantee=size(gpu=8))]
+    pinned = job("t", queue="tied", gpu=8, pod={"nodeSelector": {"pool": "east"}})
+    world = one_after_another(two_pools(), queues, job("r", queue="roam", gpu=8), pinned)
+    assert (world.started("t"), world.nodes_of("r")) == (10, ["west"])
+
+
+def test_gpus_in_nodes_too_small_for_any_pod_inflate_no_share():
+    cluster = [node(f"big{each}", gpu=8) for each in range(2)] + [
+        node(f"small{each}", gpu=4) for each in range(4)
+    ]
+    work = [job(name, queue=name, replicas=2, minimum=1, gpu=8) for name in "ab"]
+    assert one_after_another(cluster, [Queue("a"), Queue("b")], *work).settle() == {"a": 1, "b": 1}

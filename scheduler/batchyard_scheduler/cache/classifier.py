@@ -10,7 +10,7 @@ from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.fairness.fleet import Classes, Fleet, Work
 from batchyard_scheduler.model.gpu_models import nodes_with, split_name
 from batchyard_scheduler.model.job import Job
-from batchyard_scheduler.model.node_table import Mask
+from batchyard_scheduler.model.node_table import Mask, NodeTable
 from batchyard_scheduler.model.reach import in_reach
 from batchyard_scheduler.model.resources import Resources, add_to
 from batchyard_scheduler.model.shape import Reach, Toleration
@@ -94,6 +94,7 @@ class Classifier:
             [
                 *(mask.tobytes() for _, mask in _models(state)),
                 *(mask.tobytes() for mask in of_queues),
+                *(mask.tobytes() for mask in self._large_enough(nodes)),
                 *sorted(of_jobs, key=lambda each: (each.count(0), each))[: 2 * MOST_CLASSES],
             ]
         )
@@ -105,6 +106,21 @@ class Classifier:
             if not (masks and self._by_job) or before.by_node != state.classes.by_node:
                 self._running, self._by_job = {}, {}
                 self._changed = set(state.jobs_with_pods()) if masks else set()
+
+    def _large_enough(self, nodes: NodeTable) -> Iterator[Mask]:
+        """Where two queues have only pods that some nodes are too small for, they contest the other nodes.
+
+        For one such queue alone, a class would only halve its part of the nodes that it needs whole.
+        """
+        smallest: dict[str, dict[str, int]] = {}  # by device and queue
+        for queue, reach in self._followed:
+            for name, amount in reach.devices:
+                by_queue = smallest.setdefault(name, {})
+                by_queue[queue] = min(amount, by_queue.get(queue, amount))
+        for name, by_queue in sorted(smallest.items()):
+            if name in nodes.rows and len(by_queue) > 1:
+                has = nodes.allocatable[nodes.rows[name]]
+                yield (has == 0) | (has >= sorted(by_queue.values())[-2])
 
     def _sum_up(self, state: Snapshot) -> None:
         while self._changed:
