@@ -187,7 +187,8 @@ def test_following_goes_on_when_a_container_restarts_in_place(api):
 
 
 def test_a_log_that_the_kubelet_has_rotated_keeps_its_start_and_its_end(kube, api):
-    filler = "yes $(printf %0999d 0) | head -n 12000"
+    # Twice what is kept, since the kubelet drops some lines if it rotates the file in the middle of them.
+    filler = "yes $(printf %0999d 0) | head -n 24000"
     job_id = api.submit(
         job(script=f"trap 'echo last; exit' TERM; echo first; sleep 2; {filler}; sleep 999 & wait")
     )
