@@ -188,14 +188,14 @@ def test_following_goes_on_when_a_container_restarts_in_place(api):
 
 def test_a_log_that_the_kubelet_has_rotated_keeps_its_start_and_its_end(kube, api):
     # Twice what is kept, since the kubelet drops some lines if it rotates the file in the middle of them.
-    filler = "yes $(printf %0999d 0) | head -n 24000"
+    filler = "yes $(printf %0999d 0) | head -n 24000; sleep 3; echo quiet"
     job_id = api.submit(
         job(script=f"trap 'echo last; exit' TERM; echo first; sleep 2; {filler}; sleep 999 & wait")
     )
     api.prints(job_id, "first")
     [pod] = kube.pods(job_id)
     eventually(lambda: not kube.read(f"{path_of(pod)}/log?limitBytes=5").startswith(b"first"))
-    assert api.logs(job_id).startswith("first\n")
+    assert eventually(lambda: api.logs(job_id), lambda text: "quiet" in text[-200:]).startswith("first\n")
     api.cancel(job_id)
     eventually(lambda: not kube.pods())
     lines = api.logs(job_id).splitlines()
