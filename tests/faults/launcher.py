@@ -48,10 +48,10 @@ def trap_call_to_cluster(name, after, before=None):
 
     original = getattr(KubernetesCluster, name)
 
-    async def trapped(*arguments):
+    async def trapped(*arguments, **options):
         if before:
             reach(before)
-        await original(*arguments)
+        await original(*arguments, **options)
         reach(after)
 
     setattr(KubernetesCluster, name, trapped)

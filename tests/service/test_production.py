@@ -136,7 +136,7 @@ def test_the_parts_tell_how_they_are_through_a_migration_and_outages(server):
         assert eventually(lambda: receiver.requests)[0].json["job"]["id"] == job_id
 
         with socket.create_connection(("127.0.0.1", int(web.url.rpartition(":")[2]))) as client:
-            client.sendall(b"not HTTP\r\n\r\n")
+            client.sendall(b"GET / HTTP/1.1\r\nnot a header\r\n\r\n")
             assert b" 400 " in client.recv(100)
         for each in parts:
             each.process.terminate()
