@@ -207,8 +207,19 @@ class Scheduler:
             # A job that a later action might have helped has not had its whole turn.
             if session.budget > 0 or not reason.eviction_helps:
                 waiting.mark_unschedulable(job_id, self._explained(job_id, reason))
+        self._review_after_borrowing(session)
         has_worked = session.budget < self.config.cycle_budget
         self.has_work_left = waiting.has_jobs_to_retry or (has_worked and bool(waiting.equiv_classes))
+
+    def _review_after_borrowing(self, session: Session) -> None:
+        """A queue that has gone above its share may be reclaimed from. If it is busy, jobs look anyway."""
+        if session.is_busy or not self.cache.waiting.equiv_classes:
+            return
+        queues = {session.snapshot.jobs[each].queue for each in session.just_placed}
+        if borrowers := {
+            each for each in queues if session.queue_status(each).above_allowance(session.total)
+        }:
+            self.cache.waiting.review(Change.SHARES, lambda equiv_class: borrowers != {equiv_class.queue})
 
     def _wake_screened(self, session: Session) -> Screen:
         """Activates the classes that may now get room, and a few others to renew their reasons."""

@@ -119,7 +119,7 @@ def test_no_queue_within_its_quota_waits_while_a_borrower_holds_nodes_that_it_co
             assert not borrowed & fleet.usable(run).keys(), fleet.reason(run.job.id)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_every_gang_that_can_fit_starts_and_ends(seed):
     fleet = Fleet(seed, gangs=True, durations=[60, 600, 5000])
     fleet.run(until=10 * DAY)
@@ -129,9 +129,9 @@ def test_every_gang_that_can_fit_starts_and_ends(seed):
         assert run.phase == ("Completed" if can_fit else "Pending"), fleet.reason(run.job.id)
 
 
-@pytest.mark.parametrize("seed", SEEDS[::2])
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_settled_cluster_evicts_nothing(seed):
-    fleet = Fleet(seed, gangs=seed % 4 == 0, durations=[math.inf, math.inf, 300])
+    fleet = Fleet(seed, gangs=seed % 2 == 0, durations=[math.inf, math.inf, 300])
     fleet.settle(until=180 * DAY)
     before = fleet.evictions()
     fleet.settle(until=340 * DAY)
