@@ -14,6 +14,7 @@ from tests.scheduler.world import World, job, node, size
 from tests.support.manifests import GPU
 
 DAY = 86_400
+HARD_SEEDS = (136, 875, 883, 1045, 1262)  # these come close to a loop or a forgotten nomination
 
 
 class Fleet(World):
@@ -99,7 +100,7 @@ class Fleet(World):
         return sum(len(run.evictions) for run in self.runs.values())
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *HARD_SEEDS}))
 def test_no_queue_within_its_quota_waits_while_a_borrower_holds_nodes_that_it_could_use(seed):
     fleet = Fleet(seed, gangs=False, durations=[math.inf, math.inf, 300])
     fleet.settle(until=3000)

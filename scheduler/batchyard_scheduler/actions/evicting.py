@@ -22,6 +22,7 @@ from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.turns import Turn, turns
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Reason, describe_wait
+from batchyard_scheduler.preemption.solver import Plan
 from batchyard_scheduler.queueing.equivalence import EquivalenceClass
 
 _OBJECTION = "; no eviction is possible: "
@@ -44,7 +45,7 @@ def evict_for(session: Session, cache: Cache, screen: Screen, job_ids: Collectio
     for group in _by_strength(session, {each: job for each, (job, _) in blocked.items()}):
         for turn in turns(session, group):
             with session.guarding(turn.job):
-                _try_to_evict(session, turn, blocked[turn.equiv_class][1])
+                _try_to_evict(session, cache, turn, blocked[turn.equiv_class][1])
             yield
 
 
@@ -65,7 +66,7 @@ def _by_strength(session: Session, jobs: dict[EquivalenceClass, Job]) -> list[li
     return [each for each in groups.values() if each]
 
 
-def _try_to_evict(session: Session, turn: Turn, reason: Reason) -> None:
+def _try_to_evict(session: Session, cache: Cache, turn: Turn, reason: Reason) -> None:
     job = turn.job
     reason = session.refusals.get(job.id, reason)
     with session.statement(job) as statement:
@@ -83,6 +84,9 @@ def _try_to_evict(session: Session, turn: Turn, reason: Reason) -> None:
                 reason = _with(reason, preemptor)
                 until = min(until, patience_ends(preemptor)) if preemptor.is_sparing else until
                 continue
+            if _would_be_preempted(cache, found):
+                statement.discard()
+                continue
             plan = found if plan is None or found.seconds_lost < plan.seconds_lost else plan
             if not session.is_busy or plan.seconds_lost <= NEGLIGIBLE_SECONDS:
                 break
@@ -98,6 +102,24 @@ def _try_to_evict(session: Session, turn: Turn, reason: Reason) -> None:
             _note_success(session, turn)
         else:
             session.refusals[job.id] = _note_failure(session, turn, reason, until)
+
+
+def _would_be_preempted(cache: Cache, plan: Plan) -> bool:
+    """Whether a higher priority of the queue, to which other shares apply, would take the room at once."""
+    preemptor, session, job = plan.preemptor, plan.preemptor.session, plan.preemptor.job
+    if session.fleet is None or preemptor.reclaim is None or preemptor.is_entitled:
+        return False
+    columns = session.snapshot.nodes.columns
+    freed = [columns[pod.node] for victim in plan.victims for pod in victim.pods if pod.node in columns]
+    return any(
+        need.job.priority > job.priority
+        and need.job.may_evict
+        and need.capacity_version == session.capacity_version
+        and need.nodes[freed].any()
+        and all(amount <= preemptor.request.get(name, 0) for name, amount in need.request.items())
+        for each in cache.waiting.equiv_classes.values()
+        if each.queue == job.queue and (need := each.need) and each.is_demand
+    )
 
 
 def _note_success(session: Session, turn: Turn) -> None:

@@ -32,6 +32,8 @@ def need_of(session: Session, equiv_class: EquivalenceClass, job: Job, pod_set: 
         or not session.plugins.are_built_in
     ):
         return None
+    if session.snapshot.allocation_of(job.id).nominated:
+        return None
     known = equiv_class.need
     if known and (known.capacity_version, known.pods) == (session.capacity_version, pod_set.total):
         return known if known.job is job else known._replace(job=job, searches_at=0.0)

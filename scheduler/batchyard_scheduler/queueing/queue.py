@@ -87,6 +87,8 @@ class SchedulingQueue:
         equiv_class = self._class_of[job.id] = self.equiv_classes[key]
         self._count_demand(equiv_class, job.id not in equiv_class.jobs)
         equiv_class.add(job)
+        if allocation.nominated and key in self.lacking_room:  # no screen knows when its place is ready
+            self.activate(equiv_class)
         if equiv_class.unreported_jobs and key not in self.active:
             self._unreported[key] = equiv_class
 
