@@ -89,7 +89,7 @@ class Scheduler:
         self.shares()
         if self.scale_ups:
             self.scale_ups.catch_up(now)
-        waiting.wake(now)
+        waiting.wake(now, is_busy=now < self.turnover.busy_until)
         self.has_work_left = False
         if waiting.active or waiting.is_recheck_due or any(at <= now for at in self._stale_times()):
             began = self.stopwatch.read()

@@ -14,7 +14,7 @@ from tests.scheduler.world import World, job, node, size
 from tests.support.manifests import GPU
 
 DAY = 86_400
-HARD_SEEDS = (136, 875, 883, 1045, 1262)  # these come close to a loop or a forgotten nomination
+HARD_SEEDS = (136, 433, 550, 596, 875, 883, 1045, 1262)  # these come close to a loop or a missed retry
 
 
 class Fleet(World):
@@ -130,7 +130,7 @@ def test_every_gang_that_can_fit_starts_and_ends(seed):
         assert run.phase == ("Completed" if can_fit else "Pending"), fleet.reason(run.job.id)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *HARD_SEEDS}))
 def test_a_settled_cluster_evicts_nothing(seed):
     fleet = Fleet(seed, gangs=seed % 2 == 0, durations=[math.inf, math.inf, 300])
     fleet.settle(until=180 * DAY)

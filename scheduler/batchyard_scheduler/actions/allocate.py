@@ -199,6 +199,8 @@ def _try_to_hold(session: Session, hold: Hold, reason: Reason, own: Hold | None)
         reason = reason.or_when(Change.SHARES, at=overdue.holding_spell(session, job)[1])
     elif overdue.exceeds_share(session, job, hold.request):
         reason = _until_its_turn(session, job, hold.request, reason)
+    elif session.now < (at := overdue.turn_begins(session, job, hold.request)) < math.inf:
+        reason = reason.or_when(at=at)  # its queue's share may be too small for it by then
     if own and own.is_overdue == hold.is_overdue:
         # A holder's share is checked after this action, when it is known which new jobs count as demand.
         session.holds[session.holds.index(own)] = hold

@@ -142,11 +142,13 @@ class SchedulingQueue:
         urgent = islice(filter(None, chain.from_iterable(zip_longest(*by_queue.values()))), most // 2)
         return list(dict.fromkeys(chain(urgent, islice(self.active.values(), most // 2))))
 
-    def wake(self, now: float) -> None:
+    def wake(self, now: float, is_busy: bool = False) -> None:
         """Activates the classes that a change or a timer may help. A periodic flush retries the others."""
         if self._flush_at is None or now >= self._flush_at:
             self._flush_at = now + FLUSH_SECONDS
             self.review(Change.ANY, lambda equiv_class: True)
+            if not is_busy:
+                self._to_review |= self.lacking_room
         if self._changes & (Change.NODES | Change.QUEUES):
             self.active, self.lacking_room = self.active | self.lacking_room, {}
         self.is_recheck_due |= bool(self.lacking_room and self._changes & Change.ANY)
