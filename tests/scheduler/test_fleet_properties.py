@@ -133,6 +133,7 @@ def test_every_gang_that_can_fit_starts_and_ends(seed):
 @pytest.mark.parametrize("seed", sorted({*SEEDS, *HARD_SEEDS}))
 def test_a_settled_cluster_evicts_nothing(seed):
     fleet = Fleet(seed, gangs=seed % 2 == 0, durations=[math.inf, math.inf, 300])
+    fleet.run(until=175 * DAY)  # it ends by asking every job again, as a real scheduler often does
     fleet.settle(until=180 * DAY)
     before = fleet.evictions()
     fleet.settle(until=340 * DAY)

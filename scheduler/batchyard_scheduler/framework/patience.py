@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from batchyard_scheduler.framework.session import Session
 
 _ENDS_WHEN_BUSY, _BUSY_SECONDS = 8, 1800
-NEGLIGIBLE_SECONDS, _NEGLIGIBLE_IN_TURN = 300, 540
+NEGLIGIBLE_SECONDS = 540
 _WAIT_PER_SECOND_LOST = 20
 _URGENT_SECONDS = 45
 
@@ -56,8 +56,7 @@ def affordable(preemptor: Preemptor) -> float:
         return inf
     if session.now >= patience_ends(preemptor):
         return inf
-    free = _NEGLIGIBLE_IN_TURN if preemptor.is_overdue else NEGLIGIBLE_SECONDS
-    return free + (session.now - _since(preemptor)) / _WAIT_PER_SECOND_LOST
+    return NEGLIGIBLE_SECONDS + (session.now - _since(preemptor)) / _WAIT_PER_SECOND_LOST
 
 
 def patience_ends(preemptor: Preemptor) -> float:
