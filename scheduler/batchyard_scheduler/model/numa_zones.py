@@ -13,7 +13,7 @@ from operator import add, le, sub
 from typing import NamedTuple
 
 from batchyard_scheduler.model.numa import NumaLayout
-from batchyard_scheduler.model.resources import Resources
+from batchyard_scheduler.model.resources import Resources, is_device
 
 Vector = tuple[int, ...]  # by resource
 ByZone = tuple[Vector, ...]
@@ -64,7 +64,7 @@ class Zones:
         if width > (1 if self._layout.policy == "single-numa-node" else len(self._layout.zones)):
             return Fit.TOO_LARGE
         # The kubelet wants the same zones for every resource, and for each as few as could hold it.
-        if len({each for name, each in widths.items() if self._may_be_guaranteed or "/" in name}) > 1:
+        if len({each for name, each in widths.items() if self._may_be_guaranteed or is_device(name)}) > 1:
             return Fit.UNEVEN
         present = self._with_unreported(there)
         for free in [present] if staying is None else self._left_with(staying, present):
@@ -111,7 +111,7 @@ class Zones:
         has_weight = any(each for name, each in zip(self._names, amounts, strict=True) if name != "memory")
         if self._layout.policy == "best-effort" or not has_weight or max(self._widths(amounts)) > 1:
             return set()
-        devices = [index for index, name in enumerate(self._names) if "/" in name]
+        devices = [index for index, name in enumerate(self._names) if is_device(name)]
         return {
             (*layout[:zone], tuple(map(add, layout[zone], amounts)), *layout[zone + 1 :])
             for layout in layouts
@@ -140,7 +140,7 @@ class Zones:
         request = pod.request
         is_whole = not request.get("cpu", 0) % _CORE
         return tuple(
-            request.get(name, 0) if "/" in name or (pod.is_pinned and (is_whole or name != "cpu")) else 0
+            request.get(name, 0) if is_device(name) or (pod.is_pinned and (is_whole or name != "cpu")) else 0
             for name in self._names
         )
 

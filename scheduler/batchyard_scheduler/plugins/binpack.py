@@ -5,7 +5,7 @@ from batchyard_scheduler.config import Config
 from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn
 from batchyard_scheduler.model.node_table import Mask, NodeTable, RoughScores
-from batchyard_scheduler.model.resources import PODS
+from batchyard_scheduler.model.resources import PODS, is_device
 
 # Devices are the scarce thing: leaving whole GPU nodes free matters more than packing CPUs.
 _DEVICE_WEIGHT = 10
@@ -41,7 +41,7 @@ def _factors(
 ) -> list[tuple[str, int, RoughScores]]:
     """For each resource that counts: its row, and what a unit that is left free adds to a node's score."""
     weights = {
-        name: config.resource_weights.get(name, _DEVICE_WEIGHT if "/" in name else 1)
+        name: config.resource_weights.get(name, _DEVICE_WEIGHT if is_device(name) else 1)
         for name in resources
         if name != PODS and name in nodes.rows
     }

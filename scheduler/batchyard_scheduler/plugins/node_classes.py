@@ -13,6 +13,7 @@ from batchyard_scheduler.model.node_table import Mask, Scores
 from batchyard_scheduler.model.quantity import describe_amount
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Change
+from batchyard_scheduler.plugins.shortages import idle_guarantees
 
 
 class _Bound(NamedTuple):
@@ -109,17 +110,9 @@ def _kept(cycle_state: CycleState, fleet: Fleet, bound: _Bound, asked: int) -> i
 
 def _idle(session: Session, fleet: Fleet, bound: _Bound, leaf: str, asked: int) -> int:
     """The guarantees within the bound that would still be unused, if the leaf got what it asks for."""
-    tree, name = session.snapshot.queues, bound.resource
-    path, below, inside = {queue.name for queue in tree.path(leaf)}, dict[str, int](), 0
-    for queue in tree.guaranteed:
-        allocated = session.snapshot.queue_usage.allocated(queue.name).get(name, 0) + asked * (
-            queue.name in path
-        )
-        children = below.get(queue.name, 0)
-        own = max(0, session.shares[queue.name].guarantee.get(name, 0) - allocated - children)
-        below[queue.parent] = below.get(queue.parent, 0) + own + children
-        inside += own * (fleet.home(queue.name, name) <= bound.classes)
-    return inside
+    snapshot, name = session.snapshot, bound.resource
+    idle = idle_guarantees(snapshot.queues, snapshot.queue_usage, session.shares, name, leaf, asked)
+    return sum(amount for queue, amount in idle.own.items() if fleet.home(queue, name) <= bound.classes)
 
 
 def _confinements(session: Session, fleet: Fleet, device: str) -> set[Classes]:

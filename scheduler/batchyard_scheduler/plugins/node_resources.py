@@ -7,7 +7,7 @@ from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.quantity import describe_amount, describe_resource
 from batchyard_scheduler.model.reason import Change, Reason, describe_shortfall
-from batchyard_scheduler.model.resources import PODS
+from batchyard_scheduler.model.resources import PODS, is_device
 
 
 class NodeResources(BuiltIn):
@@ -40,7 +40,7 @@ class NodeResources(BuiltIn):
 
     def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
         # Devices first: a node without GPUs is usually short of CPUs too, which is beside the point.
-        for name in sorted(cycle_state.shape.request, key=lambda name: "/" not in name):
+        for name in sorted(cycle_state.shape.request, key=lambda name: not is_device(name)):
             row = cycle_state.nodes.rows.get(name)
             has_none = refused if row is None else refused & (cycle_state.nodes.allocatable[row] == 0)
             if name != PODS:

@@ -52,28 +52,36 @@ def into_guarantees(
         return None
     leaf = request.job.queue
     for name, asked in request.resources.items():
-        idle = _idle_below(tree, queue_usage, shares, name, leaf, asked)
+        idle = idle_guarantees(tree, queue_usage, shares, name, leaf, asked).below
         bounds = [(queue.name, queue.capability.get(name)) for queue in tree.path(leaf)]
         for queue, limit in [*bounds, (ROOT, None if brings_nodes else shares[ROOT].fair.get(name, 0))]:
             if limit is None or not idle.get(queue):
                 continue
             used = queue_usage.in_use(queue, name, request.pipelined)
             # A queue may always use its own guarantee, even if other queues have exceeded theirs.
-            is_own = idle[queue] + asked <= _idle_below(tree, queue_usage, shares, name, leaf, 0)[queue]
+            is_own = (
+                idle[queue] + asked <= idle_guarantees(tree, queue_usage, shares, name, leaf, 0).below[queue]
+            )
             if used + asked + idle[queue] > limit and not is_own:
                 kept = idle[queue], "guaranteed to other queues"
                 return Shortage("GuaranteedToOthers", queue, name, limit, used, asked, *kept)
     return None
 
 
-def _idle_below(
+class IdleGuarantees(NamedTuple):
+    own: dict[str, int]  # by queue, without its children's
+    below: dict[str, int]  # by parent
+
+
+def idle_guarantees(
     tree: QueueTree, queue_usage: QueueUsage, shares: Shares, resource: str, leaf: str, asked: int
-) -> dict[str, int]:
-    """By parent: the guarantees below it that would still be unused, if the leaf got what it asks for."""
+) -> IdleGuarantees:
+    """The guarantees that would still be unused, if the leaf got what it asks for."""
     path = {queue.name for queue in tree.path(leaf)}
-    below: dict[str, int] = {}
+    own, below = idle = IdleGuarantees({}, {})
     for queue in tree.guaranteed:
         allocated = queue_usage.allocated(queue.name).get(resource, 0) + asked * (queue.name in path)
-        unused = shares[queue.name].guarantee.get(resource, 0) - allocated
-        below[queue.parent] = below.get(queue.parent, 0) + max(unused, below.get(queue.name, 0))
-    return below
+        children = below.get(queue.name, 0)
+        own[queue.name] = max(0, shares[queue.name].guarantee.get(resource, 0) - allocated - children)
+        below[queue.parent] = below.get(queue.parent, 0) + own[queue.name] + children
+    return idle

@@ -78,7 +78,7 @@ def _beyond_assured(session: Session, request: QuotaRequest) -> str | None:
     assured, uses_quota = _assured(session), _uses_quota(session, request.job)
     for queue in session.snapshot.queues.path(request.job.queue):
         # Devices first: they explain most.
-        for name in sorted(request.resources, key=lambda name: ("/" not in name, name)):
+        for name in sorted(request.resources, key=lambda name: (not is_device(name), name)):
             on_models = session.snapshot.queues.by_model.deserved[queue.name].items()
             of_models = sum(amount for each, amount in on_models if split_name(each)[0] == name)
             limit = max(assured.limit(queue.name, name, uses_quota), of_models)
