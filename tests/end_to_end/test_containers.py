@@ -198,6 +198,8 @@ def test_a_log_that_the_kubelet_has_rotated_keeps_its_start_and_its_end(kube, ap
     assert eventually(lambda: api.logs(job_id), lambda text: "quiet" in text[-200:]).startswith("first\n")
     api.cancel(job_id)
     eventually(lambda: not kube.pods())
-    lines = api.logs(job_id).splitlines()
+    lines = eventually(
+        lambda: api.logs(job_id), lambda text: "cannot be read" not in text[-200:]
+    ).splitlines()
     assert (lines[0], lines[-1]) == ("first", "last")
     assert len(lines) > 10_000 and sum("bytes of this log were not kept" in each for each in lines) == 1

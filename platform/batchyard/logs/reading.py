@@ -1,4 +1,5 @@
 import asyncio
+import time
 from asyncio import Event
 from collections.abc import AsyncGenerator, Iterable, Iterator
 from contextlib import aclosing, closing
@@ -18,6 +19,8 @@ from batchyard.jobs.pods.manifest import pod_name
 from batchyard.log_archive import Spool, has_copy, is_kept, kept_as, read_kept, read_running_copy
 from batchyard.logs.merging import MergedText
 from batchyard.manifests.field import nearest
+
+_STORING_SECONDS = 5
 
 
 class LogChoice(NamedTuple):
@@ -130,6 +133,8 @@ async def follow_log(
 def _read_copy(log: Log, tail: int | None, error: ClusterError | None, has_text: bool) -> Iterator[bytes]:
     """What follows a reading of the pod."""
     try:
+        if error and not has_text and error.status in (404, LOST):
+            _await_copy(log)
         if not has_text and has_copy(log.kept, log.container):
             yield from read_kept(log.kept, log.container, tail)
             return
@@ -140,6 +145,14 @@ def _read_copy(log: Log, tail: int | None, error: ClusterError | None, has_text:
         raise ClusterError(LOST, f"its copy in the log storage cannot be read: {failure.strerror}") from None
     if error:
         raise error
+
+
+def _await_copy(log: Log) -> None:
+    """A stopped pod can go a moment before the leader has stored the end of its log."""
+    if log.pod.started_at and log.pod.dismissed_at:
+        until = (log.pod.finished_at or log.pod.dismissed_at).timestamp() + _STORING_SECONDS
+        while 0 < until - time.time() < 2 * _STORING_SECONDS and not has_copy(log.kept, log.container):
+            time.sleep(0.1)
 
 
 def _read_pod(log: Log, tail: int | None, from_start: bool) -> Iterator[bytes]:
