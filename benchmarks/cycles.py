@@ -11,6 +11,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from batchyard.core.garbage_collection import collect_rarely
 from batchyard_scheduler.config import Config
@@ -23,7 +24,7 @@ from batchyard_scheduler.model.shape import PodShape
 from batchyard_scheduler.scheduler import Scheduler
 
 GPU, GIB, NOW = "nvidia.com/gpu", 2**30, 1000.0
-NODE = {"cpu": 96_000, "memory": 768 * GIB, GPU: 8, "pods": 110}
+NODE = {"cpu": 96_000, "memory": 768 * GIB, GPU: 8000, "pods": 110}
 
 Check = Callable[[list[Decision]], bool]
 
@@ -32,7 +33,7 @@ def cluster(nodes: int, leaves: int) -> Scheduler:
     """Ten leaves to a parent, each deserving an equal part of the GPUs."""
     scheduler = Scheduler(Config(cycle_budget=10**9))
     parents = [Queue(f"org-{number}") for number in range((leaves + 9) // 10)]
-    deserved = {GPU: nodes * 8 // leaves}
+    deserved = {GPU: nodes * 8 // leaves * 1000}
     scheduler.cache.set_queues(
         parents + [Queue(f"q{each}", deserved=deserved, parent=f"org-{each // 10}") for each in range(leaves)]
     )
@@ -43,7 +44,7 @@ def cluster(nodes: int, leaves: int) -> Scheduler:
 
 
 def job(name: str, queue: int, replicas: int, millicores: int, gib: int, gpus: int) -> Job:
-    request = {"cpu": millicores, "memory": gib * GIB} | ({GPU: gpus} if gpus else {}) | {"pods": 1}
+    request = {"cpu": millicores, "memory": gib * GIB} | ({GPU: gpus * 1000} if gpus else {}) | {"pods": 1}
     task = Task("worker", PodShape(request), replicas, replicas, labels={"batchyard.io/job": name})
     return Job(name, name, f"q{queue}", (task,), replicas, user=f"user-{queue}", submitted_at=NOW)
 
@@ -76,6 +77,23 @@ def sizes(count: int = 10_000, nodes: int = 5000) -> tuple[Scheduler, Check]:
     for number in range(count):
         scheduler.cache.set_job(job(f"j{number}", 0, 1, 1000 + number, 4 + number % 60, number % 3))
     return scheduler, lambda decisions: len(decisions) >= min(count, nodes)
+
+
+def devices(is_shared: bool, count: int = 10_000, nodes: int = 5000) -> tuple[Scheduler, Check]:
+    """One-pod jobs of ten queues. Each asks for one GPU, or for one of five parts of a GPU."""
+    scheduler, chance = cluster(nodes, 10), random.Random(1)
+    for number in range(count):
+        each, share = (
+            job(f"j{number}", chance.randrange(10), 1, 2000, 8, 0),
+            chance.choice([200, 250, 330, 500, 700]),
+        )
+        [task] = each.tasks
+        if is_shared:
+            shape = replace(task.shape.resized(task.shape.request, {GPU: share}), share=share)
+        else:
+            shape = PodShape({**task.shape.request, GPU: 1000})
+        scheduler.cache.set_job(replace(each, tasks=(replace(task, shape=shape),)))
+    return scheduler, lambda decisions: len(decisions) == count
 
 
 def reclaim(nodes: int = 1000) -> tuple[Scheduler, Check]:
@@ -130,6 +148,8 @@ def freed(**size: int) -> tuple[Scheduler, Check]:
 CASES: dict[str, tuple[str, Callable[[], tuple[Scheduler, Check]]]] = {
     "gangs": ("100,000 pods in 10,000 gangs, 5,000 nodes, 200 queues", gangs),
     "sizes": ("10,000 one-pod jobs of different sizes, 5,000 nodes", sizes),
+    "whole": ("10,000 one-pod jobs of one GPU, 5,000 nodes", lambda: devices(False)),
+    "shares": ("10,000 one-pod jobs of part of a GPU, 5,000 nodes", lambda: devices(True)),
     "reclaim": ("a 64-pod gang reclaims on 1,000 full nodes", reclaim),
     "reclaim-5000": ("a 64-pod gang reclaims on 5,000 full nodes", lambda: reclaim(5000)),
     "idle": ("nothing new, with 50,000 pods running and 100,000 jobs waiting", idle),

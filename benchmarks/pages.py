@@ -71,7 +71,7 @@ def fill(server: Installation, count: int) -> None:
             job.phase, job.counts, job.due_at = rng.choice(["Completed"] * 9 + ["Failed"]), model.counts, None
             job.started_at, job.finished_at = began, ended
             pod = PodState(
-                new_id(), "main", 0, 1, 1, "n1", {"cpu": 8000, "nvidia.com/gpu": 8}, began, "Succeeded"
+                new_id(), "main", 0, 1, 1, "n1", {"cpu": 8000, "nvidia.com/gpu": 8000}, began, "Succeeded"
             )
             pairs.append((job, ran := job.copy()))
             ran.pods[pod.id] = pod._replace(started_at=began, finished_at=ended, gone=True)

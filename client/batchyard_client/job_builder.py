@@ -36,7 +36,7 @@ def job_manifest(
     priority_class: str | None = None,
     labels: Mapping[str, str] | None = None,
     replicas: int = 1,
-    gpus: int = 0,
+    gpus: float = 0,
     gpu_models: Sequence[str] = (),
     cpu: str | float | None = None,
     memory: str | None = None,
@@ -77,7 +77,11 @@ def job_manifest(
         "command": [literal(each) for each in command],
         "env": [{"name": key, "value": literal(value)} for key, value in (env or {}).items()],
         "resources": {
-            "limits": {"cpu": cpu or None, "memory": memory or None, "nvidia.com/gpu": gpus or None}
+            "limits": {
+                "cpu": cpu or None,
+                "memory": memory or None,
+                "nvidia.com/gpu": (gpus if gpus % 1 else int(gpus)) or None,
+            }
         },
     }
     pod: dict[str, Any] = {"containers": [container]}

@@ -50,6 +50,7 @@ class Pod(Model):
     attempt: int
     node: str
     requests: dict[str, str]
+    devices: list[str]
     phase: PodPhase
     exit_code: int | None
     reason: str
@@ -63,6 +64,31 @@ class Pod(Model):
     placed_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
+
+
+class Figures(Model):
+    """In GPUs, cores and bytes. None means that there was no reading."""
+
+    gpu: float | None
+    gpu_memory: float | None
+    cpu: float | None
+    memory: float | None
+    gpu_asked: float | None
+    cpu_asked: float | None
+    memory_asked: float | None
+
+
+class Use(Model):
+    id: str
+    name: str
+    queue: str
+    owner: str
+    read_at: datetime
+    idle_since: datetime | None
+    latest: Figures
+    peaks: Figures
+    history: list[dict[str, Any]] = []
+    """Lists leave it out."""
 
 
 class Event(Model):
@@ -154,6 +180,14 @@ class Jobs(RunCollection[Job]):
 
     def why(self, job: Job | str) -> Why:
         return Why(self._http.call("GET", f"{self._path(job)}why/"))
+
+    def use(self, job: Job | str) -> Use:
+        """What its pods really use or have used, with the peaks and the history."""
+        return Use(self._http.call("GET", f"{self._path(job)}use/"))
+
+    def top(self, *, queue: str | None = None, idle: bool = False) -> builtins.list[Use]:
+        """The running jobs that have readings, those with most GPUs first."""
+        return list(map(Use, self._http.call("GET", "top/", queue=queue, idle=idle or None)["results"]))
 
     def pods(self, job: Job | str) -> Iterator[Pod]:
         """Every attempt at every replica, in the order of placement."""

@@ -28,11 +28,15 @@ class Node(Model):
     """For each user whose jobs are kept off the node: `user`, `since`, `until` and `reason`."""
     pods: list[dict[str, Any]] = []
     """Lists leave them out."""
+    gpus: list[dict[str, Any]] = []
+    """Each GPU with the pods on it. Lists leave them out."""
 
 
 class Hours(Model):
     gpu_hours: float
     cpu_hours: float
+    measured_gpu_hours: float | None
+    used_gpu_hours: float | None
 
     @property
     def memory_gib_hours(self) -> float:

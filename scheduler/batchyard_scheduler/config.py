@@ -37,5 +37,6 @@ class Config:
     usage_thresholds: Mapping[str, float] = field(default_factory=dict)  # by the name of the node metric
     stale_reading_seconds: float = 300.0
     gpu_model_label: str = DEFAULT_MODEL_LABEL
+    queues_share_gpus: bool = field(default=False, metadata={"sparse": True})
     topology_levels: tuple[Level, ...] = DEFAULT_LEVELS  # widest first
     extenders: tuple[ExtenderSettings, ...] = ()

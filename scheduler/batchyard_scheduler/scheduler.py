@@ -50,6 +50,7 @@ class Scheduler:
         self.cache = Cache(SchedulingQueue(share_classes), uncounted)
         self.ask_extender: AskExtender = recorded({})
         self.cache.state.model_label = self.config.gpu_model_label
+        self.cache.state.queues_share_gpus = self.config.queues_share_gpus
         self.usage = UsageHistory()
         self.held_for: tuple[str, ...] = ()  # the starving jobs for which space is held
         self.last_turns: dict[str, float] = {}  # by queue: when its last overdue gang got its turn
@@ -128,9 +129,13 @@ class Scheduler:
                 add_to(demand.setdefault(queue, {}), amounts)
             self.fleet = self.cache.fleet()
             divided = state.queues, state.total(), demand, self.usage.parts
-            if self._divided != (divided, self.fleet):  # a job that starts changes no demand
-                before, self._divided = self._shares, (divided, self.fleet)
-                self._shares = work_out_shares(*divided, self.config.usage_weight, self.fleet)
+            terms = (
+                self.fleet,
+                bool(self.cache.share_sizes or state.nodes.mig_parts or state.devices.catalogue.other_gpus),
+            )
+            if self._divided != (divided, terms):  # a job that starts changes no demand
+                before, self._divided = self._shares, (divided, terms)
+                self._shares = work_out_shares(*divided, self.config.usage_weight, *terms)
                 self._review_after_shares(before)
             self._shares_follow_from = inputs
         return self._shares
@@ -167,7 +172,7 @@ class Scheduler:
         if self.config.eviction_patience_seconds and now < self.turnover.busy_until:
             session.is_busy, session.busy_until = True, self.turnover.busy_until
         session.capacity_version = self.cache.capacity_version
-        session.ask_extender = self.ask_extender
+        session.ask_extender, session.share_sizes = self.ask_extender, dict(self.cache.share_sizes)
         if self.scale_ups:
             session.is_autoscaled, session.plugins = True, self._autoscaled_plugins
             if self.scale_ups.state.new_nodes:

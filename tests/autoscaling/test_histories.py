@@ -43,5 +43,5 @@ def test_every_job_runs_and_the_cluster_stays_within_the_quotas_and_ends_at_zero
         assert world.now < 5000, {name: world.reason(name) for name in world.cache.waiting.asking_for_nodes}
         world.advance(world.now + 10)
         scale(world, names)
-        assert sum(each.allocatable[GPU] for each in world.cache.state.nodes.nodes) <= 48
+        assert sum(each.allocatable[GPU] for each in world.cache.state.nodes.nodes) <= 48_000
     assert {run.phase for run in world.runs.values()} == {"Completed"}

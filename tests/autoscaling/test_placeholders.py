@@ -60,7 +60,7 @@ def test_the_pool_and_full_models_join_the_affinity_and_node_names_and_metrics_l
         "nodeSelector": {"os": "linux"},
         "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}},
     }
-    queue = Queue("default", pool=equal_to({"pool": "gpu"}), model_capability={f"{GPU}@H100": 4})
+    queue = Queue("default", pool=equal_to({"pool": "gpu"}), model_capability={f"{GPU}@H100": 4 * 1000})
     [spec] = shown(Autoscaled([], [job("job", gpu=8, pod=pod)], [queue]))
     assert spec["nodeSelector"] == {"os": "linux", "pool": "gpu"}
     assert node_terms(spec) == [

@@ -64,7 +64,7 @@ OBJECTIONS = {
     "would keep 8 nvidia.com/gpu if every queue": ([Queue("other")], {"preemptible": False}),
     "queue default is closed": ([Queue("default", closed=True)], {}),
     "limits running jobs to 0": ([Queue("default", max_running_jobs=0)], {}),
-    "allows 8 nvidia.com/gpu@A100": ([Queue("default", model_capability={A100: 8})], ON_A100),
+    "allows 8 nvidia.com/gpu@A100": ([Queue("default", model_capability={A100: 8 * 1000})], ON_A100),
     "namespace tight leaves 8 nvidia.com/gpu: 16 asked": ([], {"namespace": "tight"}),
     "no new node could meet": ([], {"pod": {"nodeSelector": {"kubernetes.io/hostname": "gone"}}}),
     "could meet the constraints": ([Queue("default", pool=equal_to({MODEL: "H100"}))], ON_A100),
@@ -93,7 +93,7 @@ def test_a_job_that_is_not_placeable_or_whose_resource_quotas_are_unread_does_no
     [
         (capped(40), {}),
         (Queue("default", max_running_jobs_per_user=2), {}),
-        (Queue("default", model_capability={A100: 32}), ON_A100),
+        (Queue("default", model_capability={A100: 32 * 1000}), ON_A100),
         (Queue("default", deserved=size(gpu=32)), {"preemptible": False}),
         (Queue("default"), {"namespace": "tight"}),
     ],

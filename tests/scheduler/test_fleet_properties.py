@@ -94,7 +94,7 @@ class Fleet(World):
 
     def holds(self, queue):
         runs = (run for run in self.runs.values() if run.job.queue == queue)
-        return sum(pod.request[GPU] for run in runs for pod in run.pods_in(SchedulingState.ACTIVE))
+        return sum(pod.request[GPU] // 1000 for run in runs for pod in run.pods_in(SchedulingState.ACTIVE))
 
     def evictions(self):
         return sum(len(run.evictions) for run in self.runs.values())
@@ -126,7 +126,10 @@ def test_every_gang_that_can_fit_starts_and_ends(seed):
     fleet.run(until=10 * DAY)
     for run in fleet.runs.values():
         [task] = run.job.tasks
-        can_fit = sum(gpus // task.shape.request[GPU] for gpus in fleet.usable(run).values()) >= task.replicas
+        can_fit = (
+            sum(gpus * 1000 // task.shape.request[GPU] for gpus in fleet.usable(run).values())
+            >= task.replicas
+        )
         assert run.phase == ("Completed" if can_fit else "Pending"), fleet.reason(run.job.id)
 
 

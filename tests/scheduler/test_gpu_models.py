@@ -138,7 +138,7 @@ def test_a_gang_is_moved_only_to_one_model(others, nodes):
 
 
 def test_a_gang_takes_the_model_whose_quota_holds_all_of_it():
-    capped = Queue("default", model_capability={f"{GPU}@{MODELS['a']}": 8})
+    capped = Queue("default", model_capability={f"{GPU}@{MODELS['a']}": 8000})
     gangs = [job(name, replicas=2, gpu=8, gpu_models=EITHER) for name in ("first", "second")]
     world = World(cluster("a1", "a2", "h1", "h2", "h3"), gangs, [capped])
     assert (world.settle(), models_of(world, "first")) == ({"first": 2}, {"h": 2})
@@ -146,7 +146,7 @@ def test_a_gang_takes_the_model_whose_quota_holds_all_of_it():
 
 @pytest.mark.parametrize("names", [("A100",), EITHER])
 def test_it_preempts_to_free_a_models_quota(names):
-    capped = Queue("default", model_capability={f"{GPU}@{MODELS['a']}": 8, f"{GPU}@{MODELS['h']}": 0})
+    capped = Queue("default", model_capability={f"{GPU}@{MODELS['a']}": 8000, f"{GPU}@{MODELS['h']}": 0})
     world = World(cluster("a1", "a2", "h1"), [on("a1", gpu=4), on("a2", gpu=4)], [capped])
     world.settle()
     world.submit(job("high", replicas=2, gpu=4, priority=1, gpu_models=names))
@@ -155,7 +155,7 @@ def test_it_preempts_to_free_a_models_quota(names):
 
 @pytest.mark.parametrize("quota", [None, 4])
 def test_small_jobs_starve_a_gang_of_neither_nodes_nor_quota(quota):
-    quotas = {f"{GPU}@{MODELS[each]}": quota for each in "ah"} if quota else {}
+    quotas = {f"{GPU}@{MODELS[each]}": quota * 1000 for each in "ah"} if quota else {}
     world = World(cluster("a1", "a2", "h1", "h2"), queues=[Queue("default", model_capability=quotas)])
     for number in range(20):
         for name in ("a1", "h1"):

@@ -140,7 +140,7 @@ def test_a_guarantee_beyond_its_pool_keeps_no_other_nodes_idle():
 
 
 def test_a_model_that_a_queue_deserves_is_lent_and_reclaimed():
-    queues = [Queue("guest", weight=100), Queue("owner", model_deserved={H100: 6})]
+    queues = [Queue("guest", weight=100), Queue("owner", model_deserved={H100: 6 * 1000})]
     work = [elastic("guest", 16), elastic("other", queue="owner", gpu_models=("A100",))]
     world = one_after_another(
         two_models(), queues, *work, job("owed", queue="owner", gpu=6, gpu_models=("H100",))
@@ -157,14 +157,14 @@ def test_jobs_that_cannot_be_evicted_keep_only_their_part_of_the_usable_gpus():
 
 def test_no_queue_gets_the_last_unit_of_every_class():
     everywhere = frozenset(range(12))
-    work = {name: [Work({GPU: 99}, everywhere)] for name in "abc"}
+    work = {name: [Work({GPU: 99_000}, everywhere)] for name in "abc"}
     fleet = Fleet(
-        {each: {GPU: 1} for each in everywhere}, work, dict.fromkeys("abc", (everywhere, everywhere)), {}
+        {each: {GPU: 1000} for each in everywhere}, work, dict.fromkeys("abc", (everywhere, everywhere)), {}
     )
     shares = work_out_shares(
-        QueueTree(map(Queue, "abc")), {GPU: 12}, {name: {GPU: 99} for name in "abc"}, fleet=fleet
+        QueueTree(map(Queue, "abc")), {GPU: 12_000}, {name: {GPU: 99_000} for name in "abc"}, fleet=fleet
     )
-    assert [shares[name].fair[GPU] for name in "abc"] == [4, 4, 4]
+    assert [shares[name].fair[GPU] for name in "abc"] == [4000] * 3
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
@@ -198,7 +198,7 @@ def test_shrunk_quotas_round_by_largest_remainder(weight):
 def test_a_proportional_division_gives_out_all_and_passes_no_limit(seed):
     chance = random.Random(seed)
     weights, limits = ([chance.randint(low, 9) for _ in range(5)] for low in (1, 0))
-    amounts = in_proportion(total := chance.randint(0, 30), weights, limits)
+    amounts = in_proportion(total := chance.randint(0, 30), weights, limits, unit=1 + seed % 3)
     assert sum(amounts) == min(total, sum(limits))
     assert all(0 <= amount <= limit for amount, limit in zip(amounts, limits, strict=True))
 

@@ -208,9 +208,3 @@ def test_a_gang_on_the_hosts_network_takes_a_node_each():
     world.settle()
     assert world.nodes_of("x") == ["n1", "n2"]
     assert world.reason("y").startswith("0 of 2 nodes fit: 2 have host port 80 in use")
-
-
-def test_a_dra_claim_is_refused_by_name():
-    world = World(zoned("a"), [app("x", pod={"resourceClaims": [{"name": "gpu"}]})])
-    assert world.settle() == {}
-    assert "DRA claims (resourceClaims)" in world.reason("x")

@@ -148,7 +148,7 @@ def test_what_is_credited_is_free_in_the_true_layout():
                     zones[zone] = [zones[zone][0] - gpu, zones[zone][1] - pinned]
         gpu, cpu = chance.randint(1, 4), chance.randint(1, 16)
         zones = Zones(
-            layout(*({"gpu": each[0], "cpu": each[1]} for each in free)), {GPU: gpu, "cpu": cpu * 1000}
+            layout(*({"gpu": each[0], "cpu": each[1]} for each in free)), {GPU: gpu * 1000, "cpu": cpu * 1000}
         )
         fits_now, fits_later = (zones.fit(there, each, []) is Fit.ALIGNED for each in (None, staying))
         assert fits_now == any(gpu <= each[0] and cpu <= each[1] for each in free)

@@ -45,7 +45,7 @@ def test_a_preferred_pool_fills_first():
 
 @pytest.mark.parametrize("label", [DEFAULT_MODEL_LABEL, "gpu.type"])
 def test_a_gang_spills_over_to_another_model_at_an_ancestors_ceiling(label):
-    queues = [Queue("org", model_capability={A100: 6}), Queue("team", parent="org")]
+    queues = [Queue("org", model_capability={A100: 6 * 1000}), Queue("team", parent="org")]
     waiting = [job("a", queue="team", replicas=6, gpu=2), job("b", queue="team", replicas=2, gpu=2)]
     world = World(mixed(label), waiting, queues, gpu_model_label=label)
     assert (world.settle(), models_of(world, "a")) == ({"a": 6}, {"a": 3, "h": 3})
@@ -58,7 +58,7 @@ def test_a_gang_spills_over_to_another_model_at_an_ancestors_ceiling(label):
 
 def test_a_job_for_one_model_is_told_the_numbers_and_preempts_across_nodes():
     lows = [job(f"low{each}", gpu=4, pod={"nodeName": each}) for each in ("a1", "a2", "h1")]
-    world = World(mixed(), lows, [Queue("default", model_capability={A100: 8})])
+    world = World(mixed(), lows, [Queue("default", model_capability={A100: 8 * 1000})])
     world.settle()
     world.submit(job("equal", gpu=1, pod=ON_A100))
     world.settle()
@@ -71,7 +71,9 @@ def test_a_job_for_one_model_is_told_the_numbers_and_preempts_across_nodes():
 @pytest.mark.parametrize(("promised", "lent"), [(12, 4), (100, 0)])
 def test_a_guaranteed_model_is_not_lent(promised, lent):
     world = World(
-        mixed(), [job("any", replicas=24, minimum=1, gpu=1)], [Queue("vip", model_guarantee={A100: promised})]
+        mixed(),
+        [job("any", replicas=24, minimum=1, gpu=1)],
+        [Queue("vip", model_guarantee={A100: promised * 1000})],
     )
     world.submit(job("tied", gpu=5, pod=ON_A100))
     assert world.settle() == {"any": 8 + lent}
@@ -83,7 +85,7 @@ def test_a_guaranteed_model_is_not_lent(promised, lent):
 def test_use_follows_new_quotas_and_labels():
     world = World(mixed(), [job("a", gpu=8, pod={"nodeName": "a1"})])
     world.settle()
-    world.set_queues(Queue("default", model_capability={A100: 8}))
+    world.set_queues(Queue("default", model_capability={A100: 8 * 1000}))
     world.submit(job("b", gpu=8, pod=ON_A100))
     assert world.settle() == {"a": 1}
     world.cache.set_node(node("a1", gpu=8, labels={DEFAULT_MODEL_LABEL: "H100"}))
@@ -93,7 +95,7 @@ def test_use_follows_new_quotas_and_labels():
 
 
 def test_small_jobs_do_not_starve_a_gang_of_its_model():
-    world = World(mixed(), queues=[Queue("default", model_capability={A100: 4})])
+    world = World(mixed(), queues=[Queue("default", model_capability={A100: 4 * 1000})])
     for number in range(20):
         world.submit(job(f"small{number}", gpu=1, pod={"nodeName": "a2"}), at=number * 20, duration=50)
     world.submit(job("gang", replicas=4, gpu=1, pod={"nodeName": "a1"}), at=1)

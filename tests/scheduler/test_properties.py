@@ -20,6 +20,7 @@ from batchyard_scheduler.model.resources import sum_of
 from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import Recording, cycle_result, record, replay
 from tests.scheduler.world import World, job, node, size, task
+from tests.support.manifests import GPU
 
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 48)))
 HARD_SEEDS = (
@@ -160,13 +161,15 @@ class History(World):
         for each in map(self.runs.get, decision.jobs):
             pods = Counter(pod.task for pod in each.pods.values() if pod.is_allocated)
             assert all(pods[one.name] <= one.replicas for one in each.job.tasks), "more pods than replicas"
-        for _, name, request in decision.placements:
+        for _, name, request, _ in decision.placements:
             where, held = (
                 state.nodes.nodes[state.nodes.columns[name]],
                 self.held(lambda pod, name=name: pod.node == name),
             )
             assert not where.cordoned
-            assert all(held[each] <= where.allocatable.get(each, 0) for each in request), (
+            has_devices = any(pod.devices for pod in state.pods_on(name))  # those are checked one by one
+            on_node = [each for each in request if not (has_devices and each == GPU)]
+            assert all(held[each] <= where.allocatable.get(each, 0) for each in on_node), (
                 "a node is overfilled"
             )
             for queue in state.queues.path(run.job.queue):

@@ -19,8 +19,8 @@ def queue(name, deserved=None, guarantee=None, capability=None, **fields):
 
 
 def shares_of(total, demands, *queues):
-    demand = {each.name: {GPU: amount} for each, amount in zip(queues, demands, strict=True)}
-    shares = work_out_shares(QueueTree(queues), {GPU: total}, demand)
+    demand = {each.name: {GPU: amount * 1000} for each, amount in zip(queues, demands, strict=True)}
+    shares = work_out_shares(QueueTree(queues), {GPU: total * 1000}, demand)
     return [shares[each.name] for each in queues]
 
 
@@ -56,7 +56,7 @@ EXAMPLES = {
 
 @pytest.mark.parametrize(("total", "demands", "queues", "expected"), EXAMPLES.values(), ids=EXAMPLES)
 def test_fair_shares_match_the_worked_examples(total, demands, queues, expected):
-    assert [share.fair.get(GPU, 0) for share in shares_of(total, demands, *queues)] == expected
+    assert [share.fair.get(GPU, 0) / 1000 for share in shares_of(total, demands, *queues)] == expected
 
 
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if name[0] in "123"])
@@ -73,9 +73,18 @@ def test_queues_end_up_running_their_share_whoever_came_first(name):
 def test_guarantees_and_capabilities_set_the_ceilings_and_shares():
     queues = [queue("a", guarantee=5), queue("b"), queue("c", capability=10)]
     three = shares_of(30, [30] * 3, *queues)
-    assert [(each.ceiling[GPU], each.fair[GPU]) for each in three] == [(30, 14), (25, 8), (10, 8)]
+    assert [(each.ceiling[GPU] / 1000, each.fair[GPU] / 1000) for each in three] == [
+        (30, 14),
+        (25, 8),
+        (10, 8),
+    ]
     four = shares_of(30, [30] * 4, *queues, queue("d", guarantee=10, weight=2))
-    assert [(each.ceiling[GPU], each.fair[GPU]) for each in four] == [(20, 8), (15, 3), (10, 3), (25, 16)]
+    assert [(each.ceiling[GPU] / 1000, each.fair[GPU] / 1000) for each in four] == [
+        (20, 8),
+        (15, 3),
+        (10, 3),
+        (25, 16),
+    ]
 
 
 def queue_status(deserved, fair, allocated):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 from batchyard_scheduler.config import Config
+from batchyard_scheduler.model import dra
 from batchyard_scheduler.model.job import Job, SchedulingState, Task
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.queue import Queue
@@ -59,6 +60,18 @@ class World(Simulation):
 
     def set_queues(self, *queues):
         self.cache.set_queues({each.name: each for each in (Queue("default"), *queues)}.values())
+
+    def add_objects(self, *manifests):
+        for each in manifests:
+            table, read = dra.TABLES[each["kind"]]
+            name = "/".join(filter(None, map(each["metadata"].get, ("namespace", "name"))))
+            self.cache.set_cluster_object(table, name, read(each))
+        return self
+
+    def devices_of(self, name):
+        return sorted(
+            use.device for pod in self.runs[name].pods_in(SchedulingState.ACTIVE) for use in pod.devices
+        )
 
     def submit(self, *jobs, at=None, duration=math.inf, **behaviour):
         for each in jobs:

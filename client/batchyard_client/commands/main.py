@@ -24,6 +24,7 @@ _COMMANDS = {
     "get": ["get", "delete"],
     "describe": ["describe"],
     "jobs": ["logs", "wait", "why"],
+    "top": ["top"],
     "watch": ["watch"],
     "files": ["download"],
     "items": ["items", "retry"],

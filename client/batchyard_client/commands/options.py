@@ -49,7 +49,9 @@ def pairs_in(
     return pairs
 
 
-NewGpus = Annotated[int | None, typer.Option(min=0, help="GPUs per pod.")]
+NewGpus = Annotated[
+    float | None, typer.Option(min=0, max=10**6, help="GPUs per pod, or a share such as 0.5.")
+]
 NewCpu = Annotated[str | None, typer.Option(help="CPUs per pod.")]
 NewMemory = Annotated[str | None, typer.Option(help="Memory per pod.")]
 NewTimeLimit = Annotated[

@@ -47,7 +47,7 @@ def run(
         typer.Option("--label", "-l", metavar="KEY=VALUE", help="A label to find it by; may be repeated."),
     ] = None,
     replicas: Annotated[int, typer.Option(min=1, help="The number of pods, which start together.")] = 1,
-    gpus: Annotated[int, typer.Option(min=0, help="GPUs per pod.")] = 0,
+    gpus: Annotated[float, typer.Option(min=0, max=10**6, help="GPUs per pod, or a share such as 0.5.")] = 0,
     gpu_model: Annotated[
         list[str] | None,
         typer.Option(metavar="MODELS", help="Any one of these for all its pods, such as A100,H100."),

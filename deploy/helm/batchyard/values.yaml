@@ -67,6 +67,7 @@ rbac:
   portForward: true
   userSecrets: true # Secrets in those namespaces, and secretNamespace
   volumes: true
+  devices: true # allocating DRA claims
   operators: true # placing other operators' pods
   podDetails: true # giving pods their job's priority class, and an event when they are evicted
   autoscaling: true # finding an autoscaler, and the placeholders' namespace

@@ -20,7 +20,7 @@ from batchyard.jobs.state import Phase, PodPhase
 from batchyard.manifests.field import Field, Filled
 from batchyard.queues.models import PriorityClass
 from batchyard.queues.permissions import Permissions
-from batchyard.reports.models import Node
+from batchyard.reports.models import JobUse, Node
 from batchyard.shell.access import check_may_enter
 from batchyard_client.wording import job_state
 from batchyard_frontend.flows.parents import parent_of
@@ -28,9 +28,12 @@ from batchyard_frontend.jobs.artifacts import artifact_tab
 from batchyard_frontend.jobs.logs import log_tab
 from batchyard_frontend.jobs.offers import SUITED_PHASES, unchanged_from
 from batchyard_frontend.jobs.resizing import RESIZE_FIELDS, resizing_in
+from batchyard_frontend.jobs.use import use_charts
 from batchyard_frontend.pages import back, command, one_of, page_of, user_of
 from batchyard_frontend.submit.submission_form import queue_choices
+from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.pod_size import pod_request
+from batchyard_scheduler.model.quantity import GPU_MEMORY
 from batchyard_scheduler.model.resources import Resources, format_resources
 
 _ARGUMENTS = {
@@ -61,6 +64,7 @@ def job_page(request: HttpRequest, job_id: UUID) -> HttpResponse:
         *["artifacts"] * ("artifacts" in job.spec),
         *["shell"] * has_shell,
         "pods",
+        *["use"] * bool(use := JobUse.objects.filter(job=job).first()),
         "events",
         "manifest",
     ]
@@ -85,6 +89,8 @@ def job_page(request: HttpRequest, job_id: UUID) -> HttpResponse:
         "parent": parent_of(user, job.parent),
         "knows_queue": job.queue in permissions.known_queues(),
         "requests": _requests(job),
+        "use": use,
+        "is_idle": use and use.warned_at and job.phase == Phase.RUNNING,
         "has_lost_files": "artifacts" in job.spec and job.artifacts_set.filter(has_loss=True).exists(),
         "after": describe_dependencies(job.id, user) if "after" in job.spec else [],
     }
@@ -99,6 +105,8 @@ def job_page(request: HttpRequest, job_id: UUID) -> HttpResponse:
     elif tab == "pods":
         page = context["page"] = page_of(request, job.pods.order_by("-attempt", "task", "index"), 100)
         context["pods"] = _pod_rows(page.rows)
+    elif use and tab == "use":
+        context["charts"] = use_charts(use)
     elif tab == "events":
         page = context["page"] = page_of(request, job.events.order_by("-id"), 100)
         context["events"] = [(event, reader.read_event(event)) for event in page.rows]
@@ -156,7 +164,9 @@ def _requests(job: Job) -> list[tuple[TaskSpec, dict[str, str]]]:
 
     def request(task: TaskSpec) -> Resources:
         measured = (job.measured or {}).get(task["name"])
-        return measured["request"] if measured else pod_request(task["template"]["spec"])
+        written = pod_request(task["template"]["spec"])
+        shares = {name: written[name] for name in (GPU, GPU_MEMORY) if name in written}
+        return shares | measured["request"] if measured else written
 
     return [(task, format_resources(request(task))) for task in job.spec["tasks"] if task["replicas"]]
 

@@ -119,6 +119,8 @@ class QueueForm(ManifestsForm):
                 _put(manifest["spec"], path, given[name])
         for key in QUOTAS if given.get("other") else ():
             _put(manifest["spec"], (key, given["other"]), given.get(f"other-{key}"))
+        if not manifest["spec"].get("idleGpus"):
+            manifest["spec"].pop("idleGpus", None)
         if {"parent", "weight"} & set(self.changed_data):  # Volcano's annotations would overrule both
             for key in _HIERARCHY:
                 manifest["metadata"].get("annotations", {}).pop(key, None)
@@ -199,6 +201,11 @@ class QueueForm(ManifestsForm):
             self._add("limits", (key,), forms.IntegerField(label=label))
         for key, label in RUNTIMES.items():
             self._add("limits", (key,), Text(label=label, help_text="Seconds, or a duration such as 1h30m."))
+        for key, label in (
+            ("warnAfter", "Warn of idle GPUs after"),
+            ("suspendAfter", "Suspend for idle GPUs after"),
+        ):
+            self._add("limits", ("idleGpus", key), Text(label=label, help_text="A duration such as 30m."))
 
     def _add_access(self) -> None:
         choice = forms.Select(choices=[(None, "As its parent"), (True, "Yes"), (False, "No")])

@@ -7,8 +7,7 @@ from django.http import HttpRequest
 
 from batchyard.reports.measures import MEASURES, Measure
 from batchyard.reports.models import Capacity
-from batchyard_scheduler.model.quantity import is_bytes
-from batchyard_scheduler.model.resources import is_gpu
+from batchyard_scheduler.model.quantity import is_bytes, is_gpu, per_unit
 
 _TITLES = {
     "nvidia.com/gpu": "GPU",
@@ -47,7 +46,7 @@ def quantity(resource: str, amount: int) -> str:
     if is_bytes(resource) and amount:
         power = min(5, max(2, (amount.bit_length() - 1) // 10))
         return f"{number(amount / 1024**power)} {' KMGTP'[power]}iB"
-    return number(amount / 1000 if resource == "cpu" else amount)
+    return number(amount / per_unit(resource))
 
 
 def gauges(resources: Mapping[str, Mapping[str, int]]) -> list[Gauge]:

@@ -16,6 +16,7 @@ from batchyard.reports.measures import MEASURES, Measure
 from batchyard.reports.models import NODE_STATES, Node
 from batchyard_frontend.pages import command, one_of, page_of, user_of
 from batchyard_frontend.reports.figures import choice, chosen_measure, gauges, number, quantity
+from batchyard_scheduler.model.devices import SHARE
 from batchyard_scheduler.model.resources import PODS, Resources
 
 _USES = {"free": "With room", "idle": "Idle", "partial": "Partly used", "full": "Full"}
@@ -71,7 +72,7 @@ def node_map(request: HttpRequest) -> HttpResponse:
 @require_safe
 def node(request: HttpRequest, name: str) -> HttpResponse:
     found = one_of(Node.objects.all(), id=name)
-    resources = {}
+    resources, tenants = {}, nodes.tenants(user_of(request), name)
     for resource, size in found.allocatable.items():
         used, others = found.used.get(resource, 0), found.others.get(resource, 0)
         free = max(0, size - used - others) if found.state == "Ready" else 0
@@ -80,7 +81,15 @@ def node(request: HttpRequest, name: str) -> HttpResponse:
         "node": found,
         "gauges": gauges(resources),
         "labels": sorted(found.labels.items()),
-        "tenants": [(each, _readable(each.request)) for each in nodes.tenants(user_of(request), name)],
+        "tenants": [(each, _readable(each.request)) for each in tenants],
+        "gpus": [
+            (
+                each,
+                each.memory and quantity("memory", int(each.memory)),
+                [(one, _share_of(one)) for one in each.tenants],
+            )
+            for each in nodes.gpus_of(found, tenants)
+        ],
         "avoided": [
             (each, bad_nodes.explain(each))
             for each in bad_nodes.visible_to(user_of(request)).filter(node=name)
@@ -96,6 +105,10 @@ def clear(request: HttpRequest, name: str) -> HttpResponse:
     bad_nodes.clear(user_of(request), one_of(Node.objects.all(), id=name).id)
     messages.success(request, f"Jobs may run on {name} again.")
     return redirect("nodes:node", name)
+
+
+def _share_of(tenant: nodes.Tenant) -> str:
+    return next((quantity(each.resource, each.amount) for each in tenant.devices if each.claim == SHARE), "")
 
 
 def _readable(amounts: Resources) -> dict[str, str]:

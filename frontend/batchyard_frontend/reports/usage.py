@@ -3,6 +3,7 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import urlencode
 
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
@@ -10,15 +11,16 @@ from django.views.decorators.http import require_safe
 
 from batchyard.core.errors import Invalid
 from batchyard.queues.permissions import Permissions
-from batchyard.reports import nodes, usage
+from batchyard.reports import nodes, usage, use
 from batchyard.reports.measures import MEASURES, Measure
-from batchyard.reports.models import DAY, HOUR
+from batchyard.reports.models import DAY, HOUR, JobUse
 from batchyard.reports.periods import Period, moment, read_period
 from batchyard_frontend.pages import page_of, user_of
 from batchyard_frontend.reports.chart import stacked
 from batchyard_frontend.reports.figures import choice, chosen_measure, number
 
 _MOST_COLUMNS = 100
+_MOST_IDLE_HOLDERS = 50
 _GROUPINGS = dict(zip(usage.GROUPINGS, ("By queue and user", "By queue", "By user"), strict=True))
 _STEPS = {HOUR: "hour", DAY: "day"}
 _TITLES = ("GPU-hours", "CPU-hours", "GiB-hours")
@@ -82,6 +84,12 @@ def _report(
         "deleted": usage.DELETED,
         "columns": found.columns,
         "titles": _TITLES,
+        "really_used": "usedGpuHours" in found.total
+        and [number(found.total[each]) for each in usage.USE_HOURS],
+        "idle_holders": [
+            (each, number(use.Use(*each.latest).gpu_asked or 0))
+            for each in use.largest(_idle_holders(permissions, query), _MOST_IDLE_HOLDERS)
+        ],
         "rows": [
             (
                 row,
@@ -104,12 +112,17 @@ def _report(
     }
 
 
+def _idle_holders(permissions: Permissions, query: dict[str, str]) -> QuerySet[JobUse]:
+    found = use.current(permissions.user, query["queue"], only_idle=True)
+    return found.filter(job__owner__username=query["user"]) if query["user"] else found
+
+
 def _gpu_time(used: float, lost: float, idle: float) -> list[tuple[str, str, str]]:
     if not used:
         return []
     return [
-        ("Useful GPU-hours", number(used - lost), f"{1 - lost / used:.0%} of those used"),
-        ("Lost to evictions", number(lost), f"{lost / used:.0%} of those used"),
+        ("Useful GPU-hours", number(used - lost), f"{1 - lost / used:.0%} of those held"),
+        ("Lost to evictions", number(lost), f"{lost / used:.0%} of those held"),
         ("Idle while jobs waited", number(idle), "GPU-hours, in the whole cluster"),
     ]
 

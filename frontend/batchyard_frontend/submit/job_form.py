@@ -74,7 +74,15 @@ class JobForm(SubmissionForm):
     name = _text(help_text="Generated if empty.")
     queue = forms.ChoiceField()
     replicas = _number(1, MAX_PODS, initial=1)
-    gpus = _number(0, 1024, label="GPUs per pod", initial=0)
+    gpus = forms.FloatField(
+        min_value=0,
+        max_value=1024,
+        required=False,
+        widget=forms.TextInput({"inputmode": "decimal"}),
+        label="GPUs per pod",
+        help_text="Or a share, such as 0.5.",
+        initial=0,
+    )
     gpu_models = _text("A100, H100", label="GPU models", help_text="Any one of these, for all pods.")
     cpu = _text("4", label="CPUs per pod")
     memory = _text("16Gi", label="Memory per pod")
@@ -186,7 +194,7 @@ class JobForm(SubmissionForm):
             priority_class=given["priority"],
             labels=dict(given["labels"]),
             replicas=given["replicas"] or 1,
-            gpus=given["gpus"],
+            gpus=given["gpus"] or 0,
             gpu_models=given["gpu_models"].replace(",", " ").split(),
             cpu=given["cpu"],
             memory=given["memory"],

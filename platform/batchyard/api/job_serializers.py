@@ -71,6 +71,9 @@ class PodSerializer(serializers.Serializer[Pod]):
     attempt = serializers.IntegerField()
     node = serializers.CharField()
     requests = serializers.SerializerMethodField()
+    devices = serializers.SerializerMethodField(
+        help_text="Its shared GPU, and the devices of its DRA claims."
+    )
     phase = serializers.ChoiceField(POD_PHASES, help_text="The last that was seen.")
     exitCode = serializers.IntegerField(source="exit_code", allow_null=True)
     reason = serializers.CharField()
@@ -91,6 +94,9 @@ class PodSerializer(serializers.Serializer[Pod]):
 
     def get_name(self, pod: Pod) -> str:
         return pod.name or pod_name(pod.job.name, pod.job.id, pod.task, pod.index, pod.attempt)
+
+    def get_devices(self, pod: Pod) -> list[str]:
+        return [each["device"] for each in pod.devices or ()]
 
     def get_requests(self, pod: Pod) -> dict[str, str]:
         return format_resources(pod.request)

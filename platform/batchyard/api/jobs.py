@@ -42,8 +42,9 @@ from batchyard.api.job_shell import ShellRoutes
 from batchyard.api.lists import WITH_MANIFESTS, ListsManifests, PagesOldestFirst, RunFilter
 from batchyard.api.openapi import manifest_body
 from batchyard.api.streams import Stream, access_to_logs
+from batchyard.api.use import UseWithHistorySerializer
 from batchyard.apply import admit_request
-from batchyard.core.errors import Invalid
+from batchyard.core.errors import Invalid, NotFound
 from batchyard.insights.feasibility import feasibility_of
 from batchyard.insights.why import explain
 from batchyard.jobs import management, submission
@@ -54,6 +55,7 @@ from batchyard.jobs.state import Phase
 from batchyard.logs.following import count_logs, follow_logs
 from batchyard.logs.reading import LogChoice, read_logs
 from batchyard.manifests.kinds import admit, warnings_of
+from batchyard.reports.models import JobUse
 
 _SUBMITTED = PolymorphicProxySerializer(
     "Submitted", [JobSerializer, SubmittedJobsSerializer], None, many=False
@@ -183,6 +185,17 @@ class JobViewSet(
             return StreamingHttpResponse(read_logs(job, choice), content_type)
         chunks = follow_logs(job, choice, mark_attempts)
         return Stream(access_to_logs(request, job, count_logs(job, choice)), chunks, content_type)
+
+    @extend_schema(responses=UseWithHistorySerializer)
+    @action(["get"], detail=True)
+    def use(self, request: Request, id: str) -> Response:
+        """What the job's pods really use or have used, as Prometheus has told."""
+        job = self.get_object()
+        if (found := JobUse.objects.filter(job=job).first()) is None:
+            raise NotFound(
+                f"there are no readings of job {job.name}; they come from Prometheus while it runs"
+            )
+        return Response(UseWithHistorySerializer(found).data)
 
     def _page(self, rows: QuerySet[Any], serializer: type[BaseSerializer[Any]]) -> Response:
         page = serializer(self.paginate_queryset(rows), many=True, context=self.get_serializer_context())

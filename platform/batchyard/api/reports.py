@@ -81,8 +81,22 @@ class TenantSerializer(serializers.Serializer[nodes.Tenant]):
     startedAt = serializers.DateTimeField(source="pod.started_at", allow_null=True)
 
 
+class GpuSerializer(serializers.Serializer[nodes.Gpu]):
+    name = serializers.CharField()
+    pods = TenantSerializer(source="tenants", many=True)
+    usedByOthers = serializers.BooleanField(source="is_others")
+    percent = serializers.FloatField(allow_null=True, help_text="How busy it is, if there is a reading.")
+    memory = serializers.FloatField(allow_null=True, help_text="The bytes in use, if there is a reading.")
+
+
 class NodeWithPodsSerializer(NodeSerializer):
     pods = serializers.SerializerMethodField()
+    gpus = serializers.SerializerMethodField()
+
+    @extend_schema_field(GpuSerializer(many=True))
+    def get_gpus(self, node: Node) -> Any:
+        found: Any = nodes.gpus_of(node, nodes.tenants(caller(self.context["request"]), node.id))
+        return GpuSerializer(found, many=True).data
 
     @extend_schema_field(TenantSerializer(many=True))
     def get_pods(self, node: Node) -> Any:
@@ -146,6 +160,8 @@ class HoursSerializer(serializers.Serializer[None]):
     gpuHours = serializers.FloatField()
     cpuHours = serializers.FloatField()
     memoryGiBHours = serializers.FloatField()
+    measuredGpuHours = serializers.FloatField(required=False, help_text="The part with readings, if any has.")
+    usedGpuHours = serializers.FloatField(required=False, help_text="How much of that part was really used.")
 
 
 class UsageRowSerializer(HoursSerializer):

@@ -16,6 +16,7 @@ from batchyard.api import (
     queues,
     reports,
     secrets,
+    use,
     views,
     webhooks,
 )
@@ -43,6 +44,7 @@ urlpatterns = [
     path("logout/", login.LogoutView.as_view()),
     path("changes/", changes.ChangesView.as_view()),
     path("usage/", reports.UsageView.as_view()),
+    path("top/", use.TopView.as_view()),
     path("apply/", views.ApplyView.as_view()),
     path("preview/", views.PreviewView.as_view()),
     path("snapshot/", views.SnapshotView.as_view()),

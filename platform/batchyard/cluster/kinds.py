@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from batchyard.cluster import start_events
+from batchyard_scheduler.model import dra
 from batchyard_scheduler.model.numa import NumaLayout
 from batchyard_scheduler.model.readings import Readings
 from batchyard_scheduler.model.volumes import AttachLimits, StorageClass, Volume, VolumeClaim
@@ -19,6 +20,7 @@ class Watched(NamedTuple):
 
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+DRA = "/apis/resource.k8s.io/v1"
 _STORAGE = "/apis/storage.k8s.io/v1"
 
 VOLCANO_GROUPS = "scheduling.volcano.sh/v1beta1/podgroups"
@@ -63,6 +65,11 @@ KINDS = {
     "noderesourcetopologies": Watched(
         "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies", True, "numa", NumaLayout.from_manifest
     ),
+    **{
+        plural: Watched(f"{DRA}/{plural}", True, *table)
+        for kind, table in dra.TABLES.items()
+        for plural in [kind.lower() + ("es" if kind.endswith("s") else "s")]
+    },
     **{kind: Watched(f"/apis/{kind}", is_on_demand=True) for kind in _WORKLOADS},
 }
 ALWAYS_WATCHED = tuple(kind for kind, each in KINDS.items() if not each.is_on_demand)

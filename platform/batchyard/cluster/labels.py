@@ -12,6 +12,10 @@ NO_SCALE_DOWN = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
 }
 SSH_KEYS_ANNOTATION = "batchyard.io/ssh-keys"  # on a Secret that gets a new key pair when it is created
+# On a pod with a share and on the pod that holds its GPU: the scheduler's name for the GPU.
+SHARED_GPU_ANNOTATION = "batchyard.io/shared-gpu"
+GPU_ID_ANNOTATION = "batchyard.io/gpu"  # on a pod with a share: the device plugin's name for the GPU
+HOLDER_LABEL = "batchyard.io/gpu-holder"
 FINALIZER = "batchyard.io/outcome"  # keeps a pod from being removed until its outcome is stored
 SCHEDULER_NAME = "batchyard"
 PORT_PLACEHOLDER = re.compile(r"@batchyard-port:([-a-z0-9]+)@")

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
+from batchyard.cluster.gpu_holders import SharedGpu, read_shared_gpu
 from batchyard.cluster.helpers import HelperStatus, has_given_up, read_helpers
 from batchyard.cluster.interface import Object, PodRef
 from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL, JOB_ID_LABEL
@@ -66,6 +67,7 @@ class ObservedPod(NamedTuple):
     gates: tuple[str, ...] = ()  # these two are read only while a pod of ours has no node
     constraints: Object | None = None
     helpers: HelperStatus | None = None  # if it has containers for its code or artifacts
+    shared_gpu: SharedGpu | None = None  # if it has a share of a device plugin's GPU, or holds that GPU
 
     @property
     def holds_space(self) -> bool:
@@ -104,6 +106,7 @@ def observe_pod(
             traits=PodInfo.from_manifest(pod),
             nominated_node=_nominated_node(pod, installation),
             pending=read_pending_pod(pod, installation),
+            shared_gpu=read_shared_gpu(pod, installation),
         )
     report, is_unbound = _report(spec, status), bool(job) and not spec.get("nodeName")
     helpers = read_helpers(metadata, spec, status) if job else None
@@ -126,6 +129,7 @@ def observe_pod(
         gates=scheduling_gates(spec) if is_unbound else (),
         constraints={key: spec[key] for key in _SET_WHILE_GATED if key in spec} if is_unbound else None,
         helpers=helpers,
+        shared_gpu=read_shared_gpu(pod, installation),
     )
 
 

@@ -10,6 +10,20 @@ from batchyard.manifests.metric_names import DEFAULT_QUERIES, UTILISATION_SECOND
 from batchyard.manifests.metric_terms import check_metric_name, read_reading
 from batchyard_scheduler.config import Config
 
+_BY_GPU = "max by (UUID, GPU_I_ID, gpu, Hostname, hostname, namespace, pod, exported_namespace, exported_pod)"
+_BY_POD = "sum by (namespace, pod) (max by (namespace, pod, container) (%s))"
+_CONTAINERS = '{container!="", container!="POD"}'  # cAdvisor also reports each pod's total and its sandbox
+# DCGM has no GPU_UTIL for a MIG device, and reports a huge number where a GPU gives no value.
+JOB_QUERIES = {
+    "gpu": (
+        f"{_BY_GPU} (avg_over_time(DCGM_FI_DEV_GPU_UTIL[1m]) <= 100)"
+        f" or {_BY_GPU} (100 * avg_over_time(DCGM_FI_PROF_GR_ENGINE_ACTIVE[1m]) <= 100)"
+    ),
+    "gpuMemory": f"{_BY_GPU} (DCGM_FI_DEV_FB_USED < 2^30) * 2^20",
+    "cpu": _BY_POD % f"rate(container_cpu_usage_seconds_total{_CONTAINERS}[2m])",
+    "memory": _BY_POD % f"container_memory_working_set_bytes{_CONTAINERS}",
+}
+
 
 class Collection(NamedTuple):
     """Kept out of the scheduler's `Config`, and so out of snapshots."""
@@ -17,6 +31,7 @@ class Collection(NamedTuple):
     queries: Mapping[str, PromQuery] = DEFAULT_QUERIES
     node_labels: tuple[str, ...] = ("node", "nodename", "kubernetes_node", "Hostname", "hostname", "instance")
     max_writes: int = 1000  # in one round
+    job_queries: Mapping[str, str] = JOB_QUERIES
 
 
 _PROMETHEUS_LABEL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -25,7 +40,7 @@ _LEAST_STALE_SECONDS = 2 * UTILISATION_SECONDS
 
 def read_utilisation(field: Field) -> tuple[Collection, dict[str, Any]]:
     """How readings are collected, and the fields of `Config` that say how they are used."""
-    field.only("staleAfter", "thresholds", "queries", "nodeLabels", "maxWrites")
+    field.only("staleAfter", "thresholds", "queries", "jobQueries", "nodeLabels", "maxWrites")
     default = Collection()
     stale_seconds = read_seconds(field["staleAfter"], Config().stale_reading_seconds)
     if stale_seconds < _LEAST_STALE_SECONDS:
@@ -36,6 +51,8 @@ def read_utilisation(field: Field) -> tuple[Collection, dict[str, Any]]:
         _queries(field["queries"]),
         _node_labels(field["nodeLabels"]) if field["nodeLabels"] else default.node_labels,
         field["maxWrites"].integer(default.max_writes, low=1),
+        JOB_QUERIES
+        | {name: each.required().text() for name, each in field["jobQueries"].only(*JOB_QUERIES).entries()},
     )
     for name, entry in field["thresholds"].entries():
         check_metric_name(entry, name, known=collection.queries, is_typo_fatal=True)

@@ -12,10 +12,11 @@ from batchyard.manifests.field import Field
 from batchyard.manifests.metadata import dns_label, dns_subdomain
 from batchyard.manifests.pod_template import check_unique_names
 
-EVENTS = (
+ENDINGS = (
     *("job.completed", "job.failed", "job.terminated"),
     *("flow.completed", "flow.failed", "flow.aborted"),
 )
+EVENTS = (*ENDINGS, "job.idle")  # the others go only to a webhook that names them
 _SHORTEST_SECRET = 16
 _LONGEST_TIMEOUT = 60
 
@@ -60,11 +61,11 @@ def _read_webhook(entry: Field) -> Webhook:
         entry["timeout"].fail(f"must be above 0 and at most {_LONGEST_TIMEOUT} seconds")
     for key in ("events", "queues"):
         if entry[key].value == []:
-            entry[key].fail("must not be empty; leave it out to have them all")
+            entry[key].fail("must not be empty; leave it out to have the default")
     return Webhook(
         name=dns_label(entry["name"].required()),
         url=_read_url(entry["url"].required()),
-        events=tuple(each.required().choice(EVENTS) for each in entry["events"].items()) or EVENTS,
+        events=tuple(each.required().choice(EVENTS) for each in entry["events"].items()) or ENDINGS,
         queues=tuple(dns_subdomain(each.required()) for each in entry["queues"].items()),
         timeout=timeout,
         secret_source=sources[0],

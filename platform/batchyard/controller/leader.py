@@ -15,6 +15,7 @@ from batchyard.controller.binder.binder import Binder
 from batchyard.controller.binder.operations import Expectations
 from batchyard.controller.clock import Clock
 from batchyard.controller.cycle import CycleRunner
+from batchyard.controller.devices.controller import DeviceController
 from batchyard.controller.drafts import DraftChecker
 from batchyard.controller.extenders.client import ExtenderClient
 from batchyard.controller.extenders.subjects import Subjects
@@ -45,6 +46,7 @@ from batchyard.leadership.wakeups import send_soon
 from batchyard.metrics.recorder import Recorder
 from batchyard.queues.policy import current_policy
 from batchyard.queues.scheduling import Policy
+from batchyard.reports import use
 from batchyard_scheduler.framework.plugin import Plugins
 from batchyard_scheduler.framework.timing import Stopwatch
 from batchyard_scheduler.scheduler import Scheduler
@@ -79,7 +81,8 @@ class Leader:
         self._extenders = ExtenderClient(scheduler.config.extenders, informer.loop, subjects)
         self._autoscaling = AutoscalingController(scheduler, informer, metrics, clock)
         binding = Plugins([*self._autoscaling.binding_plugins, self._extenders, *scheduler.plugins.all])
-        self._binder = Binder(term, informer, binding, metrics)
+        self._devices = DeviceController(term, scheduler.cache, informer, target)
+        self._binder = Binder(term, informer, binding, self._devices, metrics)
         self._reconciler = Reconciler(term, scheduler, informer, self._binder, drivers, metrics, clock)
         drafts = DraftChecker(scheduler, DryRunner(informer, target))
         self._cycle = CycleRunner(term, scheduler, self._reconciler, self._extenders, drafts, metrics)
@@ -96,6 +99,9 @@ class Leader:
         self._before_cycle, self._periodic = PeriodicTasks(clock), PeriodicTasks(clock)
         self._before_cycle.every(sync_period() / 2, failures.sync)
         self._periodic.every(sync_period(), self._pod_groups.update)
+        self._periodic.every(sync_period() / 2, self._devices.tidy)
+        if settings.PROMETHEUS_URL:
+            self._before_cycle.every(10, self._read_idle_jobs)
         self._periodic.every(600, self._tidy)
         for task, period in settings.PERIODIC_TASKS.items():
             self._periodic.every(period, partial(send_soon, task))
@@ -135,6 +141,7 @@ class Leader:
         self._status.close()
         self._autoscaling.close()
         self._binder.close()
+        self._devices.close()
         self._transfers.close()
         self._extenders.close()
 
@@ -179,6 +186,14 @@ class Leader:
         work.add_all(ids)
         if len(ids) == _DUE_PER_TICK:
             self._informer.events.wake()
+
+    def _read_idle_jobs(self) -> None:
+        cache, idle = (
+            self._scheduler.cache,
+            set(map(str, use.idle(use.IDLE_FOR).values_list("job", flat=True))),
+        )
+        for key in sorted(idle ^ cache.state.cluster_objects.idle_jobs.keys()):
+            cache.set_cluster_object("idle_jobs", key, key in idle or None)
 
     def _tidy(self) -> None:
         pods = self._informer.cache.pods

@@ -17,6 +17,7 @@ from batchyard.manifests.kinds import Admitted, admit_all, warnings_of
 from batchyard.queues.admission import DEFAULT_QUEUE, implied_parents, plain_queue
 from batchyard.queues.scheduling import Policy
 from batchyard.queues.tree_rules import check_tree
+from batchyard_scheduler.model import dra
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.readings import Readings
 from batchyard_scheduler.plugins import LoadError, load_plugins
@@ -32,7 +33,10 @@ def load_scenario(file: str, config_file: str | None) -> tuple[Simulation, list[
     documents = read_file(file, _SCALE)
     if _is_recording(documents[0]):
         return restore(_recording(documents[0], config_file)), []
-    admitted = admit_all(documents)
+    devices = [
+        each for each in documents if isinstance(each.value, dict) and each["kind"].text() in dra.TABLES
+    ]
+    admitted = admit_all(each for each in documents if each not in devices)
     kinds = {
         kind: [each for each in admitted if each.kind == kind]
         for kind in ("Queue", "PriorityClass", "Node", "Job")
@@ -49,6 +53,9 @@ def load_scenario(file: str, config_file: str | None) -> tuple[Simulation, list[
         metadata["labels"] = {"kubernetes.io/hostname": node.name} | metadata.get("labels", {})
         simulation.cache.set_node(Node.from_manifest(node.manifest))
         simulation.cache.set_cluster_object("readings", node.name, Readings.from_manifest(node.manifest))
+    for each in devices:
+        simulation.cache.set_cluster_object(*_dra_entry(each))
+    simulation.cache.set_cluster_object("listed", "resource_claims", True)
     for number, job in enumerate(kinds["Job"]):
         simulation.add(_run(job, number, policy))
     return simulation, warnings
@@ -59,6 +66,18 @@ def load_recording(file: str, config_file: str | None) -> Recording:
     if not _is_recording(document):
         document.fail("is not a snapshot; `batchyard snapshot` prints one")
     return _recording(document, config_file)
+
+
+def _dra_entry(document: Field) -> tuple[str, str, object]:
+    kind, metadata = document["kind"].text(), document["metadata"]
+    document["apiVersion"].required().choice(("resource.k8s.io/v1",))
+    name, (table, read) = metadata["name"].required().text(), dra.TABLES[kind]
+    try:
+        entry = read(document.value)
+    except (AttributeError, KeyError, TypeError, ValueError, StopIteration) as error:
+        cause = f"it lacks the field {error}" if isinstance(error, KeyError) else str(error)
+        document.fail(f"is not a valid {kind}: {cause}")
+    return table, f"{metadata['namespace'].text('default')}/{name}" if "Claim" in kind else name, entry
 
 
 def _is_recording(document: Field) -> bool:

@@ -175,6 +175,7 @@ class Pod(models.Model):
     name = models.CharField(max_length=253, db_default="")
     stop_cause = models.TextField(db_default="")
     ungated_spec = models.JSONField(null=True)
+    devices = models.JSONField(null=True)
 
     class Meta:
         indexes = [

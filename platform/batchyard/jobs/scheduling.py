@@ -8,6 +8,7 @@ from typing import Any
 
 from batchyard.core.encoding import dump_json
 from batchyard.jobs import state
+from batchyard.jobs.devices import uses_of
 from batchyard.jobs.lifecycle import gates
 from batchyard.jobs.lifecycle.dependencies import hidden_tasks
 from batchyard.jobs.pods.manifest import claim_volumes, own_claims, task_labels
@@ -38,6 +39,7 @@ def for_scheduler(job: state.JobState) -> tuple[Job, list[Pod]]:
             pod.index,
             _seconds(pod.protected_until) or 0.0,
             _seconds(pod.stuck_since) or 0.0,
+            devices=uses_of(pod.devices),
         )
         for pod in job.pods.values()
         if pod.holds_space
@@ -46,12 +48,13 @@ def for_scheduler(job: state.JobState) -> tuple[Job, list[Pod]]:
         Pod(
             f"{job.id.hex}-{number}",
             node,
-            seen.task(task).shape.request,
+            given[0] if given else seen.task(task).shape.request,
             seen.id,
             task,
             SchedulingState.NOMINATED,
+            devices=uses_of(given[1] if given else None),
         )
-        for number, (task, node) in enumerate(job.nominations)
+        for number, (task, node, *given) in enumerate(job.nominations)
     ]
     return seen, pods
 
@@ -119,7 +122,7 @@ def _gated(job: state.JobState) -> Job:
                 whole = replace(whole, min_available=whole.min_available - share)
                 tasks.append(Task(name, shape, len(pods), share, labels=task.labels, topology=task.topology))
         tasks.append(whole)
-    return replace(seen, tasks=tuple(tasks))
+    return replace(seen, tasks=tuple(tasks), is_gated=True)
 
 
 def _adopted(job: state.JobState) -> Job:
@@ -230,7 +233,7 @@ def _read_shape(job: state.JobState, task: TaskSpec, ungated: dict[str, Any] | N
     if measured := (job.measured or {}).get(task["name"]):
         if changed := measured["spec"] | (ungated or {}):
             shape = with_metrics_of(shape, PodShape.from_spec(spec | changed))
-        shape = replace(shape, request=dict(sorted(measured["request"].items())))
+        shape = shape.resized(measured["request"], shape.device_request)
     if claims:
         shape = replace(shape, volumes=with_templates(shape.volumes, own_claims(job)))
     return replace(shape, numa_policy=task["topologyPolicy"]) if "topologyPolicy" in task else shape

@@ -123,6 +123,9 @@ _STAGE_BY_PHASE: dict[str, PodStage] = {
 }
 
 
+StoredDevices = list[dict[str, Any]] | None  # see `jobs.devices`
+
+
 def task_of(name: str) -> str:
     """The scheduler may see a task in parts, such as `worker/3`: see `lifecycle.gates`."""
     return name.partition("/")[0]
@@ -163,6 +166,7 @@ class PodState(NamedTuple):
     name: str = ""  # set only if another operator created the pod
     stop_cause: str = ""  # why Batchyard stopped the pod, unless it had ended or been lost by then
     ungated_spec: dict[str, Any] | None = None  # its rules for nodes, once its scheduling gates have lifted
+    devices: StoredDevices = None
 
     @property
     def stage(self) -> PodStage:
@@ -280,7 +284,7 @@ class JobState:
     bind_failures: int = 0  # placements that failed in a row
     measured: dict[str, Any] | None = None  # by task: what the cluster makes of its template
     counts: dict[str, int] = field(default_factory=dict)
-    nominations: list[list[str]] = field(default_factory=list)  # a task and a node for each pod
+    nominations: list[list[Any]] = field(default_factory=list)  # for each pod: see `devices.nomination_for`
     permit_until: datetime | None = None
     waiting_since: datetime | None = None  # since when it has been below its minimum
     running_since: datetime | None = None  # when its present run was placed

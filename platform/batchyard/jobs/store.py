@@ -174,8 +174,9 @@ def _change(type: Literal["created", "changed", "deleted"], job: JobState) -> Ch
     )  # fmt: skip
 
 
-def _ending(job: JobState) -> Ending:
-    details = {
+def details_of(job: JobState) -> dict[str, Any]:
+    """The job, as a webhook is told of it."""
+    return {
         "id": job.id,
         "name": job.name,
         "namespace": job.namespace,
@@ -192,9 +193,12 @@ def _ending(job: JobState) -> Ending:
         "startedAt": job.started_at,
         "finishedAt": job.finished_at,
     }
+
+
+def _ending(job: JobState) -> Ending:
     # A flow mails once for all its jobs, and a deleted job has no page to look at.
     is_silent = job.parent.startswith("flow/") or job.deleted_at
-    return Ending("job", details, "" if is_silent else job.spec.get("mail", ""))
+    return Ending("job", details_of(job), "" if is_silent else job.spec.get("mail", ""))
 
 
 def _insert_events(jobs: Iterable[JobState]) -> None:

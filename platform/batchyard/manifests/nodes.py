@@ -8,6 +8,7 @@ from batchyard.manifests.metadata import dns_subdomain, read_metadata
 from batchyard.manifests.metric_terms import check_metric_annotations
 from batchyard.manifests.pod_placement import TAINT_EFFECTS
 from batchyard.manifests.quantities import read_quantity
+from batchyard_scheduler.model.quantity import parse_amount, whole_unit
 
 
 def admit_node(manifest: Field) -> dict[str, Any]:
@@ -18,6 +19,9 @@ def admit_node(manifest: Field) -> dict[str, Any]:
         taint["effect"].required().choice(TAINT_EFFECTS)
     check_metric_annotations(metadata["annotations"])
     size = status["allocatable"] if status["allocatable"] or not status["capacity"] else status["capacity"]
+    for name, entry in size.required().entries():
+        if parse_amount(name, read_quantity(entry, name)) % whole_unit(name):
+            entry.fail(f"must be a whole number, not {entry.value}")
     return {
         "apiVersion": "v1",
         "kind": "Node",

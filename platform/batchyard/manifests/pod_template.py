@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 from batchyard.manifests.field import Field, nearest, show
+from batchyard.manifests.gpu_shares import KAI_KEYS, check_shares, with_kai_share
 from batchyard.manifests.kubernetes_schema import conform
-from batchyard.manifests.metadata import dns_label, read_labels_and_annotations
+from batchyard.manifests.metadata import dns_label, dns_subdomain, read_labels_and_annotations
 from batchyard.manifests.pod_placement import check_placement
 from batchyard_scheduler.model.quantity import parse_amount
 
@@ -16,7 +17,6 @@ _FIELD_PATHS = (
 )  # fmt: skip
 _REFUSED = {
     "schedulingGates": "cannot be used: a pod is created with its node already chosen",
-    "resourceClaims": "cannot be used: Batchyard does not allocate devices through DRA claims",
     "ephemeralContainers": "cannot be set when a pod is created",
 }
 
@@ -36,8 +36,12 @@ def read_pod_template(field: Field) -> dict[str, Any]:
     spec["preemptionPolicy"].choice(("PreemptLowerPriority", "Never"))
     restart_policy = spec["restartPolicy"].choice(("Never", "OnFailure"), "Never")
     template["metadata"].warn_of(("namespace", "finalizers", "ownerReferences"))
-    result = {"spec": spec.value | {"restartPolicy": restart_policy}}
-    if metadata := read_labels_and_annotations(template["metadata"]):
+    metadata = read_labels_and_annotations(template["metadata"])
+    annotations = template["metadata"]["annotations"].holding(metadata.pop("annotations", {}))
+    result = {"spec": with_kai_share(spec, annotations) | {"restartPolicy": restart_policy}}
+    if others := {key: each for key, each in annotations.value.items() if key not in KAI_KEYS}:
+        metadata["annotations"] = others
+    if metadata:
         result["metadata"] = metadata
     return result
 
@@ -69,6 +73,25 @@ def _check_containers(spec: Field) -> None:
         for mount in container["volumeMounts"].items():
             if (name := mount["name"].text()) not in volume_names:
                 mount["name"].fail(f"the pod has no volume {show(name)}{nearest(name, volume_names)}")
+    check_shares(containers)
+    _check_claims(spec["resourceClaims"].items(), containers)
+
+
+def _check_claims(entries: list[Field], containers: list[Field]) -> None:
+    check_unique_names([each["name"] for each in entries], "claim")
+    for entry in entries:
+        if dns_label(entry["name"]).startswith("batchyard-"):
+            entry["name"].fail("cannot start with batchyard-, as the names of Batchyard's own claims do")
+        sources = [entry[key] for key in ("resourceClaimName", "resourceClaimTemplateName") if entry[key]]
+        if len(sources) != 1:
+            entry.fail("needs either resourceClaimName or resourceClaimTemplateName, and not both")
+        dns_subdomain(sources[0])
+    names = [each["name"].value for each in entries]
+    for use in (
+        each["name"] for container in containers for each in container["resources"]["claims"].items()
+    ):
+        if use.value not in names:
+            use.fail(f"the pod has no claim {show(use.value)} in resourceClaims{nearest(use.value, names)}")
 
 
 def _check_variable(variable: Field) -> None:

@@ -2,11 +2,14 @@ from batchyard.manifests.field import Field, Filled, nearest, show
 from batchyard.manifests.metadata import check_qualified_name, label_value
 from batchyard_scheduler.model.gpu_models import names_model, split_name
 from batchyard_scheduler.model.quantity import (
+    ONE_GPU,
     QuantityError,
     format_amount,
     is_bytes,
     parse_amount,
     parse_quantity,
+    per_unit,
+    whole_unit,
 )
 
 UNLIMITED_WORD = "unlimited"
@@ -59,6 +62,8 @@ def read_quantity(field: Field, resource: str) -> str:
             field.warn(
                 f"{text} is {float(exact):g} bytes, since m means a thousandth; did you mean {text[:-1]}Mi?"
             )
-    elif resource != "cpu" and exact.denominator != 1:
+    elif whole_unit(resource) > 1 and (exact * ONE_GPU).denominator != 1:
+        field.fail(f"must be a multiple of 0.001, not {text}")
+    elif per_unit(resource) == 1 and exact.denominator != 1:
         field.fail(f"must be a whole number, not {text}")
     return format_amount(resource, parse_amount(resource, text))

@@ -13,7 +13,7 @@ from batchyard.manifests.quantities import check_resource_name, read_quota
 from batchyard.queues.foreign import from_kai, hierarchy_of
 from batchyard.queues.pools import POOL_FIELDS, read_affinity
 from batchyard.queues.rules import read_access
-from batchyard.queues.spec import PriorityClassManifest, QueueManifest, QueueSpec
+from batchyard.queues.spec import IdleGpus, PriorityClassManifest, QueueManifest, QueueSpec
 from batchyard_scheduler.model.quantity import is_bytes
 
 DEFAULT_QUEUE = "default"
@@ -108,6 +108,7 @@ def _read_spec(spec: Field) -> QueueSpec:
         "reclaimable",
         "state",
         "access",
+        "idleGpus",
         *POOL_FIELDS,
         *JOB_LIMITS,
         *_RUNTIMES,
@@ -138,6 +139,8 @@ def _read_spec(spec: Field) -> QueueSpec:
         result["parent"] = queue_name(spec["parent"])
     if spec["access"]:
         result["access"] = read_access(spec["access"])
+    if spec["idleGpus"]:
+        result["idleGpus"] = _read_idle_gpus(spec["idleGpus"].only("warnAfter", "suspendAfter"))
     affinity = read_affinity(spec["affinity"])
     if selector := read_labels(spec["nodeSelector"]):
         result["nodeSelector"] = selector
@@ -150,6 +153,16 @@ def _read_spec(spec: Field) -> QueueSpec:
         if spec[runtime]:
             result[runtime] = read_seconds(spec[runtime])
     return result
+
+
+def _read_idle_gpus(field: Field) -> IdleGpus:
+    if not field["suspendAfter"]:
+        return {"warnAfter": read_seconds(field["warnAfter"].required())}
+    suspend_after = read_seconds(field["suspendAfter"])
+    warn_after = read_seconds(field["warnAfter"], suspend_after / 2)
+    if not 0 < warn_after < suspend_after:
+        field["suspendAfter"].fail("must be longer than warnAfter, and that above 0: a warning comes first")
+    return {"warnAfter": warn_after, "suspendAfter": suspend_after}
 
 
 def _read_weight(field: Field) -> int | dict[str, int]:

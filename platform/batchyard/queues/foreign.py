@@ -9,7 +9,7 @@ from batchyard_scheduler.model.quantity import format_amount
 
 _UNLIMITED = -1
 # KAI counts millicores, megabytes and GPUs.
-_KAI_RESOURCES = {"cpu": ("cpu", 1), "memory": ("memory", 10**6), "gpu": ("nvidia.com/gpu", 1)}
+_KAI_RESOURCES = {"cpu": ("cpu", 1), "memory": ("memory", 10**6), "gpu": ("nvidia.com/gpu", 1000)}
 _KAI_PRIORITY = 100
 
 

@@ -22,6 +22,7 @@ PRIVILEGES = {
     "nodeName": "a preset nodeName",
     "reservedLabels": "Batchyard's own labels",
     "criticalPriority": "critical jobs, which are never evicted",
+    "adminAccess": "admin access to devices, in DRA claims",
     "localProcesses": "processes on the server's machine",
 }
 

@@ -1,6 +1,7 @@
 """Stored queues and priority classes as the scheduler sees them."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from batchyard.manifests.field import Field, nearest
@@ -9,7 +10,7 @@ from batchyard.manifests.quantities import UNLIMITED_WORD
 from batchyard.queues.history import History, QueuePeriod
 from batchyard.queues.pools import preferred_nodes, required_nodes
 from batchyard.queues.rules import ANY, SHARED_NAMESPACE, Rules
-from batchyard.queues.spec import PriorityClassManifest, QueueManifest, QueueSpec
+from batchyard.queues.spec import IdleGpus, PriorityClassManifest, QueueManifest, QueueSpec
 from batchyard_scheduler.model.gpu_models import names_model
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
 from batchyard_scheduler.model.resources import UNLIMITED, parse_resources
@@ -34,9 +35,17 @@ class Policy:
         self._classes = {each["metadata"]["name"]: each for each in priority_classes}
         self.default_class = next((name for name, each in self._classes.items() if each["globalDefault"]), "")
         self._rules: dict[str, Rules] = {}
+        self.idle_limits: dict[str, IdleGpus] = {}  # of the queues that have any
         for queue in self.tree.top_down:
+            limits = specs[queue.name].get("idleGpus", self.idle_limits.get(queue.parent))
+            if limits and limits["warnAfter"]:
+                self.idle_limits[queue.name] = limits
             self._rules[queue.name] = self.rules(queue.parent).with_access(
                 specs[queue.name].get("access", {})
+            )
+        if admins := {name for name, rules in self._rules.items() if "adminAccess" in rules.allow}:
+            self.tree = QueueTree(
+                replace(each, allows_admin_access=each.name in admins) for each in self.tree.given
             )
 
     def rules(self, queue: str) -> Rules:

@@ -42,6 +42,15 @@ class QueueAffinity(Model):
     """The groups to avoid."""
 
 
+class IdleGpus(Model):
+    """What becomes of a job whose GPUs are all idle. It needs readings from Prometheus."""
+
+    warnAfter: Seconds
+    """The idle seconds after which the job gets a warning. With 0, nothing is done."""
+    suspendAfter: NotRequired[Seconds]
+    """The idle seconds after which it is suspended."""
+
+
 class QueueSpec(Model):
     """A share of the cluster. Amounts are Kubernetes quantities, by resource name."""
 
@@ -81,6 +90,8 @@ class QueueSpec(Model):
     """Overrides `minRuntime` for preemption within the queue."""
     reclaimMinRuntime: NotRequired[Seconds]
     """Overrides `minRuntime` for reclaim by other queues."""
+    idleGpus: NotRequired[IdleGpus]
+    """What becomes of jobs whose GPUs idle. By default, as in the parent."""
 
 
 class QueueManifest(Model):

@@ -5,7 +5,7 @@ a second worker can neither lose a second nor count it twice.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, cast
@@ -22,20 +22,20 @@ from batchyard.queues.models import Figures
 from batchyard.queues.policy import current_policy
 from batchyard.reports.measures import MEASURES, measure
 from batchyard.reports.models import GRAINS, HOUR, MINUTE, SUMS, Bucket, Capacity, Clock, IdleHour, Meter
-from batchyard_scheduler.model.resources import is_gpu, parse_resources
+from batchyard_scheduler.model.quantity import is_gpu
+from batchyard_scheduler.model.resources import parse_resources
 
 _MINUTES_KEPT_FOR = 7 * HOUR
 _PODS_PER_TRANSACTION = 500
 _PODS_PER_RUN = 20_000  # so that a long history does not keep the worker from other tasks
-_COLUMNS = len(MEASURES) + 1  # the last is `gpu_lost`
+_COLUMNS = (*MEASURES, "gpu_lost", "gpu_measured", "gpu_used")
 _LONGEST_SAMPLE = 300  # seconds; what was idle during a longer outage is not known
 _PAYER = ("queue", "owner_id", "username")
 _OPEN = Meter.objects.filter(state__lt=Meter.SETTLED)
 _ADD = (
-    "INSERT INTO {table} (grain, start, queue, owner_id, username, gpu, cpu, memory, gpu_lost) VALUES {rows} "
-    "ON CONFLICT (grain, start, queue, owner_id) DO UPDATE SET gpu = {table}.gpu + excluded.gpu, "
-    "cpu = {table}.cpu + excluded.cpu, memory = {table}.memory + excluded.memory, "
-    "gpu_lost = {table}.gpu_lost + excluded.gpu_lost"
+    f"INSERT INTO {{table}} (grain, start, queue, owner_id, username, {', '.join(_COLUMNS)}) VALUES {{rows}} "
+    "ON CONFLICT (grain, start, queue, owner_id) DO UPDATE SET "
+    + ", ".join(f"{each} = {{table}}.{each} + excluded.{each}" for each in _COLUMNS)
 )
 
 Payer = tuple[str, int, str]
@@ -47,7 +47,10 @@ def roll_up() -> None:
     has_ended = Q(pod__finished_at__isnull=False) | Q(pod__stuck_since__isnull=False) | Q(pod__gone=True)
     changed = _OPEN.filter(has_ended | Q(state=Meter.WAITING, pod__started_at__lte=timezone.now()))
     new = _first(Pod.objects.filter(id__gt=newest) if newest else Pod.objects.all())
-    _count([*changed.values_list("pod_id", flat=True), *new])
+    # A pod that has ended may have passed a claim that it shared on to another of its job.
+    sharing = changed.filter(pod__devices__isnull=False).values("pod__job_id")
+    heirs = _OPEN.filter(pod__job_id__in=sharing, state=Meter.RUNNING)
+    _count(list(dict.fromkeys([*(changed | heirs).values_list("pod_id", flat=True), *new])))
     with _ledger() as ledger:
         Bucket.objects.filter(grain=MINUTE, start__lt=ledger.first_minute).delete()
         if len(new) < _PODS_PER_RUN:
@@ -63,6 +66,13 @@ def settle_job(job: UUID) -> None:
     """The job is about to be deleted, and its pods with it."""
     pods = Pod.objects.filter(Q(meter__isnull=True) | Q(meter__state__lt=Meter.SETTLED), job=job)
     _count(list(pods.values_list("id", flat=True)), is_last_chance=True)
+
+
+def count_use(readings: Iterable[tuple[Payer, int, int, int, int]]) -> None:
+    """Each is a payer, the GPUs that were measured, those that were used, and since and until when."""
+    with _ledger() as ledger:
+        for payer, measured, used, since, until in readings:
+            ledger.charge(payer, [0] * _COLUMNS.index("gpu_measured") + [measured, used], since, until)
 
 
 def close_period(queue: str, key: str, is_deleted: bool) -> None:
@@ -82,7 +92,7 @@ class _Ledger:
     def __init__(self, now: int) -> None:
         self.now = now
         self.first_minute = (now - _MINUTES_KEPT_FOR) // MINUTE * MINUTE
-        self._sums: dict[tuple[int, int, str, int], list[int]] = defaultdict(lambda: [0] * _COLUMNS)
+        self._sums: dict[tuple[int, int, str, int], list[int]] = defaultdict(lambda: [0] * len(_COLUMNS))
         self._names: dict[int, str] = {}
 
     def charge(self, payer: Payer, amounts: Sequence[int], since: int, until: int) -> None:
@@ -169,7 +179,7 @@ def _count(ids: list[UUID], is_last_chance: bool = False) -> None:
                     ledger.charge(payer, amounts, since, max(start, end) if has_ended else max(since, end))
                     if has_ended and dismissal == DeletionReason.EVICTED:
                         ledger.charge(payer, [0] * len(MEASURES) + amounts[:1], start, max(start, end))
-                    state = Meter.RUNNING if start <= ledger.now else state
+                    state, amounts = Meter.RUNNING if start <= ledger.now else state, list(measure(request))
                 rows.append((key, Meter.SETTLED if has_ended else state, *payer, *amounts))
             Meter.objects.filter(pod_id__in=[row[0] for row in rows]).delete()
             insert_rows(Meter, ("pod_id", "state", *_PAYER, *MEASURES), rows)

@@ -6,7 +6,7 @@ from django.db import models
 from django.db.models import Q, Sum
 
 from batchyard.accounts.models import User
-from batchyard.jobs.models import Pod
+from batchyard.jobs.models import Job, Pod
 from batchyard.reports.measures import MEASURES
 
 NODE_STATES = ("Ready", "Cordoned", "NotReady")
@@ -86,6 +86,8 @@ class Bucket(Charge):
     grain = models.IntegerField()
     start = models.BigIntegerField()
     gpu_lost = models.BigIntegerField(db_default=0)  # the part of `gpu` that went to pods that were evicted
+    gpu_measured = models.BigIntegerField(db_default=0)  # the part for which there were readings
+    gpu_used = models.BigIntegerField(db_default=0)  # and how much of that part was really used
 
     class Meta:
         constraints = [
@@ -105,3 +107,25 @@ class Clock(models.Model):
 
     at = models.BigIntegerField(default=0)  # running meters are counted up to here
     complete_at = models.BigIntegerField(null=True)  # when no pod was last left to count
+
+
+class JobUse(models.Model):
+    """What a job's pods really use, as Prometheus tells it. See `use` for the lists in it."""
+
+    job = models.OneToOneField(Job, models.CASCADE, primary_key=True, related_name="+")
+    at = models.DateTimeField(db_index=True)  # of the last reading
+    latest = models.JSONField()
+    peaks = models.JSONField()
+    start = models.BigIntegerField()  # of the history
+    step = models.IntegerField()  # the seconds for which each point of the history stands
+    sums = models.JSONField()  # for each figure, the sum and the count of this step's readings
+    history = models.JSONField()
+    idle_since = models.DateTimeField(null=True)
+    warned_at = models.DateTimeField(null=True)  # about the present idle time
+
+
+class NodeGpus(models.Model):
+    """The last readings of a node's GPUs. Each is a `use.GpuReading`."""
+
+    node = models.CharField(primary_key=True, max_length=253)
+    gpus = models.JSONField()

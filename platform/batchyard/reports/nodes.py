@@ -7,14 +7,18 @@ from django.db.models import F, Func, QuerySet, TextField, Value
 
 from batchyard.accounts.models import User
 from batchyard.core.errors import Invalid, Problem
+from batchyard.jobs.devices import uses_of
 from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.state import PodPhase
-from batchyard.reports.measures import MEASURES
-from batchyard.reports.models import Capacity, Node
+from batchyard.reports.measures import MEASURES, measure
+from batchyard.reports.models import Capacity, Node, NodeGpus
+from batchyard_scheduler.model.devices import Uses, without_devices
+from batchyard_scheduler.model.quantity import ONE_GPU, is_gpu
 from batchyard_scheduler.model.resources import Resources
 
 USES = ("idle", "partial", "full", "free")
 
+_MOST_GPUS = 128  # that are listed for one node
 _LABEL_KEY = re.compile(r"[\w./-]{1,317}", re.ASCII)
 
 
@@ -24,6 +28,16 @@ class Tenant(NamedTuple):
     request: Resources
     pod: Pod | None = None
     job: Job | None = None
+    id: str = ""
+    devices: Uses = ()
+
+
+class Gpu(NamedTuple):
+    name: str
+    tenants: list[Tenant]
+    percent: float | None = None
+    memory: float | None = None  # in bytes
+    is_others: bool = False  # another scheduler's pod has it
 
 
 class Label(Func):
@@ -78,5 +92,44 @@ def tenants(user: User, node: str) -> list[Tenant]:
     pods = list(holding.exclude(phase__in=[PodPhase.SUCCEEDED, PodPhase.FAILED]).order_by("id"))
     visible = Job.objects.visible_to(user).filter(id__in={pod.job_id for pod in pods})
     jobs = visible.select_related("owner").only("name", "queue", "phase", "owner__username").in_bulk()
-    found = [Tenant(pod.request, pod, jobs[pod.job_id]) for pod in pods if pod.job_id in jobs]
-    return found + [Tenant(pod.request) for pod in pods if pod.job_id not in jobs]
+    found = [
+        Tenant(
+            pod.request,
+            pod if pod.job_id in jobs else None,
+            jobs.get(pod.job_id),
+            str(pod.id),
+            uses_of(pod.devices),
+        )
+        for pod in pods
+    ]
+    return sorted(found, key=lambda each: each.job is None)
+
+
+def gpus_of(node: Node, on_node: list[Tenant]) -> list[Gpu]:
+    """By DCGM's readings if there are any. Otherwise the numbers are Batchyard's own, not the driver's."""
+    by_id = {each.id: each for each in on_node}
+    if readings := NodeGpus.objects.filter(node=node.id).values_list("gpus", flat=True).first():
+        return [
+            Gpu(
+                each["index"],
+                [by_id[key] for key in each["pods"] if key in by_id],
+                each["percent"],
+                each["memory"],
+            )
+            for each in readings
+        ]
+    named: dict[str, list[Tenant]] = {}
+    whole = []
+    for each in on_node:
+        for use in (use for use in each.devices if is_gpu(use.resource)):
+            named.setdefault(use.device, []).append(each)
+        whole += [[each]] * min(
+            _MOST_GPUS, measure(without_devices(each.request, each.devices))[0] // ONE_GPU
+        )
+    gpus = [
+        Gpu("" if "#" in name else name.rpartition("/")[2], users) for name, users in sorted(named.items())
+    ]
+    gpus += [Gpu("", users) for users in whole]
+    gpus += [Gpu("", [], is_others=True)] * min(_MOST_GPUS, measure(node.others)[0] // ONE_GPU)
+    gpus += [Gpu("", [])] * min(_MOST_GPUS, node.gpu // ONE_GPU - len(gpus))
+    return [each._replace(name=each.name or str(number)) for number, each in enumerate(gpus[:_MOST_GPUS], 1)]

@@ -18,8 +18,10 @@ from batchyard.reports.periods import Period
 
 GROUPINGS = ("queue,user", "queue", "user")
 HOURS = ("gpuHours", "cpuHours", "memoryGiBHours")
+USE_HOURS = ("measuredGpuHours", "usedGpuHours")  # a report has these only if there were readings
 DELETED = " (deleted)"  # ends the name of a deleted queue, where a present one has the same
 
+_UNITS = [MEASURES[each].per_unit for each in (*MEASURES, "gpu", "gpu")]
 _COLUMNS = {"queue": "queue", "user": "username"}
 
 
@@ -50,17 +52,20 @@ def counted_until() -> int | None:
 def report(buckets: QuerySet[Bucket], period: Period, by: str) -> UsageReport:
     keys = by.split(",")
     grouped = buckets.filter(_covering(period)).values_list(*(_COLUMNS[each] for each in keys))
-    summed = list(grouped.annotate(*SUMS))
+    summed = list(grouped.annotate(*SUMS, Sum("gpu_measured"), Sum("gpu_used")))
     shown = _queue_names(row[0] for row in summed) if keys[0] == "queue" else {}
-    merged: dict[tuple[str, ...], list[int]] = defaultdict(lambda: [0] * len(MEASURES))
+    merged: dict[tuple[str, ...], list[int]] = defaultdict(lambda: [0] * len(_UNITS))
     for first, *rest in summed:
         names = (shown.get(first, first), *rest[: len(keys) - 1])
         merged[names] = list(map(add, merged[names], rest[len(keys) - 1 :]))
     found = list(merged.items())
     found.sort(key=lambda row: ([-each for each in row[1]], row[0]))
-    rows = [dict(zip(keys, names, strict=True)) | _hours(sums) for names, sums in found if any(sums)]
-    total = [sum(sums[index] for _, sums in found) for index in range(len(MEASURES))]
-    return UsageReport([*keys, *HOURS], rows, _hours(total))
+    total = [sum(sums[index] for _, sums in found) for index in range(len(_UNITS))]
+    shown_hours = (*HOURS, *USE_HOURS) if total[len(HOURS)] else HOURS
+    rows = [
+        dict(zip(keys, names, strict=True)) | _hours(shown_hours, sums) for names, sums in found if any(sums)
+    ]
+    return UsageReport([*keys, *shown_hours], rows, _hours(shown_hours, total))
 
 
 def lost_hours(buckets: QuerySet[Bucket], period: Period) -> float:
@@ -119,9 +124,10 @@ def _covering(period: Period) -> Q:
     )
 
 
-def _hours(sums: Sequence[int]) -> dict[str, float]:
-    measured = zip(HOURS, sums, MEASURES.values(), strict=True)
-    return {name: round(amount / each.per_unit / HOUR, 6) for name, amount, each in measured}
+def _hours(names: Sequence[str], sums: Sequence[int]) -> dict[str, float]:
+    return {
+        name: round(amount / unit / HOUR, 6) for name, amount, unit in zip(names, sums, _UNITS, strict=False)
+    }
 
 
 def _cell(value: str | float) -> str:

@@ -8,15 +8,19 @@ from collections.abc import Mapping
 from math import inf
 
 from django.conf import settings
+from django.db import connection as database
+from django.utils import timezone
 
 from batchyard.cluster.back_end import back_end
 from batchyard.cluster.interface import ClusterError, Object
 from batchyard.cluster.kubernetes.connection import Connection
 from batchyard.config.file import load_configuration
 from batchyard.core.environment import SettingError
+from batchyard.manifests.metric_names import NODE_LABELS
 from batchyard.utilisation import nodes
 from batchyard.utilisation.directory import Directory
-from batchyard.utilisation.prometheus import Prometheus, Sample, ask
+from batchyard.utilisation.jobs import record_use
+from batchyard.utilisation.prometheus import Answers, Prometheus, Sample, ask
 from batchyard.utilisation.writes import plan_writes
 
 logger = logging.getLogger(__name__)
@@ -41,8 +45,9 @@ class Collector:
     def run_round(self) -> list[str]:
         """What went wrong. A problem is logged when it begins, and not again while it lasts."""
         problems: list[str] = []
+        self._collect_for_jobs(problems)
         if not back_end().has_api_server:
-            problems.append("BATCHYARD_PROMETHEUS_URL has no effect on the local back end")
+            problems.append("BATCHYARD_PROMETHEUS_URL gives no readings of the local back end's nodes")
         else:
             try:
                 asyncio.run(self._collect(problems))
@@ -62,31 +67,32 @@ class Collector:
         except Exception:
             logger.exception("reading utilisation failed")
         finally:
+            database.close()
             self._busy.release()
+
+    def _collect_for_jobs(self, problems: list[str]) -> None:
+        queries, now = load_configuration(settings.CONFIG_FILE).utilisation.job_queries, timezone.now()
+        record_use(asyncio.run(_ask(queries, problems, " for jobs")).samples, now)
 
     async def _collect(self, problems: list[str]) -> None:
         configuration, now = load_configuration(settings.CONFIG_FILE), time.time()
         collection = configuration.utilisation
-        source = Prometheus(
-            settings.PROMETHEUS_URL, settings.PROMETHEUS_TOKEN_FILE, settings.PROMETHEUS_CA_FILE
-        )
-        samples, faults = await ask(source, collection)
-        for fault in sorted(set(faults.values())):
-            names = ", ".join(sorted(name for name in faults if faults[name] == fault))
-            problems.append(f"Prometheus gives no {names}: {fault}")
+        labels = ", ".join(collection.node_labels)
+        queries = {name: each.text.replace(NODE_LABELS, labels) for name, each in collection.queries.items()}
+        samples, faults = await _ask(queries, problems)
         if not any(samples.values()):
             if not faults:
                 problems.append("Prometheus has no series for any of the utilisation queries")
             return
         connection = Connection(settings.KUBECONFIG)
         try:
-            known, labels = await nodes.list_metadata(connection), collection.node_labels
-            measured, strays = _by_node(samples, Directory(known, {}), labels)
+            known, names = await nodes.list_metadata(connection), collection.node_labels
+            measured, strays = _by_node(samples, Directory(known, {}), names)
             if strays:
                 addresses = await self._addresses_of(connection, known)
-                measured, strays = _by_node(samples, Directory(known, addresses), labels)
+                measured, strays = _by_node(samples, Directory(known, addresses), names)
             problems += [
-                f"no series of {name} names a node in its labels {', '.join(labels)}"
+                f"no series of {name} names a node in its labels {labels}"
                 for name in sorted(strays)
                 if not any(name in values for values in measured.values())
             ]
@@ -104,6 +110,15 @@ class Collector:
             self._addresses = await nodes.list_addresses(connection)
             self._addresses_until = time.monotonic() + _ADDRESS_SECONDS
         return self._addresses
+
+
+async def _ask(queries: Mapping[str, str], problems: list[str], purpose: str = "") -> Answers:
+    source = Prometheus(settings.PROMETHEUS_URL, settings.PROMETHEUS_TOKEN_FILE, settings.PROMETHEUS_CA_FILE)
+    answers = await ask(source, queries)
+    for fault in sorted(set(answers.faults.values())):
+        names = ", ".join(sorted(name for name, each in answers.faults.items() if each == fault))
+        problems.append(f"Prometheus gives no {names}{purpose}: {fault}")
+    return answers
 
 
 def _by_node(

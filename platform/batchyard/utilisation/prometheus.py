@@ -12,9 +12,6 @@ from urllib.parse import unquote, urlsplit
 import aiohttp
 import orjson
 
-from batchyard.config.utilisation import Collection
-from batchyard.manifests.metric_names import NODE_LABELS
-
 TIMEOUT_SECONDS = 10.0
 
 
@@ -30,7 +27,7 @@ class Sample(NamedTuple):
 
 
 class Answers(NamedTuple):
-    samples: dict[str, list[Sample]]  # by annotation
+    samples: dict[str, list[Sample]]  # by the query's name
     faults: dict[str, str]  # why the other queries have no answer; no credential is in these
 
 
@@ -38,7 +35,7 @@ class _QueryError(Exception):
     pass
 
 
-async def ask(prometheus: Prometheus, collection: Collection) -> Answers:
+async def ask(prometheus: Prometheus, queries: Mapping[str, str]) -> Answers:
     """One query's failure costs the others nothing."""
     parts = urlsplit(prometheus.url)
     url = parts._replace(
@@ -49,8 +46,8 @@ async def ask(prometheus: Prometheus, collection: Collection) -> Answers:
         tls = ssl.create_default_context(cafile=prometheus.ca_file) if url.scheme == "https" else True
     except (OSError, UnicodeError) as error:
         fault = f"its token file or CA file cannot be used: {getattr(error, 'strerror', 'it is not text')}"
-        return Answers({}, dict.fromkeys(collection.queries, fault))
-    answers, labels = Answers({}, {}), ", ".join(collection.node_labels)
+        return Answers({}, dict.fromkeys(queries, fault))
+    answers = Answers({}, {})
     async with aiohttp.ClientSession(
         headers=headers,
         connector=aiohttp.TCPConnector(ssl=tls),
@@ -63,9 +60,7 @@ async def ask(prometheus: Prometheus, collection: Collection) -> Answers:
             except _QueryError as error:
                 answers.faults[name] = str(error)
 
-        await asyncio.gather(
-            *(one(name, each.text.replace(NODE_LABELS, labels)) for name, each in collection.queries.items())
-        )
+        await asyncio.gather(*(one(*each) for each in queries.items()))
     return answers
 
 

@@ -20,6 +20,7 @@ class Ending(NamedTuple):
     kind: str
     details: dict[str, Any]  # named as the API names them
     mail: str = ""  # what its manifest asks for
+    event: str = ""  # for news other than an ending, which is named by its phase
 
 
 def announce(endings: Iterable[Ending]) -> None:
@@ -28,15 +29,15 @@ def announce(endings: Iterable[Ending]) -> None:
         return
     tree = current_policy().tree if any(each.queues for each in webhooks) else None
     now, rows = timezone.now(), []
-    for kind, details, wish in endings:
-        event, queue = f"{kind}.{details['phase'].lower()}", details["queue"]
+    for kind, details, wish, name in endings:
+        event, queue = f"{kind}.{name or details['phase'].lower()}", details["queue"]
         queues = {queue, *(each.name for each in tree.path(queue))} if tree else set()
         receivers = [
             each.name
             for each in webhooks
             if event in each.events and (not each.queues or queues.intersection(each.queues))
         ]
-        for receiver in receivers + [mail.MAIL] * mail.is_wanted(wish, details["phase"]):
+        for receiver in receivers + [mail.MAIL] * mail.is_wanted(wish, details.get("phase", "")):
             body = {"id": (key := new_id()), "event": event, kind: details}
             rows.append((key, receiver, event, dump_json(body, orjson.OPT_UTC_Z).decode(), now, now))
     insert_rows(Delivery, ("id", "webhook", "event", "body", "created_at", "due_at"), rows)

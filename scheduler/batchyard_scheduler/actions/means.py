@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import takewhile
 
+from batchyard_scheduler.cache.free_space import FUTURE
 from batchyard_scheduler.fairness.reclaim import ReclaimRequest
 from batchyard_scheduler.framework import overdue, patience
 from batchyard_scheduler.framework.placing import quota_refusal
@@ -50,8 +51,8 @@ def ways_to_evict(session: Session, job: Job) -> Iterator[tuple[Cause, Callable[
 def _consolidate(preemptor: Preemptor) -> Plan | None:
     """Moves jobs that allow it, when there is enough free space but it is scattered."""
     session = preemptor.session
-    nodes, free = session.snapshot.nodes, session.snapshot.future_free
-    if (free.clip(0).sum(axis=1, keepdims=True, dtype=float) < nodes.vector(preemptor.request)).any():
+    nodes, free = session.snapshot.nodes, session.snapshot.idle(FUTURE)
+    if (free.sum(axis=1, keepdims=True, dtype=float) < nodes.vector(preemptor.request)).any():
         return None
     if quota_refusal(session, preemptor.job, preemptor.request, pipelined=True):  # a move frees no quota
         return None

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from batchyard_scheduler.cache.free_space import FUTURE
 from batchyard_scheduler.framework import overdue
 from batchyard_scheduler.framework.hold import Hold
 from batchyard_scheduler.framework.placing import smallest_choice
@@ -38,7 +39,8 @@ def need_of(session: Session, equiv_class: EquivalenceClass, job: Job, pod_set: 
     if known and (known.capacity_version, known.pods) == (session.capacity_version, pod_set.total):
         return known if known.job is job else known._replace(job=job, searches_at=0.0)
     [(task, pods)] = smallest_choice(session, job, pod_set)
-    if task.shape.pod_terms or task.shape.spreads or task.shape.volumes or job.topology or task.topology:
+    shape = task.shape
+    if shape.pod_terms or shape.spreads or shape.volumes or shape.varies or job.topology or task.topology:
         return None
     with session.emptied.statement(job) as statement:
         nodes = statement.cycle_state(task).feasible()
@@ -46,7 +48,7 @@ def need_of(session: Session, equiv_class: EquivalenceClass, job: Job, pod_set: 
     judged = {dominant_resource(request, session.total), *tree.deserved[job.queue]}
     terms = job.queue, job.priority, job.time_limit, job.is_unevictable, job.reach_of(task), pod_set.is_spare
     standing = repr((terms, [(name, request.get(name)) for name in sorted(judged)]))
-    return Need(job, task.shape.request, pods, request, nodes, session.capacity_version, standing)
+    return Need(job, shape.node_request, pods, request, nodes, session.capacity_version, standing)
 
 
 class _Room:
@@ -58,7 +60,7 @@ class _Room:
 
     def may_hold(self, need: Need) -> bool:
         for name, amount in need.pod.items():
-            if amount > self._most.get(name, 0) or need.request[name] > self.total[name]:
+            if amount > self._most.get(name, 0) or amount * need.pods > self.total[name]:
                 return False
         return True
 
@@ -152,7 +154,7 @@ class Screen:
         return False
 
     def _future_free(self, need: Need) -> dict[str, float]:
-        return _Room(self._session.snapshot.nodes, self._session.snapshot.future_free).total
+        return _Room(self._session.snapshot.nodes, self._session.snapshot.idle(FUTURE)).total
 
     def _held_by_lower(self, need: Need) -> Resources:
         session, job = self._session, need.job

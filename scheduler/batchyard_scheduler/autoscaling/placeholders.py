@@ -11,8 +11,10 @@ from batchyard_scheduler.model.autoscaling import PLACEHOLDER_LABEL, Placeholder
 from batchyard_scheduler.model.gpu_models import models_meant
 from batchyard_scheduler.model.job import Job, Task
 from batchyard_scheduler.model.neighbours import HostPort, PodTerm, Spread, narrowed
+from batchyard_scheduler.model.quantity import ONE_GPU
 from batchyard_scheduler.model.resources import PODS
 from batchyard_scheduler.model.selectors import Requirement, Term, equal_to, selects
+from batchyard_scheduler.model.shape import in_whole_gpus
 from batchyard_scheduler.model.storage import ZONE_LABELS
 from batchyard_scheduler.model.topology import HOST_LABEL, path_of
 from batchyard_scheduler.plugins.volumes.claims import uses
@@ -24,6 +26,8 @@ _MOST_TERMS = 32
 
 def node_terms(session: Session, job: Job, task: Task, also: Term = ()) -> tuple[Term, ...]:
     """The terms of which a new node must match one. There is none if no new node can serve the task."""
+    if task.shape.claims and not job.is_adopted:  # a placeholder cannot use its namespace's claims
+        return ()
     shape, pool = task.shape, session.snapshot.queues.pool_of(job.queue)
     choices = [shape.required_affinity or ((),), *_volume_terms(session, job, task)]
     if task in job.tasks_on_one_model:
@@ -44,11 +48,16 @@ def placeholders_for(
     session: Session, job: Job, task: Task, count: int, padding: int, terms: tuple[Term, ...]
 ) -> Placeholders:
     shape, levels = task.shape, list(_required_levels(session, job, task))
-    request = {name: amount for name, amount in shape.request.items() if name != PODS}
+    together = 1  # the pods for which one placeholder stands
     if (HOST_LABEL, (task,)) in levels:
         # An autoscaler places pods one by one, so it may start on a node that cannot hold them all.
-        request = {name: amount * count for name, amount in request.items()}
-        count, padding = 1, padding // count
+        together = count
+    elif shape.share and not (shape.pod_terms or shape.spreads or shape.ports):
+        together = min(count, ONE_GPU // shape.share)
+    request = in_whole_gpus(
+        {name: amount * together for name, amount in shape.footprint.items() if name != PODS}
+    )
+    count, padding = -(-count // together), padding // together
     labels = {PLACEHOLDER_LABEL: job.id, _TASK_LABEL: str(job.tasks.index(task))}
     pod_terms = (
         *(PodTerm(_selecting(job, tasks), label) for label, tasks in levels),

@@ -10,10 +10,11 @@ from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.fairness.fleet import Classes, Fleet, Work
 from batchyard_scheduler.model.gpu_models import nodes_with, split_name
 from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.node import Toleration
 from batchyard_scheduler.model.node_table import Mask, NodeTable
 from batchyard_scheduler.model.reach import in_reach
 from batchyard_scheduler.model.resources import Resources, add_to
-from batchyard_scheduler.model.shape import Reach, Toleration
+from batchyard_scheduler.model.shape import Reach
 
 _MOST_REACHES = 256  # the most common ones; work with any other counts as able to use its queue's whole pool
 _UNTAINTED, _ANYWHERE = Reach(), Reach(tolerations=(Toleration(operator="Exists"),))

@@ -1,13 +1,19 @@
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import cast
 
+from batchyard_scheduler.cache.catalogue import Catalogue
 from batchyard_scheduler.cache.classifier import Classifier
+from batchyard_scheduler.cache.device_sizes import with_least_devices
 from batchyard_scheduler.cache.running import RunningJobs
 from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.cache.uncounted import without_resources
 from batchyard_scheduler.fairness.fleet import Fleet
+from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.disruption import DisruptionBudget
-from batchyard_scheduler.model.job import Job, Pod
+from batchyard_scheduler.model.dra import ResourceClaim
+from batchyard_scheduler.model.job import Job, Pod, SchedulingState
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.node_table import NodeTable
 from batchyard_scheduler.model.queue import Queue, QueueTree
@@ -24,6 +30,7 @@ class Cache:
 
     def __init__(self, waiting: SchedulingQueue, uncounted: frozenset[str] = frozenset()) -> None:
         self.waiting = waiting
+        self.installation = ""  # tells the claims that this scheduler has allocated
         self._uncounted = uncounted
         self.broken_gangs: dict[str, Job] = {}  # some pods run, but too few, and nothing is on its way
         self.running = RunningJobs()
@@ -32,28 +39,37 @@ class Cache:
         self._state = Snapshot()
         self.other_pods = self._state.pod_index.others
         self._classifier = Classifier()
-        self._nodes: dict[str, Node] = {}
+        self.nodes: dict[str, Node] = {}  # as the cluster has them, without the devices that DRA offers
+        self.share_sizes = Counter[int]()  # how many pods of the present jobs ask for each part of a GPU
+        self._varying: set[str] = set()  # the jobs whose size depends on the cluster's objects
+        self._are_sizes_outdated = False
         self._nodes_changed = False
 
     @property
     def state(self) -> Snapshot:
         """The current state, for reading only. A cycle works on a fork of it."""
         if self._nodes_changed:
-            self._state.set_nodes(NodeTable(self._nodes.values()))
-            self._nodes_changed = False
+            catalogue = Catalogue(self._state.cluster_objects, self.nodes)
+            self._state.set_nodes(NodeTable(map(catalogue.with_devices, self.nodes.values())), catalogue)
+            self._nodes_changed, self._are_sizes_outdated = False, True
+        if self._are_sizes_outdated:
+            self._are_sizes_outdated = False
+            for job in [self._state.jobs[each] for each in sorted(self._varying)]:
+                if with_least_devices(self._state, job) is not job:
+                    self.set_job(job, list(self._state.allocation_of(job.id).pods.values()))
         return self._state
 
     def fleet(self) -> Fleet | None:
         return self._classifier.fleet(self.state, self.waiting.demand)
 
     def set_node(self, node: Node) -> None:
-        if self._nodes.get(node.name) != node:
-            self._nodes[node.name] = node
+        if self.nodes.get(node.name) != node:
+            self.nodes[node.name] = node
             self._nodes_changed = True
             self._note_capacity(Change.NODES)
 
     def remove_node(self, name: str) -> None:
-        if self._nodes.pop(name, None):
+        if self.nodes.pop(name, None):
             self._nodes_changed = True
             self._note_capacity(Change.NODES)
 
@@ -83,19 +99,45 @@ class Cache:
 
     def set_cluster_object(self, table: str, name: str, value: object) -> None:
         """Sets an entry in one of the tables of `ClusterObjects`. None removes it."""
-        if self._state.cluster_objects.put(table, name, value):
-            self.waiting.notice(Change.SURROUNDINGS)
+        before = getattr(self._state.cluster_objects, table).get(name)
+        if not self._state.cluster_objects.put(table, name, value):
+            return
+        self.waiting.notice(Change.SURROUNDINGS)
+        if table in ("slices", "device_classes"):
+            self._nodes_changed = True
+            self._note_capacity(Change.NODES)
+        elif table == "claim_templates":
+            self._are_sizes_outdated = True
+        elif table == "resource_claims":
+            claim = cast(ResourceClaim | None, value)
+            self._are_sizes_outdated |= not (before and claim) and not (claim or before).is_private
+            self._count_claim(name, claim)
+
+    def _count_claim(self, name: str, claim: ResourceClaim | None) -> None:
+        """Our own allocation is counted with its pods, and only lasts a moment longer than they do."""
+        key = f"claim {name}"
+        if not (claim and claim.devices):
+            self.remove_other_pod(key)
+        elif claim.allocated_by and claim.allocated_by == self.installation:
+            uses = tuple(each._replace(capacity=(), shared_claim=name) for each in claim.devices)
+            self.set_other_pod(Pod(key, "", {}, state=SchedulingState.TERMINATING, devices=uses))
+        else:
+            uses = tuple(each._replace(shared_claim=name) for each in claim.devices)
+            self.set_other_pod(Pod(key, "", {}, devices=uses))
 
     def set_other_pod(self, pod: Pod) -> None:
         """Adds or updates a pod that belongs to no job of ours. A nominated one keeps its room free."""
         if (before := self.other_pods.get(pod.key)) != pod:
             self._replace(before, pod)
-            self._note_capacity(Change.NODES if before else Change(0))
+            if pod.occupies_later or (before and before.occupies_later):
+                self._note_capacity(Change.NODES if before else Change(0))
 
     def remove_other_pod(self, key: str) -> None:
         if before := self.other_pods.get(key):
             self._replace(before, None)
-            self._note_capacity(Change.NODES)
+            self.version += 1
+            if before.occupies_later:
+                self._note_capacity(Change.NODES)
 
     def set_job(self, job: Job, pods: Iterable[Pod] = ()) -> None:
         """Adds or updates a job, with all its running, terminating and nominated pods.
@@ -106,6 +148,8 @@ class Cache:
             job = without_resources(job, self._uncounted)
         if self._state.budgets or job.budget:
             job = self.with_budget(job)
+        if varies := any(task.shape.varies for task in job.tasks):
+            job = with_least_devices(self._state, job)
         before = self._state.jobs.get(job.id)
         if before and before.queue != job.queue:
             self.remove_job(job.id)
@@ -113,11 +157,12 @@ class Cache:
         elif before and before.is_unevictable != job.is_unevictable:
             self._set_pods(job.id, ())  # `QueueUsage` must subtract the pods as it added them
         self._state.jobs[job.id] = job
+        (self._varying.add if varies else self._varying.discard)(job.id)
         if before is None:
-            self._classifier.count_job(job, +1)
+            self._count_job(job, +1)
         elif before.tasks != job.tasks or before.gpu_models != job.gpu_models:
-            self._classifier.count_job(job, +1)
-            self._classifier.count_job(before, -1)
+            self._count_job(job, +1)
+            self._count_job(before, -1)
             self._state.pod_index.forget(job.id)
             for pod in self._state.allocation_of(job.id).pods.values():
                 self._state.pod_index.note(pod, job)
@@ -137,7 +182,8 @@ class Cache:
     def remove_job(self, job_id: str) -> None:
         if job_id in self._state.jobs:
             self._set_pods(job_id, ())
-            self._classifier.count_job(self._state.jobs[job_id], -1)
+            self._count_job(self._state.jobs[job_id], -1)
+            self._varying.discard(job_id)
             self.running.update(self._state.jobs.pop(job_id), self._state.allocation_of(job_id))
             self._state.pod_index.forget(job_id)
             self.broken_gangs.pop(job_id, None)
@@ -154,6 +200,15 @@ class Cache:
             ]:
                 self.waiting.update(job, state.allocation_of(job.id))
             self.waiting.start_afresh()
+
+    def _count_job(self, job: Job, sign: int) -> None:
+        self._classifier.count_job(job, sign)
+        for task in job.tasks:
+            if task.shape.is_share:
+                size = task.shape.device_request[GPU]
+                self.share_sizes[size] += sign * max(1, task.replicas)
+                if not self.share_sizes[size]:
+                    del self.share_sizes[size]
 
     def _recheck_budgets(self, namespaces: set[str]) -> None:
         for job in [each for each in self._state.jobs.values() if each.namespace in namespaces]:

@@ -19,15 +19,19 @@ class RunningJobs:
         self._changed: set[str] = set()
         self._in_order: dict[str, list[Job]] = {}
         self._elastic_in_order: dict[str, list[Job]] = {}
-        self._with_movable: set[str] = set()
+        self._movable = Counter[str]()  # by queue
 
     def update(self, job: Job, allocation: JobAllocation) -> None:
         if before := self._jobs.get(job.queue, {}).pop(job.id, None):
             self._priorities[before.priority] -= 1
+            if before.movable:
+                self._movable[before.queue] -= 1
             self.has_ended |= not (allocation.active or allocation.evicted)
         if allocation.active:
             self._jobs.setdefault(job.queue, {})[job.id] = job
             self._priorities[job.priority] += 1
+            if job.movable:
+                self._movable[job.queue] += 1
         elif before is None:
             return
         self._changed.add(job.queue)
@@ -57,18 +61,14 @@ class RunningJobs:
         return dict(self._elastic_in_order)
 
     def queues_with_movable(self) -> list[str]:
-        self._sort()
-        return sorted(self._with_movable)
+        return sorted(+self._movable)
 
     def _sort(self) -> None:
         while self._changed:
             queue = self._changed.pop()
-            self._with_movable.discard(queue)
             if not (jobs := sorted(self._jobs[queue].values(), key=lambda job: (job.expendability, job.id))):
                 for each in (self._jobs, self._in_order, self._elastic_in_order):
                     each.pop(queue, None)
                 continue
             self._in_order[queue] = jobs
             self._elastic_in_order[queue] = [job for job in jobs if job.id in self._elastic]
-            if any(job.movable for job in jobs):
-                self._with_movable.add(queue)

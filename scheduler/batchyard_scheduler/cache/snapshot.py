@@ -6,6 +6,8 @@ from copy import copy
 import numpy as np
 from numpy.typing import NDArray
 
+from batchyard_scheduler.cache.catalogue import Catalogue
+from batchyard_scheduler.cache.device_table import IN_NOW, DeviceTable
 from batchyard_scheduler.cache.free_space import EMPTY, FUTURE, NOW, FreeSpace
 from batchyard_scheduler.cache.node_classes import LARGEST, NodeClasses
 from batchyard_scheduler.cache.pod_index import PodIndex
@@ -13,6 +15,7 @@ from batchyard_scheduler.cache.queue_usage import QueueUsage
 from batchyard_scheduler.fairness.fleet import Classes
 from batchyard_scheduler.model.allocation import JobAllocation
 from batchyard_scheduler.model.cluster_objects import ClusterObjects
+from batchyard_scheduler.model.devices import GPU, without_devices
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.gpu_models import (
     DEFAULT_MODEL_LABEL,
@@ -31,6 +34,7 @@ _CHECKSUM_BITS = 2**63 - 1
 
 _NOTHING = JobAllocation()
 _NO_CLASSES = NodeClasses(NodeTable())
+_NO_DEVICES = Catalogue()
 
 
 class Snapshot:
@@ -50,6 +54,8 @@ class Snapshot:
         self.budgets: tuple[DisruptionBudget, ...] = ()
         self.cluster_objects = ClusterObjects()
         self.pod_index = PodIndex()
+        self.devices = DeviceTable(self.nodes, _NO_DEVICES)
+        self.queues_share_gpus = False
         self.jobs: dict[str, Job] = {}
         self._free = FreeSpace(self.nodes, self.nodes.allocatable)
         # A checksum of each node's pods. A cached result for a node is valid while its checksum is the same.
@@ -94,17 +100,47 @@ class Snapshot:
     def total(self) -> Resources:
         """What the queues share: what they hold, and what is free on nodes that take pods."""
         total = dict(self.queue_usage.held(ROOT))
-        free = self._free[NOW][:, self.nodes.schedulable].clip(0)
-        add_to(total, {name: sum(free[row].tolist()) for name, row in self.nodes.rows.items()})
+        idle = self.idle()[:, self.nodes.schedulable]
+        add_to(total, {name: sum(idle[row].tolist()) for name, row in self.nodes.rows.items()})
+        add_to(total, self._idle_elsewhere())
         return total
 
+    def idle(self, view: int = NOW) -> Amounts:
+        """What no pod counts as: what is free, the rest of shared GPUs, and MIG devices as their parts."""
+        idle, rows = self._free[view].clip(0), self.nodes.rows
+        for name, remainders in self.devices.remainders.items():
+            idle[rows[name]] += remainders
+        for name, part in self.nodes.mig_parts.items():
+            idle[rows[GPU]] += idle[rows[name]] * part
+        return idle
+
+    def _idle_elsewhere(self) -> Resources:
+        """Of the GPUs that are no part of a node's amounts."""
+        idle: dict[str, int] = {}
+        for device, resource, amount, _ in self.devices.catalogue.other_gpus:
+            column, users = self.nodes.columns.get(device.node), self.devices.users_of(device.key, IN_NOW)
+            is_ours = not any(each.job is None and each.views != IN_NOW for each in users)
+            if is_ours and (column is None or self.nodes.schedulable[column]):
+                add_to(idle, {resource: amount - sum(each.use.amount for each in users)})
+        return idle
+
+    def sharing_group(self, job: Job) -> int:
+        """A claim or a holder pod serves one namespace, so pods of two never share a GPU."""
+        return hash((job.namespace, self.queues_share_gpus or job.queue)) or 1
+
+    def taken_by(self, pod: Pod) -> Resources:
+        """What the pod takes of its node's free amounts, besides what the device table takes for it."""
+        is_plain = not (pod.devices or self.nodes.mig_parts)
+        return pod.request if is_plain else without_devices(pod.request, pod.devices)
+
     def total_by_class(self) -> dict[int, Resources]:
-        free, totals = self._free[NOW].clip(0) * self.nodes.schedulable, dict[int, Resources]()
+        free, totals = self.idle() * self.nodes.schedulable, dict[int, Resources]()
         for each in range(self.classes.count):
             there = free[:, self.classes.codes == each]
             unused = {name: sum(there[row].tolist()) for name, row in self.nodes.rows.items()}
             held = self.usage_on(frozenset([each]), lambda usage: usage.held(ROOT))
             totals[each] = sum_of([(held, 1), (unused, 1)])
+        totals[LARGEST] = sum_of([(totals[LARGEST], 1), (self._idle_elsewhere(), 1)])
         return totals
 
     def usage_on(self, classes: Classes | None, read: Callable[[QueueUsage], Resources]) -> Resources:
@@ -122,12 +158,12 @@ class Snapshot:
         resource, model = split_name(name)
         held, row = self.model_usage.held(ROOT).get(name, 0), self.nodes.rows.get(resource)
         there = nodes_with(self.nodes, self.model_label, model) & self.nodes.schedulable
-        return held if row is None else held + sum(self._free[NOW][row, there].clip(0).tolist())
+        return held if row is None else held + sum(self.idle()[row, there].tolist())
 
     def fork(self) -> "Snapshot":
         twin = copy(self)
         twin._free = self._free.copy()
-        twin.jobs = self.jobs.copy()
+        twin.jobs, twin.devices = self.jobs.copy(), self.devices.fork()
         twin.queue_usage, twin.model_usage = self.queue_usage.fork(), self.model_usage.fork()
         twin._class_usage = {each: usage.fork() for each, usage in self._class_usage.items()}
         twin.pod_checksums = self.pod_checksums.copy()
@@ -143,7 +179,8 @@ class Snapshot:
         empty.nodes, empty.jobs = self.nodes, self.jobs
         empty.cluster_objects, empty.pod_index = self.cluster_objects, self.pod_index
         empty.model_label, empty.pod_checksums = self.model_label, np.zeros_like(self.pod_checksums)
-        empty.classes = self.classes
+        empty.classes, empty.devices = self.classes, self.devices.emptied()
+        empty.queues_share_gpus = self.queues_share_gpus
         empty.set_queues(self.queues)
         empty._free = FreeSpace(self.nodes, self._free[EMPTY])
         return empty
@@ -209,13 +246,16 @@ class Snapshot:
                 del self._allocations[pod.job]
                 self._own_jobs.remove(pod.job)
 
-    def set_nodes(self, table: NodeTable) -> None:
+    def set_nodes(self, table: NodeTable, catalogue: Catalogue = _NO_DEVICES) -> None:
+        devices, users = self.devices, self.devices.release(self._free)
         old, taken = self.nodes, self.nodes.allocatable - self._free.amounts
         saturated = self._free.saturated_nodes()
         self.nodes, self._free = table, FreeSpace(table, table.allocatable)
         checksums, self.pod_checksums = self.pod_checksums, np.zeros(len(table), dtype=np.int64)
         self.cluster_objects.drop_memos()
         kept = (table.columns.keys() & old.columns.keys()) - saturated if table.rows == old.rows else set()
+        self.devices = DeviceTable(table, catalogue)
+        self.devices.adopt(devices, users, self._free)
         if kept:
             new_columns, old_columns = np.array([(table.columns[name], old.columns[name]) for name in kept]).T
             self._free.amounts[:, :, new_columns] -= taken[:, :, old_columns]
@@ -271,6 +311,10 @@ class Snapshot:
 
     def _count(self, pod: Pod, sign: int) -> None:
         self._count_on_node(pod, (pod.key,), sign)
+        if pod.devices and sign > 0:
+            self.devices.add(pod, self.sharing_group(self.jobs[pod.job]) if pod.job else 0, self._free)
+        elif pod.devices:
+            self.devices.remove(pod, self._free)
         if pod.job is not None:
             self._count_for_job(self.jobs[pod.job], pod, sign)
             if self.queues.model_quotas:
@@ -300,7 +344,7 @@ class Snapshot:
         if column is None:
             return
         views = range(NOW if pod.occupies_now else FUTURE, 3 if pod.job is None else 1 + pod.occupies_later)
-        self._free.take(column, views, pod.request, sign * len(keys))
+        self._free.take(column, views, self.taken_by(pod), sign * len(keys))
         checksums, common = (
             self.pod_checksums.data,
             hash((pod.job, pod.task, pod.state, *pod.request.values())) | 1,

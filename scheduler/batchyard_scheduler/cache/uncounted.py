@@ -1,6 +1,7 @@
 from collections.abc import Set
 from dataclasses import replace
 
+from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.job import Job, Task
 
 
@@ -14,4 +15,5 @@ def without_resources(job: Job, names: Set[str]) -> Job:
 def _without(task: Task, names: Set[str]) -> Task:
     request = {name: amount for name, amount in task.shape.request.items() if name not in names}
     uncounted = tuple(sorted(names & task.shape.request.keys()))
-    return replace(task, shape=replace(task.shape, request=request, uncounted=uncounted))
+    shape = replace(task.shape, request=request, uncounted=uncounted)
+    return replace(task, shape=replace(shape, share=0, device_request={}) if GPU in uncounted else shape)

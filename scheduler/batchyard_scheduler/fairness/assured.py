@@ -9,6 +9,7 @@ from fractions import Fraction
 
 from batchyard_scheduler.fairness.fleet import Classes, Fleet, Work
 from batchyard_scheduler.fairness.shares import work_out_shares
+from batchyard_scheduler.model.quantity import whole_unit
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
 from batchyard_scheduler.model.resources import UNLIMITED, Resources
 
@@ -87,7 +88,7 @@ class AssuredShares:
         quotas = self._quotas[queue]
         part = max((Fraction(amount, self._total[name]) for name, amount in quotas.items()), default=0)
         return {
-            name: min(int(amount * part), self.ceiling(queue, name))
+            name: min(amount * part // whole_unit(name) * whole_unit(name), self.ceiling(queue, name))
             for name, amount in self._total.items()
             if name not in quotas
         }

@@ -124,6 +124,7 @@ class _Family:
         own = list(map(_by_class, wants))
         self._pool = Counter({each: amount for each, amount in pool.items() if amount and wanted[each]})
         self._siblings = siblings
+        self._unit = siblings[0].unit if siblings else 1
         self._wants = [Counter(dict(sorted(each.items(), key=_narrowest))) for each in wants]
         self._usable = own
         self._rivalry = [{each: wanted[each] - mine[each] for each in self._pool} for mine in own]
@@ -199,7 +200,7 @@ class _Family:
         fitted: dict[int, int],
     ) -> None:
         """Divides `total`, which these queues can get together, as nearly by weight as classes allow."""
-        amounts = in_proportion(total, [weights[index] for index in asked], list(asked.values()))
+        amounts = in_proportion(total, [weights[index] for index in asked], list(asked.values()), self._unit)
         ideal = dict(zip(asked, amounts, strict=True))
         network, sent = self._route(fitted | ideal, classes, in_order=True)
         crowded = {index: amount for index, amount in asked.items() if network.is_cut_off(index)}
@@ -277,18 +278,22 @@ class _Family:
     ) -> list[int]:
         """The last units go to those who are `owed` most, or the oldest queue would get every class's."""
         siblings = [
-            each._replace(demand=amount * _FINE) for each, amount in zip(self._siblings, asked, strict=True)
+            each._replace(demand=amount * _FINE, unit=self._unit)
+            for each, amount in zip(self._siblings, asked, strict=True)
         ]
         exact = with_surplus(self._pool[where] * _FINE, siblings, [0] * len(asked), usage_weight)
-        amounts = [each // _FINE for each in exact]
-        rounded = [index for index, each in enumerate(exact) if each % _FINE]
+        whole = _FINE * self._unit
+        amounts = [each // whole * self._unit for each in exact]
+        rounded, left = (
+            [index for index, each in enumerate(exact) if each % whole],
+            sum(exact) // _FINE - sum(amounts),
+        )
         for index in rounded:
-            owed[index] += exact[index] % _FINE
-        for index in sorted(rounded, key=lambda index: (-owed[index], had[index]))[
-            : sum(exact) // _FINE - sum(amounts)
-        ]:
-            amounts[index] += 1
-            owed[index] -= _FINE
+            owed[index] += exact[index] % whole
+        for index in sorted(rounded, key=lambda index: (-owed[index], had[index])):
+            more = min(self._unit, left, asked[index] - amounts[index])
+            amounts[index], left = amounts[index] + more, left - more
+            owed[index] -= more * _FINE
         return amounts
 
 

@@ -24,6 +24,7 @@ class QueueDemand(NamedTuple):
     guarantee: int = 0
     usage: float = 0.0  # the queue's past use, as a fraction of the cluster's capacity
     quota: Quota | None = None  # where `deserved` is only the sum of the children's: those that have demand
+    unit: int = 1  # the amount in which the resource is given out, such as one GPU
 
     @property
     def own_quota(self) -> Quota:
@@ -40,7 +41,7 @@ class Tier(NamedTuple):
     amounts: list[int]
 
 
-def in_proportion(total: int, weights: Sequence[int], limits: Sequence[int]) -> list[int]:
+def in_proportion(total: int, weights: Sequence[int], limits: Sequence[int], unit: int) -> list[int]:
     """Divides up to `total` by weight. What one's limit leaves goes to the others.
 
     The last units go to the largest remainders, and then to the earlier.
@@ -56,15 +57,17 @@ def in_proportion(total: int, weights: Sequence[int], limits: Sequence[int]) -> 
         total, whole = total - limits[index], whole - weights[index]
     remainders = {}
     for index in sorted(wanting):
-        amounts[index], remainders[index] = divmod(total * weights[index], whole)
+        units, remainders[index] = divmod(total * weights[index], whole * unit)
+        amounts[index] = units * unit
     left = total - sum(amounts[index] for index in wanting)
-    for index in sorted(remainders, key=lambda index: -remainders[index])[:left]:
-        amounts[index] += 1
+    for index in sorted(remainders, key=lambda index: -remainders[index]):
+        more = min(unit, left, limits[index] - amounts[index])
+        amounts[index], left = amounts[index] + more, left - more
     return amounts
 
 
-def shrink_to_fit(total: int, amounts: Sequence[int]) -> list[int]:
-    return in_proportion(total, amounts, amounts)
+def shrink_to_fit(total: int, amounts: Sequence[int], unit: int) -> list[int]:
+    return in_proportion(total, amounts, amounts, unit)
 
 
 def tiers_of(siblings: Sequence[QueueDemand]) -> list[Tier]:
@@ -85,7 +88,7 @@ def keep_promises(total: int, siblings: Sequence[QueueDemand]) -> list[int]:
         return kept
     kept = [0] * len(siblings)
     for tier in tiers_of(siblings):
-        more = in_proportion(total - sum(kept), *beyond(tier, kept))
+        more = in_proportion(total - sum(kept), *beyond(tier, kept), siblings[0].unit)
         kept = list(map(add, kept, more))
     return kept
 
@@ -120,7 +123,7 @@ def _divide_surplus(
         return siblings[index].demand - shares[index]
 
     fractions: dict[int, float] = {}
-    some_needed_less = True
+    some_needed_less, unit = True, siblings[level[0]].unit
     while left > 0 and some_needed_less:
         wanting = [index for index in level if unmet(index) > 0 and siblings[index].weight]
         weights = _effective_weights([siblings[index] for index in wanting], usage_weight)
@@ -128,17 +131,18 @@ def _divide_surplus(
         for index, weight in zip(wanting, weights, strict=True):
             if not weight:
                 continue
-            amount, remainder = divmod(pool * weight, whole)
-            if unmet(index) <= amount:
+            amount, remainder = divmod(pool * weight, whole * unit)
+            amount *= unit
+            if unmet(index) * whole <= pool * weight:
                 amount, some_needed_less = unmet(index), True
             elif remainder:
                 fractions[index] = remainder / whole
             shares[index] += amount
             left -= amount
     for index in sorted(fractions, key=lambda index: (-fractions[index], index)):
-        if left > 0 and unmet(index) > 0:
-            shares[index] += 1
-            left -= 1
+        if (more := min(unit, left, unmet(index))) > 0:
+            shares[index] += more
+            left -= more
 
 
 def _effective_weights(siblings: list[QueueDemand], usage_weight: float) -> list[int]:

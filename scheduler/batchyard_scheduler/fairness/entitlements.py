@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from batchyard_scheduler.fairness.division import QueueDemand, keep_promises
 from batchyard_scheduler.fairness.shares import work_out_shares
+from batchyard_scheduler.model.quantity import whole_unit
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import LARGEST_AMOUNT, Resources
 
@@ -31,6 +32,7 @@ def entitlements(tree: QueueTree, total: Resources) -> dict[str, Entitlement]:
                         each.capability.get(resource, LARGEST_AMOUNT),
                     ),
                     guarantee=found[each.name].guarantee.get(resource, 0),
+                    unit=whole_unit(resource),
                 )
                 for each in children
             ]

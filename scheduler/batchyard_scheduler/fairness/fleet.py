@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from batchyard_scheduler.fairness.division import shrink_to_fit
+from batchyard_scheduler.model.quantity import whole_unit
 from batchyard_scheduler.model.queue import QueueTree
 from batchyard_scheduler.model.resources import Resources
 
@@ -53,7 +54,9 @@ class Fleet:
         }
         for bound in self.guarantee_bounds(tree, resource):
             inside = [name for name in reversed(fitted) if self.home(name, resource) <= bound]
-            amounts = shrink_to_fit(self.size(bound, resource), [fitted[name] for name in inside])
+            amounts = shrink_to_fit(
+                self.size(bound, resource), [fitted[name] for name in inside], whole_unit(resource)
+            )
             fitted.update(zip(inside, amounts, strict=True))
         for queue in tree.guaranteed:
             if queue.parent in fitted:

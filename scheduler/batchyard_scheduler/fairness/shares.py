@@ -13,6 +13,7 @@ from batchyard_scheduler.fairness.division import (
     with_surplus,
 )
 from batchyard_scheduler.fairness.fleet import Classes, Fleet
+from batchyard_scheduler.model.quantity import whole_unit
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
 from batchyard_scheduler.model.resources import UNLIMITED, Resources, is_device
 
@@ -88,13 +89,18 @@ def work_out_shares(
     usage: Usage | None = None,
     usage_weight: float = 1.0,
     fleet: Fleet | None = None,
+    splits_gpus: bool = False,
 ) -> dict[str, Share]:
-    """Returns the shares by queue. `demand` is what each leaf uses plus what its jobs wait for."""
+    """Returns the shares by queue. `demand` is what each leaf uses plus what its jobs wait for.
+
+    GPUs are divided whole, unless some job can use a part of one.
+    """
     shares = {queue.name: Share() for queue in tree.top_down}
     shares[ROOT] = Share(guarantee=dict(total), fair=dict(total), ceiling=dict(total))
     for resource in total:
         _set_bounds(tree, resource, shares, fleet)
-        demands = _demands(tree, resource, shares, demand, usage or {})
+        unit = 1 if splits_gpus else whole_unit(resource)
+        demands = _demands(tree, resource, shares, demand, usage or {}, unit)
         if fleet:
             for name, portion in divide_by_class(tree, fleet, resource, demands, usage_weight).items():
                 shares[name].portions[resource] = portion
@@ -125,7 +131,7 @@ def _set_bounds(tree: QueueTree, resource: str, shares: Shares, fleet: Fleet | N
                 _set(shares[queue.name].ceiling, resource, min(most, queue.capability.get(resource, most)))
             continue
         promised = [written.get(each.name, 0) for each in children]
-        guarantees = shrink_to_fit(parent.guarantee.get(resource, 0), promised)
+        guarantees = shrink_to_fit(parent.guarantee.get(resource, 0), promised, whole_unit(resource))
         unreserved = max(0, parent.ceiling.get(resource, 0) - sum(guarantees))
         for queue, guarantee in zip(children, guarantees, strict=True):
             ceiling = unreserved + guarantee
@@ -134,7 +140,7 @@ def _set_bounds(tree: QueueTree, resource: str, shares: Shares, fleet: Fleet | N
 
 
 def _demands(
-    tree: QueueTree, resource: str, shares: Shares, demand: Mapping[str, Resources], usage: Usage
+    tree: QueueTree, resource: str, shares: Shares, demand: Mapping[str, Resources], usage: Usage, unit: int
 ) -> dict[str, QueueDemand]:
     demands: dict[str, QueueDemand] = {}
     for queue in reversed(tree.top_down):
@@ -161,6 +167,7 @@ def _demands(
             share.guarantee.get(resource, 0),
             usage[queue.name].get(resource, 0.0) if queue.name in usage else 0.0,
             quota and quota._replace(in_demand=min(quota.in_demand, wanted)),
+            unit,
         )
     return demands
 

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchyard_scheduler.framework.plugin import Plugin
-from batchyard_scheduler.model.job import Job, Pod, Task
+from batchyard_scheduler.framework.plugin import Plugin, QuotaRequest
+from batchyard_scheduler.model.devices import Uses
+from batchyard_scheduler.model.job import Job, Pod, SchedulingState, Task
 from batchyard_scheduler.model.node_table import (
     ALL_NODES,
     Amounts,
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 
 Follower = Callable[[Pod, int], None]  # +1 for a pod that comes, and -1 for one that goes
 
+# Given a column and a pod's devices so far, it adds those that it is in charge of, or refuses with None.
+Picker = Callable[[int, Uses], Uses | None]
 _NO_CHANGE = Change(0)
 _SINGULAR = {"are": "is", "have": "has", "do": "does"}
 
@@ -55,6 +58,7 @@ class CycleState:
         # By node: the keys of pods that a filter needs evicted there, on top of those that are leaving.
         self.further_victims: dict[str, tuple[str, ...]] = {}
         self.followers: list[Follower] = []
+        self.pickers: list[Picker] = []  # for a pod that gets devices by name
         self.statement = statement
         self.refusal: Reason | None = self.session.plugins.first(Plugin.pre_filter, self)
 
@@ -96,7 +100,7 @@ class CycleState:
         return [pod for pod in self.session.snapshot.pods_on(node) if self.sees(pod)]
 
     def has_enough(self, free: Amounts, resources: Iterable[str]) -> Mask:
-        mask, rows, request = None, self.nodes.rows, self.shape.request
+        mask, rows, request = None, self.nodes.rows, self.shape.node_request
         for name in resources:
             if name not in rows:
                 return np.zeros(free.shape[1], np.bool_)
@@ -106,6 +110,8 @@ class CycleState:
 
     def place(self, count: int) -> int:
         """Places up to `count` pods and says how many it did."""
+        if self.pickers:
+            return self._place_with_devices(count)
         placed = 0
         while placed < count and self.refusal is None:
             chosen: dict[str, int] = {}
@@ -127,11 +133,44 @@ class CycleState:
             if feasible is None or self.one_pod_per_pass:
                 feasible = self.feasible()
             column = self.nodes.columns.get(node)
-            if column is not None and feasible[column] and self.room(column):
-                self.statement.place(self.job, self.task, node, self.pipelined)
-            else:
+            if column is None or not (feasible[column] and self._place_one(column)):
                 refused.append(node)
         return refused
+
+    def quota_refusal(self, request: Resources) -> Reason | None:
+        """For one more pod of this size. A victim that is moved takes no more quota than it had."""
+        if self.job.id != self.statement.job.id:
+            return None
+        return self.session.plugins.first(
+            Plugin.admit, self.session, QuotaRequest(self.job, request, self.pipelined)
+        )
+
+    def _place_with_devices(self, count: int) -> int:
+        """Ranks the nodes anew for each share, since the best place for the next is most often elsewhere."""
+        placed, is_one_by_one = 0, self.one_pod_per_pass or self.shape.is_share
+        while placed < count and self.refusal is None:
+            if (
+                column := next(filter(self._place_one, self.session.rankings.best_first(self)), None)
+            ) is None:
+                break
+            placed += 1
+            while placed < count and not is_one_by_one and self._place_one(column):
+                placed += 1
+        return placed
+
+    def _place_one(self, column: int) -> bool:
+        uses: Uses | None = () if self.room(column) else None
+        for pick in self.pickers:
+            uses = None if uses is None else pick(column, uses)
+        if uses is None:
+            return False
+        request = self.shape.request_with(uses) if self.pickers else self.shape.request
+        if (self.shape.varies or request != self.shape.request) and self.quota_refusal(request):
+            return False
+        state = SchedulingState.NOMINATED if self.pipelined else SchedulingState.ACTIVE
+        node, key = self.nodes.nodes[column].name, next(self.session.serials)
+        self.statement.add(Pod(key, node, request, self.job.id, self.task.name, state, devices=uses))
+        return True
 
     def feasible(self) -> Mask:
         self.candidates = mask = self.nodes.everywhere()
@@ -152,12 +191,12 @@ class CycleState:
         free, rows = self.usable_on(column), self.nodes.rows
         if beside:
             free = [amount - beside.get(name, 0) for name, amount in zip(rows, free, strict=True)]
-        request = self.shape.request.items()
+        request = self.shape.node_request.items()
         return max(0, min([free[rows[name]] // amount if name in rows else 0 for name, amount in request]))
 
     def slots(self) -> Amounts:
-        """How many such pods each node has the resources for, whatever the filters say."""
-        return self.nodes.slots(self.usable, self.shape.request)
+        """How many such pods each node has the resources for, whatever the filters and devices say."""
+        return self.nodes.slots(self.usable, self.shape.node_request)
 
     def describe_misfit(self) -> str:
         """Returns, say, `0 of 40 nodes fit: 32 lack cpu, 8 are tainted`.

@@ -9,8 +9,10 @@ from batchyard_scheduler.framework.placing import smallest_choice
 from batchyard_scheduler.framework.plugin import PodSet
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.topology import constraints
+from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.job import Job, SchedulingState
 from batchyard_scheduler.model.node_table import Amounts, Mask
+from batchyard_scheduler.model.quantity import ONE_GPU
 
 # Without time limits, any node may be the first to drain, so more nodes are held than the gang needs: _SPREAD
 # times as many, at least _FEWEST_NODES, and twice as many for each _DOUBLING_SECONDS of waiting.
@@ -39,7 +41,10 @@ class SpacePlanner:
         finally:
             self._session.is_planning_hold = False
         # Only what is free is held, or a job that evicts would have to evict for the gang too.
-        free = self._session.snapshot.future_free.clip(0)
+        free, nodes = self._session.snapshot.future_free.clip(0), self._session.snapshot.nodes
+        if GPU in nodes.rows and any(task.shape.is_share for task in self._job.tasks):
+            for amounts in (space.planned, space.wide):  # another queue's share would take the whole GPU
+                amounts[nodes.rows[GPU]] += -amounts[nodes.rows[GPU]] % ONE_GPU
         return space._replace(planned=np.minimum(space.planned, free), wide=np.minimum(space.wide, free))
 
     def _by_time_limits(self) -> HeldSpace | None:
@@ -74,9 +79,9 @@ class SpacePlanner:
                 with session.emptied.statement(self._job) as statement:
                     statement.domains += domains
                     possible = statement.cycle_state(task).feasible()
-            size, left = nodes.vector(task.shape.request), free - planned
-            most = np.minimum(nodes.slots(empty - planned, task.shape.request) * possible, count)
-            ready = np.minimum(nodes.slots(left, task.shape.request), most)
+            size, left = nodes.vector(task.shape.footprint), free - planned
+            most = np.minimum(nodes.slots(empty - planned, task.shape.footprint) * possible, count)
+            ready = np.minimum(nodes.slots(left, task.shape.footprint), most)
             lacking = (((ready + 1) * size - left) / np.maximum(size, 1) * (size > 0)).max(axis=0)
             nearest = np.argsort(np.where(most > ready, lacking, np.inf), kind="stable")
             pods = _first_of(ready, np.argsort(-ready, kind="stable"), count)

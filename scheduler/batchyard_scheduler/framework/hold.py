@@ -160,12 +160,15 @@ class Hold:
     def _slots_when_empty(self) -> list[tuple[Amounts, int]]:
         """For each task: how many of its pods each node could take, and how many the gang needs."""
         if self._usable is not None:
-            snapshot, request = self._session.emptied.snapshot, self.job.tasks[0].shape.request
+            snapshot, request = self._session.emptied.snapshot, self.job.tasks[0].shape.footprint
             return [(snapshot.nodes.slots(snapshot.free, request) * self._usable, self._pod_set.total)]
         with self._session.emptied.statement(self.job) as statement:
             counts = smallest_choice(self._session, self.job, self._pod_set)
             states = [(statement.cycle_state(task), count) for task, count in counts]
-            return [(each.slots() * each.feasible(), count) for each, count in states]
+            return [
+                (each.nodes.slots(each.usable, each.shape.footprint) * each.feasible(), count)
+                for each, count in states
+            ]
 
     def _fits_beside(self, others: list["Hold"]) -> bool:
         """Gangs that can use much the same nodes are held for in turn, so that fewer nodes idle."""

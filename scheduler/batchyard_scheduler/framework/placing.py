@@ -129,6 +129,10 @@ def _place_in_order(
     for task in tasks:
         if count := pod_set.by_task.get(task.name, 0):
             cycle_state = statement.cycle_state(task, pipelined)
+            # The pods so far may have got more devices than the least for which the gang was admitted.
+            may_exceed = placed and any(each.shape.varies for each in tasks)
+            if may_exceed and (reason := cycle_state.quota_refusal(request_of([(task, count)]))):
+                return reason
             done = constraints.place_task(cycle_state, count)
             placed += done
             if done < count:

@@ -86,7 +86,13 @@ def _kind_of(cycle_state: CycleState) -> Hashable:
         return None
     if session.config.extenders or not session.plugins.are_built_in:
         return None
-    return cycle_state.shape.fingerprint, cycle_state.pipelined, session.snapshot.queues.pools.get(job.queue)
+    sharers = cycle_state.shape.is_share and (job.queue, job.namespace, job.pods_exist)
+    return (
+        cycle_state.shape.fingerprint,
+        cycle_state.pipelined,
+        session.snapshot.queues.pools.get(job.queue),
+        sharers,
+    )
 
 
 def _score(cycle_state: CycleState, feasible: Mask) -> tuple[Scores, RoughScores, bool]:

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -67,6 +67,7 @@ class Session:
         self.capacity_version = 0
         self.fleet: Fleet | None = None  # unless all work can use all nodes
         self.past_usage: Usage = {}
+        self.share_sizes: Mapping[int, int] = {}  # how many pods ask for each part of a GPU
         self.changes_since_shares: list[PodChange] = []  # the committed ones, if there is a `fleet`
         self.holds: list[Hold] = []  # oldest first
         self.is_planning_hold = False
@@ -97,6 +98,14 @@ class Session:
         return self.shares[ROOT].fair
 
     @property
+    def compactness(self) -> float:
+        """How much a node's fullness counts in its score.
+
+        Where GPUs are shared, far more is lost in remainders, so fullness only decides among equal wastes.
+        """
+        return 0.125 if self.share_sizes else 1
+
+    @property
     def is_emptied(self) -> bool:
         return self.actual is not self.snapshot
 
@@ -106,6 +115,7 @@ class Session:
         emptied = Session(self.snapshot.emptied(), self.plugins, self.config, self.shares, self.now)
         emptied.actual, emptied.serials = self.snapshot, self.serials
         emptied.plugin_state, emptied.fleet = self.plugin_state, self.fleet
+        emptied.share_sizes = self.share_sizes
         return emptied
 
     @cached_property

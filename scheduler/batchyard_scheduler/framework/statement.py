@@ -97,6 +97,9 @@ class Statement:
             self.session.snapshot.add_alike(by_node)
             self._changes += zip(repeat(None), chain.from_iterable(by_node))
 
+    def add(self, pod: Pod) -> None:
+        self._change(None, pod)
+
     def evict(self, victim: Victim) -> None:
         self.victims.append(victim)
         for pod in victim.pods:
@@ -126,8 +129,8 @@ class Statement:
         found: list[Placement] = []
         place = None
         for pod in self._placed():
-            if place is None or place.node != pod.node or place.task != pod.task:
-                place = Placement(pod.task, pod.node, pod.request)
+            if place is None or place.node != pod.node or place.task != pod.task or pod.devices:
+                place = Placement(pod.task, pod.node, pod.request, pod.devices)
             found.append(place)
         return tuple(found)
 
@@ -169,7 +172,7 @@ class Statement:
         touched = {pod.job for pod in pods if pod.state is nominated and pod.job}
         nominations = {
             job: tuple(
-                Placement(pod.task, pod.node, pod.request)
+                Placement(pod.task, pod.node, pod.request, pod.devices)
                 for pod in session.snapshot.allocation_of(job).in_state(SchedulingState.NOMINATED)
             )
             for job in sorted(touched)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from batchyard_scheduler.model.job import Pod
 from batchyard_scheduler.model.neighbours import PodTerm, Spread
+from batchyard_scheduler.model.node import Toleration
 from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.model.selectors import Term
-from batchyard_scheduler.model.shape import Toleration
 
 PLACEHOLDER_LABEL = "batchyard.io/placeholder-for"  # the id of the job whose demand the pod shows
 # How long a scale-up may take. Cluster Autoscaler too gives up on a node after 15 minutes.

@@ -2,6 +2,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar, cast
 
+from batchyard_scheduler.model.dra import ClaimSpec, DeviceClass, ResourceClaim, Slice
 from batchyard_scheduler.model.numa import NumaLayout
 from batchyard_scheduler.model.readings import Readings
 from batchyard_scheduler.model.volumes import AttachLimits, StorageClass, Volume, VolumeClaim
@@ -28,6 +29,11 @@ class ClusterObjects:
     listed: dict[str, bool] = field(default_factory=dict)  # the tables that were listed in full
     # By user: the nodes on which their jobs keep failing.
     avoided: dict[str, tuple[str, ...]] = field(default_factory=dict, metadata={"sparse": True})
+    idle_jobs: dict[str, bool] = field(default_factory=dict, metadata={"sparse": True})  # by id
+    device_classes: dict[str, DeviceClass] = field(default_factory=dict, metadata={"sparse": True})
+    slices: dict[str, Slice] = field(default_factory=dict, metadata={"sparse": True})
+    resource_claims: dict[str, ResourceClaim] = field(default_factory=dict, metadata={"sparse": True})
+    claim_templates: dict[str, ClaimSpec] = field(default_factory=dict, metadata={"sparse": True})
 
     def __post_init__(self) -> None:
         self._memo: dict[str, dict[Hashable, Any]] = {}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from batchyard_scheduler.model.devices import Uses
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import Resources
 
@@ -13,6 +14,7 @@ class Placement(NamedTuple):
     task: str
     node: str
     request: Resources
+    devices: Uses = ()
 
 
 class Cause(StrEnum):

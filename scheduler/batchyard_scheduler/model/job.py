@@ -3,8 +3,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from batchyard_scheduler.model.devices import Uses
 from batchyard_scheduler.model.pod_info import PodInfo
-from batchyard_scheduler.model.resources import Resources, is_gpu
+from batchyard_scheduler.model.quantity import is_gpu
+from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.model.shape import PodShape, Reach
 from batchyard_scheduler.model.topology import Topology
 
@@ -47,9 +49,15 @@ class Job:
     topology: Topology | None = None
     budget: str = ""  # a PodDisruptionBudget that covers some of its pods; the cache fills it in
     is_adopted: bool = field(default=False, metadata={"sparse": True})  # its pods exist while it waits
+    is_gated: bool = field(default=False, metadata={"sparse": True})  # so do those of a gated job
     # All its pods that use GPUs run on one model that some of these names means. See `gpu_models.means`.
     gpu_models: tuple[str, ...] = field(default=(), metadata={"sparse": True})
     evictions: int = field(default=0, metadata={"sparse": True})  # how often its gang gave way to another job
+
+    @property
+    def pods_exist(self) -> bool:
+        """If so, they cannot be given claims that they do not have."""
+        return self.is_adopted or self.is_gated
 
     @property
     def is_unevictable(self) -> bool:
@@ -81,7 +89,9 @@ class Job:
         if not self.gpu_models:
             return ()
         return tuple(
-            task for task in self.tasks if any(map(is_gpu, (*task.shape.request, *task.shape.uncounted)))
+            task
+            for task in self.tasks
+            if task.shape.is_share or any(map(is_gpu, (*task.shape.request, *task.shape.uncounted)))
         )
 
     def task(self, name: str) -> Task:
@@ -133,6 +143,7 @@ class Pod(NamedTuple):
     protected_until: float = 0.0  # set when the Eviction API refuses to evict the pod
     stuck_since: float = 0.0
     traits: PodInfo | None = None  # only for pods with no job; the snapshot format fixes the name
+    devices: Uses = ()
 
     def copies(self, keys: Iterable[str]) -> "list[Pod]":
         """Returns a copy for each key. This is three times as fast as the constructor."""

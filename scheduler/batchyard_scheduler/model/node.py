@@ -14,6 +14,24 @@ class Taint(NamedTuple):
     effect: str
 
 
+class Toleration(NamedTuple):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    @classmethod
+    def read(cls, written: Mapping[str, Any]) -> "Toleration":
+        return cls(**{name: written[name] for name in cls._fields if written.get(name)})
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     """The fields of a node that placement depends on. A heartbeat changes none of them."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from batchyard_scheduler.model.devices import GPU, mig_gpus
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.resources import Resources
 
@@ -43,7 +44,9 @@ class NodeTable:
     def __init__(self, nodes: Iterable[Node] = ()) -> None:
         self.nodes = sorted(nodes, key=lambda node: node.name)
         self.columns = {node.name: column for column, node in enumerate(self.nodes)}
-        resources = sorted({name for node in self.nodes for name in node.allocatable})
+        names = {name for node in self.nodes for name in node.allocatable}
+        self.mig_parts = {name: part for name in sorted(names) if (part := mig_gpus({name: 1}))}
+        resources = sorted(names | {GPU} if self.mig_parts else names)
         self.rows = {name: row for row, name in enumerate(resources)}
         self.allocatable: Amounts = np.array(
             [[node.allocatable.get(name, 0) for node in self.nodes] for name in resources], dtype=np.int64

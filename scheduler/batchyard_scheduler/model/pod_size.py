@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from batchyard_scheduler.model.devices import GPU, mig_gpus
 from batchyard_scheduler.model.resources import LARGEST_AMOUNT, PODS, add_to, parse_resources, raise_to
 
 
 def pod_request(spec: Mapping[str, Any], status: Mapping[str, Any] | None = None) -> dict[str, int]:
-    """With `status`, a pod that is being resized counts as it does for kube-scheduler."""
+    """With `status`, a pod that is being resized counts as it does for kube-scheduler.
+
+    A MIG device also counts as its part of a GPU.
+    """
     status = status or {}
     statuses, is_infeasible = _container_statuses(status), _is_resize_infeasible(status)
 
@@ -41,6 +45,8 @@ def pod_request(spec: Mapping[str, Any], status: Mapping[str, Any] | None = None
         whole = _resized(running, status, is_infeasible)
         running |= {name: whole[name] for name in pod_level.get("requests") or () if name in whole}
     running[PODS] = 1
+    if parts := mig_gpus(running):
+        add_to(running, {GPU: parts})
     return {name: min(amount, LARGEST_AMOUNT) for name, amount in sorted(running.items()) if amount}
 
 

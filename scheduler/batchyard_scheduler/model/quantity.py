@@ -1,4 +1,4 @@
-"""Kubernetes quantities as exact integers: millicores for `cpu`, whole units for the rest."""
+"""Kubernetes quantities as exact integers: thousandths of a CPU or GPU, whole units for the rest."""
 
 import math
 import re
@@ -6,6 +6,8 @@ from fractions import Fraction
 from functools import lru_cache
 
 MAX_QUANTITY = 2**63 - 1
+ONE_GPU = 1000
+GPU_MEMORY = "batchyard.io/gpu-memory"  # the resource that asks for a share of a GPU by its memory
 
 _BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", start=1)}
 _DECIMAL = {letter: 1000**power for power, letter in enumerate("kMGTPE", start=1)}
@@ -45,7 +47,7 @@ def parse_quantity(text: str) -> Fraction:
 def parse_amount(resource: str, quantity: str | float) -> int:
     """Rounds up, as Kubernetes does."""
     value = parse_quantity(str(quantity))
-    return math.ceil(value * 1000 if resource == "cpu" else value)
+    return math.ceil(value * per_unit(resource))
 
 
 @lru_cache(maxsize=8192)
@@ -56,13 +58,13 @@ def saturated_amount(resource: str, quantity: str | float) -> int:
     except QuantityError:
         if not (match := _ANY_SIZE.fullmatch(str(quantity).strip())):
             raise
-    value = float(match[1]) * _FACTORS[match[2] or ""] * (1000 if resource == "cpu" else 1)
+    value = float(match[1]) * _FACTORS[match[2] or ""] * per_unit(resource)
     return math.ceil(min(max(value, 0), MAX_QUANTITY))
 
 
 def format_amount(resource: str, amount: int) -> str:
     """A short quantity that reads back as exactly `amount`, or as the largest one if a sum is beyond that."""
-    if resource == "cpu":
+    if per_unit(resource) > 1:
         cores, millis = divmod(min(amount, MAX_QUANTITY * 1000), 1000)
         return f"{cores}.{millis:03}".rstrip("0").rstrip(".")
     amount = min(amount, MAX_QUANTITY)
@@ -88,5 +90,21 @@ def describe_resource(resource: str) -> str:
     return "CPU" if resource == "cpu" else resource
 
 
+def per_unit(resource: str) -> int:
+    """The amount that stands for a quantity of 1."""
+    return 1000 if resource == "cpu" or is_gpu(resource.partition("@")[0]) else 1
+
+
+def whole_unit(resource: str) -> int:
+    """The amount in which the resource is usually given out."""
+    return 1 if resource == "cpu" else per_unit(resource)
+
+
+def is_gpu(resource: str) -> bool:
+    return resource.endswith("/gpu")
+
+
 def is_bytes(resource: str) -> bool:
-    return resource in ("memory", "ephemeral-storage", "storage") or resource.startswith("hugepages-")
+    return resource in ("memory", "ephemeral-storage", "storage", GPU_MEMORY) or resource.startswith(
+        "hugepages-"
+    )

@@ -32,6 +32,7 @@ class Queue:
     model_capability: Resources = field(default_factory=dict)
     model_guarantee: Resources = field(default_factory=dict)
     model_deserved: Resources = field(default_factory=dict, metadata={"sparse": True})
+    allows_admin_access: bool = field(default=False, metadata={"sparse": True})  # to devices, in DRA claims
 
 
 class QueueTree:

@@ -3,10 +3,10 @@
 from functools import partial
 
 from batchyard_scheduler.model.gpu_models import nodes_meant
-from batchyard_scheduler.model.node import Node, Taint
+from batchyard_scheduler.model.node import Node, Taint, Toleration
 from batchyard_scheduler.model.node_table import Mask, NodeTable
 from batchyard_scheduler.model.selectors import Requirement, Term
-from batchyard_scheduler.model.shape import Reach, Toleration
+from batchyard_scheduler.model.shape import Reach
 
 
 def matching(nodes: NodeTable, terms: tuple[Term, ...]) -> Mask:

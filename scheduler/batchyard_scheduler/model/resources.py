@@ -61,7 +61,3 @@ def dominant_resource(request: Resources, total: Resources) -> str:
 
 def is_device(resource: str) -> bool:
     return "/" in resource
-
-
-def is_gpu(resource: str) -> bool:
-    return resource.endswith("/gpu")

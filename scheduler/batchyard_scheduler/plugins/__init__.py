@@ -8,6 +8,8 @@ from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.plugins import volumes
 from batchyard_scheduler.plugins.backfill import Backfill
 from batchyard_scheduler.plugins.binpack import BinPack
+from batchyard_scheduler.plugins.devices.claims import Claims
+from batchyard_scheduler.plugins.devices.shares import GpuShares
 from batchyard_scheduler.plugins.direct_binder import DirectBinder
 from batchyard_scheduler.plugins.drf import DominantResourceFairness
 from batchyard_scheduler.plugins.extenders import Extenders
@@ -30,7 +32,6 @@ from batchyard_scheduler.plugins.spare_gpus import SpareGpus
 from batchyard_scheduler.plugins.spread import TopologySpread
 from batchyard_scheduler.plugins.topology import Topologies
 from batchyard_scheduler.plugins.unevictable import NonPreemptible
-from batchyard_scheduler.plugins.unsupported import Unsupported
 from batchyard_scheduler.plugins.usage import Usage
 
 T = TypeVar("T")
@@ -38,7 +39,6 @@ T = TypeVar("T")
 ENTRY_POINTS = "batchyard.plugins"
 BUILT_IN: tuple[type[Plugin], ...] = (
     QueueGate,
-    Unsupported,
     Priority,
     AffinityOrder,
     Gang,
@@ -57,6 +57,8 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     TopologySpread,
     HostPorts,
     NodeResources,
+    GpuShares,
+    Claims,
     Numa,
     GpuModels,
     Usage,

@@ -38,14 +38,14 @@ class Backfill(BuiltIn):
         return (
             None
             if self.name not in cycle_state.state
-            else cycle_state.has_enough(cycle_state.usable, cycle_state.shape.request)
+            else cycle_state.has_enough(cycle_state.usable, cycle_state.shape.node_request)
         )
 
     def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
         *earlier, (last, _) = cycle_state.state[self.name]
         for job, withheld in earlier:
             left = cycle_state.session.snapshot.future_free - withheld
-            enough = cycle_state.has_enough(left, cycle_state.shape.request)
+            enough = cycle_state.has_enough(left, cycle_state.shape.node_request)
             yield int((refused & ~enough).sum()), f"are held for {mention_job(job)}"
             refused = refused & enough
         yield int(refused.sum()), f"are held for {mention_job(last)}"

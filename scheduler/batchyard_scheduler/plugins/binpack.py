@@ -22,9 +22,10 @@ class BinPack(BuiltIn):
         cycle_state.one_pod_per_pass |= cycle_state.session.config.scoring == "spread"
 
     def score(self, cycle_state: CycleState) -> RoughScores | None:
-        nodes, config, request = cycle_state.nodes, cycle_state.session.config, cycle_state.shape.request
-        key = self.name, config.scoring, *request, *config.resource_weights.items()
-        if not (factors := nodes.memo(key, lambda: _factors(nodes, config, request))):
+        nodes, config, request = cycle_state.nodes, cycle_state.session.config, cycle_state.shape.footprint
+        weight = cycle_state.session.compactness
+        key = self.name, weight, config.scoring, *request, *config.resource_weights.items()
+        if not (factors := nodes.memo(key, lambda: _factors(nodes, config, request, weight))):
             return None
         free = cycle_state.rough_free()
         scores: Any = 0 if config.scoring == "spread" else 100
@@ -37,7 +38,7 @@ class BinPack(BuiltIn):
 
 
 def _factors(
-    nodes: NodeTable, config: Config, resources: Iterable[str]
+    nodes: NodeTable, config: Config, resources: Iterable[str], compactness: float
 ) -> list[tuple[str, int, RoughScores]]:
     """For each resource that counts: its row, and what a unit that is left free adds to a node's score."""
     weights = {
@@ -45,7 +46,7 @@ def _factors(
         for name in resources
         if name != PODS and name in nodes.rows
     }
-    scale = (100 if config.scoring == "spread" else -100) / (sum(weights.values()) or 1)
+    scale = (100 if config.scoring == "spread" else -100 * compactness) / (sum(weights.values()) or 1)
     return [
         (name, nodes.rows[name], nodes.per_unit[nodes.rows[name]] * (weight * scale))
         for name, weight in weights.items()

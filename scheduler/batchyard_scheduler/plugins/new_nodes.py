@@ -82,12 +82,12 @@ class NewNodes(BuiltIn):
     def filter(self, cycle_state: CycleState) -> Mask | None:
         if self.name not in cycle_state.state:
             return None
-        return cycle_state.has_enough(cycle_state.usable, cycle_state.shape.request)
+        return cycle_state.has_enough(cycle_state.usable, cycle_state.shape.node_request)
 
     def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
         for_daemons, ahead = cycle_state.state[self.name]
         left = cycle_state.session.snapshot.future_free - for_daemons
-        enough = cycle_state.has_enough(left, cycle_state.shape.request)
+        enough = cycle_state.has_enough(left, cycle_state.shape.node_request)
         yield int((refused & ~enough).sum()), "are new and left to DaemonSets first"
         if ahead:
             others = " and others" * (len(ahead) > 1)

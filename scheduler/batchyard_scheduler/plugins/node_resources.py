@@ -35,12 +35,12 @@ class NodeResources(BuiltIn):
     def filter(self, cycle_state: CycleState) -> Mask:
         free, columns = cycle_state.free, cycle_state.columns
         return cycle_state.has_enough(
-            free if isinstance(columns, slice) else free.take(columns, 1), cycle_state.shape.request
+            free if isinstance(columns, slice) else free.take(columns, 1), cycle_state.shape.node_request
         )
 
     def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
         # Devices first: a node without GPUs is usually short of CPUs too, which is beside the point.
-        for name in sorted(cycle_state.shape.request, key=lambda name: not is_device(name)):
+        for name in sorted(cycle_state.shape.node_request, key=lambda name: not is_device(name)):
             row = cycle_state.nodes.rows.get(name)
             has_none = refused if row is None else refused & (cycle_state.nodes.allocatable[row] == 0)
             if name != PODS:
@@ -54,13 +54,13 @@ class NodeResources(BuiltIn):
 
 def _lack(cycle_state: CycleState, name: str, short: Mask) -> str:
     most = max(0, int(cycle_state.free[cycle_state.nodes.rows[name]][short].max()))
-    amounts = describe_shortfall(name, cycle_state.shape.request[name], most)
+    amounts = describe_shortfall(name, cycle_state.shape.node_request[name], most)
     return f"lack free {describe_resource(name)} {amounts}"
 
 
 def _oversized(session: Session, task: Task) -> Reason | None:
     most = session.snapshot.nodes.largest
-    for name, amount in task.shape.request.items():
+    for name, amount in task.shape.node_request.items():
         if amount > (largest := most.get(name, 0)):
             has = f"the largest node has {describe_amount(name, largest)}" if largest else "no node has any"
             message = f"a pod of task {task.name} asks for {describe_amount(name, amount)}, but {has}"

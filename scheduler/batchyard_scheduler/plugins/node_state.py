@@ -91,7 +91,7 @@ class BadNodes(BuiltIn):
         allowed[[nodes.columns[name] for name in names if name in nodes.columns]] = False
         pool, reach = session.snapshot.queues.pool_of(job.queue), job.reach_of(cycle_state.task)
         others = allowed & nodes.schedulable & in_reach(nodes, session.snapshot.model_label, pool, reach)
-        if (nodes.slots(nodes.allocatable, cycle_state.shape.request) * others).any():
+        if (nodes.slots(nodes.allocatable, cycle_state.shape.whole_request) * others).any():
             cycle_state.state[self.name] = allowed
             cycle_state.helped_by |= Change.SURROUNDINGS
 

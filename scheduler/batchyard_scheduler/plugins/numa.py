@@ -108,7 +108,7 @@ def _reports(snapshot: Snapshot) -> _Reports:
 
 def _fits(cycle_state: CycleState) -> Numbers:
     """Returns each node's `Fit`. Nodes that align nothing, or lack the resources anyway, get ALIGNED."""
-    session, request = cycle_state.session, cycle_state.shape.request
+    session, request = cycle_state.session, cycle_state.shape.node_request
     reports, checksums = _reports(session.snapshot), session.actual.pod_checksums
     if session.is_emptied:
         checksums = checksums + 31 * session.snapshot.pod_checksums
@@ -127,7 +127,10 @@ def _judge(cycle_state: CycleState, node: str) -> Fit:
     session, jobs = cycle_state.session, cycle_state.session.snapshot.jobs
 
     def numa_pods(pods: Iterable[Pod]) -> list[NumaPod]:
-        return [NumaPod(pod.request, _asks_for_alignment(session.snapshot, pod)) for pod in pods]
+        return [
+            NumaPod(session.snapshot.taken_by(pod), _asks_for_alignment(session.snapshot, pod))
+            for pod in pods
+        ]
 
     def age(pod: Pod) -> tuple[float, str]:
         started = jobs[pod.job].running_since if pod.job else -inf
@@ -140,7 +143,7 @@ def _judge(cycle_state: CycleState, node: str) -> Fit:
         staying = numa_pods(pod for pod in there if pod.job is None)
     elif cycle_state.pipelined:
         staying = numa_pods(pod for pod in there if pod.occupies_later)
-    zones = Zones(session.snapshot.cluster_objects.numa[node], cycle_state.shape.request)
+    zones = Zones(session.snapshot.cluster_objects.numa[node], cycle_state.shape.node_request)
     return zones.fit(numa_pods(there), staying, numa_pods(coming))
 
 

@@ -1,6 +1,7 @@
 """What a queue may have of particular nodes: its pool, and its quotas on GPU models."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
@@ -10,12 +11,14 @@ from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.hold import Hold
 from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn, QuotaRequest
 from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.devices import Uses
 from batchyard_scheduler.model.gpu_models import models_of, nodes_meant, nodes_with, split_name
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job
 from batchyard_scheduler.model.node_table import Mask, Scores
 from batchyard_scheduler.model.reach import matching, selected
 from batchyard_scheduler.model.reason import Reason
+from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.plugins.shortages import Shortage, into_guarantees, over_capability
 
 
@@ -74,10 +77,17 @@ class GpuModels(BuiltIn):
         if names := [
             name
             for name in sorted(bounds)
-            if split_name(name)[0] in cycle_state.shape.request
+            if (split_name(name)[0] in cycle_state.shape.request or cycle_state.shape.varies)
             and (is_moved or not _is_tied(snapshot, cycle_state.job, name))
         ]:
             cycle_state.state[self.name], cycle_state.one_pod_per_pass = names, True
+            if cycle_state.shape.varies:
+                cycle_state.pickers.append(partial(self._check_devices, cycle_state))
+
+    def _check_devices(self, cycle_state: CycleState, column: int, uses: Uses) -> Uses | None:
+        """The pod may count as more than the least, by which the nodes were filtered."""
+        exhausted = self._exhausted(cycle_state, cycle_state.shape.request_with(uses))
+        return None if any(nodes[column] for _, nodes in exhausted) else uses
 
     def filter(self, cycle_state: CycleState) -> Mask | None:
         if self.name not in cycle_state.state:
@@ -98,12 +108,14 @@ class GpuModels(BuiltIn):
             yield int((refused & nodes).sum()), f"have a model whose quota is full ({told.message})"
             refused = refused & ~nodes
 
-    def _exhausted(self, cycle_state: CycleState) -> Iterable[tuple[Shortage, Mask]]:
-        session = cycle_state.session
+    def _exhausted(
+        self, cycle_state: CycleState, request: Resources | None = None
+    ) -> Iterable[tuple[Shortage, Mask]]:
+        session, request = cycle_state.session, request or cycle_state.shape.request
         for name in cycle_state.state[self.name]:
             resource, model = split_name(name)
             if shortage := _shortage(
-                session, cycle_state.job, name, cycle_state.shape.request[resource], cycle_state.pipelined
+                session, cycle_state.job, name, request.get(resource, 0), cycle_state.pipelined
             ):
                 yield shortage, nodes_with(cycle_state.nodes, session.snapshot.model_label, model)
 

@@ -5,7 +5,9 @@ import numpy as np
 
 from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn
+from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.node_table import NodeTable, RoughScores
+from batchyard_scheduler.model.quantity import per_unit
 
 _HOST_RESOURCES = ("cpu", "memory")
 _STRANDING = 60.0  # penalty per GPU left without its share of the node's CPU or memory
@@ -15,7 +17,7 @@ _HARMLESS, _BEST_FOR_CPU_ONLY = 75.0, 60.0  # base scores on a node with GPUs
 
 
 class _Layout(NamedTuple):
-    rows: list[int]  # of the kinds of GPU
+    rows: list[tuple[int, int]]  # of the kinds of GPU, each with the amount that stands for one
     gpus: RoughScores
     served: dict[str, RoughScores]  # how many of a node's GPUs one unit of CPU or memory goes with
     noughts: RoughScores  # NumPy compares with arrays faster than with scalars
@@ -34,7 +36,9 @@ class SpareGpus(BuiltIn):
         layout = cycle_state.nodes.memo(self.name, lambda: _layout(cycle_state.nodes))
         if not layout.rows:
             return None
-        asked = sum([amount for name, amount in cycle_state.shape.request.items() if _is_gpu(name)])
+        shape = cycle_state.shape
+        amounts = (*shape.node_request.items(), *shape.device_request.items())
+        asked = sum([amount / per_unit(name) for name, amount in amounts if _is_gpu(name)])
         gpus = layout.gpus[cycle_state.columns]
         nought = layout.noughts[: len(gpus)]
         is_packing = cycle_state.session.config.scoring == "binpack"
@@ -48,25 +52,30 @@ class SpareGpus(BuiltIn):
         return np.maximum(scores, layout.floor_for_cpu_only[cycle_state.columns], out=scores)
 
 
-def _benefit(cycle_state: CycleState, layout: _Layout, gpus: RoughScores, asked: int) -> RoughScores:
+def _benefit(cycle_state: CycleState, layout: _Layout, gpus: RoughScores, asked: float) -> RoughScores:
     """Negative where the pod would strand more GPUs than it uses, or start to use an idle node."""
     free, rows, request = cycle_state.rough_free(), cycle_state.nodes.rows, cycle_state.shape.request
-    idle = free[layout.rows[0]] if len(layout.rows) == 1 else free[layout.rows].sum(axis=0)
+    (row, unit), *others = layout.rows
+    idle = free[row] / unit
+    for row, unit in others:
+        idle += free[row] / unit
+    broken = (idle == gpus).astype(np.float32)
+    if (remainders := cycle_state.session.snapshot.devices.remainders.get(GPU)) is not None:
+        idle += remainders[cycle_state.columns].astype(np.float32) / per_unit(GPU)
     before, after = idle, idle - float(asked)
-    for name, per_unit in layout.served.items():
-        per_unit = per_unit[cycle_state.columns]
-        served = free[rows[name]] * per_unit
+    for name, ratio in layout.served.items():
+        ratio = ratio[cycle_state.columns]
+        served = free[rows[name]] * ratio
         before = np.minimum(before, served)
-        served -= per_unit * float(request.get(name, 0))
+        served -= ratio * float(request.get(name, 0))
         np.minimum(after, served, out=after)
     after -= before
-    broken = (idle == gpus).astype(np.float32)
     if asked:
         after += float(asked)
         gpus = gpus - float(asked)
     after *= _STRANDING
     broken *= gpus
-    broken *= _BREAKING
+    broken *= _BREAKING * cycle_state.session.compactness
     after -= broken
     return after  # type: ignore[no-any-return]
 
@@ -77,8 +86,8 @@ def _is_gpu(resource: str) -> bool:
 
 
 def _layout(nodes: NodeTable) -> _Layout:
-    rows = [row for name, row in nodes.rows.items() if _is_gpu(name)]
-    gpus = nodes.allocatable[rows].sum(axis=0).astype(np.float32)
+    rows = [(row, per_unit(name)) for name, row in nodes.rows.items() if _is_gpu(name)]
+    gpus = sum((nodes.allocatable[row] / unit for row, unit in rows), np.zeros(len(nodes))).astype(np.float32)
     served = {
         name: _SLACK * gpus * nodes.per_unit[nodes.rows[name]]
         for name in _HOST_RESOURCES

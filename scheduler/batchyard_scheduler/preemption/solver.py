@@ -315,7 +315,9 @@ class _Scenario:
         cycle_state = self._statement.cycle_state(task, pipelined=True)
         slack, columns = int(cycle_state.slots().sum()) - count, cycle_state.nodes.columns
         return lambda victim: any(
-            cycle_state.room(column) - cycle_state.room(column, beside=pod.request) > slack
+            cycle_state.room(column)
+            - cycle_state.room(column, beside=self._preemptor.session.snapshot.taken_by(pod))
+            > slack
             for pod in victim.pods
             if (column := columns.get(pod.node)) is not None
         )

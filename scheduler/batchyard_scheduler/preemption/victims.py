@@ -5,13 +5,16 @@ from itertools import chain, zip_longest
 from math import inf
 from typing import Any, NamedTuple
 
+from batchyard_scheduler.cache.free_space import FUTURE
 from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.patience import affordable, seconds_lost, would_preempt
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.decisions import Cause
+from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.job import OFTEN_EVICTED, Job, Pod, SchedulingState
+from batchyard_scheduler.model.quantity import ONE_GPU, per_unit
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import (
     Resources,
@@ -21,9 +24,7 @@ from batchyard_scheduler.model.resources import (
     is_device,
     sum_of,
 )
-
-_Choice = tuple[Pod, bool]  # a pod, and whether its whole gang would go with it
-
+from batchyard_scheduler.preemption.shared_gpus import Choice, free_gpus, freed_by
 
 _OUTSIZED = 4  # times the preemptor's size
 _RESTART_SECONDS = 60  # what any eviction costs besides the run; it counts double for each earlier one
@@ -47,8 +48,12 @@ class Candidates:
         self._snapshot = session.snapshot
         self.affordable = affordable(preemptor)
         # No run that is older than this can be affordable, if it has one of the preemptor's devices.
-        devices = sum(amount for name, amount in preemptor.request.items() if is_device(name))
-        self._oldest = session.now - self.affordable * max(1, devices)
+        devices = sum(
+            amount / per_unit(name) for name, amount in preemptor.request.items() if is_device(name)
+        )
+        self._oldest = session.now - self.affordable * max(1, devices) * ONE_GPU / min(
+            session.share_sizes, default=ONE_GPU
+        )
         self._young: dict[str, list[Job]] = {}
         self._is_eligible = is_eligible
         self._ranks: dict[tuple[str, bool], Rank] = {}
@@ -85,9 +90,7 @@ class Candidates:
         name = dominant_resource(request, session.total)
         if name not in rows or any(session.elastic_by_queue.get(queue) for queue in self._saturation):
             return True
-        lacking = request[name] - sum(
-            [each for each in self._snapshot.future_free[rows[name]].tolist() if each > 0]
-        )
+        lacking = request[name] - sum(self._snapshot.idle(FUTURE)[rows[name]].tolist())
         runs = sorted(
             (
                 session.now - (job.running_since or 0),
@@ -128,6 +131,8 @@ class Candidates:
 
     def _running_in(self, queue: str) -> Sequence[Job]:
         running = self._session.running_by_queue.get(queue, ())
+        if idle := self._snapshot.cluster_objects.idle_jobs:
+            running = sorted(running, key=lambda job: (job.priority, job.id not in idle))
         if self.affordable == inf:
             return running
         if queue not in self._young:
@@ -153,10 +158,12 @@ class Candidates:
             )
         since = session.now if job.running_since is None else job.running_since
         work = size * (session.now - since + (_RESTART_SECONDS << min(job.evictions, 8)))
+        if job.id in self._snapshot.cluster_objects.idle_jobs:  # it goes first among those of its grade
+            work = size
         weight: int = _LESS_LIKELY ** (is_above_lowest + (saturation <= 1))
         return Rank(grade, work * weight, (-saturation, *job.expendability))
 
-    def in_order(self, pods: Iterable[Pod]) -> list[_Choice]:
+    def in_order(self, pods: Iterable[Pod]) -> list[Choice]:
         """Returns the evictable pods in order, each with whether its whole gang would go."""
         ours = [
             pod
@@ -179,19 +186,34 @@ class Candidates:
     def plan(self, cycle_state: CycleState, column: int, barred: set[str]) -> tuple[Any, list[Pod]] | None:
         """The cost and the pods of making room on a node for one more pod, going by resources alone."""
         free, rows = cycle_state.usable_on(column), cycle_state.nodes.rows
-        lacking = {name: amount - free[rows[name]] for name, amount in cycle_state.shape.request.items()}
+        wanted = cycle_state.shape.footprint.items()
+        lacking = {name: amount - free[rows[name]] for name, amount in wanted if name in rows}
         there = self._snapshot.pods_on(cycle_state.nodes.nodes[column].name)
         ordered = self.in_order(pod for pod in there if pod.job not in barred)
         if not ordered:
             return None
-        if all(amount <= 0 for amount in lacking.values()):  # a filter is in the way, not a lack of room
-            return self._cost(ordered[:1]), []
+        freed = {pod.key: freed_by(self._snapshot, pod) for pod, _ in ordered}
+        first: list[Choice] | None = []
+        if GPU in lacking and (
+            cycle_state.shape.is_share or any(self._snapshot.devices.shared.get(column, ()))
+        ):
+            first = free_gpus(cycle_state, column, ordered, lacking.pop(GPU), self._cost)
+        if first is None:
+            return None
+        for pod, _ in first:
+            lacking = {name: amount - freed[pod.key].get(name, 0) for name, amount in lacking.items()}
+        if all(amount <= 0 for amount in lacking.values()):  # with no `first`, a filter is in the way
+            return self._cost(first or ordered[:1]), [pod for pod, _ in first]
         # Among victims of one rank, the newest may be a large gang where a small job would do.
         harms = {each[0].key: self._harm([each]) for each in ordered}
+        ordered = [each for each in ordered if each not in first]
         by_size = sorted(ordered, key=lambda each: (self._rank_of(each).grade, harms[each[0].key]))
-        alone = next(([each] for each in ordered if _cover(lacking, [each])), None)
-        orders = [ordered] if by_size == ordered else [ordered, by_size]
-        if not (choices := [each for each in (*(_cover(lacking, order) for order in orders), alone) if each]):
+        alone = next(([each] for each in ordered if _cover(lacking, [each], freed)), None)
+        covers = [
+            _cover(lacking, order, freed)
+            for order in ([ordered] if by_size == ordered else [ordered, by_size])
+        ]
+        if not (choices := [first + each for each in (*covers, alone) if each]):
             return None
         cost, chosen = min(((self._cost(each), each) for each in choices), key=lambda each: each[0])
         # Small ones first: the last victim alone may take its queue below its share.
@@ -269,12 +291,12 @@ class Candidates:
             self._preemptor.note(objection)
         return objection is None
 
-    def _cost(self, chosen: list[_Choice]) -> tuple[Any, ...]:
+    def _cost(self, chosen: list[Choice]) -> tuple[Any, ...]:
         ranks = {(pod.job, is_gang): self._rank_of((pod, is_gang)) for pod, is_gang in chosen}.values()
         worst = max(ranks)
         return worst.grade, sum(each.work for each in ranks), self._harm(chosen), len(ranks), worst.tie
 
-    def _harm(self, chosen: list[_Choice]) -> float:
+    def _harm(self, chosen: list[Choice]) -> float:
         lost = {
             pod.job if is_gang else pod.key: self._snapshot.allocation_of(pod.job or "").allocated
             if is_gang
@@ -283,7 +305,7 @@ class Candidates:
         }
         return dominant_share(sum_of((each, 1) for each in lost.values()), self._session.total)
 
-    def _rank_of(self, choice: _Choice) -> Rank:
+    def _rank_of(self, choice: Choice) -> Rank:
         return self.rank(self._job_of(choice[0]), choice[1])
 
     def _is_spare(self, job: Job, pod: Pod) -> bool:
@@ -297,17 +319,17 @@ class Candidates:
         return self._snapshot.jobs[pod.job or ""]
 
 
-def _cover(lacking: Resources, ordered: list[_Choice]) -> list[_Choice] | None:
+def _cover(lacking: Resources, ordered: list[Choice], freed: dict[str, Resources]) -> list[Choice] | None:
     """The first of these that free what is lacking, without any that a later one makes needless."""
     left, chosen = dict(lacking), []
     for choice in ordered:
-        if any(left.get(name, 0) > 0 for name in choice[0].request):
+        if any(left.get(name, 0) > 0 for name in freed[choice[0].key]):
             chosen.append(choice)
-            add_to(left, choice[0].request, -1)
+            add_to(left, freed[choice[0].key], -1)
     if any(amount > 0 for amount in left.values()):
         return None
     for choice in chosen[::-1]:
-        if all(left.get(name, 0) + choice[0].request.get(name, 0) <= 0 for name in lacking):
+        if all(left.get(name, 0) + freed[choice[0].key].get(name, 0) <= 0 for name in lacking):
             chosen.remove(choice)
-            add_to(left, choice[0].request)
+            add_to(left, freed[choice[0].key])
     return chosen

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from batchyard_scheduler.autoscaling.planner import HELPED_BY_NODES, Planner
 from batchyard_scheduler.autoscaling.scale_ups import waiting_for_nodes
+from batchyard_scheduler.cache.device_sizes import with_least_devices
 from batchyard_scheduler.framework.placing import place_pod_set
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.session import Session
@@ -20,7 +21,8 @@ class Feasibility(NamedTuple):
 
 def check_feasibility(scheduler: Scheduler, job: Job, now: float) -> Feasibility:
     """Changes nothing. Call it after a cycle, so that the waiting jobs have had their turn."""
-    job = scheduler.cache.state.jobs[job.id] = scheduler.cache.with_budget(job)
+    job = with_least_devices(scheduler.cache.state, scheduler.cache.with_budget(job))
+    scheduler.cache.state.jobs[job.id] = job
     try:
         session = scheduler.open_session(now)
         scheduler.resume_holds(session)

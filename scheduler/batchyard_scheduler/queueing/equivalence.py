@@ -36,6 +36,7 @@ def equivalence_key(
         job.user,
         job.namespace,
         job.budget,
+        job.pods_exist,
         terms + job.gpu_models + (job.evictions,) * bool(job.evictions),
         tasks,
         job.id if alone or allocation.pods else None,

@@ -7,8 +7,9 @@ from itertools import count
 
 from batchyard_scheduler.model.decisions import Batch, Cause, Decision, Eviction, Placement
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState
+from batchyard_scheduler.model.quantity import is_gpu
 from batchyard_scheduler.model.queue import ROOT
-from batchyard_scheduler.model.resources import Resources, is_gpu
+from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.scheduler import Scheduler
 
 _QUIET_SECONDS = 86_400  # with nothing but the scheduler's own timers left, a run ends after this long
@@ -204,10 +205,10 @@ class Simulation:
     def _add_pods(self, run: Run, places: Iterable[Placement], state: SchedulingState) -> None:
         taken = {(pod.task, pod.replica) for pod in run.pods_in(SchedulingState.ACTIVE)}
         replicas = {task.name: count() for task in run.job.tasks}
-        for task, node, request in places:
+        for task, node, request, devices in places:
             replica = next(each for each in replicas[task] if (task, each) not in taken)
             key = f"{run.job.name}-{task}-{replica}-{next(self._serial)}"
-            run.pods[key] = Pod(key, node, request, run.job.id, task, state, replica)
+            run.pods[key] = Pod(key, node, request, run.job.id, task, state, replica, devices=devices)
             run.placed_at[key] = self.now
 
     def _evict(self, run: Run, eviction: Eviction) -> None:

@@ -63,7 +63,7 @@ def record(scheduler: Scheduler, now: float) -> Recording:
             plugins=tuple(PluginChoice(each.name) for each in scheduler.config.plugins),
             extenders=tuple(replace(each, endpoint=None) for each in scheduler.config.extenders),
         ),
-        tuple(state.nodes.nodes),
+        tuple(scheduler.cache.nodes[name] for name in state.nodes.columns),
         state.queues.given,
         state.budgets,
         tuple(state.jobs.values()),

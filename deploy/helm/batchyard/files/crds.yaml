@@ -1632,6 +1632,17 @@ spec:
               reclaimMinRuntime:
                 description: Overrides `minRuntime` for reclaim by other queues.
                 x-kubernetes-preserve-unknown-fields: true
+              idleGpus:
+                description: What becomes of jobs whose GPUs idle. By default, as in the parent.
+                type: object
+                properties:
+                  warnAfter:
+                    description: The idle seconds after which the job gets a warning. With 0, nothing is done.
+                    x-kubernetes-preserve-unknown-fields: true
+                  suspendAfter:
+                    description: The idle seconds after which it is suspended.
+                    x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-preserve-unknown-fields: true
           status:
             type: object

@@ -31,6 +31,13 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   {{- end }}
+  {{- if $rbac.devices }}
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, resourceclaims, resourceclaimtemplates]
+    verbs: [list, watch]
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [update]}
+  {{- end }}
   {{- if $rbac.podDetails }}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   {{- end }}
@@ -132,6 +139,11 @@ rules:
   {{- end }}
   {{- if $rbac.volumes }}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, patch, delete]}
+  {{- end }}
+  {{- if $rbac.devices }}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, get, patch, delete]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [update]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get]}
   {{- end }}
   {{- if or $rbac.operators $rbac.podDetails }}
   - {apiGroups: [""], resources: [events], verbs: [create]}

@@ -43,6 +43,7 @@ _WORKLOADS = tuple(
         for permission in _may("list watch", kind.split("/")[2], kind.split("/")[0])
     )
 )
+_DRA = "resource.k8s.io"
 _OWN_PLURALS = [each.plural for each in DEFINITIONS.values()]
 
 CORE = Feature(
@@ -86,6 +87,18 @@ OPTIONAL = {
             *_may("get", "nodes"),
         ),
         _may("create patch delete", "persistentvolumeclaims"),
+    ),
+    "devices": Feature(
+        "DRA claims",
+        _may("list watch", "deviceclasses resourceslices resourceclaims resourceclaimtemplates", _DRA)
+        + _may("get", "deviceclasses", _DRA)
+        # From Kubernetes 1.36, writing an allocation needs this too, in the whole cluster.
+        + _may("update", "resourceclaims/binding", _DRA),
+        (
+            *_may("create get patch delete", "resourceclaims", _DRA),
+            *_may("update", "resourceclaims/status", _DRA),
+            *_may("get", "resourceclaimtemplates", _DRA),
+        ),
     ),
     "podDetails": Feature(
         "pods' priority classes and eviction events",

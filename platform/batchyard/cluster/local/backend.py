@@ -13,11 +13,11 @@ from uuid import uuid4
 
 from batchyard.cluster.interface import ClusterError, Kind, Object, Observer, PodRef
 from batchyard.cluster.kinds import ALWAYS_WATCHED
-from batchyard.cluster.labels import JOB_ID_LABEL, PORT_PLACEHOLDER
+from batchyard.cluster.labels import JOB_ID_LABEL, PORT_PLACEHOLDER, SHARED_GPU_ANNOTATION
 from batchyard.cluster.local.container import timestamp
 from batchyard.cluster.local.janitor import Janitor
 from batchyard.cluster.local.logs import LocalLogs, pod_folder
-from batchyard.cluster.local.nodes import GPU, LocalNode
+from batchyard.cluster.local.nodes import LocalNode, whole_gpus
 from batchyard.cluster.local.pod import LocalPod
 from batchyard.cluster.local.secrets import LocalSecrets
 from batchyard.cluster.local.streams import LocalStreams
@@ -25,7 +25,6 @@ from batchyard.cluster.local.support import check_runnable
 from batchyard.cluster.throttle import Throttle
 from batchyard.core.disk import disk_problem
 from batchyard.core.threads import from_thread
-from batchyard_scheduler.model.pod_size import pod_request
 
 _CLOSING_GRACE_SECONDS = 5
 _OPEN_FILES = 10_240
@@ -75,12 +74,13 @@ class LocalCluster:
         ref = _ref(pod)
         if ref in self._pods:
             raise ClusterError(409, f"pod {ref.name} already exists", reason="AlreadyExists")
-        node, wanted = pod["spec"]["nodeName"], pod_request(pod["spec"]).get(GPU, 0)
-        free = self._free_gpus.get(node)
+        node, shared = pod["spec"]["nodeName"], _shared_gpu(pod)
+        free, peer = self._free_gpus.get(node), self._sharer_of(shared)
+        wanted = int(peer is None) if shared else whole_gpus(pod["spec"])
         if free is None or len(free) < wanted:
             raise ClusterError(403, f"node {node} is gone, or has too few free GPUs")
         pod["metadata"]["uid"] = str(uuid4())
-        gpus = free[:wanted] if self._has_gpus else None
+        gpus = peer.gpus if peer else free[:wanted] if self._has_gpus else None
         folder, secrets = pod_folder(self._folder, ref), self._secrets.variables_for
         self._pods[ref] = LocalPod(pod, folder, gpus, secrets, self._janitor, self._changed)
         del free[:wanted]
@@ -165,6 +165,12 @@ class LocalCluster:
 
         return dict(json.loads(PORT_PLACEHOLDER.sub(port_for, json.dumps(pod))))
 
+    def _sharer_of(self, device: str) -> LocalPod | None:
+        running = (each for each in self._pods.values() if each.gpus and not each.has_ended)
+        return (
+            next((each for each in running if _shared_gpu(each.manifest) == device), None) if device else None
+        )
+
     def _find(self, pod: PodRef) -> LocalPod:
         if pod not in self._pods:
             raise ClusterError(404, f"there is no pod {pod.name}")
@@ -174,7 +180,8 @@ class LocalCluster:
         metadata = pod.manifest["metadata"]
         if pod.has_ended:
             free = self._free_gpus[pod.manifest["spec"]["nodeName"]]
-            free[:], pod.gpus = sorted(free + pod.gpus, key=lambda each: (len(each), each)), []
+            gpus, pod.gpus = [] if self._sharer_of(_shared_gpu(pod.manifest)) else pod.gpus, []
+            free[:] = sorted({*free, *gpus}, key=lambda each: (len(each), each))
         deleted = pod.has_ended and "deletionTimestamp" in metadata and not metadata["finalizers"]
         if deleted:
             del self._pods[_ref(pod.manifest)]
@@ -189,6 +196,10 @@ def _allow_many_files() -> None:
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _shared_gpu(pod: Object) -> str:
+    return str(pod["metadata"].get("annotations", {}).get(SHARED_GPU_ANNOTATION, ""))
 
 
 def _ref(pod: Object) -> PodRef:

@@ -9,9 +9,10 @@ import psutil
 from batchyard.cluster.interface import Object
 from batchyard.manifests.files import read_file
 from batchyard.manifests.kinds import admit_all
-from batchyard_scheduler.model.quantity import parse_amount
+from batchyard_scheduler.model.devices import GPU, GPU_MEMORY_LABEL, without_devices
+from batchyard_scheduler.model.pod_size import pod_request
+from batchyard_scheduler.model.quantity import ONE_GPU, parse_amount
 
-GPU = "nvidia.com/gpu"
 VIRTUAL_LABEL = "batchyard.io/virtual"
 _MOST_GPUS = 4096
 
@@ -27,6 +28,10 @@ def local_nodes(file: str | None) -> list[LocalNode]:
     return [_virtual(each.manifest) for each in admit_all(read_file(file), ["Node"])]
 
 
+def whole_gpus(pod_spec: Object) -> int:
+    return without_devices(pod_request(pod_spec)).get(GPU, 0) // ONE_GPU
+
+
 def _virtual(node: Object) -> LocalNode:
     metadata = node["metadata"]
     metadata["labels"] = {
@@ -34,7 +39,7 @@ def _virtual(node: Object) -> LocalNode:
         **metadata.get("labels", {}),
         VIRTUAL_LABEL: "true",
     }
-    gpus = parse_amount(GPU, node["status"]["allocatable"].get(GPU, 0))
+    gpus = parse_amount(GPU, node["status"]["allocatable"].get(GPU, 0)) // ONE_GPU
     return LocalNode(node, [str(index) for index in range(min(gpus, _MOST_GPUS))])
 
 
@@ -52,6 +57,10 @@ def _this_machine() -> LocalNode:
             platform.machine(), platform.machine()
         ),
     }
+    if memory := gpus and re.findall(
+        r"^\d+$", _nvidia_smi("--query-gpu=memory.total", "--format=csv,noheader,nounits"), re.MULTILINE
+    ):
+        labels[GPU_MEMORY_LABEL] = min(memory, key=int)
     status = {"allocatable": size | ({GPU: str(len(gpus))} if gpus else {})}
     return LocalNode({"metadata": {"name": "local", "labels": labels}, "status": status}, gpus)
 
@@ -59,8 +68,13 @@ def _this_machine() -> LocalNode:
 def _real_gpus() -> list[str]:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [each for each in visible.replace(" ", "").split(",") if each and not each.startswith("-")]
+    return re.findall(r"^GPU (\d+):", _nvidia_smi("-L"), re.MULTILINE)
+
+
+def _nvidia_smi(*arguments: str) -> str:
     try:
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=20, check=True)
+        return subprocess.run(
+            ["nvidia-smi", *arguments], capture_output=True, text=True, timeout=20, check=True
+        ).stdout
     except (OSError, subprocess.SubprocessError):
-        return []
-    return re.findall(r"^GPU (\d+):", listing.stdout, re.MULTILINE)
+        return ""

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from batchyard.cluster import pod_spec
 from batchyard.cluster.interface import Object
+from batchyard.cluster.labels import SHARED_GPU_ANNOTATION
 from batchyard.cluster.local.container import Container, timestamp
 from batchyard.cluster.local.janitor import Janitor
-from batchyard.cluster.local.nodes import GPU
-from batchyard_scheduler.model.pod_size import is_sidecar, pod_request
+from batchyard.cluster.local.nodes import whole_gpus
+from batchyard_scheduler.model.pod_size import is_sidecar
 
 
 class LocalPod:
@@ -29,9 +30,11 @@ class LocalPod:
         self._spec = manifest["spec"]
         self._on_change = on_change
         unassigned = list(self.gpus)
+        is_shared = SHARED_GPU_ANNOTATION in manifest["metadata"].get("annotations", ())
 
         def container(spec: Object, runs_alone: bool) -> Container:
-            count = pod_request({"containers": [spec]}).get(GPU, 0)
+            has_share = any(each["name"] == "GPU_PORTION" for each in spec.get("env", ()))
+            count = whole_gpus({"containers": [spec]}) or int(has_share and is_shared)
             devices = {} if gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(unassigned[:count])}
             del unassigned[: 0 if runs_alone else count]
             return Container(manifest, spec, folder, devices, secrets_for(spec), janitor, self._update)

@@ -48,6 +48,8 @@ def warn_of_unrunnable_containers(job_spec: Field) -> None:
 
 
 def check_runnable(pod: Object) -> None:
+    if pod["spec"].get("resourceClaims"):
+        raise ClusterError(422, "it has resourceClaims: the local back end has no DRA")
     for container in all_containers(pod["spec"]):
         if problem := _unrunnable(container):
             raise ClusterError(422, f"container {container['name']} {problem}")

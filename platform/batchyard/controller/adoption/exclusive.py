@@ -57,16 +57,16 @@ def pass_on_nominations(
     )
     leaders = {row.task: row for row in placed if external_of(group.pods[row.uid]).leads_in}
     followers = {each.owner: tasks[each.digest]["name"] for each in map(external_of, waiting)}
-    vacant = job.vacancies() - Counter(task for task, _ in job.nominations) if job.wants_pods else Counter()
+    vacant = job.vacancies() - Counter(task for task, *_ in job.nominations) if job.wants_pods else Counter()
     passed, kept = [], []
-    for task, node in job.nominations:
+    for task, *place in job.nominations:
         if (leader := leaders.get(task)) is None:
-            passed.append([task, node])
+            passed.append([task, *place])
         elif vacant[follower := followers.get(external_of(group.pods[leader.uid]).owner, "")]:
             vacant[follower] -= 1
-            passed.append([follower, node])
+            passed.append([follower, *place])
         elif now < (until := leader.placed_at + _ROOM_KEPT):
-            kept.append([task, node])
+            kept.append([task, *place])
             job.due_at = min(until, job.due_at or until)
     job.nominations = passed
     trim_nominations(job)

@@ -8,12 +8,14 @@ import orjson
 
 from batchyard.cluster.interface import Kind, Object
 from batchyard.cluster.kinds import COSCHEDULING_GROUPS, KAI_GROUPS, VOLCANO_GROUPS
-from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL
-from batchyard.cluster.pod_spec import scheduling_gates
+from batchyard.cluster.labels import FINALIZER, INSTALLATION_LABEL, SHARED_GPU_ANNOTATION
+from batchyard.cluster.pod_spec import all_containers, scheduling_gates
 from batchyard.controller.adoption.labels import SchedulingLabels, first_label, read_labels
 from batchyard.controller.adoption.templates import EXCLUSIVE_TOPOLOGY, template_of
 from batchyard.core.errors import Invalid
+from batchyard.jobs.pods.devices import SHARED_GPU_PATH
 from batchyard.manifests.field import Field
+from batchyard.manifests.gpu_shares import VISIBLE_DEVICES, is_share, reaches_gpus, with_kai_share
 from batchyard_scheduler.model.numa import POLICIES
 
 _GROUP_KEYS = {
@@ -30,7 +32,6 @@ _ROLE_KEYS = (
     "ray.io/group",
     "spark-role",
 )
-_GPU_SHARES = ("gpu-fraction", "gpu-memory")  # KAI's annotations: such a pod requests no GPU, yet uses one
 
 
 class Owner(NamedTuple):
@@ -82,8 +83,7 @@ def read_external_pod(pod: Object) -> ExternalPod:
         policy = metadata["annotations"]["volcano.sh/numa-topology-policy"]
         if policy.text() and policy.choice(POLICIES) != "none":
             task["topologyPolicy"] = policy.value
-        for share in filter(None, (metadata["annotations"][key] for key in _GPU_SHARES)):
-            share.fail("is not supported: Batchyard gives out whole GPUs")
+        task["template"]["spec"] = _with_share(Field(pod), task["template"]["spec"])
     except Invalid as error:
         problem = f"pod {metadata['name'].text()}: {error}"
     conditions = (pod.get("status") or {}).get("conditions") or ()
@@ -105,6 +105,28 @@ def read_external_pod(pod: Object) -> ExternalPod:
         (condition.get("reason", ""), condition.get("message", "")),
         spec.get("schedulerName", ""),
     )
+
+
+def _with_share(pod: Field, kept: Object) -> Object:
+    """A pod that exists cannot be given a variable, so it must read its GPU's name from an annotation."""
+    annotations = pod["metadata"]["annotations"]
+    if pod["spec"]["nodeName"].value and not annotations[SHARED_GPU_ANNOTATION]:  # another scheduler's choice
+        return kept
+    spec = with_kai_share(pod["spec"].holding(kept), annotations)
+    for container, sized in zip(all_containers(pod.value["spec"]), all_containers(spec), strict=True):
+        variables = [each for each in container.get("env", ()) if reaches_gpus(container, each)]
+        sources = [each.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath") for each in variables]
+        if any(is_share(*each) for each in sized.get("resources", {}).get("limits", {}).items()):
+            if spec == kept or sources != [SHARED_GPU_PATH]:
+                (annotations["gpu-fraction"] or annotations["gpu-memory"] or pod["spec"]).fail(
+                    f"needs container {container['name']} to take {VISIBLE_DEVICES} "
+                    f"from the fieldRef {SHARED_GPU_PATH}"
+                )
+        elif variables:
+            pod["spec"].fail(
+                f"container {container['name']} sets {VISIBLE_DEVICES}, and so could reach any GPU"
+            )
+    return spec
 
 
 def _leads_in(annotations: Field) -> str:

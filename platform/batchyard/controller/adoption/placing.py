@@ -7,6 +7,7 @@ from uuid import UUID
 
 from batchyard.cluster.observed import ObservedPod
 from batchyard.controller.adoption.tasks import ObservedGroup, external_of, unplaced
+from batchyard.jobs.devices import nomination_for, stored_uses
 from batchyard.jobs.lifecycle.evictions import some_of
 from batchyard.jobs.state import Event, JobState, PodPhase, PodState
 from batchyard_scheduler.model.decisions import Placement
@@ -26,13 +27,18 @@ def place(
     by_task = {task["name"]: waiting.get(task["digest"], []) for task in job.adopted_spec["tasks"]}
     job.diagnosis_id = None
     pods = []
-    for task, node, _ in placements:
-        if by_task[task]:
-            pods.append((task, node, by_task[task].pop()))
+    with_devices: dict[str, Placement] = {}  # by the pod's uid
+    for each in placements:
+        if by_task[each.task]:
+            pods.append((each.task, each.node, pod := by_task[each.task].pop()))
+            with_devices |= {pod.uid: each} if each.devices else {}
         else:
-            job.nominations = [*job.nominations, [task, node]]
+            job.nominations = [*job.nominations, nomination_for(each)]
     if pods:
         add_rows(job, pods, "Placed", now, new_id)
+    for row in list(job.pods.values()) if with_devices else ():
+        if row.placement == job.placements and (given := with_devices.get(row.uid)):
+            job.change_pod(row, request=given.request, devices=stored_uses(given.devices))
     return job
 
 

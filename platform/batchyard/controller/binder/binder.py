@@ -20,6 +20,7 @@ from batchyard.controller.binder.logs import LogKeeper
 from batchyard.controller.binder.operations import Effect, Operation, Verb
 from batchyard.controller.binder.pod_creator import PodCreator
 from batchyard.controller.binder.volumes import VolumeBinder
+from batchyard.controller.devices.controller import DeviceController
 from batchyard.controller.informer.events import NotEvicted, OperationResult
 from batchyard.controller.informer.informer import Informer
 from batchyard.core.backoff import backoff
@@ -38,9 +39,12 @@ _LONGEST_WAIT_FOR_LOGS = 3600.0  # between tries at removing a pod whose logs co
 
 
 class Binder:
-    def __init__(self, term: Term, informer: Informer, plugins: Plugins, metrics: Recorder) -> None:
+    def __init__(
+        self, term: Term, informer: Informer, plugins: Plugins, devices: DeviceController, metrics: Recorder
+    ) -> None:
         cluster = informer.cluster
         self._metrics = metrics
+        self._devices = devices
         self._plugins = Plugins([VolumeBinder(cluster), *plugins.all])
         # A manifest shares its parts with the job's other pods, so others' plugins get a copy of their own.
         self._copies_manifests = not self._plugins.are_built_in
@@ -196,6 +200,8 @@ class Binder:
             for plugin, pre_bind in self._plugins.at(Plugin.pre_bind):
                 async with asyncio.timeout(settings.BIND_TIMEOUT_SECONDS):
                     await pre_bind(plugin, binding)
+            if operation.devices or operation.claims:
+                await self._devices.prepare(binding, operation.claims, operation.devices)
             for plugin, bind in self._plugins.at(Plugin.bind):
                 if await bind(plugin, binding):
                     break

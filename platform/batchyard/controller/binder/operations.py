@@ -15,7 +15,9 @@ from batchyard.cluster.pod_spec import all_containers
 from batchyard.controller.binder.auxiliary import digest_of
 from batchyard.controller.clock import Clock
 from batchyard.controller.reconciler.facts import ref_of
+from batchyard.jobs.devices import uses_of
 from batchyard.jobs.models import Eviction
+from batchyard.jobs.pods.devices import container_requests
 from batchyard.jobs.pods.files import stopping_grace
 from batchyard.jobs.pods.manifest import (
     Target,
@@ -25,6 +27,8 @@ from batchyard.jobs.pods.manifest import (
     pod_manifest,
 )
 from batchyard.jobs.state import Auxiliary, JobState, PodPhase, PodState
+from batchyard_scheduler.model.devices import EXTENDED, Uses
+from batchyard_scheduler.model.dra import PodClaim
 from batchyard_scheduler.model.mentions import redact
 from batchyard_scheduler.model.pod_size import is_sidecar
 
@@ -143,6 +147,8 @@ class Operation(NamedTuple):
     delay: float = 0.0  # in seconds
     grace: int | None = None  # for a deletion or an eviction, in place of the pod's own
     event: tuple[str, str] = ("", "")  # the reason and message of an eviction
+    devices: Uses = ()
+    claims: tuple[PodClaim, ...] = ()  # as the pod's template has them
 
 
 class Expectations:
@@ -223,9 +229,13 @@ class Expectations:
     def _for_pod(self, operation: Operation, job: JobState | None, pod: PodState | None) -> Operation:
         if job is None or pod is None:
             return operation
+        if operation.effect.verb in (Verb.CREATE, Verb.BIND):
+            operation = _with_devices(operation, job.task(pod.task)["template"]["spec"], uses_of(pod.devices))
         if operation.effect.verb is Verb.CREATE:
             return operation._replace(
-                manifest=pod_manifest(self._target, job, pod.task, pod.index, pod.attempt, pod.node)
+                manifest=pod_manifest(
+                    self._target, job, pod.task, pod.index, pod.attempt, pod.node, operation.devices
+                )
             )
         if operation.effect.verb is Verb.BIND:
             return operation._replace(node=pod.node)
@@ -257,6 +267,16 @@ class Expectations:
         """An ended pod may lie in the cluster for longer than its logs are to be kept."""
         cutoff = self._clock.now() - timedelta(days=settings.LOG_RETENTION_DAYS)
         return job.finished_at is not None and job.finished_at < cutoff
+
+
+def _with_devices(operation: Operation, spec: Object, uses: Uses) -> Operation:
+    if not (uses or "resourceClaims" in spec):
+        return operation
+    whole = (use for each in container_requests(spec, uses) for use in each.uses)
+    return operation._replace(
+        devices=(*(each for each in uses if each.claim != EXTENDED), *whole),
+        claims=tuple(map(PodClaim.read, spec.get("resourceClaims") or ())),
+    )
 
 
 def _eviction_event(job: JobState, pod: PodState) -> tuple[str, str]:

@@ -21,7 +21,7 @@ class Informer:
         self, cluster: Cluster, loop: IoLoop, installation: str, cache: Cache, wake: threading.Event
     ) -> None:
         self.cluster, self.loop, self.installation = cluster, loop, installation
-        self.work = WorkQueue()
+        self.work, cache.installation = WorkQueue(), installation
         self.events = EventQueue(wake)
         self.cache = InformerCache(installation, cache, self.work)
         self._watches: list[Future[None]] = [loop.submit(cluster.watch(self))]

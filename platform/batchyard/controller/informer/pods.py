@@ -18,6 +18,7 @@ from batchyard.controller.informer.start_failures import StartFailures
 from batchyard.controller.informer.stores import Store
 from batchyard.controller.work_queue import WorkQueue
 from batchyard_scheduler.cache.live import Cache
+from batchyard_scheduler.model.devices import DeviceUse
 from batchyard_scheduler.model.job import Pod, SchedulingState
 from batchyard_scheduler.model.resources import Resources
 
@@ -31,6 +32,7 @@ class PodStore(Store[ObservedPod]):
         self.listings = 0
         self.strays: dict[UUID, int] = {}  # how many pods have a job's labels but no row, by that job
         self.pending = PendingPods()
+        self.on_shared_gpus: dict[PodRef, ObservedPod] = {}  # the holders, and the pods with shares
         self._installation = installation
         self._scheduler_names = {SCHEDULER_NAME, *settings.SCHEDULER_NAMES}
         if settings.SERVE_VOLCANO:  # the adopter leaves these alone while Volcano runs
@@ -67,6 +69,10 @@ class PodStore(Store[ObservedPod]):
     def synced(self, is_available: bool) -> None:
         self.listings += 1
 
+    def is_alive(self, ref: PodRef, uid: str) -> bool:
+        pod = self._pods.get(ref)
+        return pod is not None and pod.uid == uid and pod.report.phase not in ENDED
+
     def of_job(self, job: UUID) -> Mapping[PodRef, ObservedPod]:
         """Includes deleted pods, until their end is stored."""
         return self._ours.get(job, {})
@@ -84,7 +90,11 @@ class PodStore(Store[ObservedPod]):
             self._ours.pop(job, None)
 
     def count_as_other(self, pod: ObservedPod, is_other: bool = True) -> None:
-        if pod.holds_space and is_other:
+        if pod.holds_space and pod.shared_gpu and pod.shared_gpu.is_holder:
+            # Its GPU counts with the shares on it, and it goes as soon as they have.
+            uses = (DeviceUse(pod.shared_gpu.device),)
+            self._cache.set_other_pod(Pod(pod.uid, "", {}, state=SchedulingState.TERMINATING, devices=uses))
+        elif pod.holds_space and is_other:
             self._cache.set_other_pod(Pod(pod.uid, pod.node, pod.request, traits=pod.traits))
         elif pod.nominated_node and not pod.deleted:
             state = SchedulingState.NOMINATED
@@ -127,6 +137,10 @@ class PodStore(Store[ObservedPod]):
             return
         if pod.pending or (before and before.pending):
             self.pending.note(pod.ref, pod.uid, pod.request, None if pod.deleted else pod.pending)
+        if pod.shared_gpu and not pod.deleted:
+            self.on_shared_gpus[pod.ref] = pod
+        elif self.on_shared_gpus:
+            self.on_shared_gpus.pop(pod.ref, None)
         if pod.deleted:
             self._pods.pop(pod.ref, None)
         else:

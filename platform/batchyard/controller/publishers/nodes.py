@@ -38,6 +38,8 @@ class NodeSync:
         state = self._cache.state
         table, left_by_others = state.nodes, state.emptied().free
         use = np.stack([left_by_others - state.free, table.allocatable - left_by_others])
+        for name, remainders in state.devices.remainders.items():
+            use[0, table.rows[name]] -= remainders
         columns = self._changed_columns(table, use)
         if columns or table is not self._table or self._version is None:
             self._store(table, use, columns)

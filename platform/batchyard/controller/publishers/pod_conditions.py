@@ -16,6 +16,7 @@ from batchyard.controller.adoption.adopter import Adopter
 from batchyard.controller.adoption.tasks import external_of, is_alive
 from batchyard.controller.clock import Clock
 from batchyard.core.io_loop import IoLoop
+from batchyard_scheduler.model.devices import without_devices
 from batchyard_scheduler.model.mentions import redact
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.scheduler import Scheduler
@@ -102,11 +103,12 @@ class PodConditionUpdater:
         scale_up = self._scheduler.scale_ups.state.scale_ups.get(job_id)
         if scale_up is None or scale_up.placeholders:
             return False
+        size = without_devices(pod.request)
         allowed = sum(
             scale_up.counts.get(task.name, 0)
             for task in self._scheduler.cache.state.jobs[job_id].tasks
-            if task.shape.request.items() <= pod.request.items()
-            and len(task.shape.request) + len(task.shape.uncounted) == len(pod.request)
+            if task.shape.node_request.items() <= size.items()
+            and len(task.shape.node_request) + len(task.shape.uncounted) == len(size)
         )
         self._shown[key := (job_id, frozenset(pod.request.items()))] += 1
         return self._shown[key] <= allowed

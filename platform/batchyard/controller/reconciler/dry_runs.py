@@ -23,6 +23,7 @@ from batchyard.cluster.throttle import Retrier
 from batchyard.cluster.user_secrets import read_stored
 from batchyard.controller.binder.volumes import StorageApi
 from batchyard.controller.informer.informer import Informer
+from batchyard.jobs.devices import uses_of
 from batchyard.jobs.pods.manifest import Target, inherited_labels, pod_manifest
 from batchyard.jobs.pods.security import may_be_restricted
 from batchyard.jobs.pods.user_secrets import stored_names
@@ -30,6 +31,7 @@ from batchyard.jobs.spec import (
     TaskSpec,
 )
 from batchyard.jobs.state import JobState
+from batchyard_scheduler.model.devices import without_devices
 from batchyard_scheduler.model.pod_size import pod_request
 from batchyard_scheduler.model.resources import Resources, sum_of
 from batchyard_scheduler.model.volumes import pod_volumes
@@ -116,7 +118,8 @@ class DryRunner:
     ) -> Measurement | None:
         """A dry run tries one pod. A gang that was rolled back must not half start again and again."""
         if job.id.bytes not in answers:
-            last = [pod.request for pod in job.pods.values() if pod.placement == job.placements]
+            placed = (pod for pod in job.pods.values() if pod.placement == job.placements)
+            last = [without_devices(pod.request, uses_of(pod.devices)) for pod in placed]
             lacking = max(0, job.spec["minAvailable"] - len(job.members()))
             gang = sum_of((request, 1) for request in last[:lacking])
             self._await_answer(job.id.bytes, job, lambda: self._ask_for_room(job.namespace, gang, claims))

@@ -9,6 +9,7 @@ from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.observed import ENDED, ObservedPod
 from batchyard.controller.informer.cache import OperationResults
 from batchyard.controller.informer.events import CodeNotDelivered, NotEvicted
+from batchyard.jobs.devices import with_device_amounts
 from batchyard.jobs.lifecycle.evictions import REFUSAL_SECONDS
 from batchyard.jobs.lifecycle.gates import note_gates
 from batchyard.jobs.pods.manifest import pod_name
@@ -73,7 +74,8 @@ def from_object(pod: PodState, observed: ObservedPod, now: datetime, last_seen: 
     if pod.has_ended:
         return facts
     report = observed.report
-    facts |= report._asdict() | {"request": observed.request, "node": observed.node}
+    request = with_device_amounts(observed.request, pod.request, pod.devices)
+    facts |= report._asdict() | {"request": request, "node": observed.node}
     if report.restarts > pod.restarts:
         facts["restarted_at"] = now
     has_run = report.phase in ("Running", "Succeeded")
@@ -109,5 +111,5 @@ def _from_report(pod: PodState, error: ClusterError | None) -> dict[str, Any]:
 
 def _learn_size(job: JobState, pod: PodState, observed: ObservedPod) -> None:
     """The cluster's defaults may have changed since the dry run."""
-    if job.measured and not pod.uid and observed.request != pod.request:
+    if job.measured and not pod.uid and not pod.devices and observed.request != pod.request:
         job.measured = job.measured | {pod.task: job.measured[pod.task] | {"request": observed.request}}

@@ -16,6 +16,7 @@ from batchyard.controller.reconciler.requeue import is_isolated_fault, record_fa
 from batchyard.core.bulk import chunks
 from batchyard.core.ids import new_id
 from batchyard.jobs import store
+from batchyard.jobs.devices import pass_on_shared_claims
 from batchyard.jobs.lifecycle import evictions
 from batchyard.jobs.scheduling import for_scheduler
 from batchyard.jobs.state import JobState, task_of
@@ -114,7 +115,10 @@ class Reconciler:
         with self._term.fenced():
             stored, now = store.load(ids), self._clock.now()
             last_seen = min(self.unseen_since or now, now)
-            jobs = {key: self._drivers.of(job).observe(job, now, last_seen) for key, job in stored.items()}
+            jobs = {
+                key: pass_on_shared_claims(self._drivers.of(job).observe(job, now, last_seen))
+                for key, job in stored.items()
+            }
             edited = {key for key, job in stored.items() if job.measured is None and not job.source}
             for decision in decisions:
                 self._carry_out(decision, jobs, now, is_edited=UUID(decision.job) in edited)

@@ -3,14 +3,14 @@
 from copy import deepcopy
 from typing import Any
 
-from batchyard.jobs.admission.gpu_models import read_gpu_models
+from batchyard.jobs.admission.gpu_models import asks_for_gpus, read_gpu_models
 from batchyard.jobs.spec import JobSpec
 from batchyard.manifests.durations import read_whole_seconds
 from batchyard.manifests.field import Field, nearest
 from batchyard.manifests.quantities import read_quantity
 from batchyard.queues.admission import queue_name
 from batchyard_client.durations import format_seconds
-from batchyard_scheduler.model.resources import is_gpu
+from batchyard_scheduler.model.quantity import GPU_MEMORY, is_gpu
 
 _SIZES = ("gpus", "cpu", "memory")
 EDITABLE = ("queue", "timeLimit", "gpuModels", *_SIZES)
@@ -35,7 +35,7 @@ def edited_spec(spec: JobSpec, arguments: Field) -> JobSpec:
             _resize(container, arguments)
     if arguments["gpuModels"]:
         spec["gpuModels"] = read_gpu_models(arguments["gpuModels"])
-    elif not any(_gpu_names(each) for _, each in _containers(spec)):
+    elif not asks_for_gpus(spec["tasks"]):
         spec.pop("gpuModels", None)
     return spec
 
@@ -104,6 +104,8 @@ def _resize(container: dict[str, Any], arguments: Field) -> None:
         if not arguments[key]:
             continue
         amount = read_quantity(arguments[key], name)
+        for group in _GROUPS if key == "gpus" else ():
+            (resources.get(group) or {}).pop(GPU_MEMORY, None)
         if key == "memory" and amount != "0" and str(arguments[key].value).isdigit() and len(amount) < 7:
             written = arguments[key].value
             arguments[key].fail(f"is {written} bytes; add a unit, as in {written}Mi or {written}Gi")

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from batchyard.jobs.spec import TaskSpec
 from batchyard.manifests.field import Field
 from batchyard.manifests.metadata import label_value
-from batchyard_scheduler.model.pod_size import pod_request
-from batchyard_scheduler.model.resources import is_gpu
+from batchyard_scheduler.model.quantity import is_gpu
+from batchyard_scheduler.model.shape import PodShape
 
 MAX_MODELS = 20
 
@@ -18,5 +18,5 @@ def read_gpu_models(field: Field) -> list[str]:
 
 
 def asks_for_gpus(tasks: Iterable[TaskSpec]) -> bool:
-    requests = (pod_request(task["template"]["spec"]) for task in tasks)
-    return any(is_gpu(name) and amount for request in requests for name, amount in request.items())
+    shapes = (PodShape.from_spec(task["template"]["spec"]) for task in tasks)
+    return any(shape.varies or any(map(is_gpu, shape.request)) for shape in shapes)

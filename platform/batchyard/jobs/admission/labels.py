@@ -6,16 +6,13 @@ Each of those on a job or its pod templates is acted on, or earns a warning.
 from collections.abc import Collection, Iterable, Iterator
 
 from batchyard.manifests.field import Field
+from batchyard.manifests.gpu_shares import KAI_KEYS
 from batchyard.queues.admission import DEFAULT_QUEUE, queue_name
 
 QUEUE_LABEL = "batchyard.io/queue"
 FOREIGN_QUEUE_KEYS = ("scheduling.volcano.sh/queue-name", "kai.scheduler/queue")
 UNPREEMPTIBLE = (("volcano.sh/preemptable", "false"), ("kai.scheduler/preemptibility", "non-preemptible"))
-GPU_SHARE_KEYS = ("gpu-fraction", "gpu-memory")  # KAI's: such a pod requests no GPU, yet uses one
-
-_NO_SHARES = "Batchyard gives out whole GPUs, and only those that `resources` asks for"
 _NOT_ACTED_ON = {
-    **dict.fromkeys((*GPU_SHARE_KEYS, "gpu-fraction-num-devices", "gpu-fraction-container-name"), _NO_SHARES),
     **dict.fromkeys(
         ("batchyard.io/min-available", "scheduling.volcano.sh/group-min-member"), "set spec.minAvailable"
     ),
@@ -64,5 +61,9 @@ def is_marked_unpreemptible(places: list[Field]) -> bool:
 
 
 def warn_of_others(places: list[Field]) -> None:
+    """The first place is the job's own."""
+    for label in labels_in(places, KAI_KEYS):
+        if label.path[-2] == "labels" or label.path[:-2] == places[0].path:
+            label.warn("has no effect: it must be an annotation of a pod template")
     for label in labels_in(places, _NOT_ACTED_ON):
         label.warn(f"has no effect: {_NOT_ACTED_ON[str(label.path[-1])]}")

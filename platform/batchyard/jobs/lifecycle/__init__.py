@@ -11,6 +11,7 @@ from uuid import UUID
 
 from batchyard.cluster.start_events import PULLING
 from batchyard.core.backoff import backoff
+from batchyard.jobs.devices import nomination_for, stored_uses
 from batchyard.jobs.lifecycle import gates
 from batchyard.jobs.lifecycle.dependencies import blocked_tasks, release_tasks
 from batchyard.jobs.lifecycle.evictions import settle_evictions, some_of, some_pods
@@ -76,22 +77,25 @@ def place(
     indices = {task["name"]: count() for task in job.spec["tasks"]}
     ungated: dict[str, list[PodState]] = {}
     nodes, created = [], []
-    for name, node, request in placements:
+    for name, node, request, uses in placements:
         if name not in ungated:
             ungated[name] = gates.pods_meant(job, name)[::-1]
         task = task_of(name)
         if ungated[name]:
             pod = ungated[name].pop()._replace(placement=job.placements, node=node, request=request)
-            job.pods[pod.id] = pod._replace(placed_at=now, held=task in blocked)
+            job.pods[pod.id] = pod._replace(placed_at=now, held=task in blocked, devices=stored_uses(uses))
             nodes.append(node)
             continue
         index = next(each for each in indices[task] if (task, each) not in taken)
         pod = PodState(new_id(), task, index, attempts[task, index] + 1, job.placements, node, request, now)
         if is_gated:
             job.pods[pod.id] = pod._replace(node="")
-            created.append([task, node])
+            created.append(nomination_for(Placement(task, node, request, uses)))
         else:
-            job.pods[pod.id] = pod._replace(held=True) if task in blocked else pod
+            is_plain = not uses and task not in blocked
+            job.pods[pod.id] = (
+                pod if is_plain else pod._replace(held=task in blocked, devices=stored_uses(uses))
+            )
             nodes.append(node)
     if created:
         job.nominations = job.nominations + created
@@ -302,7 +306,7 @@ def _wind_down(job: JobState, now: datetime) -> datetime | None:
 def trim_nominations(job: JobState) -> None:
     if job.nominations:
         vacant = job.vacancies() if job.wants_pods else Counter()
-        if not Counter(task_of(task) for task, _ in job.nominations) <= vacant:
+        if not Counter(task_of(task) for task, *_ in job.nominations) <= vacant:
             job.nominations = []
     if not job.nominations:
         job.permit_until = None

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 from batchyard.cluster.pod_spec import grace_seconds
+from batchyard.jobs.devices import nomination_for
 from batchyard.jobs.state import (
     DeletionReason,
     Disruption,
@@ -38,7 +39,7 @@ def request_eviction(
 
 def nominate(job: JobState, places: Iterable[Placement], permit_until: datetime | None) -> JobState:
     job = job.copy()
-    job.nominations, job.permit_until = [[each.task, each.node] for each in places], permit_until
+    job.nominations, job.permit_until = list(map(nomination_for, places)), permit_until
     return job
 
 

@@ -136,13 +136,13 @@ def _deadline(job: JobState) -> datetime | None:
 def _nominate_only(job: JobState, ready: dict[str, list[PodState]]) -> None:
     """Passes the room that was kept to the pods that can be placed, and gives up the rest."""
     offered = Counter({task: len(pods) for task, pods in ready.items()})
-    if Counter(task for task, _ in job.nominations) <= offered:
+    if Counter(task for task, *_ in job.nominations) <= offered:
         return
-    nodes: dict[str, list[str]] = {}
-    for task, node in job.nominations:
-        nodes.setdefault(task_of(task), []).append(node)
+    nodes: dict[str, list[list[Any]]] = {}
+    for task, *place in job.nominations:
+        nodes.setdefault(task_of(task), []).append(place)
     job.nominations = [
-        [task, nodes[pod.task].pop()] for task, pods in ready.items() for pod in pods if nodes.get(pod.task)
+        [task, *nodes[pod.task].pop()] for task, pods in ready.items() for pod in pods if nodes.get(pod.task)
     ]
 
 

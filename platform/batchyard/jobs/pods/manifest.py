@@ -17,6 +17,7 @@ from batchyard.cluster.labels import (
     SCHEDULER_NAME,
 )
 from batchyard.jobs.pods.config_maps import config_map_manifests, use_own_config_maps
+from batchyard.jobs.pods.devices import with_devices
 from batchyard.jobs.pods.files import HelperSettings, has_files, with_files
 from batchyard.jobs.pods.metric_terms import without_metrics
 from batchyard.jobs.pods.plugins import active_plugins
@@ -27,6 +28,7 @@ from batchyard.jobs.spec import (
     TaskSpec,
 )
 from batchyard.jobs.state import JobState
+from batchyard_scheduler.model.devices import Uses
 
 # Labels in these domains are instructions about the object that has them. On a pod they would mean something
 # else: Kueue would gate it, or the Service of the Helm chart that holds the job would send it traffic.
@@ -89,7 +91,7 @@ def pod_annotations(job: JobState, task: str) -> dict[str, str]:
 
 
 def pod_manifest(
-    target: Target, job: JobState, task: str, index: int, attempt: int, node: str | None
+    target: Target, job: JobState, task: str, index: int, attempt: int, node: str | None, devices: Uses = ()
 ) -> Object:
     template = job.task(task)["template"]
     labels = {
@@ -106,6 +108,8 @@ def pod_manifest(
         }
     spec = {"hostname": f"{job.name}-{task}-{index}", "subdomain": job.name} | template["spec"]
     spec = _with_own_variables(use_own_config_maps(spec, job, target.is_local), job, attempt)
+    own_name = pod_name(job.name, job.id, task, index, attempt)
+    spec = with_devices(spec, annotations, own_name, devices, target.is_local)
     spec = with_secrets(spec, job, target.installation, target.is_local)
     spec["schedulerName"] = SCHEDULER_NAME
     spec.pop("preemptionPolicy", None)  # ours to honour; the API server takes it only from a class
@@ -129,7 +133,7 @@ def pod_manifest(
     if has_files(job.spec):
         spec = with_files(spec, job.spec, target.is_local, target.helpers)
     metadata = {
-        "name": pod_name(job.name, job.id, task, index, attempt),
+        "name": own_name,
         "namespace": job.namespace,
         "labels": task_labels(job, job.task(task)) | labels,
         "annotations": annotations,

@@ -157,10 +157,10 @@ def room_in(
             allowed = allowed & domain.nodes
         free = (cycle_state.usable if freed is None else cycle_state.usable + freed).clip(0) * allowed
         usable = np.maximum(usable, free)
-        room = np.minimum(room, domains.sums(nodes.slots(free, task.shape.request)) / count)
+        room = np.minimum(room, domains.sums(nodes.slots(free, task.shape.node_request)) / count)
     if len(counts) > 1:
         for name, row in nodes.rows.items():
-            if asked := sum(task.shape.request.get(name, 0) * count for task, count in counts):
+            if asked := sum(task.shape.node_request.get(name, 0) * count for task, count in counts):
                 room = np.minimum(room, domains.sums(usable[row]) / asked)
     return room
 

@@ -22,7 +22,8 @@ def pack(statement: Statement, counts: list[tuple[Task, int]], pipelined: bool) 
     columns = np.flatnonzero(np.any(slots, axis=0))
     first = wanted[0][0]
     asked = sum(
-        first.nodes.vector(cycle_state.shape.request).astype(float) * count for cycle_state, count in wanted
+        first.nodes.vector(cycle_state.shape.node_request).astype(float) * count
+        for cycle_state, count in wanted
     )
     if (first.usable[:, columns].clip(0).sum(axis=1, keepdims=True, dtype=float) < asked).any():
         return False
@@ -54,7 +55,9 @@ class _Search:
 
     def __init__(self, wanted: list[tuple[CycleState, int]], allowed: list[list[int]]) -> None:
         first = wanted[0][0]
-        self._sizes = [tuple(first.nodes.vector(each.shape.request)[:, 0].tolist()) for each, _ in wanted]
+        self._sizes = [
+            tuple(first.nodes.vector(each.shape.node_request)[:, 0].tolist()) for each, _ in wanted
+        ]
         self._pods = [task for task, (_, count) in enumerate(wanted) for _ in range(count)]
         self._allowed = allowed
         usable = first.usable.clip(0)

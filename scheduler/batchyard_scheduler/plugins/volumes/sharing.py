@@ -56,8 +56,8 @@ def _has_room(
     nodes = cycle_state.nodes
     enough, asked = nodes.everywhere(), np.zeros(len(nodes.rows))
     for (task, count), mask in zip(pods, allowed, strict=True):
-        enough &= np.bincount(places, nodes.slots(free, task.shape.request) * mask)[places] >= count
-        asked += nodes.vector(task.shape.request)[:, 0].astype(float) * count
+        enough &= np.bincount(places, nodes.slots(free, task.shape.node_request) * mask)[places] >= count
+        asked += nodes.vector(task.shape.node_request)[:, 0].astype(float) * count
     usable = free.clip(0) * np.any(allowed, axis=0)
     for row in np.flatnonzero(asked):
         enough &= np.bincount(places, usable[row])[places] >= asked[row]

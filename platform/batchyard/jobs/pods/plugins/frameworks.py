@@ -10,8 +10,9 @@ from batchyard.jobs.pods.plugins.network import selector
 from batchyard.jobs.spec import (
     TaskSpec,
 )
+from batchyard_scheduler.model.devices import mig_gpus
 from batchyard_scheduler.model.pod_size import pod_request
-from batchyard_scheduler.model.resources import is_gpu
+from batchyard_scheduler.model.quantity import ONE_GPU, is_gpu
 
 _RAY_PORTS = {"gcs": "port", "dashboard": "dashboardPort", "client-server": "clientPort"}
 # The address, the port and the time are arguments, so that nothing of a manifest is read as shell.
@@ -49,8 +50,8 @@ def _torchrun_variables(container: Object, nodes: dict[str, str]) -> dict[str, s
     if variables and "c10d" in roles.command_line(container):  # that rendezvous ignores the master's address
         variables["PET_RDZV_ENDPOINT"] = f"{nodes['PET_MASTER_ADDR']}:{nodes['PET_MASTER_PORT']}"
     request = pod_request({"containers": [container]})
-    if gpus := sum(amount for name, amount in request.items() if is_gpu(name)):
-        variables["PET_NPROC_PER_NODE"] = str(gpus)
+    if gpus := sum(amount for name, amount in request.items() if is_gpu(name) and not mig_gpus(request)):
+        variables["PET_NPROC_PER_NODE"] = str(-(-gpus // ONE_GPU))
     return variables
 
 

@@ -19,10 +19,13 @@ class Command(BaseCommand):
     def handle(self, delete: bool, installation: str | None, **options: Any) -> None:
         ours = str(Installation.objects.get().uid)
         found = on_cluster(pods_by_installation)  # before the rows, since a row comes before its pod
-        pods = [pod for pod in found.pop(installation or ours, ()) if pod.job]
+        own = found.pop(installation or ours, [])
+        pods = [pod for pod in own if pod.job]
         jobs = store.load({pod.job for pod in pods if pod.job}, lock=False)
         rows = {ref: row for job in jobs.values() for ref, row in rows_by_ref(job).items()}
         unknown = [pod for pod in pods if pod.ref not in rows or (rows[pod.ref].uid and is_stray(pod, rows))]
+        if installation not in (None, ours):  # our own holders of shared GPUs go with their sharers
+            unknown += [pod for pod in own if pod.shared_gpu and pod.shared_gpu.is_holder]
         for pod in unknown:
             self.stdout.write(f"{pod.ref.namespace}/{pod.ref.name} {pod.report.phase} {pod.node}")
         if delete:

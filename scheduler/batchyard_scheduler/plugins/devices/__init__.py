@@ -1,0 +1,1 @@
+"""Gives pods their devices by name: shares of a GPU, and what DRA claims ask for."""
