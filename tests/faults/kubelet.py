@@ -10,11 +10,13 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
+from fractions import Fraction
 from itertools import count
 
 import aiohttp
 import orjson
 
+from tests.faults.devices import HOLDER, Devices, share_of
 from tests.faults.kube import NODES, PODS
 from tests.faults.records import Outcome, Run
 from tests.support.manifests import GPU, node
@@ -34,7 +36,8 @@ class _Pod:
         job, index, attempt, queue = (
             labels[f"batchyard.io/{key}"] for key in ("job", "index", "attempt", "queue")
         )
-        gpus = int(self.container["resources"]["limits"][GPU])
+        self.manifest = manifest
+        gpus = int(self.container["resources"]["limits"][GPU]) or Fraction(share_of(manifest), 1000)
         self.run = Run(
             metadata["uid"], job, int(index), int(attempt), int(plan[GANG]), queue, spec["nodeName"], gpus
         )
@@ -58,7 +61,8 @@ class _Pod:
 class Kubelet:
     def __init__(self, kube, nodes):
         self.runs, self.errors = [], []
-        self._kube = kube
+        self._kube, self.devices = kube, Devices(kube, self.errors)
+        self._holders = set()
         self._pods, self._by_job = {}, defaultdict(list)
         self._names = (f"node-{number}" for number in count())
         self._nodes, self._removals, self._tasks = set(), {}, set()
@@ -107,6 +111,10 @@ class Kubelet:
             if listing := await self._kube.call("GET", PODS):
                 for uid in self._pods.keys() - {each["metadata"]["uid"] for each in listing["items"]}:
                     self._pods[uid].end(Outcome.STOPPED)
+                for uid in self.devices.holders.keys() - {
+                    each["metadata"]["uid"] for each in listing["items"]
+                }:
+                    del self.devices.holders[uid]
                 for manifest in listing["items"]:
                     self._see(manifest)
                 with suppress(aiohttp.ClientError, OSError, orjson.JSONDecodeError):
@@ -130,6 +138,11 @@ class Kubelet:
             if manifest["spec"].get("nodeName"):
                 self.errors.append(f"{manifest['metadata']['name']} was given a node")
             return
+        if HOLDER in manifest["metadata"]["labels"]:
+            self._see_holder(manifest, is_deleted or "deletionTimestamp" in manifest["metadata"])
+            return
+        if not manifest["spec"].get("nodeName"):  # its claims are being allocated
+            return
         if uid not in self._pods:
             self._pods[uid] = pod = _Pod(manifest)
             self._by_job[pod.run.job].append(pod)
@@ -140,16 +153,46 @@ class Kubelet:
         if is_deleted or "deletionTimestamp" in manifest["metadata"]:
             self._pods[uid].end(Outcome.STOPPED)
 
+    def _see_holder(self, manifest, is_leaving):
+        metadata, node = manifest["metadata"], manifest["spec"]["nodeName"]
+        path, uid = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}", metadata["uid"]
+        if is_leaving:
+            self.devices.holders.pop(uid, None)
+            self._spawn(
+                self._kube.call("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
+            )
+        elif uid not in self._holders:
+            self._holders.add(uid)
+            self.devices.holders[uid] = node
+            self._check_whole_gpus(node)
+            report = {"name": "report", "image": "", "imageID": "", "ready": True, "restartCount": 0}
+            report["state"] = {"terminated": {"exitCode": 0, "message": uid}}
+            status = {"phase": "Running", "initContainerStatuses": [report]}
+            self._spawn(
+                self._kube.call("PATCH", f"{path}/status", {"metadata": {"uid": uid}, "status": status})
+            )
+
+    def _check_whole_gpus(self, node):
+        running = (run for run in self.runs if run.node == node and run.started and not run.outcome)
+        if (
+            sum(int(run.gpus) for run in running) + list(self.devices.holders.values()).count(node)
+            > NODE_GPUS
+        ):
+            self.errors.append(f"{node} has too few GPUs for its pods and holders")
+
     async def _tend(self, pod):
         run, times = pod.run, {"startedAt": _timestamp()}
+        taken = await self.devices.take(pod.manifest, pod.outcome.done)
         if not pod.outcome.done():
             run.started = time.monotonic()
             self._gather(run)
+            self._check_whole_gpus(run.node)
             reporting = asyncio.create_task(self._report(pod, "Running", {"running": times}))
         outcome = await pod.outcome
         if outcome == Outcome.STOPPED:
             await asyncio.sleep(_STOPPING_SECONDS)
         run.ended, run.outcome = time.monotonic(), outcome
+        self.devices.give_back(taken)
         end = times | {"exitCode": _EXIT_CODES[outcome], "finishedAt": _timestamp()}
         if run.started:
             await reporting

@@ -9,7 +9,7 @@ import urllib3
 from tests.faults.kubelet import FIRST_ATTEMPT, GANG, SECONDS
 from tests.faults.patience import PATIENCE, wait_until
 from tests.faults.records import Outcome
-from tests.support import manifests
+from tests.support import devices, manifests
 from tests.support.manifests import GPU
 
 _RESTARTS = [{"events": ["PodFailed", "PodEvicted"], "action": "RestartJob", "maxRetry": 100}]
@@ -50,9 +50,9 @@ class Client:
         return found
 
 
-def gang(pods=2, gpus=1, seconds=0.3, queue="default", first_attempt=None, **more):
+def gang(pods=2, gpus=1, seconds=0.3, queue="default", first_attempt=None, has_claim=False, **more):
     """A job's spec. Every other one leaves its finished pods to be removed after their logs are stored."""
-    task = manifests.task(replicas=pods, gpu=gpus)
+    task = manifests.task(replicas=pods, gpu=gpus, pod=devices.using("nic") if has_claim else None)
     plan = {GANG: str(pods), SECONDS: str(seconds)} | (
         {FIRST_ATTEMPT: first_attempt} if first_attempt else {}
     )
@@ -140,5 +140,6 @@ class Load:
 
 
 def _any_gang(random, **more):
-    pods, gpus = random.choice([(1, 1), (1, 4), (2, 1), (2, 2), (2, 2), (3, 2), (4, 1)])
+    pods, gpus = random.choice([(1, 1), (1, 4), (2, 1), (2, 2), (2, 2), (3, 2), (4, 1), (1, 0.25), (3, 0.5)])
+    more["has_claim"] = random.random() < 0.15
     return gang(pods, gpus, random.choice([0.2, 0.6, 1.5]), random.choice(["vision", "speech"]), **more)

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from batchyard.core.io_loop import IoLoop
+from tests.faults import devices
 from tests.faults.autoscaling import Autoscaling
 from tests.faults.children import Children
 from tests.faults.kube import PODS, Kube
@@ -25,6 +26,7 @@ _OUR_OBJECTS = (
     PODS,
     *(f"/api/v1/{kind}" for kind in ("services", "configmaps", "secrets", "persistentvolumeclaims")),
     "/apis/networking.k8s.io/v1/networkpolicies",
+    devices.CLAIMS,
 )
 _UNFINISHED_JOBS = "jobs_job WHERE finished_at IS NULL"
 _UNSETTLED_ROWS = {
@@ -64,6 +66,7 @@ class Rig:
         cluster_is_up.result()
         self.kube = own(Kube(self.control_plane, own(IoLoop())))
         self.objects = Objects(self.kube)
+        devices.install(self.kube)
         self.proxy = own(Proxy(self.kube))
         (folder / "kubeconfig").write_text(json.dumps(self.proxy.kubeconfig()))
         self.processes.start()

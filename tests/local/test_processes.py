@@ -111,6 +111,14 @@ def test_each_pod_sees_only_its_own_gpus_and_gives_them_back(api):
         assert sorted(output_of(api, job(tasks=tasks)).split()[1::2]) == ["<0,1>", "<2,3>", "<>"]
 
 
+def test_shares_see_one_gpu_which_is_whole_again_afterwards(api):
+    script = 'echo "<$CUDA_VISIBLE_DEVICES:$GPU_PORTION>"; sleep 0.5'
+    halves = output_of(api, job(tasks=[task(script, replicas=2, gpu=0.5), task(script, name="whole", gpu=1)]))
+    first, second, whole = (each.strip("<>").split(":") for each in halves.split()[1::2])
+    assert (first, first[1], whole[1], first[0] != whole[0]) == (second, "0.5", "", True)
+    assert output_of(api, job(script=script, gpu=4)) == "<0,1,2,3:>\n"
+
+
 def test_init_containers_run_first_and_sidecars_until_the_end(api):
     init = [
         container("echo prepared > file", "first"),

@@ -189,3 +189,14 @@ def test_consolidation_moves_no_job_that_forbids_it_or_has_nowhere_to_go(fields)
     world = scattered(**fields)
     world.submit(job("whole", gpu=4))
     assert ("whole" in world.settle(), world.evicted()) == (False, {})
+
+
+def test_a_job_whose_gpus_have_idled_goes_first_among_equal_victims():
+    world = World(nodes(40, gpu=1), [job("old", gpu=1)])
+    world.settle(until=500)
+    world.submit(*jobs("young", 39, gpu=1))
+    world.settle(until=600)
+    world.cache.set_cluster_object("idle_jobs", "old", True)
+    world.submit(job("high", gpu=1, priority=1))
+    world.settle()
+    assert world.evicted() == {"old": 1}

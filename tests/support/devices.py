@@ -72,3 +72,29 @@ def using(*templates, claims=()):
     """The part of a pod's spec that names these."""
     entries = [{"name": each, "resourceClaimTemplateName": each} for each in templates]
     return {"resourceClaims": entries + [{"name": each, "resourceClaimName": each} for each in claims]}
+
+
+def path_of(manifest):
+    """Of its collection."""
+    namespace, kind = manifest["metadata"].get("namespace"), manifest["kind"].lower()
+    scope = f"namespaces/{namespace}/" if namespace else ""
+    return f"/apis/{API_VERSION}/{scope}{kind}{'es' if kind.endswith('s') else 's'}"
+
+
+def create(kube, *manifests):
+    for each in manifests:
+        made = kube.create(path_of(each), each)
+        if "status" in each:
+            kube.call(
+                "PUT", f"{path_of(each)}/{each['metadata']['name']}/status", made | {"status": each["status"]}
+            )
+
+
+def claims_in(kube):
+    found = kube.call("GET", f"/apis/{API_VERSION}/resourceclaims")["items"]
+    return {each["metadata"]["name"]: each for each in found}
+
+
+def devices_of(claim):
+    results = claim["status"].get("allocation", {}).get("devices", {}).get("results", [])
+    return [each["device"] for each in results]

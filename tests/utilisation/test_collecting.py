@@ -9,7 +9,6 @@ from urllib.parse import parse_qs
 import pytest
 
 from batchyard.config.utilisation import Collection
-from batchyard.manifests.metric_names import PromQuery
 from batchyard.utilisation import prometheus
 from batchyard.utilisation.collector import Collector
 from batchyard.utilisation.directory import Directory
@@ -85,7 +84,7 @@ def test_a_query_fails_alone_and_credentials_go_only_in_the_header(tmp_path):
         "scalar": result("scalar", [0, "1"]),
         "proxy": (502, "<html>"),
     }
-    collection, seen = Collection({name: PromQuery(name) for name in replies}), set()
+    collection, seen = {name: name for name in replies}, set()
 
     def answer(headers, body):
         seen.add(headers["Authorization"])
@@ -105,7 +104,7 @@ def test_a_query_fails_alone_and_credentials_go_only_in_the_header(tmp_path):
 
 
 def test_a_prometheus_that_hangs_is_told_of_once_and_the_cluster_is_left_alone(
-    settings, monkeypatch, caplog, tmp_path
+    db, settings, monkeypatch, caplog, tmp_path
 ):
     monkeypatch.setattr(prometheus, "TIMEOUT_SECONDS", 0.1)
     settings.CLUSTER, settings.KUBECONFIG = "kubernetes", str(tmp_path / "never read")

@@ -55,16 +55,16 @@ def update_rows(model: type[models.Model], changes: Iterable[tuple[Any, Mapping[
     for key, values in changes:
         if values:
             alike[tuple(values)].append((*values.values(), key))
-    table = model._meta.db_table
+    table, pk = model._meta.db_table, model._meta.pk.attname
     for columns, rows in alike.items():
         names = _column_names(model, columns)
         if connection.vendor == "postgresql":
             assignments = ", ".join(f'"{each}" = given."{each}"' for each in names)
-            query = f"UPDATE {table} SET {assignments} FROM {_records(table)} WHERE {table}.id = given.id"
-            _send((query, _as_json(model, (*columns, "id"), rows)))
+            query = f"UPDATE {table} SET {assignments} FROM {_records(table)} WHERE {table}.{pk} = given.{pk}"
+            _send((query, _as_json(model, (*columns, pk), rows)))
         else:
             assignments = ", ".join(f'"{each}" = %s' for each in names)
-            _repeat(f"UPDATE {table} SET {assignments} WHERE id = %s", model, (*columns, "id"), rows)
+            _repeat(f"UPDATE {table} SET {assignments} WHERE {pk} = %s", model, (*columns, pk), rows)
 
 
 def chunks(items: Iterable[T], size: int) -> Iterable[list[T]]:

@@ -38,7 +38,7 @@ def read_pod_template(field: Field) -> dict[str, Any]:
     template["metadata"].warn_of(("namespace", "finalizers", "ownerReferences"))
     metadata = read_labels_and_annotations(template["metadata"])
     annotations = template["metadata"]["annotations"].holding(metadata.pop("annotations", {}))
-    result = {"spec": with_kai_share(spec, annotations) | {"restartPolicy": restart_policy}}
+    result: dict[str, Any] = {"spec": with_kai_share(spec, annotations) | {"restartPolicy": restart_policy}}
     if others := {key: each for key, each in annotations.value.items() if key not in KAI_KEYS}:
         metadata["annotations"] = others
     if metadata:

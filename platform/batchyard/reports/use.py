@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypedDict
 from uuid import UUID
 
-from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from batchyard.accounts.models import User
 from batchyard.core.bulk import chunks, insert_rows, update_rows
 from batchyard.jobs.models import Job
 from batchyard.jobs.state import Phase
@@ -94,8 +94,9 @@ def _record(readings: dict[UUID, Reading], now: datetime) -> None:
         key for key, each in known.items() if _number(each, seconds) != _number(each, each.at.timestamp())
     ]
     histories = dict(JobUse.objects.filter(job__in=closing).values_list("job", "history"))
-    added, changed, charges = [], [], []
-    for key, running_since, *payer in jobs:
+    added: list[tuple[object, ...]] = []
+    changed, charges = [], []
+    for key, running_since, queue, owner, username in jobs:
         use, measured, is_idle = readings[key]
         if (row := known.get(key)) is None:
             sums, idle_since = _added(_NO_SUMS, use), now if is_idle else None
@@ -113,7 +114,7 @@ def _record(readings: dict[UUID, Reading], now: datetime) -> None:
         changed.append((key, changes))
         if goes_on and measured:
             amounts = round(measured * ONE_GPU), round((use.gpu or 0) * ONE_GPU)
-            charges.append(((payer[0], payer[1], payer[2]), *amounts, int(row.at.timestamp()), seconds))
+            charges.append(((queue, owner, username), *amounts, int(row.at.timestamp()), seconds))
     insert_rows(
         JobUse, ("job_id", "at", "latest", "peaks", "start", "step", "sums", "history", "idle_since"), added
     )

@@ -53,7 +53,7 @@ def record_use(samples: Mapping[str, list[Sample]], now: datetime) -> None:
         for pod in gpu.pods:
             on_gpus.setdefault(pod, []).append(gpu)
     cpu, memory = (
-        {pod: each.value for each in samples.get(name, ()) if (pod := pods.get(_ref(each.labels)))}
+        {pods[ref]: each.value for each in samples.get(name, ()) if (ref := _ref(each.labels)) in pods}
         for name in ("cpu", "memory")
     )
     by_job: dict[UUID, list[_Pod]] = {}
@@ -70,7 +70,8 @@ def _running_pods() -> tuple[dict[PodRef, _Pod], dict[PodRef, list[_Pod]]]:
     pods, sharers = dict[PodRef, _Pod](), dict[PodRef, list[_Pod]]()
     installation = str(Installation.objects.get().uid)
     rows = Pod.objects.filter(gone=False, phase=PodPhase.RUNNING).values_list(
-        "id", "job_id", "node", "request", "devices", "name", "job__namespace", "job__name", "task", "index", "attempt"
+        "id", "job_id", "node", "request", "devices", "name", "job__namespace", "job__name", "task",
+        "index", "attempt",
     )  # fmt: skip
     for key, job, node, request, devices, name, namespace, job_name, task, index, attempt in rows.iterator():
         shared = next((each.device for each in uses_of(devices) if each.claim == SHARE), "")

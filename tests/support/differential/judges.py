@@ -45,7 +45,8 @@ def ask_kube_scheduler(kube, folder):
             process.kill()
             process.wait()
     # The extender is not asked about a pod that fits nowhere. A fault must not pass for that.
-    assert [each for [each] in conditions.values() if each["reason"] != "Unschedulable"] == []
+    faults = [each for [each] in conditions.values() if each["reason"] != "Unschedulable"]
+    assert not faults, faults[:3]
     return {
         name: Diagnosis(offered.get(name, set()), [each["message"]]) for name, [each] in conditions.items()
     }

@@ -1,6 +1,7 @@
 """The scheduler's choice of devices, as a ResourceClaim says it."""
 
 from collections.abc import Mapping
+from typing import Any
 from uuid import NAMESPACE_URL, uuid5
 
 from batchyard.cluster.interface import Object
@@ -41,7 +42,7 @@ def allocation_for(claim: Object, uses: Uses, node: str, classes: Mapping[str, O
     return {"devices": {"results": results, "config": config}} | _node_selector(uses, node)
 
 
-def _result(claim: Object, use: DeviceUse, option: Object) -> Object:
+def _result(claim: Object, use: DeviceUse, option: Mapping[str, Any]) -> Object:
     driver, _, rest = use.device.partition("/")
     pool, _, name = rest.rpartition("/")
     result: Object = {"request": use.request, "driver": driver, "pool": pool, "device": name}

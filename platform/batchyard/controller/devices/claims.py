@@ -9,6 +9,7 @@ from django.conf import settings
 
 from batchyard.cluster.interface import Cluster, ClusterError, Object, PodRef
 from batchyard.cluster.kinds import DRA
+from batchyard.cluster.labels import INSTALLATION_LABEL
 from batchyard.cluster.observed import ENDED
 from batchyard.cluster.throttle import Retrier
 from batchyard.controller.devices.allocations import allocation_for, spec_for
@@ -143,7 +144,7 @@ class Claims:
         owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid, "controller": True}
         own = {
             "name": wanted.name,
-            "labels": metadata.get("labels"),
+            "labels": (metadata.get("labels") or {}) | {INSTALLATION_LABEL: self._installation},
             "annotations": (metadata.get("annotations") or {}) | notes,
             "finalizers": [_FINALIZER],
             "ownerReferences": [owner] if wanted.made_for == name else [],

@@ -18,7 +18,7 @@ from batchyard.cluster.observed import ObservedPod
 from batchyard.cluster.throttle import Retrier
 from batchyard.controller.devices.claims import Claims
 from batchyard.controller.devices.holders import Holders
-from batchyard.controller.informer import Informer
+from batchyard.controller.informer.informer import Informer
 from batchyard.jobs.pods.manifest import Target
 from batchyard.leadership.lease import Term
 from batchyard_scheduler.cache.device_table import IN_NOW

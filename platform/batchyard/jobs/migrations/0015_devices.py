@@ -1,6 +1,8 @@
 """Pods get devices, and GPUs are counted in thousandths."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 from django.db import migrations, models
 
@@ -9,7 +11,7 @@ _MIG = re.compile(r"nvidia\.com/mig-(([1-7])g\.\d+gb)")
 _PAGE = 2000
 
 
-def _scaled(request):
+def _scaled(request: dict[str, int]) -> dict[str, int]:
     scaled = {
         name: min(amount * 1000, 2**55) if name.endswith("/gpu") else amount
         for name, amount in request.items()
@@ -21,12 +23,12 @@ def _scaled(request):
     return dict(sorted(scaled.items()))
 
 
-def _rewrite(model, column, change):
+def _rewrite(model: Any, column: str, change: Callable[[Any], Any]) -> None:
     """Rows with equal values are written together, since a large history has few different ones."""
     rest = model.objects.filter(**{f"{column}__icontains": "/"}).order_by("id").values_list("id", column)
     rows = list(rest[:_PAGE])
     while rows:
-        alike = {}
+        alike: dict[str, tuple[Any, list[Any]]] = {}
         for key, value in rows:
             alike.setdefault(repr(value), (value, []))[1].append(key)
         for value, keys in alike.values():
@@ -35,7 +37,7 @@ def _rewrite(model, column, change):
         rows = list(rest.filter(id__gt=rows[-1][0])[:_PAGE])
 
 
-def count_thousandths(apps, schema_editor):
+def count_thousandths(apps: Any, schema_editor: Any) -> None:
     _rewrite(apps.get_model("jobs", "Pod"), "request", _scaled)
     _rewrite(
         apps.get_model("jobs", "Job"),

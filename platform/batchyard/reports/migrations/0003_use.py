@@ -1,11 +1,13 @@
+from typing import Any
+
 import django.db.models.deletion
 from django.db import migrations, models
 
 
-def count_thousandths(apps, schema_editor):
+def count_thousandths(apps: Any, schema_editor: Any) -> None:
     """GPUs were counted whole."""
 
-    def scaled(amounts):
+    def scaled(amounts: dict[str, int]) -> dict[str, int]:
         return {name: amount * 1000 if name.endswith("/gpu") else amount for name, amount in amounts.items()}
 
     columns = {

@@ -103,7 +103,7 @@ class Allocator:
     def _take(self, index: int, option: Option, usable: list[Listed], number: int) -> bool:
         if not number:
             return self._meet(index + 1)
-        claim, tried = self._requests[index][0], set()
+        claim, tried = self._requests[index][0], set[Hashable]()
         for position, listed in enumerate(usable[: max(0, len(usable) - number + 1)]):
             choice = _Choice(claim, option, listed, consumed_of(listed.device, option) or ())
             if not self._fits(choice) or (tried and self._kind(listed) in tried):
