@@ -59,6 +59,8 @@ def missing_parts(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    # A kubelet that has once seen a device plugin gives out no GPUs without one.
+    items.sort(key=lambda item: item.path.name == "test_kubelet_devices.py")
     for item in items:
         if item.get_closest_marker("kubelet"):
             item.add_marker(pytest.mark.xdist_group("the one node"))

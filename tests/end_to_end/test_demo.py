@@ -34,7 +34,7 @@ def test_the_history_has_ended_jobs_with_logs_and_usage_and_nobody_gets_a_login(
     assert failed["message"] == "pod worker-0 failed: container main exited with code 1"
     assert "This job is demo data" in api.logs(failed["id"])
     hours = sum(
-        pod.request["nvidia.com/gpu"] * (pod.finished_at - pod.started_at) / timedelta(hours=1)
+        pod.request["nvidia.com/gpu"] / 1000 * (pod.finished_at - pod.started_at) / timedelta(hours=1)
         for pod in Pod.objects.all()
     )
     usage = api.get("usage/")

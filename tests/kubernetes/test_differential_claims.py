@@ -74,15 +74,16 @@ def random_objects(chance):
 
 
 def random_claim(chance, name):
-    def wish():
+    def wish(counts=(1, 1, 1, 2, 3, None)):
         if chance.random() < 0.2:
-            return devices.wish(count=chance.choice([1, 1, 2, 3, None]), device_class=NIC)
+            return devices.wish(count=chance.choice(counts), device_class=NIC)
         return devices.wish(
-            *chance.sample(SELECTORS, chance.choice([0, 1, 1, 2])), count=chance.choice([1, 1, 1, 2, 3, None])
+            *chance.sample(SELECTORS, chance.choice([0, 1, 1, 2])), count=chance.choice(counts)
         )
 
+    # A second choice is never All: kube-scheduler 1.34 would judge the first choice by its selectors.
     requests = [
-        devices.first_available(each, x=wish(), y=wish())
+        devices.first_available(each, x=wish(), y=wish((1, 1, 2)))
         if chance.random() < 0.3
         else {"name": each, "exactly": wish()}
         for each in "ab"[: chance.choice([1, 1, 2])]

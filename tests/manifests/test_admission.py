@@ -62,7 +62,7 @@ REFUSALS = [
     (job(env=[{"name": "A", "value": 1}]), "env[0].value: must be text, not 1; put it in quotes"),
     (job(volumeMounts=[{"name": "data", "mountPath": "/d"}]), "the pod has no volume 'data'"),
     (job(memory="4GB"), "limits.memory: '4GB' is not a quantity"),
-    (job(gpu=0.5), f"limits.{GPU}: must be a whole number, not 0.5"),
+    (job(gpu=1.5), f"limits.{GPU}: must be a whole number"),
     (job(resources={"limits": {"gpu": 1}}), f"did you mean {GPU}?"),
     (job(resources={"requests": {GPU: 1}}), "needs an equal limit"),
     (

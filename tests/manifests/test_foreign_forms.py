@@ -20,17 +20,14 @@ def test_kais_units_and_unlimited(api):
     assert (
         answer["spec"].items()
         >= {
-            "deserved": {"cpu": "1.5", "memory": "unlimited", GPU: "2"},
+            "deserved": {"cpu": "1.5", "memory": "unlimited", GPU: "2.5"},
             "capability": {"memory": "2G", GPU: "0"},
             "weight": {"cpu": 1, "memory": 0, GPU: 3},
             "parent": "default",
             "reclaimMinRuntime": 300,
         }.items()
     )
-    assert [each.split(": ")[1] for each in answer["warnings"][:2]] == [
-        "spec.resources.gpu.limit",
-        "spec.resources.gpu.quota",
-    ]
+    assert answer["warnings"][0].split(": ")[1] == "spec.resources.gpu.limit"
 
 
 def test_volcanos_hierarchy_annotations_make_a_tree(api):

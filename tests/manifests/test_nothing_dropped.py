@@ -31,7 +31,7 @@ def test_a_queues_limits_that_do_not_apply_earn_a_warning_each(api):
 
 
 @pytest.mark.parametrize("on_template", [False, True])
-@pytest.mark.parametrize("key", ["gpu-fraction", "gpu-memory", "volcano.sh/cooldown-time", "pod-group-name"])
+@pytest.mark.parametrize("key", ["volcano.sh/cooldown-time", "pod-group-name"])
 def test_an_annotation_that_is_not_acted_on_earns_a_warning(api, key, on_template):
     [warning] = warnings(api, marked("annotations", {key: "1", "mine": "1"}, on_template))
     assert key in warning

@@ -63,7 +63,7 @@ def test_each_form_of_topology_is_read_and_stays_when_read_again(manifest, topol
             "maxSkew",
         ),
         (job(pod={"affinity": {"podAffinity": {REQUIRED: [RULE] * 101}}}), "the limit is 100"),
-        (job(pod={"resourceClaims": [{"name": "gpu"}]}), "DRA claims"),
+        (job(pod={"resourceClaims": [{"name": "gpu"}]}), "needs either resourceClaimName"),
     ],
 )
 def test_bad_constraints_are_named(manifest, cause):

@@ -125,7 +125,7 @@ def test_a_move_overrules_volcanos_hierarchy(team):
     [
         ({"name": "team"}, "name", "exists already"),
         ({"name": "<b>"}, "name", "lower-case"),
-        ({f"deserved.{GPU}": "1.5"}, f"deserved.{GPU}", "whole number"),
+        ({f"deserved.{GPU}": "many"}, f"deserved.{GPU}", "not a quantity"),
         ({"guarantee.cpu": "4", "capability.cpu": "2"}, "guarantee.cpu", "above the capability"),
         ({"other": "gpus", "other-deserved": "1"}, "other-deserved", "did you mean"),
         ({"other-deserved": "1"}, "other", "Name the resource"),

@@ -20,10 +20,10 @@ NAME = "gpu-1.example.com"
 @pytest.fixture
 def cache(db):
     cache = Scheduler(Config()).cache
-    cache.set_node(Node(NAME, {GPU: 8, "pods": 9}, {"pool": "true", "1": "<b>"}))
-    cache.set_node(Node("gpu-2", {GPU: 8, "pods": 9}, {"pool": "true"}, cordoned=True))
+    cache.set_node(Node(NAME, {GPU: 8000, "pods": 9}, {"pool": "true", "1": "<b>"}))
+    cache.set_node(Node("gpu-2", {GPU: 8000, "pods": 9}, {"pool": "true"}, cordoned=True))
     cache.set_node(Node("plain", {"cpu": 4000, "pods": 9}))
-    cache.set_other_pod(Pod("theirs", NAME, {GPU: 3, "pods": 1}))
+    cache.set_other_pod(Pod("theirs", NAME, {GPU: 3000, "pods": 1}))
     return cache
 
 
@@ -43,10 +43,10 @@ def test_the_leader_stores_what_runs_on_each_node(control, api):
     assert (found["used"][GPU], found["usedByOthers"], found["pods"][0]["job"]) == ("3", {}, "train")
     assert api.get("nodes/spare/")["taints"] == [taint]
     assert models.Capacity.objects.get().resources[GPU] == {
-        "allocatable": 12,
-        "used": 3,
+        "allocatable": 12_000,
+        "used": 3000,
         "others": 0,
-        "free": 9,
+        "free": 9000,
     }
     api.cancel(key)
     eventually(lambda: api.get(f"nodes/{NAME}/"), lambda found: not found["used"] and not found["pods"])
@@ -58,25 +58,25 @@ def test_nothing_is_written_unless_something_has_changed(cache, sync, django_ass
         sync.store()
         successor.store()
         cache.remove_other_pod("theirs")
-        cache.set_other_pod(Pod("alike", NAME, {GPU: 3, "pods": 1}))
+        cache.set_other_pod(Pod("alike", NAME, {GPU: 3000, "pods": 1}))
         successor.store()
 
 
 def test_only_the_nodes_that_changed_are_written(cache, sync):
     models.Node.objects.filter(id=NAME).update(gpu_taken=-1)
-    cache.set_node(Node("added", {GPU: 2, "pods": 9}))
+    cache.set_node(Node("added", {GPU: 2000, "pods": 9}))
     cache.set_node(replace(cache.state.nodes.nodes[2], ready=False))
-    cache.set_other_pod(Pod("more", "gpu-2", {GPU: 1}))
+    cache.set_other_pod(Pod("more", "gpu-2", {GPU: 1000}))
     sync.store()
     cache.remove_node("plain")
     sync.store()
     assert list(models.Node.objects.order_by("id").values_list("id", "state", "gpu_taken")) == [
         ("added", "Ready", 0),
         (NAME, "Ready", -1),
-        ("gpu-2", "NotReady", 1),
+        ("gpu-2", "NotReady", 1000),
     ]
     capacity = models.Capacity.objects.get()
-    assert capacity.resources[GPU] == {"allocatable": 18, "used": 0, "others": 4, "free": 7}
+    assert capacity.resources[GPU] == {"allocatable": 18_000, "used": 0, "others": 4000, "free": 7000}
     assert (capacity.states, capacity.groupings) == ({"Ready": 2, "NotReady": 1}, ["1", "pool"])
 
 

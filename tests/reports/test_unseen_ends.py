@@ -26,7 +26,7 @@ def check_gap_is_free(api, job_id, running_at, stopped_at):
     last_renewal = running_at - timedelta(seconds=settings.LEASE_SECONDS)
     assert last_renewal <= datetime.fromisoformat(ended) <= stopped_at
     roll_up()
-    assert sum(each.gpu for each in Bucket.objects.filter(grain=DAY)) < 3600
+    assert sum(each.gpu for each in Bucket.objects.filter(grain=DAY)) < 3_600_000
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
@@ -56,7 +56,7 @@ def test_a_queues_past_usage_leaves_out_the_time_that_batchyard_was_down(api, co
     Installation.objects.update(usage=stored | {"at": then, "rates": rates, "next_step_at": 0})
     Lease.objects.update(watched_at=timezone.now() - GAP)
     control.start().idle(2)
-    assert Installation.objects.get().usage["totals"]["default"].get(GPU, 0) < 3600
+    assert Installation.objects.get().usage["totals"]["default"].get(GPU, 0) < 3_600_000
 
 
 @pytest.mark.apiserver

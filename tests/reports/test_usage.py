@@ -65,7 +65,7 @@ def test_any_history_adds_up_whenever_its_facts_are_learnt(api, monkeypatch, see
         assert gpu_hours(api, f"from={at(first):%FT%H:00}&to={at(last):%FT%H:00}") == expected
     minutes = Bucket.objects.filter(grain=MINUTE)
     expected = sum(gpus * max(0, min(end, 140) - max(start, 133)) for _, start, end, gpus, _ in pods)
-    assert sum(each.gpu for each in minutes if each.start < at(140).timestamp()) == expected * 3600
+    assert sum(each.gpu for each in minutes if each.start < at(140).timestamp()) == expected * 3_600_000
 
 
 def test_a_running_pod_counts_until_now_and_a_late_end_is_refunded(api, monkeypatch):
@@ -181,7 +181,7 @@ def test_evicted_runs_and_idle_gpus_are_counted(api, monkeypatch):
     key = api.submit(job())
     ran(key, 1, 4, gpu=2)
     ran(key, 4, 5, gpu=2).update(dismissal="Evicted")
-    Capacity.objects.create(resources={GPU: {"allocatable": 8, "used": 2, "others": 0, "free": 6}})
+    Capacity.objects.create(resources={GPU: {"allocatable": 8000, "used": 2000, "others": 0, "free": 6000}})
     Figures.objects.create(queue="default", status={"demand": {GPU: "6"}, "used": {GPU: "2"}})
     for minutes in (0, 3, 6):
         set_time(monkeypatch, 6.95 + minutes / 60)

@@ -77,12 +77,12 @@ def test_a_queue_admin_neither_loses_nor_gains_what_they_take_from_a_child(lab, 
     for more in (child("b", 16, 5, 2), child("b", 16, 4, 3)):
         assert lab.lead.send("POST", "apply/", more).status == 403
     assert "but queue lab has 16" in lab.lead.ok("POST", "apply/", child("b", 99, 4, 2))["warnings"][0]
-    assert current_policy().tree.deserved["lab"] == {GPU: 16}
+    assert current_policy().tree.deserved["lab"] == {GPU: 16_000}
 
 
 def test_a_parent_follows_its_children_down_for_whoever_may_edit_it(lab):
     lab.admin.apply(child("a", 4))
-    assert current_policy().tree.deserved["lab"] == {GPU: 12}
+    assert current_policy().tree.deserved["lab"] == {GPU: 12_000}
 
 
 @pytest.mark.parametrize(

@@ -85,11 +85,13 @@ def with_devices(spec: Object, annotations: dict[str, str], pod: str, uses: Uses
 
 
 def _give_share(container: Object, share: DeviceUse | None) -> list[Object]:
-    """Returns its variables. A limit of 0 stays, for which a cluster may add the GPU nodes' toleration."""
+    """Returns its variables."""
     resources = _without(container, {GPU, GPU_MEMORY})
-    resources["limits"][GPU] = "0"
     portion = [{"name": "GPU_PORTION", "value": format_amount(GPU, share.amount)}] if share else []
     if share is None or node_of_shared_gpu(share.device):
+        # For a limit of 0 a cluster may add the GPU nodes' toleration. With DRA it cannot stay, since a
+        # kubelet whose device plugin has gone refuses even that.
+        resources["limits"][GPU] = "0"
         return [*portion, SHARED_GPU_VARIABLE]
     resources["claims"] = [*resources.get("claims", ()), {"name": SHARE}]
     return [*portion, _NO_GPU]

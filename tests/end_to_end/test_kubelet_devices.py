@@ -7,7 +7,7 @@ import pytest
 from tests.support import devices
 from tests.support.kube import NODES, path_of
 from tests.support.kubelet_plugins import device_plugin, dra_driver
-from tests.support.manifests import GPU, job
+from tests.support.manifests import GPU, IMAGE, job
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.kubelet
@@ -24,12 +24,15 @@ def test_two_halves_get_one_gpu_and_a_whole_pod_another_and_all_is_given_back(ku
         api.prints(job_id, "gpu=")
         return api.logs(job_id).strip().removeprefix("gpu=")
 
+    def start():
+        return server.start("--kubeconfig", kube.config, BATCHYARD_HELPER_IMAGE=IMAGE)
+
     def holders():
         return [each for each in kube.pods() if "batchyard.io/gpu-holder" in each["metadata"]["labels"]]
 
     with device_plugin(2):
         await_gpus(kube, "2")
-        api = server.start("--kubeconfig", kube.config)
+        api = start()
         greedy = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
         sizes = {"a": 0.5, "b": 0.5, "whole": 1, "none": None}
         jobs = [api.submit(job(name, TELL, gpu=size, env=greedy)) for name, size in sizes.items()]
@@ -56,7 +59,7 @@ def test_two_halves_get_one_gpu_and_a_whole_pod_another_and_all_is_given_back(ku
         server.stop(signal.SIGKILL)
         for pod in (*kube.pods(jobs[0]), *kube.pods(jobs[1])):
             kube.call("PATCH", path_of(pod), {"spec": {"activeDeadlineSeconds": 1}})
-        api = server.start("--kubeconfig", kube.config)
+        api = start()
         jobs.append(api.submit(job("next", TELL, gpu=1)))
         assert gpu_of(jobs[-1]) == a
         assert (holders(), len(api.pods(jobs[-1]))) == ([], 1)
