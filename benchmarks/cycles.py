@@ -1,6 +1,6 @@
 """The scheduler alone, with no database or cluster: how long its cycles take.
 
-    python benchmarks/cycles.py [CASE...] [--runs N]
+    python benchmarks/cycles.py [CASE...] [--runs N] [--reservations N]
 
 The configuration is the default, except that the budget is lifted so that one cycle does all the work.
 """
@@ -20,6 +20,8 @@ from batchyard_scheduler.model.job import Job, Pod, Task
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.reason import Change
+from batchyard_scheduler.model.reservation import Reservation
+from batchyard_scheduler.model.selectors import equal_to
 from batchyard_scheduler.model.shape import PodShape
 from batchyard_scheduler.scheduler import Scheduler
 
@@ -27,6 +29,9 @@ GPU, GIB, NOW = "nvidia.com/gpu", 2**30, 1000.0
 NODE = {"cpu": 96_000, "memory": 768 * GIB, GPU: 8000, "pods": 110}
 
 Check = Callable[[list[Decision]], bool]
+
+
+RESERVATIONS = 0
 
 
 def cluster(nodes: int, leaves: int) -> Scheduler:
@@ -41,6 +46,28 @@ def cluster(nodes: int, leaves: int) -> Scheduler:
         scheduler.cache.set_node(Node(f"n{number}", NODE, {"kubernetes.io/hostname": f"n{number}"}))
     _ = scheduler.cache.state  # a scheduler has its table of nodes before any job comes
     return scheduler
+
+
+def reserve(scheduler: Scheduler, count: int) -> None:
+    """Each is of seven and a half nodes, for a day. A tenth have begun, and a tenth are maintenance of a node.
+
+    Those that have begun are for queues with no work, if the cluster is full, so that the case decides the same.
+    """
+    if not count or scheduler.cache.calendar.reservations:
+        return
+    state, reservations = scheduler.cache.state, []
+    leaves, is_full = state.queues.leaves(""), any(state.running_jobs())
+    scheduler.cache.set_queues([*state.queues.given, Queue("idle")])
+    for number in range(count):
+        start = NOW + 3600 * (number if number % 10 else -1)
+        queue = "idle" if is_full and start < NOW else leaves[number % len(leaves)]
+        each = Reservation(f"r{number}", start, start + 86_400, queue, {GPU: 60_000})
+        window = replace(
+            each, queue="", resources={}, selector=equal_to({"kubernetes.io/hostname": f"n{number}"})
+        )
+        reservations.append(window if number % 10 == 5 else each)
+    scheduler.cache.set_reservations(reservations)
+    scheduler.catch_up(NOW)  # rooms are chosen when a reservation is made, and not in each cycle
 
 
 def job(name: str, queue: int, replicas: int, millicores: int, gib: int, gpus: int) -> Job:
@@ -115,6 +142,7 @@ def backlog(waiting: int = 100_000, nodes: int = 5000, queues: int = 200) -> Sch
         scheduler.cache.set_job(
             gang_of_shape(f"j{number}", chance.randrange(queues), 3 * chance.randrange(7), 2)
         )
+    reserve(scheduler, RESERVATIONS)
     cycle(scheduler)
     while scheduler.has_work_left:
         cycle(scheduler)
@@ -166,6 +194,7 @@ def cycle(scheduler: Scheduler) -> list[Decision]:
 
 def seconds(prepare: Callable[[], tuple[Scheduler, Check]]) -> float:
     scheduler, is_right = prepare()
+    reserve(scheduler, RESERVATIONS)
     began = time.perf_counter()
     decisions = cycle(scheduler)
     took = time.perf_counter() - began
@@ -179,7 +208,10 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--reservations", type=int, default=0)
     arguments = parser.parse_args()
+    global RESERVATIONS
+    RESERVATIONS = arguments.reservations
     collect_rarely()
     for name in arguments.cases:
         title, prepare = CASES[name]

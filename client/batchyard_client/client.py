@@ -12,7 +12,7 @@ from batchyard_client.changes import Changes
 from batchyard_client.errors import Invalid, NotFound
 from batchyard_client.flows import Flow, Flows, Schedule, Schedules, Template, Templates
 from batchyard_client.jobs import Job, Jobs
-from batchyard_client.queues import PriorityClasses, Queues
+from batchyard_client.queues import PriorityClasses, Queues, Reservations
 from batchyard_client.reports import Deliveries, Nodes, Status, Usage
 from batchyard_client.resource import as_query
 from batchyard_client.servers import find_server
@@ -48,6 +48,7 @@ class Client:
         self.cronjobs = Schedules(self)
         self.manifests = Manifests(self)
         self.queues = Queues(self)
+        self.reservations = Reservations(self)
         self.priority_classes = PriorityClasses(self)
         self.nodes = Nodes(self)
         self.users = Users(self)

@@ -1,4 +1,4 @@
-"""Queues and priority classes. `Client.apply` creates them."""
+"""Queues, priority classes and reservations. `Client.apply` creates them."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
@@ -30,6 +30,13 @@ class PriorityClass(Declared):
     description: str
 
 
+class Reservation(Declared):
+    spec: dict[str, Any]
+    within: str
+    """The queue out of whose `deserved` it comes; empty if it is on top of all shares."""
+    status: dict[str, Any]
+
+
 class Preview(Model):
     start: list[dict[str, Any]]
     evict: list[dict[str, Any]]
@@ -55,10 +62,15 @@ class Queues(DeclaredCollection[Queue]):
     model = Queue
 
     def preview(self, manifests: Manifest, *, source: str | None = None) -> Preview:
-        """What applying these queues would start and evict. `source` names them in errors."""
+        """What applying these queues or reservations would start and evict. `source` names them in errors."""
         return Preview(self._http.call("POST", "preview/", manifest_body(manifests), source=source))
 
 
 class PriorityClasses(DeclaredCollection[PriorityClass]):
     route = "priorityclasses"
     model = PriorityClass
+
+
+class Reservations(DeclaredCollection[Reservation]):
+    route = "reservations"
+    model = Reservation

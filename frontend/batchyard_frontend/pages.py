@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 from django.contrib import messages
 from django.core.exceptions import ValidationError
@@ -37,6 +38,14 @@ class Page(NamedTuple):
 def user_of(request: HttpRequest) -> User:
     assert isinstance(request.user, User), "every page requires a login"
     return request.user
+
+
+def zone_of(request: HttpRequest | None) -> ZoneInfo:
+    """The reader's, as `theme.js` tells it. Some browsers use names that the zone database has retired."""
+    try:
+        return ZoneInfo(request.COOKIES.get("zone", "UTC") if request else "UTC")
+    except (ValueError, KeyError, OSError):
+        return ZoneInfo("UTC")
 
 
 def one_of(rows: QuerySet[M], **key: Any) -> M:

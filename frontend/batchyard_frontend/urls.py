@@ -8,6 +8,7 @@ urlpatterns = [
     path("submit/", include("batchyard_frontend.submit.urls")),
     path("flows/", include("batchyard_frontend.flows.urls")),
     path("queues/", include("batchyard_frontend.queues.urls")),
+    path("calendar/", include("batchyard_frontend.reservations.urls")),
     path("account/", include("batchyard_frontend.account.urls")),
     path("", include("batchyard_frontend.reports.urls")),
     path("", include("batchyard_frontend.account.login_urls")),

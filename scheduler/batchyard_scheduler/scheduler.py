@@ -1,9 +1,11 @@
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from math import inf
 from typing import Any
 
 from batchyard_scheduler.actions.allocate import Allocation
+from batchyard_scheduler.actions.clearing import clear, in_the_way
 from batchyard_scheduler.actions.evicting import evict_for
 from batchyard_scheduler.actions.means import EVICTING
 from batchyard_scheduler.actions.screen import Screen
@@ -13,21 +15,27 @@ from batchyard_scheduler.cache.live import Cache
 from batchyard_scheduler.config import Config
 from batchyard_scheduler.extenders.questions import AskExtender, recorded
 from batchyard_scheduler.fairness.fleet import Fleet
-from batchyard_scheduler.fairness.shares import Share, Shares, work_out_shares
+from batchyard_scheduler.fairness.reserved import shares_beside
+from batchyard_scheduler.fairness.shares import Share, Shares
+from batchyard_scheduler.fairness.spending import Key, Spending, keys_for
 from batchyard_scheduler.fairness.usage import UsageHistory
 from batchyard_scheduler.framework.hold import Hold
 from batchyard_scheduler.framework.kept_room import KeptRoom
 from batchyard_scheduler.framework.patience import Turnover
 from batchyard_scheduler.framework.plugin import Plugin, Plugins
+from batchyard_scheduler.framework.room_terms import RoomTerms
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.timing import UNWATCHED, TimedPlugins
 from batchyard_scheduler.model.autoscaling import Autoscaling
 from batchyard_scheduler.model.decisions import Batch
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Change, Reason
+from batchyard_scheduler.model.reservation import MARGIN_SECONDS
 from batchyard_scheduler.model.resources import add_to
 from batchyard_scheduler.plugins import load_plugins
+from batchyard_scheduler.plugins.budgets import Budgets
 from batchyard_scheduler.plugins.new_nodes import NewNodes
+from batchyard_scheduler.plugins.reservations import Reservations, ReservedFirst
 from batchyard_scheduler.queueing.queue import SchedulingQueue
 
 BATCH_WORK = 200
@@ -40,7 +48,7 @@ class Scheduler:
     def __init__(self, config: Config | None = None, plugins: Sequence[Plugin] | None = None) -> None:
         self.config = config or Config()
         self.plugins = Plugins(load_plugins(self.config) if plugins is None else plugins)
-        self._autoscaled_plugins = Plugins([*self.plugins.all, NewNodes()])
+        self._plugins_in_use: dict[tuple[bool, ...], Plugins] = {}
         extenders = self.config.extenders
         # An extender sees a whole pod, so it may tell any two jobs apart.
         share_classes = all(each.judges_by_shape for each in self.plugins.all) and not any(
@@ -52,6 +60,7 @@ class Scheduler:
         self.cache.state.model_label = self.config.gpu_model_label
         self.cache.state.queues_share_gpus = self.config.queues_share_gpus
         self.usage = UsageHistory()
+        self.spending = Spending()
         self.held_for: tuple[str, ...] = ()  # the starving jobs for which space is held
         self.last_turns: dict[str, float] = {}  # by queue: when its last overdue gang got its turn
         self.turnover = Turnover()
@@ -60,6 +69,8 @@ class Scheduler:
         self.stopwatch = UNWATCHED
         self._sessions = 0
         self._thorough_at = -inf
+        self._rates_as_of = self._cleared_as_of = -1  # versions of the cache
+        self._clearing_at = inf
         self._divided: Any = None
         self.fleet: Fleet | None = None  # as of the last `shares`, unless all work can use all nodes
         self._shares: Shares = {}
@@ -87,6 +98,8 @@ class Scheduler:
         self._hold_for(tuple(filter(waiting.class_of, self.held_for)))
         self.turnover, self.cache.running.has_ended = self.turnover_at(now), False
         self.cache.split_classes()
+        self.catch_up(now)
+        yield from self._clear_rooms(now)
         self.shares()
         if self.scale_ups:
             self.scale_ups.catch_up(now)
@@ -102,8 +115,19 @@ class Scheduler:
             state = self.cache.state
             rates = {queue.name: dict(state.queue_usage.held(queue.name)) for queue in state.queues.top_down}
             self.usage.rates = rates | {ROOT: dict(state.total())}
+        yield from self._clear_rooms(now)  # a job that has just begun may need longer notice than any other
+        self._note_spending_rates()
         for diagnoses in waiting.report():
             yield Batch(diagnoses=diagnoses)
+
+    def catch_up(self, now: float) -> None:
+        """Brings the rooms and the budgets up to this time."""
+        self.cache.update_rooms(now)
+        tree = self.cache.state.queues
+        if (
+            tree.budgets or self.spending.accounts or self.spending.allows_idle_use
+        ) and self.spending.advance(tree, now):
+            self.cache.waiting.notice(Change.QUEUES)
 
     def turnover_at(self, now: float) -> Turnover:
         return self.turnover.with_end(now) if self.cache.running.has_ended else self.turnover
@@ -115,7 +139,11 @@ class Scheduler:
             times.append(self.scale_ups.next_wake())
         if self.config.usage_half_life_seconds and self.cache.waiting.equiv_classes:
             times.append(self.usage.next_step_at)
-        return min((each for each in times if each is not None), default=None)
+        if self.cache.calendar.rooms:
+            times += [self.cache.calendar.next_boundary, self._clearing_at]
+        if self.cache.state.queues.budgets and self.cache.waiting.equiv_classes:
+            times.append(self.spending.next_change(self.cache.state.queues))
+        return min((each for each in times if each is not None and each < inf), default=None)
 
     def shares(self) -> Shares:
         """Returns the queues' current shares, and retries the jobs that a change in them may help."""
@@ -128,14 +156,15 @@ class Scheduler:
             for (queue, _), amounts in waiting.demand.items():
                 add_to(demand.setdefault(queue, {}), amounts)
             self.fleet = self.cache.fleet()
-            divided = state.queues, state.total(), demand, self.usage.parts
+            set_aside = self.cache.calendar.set_aside(state)
+            divided = set_aside, state.queues, state.total(), demand, self.usage.parts
             terms = (
                 self.fleet,
                 bool(self.cache.share_sizes or state.nodes.mig_parts or state.devices.catalogue.other_gpus),
             )
             if self._divided != (divided, terms):  # a job that starts changes no demand
                 before, self._divided = self._shares, (divided, terms)
-                self._shares = work_out_shares(*divided, self.config.usage_weight, *terms)
+                self._shares = shares_beside(*divided, self.config.usage_weight, *terms)
                 self._review_after_shares(before)
             self._shares_follow_from = inputs
         return self._shares
@@ -165,8 +194,15 @@ class Scheduler:
             )
 
     def open_session(self, now: float) -> Session:
-        shares = self.shares()
-        session = Session(self.cache.state.fork(), self.plugins, self.config, shares, now)
+        self.cache.update_rooms(now)
+        shares, calendar = self.shares(), self.cache.calendar
+        session = Session(self.cache.state.fork(), self._plugins_needed(), self.config, shares, now)
+        session.spending = self.spending
+        if calendar.rooms:
+            session.rooms, session.set_aside = (
+                RoomTerms(calendar, session.snapshot, now),
+                calendar.set_aside(session.snapshot),
+            )
         session.fleet, session.last_turns = self.fleet, self.last_turns
         session.running, session.past_usage = self.cache.running, self.usage.parts
         if self.config.eviction_patience_seconds and now < self.turnover.busy_until:
@@ -174,11 +210,64 @@ class Scheduler:
         session.capacity_version = self.cache.capacity_version
         session.ask_extender, session.share_sizes = self.ask_extender, dict(self.cache.share_sizes)
         if self.scale_ups:
-            session.is_autoscaled, session.plugins = True, self._autoscaled_plugins
+            session.is_autoscaled = True
             if self.scale_ups.state.new_nodes:
                 trial = Session(self.cache.state.fork(), self.plugins, self.config, session.shares, now)
                 session.kept_room = KeptRoom(trial, self.scale_ups.state, self.cache.waiting)
         return session
+
+    def _plugins_needed(self) -> Plugins:
+        """Those for reservations and budgets would cost a little at every turn, even where there are none."""
+        calendar = self.cache.calendar
+        needs: dict[type, object] = {
+            Reservations: calendar.rooms,
+            ReservedFirst: calendar.active,
+            Budgets: self.cache.state.queues.budgets,
+        }
+        if (key := tuple(map(bool, (*needs.values(), self.scale_ups)))) not in self._plugins_in_use:
+            needed = [each for each in self.plugins.all if needs.get(type(each), True)]
+            self._plugins_in_use[key] = Plugins([*needed, NewNodes()] if self.scale_ups else needed)
+        return self._plugins_in_use[key]
+
+    def _clear_rooms(self, now: float) -> Iterator[Batch]:
+        if not self.cache.calendar.rooms or (
+            self._cleared_as_of == self.cache.version and now < self._clearing_at
+        ):
+            return
+        calendar, notice = self.cache.calendar, self.cache.running.longest_grace() + MARGIN_SECONDS
+        times = [each.reservation.start - notice for each in calendar.rooms if not each.is_clear]
+        due = [at for at in times if at > now]
+        if len(due) < len(times):
+            session = self.open_session(now)
+            near = [
+                each
+                for each in calendar.rooms
+                if each.queues and now < each.reservation.start <= now + notice
+            ]
+            if afresh := {
+                each.reservation.name
+                for each in near
+                if any(at <= now for at, _ in in_the_way(session, each))
+            }:
+                self.cache.update_rooms(now, afresh)
+                session = self.open_session(now)
+            due += [
+                clear(session, each)
+                for each in calendar.rooms
+                if not each.is_clear and each.reservation.start <= now + notice
+            ]
+            due += [now + 1] * bool(session.decisions)  # in case they cannot be stored
+            yield from _drain(session)
+        self._cleared_as_of, self._clearing_at = self.cache.version, min(due, default=inf)
+
+    def _note_spending_rates(self) -> None:
+        state = self.cache.state
+        if (state.queues.budgets or self.spending.rates) and self._rates_as_of != self.cache.version:
+            rates = Counter[Key]()
+            for (queue, user), held in state.queue_usage.by_user():
+                for _, key in keys_for(state.queues, queue, user, held):
+                    rates[key] += held[key[2]]
+            self.spending.rates, self._rates_as_of = rates, self.cache.version
 
     def _plan_scale_ups(self, scale_ups: ScaleUps, now: float) -> Iterator[Batch]:
         session, waiting = self.open_session(now), self.cache.waiting
@@ -299,9 +388,7 @@ class Scheduler:
                 with session.guarding(job := equiv_class.jobs[job_id]):
                     if (pod_set := session.next_pod_set(job)) and not pod_set.is_spare:
                         need = equiv_class.need
-                        usable = (
-                            need.nodes if need and need.capacity_version == session.capacity_version else None
-                        )
+                        usable = need.nodes if need and need.version == session.version_for(job) else None
                         session.holds.append(Hold(session, job, pod_set, usable))
 
     def _hold_for(self, job_ids: tuple[str, ...]) -> None:

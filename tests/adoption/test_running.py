@@ -28,7 +28,9 @@ def operators(kube, proxy, control, api):
 
 def gpus_on_node():
     """Of jobs, and of other schedulers' pods."""
-    return [each.get(GPU, 0) for each in reports.Node.objects.values_list("used", "others").first() or ()]
+    return [
+        each.get(GPU, 0) / 1000 for each in reports.Node.objects.values_list("used", "others").first() or ()
+    ]
 
 
 def test_a_job_runs_in_waves_through_a_restart(kube, proxy, control, operators, api):
@@ -114,8 +116,8 @@ def test_what_holds_a_pod_back_is_told_to_it(kube, operators, api):
     assert "the namespace default" in operators.told("foreign", "NamespaceNotAllowed")
     assert "priority 50, above 5" in operators.told("proud", "PriorityNotAllowed")
     assert "queue small" in operators.told("large", "QueueCapability")
-    assert "resourceClaims" in operators.told("claims", "Unsupported")
-    assert "gpu-fraction" in operators.told("share", "Unsupported")
+    assert "there is no ResourceClaim one" in operators.told("claims", "Unschedulable")
+    assert "batchyard.io/gpu" in operators.told("share", "Unsupported")
     assert "example.com/wait" in api.waits(operators.job("gang"), "SchedulingGated")
     operators.told("mate", "AwaitingPods")
     operators.told("gated", "SchedulingGated")

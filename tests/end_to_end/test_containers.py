@@ -1,13 +1,15 @@
 """`batchyard up --kubeconfig` with a real kubelet."""
 
+import signal
 import subprocess
 import threading
+from datetime import UTC, datetime
 
 import pytest
 import urllib3
 
 from tests.support.kube import NODES, path_of
-from tests.support.manifests import GPU, job, queue
+from tests.support.manifests import GPU, job, queue, reservation
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.kubelet
@@ -203,3 +205,22 @@ def test_a_log_that_the_kubelet_has_rotated_keeps_its_start_and_its_end(kube, ap
     ).splitlines()
     assert (lines[0], lines[-1]) == ("first", "last")
     assert len(lines) > 10_000 and sum("bytes of this log were not kept" in each for each in lines) == 1
+
+
+def test_maintenance_empties_a_node_on_time_through_a_restart(api, kube, server):
+    stubborn = {"terminationGracePeriodSeconds": 3}
+    api.reaches(key := api.submit(job("stubborn", "trap '' TERM; sleep 999", pod=stubborn)), "Running")
+    api.apply(window := reservation("firmware", 23 / 3600, 27 / 3600))
+    start, end = (datetime.fromisoformat(window["spec"][each]) for each in ("start", "end"))
+    server.stop(signal.SIGKILL)
+    api = server.start("--kubeconfig", kube.config)
+    eventually(lambda: not kube.pods(), seconds=60)
+    assert datetime.now(UTC) < start
+    found = eventually(
+        lambda: api.pods(key), lambda pods: pods[-1]["phase"] == "Running" and len(pods) == 2, seconds=60
+    )
+    assert datetime.fromisoformat(found[-1]["placedAt"]) >= end
+    assert (api.job(key)["retries"], api.get(f"jobs/{key}/why/")["evictions"][0]["cause"]) == (
+        0,
+        "Maintenance",
+    )

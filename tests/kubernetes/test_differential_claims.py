@@ -99,7 +99,7 @@ def random_claim(chance, name):
         "matchAttribute": attribute,
         "requests": chance.sample(names, chance.randint(0, len(names))),
     }
-    # Where all of a node's devices break a constraint, kube-scheduler gives up on the pod and not on the node.
+    # Where all of a node's devices break a constraint, kube-scheduler gives up on the whole pod.
     is_constrained = chance.random() < 0.6 and "'All'" not in repr(requests)
     return devices.claim(name, *requests, constraints=[constraint] * is_constrained)
 

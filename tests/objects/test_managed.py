@@ -4,7 +4,17 @@ import pytest
 
 from batchyard.core.errors import Conflict
 from batchyard.queues.models import Membership, Queue
-from tests.support.manifests import GPU, cronjob, flow, job, priority_class, queue, step, template
+from tests.support.manifests import (
+    GPU,
+    cronjob,
+    flow,
+    job,
+    priority_class,
+    queue,
+    reservation,
+    step,
+    template,
+)
 from tests.support.teams import give_role, pages_of
 
 
@@ -80,3 +90,11 @@ def test_an_object_that_replaces_another_keeps_the_queues_roles(applier, api, al
     assert Membership.objects.filter(queue__name="team").exists()
     assert applier.delete(new)
     assert not Queue.objects.filter(name="team").exists()
+
+
+def test_a_reservation_comes_and_goes_with_its_object(applier, api):
+    made = applier.create(reservation("launch", queue="default", resources={GPU: 2}))
+    assert api.get("reservations/launch/")["managedBy"] == "reservations.batchyard.io launch"
+    assert api.send("DELETE", "reservations/launch/").status == 409
+    applier.delete(made)
+    assert api.get("reservations/")["results"] == []

@@ -1,5 +1,7 @@
 """Manifests with defaults, so that a test states only what matters to it."""
 
+from datetime import UTC, datetime, timedelta
+
 GPU = "nvidia.com/gpu"
 IMAGE = "localhost/busybox:1"
 OPEN = {"openToAll": True}  # as a queue's access
@@ -37,6 +39,20 @@ def job(name="job", script="true", tasks=None, queue=None, spec=None, namespace=
 
 def queue(name, **spec):
     return {"apiVersion": "batchyard.io/v1", "kind": "Queue", "metadata": {"name": name}, "spec": spec}
+
+
+def reservation(name, start=1, end=2, **spec):
+    """A number is hours from now."""
+    times = {
+        key: each if isinstance(each, str) else f"{datetime.now(UTC) + timedelta(hours=each):%FT%TZ}"
+        for key, each in (("start", start), ("end", end))
+    }
+    return {
+        "apiVersion": "batchyard.io/v1",
+        "kind": "Reservation",
+        "metadata": {"name": name},
+        "spec": times | spec,
+    }
 
 
 def priority_class(name, value, **fields):

@@ -23,7 +23,17 @@ from batchyard_jobflow.tasks import advance_due
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.scheduler import Scheduler
 from tests.support.flows import end_job
-from tests.support.manifests import cronjob, flow, job, priority_class, queue, step, template
+from tests.support.manifests import (
+    GPU,
+    cronjob,
+    flow,
+    job,
+    priority_class,
+    queue,
+    reservation,
+    step,
+    template,
+)
 from tests.support.teams import give_role, pages_of
 
 STANDINGS = ("anonymous", "outsider", "viewer", "submitter", "lead", "admin")
@@ -35,6 +45,8 @@ BODIES = {
     "yaml": {"manifests": json.dumps(job("new", queue="team"))},
     "queue": queue("team", parent="org", weight=2),
     "new-queue": queue("new", parent="org"),
+    "reservation": reservation("launch", 1, 3, queue="team", resources={GPU: 1}),
+    "new-reservation": reservation("new", queue="team", resources={GPU: 1}),
     "class": priority_class("high", 2),
     "new-class": priority_class("new", 2),
     "flow": flow(step("a"), name="new", queue="team"),
@@ -77,7 +89,9 @@ def views(patterns):
 @pytest.fixture
 def ids(team):
     """Names with `secret` are not for outsiders, and markup stands wherever a user can put text."""
-    team.admin.apply(priority_class("high", 1, description=MARKUP))
+    team.admin.apply(
+        priority_class("high", 1, description=MARKUP), reservation("launch", queue="team", resources={GPU: 1})
+    )
     marked = job("secret-job", MARKUP, queue="team", replicas=3, minimum=1)
     marked["metadata"]["annotations"] = {"note": MARKUP}
     work = team.submitter.apply(

@@ -28,7 +28,9 @@ from batchyard_client.selectors import parse_selector
 
 app = typer.Typer()
 
-_DELETED = "jobs, flows, sweeps, templates, cronjobs, queues, priorityclasses, groups or queueroles"
+_DELETED = (
+    "jobs, flows, sweeps, templates, cronjobs, queues, priorityclasses, reservations, groups or queueroles"
+)
 _LISTED = _DELETED.replace(" or", ",") + ", users, nodes or usage"
 _NEWEST_RUNS = 200
 

@@ -1,6 +1,7 @@
 """The kinds that `get` lists, each with its resource in the SDK and its table."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from batchyard_client.accounts import QueueRole, User
@@ -9,7 +10,7 @@ from batchyard_client.commands.flows import flow_row
 from batchyard_client.commands.output import age, amounts, duration, seconds_until, warn
 from batchyard_client.flows import Schedule, Template
 from batchyard_client.jobs import Job
-from batchyard_client.queues import Queue
+from batchyard_client.queues import Queue, Reservation
 from batchyard_client.reports import Node
 from batchyard_client.wording import job_state, pod_counts
 
@@ -52,6 +53,26 @@ _CLASSES = Listing(
     "priority_classes",
     ("NAME", "VALUE", "DEFAULT", "DESCRIPTION"),
     lambda each: (each.name, each.value, "yes" if each.global_default else "", each.description),
+)
+
+
+def _reservation_row(each: Reservation) -> Sequence[object]:
+    spec, status = each.spec, each.status
+    times = (
+        f"{datetime.fromisoformat(spec[key]).astimezone():%Y-%m-%d %H:%M %Z}" for key in ("start", "end")
+    )
+    detail = f"at risk: {status['risk']}" if status["atRisk"] else ""
+    if clear_at := status.get("clearAt"):
+        left = duration(seconds_until(datetime.fromisoformat(clear_at)))
+        detail = f"jobs there: {status['jobCount']}; clear in {left}"
+    what = spec.get("queue", "(maintenance)"), amounts(spec.get("resources"), always=True)
+    return each.name, *what, len(status["nodes"]), *times, status["phase"], detail
+
+
+_RESERVATIONS = Listing(
+    "reservations",
+    ("NAME", "QUEUE", "RESOURCES", "NODES", "START", "END", "PHASE", "DETAIL"),
+    _reservation_row,
 )
 
 
@@ -115,6 +136,7 @@ _GROUPS = Listing("groups", ("NAME", "MEMBERS"), lambda group: (group.name, grou
 _ROLES = Listing("queue_roles", ("NAME", "QUEUE", "ROLE", "USERS", "GROUPS"), _role_row)
 _BY_NAME = {
     "queue": _QUEUES,
+    "reservation": _RESERVATIONS,
     "group": _GROUPS,
     "queuerole": _ROLES,
     "role": _ROLES,

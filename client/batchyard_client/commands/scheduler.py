@@ -34,10 +34,10 @@ def clear_node(name: str) -> None:
 
 @app.command()
 def preview(
-    file: Annotated[str, typer.Option("--file", "-f", help="Queue manifests.")],
+    file: Annotated[str, typer.Option("--file", "-f", help="Queues or reservations.")],
     output: FormatOption = Format.TABLE,
 ) -> None:
-    """Show what applying these queues would start and evict, without saving them."""
+    """Show what applying these manifests would start and evict, without saving them."""
     content, source = file_content(file)
     answer = Client().queues.preview(content, source=source)
     if output is not Format.TABLE:

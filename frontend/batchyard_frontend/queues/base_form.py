@@ -1,4 +1,4 @@
-"""What the forms that write queues' manifests share."""
+"""What the forms that write manifests of queues and reservations share."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -8,11 +8,12 @@ from django.utils.html import format_html
 from django.utils.text import capfirst
 
 from batchyard.core.errors import Problem
+from batchyard.queues.models import Declared, Queue
 from batchyard_frontend.forms import PlainForm
 from batchyard_frontend.queues.fields import worded
 
 Manifest = dict[str, Any]
-Stored = dict[str, Manifest]  # by queue
+Stored = dict[str, Manifest]  # by name
 
 QUOTAS = ("guarantee", "deserved", "capability")
 
@@ -32,6 +33,10 @@ class Overlap(NamedTuple):
 
 
 class ManifestsForm(PlainForm):
+    model: type[Declared] = Queue
+    noun = "queue"
+    saved_page = "queues:queue"
+
     def manifests(self) -> list[Manifest]:
         """What would be saved. Fields with errors are left out, so that the others can still be checked."""
         raise NotImplementedError

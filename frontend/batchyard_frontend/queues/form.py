@@ -17,6 +17,7 @@ from batchyard_frontend.queues.bars import in_order
 from batchyard_frontend.queues.base_form import QUOTAS, Manifest, ManifestsForm
 from batchyard_frontend.queues.fields import Labels, Names, Privileges, Text, worded
 from batchyard_frontend.templatetags.batchyard import resource as resource_label
+from batchyard_scheduler.model.budget import PERIODS
 from batchyard_scheduler.model.gpu_models import split_name
 from batchyard_scheduler.model.selectors import PREFERRED, REQUIRED
 
@@ -71,6 +72,7 @@ class QueueForm(ManifestsForm):
         self._add_quotas()
         self._add_pool()
         self._add_sharing()
+        self._add_budget()
         self._add_access()
 
     def groups(self) -> dict[str, list[forms.BoundField]]:
@@ -95,6 +97,8 @@ class QueueForm(ManifestsForm):
         key, _, resource = name.partition(".")
         if key in QUOTAS and resource and resource not in self.resources:
             return f"other-{key}" if resource == self.cleaned_data.get("other") else ""
+        if key == "budget":
+            return f"budget.{resource.partition('.')[0]}"
         if name == "affinity":
             return next((each for each in self.changed_data if each.startswith(name)), "")
         return "name" if name == "metadata.name" else key if key == "nodeSelector" else name
@@ -121,6 +125,9 @@ class QueueForm(ManifestsForm):
             _put(manifest["spec"], (key, given["other"]), given.get(f"other-{key}"))
         if not manifest["spec"].get("idleGpus"):
             manifest["spec"].pop("idleGpus", None)
+        budget = manifest["spec"].pop("budget", {})
+        if budget.get("hours") or budget.get("hoursPerUser"):
+            manifest["spec"]["budget"] = {"period": "month"} | budget
         if {"parent", "weight"} & set(self.changed_data):  # Volcano's annotations would overrule both
             for key in _HIERARCHY:
                 manifest["metadata"].get("annotations", {}).pop(key, None)
@@ -206,6 +213,26 @@ class QueueForm(ManifestsForm):
             ("suspendAfter", "Suspend for idle GPUs after"),
         ):
             self._add("limits", ("idleGpus", key), Text(label=label, help_text="A duration such as 30m."))
+
+    def _add_budget(self) -> None:
+        budget, hint = self._start["spec"].get("budget", {}), "Such as nvidia.com/gpu=5000, with commas."
+        periods, after = (
+            [(each, each.title()) for each in PERIODS],
+            [("Wait", "Wait"), ("UseIdle", "Run on idle room")],
+        )
+        fields = {
+            "hours": Labels(label="Hours", help_text=hint),
+            "hoursPerUser": Labels(label="Hours for each user"),
+            "period": forms.ChoiceField(
+                label="Period", choices=periods, initial=budget.get("period", "month")
+            ),
+            "timeZone": Text(label="Time zone", help_text="Such as Europe/Oslo. Empty is UTC."),
+            "whenSpent": forms.ChoiceField(
+                label="Once it is spent, new jobs", choices=after, initial=budget.get("whenSpent", "Wait")
+            ),
+        }
+        for key, field in fields.items():
+            self._add("budget", ("budget", key), field)
 
     def _add_access(self) -> None:
         choice = forms.Select(choices=[(None, "As its parent"), (True, "Yes"), (False, "No")])

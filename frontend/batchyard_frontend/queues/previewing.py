@@ -14,7 +14,7 @@ from batchyard.core.errors import ApiError, Conflict, Invalid, Unavailable
 from batchyard.core.seen import state_digest
 from batchyard.insights.preview import preview_queues
 from batchyard.manifests.field import Document, Field
-from batchyard.queues.models import Queue
+from batchyard.queues.models import Declared, Queue
 from batchyard.teams.queues import editing_policy
 from batchyard_frontend.pages import user_of
 from batchyard_frontend.queues.bars import in_order, rounded
@@ -25,8 +25,8 @@ _ROWS_SHOWN = 50
 _WARNINGS_SHOWN = 10
 
 
-def read_stored(names: Iterable[str]) -> Stored:
-    return dict(Queue.objects.filter(name__in=names).values_list("name", "manifest"))
+def read_stored(names: Iterable[str], model: type[Declared] = Queue) -> Stored:
+    return dict(model._default_manager.filter(name__in=names).values_list("name", "manifest"))
 
 
 def preview_or_save(
@@ -53,7 +53,7 @@ def preview_or_save(
     if "save" in request.POST and not (form.errors or is_overtaken):
         if set(context["previewed"].split()) <= set(request.POST.get("previewed", "").split()):
             try:
-                return _save(request, form.manifests(), stored, context.get("name"))
+                return _save(request, form, stored, context.get("name"))
             except ApiError as error:
                 form.show_errors(error.problems)
         context["is_outdated"] = True
@@ -62,7 +62,7 @@ def preview_or_save(
         "version": signer.sign_object(stored, compress=True),
         "is_overtaken": is_overtaken,
     }
-    return render(request, f"batchyard/queues/{template}.html", context)
+    return render(request, f"batchyard/{form.noun}s/{template}.html", context)
 
 
 def _origins(manifests: list[Manifest]) -> list[Field]:
@@ -113,17 +113,18 @@ def _preview(user: User, origins: list[Field]) -> dict[str, Any]:
     }
 
 
-def _save(request: HttpRequest, manifests: list[Manifest], seen: Stored, page: str | None) -> HttpResponse:
+def _save(request: HttpRequest, form: ManifestsForm, seen: Stored, page: str | None) -> HttpResponse:
+    manifests, noun = form.manifests(), form.noun
     user, names = user_of(request), [each["metadata"]["name"] for each in manifests]
     with editing_policy(user):
-        if read_stored([*seen, *names]) != seen:
-            raise Conflict("somebody has just changed these queues, so nothing was saved; preview again")
+        if read_stored([*seen, *names], form.model) != seen:
+            raise Conflict(f"somebody has just changed these {noun}s, so nothing was saved; preview again")
         _, warnings = apply_manifests(user, _origins(manifests))
     for text in list(dict.fromkeys(each.message for each in warnings))[:_WARNINGS_SHOWN]:
         messages.warning(request, sentence(text))
-    saved = f"Queue {names[0]} is" if len(names) == 1 else f"The {len(names)} queues are"
+    saved = f"{noun.title()} {names[0]} is" if len(names) == 1 else f"The {len(names)} {noun}s are"
     messages.success(request, f"{saved} saved.")
-    return redirect("queues:queue", page or names[0])
+    return redirect(form.saved_page, page or names[0])
 
 
 def _changed_shares(shares: dict[str, dict[str, dict[str, str]]]) -> list[tuple[str, ...]]:

@@ -1,7 +1,10 @@
 from collections.abc import Collection, Iterator
+from itertools import islice
+from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from batchyard.custom_resources.managed import object_of
@@ -10,6 +13,7 @@ from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
 from batchyard.jobs.state import Phase
 from batchyard.queues.admission import DEFAULT_QUEUE
+from batchyard.queues.budgets import burns
 from batchyard.queues.models import Queue
 from batchyard.queues.permissions import Permissions, Role
 from batchyard.queues.pools import describe_nodes
@@ -22,6 +26,7 @@ from batchyard_frontend.queues.bars import bars, resources_in
 from batchyard_frontend.queues.form import LIMITS, RUNTIMES
 from batchyard_frontend.templatetags.batchyard import span
 from batchyard_scheduler.model.queue import ROOT, QueueTree
+from batchyard_scheduler.model.resources import parse_resources
 
 _DEEPEST_INDENT = 8
 _MEMBERS_SHOWN = 30
@@ -83,6 +88,10 @@ def queue_page(request: HttpRequest, name: str) -> HttpResponse:
             (resource, *bars(tree, resource, {name: status}, cluster))
             for resource in resources_in(tree, {name: status})
         ],
+        "budgets": list(_budgets(permissions, name)),
+        "reservations": [
+            each for each in permissions.policy.reservations if each.queue in known and each.queue in line
+        ],
         "weights": spec["weight"] if isinstance(spec["weight"], dict) else {},
         "limits": [(label, spec[key]) for key, label in LIMITS.items() if key in spec]
         + [(label, span(spec[key])) for key, label in RUNTIMES.items() if key in spec],
@@ -111,6 +120,33 @@ def queue_page(request: HttpRequest, name: str) -> HttpResponse:
             "own_roles": queue.memberships.count(),
         }
     return render(request, "batchyard/queues/queue.html", context)
+
+
+def _budgets(permissions: Permissions, name: str) -> Iterator[dict[str, Any]]:
+    """All that bind the reader in this queue. Its viewers also see the users who have spent most."""
+    tree, now = permissions.policy.tree, timezone.now().timestamp()
+    own = list(burns(tree, [each.name for each in tree.path(name)], [permissions.user.username]))
+    others = burns(tree, [name], None) if permissions.role(name) >= Role.VIEWER else ()
+    others = islice(
+        (each for each in others if each.account.user not in (None, permissions.user.username)),
+        _MEMBERS_SHOWN,
+    )
+    figures = statuses(sorted({each.account.queue for each in own}))
+    for burn in (*own, *others):
+        account = burn.account
+        held = {} if account.user else parse_resources(figures[account.queue].get("used"))
+        yield burn.figures() | {
+            "queue": account.queue,
+            "user": account.user,
+            "level": burn.level,
+            "percent": f"{min(100, 100 * burn.part):.1f}",
+            "elapsed": f"{100 * (now - account.start) / (account.end - account.start):.1f}",
+            "runsOutAt": burn.runs_out_at(held),
+            "warning": burn.level
+            and burn in own
+            and (account.user or account.queue != name)
+            and burn.message,
+        }
 
 
 def _depth_first(tree: QueueTree, known: Collection[str]) -> Iterator[tuple[str, int]]:

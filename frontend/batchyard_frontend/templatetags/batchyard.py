@@ -1,6 +1,8 @@
 """Wording and small pieces of markup. Every template has these without loading them."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -15,6 +17,7 @@ from batchyard.jobs.models import Job, Pod
 from batchyard.leadership.lease import scheduler_status
 from batchyard_client.wording import byte_size, job_state, pod_counts, pod_state
 from batchyard_client.yaml_writer import write_yaml
+from batchyard_frontend.pages import zone_of
 
 register = template.Library()
 register.filter(job_state)
@@ -23,10 +26,11 @@ register.filter(byte_size)
 
 _TONES = {
     "good": ("Completed", "Completing", "Succeeded", "Open", "Ready"),
-    "busy": ("Running",),
-    "wait": ("Pending", "Restarting", "Binding", "Suspending", "Suspended", "Closing"),
+    "busy": ("Running", "Active"),
+    "wait": ("Pending", "Restarting", "Binding", "Suspending", "Suspended", "Closing", "Upcoming"),
     "bad": ("Failed", "NotReady"),
 }
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d) UTC")
 _RESOURCE_NAMES = {"nvidia.com/gpu": "GPU", "cpu": "CPU"}
 
 
@@ -75,6 +79,27 @@ def ago(moment: datetime | None) -> str:
     words = f"{rough} ago" if seconds > -1 else f"in {rough}"
     exact = moment.isoformat(timespec="seconds")
     return format_html('<time datetime="{}" title="{}">{}</time>', exact, exact.replace("T", " "), words)
+
+
+@register.simple_tag(takes_context=True)
+def local_time(context: template.Context, moment: datetime) -> str:
+    local = moment.astimezone(zone_of(context.get("request")))
+    return format_html(
+        '<time datetime="{}">{}</time>', local.isoformat(timespec="seconds"), f"{local:%a %Y-%m-%d %H:%M %Z}"
+    )
+
+
+@register.simple_tag(takes_context=True)
+def with_local_times(context: template.Context, message: str) -> str:
+    """Rewrites the times in one of the scheduler's messages."""
+    zone = zone_of(context.get("request"))
+
+    def local(found: re.Match[str]) -> str:
+        with suppress(ValueError, OverflowError):  # a user's text may only look like a time
+            return f"{datetime.fromisoformat(found[1] + 'Z').astimezone(zone):%Y-%m-%d %H:%M %Z}"
+        return found[0]
+
+    return _TIME.sub(local, str(message))
 
 
 @register.filter

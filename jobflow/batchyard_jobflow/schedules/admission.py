@@ -1,9 +1,6 @@
-from functools import cache
-from zoneinfo import available_timezones
-
 from batchyard.jobs.admission import host_name_problem
-from batchyard.manifests.durations import read_whole_seconds
-from batchyard.manifests.field import Field, nearest, show
+from batchyard.manifests.durations import read_whole_seconds, read_zone
+from batchyard.manifests.field import Field
 from batchyard.manifests.metadata import read_labels_and_annotations, read_metadata
 from batchyard.manifests.model import ObjectMeta
 from batchyard_jobflow.flows.admission import read_flow_spec
@@ -22,9 +19,7 @@ _FIELDS = (
 
 def admit_schedule(manifest: Field) -> CronJobManifest:
     metadata, spec = read_head(manifest, _LONGEST_NAME), manifest["spec"].required().only(*_FIELDS)
-    zone = spec["timeZone"].text("UTC")
-    if zone not in _zones():
-        spec["timeZone"].fail(f"{show(zone)} is not an IANA time zone{nearest(zone, _zones())}")
+    zone = read_zone(spec["timeZone"])
     Timetable(spec["schedule"], zone, is_volcanos(manifest.value))
     if not is_volcanos(manifest.value):
         warn_where_volcano_differs(spec["schedule"], zone)
@@ -58,8 +53,3 @@ def _add_work(result: CronJobSpec, manifest: Field, metadata: ObjectMeta) -> Non
         if host_name_problem("x-00000000", task["name"], task["replicas"]):
             work["spec"]["tasks"].fail(f"the name {task['name']} leaves no room for the job's in a host name")
     result["jobTemplate"] = {"metadata": template_meta, "spec": spec}
-
-
-@cache
-def _zones() -> set[str]:
-    return available_timezones() - {"localtime", "Factory"}

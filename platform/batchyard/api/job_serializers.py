@@ -114,7 +114,9 @@ class EventSerializer(serializers.Serializer[JobEvent]):
 
 class EvictionSerializer(serializers.Serializer[dict[str, Any]]):
     at = serializers.DateTimeField()
-    cause = serializers.CharField(help_text="Reclaimed, Preempted, Moved or StaleGang.")
+    cause = serializers.CharField(
+        help_text="Reclaimed, Preempted, Moved, StaleGang, Reserved, Maintenance or OverBudget."
+    )
     forJob = serializers.DictField(
         child=serializers.CharField(), allow_null=True, help_text="Its id and name, if you may view it."
     )

@@ -2,6 +2,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, ClassVar
 
+import orjson
 from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema, extend_schema_view
 from rest_framework import serializers, status, viewsets
@@ -16,17 +17,25 @@ from batchyard.api.idempotency import idempotent
 from batchyard.api.lists import PagesByName
 from batchyard.api.model_field import ModelField
 from batchyard.api.openapi import manifest_body
+from batchyard.core.encoding import dump_json
 from batchyard.core.errors import Conflict
 from batchyard.custom_resources.managed import objects_of
 from batchyard.custom_resources.models import CustomObject
 from batchyard.jobs.hooks import hooks_for
 from batchyard.manifests.field import Field
 from batchyard.manifests.kinds import Admitted, Applied, admit, warnings_of
-from batchyard.queues.models import PriorityClass, Queue
+from batchyard.queues.models import Declared, PriorityClass, Queue, Reservation
 from batchyard.queues.permissions import Permissions
-from batchyard.queues.spec import PriorityClassManifest, QueueManifest, QueueSpec
-from batchyard.teams import queues
+from batchyard.queues.spec import (
+    PriorityClassManifest,
+    QueueManifest,
+    QueueSpec,
+    ReservationManifest,
+    ReservationSpec,
+)
+from batchyard.teams import queues, reservations
 from batchyard.teams.queue_status import statuses
+from batchyard.teams.reservation_status import reservation_statuses
 
 
 class DeclaredSerializer(WithWarnings):
@@ -37,7 +46,7 @@ class DeclaredSerializer(WithWarnings):
         "get_managed_by", help_text="The object in Kubernetes through which it is changed; empty if none."
     )
 
-    def get_managed_by(self, row: Queue | PriorityClass) -> str:
+    def get_managed_by(self, row: Declared) -> str:
         record = self._objects.get(row.name)
         return record.kubectl_arguments if record and not record.is_deleted else ""
 
@@ -60,7 +69,7 @@ class QueueSerializer(DeclaredSerializer):
     manifest = ModelField(QueueManifest)
 
     def get_status(self, queue: Queue) -> dict[str, Any]:
-        return self._statuses[queue.name]
+        return _as_json(self._statuses[queue.name])
 
     @cached_property
     def _statuses(self) -> dict[str, dict[str, Any]]:
@@ -74,6 +83,28 @@ class PriorityClassSerializer(DeclaredSerializer):
     description = serializers.CharField(source="manifest.description")
     createdAt = serializers.DateTimeField(source="created_at")
     manifest = ModelField(PriorityClassManifest)
+
+
+class ReservationSerializer(DeclaredSerializer):
+    spec = ModelField(ReservationSpec, source="manifest.spec")
+    within = serializers.CharField(help_text="The queue out of whose `deserved` it comes; empty if none.")
+    status = serializers.SerializerMethodField(
+        help_text="Its phase, its nodes and whether it is at risk. For maintenance, also who is still there."
+    )
+    createdAt = serializers.DateTimeField(source="created_at")
+    manifest = ModelField(ReservationManifest)
+
+    def get_status(self, row: Reservation) -> dict[str, Any]:
+        return _as_json(self._statuses[row.name])
+
+    @cached_property
+    def _statuses(self) -> dict[str, dict[str, Any]]:
+        return reservation_statuses(self._rows, Permissions(caller(self.context["request"])))
+
+
+def _as_json(status: dict[str, Any]) -> dict[str, Any]:
+    """With times as serializers write them."""
+    return dict(orjson.loads(dump_json(status, orjson.OPT_UTC_Z)))
 
 
 def _taking(kind: str) -> Any:
@@ -150,6 +181,18 @@ class PriorityClassViewSet(DeclaredViewSet):
     serializer_class = PriorityClassSerializer
     store = staticmethod(queues.apply_priority_classes)
     remove = staticmethod(queues.delete_priority_class)
+
+
+@_taking("Reservation")
+class ReservationViewSet(DeclaredViewSet):
+    kind = "Reservation"
+    queryset = Reservation.objects.all()
+    serializer_class = ReservationSerializer
+    store = staticmethod(reservations.apply_reservations)
+    remove = staticmethod(reservations.delete_reservation)
+
+    def get_queryset(self) -> QuerySet[Reservation]:
+        return reservations.reservations_for(Permissions(caller(self.request)))
 
 
 def _merge_patch(target: Any, patch: Any) -> Any:

@@ -123,12 +123,12 @@ class PreviewSerializer(serializers.Serializer[None]):
 
 class PreviewView(APIView):
     @extend_schema(
-        request=manifest_body("Queue", many=True),
+        request=manifest_body("Queue", "Reservation", many=True),
         parameters=[SourceQuerySerializer],
         responses=PreviewSerializer,
     )
     def post(self, request: Request) -> Response:
-        """What applying these queues would start and evict. It saves nothing. For their admins."""
+        """What these queues or reservations would start and evict. It saves nothing. For their admins."""
         source = read_query(request, SourceQuerySerializer).get("source", "")
         return Response(preview_queues(caller(request), manifests_in(request, source)))
 

@@ -31,7 +31,9 @@ _JOBS_SHOWN = 50
 
 @app.command()
 def simulate(
-    file: Annotated[str, typer.Argument(help="Nodes, queues, priority classes and jobs, or a snapshot.")],
+    file: Annotated[
+        str, typer.Argument(help="Nodes, queues, classes, reservations and jobs, or a snapshot.")
+    ],
     until: Annotated[
         float | None,
         typer.Option(parser=seconds_in, metavar="DURATION", help="Stop after so long, such as 12h."),

@@ -16,7 +16,12 @@ ENDINGS = (
     *("job.completed", "job.failed", "job.terminated"),
     *("flow.completed", "flow.failed", "flow.aborted"),
 )
-EVENTS = (*ENDINGS, "job.idle")  # the others go only to a webhook that names them
+EVENTS = (
+    *ENDINGS,
+    "job.idle",
+    "budget.warning",
+    "budget.spent",
+)  # the others go only to a webhook that names them
 _SHORTEST_SECRET = 16
 _LONGEST_TIMEOUT = 60
 

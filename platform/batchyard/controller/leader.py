@@ -25,6 +25,7 @@ from batchyard.controller.node_failures import NodeFailures
 from batchyard.controller.objects.controller import ObjectController
 from batchyard.controller.objects.kinds import served_kinds
 from batchyard.controller.periodic import Interval, PeriodicTasks, sync_period
+from batchyard.controller.publishers.calendar import CalendarSync
 from batchyard.controller.publishers.diagnoses import drop_unused_diagnoses
 from batchyard.controller.publishers.pod_groups import PodGroupUpdater
 from batchyard.controller.publishers.status import StatusPublisher
@@ -87,6 +88,7 @@ class Leader:
         drafts = DraftChecker(scheduler, DryRunner(informer, target))
         self._cycle = CycleRunner(term, scheduler, self._reconciler, self._extenders, drafts, metrics)
         self._status = StatusPublisher(term, scheduler, informer, adopter, metrics, clock)
+        self._calendar = CalendarSync(term, scheduler, clock)
         self._takeover = takeover = Takeover(term, informer, adopter, target, clock)
         self._objects = ObjectController(
             term, informer.cluster, informer.loop, served_kinds() + takeover.kinds()
@@ -151,6 +153,7 @@ class Leader:
         self._find_work()
         self._policy = current_policy()
         self._scheduler.cache.set_queues(self._policy.tree.given)
+        self._calendar.read(self._policy)
         self._takeover.catch_up()
         self._adopter.catch_up()
         self._reconciler.catch_up()
@@ -162,6 +165,7 @@ class Leader:
         self._autoscaling.after_cycle()
         if self._scheduler.has_work_left:
             self._informer.events.wake()
+        self._calendar.store()
         self._status.publish()
         self._periodic.run_due()
 

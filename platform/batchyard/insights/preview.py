@@ -1,6 +1,7 @@
-"""What a change to queues would start and evict, found by simulating the cluster with and without it."""
+"""What a change to queues or reservations would start and evict, by simulations with and without it."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from math import ceil
 from typing import Any, NamedTuple
@@ -12,17 +13,23 @@ from batchyard.insights.queries import ask_for_recording
 from batchyard.jobs.hooks import hooks_for
 from batchyard.jobs.redaction import Reader
 from batchyard.manifests.field import Field
-from batchyard.manifests.kinds import admit_all, warnings_of
+from batchyard.manifests.kinds import Admitted, admit_all, warnings_of
+from batchyard.queues.budgets import account_of
+from batchyard.queues.models import Spending
 from batchyard.queues.permissions import Permissions, Role
 from batchyard.queues.policy import read_policy
 from batchyard.teams.queues import apply_queues
+from batchyard.teams.reservations import apply_reservations
 from batchyard_scheduler.model.job import Job, SchedulingState
-from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.resources import format_resources
 from batchyard_scheduler.simulation.engine import Run
 from batchyard_scheduler.simulation.recording import Recording, restore
 
 _MOST_SECONDS = 10  # of real time, for looking ahead
+_STORES: dict[str, Callable[[User, list[Admitted]], object]] = {
+    "Queue": apply_queues,
+    "Reservation": apply_reservations,
+}
 
 
 class _Effect(NamedTuple):
@@ -34,19 +41,29 @@ class _Effect(NamedTuple):
 
 def preview_queues(user: User, origins: list[Field]) -> dict[str, Any]:
     """Needs permission to make the change. Jobs that the user may not view are counted, but not named."""
-    admitted = admit_all(origins, ["Queue"], hooks_for(user))
+    admitted = admit_all(origins, list(_STORES), hooks_for(user))
     permissions = Permissions(user)
     with transaction.atomic():
-        apply_queues(user, admitted)
-        policy = read_policy()
+        for kind, store in _STORES.items():
+            if batch := [each for each in admitted if each.kind == kind]:
+                store(user, batch)
+        policy, spending = read_policy(), tuple(map(account_of, Spending.objects.all()))
         known = set(Permissions(user, policy).known_queues())  # includes the new queues
         transaction.set_rollback(True)
     recording, queues = ask_for_recording(), policy.tree.given
-    comparison = _Comparison(recording, queues)
+    changed = replace(recording, queues=queues, reservations=policy.reservations)
+    if policy.tree.budgets != permissions.policy.tree.budgets:
+        changed = replace(changed, spending=spending)
+    comparison = _Comparison(recording, changed)
     old, new = comparison.before.scheduler.shares(), comparison.after.scheduler.shares()
     if not comparison.outlast_minimum_runtimes():
         origins[0].warn(
             "the preview ran out of time, so more jobs may be evicted when their minimum runtime ends"
+        )
+    starts = [each.start for each in policy.reservations if each not in recording.reservations]
+    if starts and not comparison.reach(max(starts)):
+        origins[0].warn(
+            "the preview ran out of time, so more jobs may be evicted before the reservation starts"
         )
     starting, evicted, reader = comparison.starting, comparison.evicted, Reader(user, permissions)
     start = [_entry(each) for each in starting.values() if _may_view(permissions, each.job)]
@@ -74,8 +91,8 @@ def preview_queues(user: User, origins: list[Field]) -> dict[str, Any]:
 class _Comparison:
     """The cluster without and with the change, kept at the same time, and how they have differed so far."""
 
-    def __init__(self, recording: Recording, queues: tuple[Queue, ...]) -> None:
-        self.before, self.after = restore(recording), restore(replace(recording, queues=queues))
+    def __init__(self, recording: Recording, changed: Recording) -> None:
+        self.before, self.after = restore(recording), restore(changed)
         self.starting: dict[str, _Effect] = {}
         self.evicted: dict[str, _Effect] = {}
         self._ran_at_first = {key: _running(run) for key, run in self.after.runs.items()}
@@ -96,6 +113,15 @@ class _Comparison:
                 return False
             wake = after.scheduler.next_wake() or timer
             self._advance(wake if wake > after.now else after.now + 1)
+        return True
+
+    def reach(self, end: float) -> bool:
+        """Goes on until `end`, with jobs that use their whole time limits. False if that takes too long."""
+        after, deadline = self.after, time.monotonic() + _MOST_SECONDS
+        while after.now < end:
+            if time.monotonic() > deadline:
+                return False
+            self._advance(min(end, max(after.now + 1, after.next_time())))
         return True
 
     def _advance(self, until: float) -> None:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from uuid import UUID
 
-from batchyard.cluster.pod_spec import grace_seconds
 from batchyard.config.file import load_configuration
 from batchyard.core.errors import Invalid, Problem
 from batchyard.jobs.scheduling import for_scheduler
@@ -14,11 +13,14 @@ from batchyard.manifests.durations import read_seconds
 from batchyard.manifests.field import Field
 from batchyard.manifests.files import read_file
 from batchyard.manifests.kinds import Admitted, admit_all, warnings_of
+from batchyard.queues import reservations
 from batchyard.queues.admission import DEFAULT_QUEUE, implied_parents, plain_queue
 from batchyard.queues.scheduling import Policy
 from batchyard.queues.tree_rules import check_tree
+from batchyard_scheduler.cache.rooms import refusals
 from batchyard_scheduler.model import dra
 from batchyard_scheduler.model.node import Node
+from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.readings import Readings
 from batchyard_scheduler.plugins import LoadError, load_plugins
 from batchyard_scheduler.scheduler import Scheduler
@@ -39,7 +41,7 @@ def load_scenario(file: str, config_file: str | None) -> tuple[Simulation, list[
     admitted = admit_all(each for each in documents if each not in devices)
     kinds = {
         kind: [each for each in admitted if each.kind == kind]
-        for kind in ("Queue", "PriorityClass", "Node", "Job")
+        for kind in ("Queue", "PriorityClass", "Node", "Job", "Reservation")
     }
     warnings = warnings_of(admitted)
     given = [each.manifest for each in kinds["Queue"]]
@@ -47,7 +49,7 @@ def load_scenario(file: str, config_file: str | None) -> tuple[Simulation, list[
     policy = Policy(queues, (each.manifest for each in kinds["PriorityClass"]))
     check_tree(policy.tree, kinds["Queue"], total=None)
     simulation = Simulation(Scheduler(load_configuration(config_file).scheduler))
-    simulation.cache.set_queues(policy.tree.given)
+    simulation.cache.set_queues(map(_with_fresh_period, policy.tree.given))
     for node in kinds["Node"]:
         metadata = node.manifest["metadata"]
         metadata["labels"] = {"kubernetes.io/hostname": node.name} | metadata.get("labels", {})
@@ -56,6 +58,7 @@ def load_scenario(file: str, config_file: str | None) -> tuple[Simulation, list[
     for each in devices:
         simulation.cache.set_cluster_object(*_dra_entry(each))
     simulation.cache.set_cluster_object("listed", "resource_claims", True)
+    _reserve(simulation, kinds["Reservation"])
     for number, job in enumerate(kinds["Job"]):
         simulation.add(_run(job, number, policy))
     return simulation, warnings
@@ -66,6 +69,22 @@ def load_recording(file: str, config_file: str | None) -> Recording:
     if not _is_recording(document):
         document.fail("is not a snapshot; `batchyard snapshot` prints one")
     return _recording(document, config_file)
+
+
+def _with_fresh_period(queue: Queue) -> Queue:
+    budget = queue.budget
+    return replace(queue, budget=replace(budget, shift=budget.period_at(0)[0])) if budget else queue
+
+
+def _reserve(simulation: Simulation, batch: list[Admitted]) -> None:
+    """A simulation begins now, as far as times of day go."""
+    state, zero = simulation.cache.state, datetime.now(UTC).timestamp() // 1
+    for each in batch:
+        reservations.check_queue(state.queues, each, [queue.name for queue in state.queues.top_down])
+    planned = [reservations.for_scheduler(each.manifest, zero=zero) for each in batch]
+    if risks := refusals(state, simulation.now, (), planned, {}):
+        reservations.refuse(batch, risks)
+    simulation.cache.set_reservations(planned)
 
 
 def _dra_entry(document: Field) -> tuple[str, str, object]:
@@ -127,5 +146,4 @@ def _run(admitted: Admitted, number: int, policy: Policy) -> Run:
         for_scheduler(stored)[0],
         duration=read_seconds(notes["batchyard.io/duration"], math.inf),
         stop_seconds=read_seconds(notes["batchyard.io/stop-time"]),
-        grace_seconds=max(grace_seconds(task["template"]["spec"]) for task in spec["tasks"]),
     )

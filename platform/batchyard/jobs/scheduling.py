@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from hashlib import blake2b
 from typing import Any
 
+from batchyard.cluster.pod_spec import grace_seconds
 from batchyard.core.encoding import dump_json
 from batchyard.jobs import state
 from batchyard.jobs.devices import uses_of
@@ -100,6 +101,7 @@ def _job(job: state.JobState) -> Job:
         permit_until=_seconds(job.permit_until),
         topology=_topology(job.spec),
         gpu_models=tuple(job.spec.get("gpuModels", ())),
+        grace_seconds=max(map(grace_seconds, templates), default=0),
     )
 
 

@@ -31,6 +31,7 @@ from batchyard.jobs.waiting_limits import WAITING_PHASES, check_waiting_limits
 from batchyard.leadership.wakeups import wake_scheduler_on_commit
 from batchyard.manifests.field import Field, show
 from batchyard.manifests.kinds import Admitted, Applied, Stored
+from batchyard.queues.budgets import warnings_for
 from batchyard.queues.permissions import Permissions
 from batchyard.queues.policy import current_policy, lock_policy
 from batchyard.queues.scheduling import Policy, Rank
@@ -227,6 +228,9 @@ def _create(
             "idempotency_key": idempotency_key,
         }
         jobs.append((job, more))
+    for queue, each in {each.manifest["spec"]["queue"]: each for each in batch}.items():
+        for warning in warnings_for(permissions.policy.tree, queue, user.username):
+            each.origin["spec"]["queue"].warn(warning)
     waiting = [job.queue for job, _ in jobs if job.phase in WAITING_PHASES]
     check_waiting_limits(permissions.policy.tree, user, waiting)
     references = check_ownership(user.pk, {job.id: each for (job, _), each in zip(jobs, batch, strict=True)})

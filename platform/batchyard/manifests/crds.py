@@ -73,6 +73,13 @@ DEFINITIONS = {
         (Column("Value", ".value", "integer"), Column("Default", ".globalDefault", "boolean")),
         is_namespaced=False,
     ),
+    "Reservation": Definition(
+        "reservations",
+        "byreservation",
+        "Room for a queue from a start to an end or, with no queue, a maintenance window.",
+        (Column("Queue", ".spec.queue"), Column("Start", ".spec.start"), Column("End", ".spec.end")),
+        is_namespaced=False,
+    ),
 }
 
 

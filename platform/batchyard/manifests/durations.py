@@ -1,6 +1,8 @@
 import math
+from functools import cache
+from zoneinfo import available_timezones
 
-from batchyard.manifests.field import INT32_MAX, Field, Filled, show
+from batchyard.manifests.field import INT32_MAX, Field, Filled, nearest, show
 from batchyard_client.durations import EXPECTED, parse_seconds
 
 
@@ -23,3 +25,14 @@ def read_whole_seconds(field: Field, default: int = 0, low: int = 0) -> int:
     if field and type(field.value) is not int:
         field = field.holding(math.ceil(round(read_seconds(field), 6)))  # 1.1h is not exactly 3,960 s
     return field.integer(default, low)
+
+
+def read_zone(field: Field) -> str:
+    if (zone := field.text("UTC")) not in time_zones():
+        field.fail(f"{show(zone)} is not an IANA time zone{nearest(zone, time_zones())}")
+    return zone
+
+
+@cache
+def time_zones() -> set[str]:
+    return available_timezones() - {"localtime", "Factory"}

@@ -29,6 +29,13 @@ MANIFEST_KINDS = {
         "batchyard.queues.spec:QueueManifest",
         "batchyard.teams.stored_queues:stored_queues",
     ),
+    "Reservation": ManifestKind(
+        ("batchyard.io/v1",),
+        "batchyard.queues.reservations:admit_reservation",
+        "batchyard.teams.reservations:apply_reservations",
+        "batchyard.queues.spec:ReservationManifest",
+        "batchyard.teams.reservations:stored_reservations",
+    ),
     "Group": ManifestKind(
         ("batchyard.io/v1",),
         "batchyard.teams.admission:admit_group",

@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterable
 from typing import Final
 
-from batchyard.manifests.durations import read_seconds
+from batchyard.manifests.durations import read_seconds, read_zone
 from batchyard.manifests.field import INT32_MAX, Field
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.metadata import MAX_LABEL, dns_subdomain, read_labels, read_metadata
 from batchyard.manifests.model import PreemptionPolicy
-from batchyard.manifests.quantities import check_resource_name, read_quota
+from batchyard.manifests.quantities import check_resource_name, read_quantities, read_quota
 from batchyard.queues.foreign import from_kai, hierarchy_of
 from batchyard.queues.pools import POOL_FIELDS, read_affinity
 from batchyard.queues.rules import read_access
-from batchyard.queues.spec import IdleGpus, PriorityClassManifest, QueueManifest, QueueSpec
+from batchyard.queues.spec import BudgetSpec, IdleGpus, PriorityClassManifest, QueueManifest, QueueSpec
+from batchyard_scheduler.model.budget import PERIODS
 from batchyard_scheduler.model.quantity import is_bytes
 
 DEFAULT_QUEUE = "default"
@@ -109,6 +110,7 @@ def _read_spec(spec: Field) -> QueueSpec:
         "state",
         "access",
         "idleGpus",
+        "budget",
         *POOL_FIELDS,
         *JOB_LIMITS,
         *_RUNTIMES,
@@ -141,6 +143,8 @@ def _read_spec(spec: Field) -> QueueSpec:
         result["access"] = read_access(spec["access"])
     if spec["idleGpus"]:
         result["idleGpus"] = _read_idle_gpus(spec["idleGpus"].only("warnAfter", "suspendAfter"))
+    if spec["budget"]:
+        result["budget"] = _read_budget(spec["budget"])
     affinity = read_affinity(spec["affinity"])
     if selector := read_labels(spec["nodeSelector"]):
         result["nodeSelector"] = selector
@@ -163,6 +167,23 @@ def _read_idle_gpus(field: Field) -> IdleGpus:
     if not 0 < warn_after < suspend_after:
         field["suspendAfter"].fail("must be longer than warnAfter, and that above 0: a warning comes first")
     return {"warnAfter": warn_after, "suspendAfter": suspend_after}
+
+
+def _read_budget(field: Field) -> BudgetSpec:
+    field.only("period", "hours", "hoursPerUser", "timeZone", "whenSpent")
+    budget: BudgetSpec = {
+        "period": field["period"].required().choice(PERIODS),
+        "hours": read_quantities(field["hours"]),
+    }
+    if per_user := read_quantities(field["hoursPerUser"]):
+        budget["hoursPerUser"] = per_user
+    elif not budget["hours"]:
+        field["hours"].fail("must name a resource, as in {nvidia.com/gpu: 5000}, unless hoursPerUser does")
+    if field["timeZone"].text():
+        budget["timeZone"] = read_zone(field["timeZone"])
+    if field["whenSpent"].choice(("Wait", "UseIdle"), "Wait") == "UseIdle":
+        budget["whenSpent"] = "UseIdle"
+    return budget
 
 
 def _read_weight(field: Field) -> int | dict[str, int]:

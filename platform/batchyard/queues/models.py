@@ -27,6 +27,36 @@ class PriorityClass(Declared):
     pass
 
 
+class Reservation(Declared):
+    end = models.DateTimeField(db_index=True)
+    # If a queue's admin made it: the queue out of whose `deserved` it comes.
+    within = models.CharField(max_length=63, default="")
+
+
+class Room(models.Model):
+    """Where the scheduler keeps a reservation that has not ended. No edit locks it."""
+
+    reservation = models.CharField(primary_key=True, max_length=253)
+    nodes = models.JSONField()  # amounts by node
+    risk = models.TextField()  # why it may not be kept whole
+
+
+class Spending(models.Model):
+    """What has been used of a budget in its present period. Times are seconds since 1970."""
+
+    queue = models.CharField(max_length=63)
+    username = models.CharField(max_length=150)  # empty for all users together
+    resource = models.CharField(max_length=317)
+    start = models.FloatField()
+    end = models.FloatField()
+    seconds = models.FloatField(default=0)  # times the amount
+    spent_at = models.FloatField(null=True)
+    announced = models.CharField(max_length=16, default="")  # the last event that webhooks were sent
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["queue", "username", "resource"], name="one_account")]
+
+
 class QueueRole(models.Model):
     """A named set of memberships, which a manifest declares. See `teams.queue_roles`."""
 
@@ -69,7 +99,7 @@ class PastQueue(models.Model):
 
 
 class Revision(models.Model):
-    """One row. Every edit of queues or priority classes gives it a new value, which readers poll."""
+    """One row. Every edit of queues, classes or reservations gives it a new value, which readers poll."""
 
     value = models.UUIDField(default=uuid4)
 

@@ -1,12 +1,14 @@
-"""The queues and priority classes in force, read again only when they have changed."""
+"""The queues, priority classes and reservations in force, read again only when they have changed."""
 
 from functools import lru_cache
 
 from django.db import connection
+from django.utils import timezone
 
 from batchyard.queues.admission import DEFAULT_QUEUE, plain_queue
 from batchyard.queues.history import QueuePeriod
-from batchyard.queues.models import Figures, PastQueue, PriorityClass, Queue, Revision
+from batchyard.queues.models import Figures, PastQueue, PriorityClass, Queue, Reservation, Revision
+from batchyard.queues.reservations import for_scheduler
 from batchyard.queues.scheduling import Policy
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.resources import Resources, parse_resources
@@ -23,8 +25,12 @@ def read_policy() -> Policy:
         model.objects.order_by("id").values_list("manifest", flat=True) for model in (Queue, PriorityClass)
     )
     past = PastQueue.objects.order_by("id")
+    coming = Reservation.objects.filter(end__gt=timezone.now()).order_by("id")
     return Policy(
-        queues, classes, (QueuePeriod(each.key, each.name, each.deleted_at, each.holders) for each in past)
+        queues,
+        classes,
+        (QueuePeriod(each.key, each.name, each.deleted_at, each.holders) for each in past),
+        (for_scheduler(*each) for each in coming.values_list("manifest", "within")),
     )
 
 

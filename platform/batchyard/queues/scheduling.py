@@ -10,9 +10,11 @@ from batchyard.manifests.quantities import UNLIMITED_WORD
 from batchyard.queues.history import History, QueuePeriod
 from batchyard.queues.pools import preferred_nodes, required_nodes
 from batchyard.queues.rules import ANY, SHARED_NAMESPACE, Rules
-from batchyard.queues.spec import IdleGpus, PriorityClassManifest, QueueManifest, QueueSpec
+from batchyard.queues.spec import BudgetSpec, IdleGpus, PriorityClassManifest, QueueManifest, QueueSpec
+from batchyard_scheduler.model.budget import Budget
 from batchyard_scheduler.model.gpu_models import names_model
 from batchyard_scheduler.model.queue import ROOT, Queue, QueueTree
+from batchyard_scheduler.model.reservation import Reservation
 from batchyard_scheduler.model.resources import UNLIMITED, parse_resources
 
 
@@ -27,8 +29,10 @@ class Policy:
         queues: Iterable[QueueManifest],
         priority_classes: Iterable[PriorityClassManifest] = (),
         past: Iterable[QueuePeriod] = (),
+        reservations: Iterable[Reservation] = (),
     ) -> None:
-        """Queues come oldest first."""
+        """Queues and reservations come oldest first."""
+        self.reservations = tuple(reservations)
         specs = {each["metadata"]["name"]: each["spec"] for each in queues}
         self.tree = QueueTree(_queue(name, spec, "root" in specs) for name, spec in specs.items())
         self.history = History(past, specs.keys())
@@ -119,4 +123,12 @@ def _queue(name: str, spec: QueueSpec, has_root: bool) -> Queue:
         model_capability=amounts("capability", of_models=True),
         model_guarantee=amounts("guarantee", of_models=True),
         model_deserved=amounts("deserved", of_models=True),
+        budget=_budget(spec["budget"]) if "budget" in spec else None,
+    )
+
+
+def _budget(spec: BudgetSpec) -> Budget:
+    hours, per_user = parse_resources(spec["hours"]), parse_resources(spec.get("hoursPerUser"))
+    return Budget(
+        spec["period"], hours, per_user, spec.get("timeZone", "UTC"), spec.get("whenSpent") == "UseIdle"
     )

@@ -1,4 +1,4 @@
-"""The models of an admitted Queue and PriorityClass."""
+"""The models of an admitted Queue, PriorityClass and Reservation."""
 
 from typing import Annotated, Literal, NotRequired
 
@@ -51,6 +51,21 @@ class IdleGpus(Model):
     """The idle seconds after which it is suspended."""
 
 
+class BudgetSpec(Model):
+    """The hours that a queue and all below it may use in each period."""
+
+    period: Annotated[Literal["day", "week", "month"], AnyForm]
+    """`day`, `week` or `month`. A week begins on Monday."""
+    hours: dict[str, Quantity]
+    """By resource name. For memory, `1Gi` is one GiB for an hour."""
+    hoursPerUser: NotRequired[dict[str, Quantity]]
+    """The same, for each user."""
+    timeZone: NotRequired[str]
+    """The zone at whose midnight a period begins, such as `Europe/Oslo`. By default, UTC."""
+    whenSpent: NotRequired[Literal["Wait", "UseIdle"]]
+    """With `UseIdle`, new jobs run on what is idle and are evicted first. By default they wait."""
+
+
 class QueueSpec(Model):
     """A share of the cluster. Amounts are Kubernetes quantities, by resource name."""
 
@@ -92,6 +107,8 @@ class QueueSpec(Model):
     """Overrides `minRuntime` for reclaim by other queues."""
     idleGpus: NotRequired[IdleGpus]
     """What becomes of jobs whose GPUs idle. By default, as in the parent."""
+    budget: NotRequired[BudgetSpec]
+    """The hours that it may use in a day, week or month."""
 
 
 class QueueManifest(Model):
@@ -124,3 +141,33 @@ class PriorityClassManifest(Model):
     """With `Never`, the class's jobs evict no others."""
     description: str
     """What the class is for."""
+
+
+class ReservationSpec(Model):
+    """Room for a queue from a start to an end. With no queue, the selected nodes are kept empty."""
+
+    start: Annotated[str | float, AnyForm]
+    """In RFC 3339, such as `2027-03-02T09:00:00+01:00`. In a simulation, also a length such as `1h`."""
+    end: Annotated[str | float, AnyForm]
+    """Like `start`."""
+    queue: NotRequired[str]
+    """The queue that gets the room, with all below it."""
+    resources: NotRequired[dict[str, Quantity]]
+    """The room, by resource name. A device may name its model, as in `nvidia.com/gpu@NVIDIA-H100-PCIe`."""
+    nodeSelector: NotRequired[dict[str, str]]
+    """The labels of the nodes that the room may be on, or that are kept empty. By default, any."""
+    lend: NotRequired[bool]
+    """Whether other queues may borrow what is unused while it lasts. By default they may."""
+
+
+class ReservationManifest(Model):
+    """A Reservation as admitted, with its times in UTC."""
+
+    apiVersion: str
+    """Always `batchyard.io/v1`."""
+    kind: Literal["Reservation"]
+    """The kind of manifest."""
+    metadata: ObjectMeta
+    """The name is unique among all reservations."""
+    spec: ReservationSpec
+    """What is reserved, for whom and when."""

@@ -12,7 +12,7 @@ from typing import Any, cast
 from uuid import UUID
 
 from django.db import connection, transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import Count, F, Q, QuerySet
 from django.utils import timezone
 
 from batchyard.core.bulk import chunks, insert_rows
@@ -22,7 +22,10 @@ from batchyard.queues.models import Figures
 from batchyard.queues.policy import current_policy
 from batchyard.reports.measures import MEASURES, measure
 from batchyard.reports.models import GRAINS, HOUR, MINUTE, SUMS, Bucket, Capacity, Clock, IdleHour, Meter
+from batchyard.reports.spending import Spender
+from batchyard_scheduler.model.decisions import UNCHARGED
 from batchyard_scheduler.model.quantity import is_gpu
+from batchyard_scheduler.model.queue import QueueTree
 from batchyard_scheduler.model.resources import parse_resources
 
 _MINUTES_KEPT_FOR = 7 * HOUR
@@ -75,6 +78,12 @@ def count_use(readings: Iterable[tuple[Payer, int, int, int, int]]) -> None:
             ledger.charge(payer, [0] * _COLUMNS.index("gpu_measured") + [measured, used], since, until)
 
 
+def open_budgets(tree: QueueTree) -> None:
+    """For queues that are being edited, so that a new budget has its figures as soon as it applies."""
+    with _ledger(tree):
+        pass
+
+
 def close_period(queue: str, key: str, is_deleted: bool) -> None:
     """Files the queue's use so far under `key`, since the queue is about to move or to be deleted."""
     pods = Pod.objects.filter(Q(meter__isnull=True) | Q(meter__state__lt=Meter.SETTLED), job__queue=queue)
@@ -89,8 +98,8 @@ def _first(pods: QuerySet[Pod]) -> list[UUID]:
 
 
 class _Ledger:
-    def __init__(self, now: int) -> None:
-        self.now = now
+    def __init__(self, now: int, budgets: Spender) -> None:
+        self.now, self.budgets = now, budgets
         self.first_minute = (now - _MINUTES_KEPT_FOR) // MINUTE * MINUTE
         self._sums: dict[tuple[int, int, str, int], list[int]] = defaultdict(lambda: [0] * len(_COLUMNS))
         self._names: dict[int, str] = {}
@@ -108,6 +117,7 @@ class _Ledger:
                     sums[index] += amount * seconds
 
     def save(self) -> None:
+        self.budgets.save()
         rows = ((*key, self._names[key[-1]], *sums) for key, sums in self._sums.items() if any(sums))
         with connection.cursor() as cursor:
             for chunk in chunks(rows, 200):
@@ -117,15 +127,21 @@ class _Ledger:
 
 
 @contextmanager
-def _ledger() -> Iterator[_Ledger]:
+def _ledger(tree: QueueTree | None = None) -> Iterator[_Ledger]:
     """Takes the clock's lock, and charges running pods up to now."""
     with transaction.atomic():
         clock, _ = Clock.objects.select_for_update().get_or_create(pk=1)
-        ledger = _Ledger(max(clock.at, _seconds(timezone.now())))
+        now = max(clock.at, _seconds(timezone.now()))
+        ledger = _Ledger(now, Spender(tree or current_policy().tree, clock.at, now))
         if ledger.now > clock.at:
             running = _OPEN.filter(state=Meter.RUNNING).values_list(*_PAYER)
             for queue, owner, username, *amounts in running.annotate(*SUMS):
                 ledger.charge((queue, owner, username), amounts, clock.at, ledger.now)
+            budgeted = _OPEN.filter(state=Meter.RUNNING, queue__in=ledger.budgets.queues)
+            for queue, user, request, pods in budgeted.values_list(
+                "queue", "username", "pod__request"
+            ).annotate(Count("pk")):
+                ledger.budgets.spend(queue, user, request, clock.at, ledger.now, pods)
             _count_idle(max(clock.at, ledger.now - _LONGEST_SAMPLE) if clock.at else ledger.now, ledger.now)
             Clock.objects.update(at=ledger.now)
         yield ledger
@@ -154,7 +170,16 @@ def _count_idle(since: int, until: int) -> None:
 def _count(ids: list[UUID], is_last_chance: bool = False) -> None:
     for chunk in chunks(ids, _PODS_PER_TRANSACTION):
         # Read before the lock, to leave other writers a gap. A pod's times never change once they are set.
-        facts = ("id", "request", "started_at", "finished_at", "stuck_since", "gone", "dismissal")
+        facts = (
+            "id",
+            "request",
+            "started_at",
+            "finished_at",
+            "stuck_since",
+            "gone",
+            "dismissal",
+            "eviction__cause",
+        )
         payers = ("job__queue", "job__owner_id", "job__owner__username")
         pods = list(Pod.objects.filter(id__in=chunk).values_list(*facts, *payers))
         with _ledger() as ledger:
@@ -163,7 +188,7 @@ def _count(ids: list[UUID], is_last_chance: bool = False) -> None:
             )
             meters = {key: meter for key, *meter in present}
             rows = []
-            for key, request, started_at, finished_at, stuck_since, gone, dismissal, *whose in pods:
+            for key, request, started_at, finished_at, stuck_since, gone, dismissal, cause, *whose in pods:
                 if key not in meters or meters[key][0] == Meter.SETTLED:
                     continue
                 (state, *amounts), payer = meters[key], cast(Payer, tuple(whose))
@@ -176,9 +201,13 @@ def _count(ids: list[UUID], is_last_chance: bool = False) -> None:
                 if started_at:
                     start = _seconds(started_at)
                     since = ledger.now if state == Meter.RUNNING else start
-                    ledger.charge(payer, amounts, since, max(start, end) if has_ended else max(since, end))
-                    if has_ended and dismissal == DeletionReason.EVICTED:
-                        ledger.charge(payer, [0] * len(MEASURES) + amounts[:1], start, max(start, end))
+                    until = max(start, end) if has_ended else max(since, end)
+                    ledger.charge(payer, amounts, since, until)
+                    if is_lost := has_ended and dismissal == DeletionReason.EVICTED:
+                        ledger.charge(payer, [0] * len(MEASURES) + amounts[:1], start, until)
+                    ledger.budgets.spend(
+                        payer[0], payer[2], request, since, start if is_lost and cause in UNCHARGED else until
+                    )
                     state, amounts = Meter.RUNNING if start <= ledger.now else state, list(measure(request))
                 rows.append((key, Meter.SETTLED if has_ended else state, *payer, *amounts))
             Meter.objects.filter(pod_id__in=[row[0] for row in rows]).delete()

@@ -19,7 +19,7 @@ from batchyard.queues.policy import current_policy
 Entries = QuerySet[AuditEntry]
 
 KINDS = (
-    *("Job", "JobFlow", "JobTemplate", "CronJob", "Queue", "PriorityClass"),
+    *("Job", "JobFlow", "JobTemplate", "CronJob", "Queue", "PriorityClass", "Reservation"),
     *("QueueRole", "Membership", "User", "Group", "Token", "Login", "Secret", "Code", "Webhook"),
 )
 _IN_RANGE = [

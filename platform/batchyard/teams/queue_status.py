@@ -2,8 +2,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from batchyard.jobs.models import Job
+from batchyard.queues.budgets import burns
 from batchyard.queues.models import Figures
 from batchyard.queues.policy import current_policy
+from batchyard_scheduler.model.resources import parse_resources
 
 
 def statuses(names: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -13,6 +15,11 @@ def statuses(names: Sequence[str]) -> dict[str, dict[str, Any]]:
     if closed := {name for name in names if tree.closed_by(name)}:
         leaves = Job.objects.unfinished().values_list("queue", flat=True).distinct()
         busy = {queue.name for leaf in leaves for queue in tree.path(leaf)}
+    for burn in burns(tree, names):
+        status = figures.setdefault(burn.account.queue, {})
+        runs_out_at = burn.runs_out_at(parse_resources(status.get("used")))
+        status.setdefault("budget", []).append(burn.figures() | {"runsOutAt": runs_out_at})
+        status["warnings"] = [*status.get("warnings", ()), *[burn.message] * bool(burn.level)]
     return {
         name: {"state": "Open" if name not in closed else "Closing" if name in busy else "Closed"}
         | figures.get(name, {})

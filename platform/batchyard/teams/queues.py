@@ -27,6 +27,7 @@ from batchyard.queues.scheduling import Policy
 from batchyard.queues.spec import PriorityClassManifest, QueueManifest
 from batchyard.queues.tree_rules import check_tree, specs_of
 from batchyard.queues.tree_warnings import warn_of_new_parents
+from batchyard.reports.metering import open_budgets
 from batchyard.reports.models import Node
 from batchyard.teams.delegation import KeptQuota, check_edits, check_no_gain, quotas_to_keep
 from batchyard.teams.memberships import revoke
@@ -40,7 +41,7 @@ from batchyard_scheduler.model.resources import Resources, sum_of
 def editing_policy(user: User) -> Iterator[Permissions]:
     """Locks the policy for an edit, and yields the user's permissions as they are before it."""
     if not Permissions(user).queues(Role.ADMIN):
-        raise Forbidden("only an admin may change queues and priority classes")
+        raise Forbidden("only an admin may change queues, priority classes and reservations")
     with transaction.atomic():
         lock_policy(to_edit=True)
         yield Permissions(user, read_policy())
@@ -64,7 +65,9 @@ def apply_queues(user: User, batch: list[Admitted[QueueManifest]]) -> list[Appli
         check_tree(tree, batch, _total_with_models(tree), Node.objects.values_list("labels", flat=True))
         warn_of_new_parents(permissions.policy.tree, tree, specs)
         _keep_past_of_moved(permissions.policy.tree, tree)
-        applied = _recorded(user, changes)[len(missing) :]
+        if tree.budgets != permissions.policy.tree.budgets:
+            open_budgets(tree)
+        applied = recorded(user, changes)[len(missing) :]
         parents = {tree[each.name].parent: each for each in batch if each.name in tree}
         if busy := Job.objects.unfinished().filter(queue__in=parents).values_list("queue", flat=True).first():
             message = f"queue {busy} has unfinished jobs, so it cannot become a parent; jobs go in leaves"
@@ -75,7 +78,7 @@ def apply_queues(user: User, batch: list[Admitted[QueueManifest]]) -> list[Appli
 def apply_priority_classes(user: User, batch: list[Admitted[PriorityClassManifest]]) -> list[Applied]:
     require_admin(user, "change priority classes")
     with editing_policy(user):
-        applied = _recorded(user, [_store(user, PriorityClass, each.manifest) for each in batch])
+        applied = recorded(user, [_store(user, PriorityClass, each.manifest) for each in batch])
         defaults = sorted(each.name for each in PriorityClass.objects.filter(manifest__globalDefault=True))
         if len(defaults) > 1:
             culprit = next(each for each in reversed(batch) if each.name in defaults)
@@ -119,6 +122,8 @@ def delete_queue(user: User, queue: Queue, seen: str | None = None) -> None:
             raise Conflict(f"queue {queue.name} has queues below it, such as {below[0].name}")
         if count := Job.objects.unfinished().filter(queue=queue.name).count():
             raise Conflict(f"queue {queue.name} has unfinished jobs ({count}); cancel them or let them end")
+        if reserved := [each.name for each in permissions.policy.reservations if each.queue == queue.name]:
+            raise Conflict(f"queue {queue.name} has reservations that have not ended, such as {reserved[0]}")
         for membership in queue.memberships.all():  # one by one, so that each holder's history has it
             revoke(user, membership)
         audit(user.username, change)
@@ -201,7 +206,7 @@ def _store(
     return AuditedChange("change" if before else "create", manifest["kind"], name, queue, before, manifest)
 
 
-def _recorded(user: User, changes: list[AuditedChange]) -> list[Applied]:
+def recorded(user: User, changes: list[AuditedChange]) -> list[Applied]:
     audit(user.username, *changes)
     return [
         Applied(

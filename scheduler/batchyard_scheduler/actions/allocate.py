@@ -9,7 +9,7 @@ from batchyard_scheduler.actions.screen import Screen, need_of
 from batchyard_scheduler.cache.live import Cache
 from batchyard_scheduler.framework import overdue
 from batchyard_scheduler.framework.hold import Hold
-from batchyard_scheduler.framework.placing import place_pod_set
+from batchyard_scheduler.framework.placing import place_pod_set, until_rooms_end
 from batchyard_scheduler.framework.plugin import Plugin, PodSet
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.starting import start
@@ -133,6 +133,8 @@ class Allocation:
         session.budget -= turn.equiv_class.reason is None
         if reason.eviction_helps:
             reason = _if_it_never_fits(session, turn, pod_set, reason) or reason
+        if reason.eviction_helps and session.is_over_budget(job):
+            reason = _on_idle_room(session, job, reason)
         lacks_room = is_for_room_alone(reason)
         need = turn.equiv_class.need = (
             need_of(session, turn.equiv_class, job, pod_set) if lacks_room else None
@@ -151,6 +153,12 @@ class Allocation:
         session = self._session
         if not self.claimants or job.is_unevictable:
             return False
+        if session.is_over_budget(job) or any(
+            each.queue != job.queue and session.rooms.is_owner(each)
+            for each in self.claimants
+            if session.rooms
+        ):
+            return True
         request = session.snapshot.allocation_of(job.id).allocated
         share, allocated = session.queue_status(job.queue, session.classes_of(job))
         is_entitled = share.entitles(allocated, request, times=0)
@@ -170,16 +178,17 @@ def _if_it_never_fits(session: Session, turn: Turn, pod_set: PodSet, reason: Rea
     Such a job counts as no demand, evicts nobody and gets no hold.
     """
     particular = reason.helped_by & Change.PARTICULAR
-    is_known = (
-        turn.equiv_class.known_to_fit == session.capacity_version and turn.job.id not in session.just_placed
-    )
+    version = session.version_for(turn.job)
+    is_known = turn.equiv_class.known_to_fit == version and turn.job.id not in session.just_placed
     if is_known and not particular:
         return None
     with session.emptied.statement(turn.job) as statement:
         lasting = place_pod_set(statement, pod_set)
     if lasting is None:
-        turn.equiv_class.known_to_fit = session.capacity_version
+        turn.equiv_class.known_to_fit = version
         return None
+    if later := until_rooms_end(session, turn.job, pod_set, lasting):
+        return later
     told = reason if reason.short_of and reason.short_of == lasting.short_of else lasting
     helped_by = Change.NODES | Change.QUEUES | particular | (lasting.helped_by & Change.PARTICULAR)
     told = replace(told, helped_by=helped_by, is_demand=False, eviction_helps=False)
@@ -188,6 +197,13 @@ def _if_it_never_fits(session: Session, turn: Turn, pod_set: PodSet, reason: Rea
     if session.is_autoscaled and told.code != "QueueCapability":
         return told
     return told.adding(" (it would not fit even if no other job ran)") if session.snapshot.nodes else told
+
+
+def _on_idle_room(session: Session, job: Job, reason: Reason) -> Reason:
+    spent = session.spending.spent_for(session.snapshot.queues, job)
+    assert spent
+    reason = replace(reason, is_demand=False, eviction_helps=False).or_when(at=spent.account.end)
+    return reason.adding(f"; it runs only on idle room, as {spent.message}")
 
 
 def _try_to_hold(session: Session, hold: Hold, reason: Reason, own: Hold | None) -> Reason:

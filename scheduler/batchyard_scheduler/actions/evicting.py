@@ -88,6 +88,8 @@ def _try_to_evict(session: Session, cache: Cache, turn: Turn, reason: Reason) ->
                 statement.discard()
                 continue
             plan = found if plan is None or found.seconds_lost < plan.seconds_lost else plan
+            if preemptor.borrowers:
+                plan = found._replace(seconds_lost=0)
             if not session.is_busy or plan.seconds_lost <= NEGLIGIBLE_SECONDS:
                 break
         is_costly = (
@@ -114,7 +116,7 @@ def _would_be_preempted(cache: Cache, plan: Plan) -> bool:
     return any(
         need.job.priority > job.priority
         and need.job.may_evict
-        and need.capacity_version == session.capacity_version
+        and need.version == session.version_for(need.job)
         and need.nodes[freed].any()
         and all(amount <= preemptor.request.get(name, 0) for name, amount in need.request.items())
         for each in cache.waiting.equiv_classes.values()

@@ -1,9 +1,10 @@
 """The ways to make room. They differ only in whose pods they may take, and why."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import takewhile
 
+from batchyard_scheduler.actions.taking_back import Way, last_ways_to_take_back, ways_to_take_back
 from batchyard_scheduler.cache.free_space import FUTURE
 from batchyard_scheduler.fairness.reclaim import ReclaimRequest
 from batchyard_scheduler.framework import overdue, patience
@@ -24,13 +25,14 @@ from batchyard_scheduler.preemption.victims import Candidates
 EVICTING = ("consolidate", "reclaim", "preempt")
 
 
-def ways_to_evict(session: Session, job: Job) -> Iterator[tuple[Cause, Callable[[Preemptor], Plan | None]]]:
+def ways_to_evict(session: Session, job: Job) -> Iterator[Way]:
     """Yields the configured ways that have a candidate, in order, and then those that take more."""
     actions, running = session.config.actions, session.running_by_queue
     may_reclaim = "reclaim" in actions and len(running) > (job.queue in running)
     may_preempt = "preempt" in actions and any(
         each.priority < job.priority for each in running.get(job.queue, ())[:1]
     )
+    yield from ways_to_take_back(session, job)
     for name in actions:
         if name == "consolidate" and session.running.queues_with_movable():
             yield Cause.MOVED, _consolidate
@@ -46,6 +48,7 @@ def ways_to_evict(session: Session, job: Job) -> Iterator[tuple[Cause, Callable[
         yield Cause.RECLAIMED, _reclaim_and_preempt
     if may_reclaim and session.now >= job.short_since + session.config.turn_after_seconds:
         yield Cause.RECLAIMED, partial(_take_turn, may_preempt=may_preempt)
+    yield from last_ways_to_take_back(session, job)
 
 
 def _consolidate(preemptor: Preemptor) -> Plan | None:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from batchyard_scheduler.actions.taking_back import last_ways_to_take_back, ways_to_take_back
 from batchyard_scheduler.cache.free_space import FUTURE
 from batchyard_scheduler.framework import overdue
 from batchyard_scheduler.framework.hold import Hold
@@ -36,7 +37,7 @@ def need_of(session: Session, equiv_class: EquivalenceClass, job: Job, pod_set: 
     if session.snapshot.allocation_of(job.id).nominated:
         return None
     known = equiv_class.need
-    if known and (known.capacity_version, known.pods) == (session.capacity_version, pod_set.total):
+    if known and (known.version, known.pods) == (session.version_for(job), pod_set.total):
         return known if known.job is job else known._replace(job=job, searches_at=0.0)
     [(task, pods)] = smallest_choice(session, job, pod_set)
     shape = task.shape
@@ -48,7 +49,7 @@ def need_of(session: Session, equiv_class: EquivalenceClass, job: Job, pod_set: 
     judged = {dominant_resource(request, session.total), *tree.deserved[job.queue]}
     terms = job.queue, job.priority, job.time_limit, job.is_unevictable, job.reach_of(task), pod_set.is_spare
     standing = repr((terms, [(name, request.get(name)) for name in sorted(judged)]))
-    return Need(job, shape.node_request, pods, request, nodes, session.capacity_version, standing)
+    return Need(job, shape.node_request, pods, request, nodes, session.version_for(job), standing)
 
 
 class _Room:
@@ -108,6 +109,10 @@ class Screen:
         session, job = self._session, need.job
         if not job.may_evict:
             return False
+        if (session.rooms or session.spending.allows_idle_use) and self._once(
+            ("back", need.standing), self._may_take_back, need
+        ):
+            return True
         if session.is_busy and session.now < need.searches_at:
             return self._once(("entitled", need.standing), self._is_entitled, need)
         if self._has_movable or (self._is_thorough and overdue.is_overdue(session, job, need.request)):
@@ -127,6 +132,11 @@ class Screen:
             self._known[key] = compute(need)
         known: T = self._known[key]
         return known
+
+    def _may_take_back(self, need: Need) -> bool:
+        return any(ways_to_take_back(self._session, need.job)) or any(
+            last_ways_to_take_back(self._session, need.job)
+        )
 
     def _is_entitled(self, need: Need) -> bool:
         share, allocated = self._session.claimant_status(need.job.queue, self._session.classes_of(need.job))
@@ -176,7 +186,11 @@ class Screen:
 
     def _binding(self, need: Need) -> tuple[tuple[Hold, bool], ...]:
         """The holds that bind the job, each with whether only on its planned nodes."""
-        binding = (hold for hold in self._session.holds if hold.binds(need.job))
+        binding = (
+            hold
+            for hold in self._session.holds
+            if hold.binds(need.job) and not hold.cleared_in_time(need.job)
+        )
         return tuple([(hold, hold.withheld_from(need.job) is hold.space.planned) for hold in binding])
 
     def _room(self, binding: tuple[tuple[Hold, bool], ...]) -> "_Room":

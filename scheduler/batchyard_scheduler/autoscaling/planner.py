@@ -19,7 +19,7 @@ from batchyard_scheduler.model.gpu_models import split_name
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState, Task
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.queue import ROOT
-from batchyard_scheduler.model.reason import Reason
+from batchyard_scheduler.model.reason import RESERVED, Reason
 from batchyard_scheduler.model.resources import LARGEST_AMOUNT, Resources, add_to, raise_to, sum_of
 from batchyard_scheduler.model.selectors import Requirement, Term
 from batchyard_scheduler.plugins.shortages import over_capability
@@ -30,7 +30,7 @@ WAITING_FOR_NODES = "WaitingForNodes"
 _BOUND_BY_SIZE = frozenset({"GuaranteedToOthers", "NonPreemptibleOverQuota"})
 HELPED_BY_NODES = _BOUND_BY_SIZE | {
     WAITING_FOR_NODES, "GangDoesNotFit", "NoDomainFits", "NoNodeFits", "PodTooLarge", "UnknownTopology",
-    "UnknownGpuModel",
+    "UnknownGpuModel", RESERVED,
 }  # fmt: skip
 MOST_TURNS = 1000
 _QUOTA_UNREAD = Reason("ResourceQuota", "")

@@ -1,8 +1,9 @@
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from typing import cast
 
+from batchyard_scheduler.cache.calendar import Calendar
 from batchyard_scheduler.cache.catalogue import Catalogue
 from batchyard_scheduler.cache.classifier import Classifier
 from batchyard_scheduler.cache.device_sizes import with_least_devices
@@ -18,6 +19,7 @@ from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.node_table import NodeTable
 from batchyard_scheduler.model.queue import Queue, QueueTree
 from batchyard_scheduler.model.reason import Change
+from batchyard_scheduler.model.reservation import Reservation
 from batchyard_scheduler.queueing.queue import SchedulingQueue
 
 
@@ -34,6 +36,7 @@ class Cache:
         self._uncounted = uncounted
         self.broken_gangs: dict[str, Job] = {}  # some pods run, but too few, and nothing is on its way
         self.running = RunningJobs()
+        self.calendar = Calendar()
         self.version = 0  # goes up with every change
         self.capacity_version = 0  # goes up when what an empty cluster could hold may have changed
         self._state = Snapshot()
@@ -78,6 +81,20 @@ class Cache:
         if (given := tuple(queues)) != self._state.queues.given:
             self._state.set_queues(QueueTree(given))
             self._note_capacity(Change.QUEUES)
+
+    def set_reservations(self, reservations: Iterable[Reservation]) -> None:
+        """Replaces them all. Pass the oldest first, because those keep their room if not all can."""
+        self.calendar.reservations = tuple(reservations)
+
+    def update_rooms(self, now: float, afresh: Container[str] = ()) -> None:
+        """`afresh` names the rooms that should move, if other nodes have become cheaper to clear."""
+        state, calendar = self.state, self.calendar
+        if (
+            calendar.plan(state, now, afresh)
+            if afresh
+            else calendar.catch_up(state, self.capacity_version, now)
+        ):
+            self._note_capacity(Change.NODES)
 
     def set_budgets(self, budgets: Iterable[DisruptionBudget]) -> None:
         if (given := tuple(budgets)) != self._state.budgets:

@@ -1,5 +1,6 @@
 """What each queue and user holds. A queue's totals include those of the queues below it."""
 
+from collections.abc import Iterable
 from copy import copy
 
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState
@@ -47,6 +48,10 @@ class QueueUsage:
 
     def allocated_to(self, queue: str, user: str) -> Resources:
         return self._by_user.get((queue, user), {})
+
+    def by_user(self) -> Iterable[tuple[tuple[str, str], Resources]]:
+        """What is allocated to each leaf queue and user."""
+        return self._by_user.items()
 
     def running_jobs(self, queue: str, user: str | None = None) -> int:
         return self._running.get((queue, user), 0)

@@ -1,7 +1,7 @@
 from collections import Counter
 
 from batchyard_scheduler.model.allocation import JobAllocation
-from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.job import USUAL_GRACE_SECONDS, Job
 
 
 class RunningJobs:
@@ -20,6 +20,7 @@ class RunningJobs:
         self._in_order: dict[str, list[Job]] = {}
         self._elastic_in_order: dict[str, list[Job]] = {}
         self._movable = Counter[str]()  # by queue
+        self._long_graces: dict[str, float] = {}  # by job
 
     def update(self, job: Job, allocation: JobAllocation) -> None:
         if before := self._jobs.get(job.queue, {}).pop(job.id, None):
@@ -39,10 +40,17 @@ class RunningJobs:
             self.with_time_limits.add(job.id)
         else:
             self.with_time_limits.discard(job.id)
+        if allocation.active and job.grace_seconds > USUAL_GRACE_SECONDS:
+            self._long_graces[job.id] = job.grace_seconds
+        elif self._long_graces:
+            self._long_graces.pop(job.id, None)
         if allocation.active and allocation.spare(job) > 0:
             self._elastic.add(job.id)
         else:
             self._elastic.discard(job.id)
+
+    def longest_grace(self) -> float:
+        return max(self._long_graces.values(), default=USUAL_GRACE_SECONDS)
 
     def median_priority(self) -> int:
         left = self._priorities.total() / 2

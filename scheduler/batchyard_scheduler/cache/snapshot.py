@@ -80,6 +80,11 @@ class Snapshot:
         """What will be free once terminating pods have gone and nominated ones have come."""
         return self._free[FUTURE]
 
+    @property
+    def capacity(self) -> Amounts:
+        """What other schedulers' pods leave of each node."""
+        return self._free[EMPTY]
+
     def free_on(self, column: int, pipelined: bool) -> list[int]:
         if pipelined or not self._nominations:
             return self._free.on(column, FUTURE if pipelined else NOW)

@@ -17,6 +17,7 @@ from batchyard_scheduler.model.node_table import (
     Columns,
     Mask,
     RoughScores,
+    Scores,
 )
 from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.reason import Change, Reason
@@ -49,6 +50,7 @@ class CycleState:
         self.nodes = self.session.snapshot.nodes
         self.state: dict[str, Any] = {}  # plugins' own data, by plugin name
         self.withheld: Amounts | None = None  # what is kept free for others on each node
+        self.bias: Scores | None = None  # added to the scores, after those have been cached
         # A pass fills the best node, then the next. A plugin whose answer changes with each placed pod, such
         # as topology spread, sets this to be asked again for every pod.
         self.one_pod_per_pass = False

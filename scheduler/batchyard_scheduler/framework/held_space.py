@@ -11,7 +11,7 @@ from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.topology import constraints
 from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.job import Job, SchedulingState
-from batchyard_scheduler.model.node_table import Amounts, Mask
+from batchyard_scheduler.model.node_table import Amounts, Mask, first_of
 from batchyard_scheduler.model.quantity import ONE_GPU
 
 # Without time limits, any node may be the first to drain, so more nodes are held than the gang needs: _SPREAD
@@ -53,7 +53,7 @@ class SpacePlanner:
         The rest can be lent for any length of time.
         """
         snapshot = self._session.snapshot
-        if not self._session.running.with_time_limits:
+        if not (self._session.running.with_time_limits or self._session.rooms):
             return None
         before = snapshot.future_free.copy()
         with self._session.statement(self._job) as statement:
@@ -84,8 +84,8 @@ class SpacePlanner:
             ready = np.minimum(nodes.slots(left, task.shape.footprint), most)
             lacking = (((ready + 1) * size - left) / np.maximum(size, 1) * (size > 0)).max(axis=0)
             nearest = np.argsort(np.where(most > ready, lacking, np.inf), kind="stable")
-            pods = _first_of(ready, np.argsort(-ready, kind="stable"), count)
-            pods += _first_of(most - pods, nearest, count - int(pods.sum()))
+            pods = first_of(ready, np.argsort(-ready, kind="stable"), count)
+            pods += first_of(most - pods, nearest, count - int(pods.sum()))
             planned += pods * size
             width = max(_FEWEST_NODES, _SPREAD * int(np.count_nonzero(pods))) << hours
             if int(ready.sum()) < count:
@@ -112,10 +112,3 @@ class SpacePlanner:
                     for code in constraints.near_peers(now, each, domains, order[fits[order]])[:1]:
                         now.domains.append(constraints.Domain(each.tasks, domains.codes == code))
             return now.domains
-
-
-def _first_of(slots: Amounts, order: Amounts, count: int) -> Amounts:
-    """Up to `count` of the slots, taking the nodes in this order."""
-    taken = np.zeros_like(slots)
-    taken[order] = np.diff(np.minimum(slots[order].cumsum(), count), prepend=0)
-    return taken

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 import numpy as np
 
+from batchyard_scheduler.cache.rooms import Room
 from batchyard_scheduler.fairness.reclaim import Entitlement
 from batchyard_scheduler.framework import overdue
 from batchyard_scheduler.framework.held_space import HeldSpace, SpacePlanner
@@ -71,6 +72,11 @@ class Hold:
             or session.is_planning_hold
             or self._comes_after(job)
             or self.gives_way_to(job)
+            or (
+                job.queue != self.job.queue
+                and session.rooms
+                and session.rooms.covers(job, self._request_of(job))
+            )
         ):
             return False
         # A job that is ahead in line and at least as large is not starving the gang.
@@ -140,7 +146,24 @@ class Hold:
 
         Another queue within its share loses only the planned nodes.
         """
-        return self.space.planned if job.queue != self.job.queue and self._is_due(job) else self.space.wide
+        held = self.space.planned if job.queue != self.job.queue and self._is_due(job) else self.space.wide
+        if cleared := self.cleared_in_time(job):
+            held = held.copy()
+            for room in cleared:
+                is_whole = (room.amounts == self._session.snapshot.nodes.allocatable[:, room.columns]) & (
+                    room.amounts > 0
+                )
+                held[:, room.columns[is_whole.any(axis=0)]] = 0
+        return held
+
+    def cleared_in_time(self, job: Job) -> list[Room]:
+        """The rooms that `job` would be evicted from before the gang starts, and so may borrow."""
+        rooms, starts_by = self._session.rooms, self.space.starts_by
+        if rooms is None or starts_by is None:
+            return []
+        return [
+            each for each in rooms.of(job).borrowed if self._session.now < each.reservation.start <= starts_by
+        ]
 
     @cached_property
     def space(self) -> HeldSpace:

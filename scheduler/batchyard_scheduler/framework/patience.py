@@ -52,7 +52,7 @@ def seconds_lost(session: Session, victims: Iterable[Victim], request: Resources
 def affordable(preemptor: Preemptor) -> float:
     """The most that the preemptor may cost others by now. What a queue deserves is reclaimed at any cost."""
     session = preemptor.session
-    if not session.is_busy or (preemptor.is_entitled and preemptor.least_kept is None):
+    if not session.is_busy or preemptor.borrowers or (preemptor.is_entitled and preemptor.least_kept is None):
         return inf
     if session.now >= patience_ends(preemptor):
         return inf

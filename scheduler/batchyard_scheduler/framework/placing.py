@@ -9,7 +9,7 @@ from batchyard_scheduler.framework.statement import Statement
 from batchyard_scheduler.framework.topology import constraints
 from batchyard_scheduler.framework.topology.packing import pack
 from batchyard_scheduler.model.job import Job, Task
-from batchyard_scheduler.model.reason import Reason, lack_of_room
+from batchyard_scheduler.model.reason import MAINTENANCE, RESERVED, Change, Reason, lack_of_room
 from batchyard_scheduler.model.resources import Resources, add_to, sum_of
 
 
@@ -58,6 +58,25 @@ def _place_freely(statement: Statement, pod_set: PodSet, pipelined: bool) -> Rea
         if is_allowed and pack(statement, counts, pipelined):
             return None
         statement.rollback(checkpoint)
+    return reason
+
+
+def until_rooms_end(session: Session, job: Job, pod_set: PodSet, lasting: Reason) -> Reason | None:
+    """For a job that does not fit the emptied cluster: its reason, if only reservations are in its way."""
+    emptied, rooms = session.emptied, session.emptied.rooms
+    if not (rooms and (barred := [each.reservation for each in rooms.of(job).barred])):
+        return None
+    emptied.rooms = None
+    try:
+        with emptied.statement(job) as statement:
+            if place_pod_set(statement, pod_set):
+                return None
+    finally:
+        emptied.rooms = rooms
+    code = RESERVED if all(each.queue for each in barred) else MAINTENANCE
+    reason = Reason(code, lasting.redactable, lasting.helped_by & ~Change.FREED)
+    if all(each.last_moment(job) > session.now for each in barred):
+        return reason.adding("; with a time limit that ends before then, it could start now")
     return reason
 
 

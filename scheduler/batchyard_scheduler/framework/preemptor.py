@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from batchyard_scheduler.fairness.fleet import Classes
@@ -35,6 +36,8 @@ class Preemptor:
     )
     # The jobs that are victims only because an extender named their pods.
     extender_victims: set[str] = field(default_factory=set)
+    # The jobs that run only until their room is needed. Neither shares nor minimum runtimes protect them.
+    borrowers: Mapping[str, Cause] = field(default_factory=dict)
     objection: Reason | None = None  # the first reason for which a plugin protected a victim
     classes: Classes | None = field(init=False)  # the classes of nodes whose shares apply; None means all
     scarce: list[str] = field(init=False)  # the resources of which too little is unallocated
@@ -79,6 +82,8 @@ class Preemptor:
         return self.is_promised or bool(self.reclaim and self.reclaim.entitlement is Entitlement.ENTITLED)
 
     def cause_for(self, victim: Job) -> Cause:
+        if victim.id in self.borrowers:
+            return self.borrowers[victim.id]
         is_own = self.least_kept is not None and victim.queue == self.job.queue
         return Cause.PREEMPTED if is_own else self.cause
 

@@ -32,26 +32,38 @@ class Rankings:
         self._kept: dict[Hashable, _Kept] = {}
 
     def best_first(self, cycle_state: CycleState) -> Iterator[int]:
-        kind = _kind_of(cycle_state)
-        if kept := self._kept.get(kind):
-            scores = kept.caught_up(cycle_state)
-        else:
-            feasible = cycle_state.feasible()
-            if not np.count_nonzero(feasible):
-                return
-            fine, rough, is_lasting = _score(cycle_state, feasible)
-            scores = _total(fine, rough, feasible)
-            if kind in self._met and is_lasting and (allowed := _allowed_for_good(cycle_state)) is not None:
-                if len(self._kept) == _KINDS_KEPT:
-                    del self._kept[next(iter(self._kept))]
-                kept = self._kept[kind] = _Kept(cycle_state, allowed, fine, scores)
-            elif kind:
-                self._met.add(kind)
+        kind, withheld = _kind_of(cycle_state), cycle_state.withheld
+        # Jobs that differ only in their reservations share scores. The bias then tells them apart.
+        cycle_state.withheld = None if kind else withheld
+        try:
+            scores, kept = self._scores(cycle_state, kind)
+        finally:
+            cycle_state.withheld = withheld
+        if scores is None:
+            return
+        if cycle_state.bias is not None:
+            scores, kept = scores + cycle_state.bias, None
         while scores[column := int(scores.argmax())] > _WORST_FEASIBLE:
             scores[column] = -np.inf
             if kept:
                 kept.given.append(column)
             yield column
+
+    def _scores(self, cycle_state: CycleState, kind: Hashable) -> tuple[Scores | None, _Kept | None]:
+        if kept := self._kept.get(kind):
+            return kept.caught_up(cycle_state), kept
+        feasible = cycle_state.feasible()
+        if not np.count_nonzero(feasible):
+            return None, None
+        fine, rough, is_lasting = _score(cycle_state, feasible)
+        scores = _total(fine, rough, feasible)
+        if kind in self._met and is_lasting and (allowed := _allowed_for_good(cycle_state)) is not None:
+            if len(self._kept) == _KINDS_KEPT:
+                del self._kept[next(iter(self._kept))]
+            kept = self._kept[kind] = _Kept(cycle_state, allowed, fine, scores)
+        elif kind:
+            self._met.add(kind)
+        return scores, kept
 
 
 class _Kept:

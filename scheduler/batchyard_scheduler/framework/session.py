@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -13,9 +13,12 @@ from batchyard_scheduler.config import Config
 from batchyard_scheduler.extenders.questions import AskExtender, recorded
 from batchyard_scheduler.fairness.fleet import Classes, Fleet
 from batchyard_scheduler.fairness.reclaim import Entitlement, QueueStatus, entitlement
+from batchyard_scheduler.fairness.reserved import SetAside
 from batchyard_scheduler.fairness.shares import Share, Shares, Usage
+from batchyard_scheduler.fairness.spending import Spending
 from batchyard_scheduler.framework.plugin import Plugin, PluginError, Plugins, PodSet
 from batchyard_scheduler.framework.ranking import Rankings
+from batchyard_scheduler.framework.room_terms import RoomTerms
 from batchyard_scheduler.framework.statement import PodChange, Statement
 from batchyard_scheduler.framework.timing import UNWATCHED
 from batchyard_scheduler.model.decisions import Decision
@@ -32,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 ONE_MORE_POD = PodSet({}, any_task=1, is_spare=True)
 _NO_SHARE = Share()
+_NO_SPENDING = Spending()
 
 
 class _Guard:
@@ -71,6 +75,9 @@ class Session:
         self.changes_since_shares: list[PodChange] = []  # the committed ones, if there is a `fleet`
         self.holds: list[Hold] = []  # oldest first
         self.is_planning_hold = False
+        self.rooms: RoomTerms | None = None  # while there are reservations
+        self.set_aside: Sequence[SetAside] = ()
+        self.spending = _NO_SPENDING
         self.busy_until = 0.0  # if no further job ends
         self.is_busy = False  # whether jobs have been ending often enough to be worth waiting for
         self.last_turns: dict[str, float] = {}  # by queue: when its last overdue gang got its turn
@@ -116,6 +123,7 @@ class Session:
         emptied.actual, emptied.serials = self.snapshot, self.serials
         emptied.plugin_state, emptied.fleet = self.plugin_state, self.fleet
         emptied.share_sizes = self.share_sizes
+        emptied.rooms = self.rooms and self.rooms.on(emptied.snapshot)
         return emptied
 
     @cached_property
@@ -176,6 +184,13 @@ class Session:
             known = entitlement(status, request, dominant_resource(request, self.total))
             self._entitlements[job.id] = now, known
         return known
+
+    def version_for(self, job: Job) -> Hashable:
+        """It changes when the nodes that the job could use on an empty cluster may have."""
+        return (self.capacity_version, self.rooms.of(job)) if self.rooms else self.capacity_version
+
+    def is_over_budget(self, job: Job) -> bool:
+        return self.spending.is_over_budget(self.snapshot.queues, job)
 
     def hold_of(self, job: Job) -> Hold | None:
         return next((hold for hold in self.holds if hold.job.id == job.id), None)

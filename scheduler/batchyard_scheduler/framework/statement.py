@@ -66,6 +66,9 @@ class Statement:
             self._cycle_states[job.id, task.name, pipelined] = CycleState(self, job, task, pipelined)
         return self._cycle_states[job.id, task.name, pipelined]
 
+    def forget_cycle_states(self) -> None:
+        self._cycle_states.clear()
+
     @contextmanager
     def within(self, domain: Domain) -> Iterator[None]:
         self.domains.append(domain)
@@ -161,7 +164,7 @@ class Statement:
         self._floor = self.checkpoint()
 
     def close(self) -> None:
-        self._cycle_states.clear()  # so that no plugin can keep the snapshot from being restored
+        self.forget_cycle_states()  # so that no plugin can keep the snapshot from being restored
         self.rollback(_START)
 
     def commit(self, evictions: tuple[Eviction, ...] = (), permit_until: float | None = None) -> None:

@@ -22,6 +22,12 @@ class Cause(StrEnum):
     RECLAIMED = "Reclaimed"
     PREEMPTED = "Preempted"
     STALE_GANG = "StaleGang"
+    RESERVED = "Reserved"
+    MAINTENANCE = "Maintenance"
+    OVER_BUDGET = "OverBudget"
+
+
+UNCHARGED = (Cause.RECLAIMED, Cause.RESERVED, Cause.MAINTENANCE)  # a budget gets such a run's hours back
 
 
 class Eviction(NamedTuple):

@@ -11,6 +11,7 @@ from batchyard_scheduler.model.shape import PodShape, Reach
 from batchyard_scheduler.model.topology import Topology
 
 OFTEN_EVICTED = 4
+USUAL_GRACE_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +54,7 @@ class Job:
     # All its pods that use GPUs run on one model that some of these names means. See `gpu_models.means`.
     gpu_models: tuple[str, ...] = field(default=(), metadata={"sparse": True})
     evictions: int = field(default=0, metadata={"sparse": True})  # how often its gang gave way to another job
+    grace_seconds: float = field(default=USUAL_GRACE_SECONDS, metadata={"sparse": True})  # its pods' longest
 
     @property
     def pods_exist(self) -> bool:

@@ -34,6 +34,10 @@ def mention_queue(name: str) -> str:
     return _encode(Mention(f"queue {name}", _OTHER_QUEUE, name, ""))
 
 
+def mention_reservation(name: str, queue: str) -> str:
+    return _encode(Mention(f"reservation {name}", "another team's reservation", queue, ""))
+
+
 def has_mentions(message: str) -> bool:
     return _START in message
 

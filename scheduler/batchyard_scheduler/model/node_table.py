@@ -125,3 +125,10 @@ class NodeTable:
                 self._memo.clear()
             known = self._memo[key] = compute()
         return known
+
+
+def first_of(slots: Amounts, order: Amounts, count: int) -> Amounts:
+    """Up to `count` of the slots, taking the nodes in this order."""
+    taken = np.zeros_like(slots)
+    taken[order] = np.diff(np.minimum(slots[order].cumsum(), count), prepend=0)
+    return taken

@@ -2,6 +2,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from batchyard_scheduler.model.budget import Budget
 from batchyard_scheduler.model.resources import Resources, raise_to, sum_of
 from batchyard_scheduler.model.selectors import Term
 
@@ -33,6 +34,7 @@ class Queue:
     model_guarantee: Resources = field(default_factory=dict)
     model_deserved: Resources = field(default_factory=dict, metadata={"sparse": True})
     allows_admin_access: bool = field(default=False, metadata={"sparse": True})  # to devices, in DRA claims
+    budget: Budget | None = field(default=None, metadata={"sparse": True})
 
 
 class QueueTree:
@@ -62,6 +64,7 @@ class QueueTree:
             raise_to(deserved, guarantee)
             self.guarantee[queue.name], self.deserved[queue.name] = guarantee, deserved
         self.guaranteed = [queue for queue in reversed(self.top_down) if self.guarantee[queue.name]]
+        self.budgets = {queue.name: queue.budget for queue in self.top_down if queue.budget}
         # Each queue's node pools, with its ancestors'. Queues with equal values can share cached scores.
         self.pools = {
             name: tuple(
@@ -100,6 +103,12 @@ class QueueTree:
     def path(self, name: str) -> tuple[Queue, ...]:
         """The queue, then its ancestors."""
         return self._paths.get(name, ())
+
+    def leaves(self, name: str) -> list[str]:
+        """The queues at or below this one that take jobs."""
+        if name not in self.children:
+            return [name] * (name in self)
+        return [leaf for each in self.children[name] for leaf in self.leaves(each.name)]
 
     def pool_of(self, name: str) -> Term:
         return tuple([each for pool, _ in pools for each in pool]) if (pools := self.pools.get(name)) else ()

@@ -1,11 +1,16 @@
 import re
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from enum import Flag, auto
 
 from batchyard_scheduler.model.mentions import has_mentions, in_full
 from batchyard_scheduler.model.quantity import format_amount, round_amount
 
 _MOST_FREE = re.compile(r" asked, (?:none|at most \S+) free\)")
+_SIMULATED_UNTIL = 10**9  # a simulation's clock begins at 0
+
+# The codes of jobs that wait for a known time.
+BUDGET_SPENT, RESERVED, MAINTENANCE = AWAITING_A_TIME = "BudgetSpent", "Reserved", "Maintenance"
 
 
 class Change(Flag):
@@ -63,6 +68,15 @@ def describe_shortfall(resource: str, asked: int, most_free: int) -> str:
 
 def describe_wait(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} minutes"
+
+
+def describe_time(at: float) -> str:
+    """The pages find this form in a message, and show it in the reader's zone."""
+    if at >= _SIMULATED_UNTIL:
+        return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC"
+    minutes, seconds = divmod(max(0, round(at)), 60)
+    parts = zip((*divmod(minutes, 60), seconds), "hms", strict=True)
+    return "".join(f"{count}{unit}" for count, unit in parts if count) or "0s"
 
 
 def differ_only_in_what_is_free(message: str, other: str) -> bool:

@@ -8,6 +8,7 @@ from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.plugins import volumes
 from batchyard_scheduler.plugins.backfill import Backfill
 from batchyard_scheduler.plugins.binpack import BinPack
+from batchyard_scheduler.plugins.budgets import Budgets
 from batchyard_scheduler.plugins.devices.claims import Claims
 from batchyard_scheduler.plugins.devices.shares import GpuShares
 from batchyard_scheduler.plugins.direct_binder import DirectBinder
@@ -27,6 +28,7 @@ from batchyard_scheduler.plugins.pools import GpuModels, NodePools
 from batchyard_scheduler.plugins.priority import Priority
 from batchyard_scheduler.plugins.protection import Conformance, DisruptionBudgets, MinimumRuntime, Turns
 from batchyard_scheduler.plugins.quotas import Capability, Guarantee, QueueGate
+from batchyard_scheduler.plugins.reservations import Reservations, ReservedFirst
 from batchyard_scheduler.plugins.settling import Settling
 from batchyard_scheduler.plugins.spare_gpus import SpareGpus
 from batchyard_scheduler.plugins.spread import TopologySpread
@@ -39,6 +41,8 @@ T = TypeVar("T")
 ENTRY_POINTS = "batchyard.plugins"
 BUILT_IN: tuple[type[Plugin], ...] = (
     QueueGate,
+    Budgets,
+    ReservedFirst,
     Priority,
     AffinityOrder,
     Gang,
@@ -56,6 +60,7 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     PodAffinity,
     TopologySpread,
     HostPorts,
+    Reservations,
     NodeResources,
     GpuShares,
     Claims,

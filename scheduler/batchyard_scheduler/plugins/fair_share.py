@@ -1,5 +1,6 @@
 from typing import Any
 
+from batchyard_scheduler.cache.rooms import is_within_guarantee
 from batchyard_scheduler.fairness.reclaim import (
     Entitlement,
     ReclaimRequest,
@@ -50,6 +51,12 @@ class FairShare(BuiltIn):
             return _protect_from_extender(preemptor, victim)
         if preemptor.cause_for(victim.job) is not Cause.RECLAIMED:
             return None
+        if victim.job.id in preemptor.borrowers:
+            return (
+                _WITHIN_ITS_SHARE
+                if is_within_guarantee(preemptor.session.snapshot, victim.job.queue, {})
+                else None
+            )
         tree = preemptor.session.snapshot.queues
         theirs = tree.below_fork(victim.job.queue, preemptor.job.queue)
         ours = tree.below_fork(preemptor.job.queue, victim.job.queue)
@@ -69,7 +76,8 @@ class FairShare(BuiltIn):
         session, tree = preemptor.session, preemptor.session.snapshot.queues
         beyond = preemptor.reclaim.beyond
         for victim in preemptor.victims:
-            if victim.job.id in preemptor.extender_victims or victim.job.queue == preemptor.job.queue:
+            is_unjudged = victim.job.id in preemptor.extender_victims or victim.job.id in preemptor.borrowers
+            if is_unjudged or victim.job.queue == preemptor.job.queue:
                 continue
             ours = tree.below_fork(preemptor.job.queue, victim.job.queue)[-1].name
             theirs = tree.below_fork(victim.job.queue, preemptor.job.queue)[-1].name

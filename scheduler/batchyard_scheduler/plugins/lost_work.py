@@ -40,6 +40,8 @@ class LostWork(BuiltIn):
 
     def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
         session, job = preemptor.session, victim.job
+        if job.id in preemptor.borrowers:
+            return None
         is_reclaimed = preemptor.cause_for(job) is Cause.RECLAIMED
         if not victim.is_gang or job.running_since is None or (is_reclaimed and preemptor.is_entitled):
             return None

@@ -32,7 +32,7 @@ class MinimumRuntime(BuiltIn):
 
     def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
         job, tree = victim.job, preemptor.session.snapshot.queues
-        if not victim.is_gang or job.running_since is None:
+        if not victim.is_gang or job.running_since is None or job.id in preemptor.borrowers:
             return None
         path = tree.path(job.queue)
         if preemptor.cause_for(job) is Cause.RECLAIMED:
@@ -56,7 +56,11 @@ class Turns(BuiltIn):
 
     def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
         session, job = preemptor.session, victim.job
-        if not victim.is_gang or preemptor.cause_for(job) is not Cause.RECLAIMED:
+        if (
+            not victim.is_gang
+            or preemptor.cause_for(job) is not Cause.RECLAIMED
+            or job.id in preemptor.borrowers
+        ):
             return None
         if (until := overdue.turn_ends(session, job)) is None:
             return None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from batchyard_scheduler.fairness.fleet import Work
-from batchyard_scheduler.fairness.shares import work_out_shares
+from batchyard_scheduler.fairness.reserved import shares_beside
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
@@ -30,7 +30,8 @@ class Settling(BuiltIn):
         for each, part in _moves(session, preemptor):
             work.setdefault(each, []).append(part)
         demand = {each: share.demand for each, share in session.shares.items()}
-        after = work_out_shares(
+        after = shares_beside(
+            session.set_aside,
             session.snapshot.queues,
             {name: session.total.get(name, 0)},
             demand,

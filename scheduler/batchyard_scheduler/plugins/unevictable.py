@@ -11,7 +11,7 @@ from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.reason import Change, Reason
-from batchyard_scheduler.model.resources import is_device
+from batchyard_scheduler.model.resources import is_device, sum_of
 
 
 class NonPreemptible(BuiltIn):
@@ -24,6 +24,8 @@ class NonPreemptible(BuiltIn):
             return None
         # Assured shares shrink with the cluster, which an autoscaler makes only as large as its jobs.
         if session.brings_nodes(request.job) and _is_within_deserved(session, request):
+            return None
+        if _is_within_reservations(session, request):
             return None
         excess = (
             (None if request.job.preemptible else _beyond_deserved(session, request))
@@ -55,6 +57,21 @@ def holds_too_much(preemptor: Preemptor, queue: str) -> bool:
         for each in tree.below_fork(queue, preemptor.job.queue)
         for name, amount in session.snapshot.queue_usage.non_preemptible(each.name).items()
         if name in preemptor.contested
+    )
+
+
+def _is_within_reservations(session: Session, request: QuotaRequest) -> bool:
+    """Its queue's room counts on top of `deserved`, if the job will have ended when the reservation does."""
+    job, rooms, end = request.job, session.rooms, request.job.ends_by(session.now)
+    if not (rooms and end is not None and rooms.covers(job, request.resources)):
+        return False
+    reserved = sum_of(
+        (each.reservation.resources, 1) for each in rooms.of(job).own if end <= each.reservation.end
+    )
+    deserved, names = session.snapshot.queues.deserved[job.queue], reserved.keys() & request.resources.keys()
+    return bool(names) and all(
+        _with_request(session, request, job.queue, name) <= reserved[name] + deserved.get(name, 0)
+        for name in names
     )
 
 

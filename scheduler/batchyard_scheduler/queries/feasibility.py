@@ -5,7 +5,7 @@ from typing import NamedTuple
 from batchyard_scheduler.autoscaling.planner import HELPED_BY_NODES, Planner
 from batchyard_scheduler.autoscaling.scale_ups import waiting_for_nodes
 from batchyard_scheduler.cache.device_sizes import with_least_devices
-from batchyard_scheduler.framework.placing import place_pod_set
+from batchyard_scheduler.framework.placing import place_pod_set, until_rooms_end
 from batchyard_scheduler.framework.plugin import Plugin
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.autoscaling import Autoscaling
@@ -38,6 +38,9 @@ def _try(session: Session, job: Job, autoscaling: Autoscaling | None) -> Feasibi
     if not (reason := session.plugins.first(Plugin.pre_enqueue, session, job) or _misfit(session, job)):
         return Feasibility("Starts")
     lasting = _misfit(session.emptied, job)
+    pod_set = session.next_pod_set(job)
+    if lasting and pod_set and (later := until_rooms_end(session, job, pod_set, lasting)):
+        return Feasibility("Waits", later.redactable)
     if autoscaling:
         objection = Planner(session.emptied, autoscaling).lasting_objection(job)
         if objection is None and reason.code in HELPED_BY_NODES:

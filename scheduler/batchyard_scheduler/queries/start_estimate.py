@@ -7,6 +7,7 @@ from batchyard_scheduler.framework.placing import smallest_choice
 from batchyard_scheduler.framework.turns import turns
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job
+from batchyard_scheduler.model.reason import AWAITING_A_TIME, Reason
 from batchyard_scheduler.scheduler import Scheduler
 
 MOST_TURNS = 2000
@@ -25,6 +26,8 @@ class StartEstimate(NamedTuple):
 def estimate_start(scheduler: Scheduler, job_id: str, now: float) -> StartEstimate:
     waiting = scheduler.cache.waiting
     own = waiting.class_of(job_id)
+    if own and own.reason and own.reason.code in AWAITING_A_TIME:
+        return StartEstimate(starts_by=_when_its_time_comes(scheduler, own.jobs[job_id], own.reason, now))
     if own is None or not own.is_demand:
         return StartEstimate()
     session = scheduler.open_session(now)
@@ -55,6 +58,17 @@ def estimate_start(scheduler: Scheduler, job_id: str, now: float) -> StartEstima
         if job.queue == own.queue:
             ahead.append(job)
     return _behind(ahead)._replace(is_beyond=True)
+
+
+def _when_its_time_comes(scheduler: Scheduler, job: Job, reason: Reason, now: float) -> float | None:
+    """It has no place in line yet, so only the running jobs count."""
+    session = scheduler.open_session(now)
+    deadlines = Deadlines(session)
+    deadlines.clock = reason.retry_at or now
+    with session.guarding(job), session.statement(job) as statement:
+        if pod_set := session.next_pod_set(job):
+            return deadlines.place_soonest(statement, pod_set)
+    return None
 
 
 def _behind(jobs: list[Job]) -> StartEstimate:

@@ -37,6 +37,7 @@ def equivalence_key(
         job.namespace,
         job.budget,
         job.pods_exist,
+        job.grace_seconds,
         terms + job.gpu_models + (job.evictions,) * bool(job.evictions),
         tasks,
         job.id if alone or allocation.pods else None,
@@ -74,7 +75,7 @@ class Need(NamedTuple):
     pods: int
     request: Resources  # of them all
     nodes: Mask  # those that could take one, if none of our pods ran
-    capacity_version: int
+    version: Hashable  # see `Session.version_for`
     standing: str  # equal for jobs that shares and holds treat alike, if they have waited alike
     searches_at: float = 0.0  # on a busy cluster, when it next looks for victims, unless it is entitled
 
@@ -97,7 +98,7 @@ class EquivalenceClass:
         self.reason: Reason | None = None
         self.reported: tuple[str, str] | None = None
         self.unreported_jobs: set[str] = set()
-        self.known_to_fit = -1  # the capacity version at which the class last fit an empty cluster
+        self.known_to_fit: Hashable = None  # the version at which the class last fit an empty cluster
         self.need: Need | None = None  # set if only a lack of room is in the way
         self.is_recheck = False  # it is active only because room was freed or shares changed
         self._order: list[Job] = []

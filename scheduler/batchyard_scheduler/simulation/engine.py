@@ -5,14 +5,16 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 
-from batchyard_scheduler.model.decisions import Batch, Cause, Decision, Eviction, Placement
+from batchyard_scheduler.model.decisions import UNCHARGED, Batch, Cause, Decision, Eviction, Placement
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState
 from batchyard_scheduler.model.quantity import is_gpu
 from batchyard_scheduler.model.queue import ROOT
+from batchyard_scheduler.model.reason import BUDGET_SPENT
 from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.scheduler import Scheduler
 
 _QUIET_SECONDS = 86_400  # with nothing but the scheduler's own timers left, a run ends after this long
+_LONGEST_PERIOD = 32 * 86_400
 _CYCLES_AT_ONE_TIME = 1000  # then a second passes, as one would in a real cluster
 
 
@@ -23,7 +25,6 @@ class Run:
     job: Job
     duration: float = math.inf
     stop_seconds: float = 0.0  # how long its pods take to stop when evicted
-    grace_seconds: float = 30.0
     phase: str = "Pending"
     message: str = "it has not been submitted yet"
     pods: dict[str, Pod] = field(default_factory=dict)
@@ -89,16 +90,33 @@ class Simulation:
     def _advance(self, until: float | None) -> None:
         while True:
             is_settled = self._settle()
-            times = [each[0] for each in self._events[:1]] + ([] if is_settled else [self.now + 1])
-            horizon = self._last_event_at + _QUIET_SECONDS if until is None and not self._events else math.inf
-            if (wake := self.scheduler.next_wake()) is not None:
-                times.append(wake if wake > self.now else self.now + 1)
-            time = min(times, default=math.inf)
+            time = self.next_time() if is_settled else min(self.next_time(), self.now + 1)
+            horizon = (
+                self._last_known_time() + _QUIET_SECONDS if until is None and not self._events else math.inf
+            )
             if time > min(horizon, math.inf if until is None else until) or math.isinf(time):
                 break
             self._pass_time(time)
         if until is not None and until > self.now:
             self._pass_time(until)
+
+    def next_time(self) -> float:
+        """Of the next event, or at which the scheduler next wants a cycle."""
+        times = [each[0] for each in self._events[:1]]
+        if (wake := self.scheduler.next_wake()) is not None:
+            times.append(wake if wake > self.now else self.now + 1)
+        return min(times, default=math.inf)
+
+    def _last_known_time(self) -> float:
+        """A renewal counts once. A job that cannot start after it would not after the next one either."""
+        times = [self._last_event_at, *(each.end for each in self.cache.calendar.reservations)]
+        reasons = (
+            each.reason
+            for each in self.cache.waiting.equiv_classes.values()
+            if self.cache.state.queues.budgets
+        )
+        renewals = (each.retry_at for each in reasons if each and each.code == BUDGET_SPENT and each.retry_at)
+        return max([*times, *(each for each in renewals if each <= max(times) + _LONGEST_PERIOD)])
 
     def cycle(self) -> list[Batch]:
         batches = []
@@ -217,8 +235,13 @@ class Simulation:
             run.pods_in(SchedulingState.ACTIVE)
         ):
             run.job = replace(run.job, evictions=run.job.evictions + 1)
-        patience = run.grace_seconds + self.scheduler.config.stuck_pod_seconds
+        patience = run.job.grace_seconds + self.scheduler.config.stuck_pod_seconds
         for key in eviction.pods:
+            if eviction.cause in UNCHARGED:
+                since = run.placed_at.get(key, run.job.running_since or self.began_at)
+                self.scheduler.spending.refund(
+                    self.cache.state.queues, run.job, run.pods[key].request, since, self.now
+                )
             run.pods[key] = run.pods[key]._replace(state=SchedulingState.EVICTED)
             self.at(self.now + run.stop_seconds, partial(self.remove_pod, run, key))
             if run.stop_seconds > patience:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from batchyard_scheduler.config import Config, PluginChoice
 from batchyard_scheduler.extenders.questions import Answer, recorded
+from batchyard_scheduler.fairness.spending import Account
 from batchyard_scheduler.fairness.usage import UsageHistory
 from batchyard_scheduler.framework.patience import Turnover
 from batchyard_scheduler.model.autoscaling import Autoscaling
@@ -19,6 +20,7 @@ from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.job import Job, Pod
 from batchyard_scheduler.model.node import Node
 from batchyard_scheduler.model.queue import Queue
+from batchyard_scheduler.model.reservation import ByNode, Reservation
 from batchyard_scheduler.scheduler import Scheduler
 from batchyard_scheduler.simulation.engine import Simulation
 
@@ -50,9 +52,13 @@ class Recording:
     also_reserved_for: tuple[str, ...] = field(default=(), metadata={"sparse": True})
     last_turns: dict[str, float] = field(default_factory=dict, metadata={"sparse": True})
     turnover: Turnover = field(default=Turnover(), metadata={"sparse": True})
+    reservations: tuple[Reservation, ...] = field(default=(), metadata={"sparse": True})
+    rooms: Mapping[str, ByNode] = field(default_factory=dict, metadata={"sparse": True})
+    spending: tuple[Account, ...] = field(default=(), metadata={"sparse": True})
 
 
 def record(scheduler: Scheduler, now: float) -> Recording:
+    scheduler.catch_up(now)
     state = scheduler.cache.state
     ours = [pod for job in state.jobs for pod in state.allocation_of(job).pods.values()]
     return Recording(
@@ -75,6 +81,9 @@ def record(scheduler: Scheduler, now: float) -> Recording:
         also_reserved_for=scheduler.held_for[1:],
         last_turns=dict(scheduler.last_turns),
         turnover=scheduler.turnover_at(now),
+        reservations=tuple(each.reservation for each in scheduler.cache.calendar.rooms),
+        rooms=scheduler.cache.calendar.places,
+        spending=tuple(map(replace, scheduler.spending.accounts.values())),
     )
 
 
@@ -108,6 +117,9 @@ def restore(recording: Recording) -> Simulation:
     scheduler.ask_extender = recorded(recording.answers)
     simulation, cache = Simulation(scheduler, recording.now), scheduler.cache
     cache.set_queues(recording.queues)
+    cache.set_reservations(recording.reservations)
+    cache.calendar.places = recording.rooms
+    scheduler.spending.load(recording.spending, recording.now)
     cache.set_budgets(recording.budgets)
     cache.state.cluster_objects = recording.surroundings.copy()
     for node in recording.nodes:

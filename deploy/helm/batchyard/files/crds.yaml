@@ -1643,6 +1643,36 @@ spec:
                     description: The idle seconds after which it is suspended.
                     x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-preserve-unknown-fields: true
+              budget:
+                description: The hours that it may use in a day, week or month.
+                type: object
+                properties:
+                  period:
+                    description: '`day`, `week` or `month`. A week begins on Monday.'
+                    x-kubernetes-preserve-unknown-fields: true
+                  hours:
+                    description: By resource name. For memory, `1Gi` is one GiB for an hour.
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                  hoursPerUser:
+                    description: The same, for each user.
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                      nullable: true
+                  timeZone:
+                    description: The zone at whose midnight a period begins, such as `Europe/Oslo`. By default, UTC.
+                    type: string
+                  whenSpent:
+                    description: With `UseIdle`, new jobs run on what is idle and are evicted first. By default they wait.
+                    type: string
+                    enum:
+                    - Wait
+                    - UseIdle
+                    - ''
+                x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-preserve-unknown-fields: true
           status:
             type: object
@@ -1762,6 +1792,140 @@ spec:
           description:
             description: What the class is for.
             type: string
+          status:
+            type: object
+            description: What Batchyard has made of the object.
+            properties:
+              observedGeneration:
+                type: integer
+                description: The latest `metadata.generation` that Batchyard has read.
+              state:
+                type: object
+                description: Where the object stands.
+                properties:
+                  phase:
+                    type: string
+                    description: Such as `Pending`, `Running`, `Completed` or `Failed`.
+                  reason:
+                    type: string
+                    description: Why it waits, ended or was refused, in one word.
+                  message:
+                    type: string
+                    description: The same in a sentence.
+                x-kubernetes-preserve-unknown-fields: true
+              conditions:
+                type: array
+                description: For `kubectl wait`. A job or a flow ends with `Completed` or `Failed`.
+                items:
+                  type: object
+                  description: One fact about the object.
+                  properties:
+                    type:
+                      type: string
+                      description: The fact's name.
+                    status:
+                      type: string
+                      description: '`True` or `False`.'
+                    reason:
+                      type: string
+                      description: The cause, in one word.
+                    message:
+                      type: string
+                      description: The cause, in a sentence.
+                    lastTransitionTime:
+                      type: string
+                      description: When the status last changed.
+                  x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-preserve-unknown-fields: true
+        x-kubernetes-preserve-unknown-fields: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: reservations.batchyard.io
+  annotations:
+    helm.sh/resource-policy: keep
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+spec:
+  group: batchyard.io
+  scope: Cluster
+  names:
+    kind: Reservation
+    plural: reservations
+    singular: reservation
+    shortNames:
+    - byreservation
+    categories:
+    - batchyard
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      jsonPath: .status.state.phase
+      type: string
+    - name: Queue
+      jsonPath: .spec.queue
+      type: string
+    - name: Start
+      jsonPath: .spec.start
+      type: string
+    - name: End
+      jsonPath: .spec.end
+      type: string
+    - name: Reason
+      jsonPath: .status.state.reason
+      type: string
+    - name: Age
+      jsonPath: .metadata.creationTimestamp
+      type: date
+    - name: Message
+      jsonPath: .status.state.message
+      type: string
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: Room for a queue from a start to an end or, with no queue, a maintenance window.
+        type: object
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What is reserved, for whom and when.
+            type: object
+            properties:
+              start:
+                description: In RFC 3339, such as `2027-03-02T09:00:00+01:00`. In a simulation, also a length such as `1h`.
+                x-kubernetes-preserve-unknown-fields: true
+              end:
+                description: Like `start`.
+                x-kubernetes-preserve-unknown-fields: true
+              queue:
+                description: The queue that gets the room, with all below it.
+                type: string
+              resources:
+                description: The room, by resource name. A device may name its model, as in `nvidia.com/gpu@NVIDIA-H100-PCIe`.
+                type: object
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                  nullable: true
+              nodeSelector:
+                description: The labels of the nodes that the room may be on, or that are kept empty. By default, any.
+                type: object
+                additionalProperties:
+                  type: string
+                  nullable: true
+              lend:
+                description: Whether other queues may borrow what is unused while it lasts. By default they may.
+                type: boolean
+            x-kubernetes-preserve-unknown-fields: true
           status:
             type: object
             description: What Batchyard has made of the object.

@@ -43,10 +43,10 @@ rules:
   {{- end }}
   {{- if ternary .Values.crds.install $rbac.objects (kindIs "invalid" $rbac.objects) }}
   - apiGroups: [batchyard.io]
-    resources: [jobs, jobflows, jobtemplates, cronjobs, queues, priorityclasses]
+    resources: [jobs, jobflows, jobtemplates, cronjobs, queues, priorityclasses, reservations]
     verbs: [list, watch]
   - apiGroups: [batchyard.io]
-    resources: [jobs/status, jobflows/status, jobtemplates/status, cronjobs/status, queues/status, priorityclasses/status]
+    resources: [jobs/status, jobflows/status, jobtemplates/status, cronjobs/status, queues/status, priorityclasses/status, reservations/status]
     verbs: [patch]
   # To tell the deletion of an object from the removal of its CRD.
   - apiGroups: [apiextensions.k8s.io]
@@ -58,6 +58,7 @@ rules:
       - cronjobs.batchyard.io
       - queues.batchyard.io
       - priorityclasses.batchyard.io
+      - reservations.batchyard.io
     verbs: [get]
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- end }}

@@ -4,6 +4,7 @@ kind: Queue
 metadata: {name: demo-research}
 spec:
   deserved: {nvidia.com/gpu: 24}
+  budget: {period: month, hours: {nvidia.com/gpu: 20000}}
   access: {allow: [localProcesses]}
 ---
 apiVersion: batchyard.io/v1

@@ -1,5 +1,6 @@
 """The demo's teams: their users, queues and work. They exist only while `up` is started with `--demo`."""
 
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -25,10 +26,12 @@ from batchyard.leadership import lease
 from batchyard.leadership.models import Installation
 from batchyard.manifests.field import Field
 from batchyard.manifests.files import read_file
-from batchyard.queues.models import Queue
+from batchyard.manifests.kinds import API_VERSION
+from batchyard.queues.models import Queue, Reservation
 from batchyard.reports.models import Bucket
 from batchyard.teams.memberships import grant
 from batchyard.teams.queues import delete_queue
+from batchyard.teams.reservations import delete_reservation
 from batchyard_client.commands.output import warn
 
 # Each is the name of a queue, of the user who owns the work in it, and of the file that has that work.
@@ -36,6 +39,7 @@ TEAMS = ("demo-vision", "demo-speech", "demo-search")
 
 _DOMAIN = "demo.invalid"  # no real address ends so, which tells the demo's users from others of their names
 _INSTALLER = User(username=COMMAND_LINE, is_superuser=True)  # never stored; the audit log shows its name
+_RESERVATION = "demo-deadline"
 _HISTORY = timedelta(days=14)
 _WORKFLOW_MODELS = ("Schedule", "Flow", "JobTemplate")
 
@@ -52,6 +56,7 @@ def add_teams() -> None:
         queues = Queue.objects.values("name")
         teams = {each.username: each for each in _users().filter(is_active=True, username__in=queues)}
         _extend_history(teams)
+        _reserve()
         for name, user in teams.items():
             work = [each for each in _manifests(name) if is_first or each["kind"].value in ("Job", "JobFlow")]
             try:
@@ -81,6 +86,8 @@ def remove_teams() -> None:
     )
     _users().delete()
     print("Removed the demo's teams, with their work and history. Your own work is kept.", flush=True)
+    for reservation in Reservation.objects.filter(name=_RESERVATION):
+        delete_reservation(_INSTALLER, reservation)
     for name in (each["metadata"]["name"].text() for each in reversed(_manifests("queues"))):
         try:
             for queue in Queue.objects.filter(name=name):
@@ -120,6 +127,21 @@ def _create() -> None:
     for name in TEAMS:
         create_user(_INSTALLER, Field({"username": name, "email": f"{name}@{_DOMAIN}"}))
         grant(_INSTALLER, Field({"queue": name, "user": name, "role": "submitter"}))
+
+
+def _reserve() -> None:
+    """Far enough ahead that no job of the demo meets it."""
+    start = timezone.now().replace(minute=0, second=0, microsecond=0) + timedelta(days=3)
+    spec = {"queue": "demo-speech", "resources": {"nvidia.com/gpu": 16}}
+    times = {"start": start.isoformat(), "end": (start + timedelta(days=1)).isoformat()}
+    manifest = {
+        "apiVersion": API_VERSION,
+        "kind": "Reservation",
+        "metadata": {"name": _RESERVATION},
+        "spec": spec | times,
+    }
+    with suppress(ApiError):  # the user may have changed the queue
+        apply_manifests(_INSTALLER, [Field(manifest)])
 
 
 def _extend_history(teams: dict[str, User]) -> None:

@@ -13,6 +13,7 @@ from batchyard.manifests.kinds import API_VERSION
 _HANDLERS = {
     "PriorityClass": "batchyard.controller.objects.queues:PriorityClassHandler",
     "Queue": "batchyard.controller.objects.queues:QueueHandler",
+    "Reservation": "batchyard.controller.objects.queues:ReservationHandler",
     "JobTemplate": "batchyard_jobflow.objects:TemplateHandler",
     "Job": "batchyard.controller.objects.jobs:JobHandler",
     "JobFlow": "batchyard_jobflow.objects:FlowHandler",

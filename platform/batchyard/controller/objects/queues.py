@@ -1,4 +1,4 @@
-"""Queue and PriorityClass objects. Whoever may create one acts as a site admin on that queue or class."""
+"""Queue, PriorityClass and Reservation objects. Whoever may create one acts as a site admin on it."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -9,9 +9,11 @@ from batchyard.core.errors import Conflict
 from batchyard.custom_resources.models import CustomObject
 from batchyard.jobs.redaction import Reader
 from batchyard.manifests.kinds import Admitted
-from batchyard.queues.models import PriorityClass, Queue
+from batchyard.queues.models import Declared, PriorityClass, Queue, Reservation
 from batchyard.teams.queue_status import statuses
 from batchyard.teams.queues import apply_priority_classes, apply_queues, delete_priority_class, delete_queue
+from batchyard.teams.reservation_status import reservation_statuses
+from batchyard.teams.reservations import apply_reservations, delete_reservation
 
 TAKE_OVER = "batchyard.io/take-over"
 
@@ -51,7 +53,27 @@ class PriorityClassHandler(Handler):
         return PriorityClass.objects.in_bulk(targets, field_name="name")
 
 
-def _check_take_over(request: Request, admitted: Admitted, existing: Queue | PriorityClass | None) -> None:
+class ReservationHandler(Handler):
+    refresh_seconds = 10.0
+
+    def apply(self, request: Request) -> str:
+        admitted = request.admitted()
+        _check_take_over(request, admitted, Reservation.objects.filter(name=admitted.name).first())
+        return apply_reservations(request.user, [admitted])[0].name
+
+    def remove(self, user: User, record: CustomObject) -> None:
+        if reservation := Reservation.objects.filter(name=record.target).first():
+            delete_reservation(user, reservation)
+
+    def load(self, targets: Collection[str]) -> Mapping[str, Reservation]:
+        return Reservation.objects.in_bulk(targets, field_name="name")
+
+    def progress(self, row: Reservation, reader: Reader) -> Progress:
+        status = reservation_statuses([row], None)[row.name]
+        return Progress(status["phase"], "AtRisk" * status["atRisk"], status["risk"])
+
+
+def _check_take_over(request: Request, admitted: Admitted, existing: Declared | None) -> None:
     """A name that is chosen by accident must not replace another team's quota and rules."""
     if existing is None or request.record.target:
         return

@@ -1,0 +1,1 @@
+"""The calendar, and the pages of reservations and maintenance."""
