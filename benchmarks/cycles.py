@@ -49,9 +49,9 @@ def cluster(nodes: int, leaves: int) -> Scheduler:
 
 
 def reserve(scheduler: Scheduler, count: int) -> None:
-    """Each is of seven and a half nodes, for a day. A tenth have begun, and a tenth are maintenance of a node.
+    """Each has 60 GPUs for a day. A tenth have begun, and a tenth are maintenance of one node.
 
-    Those that have begun are for queues with no work, if the cluster is full, so that the case decides the same.
+    On a full cluster, those that have begun are for a queue with no work, so that the case decides the same.
     """
     if not count or scheduler.cache.calendar.reservations:
         return

@@ -78,6 +78,9 @@ def main() -> None:
             print("left out: it needs --scenarios FILE...")
         else:
             subprocess.run(command(name, *options.get(name, ())), check=True)
+        if name == "cycles":
+            print("With 100 reservations:", flush=True)
+            subprocess.run(command(name, *options[name], "--reservations", "100"), check=True)
 
 
 if __name__ == "__main__":

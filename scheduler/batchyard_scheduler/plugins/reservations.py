@@ -67,7 +67,7 @@ class Reservations(BuiltIn):
             cycle_state.bias = terms.bias(tuple(shape.request))
         if terms.barred:
             cycle_state.withheld = rooms.withheld(terms, cycle_state.pipelined)
-            # A node's figures do not say how many pods with devices it takes, and evictions change `withheld`.
+            # A node's figures leave out pods with devices, and evictions change what is withheld.
             if shape.device_request or (cycle_state.pipelined and terms.partly_barred):
                 cycle_state.state[self.name], cycle_state.one_pod_per_pass = None, True
 
