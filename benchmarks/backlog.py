@@ -15,7 +15,7 @@ from itertools import count
 import kube
 import psutil
 import psycopg
-from installation import Installation, job, running, scheduler_process, submit_all
+from installation import Installation, job, running, scheduler_process, schedulers, submit_all
 
 QUEUES = 200
 _IDLE_SECONDS = 35  # long enough to take in the periodic look at every waiting job
@@ -79,6 +79,40 @@ def report_idling() -> None:
     print(f"nothing new: {cpu * 1000:.0f} ms of the scheduler's CPU a second; rows written: {writes}")
 
 
+def report_why(server: Installation) -> None:
+    def slowest_twentieth(path: str) -> float:
+        times = []
+        for _ in range(400):
+            began = time.perf_counter()
+            server.call("GET", path)
+            times.append(time.perf_counter() - began)
+            time.sleep(0.02)
+        return statistics.quantiles(times, n=20)[-1] * 1000
+
+    path = f"jobs/{server.call('GET', 'jobs/?name=j0')['results'][0]['id']}/"
+    why, read = slowest_twentieth(f"{path}why/"), slowest_twentieth(path)
+    print(f"why, 95th percentile: {why:.1f} ms, against {read:.1f} ms for reading the job", flush=True)
+
+
+def report_failovers(server: Installation) -> None:
+    """A second scheduler stands by. The leader that was frozen stands by once it has been woken."""
+    with server.standby() as standby:
+        for event, leader in (("freeze", scheduler_process()), ("kill", standby)):
+            others = (each for each in schedulers() if each.pid != leader.pid)
+            await_warm(next(others))
+            (leader.kill if event == "kill" else leader.suspend)()
+            began = time.perf_counter()
+            await_placed(submit_one(server))
+            print(f"from a {event} to the first decision: {time.perf_counter() - began:.1f} s", flush=True)
+            if event == "freeze":
+                leader.resume()
+
+
+def await_warm(standby: psutil.Process) -> None:
+    time.sleep(10)
+    wait_for(lambda: standby.cpu_percent(interval=5) < 50, 0)
+
+
 def main(scale: float) -> None:
     kube.add_nodes(nodes := int(5000 * scale))
     with running("--kubeconfig", os.environ["KUBECONFIG"]) as server:
@@ -94,6 +128,9 @@ def main(scale: float) -> None:
         behind = time_to_place(server)
         print(f"a job that fits: {behind * 1000:.0f} ms behind the backlog, {alone * 1000:.0f} ms with none")
         print(f"scheduler memory: {scheduler_process().memory_info().rss / 2**30:.2f} GiB")
+
+        report_why(server)
+        report_failovers(server)
 
         (old := scheduler_process()).terminate()
         wait_for(lambda: not old.is_running() or old.status() == psutil.STATUS_ZOMBIE, 0.05)

@@ -20,6 +20,7 @@ NEEDS = {
     "finishing": [CLUSTER, SERVICES],
     "rest": [SERVICES],
     "backlog": [CLUSTER, SERVICES],
+    "isolation": [CLUSTER, SERVICES],
     "pages": [SERVICES],
     "flows": [SERVICES],
     "researchers": [SERVICES],

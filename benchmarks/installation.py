@@ -1,6 +1,7 @@
 """A throwaway `batchyard up`, on whichever database and broker the environment names."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -27,6 +28,17 @@ class Installation:
         assert reply.status < 300, reply.data
         return reply.json()
 
+    @contextmanager
+    def standby(self) -> Iterator[psutil.Process]:
+        first = scheduler_process()
+        with subprocess.Popen(
+            first.cmdline(), env=first.environ(), stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+        ) as process:
+            try:
+                yield psutil.Process(process.pid)
+            finally:
+                process.kill()
+
 
 @contextmanager
 def running(*options: str) -> Iterator[Installation]:
@@ -42,8 +54,16 @@ def running(*options: str) -> Iterator[Installation]:
                 process.terminate()
 
 
+def schedulers() -> list[psutil.Process]:
+    children = psutil.Process().children(recursive=True)
+    return [
+        each for each in children if each.status() != psutil.STATUS_ZOMBIE and "scheduler" in each.cmdline()
+    ]
+
+
 def scheduler_process() -> psutil.Process:
-    return next(each for each in psutil.Process().children(recursive=True) if "scheduler" in each.cmdline())
+    """That of `batchyard up`."""
+    return next(each for each in schedulers() if each.ppid() != os.getpid())
 
 
 def job(name: str, queue: str, replicas: int, size: dict[str, str]) -> dict[str, Any]:

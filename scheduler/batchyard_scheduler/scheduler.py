@@ -362,7 +362,7 @@ class Scheduler:
         for _ in steps:
             if session.budget <= 0:
                 break
-            if session.budget <= batch_ends_at:
+            if session.budget <= batch_ends_at and session.budget <= batch_ends_at - _largest_job(session):
                 batch_ends_at = session.budget - BATCH_WORK
                 began -= self.stopwatch.read()  # storing is not the action's time
                 yield from _drain(session)
@@ -399,6 +399,16 @@ class Scheduler:
     def _stale_times(self) -> list[float]:
         gangs = self.cache.broken_gangs.values() if "stale-gangs" in self.config.actions else ()
         return [stale_at(self.cache.state, self.config, job) for job in gangs]
+
+
+def _largest_job(session: Session) -> int:
+    """Storing a decision costs as much as its job has pods, so a batch with a large job is larger."""
+    return (
+        max(
+            (len(session.snapshot.allocation_of(each.job).pods) for each in session.decisions[-4:]), default=0
+        )
+        // 2
+    )
 
 
 def _division_of(share: Share) -> object:

@@ -33,7 +33,8 @@ def required(**requirement):
 REFUSALS = [
     (
         job() | {"kind": "job"},
-        "kind: must be PriorityClass or Queue or Group or QueueRole or Job or JobTemplate or JobFlow or "
+        "kind: must be PriorityClass or Queue or Reservation or Group or QueueRole or Job or JobTemplate "
+        "or JobFlow or "
         "CronJob or Node, not 'job'; did you mean Job?",
     ),
     (job() | {"apiVersion": "batch/v1"}, "apiVersion: must be one of batchyard.io/v1"),

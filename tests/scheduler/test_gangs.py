@@ -1,6 +1,7 @@
 from dataclasses import replace
 
-from tests.scheduler.world import World, job, node, task
+from batchyard_scheduler.model.queue import Queue
+from tests.scheduler.world import World, job, node, nodes, task
 
 
 def gpu_nodes(count, gpu=1):
@@ -72,3 +73,11 @@ def test_a_broken_gang_is_made_whole_before_an_older_job_starts():
 
 def test_a_job_that_is_not_placeable_is_left_alone():
     assert World([node()], [replace(job("a"), placeable=False)]).settle() == {}
+
+
+def test_a_large_elastic_job_grows_at_once_unless_another_job_competes():
+    alone = World(nodes(10, cpu=100), [job("elastic", replicas=900, minimum=1, cpu=1)])
+    assert len([each for batch in alone.cycle() for each in batch.decisions]) < 100
+    assert len(alone.nodes_of("elastic")) == 900
+    rivals = [job(name, queue=name, replicas=900, minimum=1, cpu=1) for name in "ab"]
+    assert World(nodes(10, cpu=100), rivals, [Queue("a"), Queue("b")]).settle() == {"a": 500, "b": 500}

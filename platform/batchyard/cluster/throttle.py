@@ -4,8 +4,9 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from batchyard.cluster.interface import ClusterError
 from batchyard.core.backoff import backoff
@@ -42,18 +43,25 @@ class Retrier:
     ) -> None:
         self._throttle = throttle
         self._may_call = may_call
-        self._slots = asyncio.Semaphore(concurrency)
+        self._concurrency, self._slots = concurrency, asyncio.Semaphore(concurrency)
+        self._in_line = WeakValueDictionary[Hashable, asyncio.Semaphore]()
 
     async def retry(
         self,
         call: Callable[[], Awaitable[T]],
         seconds: float,
         worth_retrying: Callable[[ClusterError], bool] = lambda error: error.is_transient,
+        party: Hashable = None,
     ) -> T:
-        """Tries with backoff for that long, counted from the first try, and then raises the last error."""
+        """Tries with backoff for that long, counted from the first try, and then raises the last error.
+
+        One party's further calls wait in a line of their own, so that another's need not wait for them all.
+        """
         tries, deadline = 0, None
+        if (own_line := self._in_line.get(party)) is None:
+            own_line = self._in_line[party] = asyncio.Semaphore(self._concurrency)
         while True:
-            async with self._slots:
+            async with own_line, self._slots:
                 await self._throttle.wait(self._may_call)
                 deadline = deadline or time.monotonic() + seconds
                 try:

@@ -7,6 +7,7 @@ from functools import reduce
 
 from django.utils import timezone
 
+from batchyard.controller.answers import Estimator, SnapshotWriter, answer
 from batchyard.controller.drafts import DraftChecker
 from batchyard.controller.extenders.client import ExtenderClient
 from batchyard.controller.publishers.diagnoses import store_diagnoses
@@ -18,7 +19,6 @@ from batchyard.metrics.recorder import Recorder
 from batchyard_scheduler.extenders import questions
 from batchyard_scheduler.framework.patience import Turnover
 from batchyard_scheduler.model.decisions import Decision
-from batchyard_scheduler.queries.start_estimate import estimate_start
 from batchyard_scheduler.scheduler import Scheduler
 from batchyard_scheduler.simulation.codec import encode
 from batchyard_scheduler.simulation.recording import cycle_result, record
@@ -40,23 +40,33 @@ class CycleRunner:
         self._extenders = extenders
         self._drafts = drafts
         self._metrics = metrics
+        self._estimator, self._snapshots = Estimator(scheduler), SnapshotWriter()
         scheduler.turnover = _stored_turnover()
+
+    @property
+    def has_work_left(self) -> bool:
+        return self._scheduler.has_work_left or self._estimator.is_working
 
     def run(self, queries: list[Query], moment: datetime) -> None:
         scheduler, recording, now = self._scheduler, None, moment.timestamp()
         scheduler.ask_extender = self._extenders.ask
-        if any(not each.job and not each.draft for each in queries):
-            scheduler.cache.waiting.start_afresh()
+        if wanted := self._snapshots.untaken(queries):
             recording = record(scheduler, now)
             scheduler.ask_extender = questions.recording(self._extenders.ask, recording.answers)
+        if needs_outcome := any(each.kind == Query.SNAPSHOT for each in wanted):
+            scheduler.cache.waiting.start_afresh()
         decisions = self._run_cycle(now)
-        for each in queries:
-            if each.job:
-                _answer(each, estimate_start(scheduler, str(each.job), now))
-            elif recording and not each.draft:
-                _answer(each, replace(recording, outcome=cycle_result(scheduler, decisions)))
+        if recording:
+            outcome = cycle_result(scheduler, decisions) if needs_outcome else None
+            self._snapshots.write(
+                wanted, replace(recording, outcome=outcome, answers=dict(recording.answers))
+            )
+        self._estimator.work([each.id for each in queries if each.kind == Query.ESTIMATE], moment)
         for each, feasibility in self._drafts.answers([each for each in queries if each.draft], moment):
-            _answer(each, feasibility)
+            answer([each.id], json.dumps(encode(feasibility)))
+
+    def close(self) -> None:
+        self._snapshots.close()
 
     def _run_cycle(self, now: float) -> list[Decision]:
         decisions: list[Decision] = []
@@ -76,7 +86,3 @@ def _stored_turnover() -> Turnover:
     ended = Job.objects.filter(deleted_at=None, finished_at__gt=timezone.now() - timedelta(days=1))
     times = ended.exclude(started_at=None).order_by("-finished_at").values_list("finished_at", flat=True)
     return reduce(Turnover.with_end, sorted(each.timestamp() for each in times[:1000] if each), Turnover())
-
-
-def _answer(query: Query, answer: object) -> None:
-    Query.objects.filter(id=query.id).update(answer=json.dumps(encode(answer)))

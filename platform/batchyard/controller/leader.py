@@ -33,12 +33,14 @@ from batchyard.controller.reconciler.driver import Drivers
 from batchyard.controller.reconciler.dry_runs import DryRunner
 from batchyard.controller.reconciler.jobs import Reconciler
 from batchyard.controller.reconciler.own_jobs import OwnJobDriver
+from batchyard.controller.standby import Warm
 from batchyard.controller.transfers.transfers import Transfers
 from batchyard.controller.volcano.takeover import Takeover
 from batchyard.core.garbage_collection import gc_paused
 from batchyard.insights.queries import drop_abandoned_queries
+from batchyard.jobs import store
 from batchyard.jobs.access import cluster_priority_class
-from batchyard.jobs.models import Artifacts, BindRequest, Job, Pod
+from batchyard.jobs.models import Artifacts, BindRequest, Job
 from batchyard.jobs.pods.files import HelperSettings
 from batchyard.jobs.pods.manifest import Target
 from batchyard.leadership.lease import Term
@@ -53,13 +55,16 @@ from batchyard_scheduler.framework.timing import Stopwatch
 from batchyard_scheduler.scheduler import Scheduler
 
 _DUE_PER_TICK = 5000
+_UNHURRIED_PER_TICK = 100
 _DRY_RUN_WAIT_SECONDS = 1.0
 
 
 class Leader:
     """Holds whatever needs the lease. The scheduler and the informer do not, so they are passed in."""
 
-    def __init__(self, term: Term, scheduler: Scheduler, informer: Informer, clock: Clock) -> None:
+    def __init__(
+        self, term: Term, scheduler: Scheduler, informer: Informer, clock: Clock, warm: Warm | None = None
+    ) -> None:
         self._term, self._scheduler, self._informer, self._clock = term, scheduler, informer, clock
         metrics = Recorder(term)
         scheduler.stopwatch = Stopwatch(time.perf_counter, metrics.observe)
@@ -109,7 +114,8 @@ class Leader:
             self._periodic.every(period, partial(send_soon, task))
         self._deferral = Interval(clock, sync_period() * 0.9)
         self._listings = 0  # of pods, that have been acted on
-        self._backlog: set[UUID] | None = None
+        self._backlog: set[UUID] | None = warm.waiting if warm else None
+        self._unhurried = warm.running if warm else set()  # they are reconciled after the first decisions
         self._cluster_id = self._wrong_cluster = ""
 
     @property
@@ -137,6 +143,7 @@ class Leader:
         self._binder.drain(seconds)
 
     def close(self) -> None:
+        self._cycle.close()
         self._objects.close()
         self._takeover.close()
         self._pod_groups.close()
@@ -163,7 +170,7 @@ class Leader:
         self._autoscaling.before_cycle()
         self._cycle.run(queries, self._clock.now())
         self._autoscaling.after_cycle()
-        if self._scheduler.has_work_left:
+        if self._cycle.has_work_left or self._unhurried:
             self._informer.events.wake()
         self._calendar.store()
         self._status.publish()
@@ -172,13 +179,18 @@ class Leader:
     def _find_work(self) -> None:
         work, listings = self._informer.work, self._informer.cache.pods.listings
         if not self._listings:
-            unfinished = set(Job.objects.unfinished().values_list("id", flat=True))
-            work.add_all(unfinished.difference(self._backlog or ()))
+            found = (
+                store.revisions().keys() - (self._backlog or set()) | self._informer.cache.pods.strays.keys()
+            )
+            found.update(Job.objects.exclude(auxiliary="").values_list("id", flat=True))
+            found.update(Artifacts.objects.filter(is_final=False).values_list("job_id", flat=True))
+            work.add_all(found - self._unhurried)
             self._backlog = set()
-            work.add_all(Job.objects.exclude(auxiliary="").values_list("id", flat=True))
-            work.add_all(Pod.objects.filter(gone=False).values_list("job_id", flat=True).distinct())
-            work.add_all(Artifacts.objects.filter(is_final=False).values_list("job_id", flat=True))
-        elif self._listings != listings:
+        elif self._unhurried:
+            work.add_all(
+                [self._unhurried.pop() for _ in range(min(_UNHURRIED_PER_TICK, len(self._unhurried)))]
+            )
+        if self._listings and self._listings != listings:
             work.add_all(BindRequest.objects.values_list("pod__job_id", flat=True).distinct())
             # An operation's result may have come and gone while the watch was down.
             work.add_all(self._expectations.forget_all())

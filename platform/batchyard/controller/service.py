@@ -11,19 +11,23 @@ from django.db import Error as DatabaseError
 from django.db import connection
 
 from batchyard.cluster import connect
+from batchyard.cluster.back_end import back_end
 from batchyard.config.file import load_configuration
 from batchyard.controller.clock import Clock
 from batchyard.controller.informer.informer import Informer
 from batchyard.controller.installation import claim_back_end
 from batchyard.controller.leader import Leader
+from batchyard.controller.standby import Standby
+from batchyard.core.garbage_collection import gc_paused
 from batchyard.core.io_loop import IoLoop
 from batchyard.leadership import lease
-from batchyard.leadership.lease import RENEWALS_PER_LEASE, LeaseRenewer, has_hung
+from batchyard.leadership.lease import LeaseRenewer, has_hung
 from batchyard_scheduler.scheduler import Scheduler
 
 logger = logging.getLogger(__name__)
 
 _SHORTEST_TICK = 0.005
+_STANDBY_SECONDS = 0.2  # between two tries for the lease
 _DRAIN_SECONDS = 3.0
 
 
@@ -34,6 +38,7 @@ class SchedulerService:
         self._stopping = threading.Event()
         self._installation = claim_back_end()
         self._renewer: LeaseRenewer | None = None
+        self._standby: Standby | None = None
         self._cluster = connect(self._leads)
         self._loop = IoLoop()
         self._turned_at = time.monotonic()
@@ -66,23 +71,45 @@ class SchedulerService:
             try:
                 if epoch := lease.acquire(self.holder):
                     self._lead(epoch)
+                elif back_end().has_api_server:  # local pods live in the leader's process
+                    self._standby = self._standby or Standby(*self._begin_watching())
+                    self._standby.follow()
             except DatabaseError as error:
                 logger.warning("the lease cannot be read: %s", error)
                 connection.close()
+                self._stopping.wait(lease.sure_seconds() / 5)
             except Exception:
                 logger.exception("the scheduler failed, and starts afresh")
-            self._stopping.wait(min(1, settings.LEASE_SECONDS / RENEWALS_PER_LEASE))
+                self._drop_standby()
+                self._stopping.wait(lease.sure_seconds() / 5)
+            self._stopping.wait(_STANDBY_SECONDS)
+        self._drop_standby()
         connection.close()
+
+    def _begin_watching(self) -> tuple[Scheduler, Informer]:
+        scheduler = Scheduler(load_configuration(settings.CONFIG_FILE).scheduler)
+        return scheduler, Informer(self._cluster, self._loop, self._installation, scheduler.cache, self._wake)
+
+    def _drop_standby(self) -> None:
+        if self._standby:
+            self._standby.informer.close()
+        self._standby = None
 
     def _lead(self, epoch: int) -> None:
         logger.debug("scheduler %s leads, in epoch %d", self.holder, epoch)
         with ExitStack() as stack:
             stack.callback(_release, epoch)
             self._renewer = renewer = stack.enter_context(closing(LeaseRenewer(epoch)))
-            scheduler = Scheduler(load_configuration(settings.CONFIG_FILE).scheduler)
-            informer = Informer(self._cluster, self._loop, self._installation, scheduler.cache, self._wake)
+            stack.callback(self._drop_standby)
+            with gc_paused():
+                warm = self._standby.take_over() if self._standby else None
+            if self._standby and warm:
+                scheduler, informer, self._standby = self._standby.scheduler, self._standby.informer, None
+            else:
+                self._drop_standby()
+                scheduler, informer = self._begin_watching()
             stack.enter_context(closing(informer))
-            leader = Leader(lease.Term(epoch, renewer.is_sure), scheduler, informer, Clock())
+            leader = Leader(lease.Term(epoch, renewer.is_sure), scheduler, informer, Clock(), warm)
             stack.enter_context(closing(leader))
             with suppress(lease.Deposed):
                 while not self._stopping.is_set() and renewer.is_alive():

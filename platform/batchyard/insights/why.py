@@ -6,7 +6,7 @@ from typing import Any
 from django.db.models import Count, Q
 
 from batchyard.core.errors import Unavailable
-from batchyard.insights.queries import ask_for_start_estimate
+from batchyard.insights.queries import ask_for_line
 from batchyard.jobs.models import Eviction, Job
 from batchyard.jobs.reasons import why_waiting
 from batchyard.jobs.redaction import Reader
@@ -21,8 +21,13 @@ def explain(job: Job, reader: Reader) -> dict[str, Any]:
     estimate, note = StartEstimate(), ""
     if job.phase == Phase.PENDING:
         try:
-            estimate = ask_for_start_estimate(job.id)
-            job.refresh_from_db()  # the scheduler has looked at it by now
+            line, as_of = ask_for_line()
+            if as_of is None:
+                job.refresh_from_db()  # the scheduler has looked at it by now
+            if as_of and as_of < (job.queued_at or job.submitted_at):
+                note = "its place in line has yet to be worked out"
+            elif not job.reason_code or str(job.id) in line.places:
+                estimate = line.estimate(str(job.id), job.queue, job.diagnosis_id or "")
         except Unavailable as error:
             note = str(error)
     if estimate.is_beyond:

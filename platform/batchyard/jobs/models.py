@@ -81,6 +81,7 @@ class Job(models.Model):
     queued_at = models.DateTimeField(null=True)
     not_before = models.DateTimeField(null=True)
     due_at = models.DateTimeField(null=True)
+    revision = models.BigIntegerField(db_default=0)
     started_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
     deleted_at = models.DateTimeField(null=True)

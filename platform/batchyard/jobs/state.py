@@ -296,6 +296,7 @@ class JobState:
     started_at: datetime | None = None
     finished_at: datetime | None = None
     deleted_at: datetime | None = None
+    revision: int = 0  # `store.save` raises it whenever the job or any of its pods changes
     # What other tables hold.
     user: str = ""
     pods: dict[UUID, PodState] = field(default_factory=dict)

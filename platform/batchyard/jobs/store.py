@@ -33,8 +33,11 @@ _watched = attrgetter("phase", "queue", "deleted_at")
 _PAGE = 5000
 
 
-def load(ids: Iterable[UUID], lock: bool = True) -> dict[UUID, JobState]:
-    """Locks in id order, so that two writers cannot deadlock. Ids without a job are left out."""
+def load(ids: Iterable[UUID], lock: bool = True, known: Mapping[UUID, JobState] = {}) -> dict[UUID, JobState]:
+    """Locks in id order, so that two writers cannot deadlock. Ids without a job are left out.
+
+    A job that is `known` in its present revision gets the pods that it has there, which are not read again.
+    """
     rows = Job.objects.select_for_update(no_key=True, of=["self"]) if lock else Job.objects.all()
     jobs: dict[UUID, JobState] = {}
     for chunk in chunks(sorted(ids), 900):
@@ -43,11 +46,26 @@ def load(ids: Iterable[UUID], lock: bool = True) -> dict[UUID, JobState]:
             for row in rows.filter(id__in=chunk).order_by("id").values_list(*_COLUMNS, "owner__username")
         ]
         jobs |= {job.id: job for job in found}
-        if placed := [job.id for job in found if job.placements]:
+        for job in found if known else ():
+            if job.id in known and known[job.id].revision == job.revision:
+                job.pods = known[job.id].pods
+        if placed := [job.id for job in found if job.placements and not job.pods]:
             pods = Pod.objects.filter(job_id__in=placed).order_by("id")
             for job_id, *row in pods.values_list("job_id", *PodState._fields):
                 jobs[job_id].pods[row[0]] = PodState(*row)
     return jobs
+
+
+def revisions() -> dict[UUID, int]:
+    """Of the jobs that a scheduler may count: those that are unfinished, or have pods in the cluster."""
+    with_pods = Job.objects.filter(
+        id__in=Pod.objects.filter(gone=False).values("job"), finished_at__isnull=False
+    )
+    return {
+        key: each
+        for rows in (Job.objects.unfinished(), with_pods)
+        for key, each in rows.values_list("id", "revision")
+    }
 
 
 def settled_backlog() -> Iterator[JobState]:
@@ -88,6 +106,8 @@ def as_row(job: JobState, more: Mapping[str, Any]) -> Job:
 def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
     """Takes each job as it was loaded and as it is to be."""
     changes = list(changes)
+    for old, new in changes:
+        new.revision = old.revision + (_values(old) != _values(new) or old.pods != new.pods)
     update_rows(Job, ((new.id, _difference(_COLUMNS, _values(old), _values(new))) for old, new in changes))
     _insert_events(new for _, new in changes)
 
@@ -109,10 +129,10 @@ def save(changes: Iterable[tuple[JobState, JobState]]) -> None:
     added: list[tuple[UUID, PodState]] = []
     changed: list[tuple[PodState, PodState]] = []
     for old, new in changes:
-        for pod in new.pods.values():
+        for pod in new.pods.values() if new.revision != old.revision else ():
             if (before := old.pods.get(pod.id)) is None:
                 added.append((new.id, pod))
-            elif before != pod:
+            elif before is not pod and before != pod:
                 changed.append((before, pod))
     insert_rows(Pod, ("job_id", *PodState._fields), [(job_id, *pod) for job_id, pod in added])
     released = [pod for before, pod in changed if not before.awaits_creation]

@@ -15,6 +15,7 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 from django.db import connection, transaction
 from django.db.models import Expression, F, Q, QuerySet
+from django.db.models.expressions import RawSQL
 from django.db.models.functions import Now
 
 from batchyard.core.disk import disk_problem
@@ -22,7 +23,8 @@ from batchyard.leadership.models import Installation, Lease
 
 logger = logging.getLogger(__name__)
 
-RENEWALS_PER_LEASE = 5
+_RENEWALS = 5  # in the time for which one makes the holder sure
+_LONGEST_SURE_SECONDS = 3
 _HUNG_SECONDS = 300  # a turn of the control loop that takes longer will never end
 
 
@@ -40,14 +42,33 @@ class Term(NamedTuple):
         return fenced(self.epoch)
 
 
+def sure_seconds() -> float:
+    """For how long after a renewal the holder may write to the cluster. Nobody takes over before that."""
+    is_postgres = connection.vendor == "postgresql"
+    return float(
+        min(settings.LEASE_SECONDS, _LONGEST_SURE_SECONDS) if is_postgres else settings.LEASE_SECONDS
+    )
+
+
 def acquire(holder: str) -> int | None:
-    """The new epoch, if the lease was free."""
-    free = Lease.objects.filter(Q(expires_at__isnull=True) | Q(expires_at__lt=Now()) | Q(holder=holder))
+    """The new epoch, if the lease was free, or its holder has lost its connection and is sure no more."""
+    is_free = Q(expires_at__isnull=True) | Q(expires_at__lt=Now()) | Q(holder=holder)
+    if connection.vendor == "postgresql":
+        is_free |= Q(sure_until__lt=Now()) & ~Q(
+            backend_pid__in=RawSQL("SELECT pid FROM pg_stat_activity", ())
+        )
+    free = Lease.objects.filter(is_free)
     if (epoch := free.values_list("epoch", flat=True).first()) is None:
         return None
     _end_transactions_of(epoch)
     with transaction.atomic():
-        if free.update(holder=holder, epoch=F("epoch") + 1, expires_at=_expiry(), problem="it is starting"):
+        if free.update(
+            holder=holder,
+            epoch=F("epoch") + 1,
+            expires_at=_expiry(),
+            problem="it is starting",
+            sure_until=None,
+        ):
             return Lease.objects.get().epoch
     return None
 
@@ -55,14 +76,18 @@ def acquire(holder: str) -> int | None:
 def renew(epoch: int, problem: str) -> bool:
     """A lease that has run out is still ours until another takes it."""
     seen = F("watched_at") if problem else Now()
-    return bool(
-        Lease.objects.filter(epoch=epoch).update(expires_at=_expiry(), problem=problem, watched_at=seen)
-    )
+    changes = {"expires_at": _expiry(), "problem": problem, "watched_at": seen}
+    if connection.vendor == "postgresql":
+        changes |= {
+            "backend_pid": RawSQL("pg_backend_pid()", ()),
+            "sure_until": Now() + timedelta(seconds=sure_seconds()),
+        }
+    return bool(Lease.objects.filter(epoch=epoch).update(**changes))
 
 
 def release(epoch: int) -> None:
     Lease.objects.filter(epoch=epoch, problem="").update(watched_at=Now())
-    Lease.objects.filter(epoch=epoch).update(holder="", epoch=epoch + 1, expires_at=None)
+    Lease.objects.filter(epoch=epoch).update(holder="", epoch=epoch + 1, expires_at=None, sure_until=None)
 
 
 def watched_at() -> datetime | None:
@@ -152,11 +177,11 @@ class LeaseRenewer(threading.Thread):
             try:
                 if not renew(self._epoch, self._problem):
                     break
-                self._sure_until = asked_at + settings.LEASE_SECONDS
+                self._sure_until = asked_at + sure_seconds()
             except DatabaseError:
                 connection.close()
             if not self._closed:
-                self._changed.wait(settings.LEASE_SECONDS / RENEWALS_PER_LEASE)
+                self._changed.wait(sure_seconds() / _RENEWALS)
         self._sure_until = 0.0
         connection.close()
 

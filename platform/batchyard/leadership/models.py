@@ -34,18 +34,33 @@ class Lease(models.Model):
     expires_at = models.DateTimeField(null=True)
     problem = models.TextField(default="")  # why the holder decides nothing at present
     watched_at = models.DateTimeField(null=True)  # when a holder last saw the whole cluster
+    # On PostgreSQL: the process that serves the holder's renewals, and when the holder stops writing to the
+    # cluster unless it has renewed.
+    backend_pid = models.IntegerField(null=True)
+    sure_until = models.DateTimeField(null=True)
 
 
 class Query(models.Model):
-    """Asks the leader for a job's start estimate, a draft's feasibility or, with neither, a snapshot."""
+    """Asks the leader for something that only it can see."""
 
-    job = models.UUIDField(null=True)
+    # A new `Estimate`; a draft's feasibility; the scheduler's state; and that with what one cycle decides.
+    ESTIMATE, DRAFT, STATE, SNAPSHOT = "estimate", "draft", "state", "snapshot"
+
+    kind = models.CharField(max_length=16, db_default=SNAPSHOT)
     draft = models.JSONField(null=True)
     asked_at = models.DateTimeField(auto_now_add=True)
     answer = models.TextField(default="")
 
     class Meta:
         db_table = "control_inquiry"
+
+
+class Estimate(models.Model):
+    """At most one row, for all askers: the waiting jobs' places in line, if those took long to work out."""
+
+    as_of = models.DateTimeField()
+    renew_at = models.DateTimeField()
+    line = models.TextField()
 
 
 class Totals(models.Model):

@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 def run_scheduler(probes_at: str | None = None) -> None:
     collect_rarely()
+    sys.setswitchinterval(0.001)  # each of the control thread's queries waits this long for a busy thread
     health = _health(probes_at)
     service = _once_the_database_is_ready(lambda: SchedulerService(WAKE))
 

@@ -9,10 +9,11 @@ from batchyard_scheduler.actions.screen import Screen, need_of
 from batchyard_scheduler.cache.live import Cache
 from batchyard_scheduler.framework import overdue
 from batchyard_scheduler.framework.hold import Hold
-from batchyard_scheduler.framework.placing import place_pod_set, until_rooms_end
+from batchyard_scheduler.framework.placing import admitted, place_pod_set, until_rooms_end
 from batchyard_scheduler.framework.plugin import Plugin, PodSet
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.starting import start
+from batchyard_scheduler.framework.statement import Statement
 from batchyard_scheduler.framework.turns import Turn, turns
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.reason import Change, Reason, describe_wait, is_for_room_alone
@@ -20,6 +21,7 @@ from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.queueing.equivalence import EquivalenceClass, Need
 
 _FEWEST_CLASSES = 2000  # equivalence classes that a cycle may try, whatever its budget
+_LARGE_JOB = 64  # pods
 
 
 class Allocation:
@@ -119,6 +121,8 @@ class Allocation:
                     self.put_off.append(turn.equiv_class)
                     session.refusals.pop(job.id, None)
                     return
+                if pod_set.is_spare and turn.is_alone:
+                    _grow(statement)
                 turn.served = start(statement) or job.id in session.refusals
                 if hold and hold.is_overdue:
                     session.last_turns[job.queue] = session.now
@@ -166,6 +170,18 @@ class Allocation:
             each.priority > job.priority if each.queue == job.queue else not is_entitled
             for each in self.claimants
         )
+
+
+def _grow(statement: Statement) -> None:
+    """A large elastic job that no other job competes with gets its next turns all at once."""
+    session, job = statement.session, statement.job
+    allocation, task = session.snapshot.allocation_of(job.id), job.tasks[0]
+    is_plain = len(job.tasks) == 1 and not (job.topology or task.topology or task.shape.varies)
+    if is_plain and len(allocation.pods) > _LARGE_JOB and session.plugins.are_built_in and not session.holds:
+        count, _ = admitted(
+            session, job, task, min(allocation.vacant(task), max(0, session.budget)), pipelined=False
+        )
+        statement.cycle_state(task).place(count)
 
 
 def _awaits_permit(session: Session, job: Job) -> bool:

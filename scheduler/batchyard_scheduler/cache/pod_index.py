@@ -1,6 +1,7 @@
 """Finds the pods that a constraint is about, without scanning all pods."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from copy import copy
 from typing import Any
 
 from batchyard_scheduler.model.job import Job, Pod
@@ -25,6 +26,12 @@ class PodIndex:
         self._pod_infos: dict[str, Mapping[str, PodInfo]] = {}  # by owner and task
         self._tagged: dict[Hashable, Owners] = {}
         self._labelled: dict[str, dict[str, Owners]] = {}
+
+    def fork(self) -> "PodIndex":
+        twin = copy(self)
+        twin.others, twin._pod_infos = dict(self.others), dict(self._pod_infos)
+        twin._tagged, twin._labelled = {tag: dict(each) for tag, each in self._tagged.items()}, {}
+        return twin
 
     def note(self, pod: Pod, job: Job | None) -> None:
         if job is None:

@@ -164,16 +164,16 @@ def _place_in_order(
         count = min(pod_set.total - placed, session.snapshot.allocation_of(job.id).vacant(task))
         if not count:
             continue
-        admitted, refusal = _admitted(session, job, task, count, pipelined)
+        allowed, refusal = admitted(session, job, task, count, pipelined)
         cycle_state = statement.cycle_state(task, pipelined)
-        done = constraints.place_task(cycle_state, admitted)
+        done = constraints.place_task(cycle_state, allowed)
         placed += done
         if done < count:
-            reason = _either(reason, _misfit(cycle_state, placed, pod_set) if done < admitted else refusal)
+            reason = _either(reason, _misfit(cycle_state, placed, pod_set) if done < allowed else refusal)
     return reason if placed < pod_set.total else None
 
 
-def _admitted(
+def admitted(
     session: Session, job: Job, task: Task, count: int, pipelined: bool
 ) -> tuple[int, Reason | None]:
     """How many of `count` pods the quotas let in, and why not all."""

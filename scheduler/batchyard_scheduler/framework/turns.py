@@ -20,6 +20,7 @@ class Turn:
     job: Job
     equiv_class: EquivalenceClass
     behind: Iterator[Job]  # the rest of the job's equivalence class
+    is_alone: bool = False  # whether no other job is left in line
     served: bool = False  # set by the action; if false, the rest of the class is skipped
 
 
@@ -38,6 +39,7 @@ def turns(
     line.rank_all()
     while taken := line.take():
         turn, places = taken
+        turn.is_alone = line.is_empty_but_for(places) and len(turn.equiv_class.jobs) == 1
         if turn.job.id not in session.faults and not passes(turn):
             yield turn
         if turn.served or turn.job.id in session.faults:
@@ -95,6 +97,9 @@ class _Line:
         else:
             key = self._session.queue_key(place, turn.job)
         self._push(parent, key, turn, place)
+
+    def is_empty_but_for(self, places: list[_Place]) -> bool:
+        return not self._heaps[ROOT] and not any(self._heaps[each] for each in places)
 
     def take(self) -> tuple[Turn, list[_Place]] | None:
         if not self._heaps[ROOT]:

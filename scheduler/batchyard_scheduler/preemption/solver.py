@@ -126,8 +126,10 @@ class _Scenario:
         earlier = set(preemptor.session.snapshot.allocation_of(preemptor.job.id).pods)
         if place_pod_set(statement, preemptor.pod_set, pipelined=True) or not self._move(victims):
             return False
-        if preemptor.cause is Cause.MOVED and any(task.shape.spreads for task in preemptor.job.tasks):
-            # A victim's new place may undo the spread for which it was moved.
+        if preemptor.cause is Cause.MOVED and (
+            preemptor.session.rooms or any(task.shape.spreads for task in preemptor.job.tasks)
+        ):
+            # A victim's new place may undo the spread for which it was moved, or take what a room needs.
             statement.withdraw_nominations(but=earlier)
             return place_pod_set(statement, preemptor.pod_set, pipelined=True) is None
         return True

@@ -237,7 +237,7 @@ class Binder:
                 raise
 
         try:
-            await self._retrier.retry(evict, settings.BIND_TIMEOUT_SECONDS)
+            await self._retrier.retry(evict, settings.BIND_TIMEOUT_SECONDS, party=operation.job)
         except ClusterError as error:
             if error.status != 404:
                 self._logs.abandon(_kept_as(operation))
@@ -291,7 +291,9 @@ class Binder:
             return error.status != 404 and is_wanted and keep_trying(error)
 
         with suppress(ClusterError):
-            await retrier.retry(partial(on_same_pod, self._cluster, call, pod, uid), math.inf, worth_retrying)
+            await retrier.retry(
+                partial(on_same_pod, self._cluster, call, pod, uid), math.inf, worth_retrying, operation.job
+            )
 
 
 async def on_same_pod(

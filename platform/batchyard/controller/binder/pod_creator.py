@@ -78,7 +78,7 @@ class PodCreator:
                 raise ClusterError(410, "it was withdrawn while it waited")
             return await call()
 
-        return await self._retrier.retry(once, settings.BIND_TIMEOUT_SECONDS)
+        return await self._retrier.retry(once, settings.BIND_TIMEOUT_SECONDS, party=self._operation.job)
 
     async def _create(self, manifest: Object) -> Object | None:
         """Gives the pod that an earlier try has made, if there is one."""

@@ -73,6 +73,9 @@ class PodStore(Store[ObservedPod]):
         pod = self._pods.get(ref)
         return pod is not None and pod.uid == uid and pod.report.phase not in ENDED
 
+    def find(self, ref: PodRef) -> ObservedPod | None:
+        return self._pods.get(ref)
+
     def of_job(self, job: UUID) -> Mapping[PodRef, ObservedPod]:
         """Includes deleted pods, until their end is stored."""
         return self._ours.get(job, {})

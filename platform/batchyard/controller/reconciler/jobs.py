@@ -1,5 +1,6 @@
 """Brings jobs up to date: store the facts and what follows from them, then tell the cache, then act."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -23,12 +24,16 @@ from batchyard.jobs.state import JobState, task_of
 from batchyard.leadership import lease
 from batchyard.leadership.lease import Term
 from batchyard.metrics.recorder import Recorder
+from batchyard_scheduler.cache.live import Cache
 from batchyard_scheduler.framework.plugin import Plugin
-from batchyard_scheduler.model.decisions import Decision
+from batchyard_scheduler.model.decisions import Decision, Placement
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.scheduler import Scheduler
 
 _JOBS_PER_TRANSACTION = 250
+# Reconciling takes time for each pod. So a large job's rows are kept, and it rests after each time.
+_LARGE_JOB = 500
+_REST_PER_SECOND, _LONGEST_REST = 4, 5
 
 
 class Reconciler:
@@ -51,6 +56,7 @@ class Reconciler:
         self._drivers = drivers
         self._metrics = metrics
         self._clock = clock
+        self._large: dict[UUID, JobState] = {}  # as they were last stored
         # These are told of each job that has been reconciled, as it was and as it is.
         self.observers: list[Callable[[JobState, JobState], None]] = []
         # When a gap in the watch began. It is None once what happened in the gap has been stored.
@@ -61,7 +67,7 @@ class Reconciler:
         loaded = set()
         for job in store.settled_backlog():
             with suppress(Exception):  # reconciling the job will fail too, and record why
-                self._tell_cache(job.id, job)
+                tell_cache(self._cache, job.id, job)
                 loaded.add(job.id)
         return loaded
 
@@ -75,6 +81,8 @@ class Reconciler:
         ids = {UUID(job) for decision in decisions for job in decision.jobs}
         # If the commit's outcome is unknown, these are read again before the next decision.
         self._work.add_all(ids)
+        for key in ids & self._large.keys():
+            self._work.rest(key, 0)
         try:
             self._reconcile(sorted(ids), decisions)
         except Exception as error:
@@ -112,15 +120,16 @@ class Reconciler:
                 self._observed.pods.count_as_other(pod)
 
     def _reconcile(self, ids: list[UUID], decisions: Sequence[Decision]) -> None:
+        began = time.monotonic()
         with self._term.fenced():
-            stored, now = store.load(ids), self._clock.now()
+            stored, now = store.load(ids, known=self._large), self._clock.now()
             last_seen = min(self.unseen_since or now, now)
             jobs = {
                 key: pass_on_shared_claims(self._drivers.of(job).observe(job, now, last_seen))
                 for key, job in stored.items()
             }
             edited = {key for key, job in stored.items() if job.measured is None and not job.source}
-            for decision in decisions:
+            for decision in _with_spare_pods_joined(decisions, jobs):
                 self._carry_out(decision, jobs, now, is_edited=UUID(decision.job) in edited)
             if decisions:
                 jobs = {key: self._drivers.of(job).step(job, now) for key, job in jobs.items()}
@@ -133,8 +142,18 @@ class Reconciler:
             except Exception as error:  # the change is stored, so it must not be tried again
                 failures[key] = error
         self._binder.send(operations)
+        self._keep_large(ids, jobs, time.monotonic() - began)
         for key, failure in failures.items():
             self._requeue(key, failure)
+
+    def _keep_large(self, ids: list[UUID], jobs: dict[UUID, JobState], seconds: float) -> None:
+        for key in ids:
+            job = jobs.get(key)
+            if job and len(job.pods) >= _LARGE_JOB and not all(pod.gone for pod in job.pods.values()):
+                self._large[key] = job
+                self._work.rest(key, min(_REST_PER_SECOND * seconds, _LONGEST_REST))
+            elif self._large:
+                self._large.pop(key, None)
 
     def _follow_up(self, key: UUID, before: JobState | None, job: JobState | None) -> list[Operation]:
         if before and job:
@@ -143,7 +162,7 @@ class Reconciler:
                 observer(before, job)
             if _has_lost_its_place(before, job) and (known := self._cache.state.jobs.get(str(key))):
                 self._scheduler.plugins.tell(Plugin.unreserve, known)
-        self._tell_cache(key, job)
+        tell_cache(self._cache, key, job)
         return self._drivers.of(job).stored(key, job)
 
     def _count(self, before: JobState, job: JobState) -> None:
@@ -173,11 +192,27 @@ class Reconciler:
         if decision.placements:
             jobs[placed.id] = self._drivers.of(placed).place(jobs[placed.id], decision.placements, now)
 
-    def _tell_cache(self, key: UUID, job: JobState | None) -> None:
-        if job and (job.wants_pods or any(pod.holds_space for pod in job.pods.values())):
-            self._cache.set_job(*for_scheduler(job))
-        else:
-            self._cache.remove_job(str(key))
+
+def tell_cache(cache: Cache, key: UUID, job: JobState | None) -> None:
+    if job and (job.wants_pods or any(pod.holds_space for pod in job.pods.values())):
+        cache.set_job(*for_scheduler(job))
+    else:
+        cache.remove_job(str(key))
+
+
+def _with_spare_pods_joined(decisions: Sequence[Decision], jobs: dict[UUID, JobState]) -> list[Decision]:
+    """Each of a job's placements but the first is of spare pods. Carrying one out walks all its pods."""
+    joined: list[Decision] = []
+    spare: dict[str, list[Placement]] = {}
+    others = {key for each in decisions if each.evictions or each.nominations for key in each.jobs}
+    for decision in decisions:
+        if decision.job in spare:
+            spare[decision.job] += decision.placements
+            continue
+        joined.append(decision)
+        if decision.job not in others and (job := jobs.get(UUID(decision.job))) and not job.source:
+            spare[decision.job] = []
+    return joined + [Decision(key, tuple(each)) for key, each in spare.items() if each]
 
 
 def _has_lost_its_place(before: JobState, after: JobState) -> bool:

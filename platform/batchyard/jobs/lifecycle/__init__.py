@@ -64,9 +64,12 @@ def step(job: JobState, now: datetime) -> JobState:
 def place(
     job: JobState, placements: Iterable[Placement], now: datetime, new_id: Callable[[], UUID]
 ) -> JobState:
-    """Gives each placement the lowest replica index of its task that has no pod, or an ungated pod."""
+    """Gives each placement the lowest replica index of its task that has no pod, or an ungated pod.
+
+    Pods that are placed together are rolled back together, but each spare pod stands alone.
+    """
     job = job.copy()
-    job.placements += 1
+    are_spare = job.is_enough(Counter(pod.task for pod in job.pods.values() if pod.is_staying))
     job.diagnosis_id = None
     has_claims = any("volumeClaim" in each for each in job.spec["volumes"])
     if job.spec["plugins"].keys() - {"env"} or has_claims or job.spec.keys() & {"configMaps", "secrets"}:
@@ -77,7 +80,8 @@ def place(
     indices = {task["name"]: count() for task in job.spec["tasks"]}
     ungated: dict[str, list[PodState]] = {}
     nodes, created = [], []
-    for name, node, request, uses in placements:
+    for number, (name, node, request, uses) in enumerate(placements):
+        job.placements += are_spare or not number
         if name not in ungated:
             ungated[name] = gates.pods_meant(job, name)[::-1]
         task = task_of(name)
