@@ -151,4 +151,4 @@ def test_submitting_leads_to_the_log(visitor):
     expect(page.locator("#log-state")).to_have_text("End of the log")
 
     visitor.go("/api/v1/docs/")
-    expect(page.get_by_text("/api/v1/jobs/check/")).to_be_visible()
+    expect(page.get_by_text("/api/v1/apply/")).to_be_visible()

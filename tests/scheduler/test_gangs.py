@@ -81,3 +81,10 @@ def test_a_large_elastic_job_grows_at_once_unless_another_job_competes():
     assert len(alone.nodes_of("elastic")) == 900
     rivals = [job(name, queue=name, replicas=900, minimum=1, cpu=1) for name in "ab"]
     assert World(nodes(10, cpu=100), rivals, [Queue("a"), Queue("b")]).settle() == {"a": 500, "b": 500}
+
+
+def test_a_job_within_its_share_does_not_wait_for_a_large_jobs_spare_pods():
+    w = World(nodes(10, cpu=100), [job("old", queue="b", replicas=9, cpu=1)], [Queue("a"), Queue("b")])
+    w.settle()
+    w.submit(job("elastic", queue="a", replicas=900, minimum=100, cpu=1), job("small", queue="b", cpu=1))
+    assert [each.job for batch in w.cycle() for each in batch.decisions] == ["elastic", "small", "elastic"]

@@ -21,7 +21,6 @@ from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.queueing.equivalence import EquivalenceClass, Need
 
 _FEWEST_CLASSES = 2000  # equivalence classes that a cycle may try, whatever its budget
-_LARGE_JOB = 64  # pods
 
 
 class Allocation:
@@ -177,7 +176,7 @@ def _grow(statement: Statement) -> None:
     session, job = statement.session, statement.job
     allocation, task = session.snapshot.allocation_of(job.id), job.tasks[0]
     is_plain = len(job.tasks) == 1 and not (job.topology or task.topology or task.shape.varies)
-    if is_plain and len(allocation.pods) > _LARGE_JOB and session.plugins.are_built_in and not session.holds:
+    if is_plain and allocation.is_large and session.plugins.are_built_in and not session.holds:
         count, _ = admitted(
             session, job, task, min(allocation.vacant(task), max(0, session.budget)), pipelined=False
         )

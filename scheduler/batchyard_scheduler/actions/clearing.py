@@ -118,11 +118,25 @@ def _lacking(session: Session, room: Room, node: str) -> float:
             job and job.queue not in room.queues and not pod.occupies_now
         ):  # it starts only if its terms allow
             add_to(needed, pod.request, -1)
+        elif _outlasts_start(session, room, pod):
+            add_to(needed, pod.request)
     for name, amount in needed_on(snapshot, node, room, lent).items():
         add_to(needed, {name: min(amount, borrowed.get(name, 0))}, -1)
     return sum(
         max(0, needed.get(name, 0) - int(snapshot.future_free[snapshot.nodes.rows[name], column])) / amount
         for name, amount in room.by_node[node].items()
+    )
+
+
+def _outlasts_start(session: Session, room: Room, pod: Pod) -> bool:
+    """Whether the pod's gang was evicted for something else, too late for it to be surely gone in time."""
+    if pod.job is None or pod.occupies_later or session.now >= room.reservation.start:
+        return False
+    job = session.snapshot.jobs[pod.job]
+    return (
+        job.queue not in room.queues
+        and job.running_since is None
+        and job.short_since + job.grace_seconds > room.reservation.start
     )
 
 

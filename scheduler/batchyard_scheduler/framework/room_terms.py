@@ -150,7 +150,8 @@ class RoomTerms:
         if not self._state.queues.guarantee.get(job.queue):
             return False
         allocation = self._state.allocation_of(job.id)
-        request = sum_of((task.shape.request, allocation.vacant(task)) for task in job.tasks)
+        counts = ((task, max(1, task.min_available - allocation.filled(task))) for task in job.tasks)
+        request = sum_of((task.shape.request, min(count, allocation.vacant(task))) for task, count in counts)
         return is_within_guarantee(self._state, job.queue, request)
 
     def _too_early_for(self, running_since: float | None, waiting_since: float) -> tuple[Room, ...]:

@@ -39,7 +39,7 @@ def turns(
     line.rank_all()
     while taken := line.take():
         turn, places = taken
-        turn.is_alone = line.is_empty_but_for(places) and len(turn.equiv_class.jobs) == 1
+        turn.is_alone = line.is_empty_but_for(places) and len(turn.equiv_class.jobs) <= 1
         if turn.job.id not in session.faults and not passes(turn):
             yield turn
         if turn.served or turn.job.id in session.faults:

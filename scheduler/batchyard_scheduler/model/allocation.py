@@ -1,5 +1,7 @@
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState, Task
 
+_LARGE = 64  # pods
+
 
 class JobAllocation:
     """The pods of one job, with their counts and total request."""
@@ -12,6 +14,10 @@ class JobAllocation:
         self.nominated: dict[str, int] = dict(source.nominated) if source else {}
         self.evicted: int = source.evicted if source else 0
         self.allocated: dict[str, int] = dict(source.allocated) if source else {}
+
+    @property
+    def is_large(self) -> bool:
+        return len(self.pods) > _LARGE
 
     def present(self, task: Task) -> int:
         return self.active.get(task.name, 0) + task.finished

@@ -43,20 +43,19 @@ class FairShare(BuiltIn):
             is_beyond,
             -path[0].priority if path else 0,
             bool(beyond),
+            # All that is within the shares gets its room, so a long row of spare pods may as well go last.
+            not beyond and session.snapshot.allocation_of(job.id).is_large,
             share.saturation(dominant, weighed),
         )
 
     def post_filter(self, preemptor: Preemptor, victim: Victim) -> Reason | None:
         if victim.job.id in preemptor.extender_victims:
             return _protect_from_extender(preemptor, victim)
+        if preemptor.borrowers.get(victim.job.id) in (Cause.RECLAIMED, Cause.RESERVED):
+            is_guaranteed = is_within_guarantee(preemptor.session.snapshot, victim.job.queue, {})
+            return _WITHIN_ITS_SHARE if is_guaranteed else None
         if preemptor.cause_for(victim.job) is not Cause.RECLAIMED:
             return None
-        if victim.job.id in preemptor.borrowers:
-            return (
-                _WITHIN_ITS_SHARE
-                if is_within_guarantee(preemptor.session.snapshot, victim.job.queue, {})
-                else None
-            )
         tree = preemptor.session.snapshot.queues
         theirs = tree.below_fork(victim.job.queue, preemptor.job.queue)
         ours = tree.below_fork(preemptor.job.queue, victim.job.queue)
