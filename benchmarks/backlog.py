@@ -2,6 +2,7 @@
 
     with-cluster with-services python benchmarks/backlog.py [SCALE]
 
+At the end the backlog is made ten times as long.
 There is no kubelet, so a placed pod stays Pending. It takes its node's space all the same.
 """
 
@@ -99,7 +100,7 @@ def report_failovers(server: Installation) -> None:
     with server.standby() as standby:
         for event, leader in (("freeze", scheduler_process()), ("kill", standby)):
             others = (each for each in schedulers() if each.pid != leader.pid)
-            await_warm(next(others))
+            await_quiet(next(others))
             (leader.kill if event == "kill" else leader.suspend)()
             began = time.perf_counter()
             await_placed(submit_one(server))
@@ -108,9 +109,31 @@ def report_failovers(server: Installation) -> None:
                 leader.resume()
 
 
-def await_warm(standby: psutil.Process) -> None:
-    time.sleep(10)
-    wait_for(lambda: standby.cpu_percent(interval=5) < 50, 0)
+def await_quiet(scheduler: psutil.Process) -> None:
+    """It has loaded all that there is to load."""
+    time.sleep(5)
+    wait_for(lambda: scheduler.cpu_percent(interval=5) < 40, 0)
+
+
+def report_restart(server: Installation) -> None:
+    (old := scheduler_process()).terminate()
+    wait_for(lambda: not old.is_running() or old.status() == psutil.STATUS_ZOMBIE, 0.05)
+    began = time.perf_counter()
+    await_placed(submit_one(server))
+    took, memory = time.perf_counter() - began, scheduler_process().memory_info().rss / 2**30
+    print(f"with no standby, from a restart to the first decision: {took:.1f} s, and then {memory:.2f} GiB")
+
+
+def copy_backlog(times: int) -> None:
+    """Submitting so many would take a quarter of an hour. The scheduler sees them once it is restarted."""
+    varied = {"id": "md5(id::text || n)::uuid", "name": "name || '-' || n"}
+    columns = [each.name for each in database.execute("SELECT * FROM jobs_job LIMIT 0").description or ()]
+    values = ", ".join(varied.get(each, each) for each in columns)
+    database.execute(
+        f"INSERT INTO jobs_job SELECT {values} FROM jobs_job, generate_series(1, %s) n WHERE placements = 0",
+        [times],
+    )
+    database.execute("VACUUM ANALYZE")
 
 
 def main(scale: float) -> None:
@@ -132,12 +155,15 @@ def main(scale: float) -> None:
         report_why(server)
         report_failovers(server)
 
-        (old := scheduler_process()).terminate()
-        wait_for(lambda: not old.is_running() or old.status() == psutil.STATUS_ZOMBIE, 0.05)
-        began = time.perf_counter()
-        await_placed(submit_one(server))
-        took, memory = time.perf_counter() - began, scheduler_process().memory_info().rss / 2**30
-        print(f"restart to first decision: {took:.1f} s, and then {memory:.2f} GiB")
+        report_restart(server)
+
+        print("copying the backlog...", file=sys.stderr)
+        copy_backlog(9)
+        report_restart(server)
+        await_quiet(scheduler_process())
+        behind, memory = time_to_place(server), scheduler_process().memory_info().rss / 2**30
+        waiting = value("SELECT count(*) FROM jobs_job WHERE placements = 0")
+        print(f"a job that fits: {behind * 1000:.0f} ms behind {waiting:,} jobs, which take {memory:.2f} GiB")
 
 
 if __name__ == "__main__":

@@ -1,14 +1,15 @@
-"""Runs the benchmarks one after another, each on fresh services. It takes about half an hour.
+"""Runs the benchmarks one after another, each on fresh services. It takes about an hour.
 
 python benchmarks/everything.py [NAME...] [--runs N] [--openb FOLDER] [--scenarios FILE...]
 """
 
 import argparse
 import re
-import statistics
 import subprocess
 import sys
+from operator import truediv
 from pathlib import Path
+from statistics import median
 
 HERE = Path(__file__).parent
 CLUSTER, SERVICES = (str(HERE.parent / "tests/bin" / each) for each in ("with-cluster", "with-services"))
@@ -18,6 +19,8 @@ NEEDS = {
     "cycles": [],
     "scaling": [],
     "finishing": [CLUSTER, SERVICES],
+    "short_jobs": [CLUSTER, SERVICES],
+    "start": [],
     "rest": [SERVICES],
     "backlog": [CLUSTER, SERVICES],
     "isolation": [CLUSTER, SERVICES],
@@ -35,8 +38,8 @@ def command(name: str, *arguments: str) -> list[str]:
 
 
 def race(runs: int, *options: str) -> None:
-    """The peers take turns, so that a busy minute on the machine slows both."""
-    results: dict[str, list[list[float]]] = {"batchyard": [], "kube": []}
+    """The peers take turns, so that a busy minute slows all. Ratios are taken within a turn."""
+    results: dict[str, list[list[float]]] = {"batchyard": [], "floor": [], "kube": []}
     for _ in range(runs):
         for peer, figures in results.items():
             line = subprocess.run(
@@ -44,20 +47,19 @@ def race(runs: int, *options: str) -> None:
             ).stdout
             print(" ", line.strip(), flush=True)
             figures.append([float(each) for each in _RACE_RESULT.findall(line)[0]])
-    ours, theirs = (
-        [statistics.median(each) for each in zip(*figures, strict=True)] for figures in results.values()
-    )
-    for what, own, peers in zip(("one gang, ms", "pods a second", "writes a pod"), ours, theirs, strict=True):
-        print(
-            f"{' '.join(('race', *options))}, {what}: {own:g} against {peers:g}, {own / peers:.2f} times",
-            flush=True,
+    for place, what in enumerate(("one gang, ms", "pods a second", "writes a pod")):
+        ours, *others = ([each[place] for each in figures] for figures in results.values())
+        against = (
+            f"{peer} {median(theirs):g} ({median(map(truediv, ours, theirs)):.2f} times)"
+            for peer, theirs in zip(("floor", "kube"), others, strict=True)
         )
+        print(f"{' '.join(('race', *options))}, {what}: {median(ours):g}, against", *against)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*", default=list(NEEDS), metavar="NAME", help=", ".join(NEEDS))
-    parser.add_argument("--runs", type=int, default=3, help="of the race and the cycles")
+    parser.add_argument("--runs", type=int, default=5, help="of the race and the cycles")
     parser.add_argument("--openb", metavar="FOLDER", help="Alibaba's trace, for packing")
     parser.add_argument("--scenarios", nargs="+", default=[], metavar="FILE", help="for mixed_load")
     arguments = parser.parse_args()

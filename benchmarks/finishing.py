@@ -1,57 +1,30 @@
-"""How fast the ends of pods are dealt with, and what is left in the cluster afterwards.
+"""5,000 pods in 500 gangs succeed at once: how long until all their jobs are final, and the pods gone.
 
-    with-cluster with-services python benchmarks/finishing.py [--jobs 500] [--rate 40]
+    with-cluster with-services python benchmarks/finishing.py [JOBS]
 
-By default 5,000 pods in 500 gangs succeed at once: how long until all their jobs are final. The API server
-needs many seconds to be told of so many ends, so the scheduler is paused meanwhile. With --rate, so many jobs
-of one pod arrive each second, and each pod succeeds as soon as it exists.
+The API server needs many seconds to be told of so many ends, so the scheduler is paused meanwhile.
 """
 
-import argparse
-import asyncio
 import os
-import ssl
+import sys
 import time
-from datetime import UTC, datetime
 from typing import Any
 
-import aiohttp
 import kube
-import orjson
-from aiohttp import web
 from installation import Installation, job, running, scheduler_process, submit_all
+from kubelet import PODS, Kubelet, success
 
-from batchyard.core.io_loop import IoLoop
-
-PODS = "/api/v1/namespaces/default/pods"
 GPU = {"nvidia.com/gpu": "1"}
 PATIENCE_SECONDS = 180
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=500)
-    parser.add_argument("--rate", type=int, help="jobs a second")
-    options, loop = parser.parse_args(), IoLoop()
-    port = loop.submit(serve_logs()).result()
-    kubelet = {
-        "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
-        "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
-    }
-    kube.add_nodes(min(2 * options.jobs, 1000), kubelet)
-    with running("--kubeconfig", os.environ["KUBECONFIG"]) as server:
-        if options.rate:
-            ending = loop.submit(end_new_pods())
-            ending.add_done_callback(lambda done: done.cancelled() or done.result())  # logs any error
-            arrive_steadily(server, options.jobs, options.rate)
-            ending.cancel()
-        else:
-            end_at_once(server, options.jobs)
-        assert len(server.call("GET", "jobs/?phase=Completed&limit=1000")["results"]) == min(
-            options.jobs, 1000
-        )
-        report_backlog()
-    loop.close()
+def main(jobs: int) -> None:
+    with Kubelet() as kubelet:
+        kube.add_nodes(min(2 * jobs, 1000), kubelet.node_status)
+        with running("--kubeconfig", os.environ["KUBECONFIG"]) as server:
+            end_at_once(server, jobs)
+            assert len(server.call("GET", "jobs/?phase=Completed&limit=1000")["results"]) == min(jobs, 1000)
+            report_backlog()
 
 
 def end_at_once(server: Installation, jobs: int) -> None:
@@ -67,17 +40,6 @@ def end_at_once(server: Installation, jobs: int) -> None:
     print(
         f"{len(pods):,} pods end at once: all their jobs are final after {time.perf_counter() - began:.1f} s"
     )
-
-
-def arrive_steadily(server: Installation, jobs: int, rate: int) -> None:
-    began = time.perf_counter()
-    for first in range(0, jobs, rate):
-        time.sleep(max(0, began + first / rate - time.perf_counter()))
-        submit_all(
-            server, (job(f"j{each}", "default", 1, GPU) for each in range(first, min(first + rate, jobs)))
-        )
-    await_final(server)
-    print(f"{jobs:,} jobs at {rate} a second: all are final after {time.perf_counter() - began:.1f} s")
 
 
 def report_backlog() -> None:
@@ -103,44 +65,5 @@ def is_held(pod: Any) -> bool:
     return "finalizers" in pod["metadata"]
 
 
-def success() -> dict[str, Any]:
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    state = {"terminated": {"exitCode": 0, "startedAt": now, "finishedAt": now}}
-    container = {"name": "main", "image": "busybox", "imageID": "", "ready": False, "restartCount": 0}
-    return {"status": {"phase": "Succeeded", "containerStatuses": [container | {"state": state}]}}
-
-
-async def serve_logs() -> int:
-    """Answers for every kubelet, since a pod is removed only once its log is stored. Returns the port."""
-
-    async def log(request: web.BaseRequest) -> web.Response:
-        return web.Response(text="done\n")
-
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    tls.load_cert_chain(os.environ["KUBE_CA"], os.environ["KUBE_CA"].removesuffix("crt") + "key")
-    await (runner := web.ServerRunner(web.Server(log, access_log=None))).setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
-    return int(runner.addresses[0][1])
-
-
-async def end_new_pods() -> None:
-    async def end(name: str) -> None:
-        headers = {"Content-Type": "application/merge-patch+json"}
-        async with http.patch(
-            f"{PODS}/{name}/status", data=orjson.dumps(success()), headers=headers
-        ) as reply:
-            assert reply.status == 200, await reply.read()
-
-    query = {"watch": "true", "fieldSelector": "status.phase=Pending"}
-    async with kube.session() as http, asyncio.TaskGroup() as tasks:
-        seen = set()
-        while True:  # the API server ends a watch that falls behind
-            async with http.get(PODS, params=query, timeout=aiohttp.ClientTimeout()) as watch:
-                async for line in watch.content:
-                    if (name := orjson.loads(line)["object"]["metadata"].get("name")) and name not in seen:
-                        seen.add(name)
-                        tasks.create_task(end(name))
-
-
 if __name__ == "__main__":
-    main()
+    main(int(sys.argv[1]) if sys.argv[1:] else 500)

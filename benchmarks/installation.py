@@ -30,9 +30,10 @@ class Installation:
 
     @contextmanager
     def standby(self) -> Iterator[psutil.Process]:
-        first = scheduler_process()
+        command = [sys.executable, "-m", "batchyard", "serve", "scheduler"]
+        cluster = {"BATCHYARD_CLUSTER": "kubernetes", "BATCHYARD_KUBECONFIG": os.environ["KUBECONFIG"]}
         with subprocess.Popen(
-            first.cmdline(), env=first.environ(), stdin=subprocess.PIPE, stdout=subprocess.DEVNULL
+            command, env=os.environ | cluster | {"BATCHYARD_STATE": str(self.state)}
         ) as process:
             try:
                 yield psutil.Process(process.pid)
@@ -55,10 +56,10 @@ def running(*options: str) -> Iterator[Installation]:
 
 
 def schedulers() -> list[psutil.Process]:
-    children = psutil.Process().children(recursive=True)
-    return [
-        each for each in children if each.status() != psutil.STATUS_ZOMBIE and "scheduler" in each.cmdline()
-    ]
+    alive = (
+        each for each in psutil.Process().children(recursive=True) if each.status() != psutil.STATUS_ZOMBIE
+    )
+    return [each for each in alive if "scheduler" in each.cmdline() or each.name() == "yard-scheduler"]
 
 
 def scheduler_process() -> psutil.Process:

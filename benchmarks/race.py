@@ -10,7 +10,7 @@ batchyard  `batchyard up` from PATH, fed one job a request through REST.
 
 The clock runs from the first submission until a watch has seen every pod with a node. Peers run
 with their client rate limits lifted unless --throttled. With --distinct, no two jobs have the same
-pod template or size. Needs aiohttp and orjson.
+pod template or size. Needs aiohttp, orjson and psutil.
 """
 
 import argparse
@@ -21,10 +21,12 @@ import ssl
 import statistics
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 
 import aiohttp
 import orjson
+import psutil
 
 PODS = "/api/v1/namespaces/default/pods"
 STATE = Path(os.environ["CLUSTER_DIR"], "batchyard")
@@ -153,6 +155,15 @@ async def api_writes(http):
     return sum(float(r.split()[-1]) for r in counted)
 
 
+def cpu_seconds():
+    """By program, for the whole machine."""
+    used = Counter()
+    for each in psutil.process_iter(["name", "cmdline", "cpu_times"]):
+        parts = {"scheduler", "web", "worker"}.intersection(each.info["cmdline"] or ())
+        used[min(parts, default=each.info["name"].removeprefix("yard-"))] += sum(each.info["cpu_times"][:2])
+    return used
+
+
 async def main(args):
     http = aiohttp.ClientSession(
         os.environ["KUBE_URL"],
@@ -183,12 +194,13 @@ async def main(args):
         for j in range(7):
             single.append(await timed([j]))
             await asyncio.sleep(0.37)
-        before = await api_writes(http)
+        before, cpu_before = await api_writes(http), cpu_seconds()
         took = await timed(range(7, 7 + args.jobs))
-        pods = args.jobs * GANG
+        pods, cpu = args.jobs * GANG, cpu_seconds() - cpu_before
         print(
             f"{args.peer}: one gang {statistics.median(single) * 1000:.0f} ms; {pods} pods in {took:.1f} s"
-            f" = {pods / took:.0f} pods/s; {(await api_writes(http) - before) / pods:.2f} writes/pod"
+            f" = {pods / took:.0f} pods/s; {(await api_writes(http) - before) / pods:.2f} writes/pod;"
+            f" CPU s: {', '.join(f'{name} {used:.1f}' for name, used in cpu.most_common() if used >= 0.1)}"
         )
     finally:
         watcher.cancel()

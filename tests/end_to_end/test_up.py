@@ -19,7 +19,11 @@ def alive(processes):
 
 
 def part(server, name):
-    return next(each for each in psutil.Process(server.process.pid).children() if name in each.cmdline())
+    return next(
+        each
+        for each in psutil.Process(server.process.pid).children()
+        if name in (*each.cmdline(), each.name().removeprefix("yard-"))
+    )
 
 
 def test_a_new_user_runs_a_job_with_the_command_line(server):

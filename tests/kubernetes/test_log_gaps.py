@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from batchyard.controller.binder import running_logs
 from tests.support.api import chunks_of
 from tests.support.kube import path_of, refusal
 from tests.support.manifests import job, node
@@ -45,7 +46,8 @@ class Kubelet:
 
 
 @pytest.fixture
-def kubelet(kube, proxy, control):
+def kubelet(kube, proxy, control, monkeypatch):
+    monkeypatch.setattr(running_logs, "FIRST_SECONDS", 3600)  # or it would take some of the answers
     kube.add_nodes(node("n1"))
     proxy.rule = Kubelet()
     control.on_cluster(proxy.config)

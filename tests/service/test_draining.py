@@ -41,7 +41,11 @@ def test_a_busy_web_server_is_alive_and_drains_on_sigterm(server):
     idle.request("GET", "/healthz")
     assert idle.getresponse().read() == b"ok\n"
 
-    web = next(each for each in psutil.Process(server.process.pid).children() if "web" in each.cmdline())
+    web = next(
+        each
+        for each in psutil.Process(server.process.pid).children()
+        if each.name() == "yard-web" or "web" in each.cmdline()
+    )
     web.terminate()
     with pytest.raises(urllib3.exceptions.ProtocolError):
         followed.read()

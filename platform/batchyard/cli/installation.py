@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+from django.apps import apps
 from django.conf import settings
 from django.core.management import call_command
 from django.db import Error as DatabaseError
 from django.db import connection
+from django.db.migrations.loader import MigrationLoader
+from django.db.migrations.recorder import MigrationRecorder
 from django.utils.crypto import get_random_string
 
 from batchyard.accounts.audit import COMMAND_LINE
@@ -26,6 +29,8 @@ ADMIN = "admin"
 def prepare_database(state: Path, with_demo_teams: bool) -> str:
     """Returns an admin's token."""
     try:
+        if not (settings.DATABASE_URL or connection.introspection.table_names()):
+            create_tables()
         call_command("migrate", verbosity=0, skip_checks=True)
         if not with_demo_teams:
             remove_teams()
@@ -44,6 +49,17 @@ def prepare_database(state: Path, with_demo_teams: bool) -> str:
         raise SettingError(f"{place}: the database cannot be used: {str(error).strip()}") from None
     finally:
         connection.close()
+
+
+def create_tables() -> None:
+    """Gives an empty database what its migrations would, which takes SQLite ten times as long."""
+    migrations = MigrationLoader(None).disk_migrations
+    with connection.schema_editor() as editor:
+        for model in (MigrationRecorder.Migration, *apps.get_models()):
+            if not model._meta.proxy:
+                editor.create_model(model)
+        rows = MigrationRecorder.Migration
+        rows.objects.bulk_create(rows(app=app, name=name) for app, name in migrations)
 
 
 def _admin_token(file: Path) -> str:

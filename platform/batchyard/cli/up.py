@@ -17,6 +17,7 @@ from batchyard.cli.supervisor import Child
 from batchyard.cluster.back_end import back_end
 from batchyard.cluster.local.support import NOTICE
 from batchyard.core.errors import Conflict, Unavailable
+from batchyard.core.garbage_collection import gc_paused
 from batchyard.manifests.files import read_file
 from batchyard_client import Client
 from batchyard_client.commands.output import warn_unless_scheduling
@@ -38,11 +39,19 @@ def run_everything(port: int, nodes: str | None, demo: bool) -> None:
         stack.callback(_clear_leftovers, state)
         listener = stack.enter_context(_listen(port))
         url = f"http://{_HOST}:{listener.getsockname()[1]}"
-        token = _prepare(state, nodes, demo)
+        _load_settings(state, str(DEMO_NODES) if demo and not nodes else nodes)
+        with gc_paused():  # before the children are forked, which all need these too
+            import aiohttp  # noqa: F401
+            import celery.apps.worker  # noqa: F401
+
+            from batchyard.cli.installation import prepare_database
+        children = stack.enter_context(_children(listener))
+        token = prepare_database(state, with_demo_teams=demo and not nodes)  # they need the demo's own nodes
         # Written before any job can fill the disk, and given its name once the server answers.
         write_private(draft := state / f"{CLIENT_FILE}.draft", json.dumps({"url": url, "token": token}))
         stack.callback(draft.unlink, missing_ok=True)
-        children = stack.enter_context(_children(listener))
+        for child in children:
+            child.start()
         client = Client(url, token, retry_seconds=0)
         if not _await_ready(client, children, stopping):
             return
@@ -57,16 +66,13 @@ def run_everything(port: int, nodes: str | None, demo: bool) -> None:
                 child.keep_alive(restart=True)
 
 
-def _prepare(state: Path, nodes: str | None, demo: bool) -> str:
-    if with_demo_teams := demo and not nodes:  # the teams' work needs the demo's own nodes
-        nodes = str(DEMO_NODES)
+def _load_settings(state: Path, nodes: str | None) -> None:
     nodes_copy = state / "nodes.json"  # the scheduler may restart, and a pipe cannot be read twice
     if nodes:
         os.environ["BATCHYARD_NODES"] = str(nodes_copy)
     set_up_django()
     from django.conf import settings
 
-    from batchyard.cli.installation import prepare_database
     from batchyard.manifests.kinds import admit_all
 
     if nodes:
@@ -77,7 +83,6 @@ def _prepare(state: Path, nodes: str | None, demo: bool) -> str:
         from batchyard.cluster.kubernetes.credentials import Credentials
 
         Credentials(settings.KUBECONFIG)
-    return prepare_database(state, with_demo_teams)
 
 
 @contextmanager
@@ -125,7 +130,7 @@ def _await_ready(client: Client, children: list[Child], stopping: threading.Even
 
     def ask() -> None:
         give_up_at = None
-        while not stopping.wait(0.05):
+        while not stopping.wait(0.02):
             with suppress(Unavailable):
                 scheduling = client.status().scheduling
                 give_up_at = give_up_at or time.monotonic() + _SYNC_SECONDS

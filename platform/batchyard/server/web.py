@@ -10,6 +10,7 @@ import socket
 import warnings
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from typing import Any
 
 from aiohttp import web
@@ -35,15 +36,20 @@ _BACKLOG = 2048
 _MOST_FILES = 65_536
 
 
-def run_web_server(bind: str) -> None:
+@cache
+def load_application() -> WSGIHandler:
+    """With all that it needs, so that the workers share that and no first request is slow."""
     # WhiteNoise serves straight from the installed apps, so there is no collected folder to miss.
     warnings.filterwarnings("ignore", "No directory at")
     django = WSGIHandler()
-    _allow_many_connections()
-
-    # Loaded before the workers fork, so that they share it and no first request is slow.
     get_resolver().check()
     load_pod_schema()
+    return django
+
+
+def run_web_server(bind: str) -> None:
+    django = load_application()
+    _allow_many_connections()
     gc.freeze()
 
     class Server(BaseApplication):  # type: ignore[misc]

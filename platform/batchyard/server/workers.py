@@ -14,8 +14,6 @@ from django.conf import settings
 from django.db import OperationalError, connection
 
 from batchyard.config.file import load_configuration
-from batchyard.controller.informer.events import WAKE
-from batchyard.controller.service import SchedulerService
 from batchyard.core.celery import app
 from batchyard.core.garbage_collection import collect_rarely
 from batchyard.health.database import migration_problem
@@ -32,6 +30,9 @@ T = TypeVar("T")
 
 
 def run_scheduler(probes_at: str | None = None) -> None:
+    from batchyard.controller.informer.events import WAKE  # an ordinary worker has no use for these
+    from batchyard.controller.service import SchedulerService
+
     collect_rarely()
     sys.setswitchinterval(0.001)  # each of the control thread's queries waits this long for a busy thread
     health = _health(probes_at)

@@ -165,7 +165,7 @@ class ScaleUps:
     def _replace(self, scale_ups: dict[str, ScaleUp], before: dict[str, ScaleUp]) -> None:
         snapshot, changed = self._cache.state, scale_ups.keys() ^ before.keys()
         self.state.scale_ups = self._waiting.asking_for_nodes = scale_ups
-        for job_id in sorted(changed & snapshot.jobs.keys()):
+        for job_id in sorted(each for each in changed if each in snapshot.jobs):
             self._waiting.update(snapshot.jobs[job_id], snapshot.allocation_of(job_id))
         self._kinds = {job: own.kind for job in scale_ups if (own := self._waiting.class_of(job))}
         newest = max((each.joined_at for each in self.state.new_nodes.values()), default=-math.inf)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from batchyard_scheduler.cache.catalogue import Catalogue
 from batchyard_scheduler.cache.device_table import IN_NOW, DeviceTable
 from batchyard_scheduler.cache.free_space import EMPTY, FUTURE, NOW, FreeSpace
+from batchyard_scheduler.cache.job_table import JobTable
 from batchyard_scheduler.cache.node_classes import LARGEST, NodeClasses
 from batchyard_scheduler.cache.pod_index import PodIndex
 from batchyard_scheduler.cache.queue_usage import QueueUsage
@@ -56,7 +57,7 @@ class Snapshot:
         self.pod_index = PodIndex()
         self.devices = DeviceTable(self.nodes, _NO_DEVICES)
         self.queues_share_gpus = False
-        self.jobs: dict[str, Job] = {}
+        self.jobs = JobTable()
         self._free = FreeSpace(self.nodes, self.nodes.allocatable)
         # A checksum of each node's pods. A cached result for a node is valid while its checksum is the same.
         self.pod_checksums: NDArray[np.int64] = np.zeros(0, dtype=np.int64)
@@ -168,7 +169,7 @@ class Snapshot:
     def fork(self) -> "Snapshot":
         twin = copy(self)
         twin._free = self._free.copy()
-        twin.jobs, twin.devices = self.jobs.copy(), self.devices.fork()
+        twin.jobs, twin.devices = self.jobs.fork(), self.devices.fork()
         twin.queue_usage, twin.model_usage = self.queue_usage.fork(), self.model_usage.fork()
         twin._class_usage = {each: usage.fork() for each, usage in self._class_usage.items()}
         twin.pod_checksums = self.pod_checksums.copy()
