@@ -120,6 +120,12 @@ class Scheduler:
         for diagnoses in waiting.report():
             yield Batch(diagnoses=diagnoses)
 
+    def prepare(self, now: float) -> None:
+        """Does ahead of time what the first cycle would begin with. It decides nothing."""
+        session = Session(self.cache.state, self.plugins, self.config, self.shares(), now)
+        for each in self.cache.waiting.equiv_classes.values():
+            each.in_order(session.job_key)
+
     def catch_up(self, now: float) -> None:
         """Brings the rooms and the budgets up to this time."""
         self.cache.update_rooms(now)

@@ -5,6 +5,7 @@ from uuid import UUID
 
 from batchyard.cluster.throttle import Retrier, Throttle
 from batchyard.controller import answers
+from batchyard.controller.publishers import diagnoses
 from batchyard.jobs import lifecycle, store
 from batchyard.jobs.models import Pod
 from batchyard.leadership.models import Estimate, Query
@@ -67,3 +68,14 @@ def test_a_long_estimate_is_worked_out_between_cycles_and_shared(control, api, m
     Estimate.objects.update(renew_at=Estimate.objects.get().as_of)
     control.start()
     eventually(lambda: api.get(f"jobs/{late}/why/")["position"] in (5, 6))
+
+
+def test_a_backlog_gets_its_reasons_a_few_jobs_at_a_time(control, api, monkeypatch):
+    sizes, link = [], store.set_diagnosis
+    monkeypatch.setattr(diagnoses, "_JOBS_PER_TICK", 3)
+    monkeypatch.setattr(store, "set_diagnosis", lambda ids, name: sizes.append(len(ids)) or link(ids, name))
+    keys = api.apply(*(job(f"large-{each}", gpu=9) for each in range(8)))
+    control.on_local_nodes(node("n1", gpu=8))
+    for key in keys:
+        api.waits(key, "PodTooLarge")
+    assert sizes == [3, 3, 2]

@@ -58,6 +58,17 @@ def test_a_standby_whose_watch_lags_takes_no_pod_for_lost(kube, control, api, st
     assert ([pod["phase"] for pod in api.pods(key)], api.job(key)["phase"]) == (["Running"], "Running")
 
 
+@pytest.mark.apiserver
+def test_a_job_that_no_leader_has_seen_is_found_at_the_takeover(kube, control, api, standby, monkeypatch):
+    control.idle()
+    monkeypatch.setattr(lease, "acquire", lambda holder: None)
+    control.stop()
+    eventually(lambda: standby._standby._commits == lease.commits())
+    key = api.submit(job("unseen", gpu=1))
+    monkeypatch.undo()
+    eventually(lambda: kube.pods(key))
+
+
 @pytest.mark.postgres
 @pytest.mark.django_db(transaction=True)
 def test_a_lease_is_taken_early_only_from_a_holder_that_is_gone_and_sure_no_more():

@@ -10,7 +10,7 @@ from django.utils import timezone
 from batchyard.controller.answers import Estimator, SnapshotWriter, answer
 from batchyard.controller.drafts import DraftChecker
 from batchyard.controller.extenders.client import ExtenderClient
-from batchyard.controller.publishers.diagnoses import store_diagnoses
+from batchyard.controller.publishers.diagnoses import DiagnosisWriter
 from batchyard.controller.reconciler.jobs import Reconciler
 from batchyard.jobs.models import Job
 from batchyard.leadership.lease import Term
@@ -34,7 +34,7 @@ class CycleRunner:
         drafts: DraftChecker,
         metrics: Recorder,
     ) -> None:
-        self._term = term
+        self.diagnoses = DiagnosisWriter(term, scheduler.cache.waiting)
         self._scheduler = scheduler
         self._reconciler = reconciler
         self._extenders = extenders
@@ -45,7 +45,7 @@ class CycleRunner:
 
     @property
     def has_work_left(self) -> bool:
-        return self._scheduler.has_work_left or self._estimator.is_working
+        return self._scheduler.has_work_left or self._estimator.is_working or self.diagnoses.is_behind
 
     def run(self, queries: list[Query], moment: datetime) -> None:
         scheduler, recording, now = self._scheduler, None, moment.timestamp()
@@ -70,14 +70,16 @@ class CycleRunner:
 
     def _run_cycle(self, now: float) -> list[Decision]:
         decisions: list[Decision] = []
+        was_behind = self.diagnoses.is_behind
         for batch in self._scheduler.cycle(now):
             self._metrics.mark_dirty()
             if batch.decisions:
                 decisions += batch.decisions
                 self._reconciler.commit(batch.decisions)
             if batch.diagnoses:
-                with self._term.fenced():
-                    store_diagnoses(batch.diagnoses)
+                self.diagnoses.store(batch.diagnoses)
+        if was_behind:
+            self.diagnoses.store(())
         return decisions
 
 

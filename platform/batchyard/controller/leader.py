@@ -26,7 +26,6 @@ from batchyard.controller.objects.controller import ObjectController
 from batchyard.controller.objects.kinds import served_kinds
 from batchyard.controller.periodic import Interval, PeriodicTasks, sync_period
 from batchyard.controller.publishers.calendar import CalendarSync
-from batchyard.controller.publishers.diagnoses import drop_unused_diagnoses
 from batchyard.controller.publishers.pod_groups import PodGroupUpdater
 from batchyard.controller.publishers.status import StatusPublisher
 from batchyard.controller.reconciler.driver import Drivers
@@ -115,6 +114,7 @@ class Leader:
         self._deferral = Interval(clock, sync_period() * 0.9)
         self._listings = 0  # of pods, that have been acted on
         self._backlog: set[UUID] | None = warm.waiting if warm else None
+        self._unsettled = warm.others if warm else None
         self._unhurried = warm.running if warm else set()  # they are reconciled after the first decisions
         self._cluster_id = self._wrong_cluster = ""
 
@@ -179,8 +179,11 @@ class Leader:
     def _find_work(self) -> None:
         work, listings = self._informer.work, self._informer.cache.pods.listings
         if not self._listings:
-            found = (
-                store.revisions().keys() - (self._backlog or set()) | self._informer.cache.pods.strays.keys()
+            found = set(self._informer.cache.pods.strays)
+            found |= (
+                self._unsettled
+                if self._unsettled is not None
+                else set(map(UUID, store.revisions())) - (self._backlog or set())
             )
             found.update(Job.objects.exclude(auxiliary="").values_list("id", flat=True))
             found.update(Artifacts.objects.filter(is_final=False).values_list("job_id", flat=True))
@@ -215,6 +218,6 @@ class Leader:
         pods = self._informer.cache.pods
         self._informer.work.add_all(pods.strays)  # some may be old enough to delete by now
         pods.drop_old_events()
+        self._cycle.diagnoses.drop_unused()
         with self._term.fenced():
-            drop_unused_diagnoses()
             drop_abandoned_queries()

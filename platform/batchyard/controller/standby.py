@@ -21,6 +21,7 @@ from batchyard.controller.reconciler.jobs import tell_cache
 from batchyard.core.bulk import chunks
 from batchyard.jobs import store
 from batchyard.jobs.state import JobState, PodState
+from batchyard.leadership import lease
 from batchyard.queues.policy import current_policy
 from batchyard_scheduler.scheduler import Scheduler
 
@@ -33,16 +34,17 @@ class Warm(NamedTuple):
     """What a standby hands to the leader that it becomes."""
 
     waiting: set[UUID]  # these jobs only wait, and are in the cache
+    others: set[UUID]  # these must be reconciled before the first decision
     running: set[UUID]  # these are in the cache, and their rows say what the cluster does
 
 
 class Standby:
     def __init__(self, scheduler: Scheduler, informer: Informer) -> None:
         self.scheduler, self.informer = scheduler, informer
-        self._revisions: dict[UUID, int] | None = None
-        self._warm = Warm(set(), set())
+        self._revisions: dict[str, int] | None = None
+        self._warm = Warm(set(), set(), set())
         self._in_doubt: dict[UUID, list[PodRef]] = {}  # the pods whose rows say otherwise than the informer
-        self._due_at, self._events_kept = 0.0, 0
+        self._due_at, self._events_kept, self._commits = 0.0, 0, -1
 
     def follow(self) -> None:
         """Catches up, unless it has done so lately."""
@@ -73,29 +75,37 @@ class Standby:
         if self._revisions is None:
             self._revisions = {}
             self._see_all((job.id, job) for job in store.settled_backlog())
-        current, known = store.revisions(), self._revisions
-        changed = {key for key, _ in current.items() - known.items()} | (known.keys() - current.keys())
+        known, changed, gone = self._revisions, [], set[str]()
+        # Whatever else changes a job makes it due, so a leader will store it, or this one will find it.
+        if (commits := lease.commits()) != self._commits:
+            current = store.revisions()
+            gone = known.keys() - current.keys()
+            changed = [key for key, each in current.items() if known.get(key) != each] + list(gone)
         self.informer.work.promote_deferred()
-        for ids in chunks(changed.union(self.informer.work.ready()), _JOBS_AT_ONCE):
+        for ids in chunks({*map(UUID, changed), *self.informer.work.ready()}, _JOBS_AT_ONCE):
             jobs = store.load(ids, lock=False)
             self._see_all((key, jobs.get(key)) for key in ids)
-        for key in known.keys() - current.keys():
+        for key in gone:
             del known[key]
-            self._warm.running.discard(key)
-            self._warm.waiting.discard(key)
-            self._in_doubt.pop(key, None)
-        self.scheduler.shares()  # so that the node table and the classes are ready too
+            self._forget(UUID(key))
+        self._commits = commits
+        self.scheduler.prepare(time.time())
+
+    def _forget(self, key: UUID) -> None:
+        for jobs in self._warm:
+            jobs.discard(key)
+        self._in_doubt.pop(key, None)
 
     def _see_all(self, jobs: Iterable[tuple[UUID, JobState | None]]) -> None:
         for key, job in jobs:
-            self._warm.waiting.discard(key)
-            self._warm.running.discard(key)
-            self._in_doubt.pop(key, None)
+            self._forget(key)
             with suppress(Exception):  # the leader will reconcile the job, fail too, and record why
                 self._see(key, job)
+            if key not in self._warm.waiting and key not in self._warm.running:
+                self._warm.others.add(key)
             self.informer.work.done(key)
-            if job and self._revisions is not None:
-                self._revisions[key] = job.revision
+            if self._revisions is not None:
+                self._revisions[key.hex] = job.revision if job else -1
 
     def _see(self, key: UUID, job: JobState | None) -> None:
         tell_cache(self.scheduler.cache, key, job)

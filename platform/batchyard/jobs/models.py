@@ -106,6 +106,7 @@ class Job(models.Model):
             ),
             models.Index(fields=["due_at", "id"], condition=Q(due_at__isnull=False), name="job_due"),
             models.Index(fields=["id"], condition=~Q(auxiliary=""), name="job_with_companions"),
+            models.Index(fields=["id"], condition=_UNFINISHED & ~Q(source=""), name="job_adopted"),
             models.Index(fields=["claim_stem"], condition=~Q(claim_stem=""), name="job_by_claim_stem"),
             models.Index(fields=["parent", "id"], name="job_by_parent"),
             models.Index(fields=["diagnosis"], condition=Q(diagnosis__isnull=False), name="job_by_verdict"),

@@ -41,7 +41,8 @@ def check_ownership(
     for key, named in used.items():
         if named:
             check_references(owner_id, jobs[key])
-    _check_unclaimed(owner_id, made)
+    if made:
+        _check_unclaimed(owner_id, made)
     return [
         (key, target, jobs[key].has_other_authors)
         for key, named in used.items()

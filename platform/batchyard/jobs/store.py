@@ -9,12 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields
 from datetime import datetime
 from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
 from typing import Any, Literal
 from uuid import UUID
 
-from django.db.models import F, JSONField, TextField
-from django.db.models.functions import Cast
+from django.db.models import F, JSONField, TextField, Value
+from django.db.models.functions import Cast, Replace
 
 from batchyard.changes.log import Change, record
 from batchyard.core.bulk import chunks, insert_rows, together, update_rows
@@ -56,16 +57,18 @@ def load(ids: Iterable[UUID], lock: bool = True, known: Mapping[UUID, JobState] 
     return jobs
 
 
-def revisions() -> dict[UUID, int]:
-    """Of the jobs that a scheduler may count: those that are unfinished, or have pods in the cluster."""
+def revisions() -> dict[str, int]:
+    """Of the jobs that a scheduler may count: those that are unfinished, or have pods in the cluster.
+
+    The ids are in hexadecimal, since making and hashing so many UUIDs would take most of the time.
+    """
     with_pods = Job.objects.filter(
         id__in=Pod.objects.filter(gone=False).values("job"), finished_at__isnull=False
     )
-    return {
-        key: each
-        for rows in (Job.objects.unfinished(), with_pods)
-        for key, each in rows.values_list("id", "revision")
-    }
+    hexadecimal = Replace(Cast("id", TextField()), Value("-"), output_field=TextField())
+    return dict(
+        chain(*(rows.values_list(hexadecimal, "revision") for rows in (Job.objects.unfinished(), with_pods)))
+    )
 
 
 def settled_backlog() -> Iterator[JobState]:

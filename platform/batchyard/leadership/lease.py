@@ -94,6 +94,10 @@ def watched_at() -> datetime | None:
     return Lease.objects.get().watched_at
 
 
+def commits() -> int:
+    return Lease.objects.get().commits
+
+
 def live() -> QuerySet[Lease]:
     return Lease.objects.filter(expires_at__gte=Now())
 
@@ -104,7 +108,7 @@ def fenced(epoch: int) -> Iterator[None]:
     with transaction.atomic():
         _on_postgres("SELECT set_config('application_name', %s, true)", _mark(epoch))
         yield
-        if not Lease.objects.select_for_update().filter(epoch=epoch).exists():
+        if not Lease.objects.filter(epoch=epoch).update(commits=F("commits") + 1):
             raise Deposed
 
 

@@ -37,6 +37,7 @@ class Lease(models.Model):
     # On PostgreSQL: the process that serves the holder's renewals, and when the holder stops writing to the
     # cluster unless it has renewed.
     backend_pid = models.IntegerField(null=True)
+    commits = models.BigIntegerField(db_default=0)  # of all leaders, so a standby knows when to read the jobs
     sure_until = models.DateTimeField(null=True)
 
 

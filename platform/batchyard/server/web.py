@@ -22,6 +22,7 @@ from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
 from gunicorn.workers.base import Worker
 
+from batchyard.core.celery import app
 from batchyard.health.web import DRAINING
 from batchyard.manifests.kubernetes_schema import load_pod_schema
 from batchyard.server.gateway import Gateway
@@ -44,6 +45,7 @@ def load_application() -> WSGIHandler:
     django = WSGIHandler()
     get_resolver().check()
     load_pod_schema()
+    app.connection_for_write().get_transport_cls()
     return django
 
 

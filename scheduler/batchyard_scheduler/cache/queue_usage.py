@@ -13,9 +13,7 @@ _ACTIVE = SchedulingState.ACTIVE
 
 class QueueUsage:
     def __init__(self, tree: QueueTree) -> None:
-        self._lines = {
-            queue.name: (*(each.name for each in tree.path(queue.name)), ROOT) for queue in tree.top_down
-        }
+        self._lines = tree.lines
         self._unsettled: _Totals = {}  # terminating pods minus nominated pods
         self._allocated: _Totals = {}
         self._non_preemptible: _Totals = {}

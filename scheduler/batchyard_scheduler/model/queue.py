@@ -104,6 +104,11 @@ class QueueTree:
         """The queue, then its ancestors."""
         return self._paths.get(name, ())
 
+    @cached_property
+    def lines(self) -> dict[str, tuple[str, ...]]:
+        """The names on each queue's path, and the root's."""
+        return {name: (*(each.name for each in path), ROOT) for name, path in self._paths.items()}
+
     def leaves(self, name: str) -> list[str]:
         """The queues at or below this one that take jobs."""
         if name not in self.children:

@@ -1,6 +1,7 @@
 """The nodes' figures go from the scheduler's cache to the database, when they change."""
 
 from collections import Counter, defaultdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,10 +28,14 @@ class NodeSync:
         self._version: int | None = None
         self._table = NodeTable()
         self._use: Amounts = np.zeros((2, 0, 0), dtype=np.int64)  # ours and others', by resource and node
-        self._rows: dict[str, Row] = {row.pop("id"): row for row in models.Node.objects.values()}  # type: ignore[misc]
         self._capacity: Row = dict(
             models.Capacity.objects.values("states", "resources", "groupings").first() or {}
         )
+
+    @cached_property
+    def _rows(self) -> dict[str, Row]:
+        """Read after a new leader's first decisions, and not before."""
+        return {row.pop("id"): row for row in models.Node.objects.values()}  # type: ignore[misc]
 
     def store(self) -> None:
         if self._version == self._cache.version:

@@ -32,6 +32,11 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="lease",
+            name="commits",
+            field=models.BigIntegerField(db_default=0),
+        ),
+        migrations.AddField(
+            model_name="lease",
             name="sure_until",
             field=models.DateTimeField(null=True),
         ),
