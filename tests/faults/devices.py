@@ -1,5 +1,6 @@
 """What the stand-in kubelet checks of shares and claims, as their pods start."""
 
+import time
 from collections import Counter
 
 from tests.support import devices
@@ -29,6 +30,7 @@ class Devices:
     def __init__(self, kube, errors):
         self.seen = Counter()
         self.holders = {}  # the node of each GPU that is held
+        self.drained = {}  # when a drain evicted each pod, by uid
         self._kube, self._errors = kube, errors
         self._used = Counter()  # by device, in thousandths
 
@@ -37,7 +39,9 @@ class Devices:
         metadata, taken = manifest["metadata"], Counter()
         if share := share_of(manifest):
             taken[gpu := metadata["annotations"][GPU_ID]] = share
-            if self.holders.get(gpu) != manifest["spec"]["nodeName"]:
+            # A drain may take a holder just as a sharer is being created, which is then evicted.
+            is_just_drained = time.monotonic() < self.drained.get(gpu, 0) + 5
+            if self.holders.get(gpu) != manifest["spec"]["nodeName"] and not is_just_drained:
                 self._errors.append(f"{metadata['name']} started on {gpu}, which nothing holds")
         for entry in manifest["spec"].get("resourceClaims", ()):
             path = f"/apis/{devices.API_VERSION}/namespaces/{metadata['namespace']}/resourceclaims"

@@ -146,6 +146,7 @@ def drain_node(rig, random):
     rig.kube.do("PATCH", f"{NODES}/{name}", {"spec": {"unschedulable": True}})
     for pod in rig.kube.do("GET", f"{PODS}?fieldSelector=spec.nodeName%3D{name}")["items"]:
         ref = {key: pod["metadata"][key] for key in ("namespace", "name")}
+        rig.kubelet.devices.drained[pod["metadata"]["uid"]] = time.monotonic()
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": ref}
         rig.kube.do("POST", "/api/v1/namespaces/{namespace}/pods/{name}/eviction".format_map(ref), eviction)
     time.sleep(random.uniform(0, 1))

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 
 import aiohttp
@@ -60,7 +61,8 @@ class Proxy:
         await asyncio.sleep(seconds)
         for watch in self._watches.intersection(doomed):
             if too_old:
-                await watch.response.write(json.dumps(_TOO_OLD).encode() + b"\n")
+                with suppress(ConnectionError):  # its process has just died
+                    await watch.response.write(json.dumps(_TOO_OLD).encode() + b"\n")
             else:
                 _hang_up(watch.request)
         return any(each.has_missed_news for each in doomed)

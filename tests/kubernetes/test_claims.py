@@ -4,9 +4,10 @@ import asyncio
 
 import pytest
 
+from batchyard.controller.devices.claims import Claims
 from tests.support import devices
 from tests.support.devices import DRIVER, claims_in, devices_of
-from tests.support.kube import is_create, refusal
+from tests.support.kube import is_create, path_of, refusal
 from tests.support.manifests import GPU, job, node
 from tests.support.waiting import eventually
 
@@ -80,3 +81,34 @@ def test_a_gang_that_is_rolled_back_keeps_no_device(kube, control, api, proxy):
     eventually(lambda: "TakenBack" in api.events(job_id))
     api.command(job_id, "suspend")
     eventually(lambda: kube.confirm_deletion(*kube.pods()) or not (kube.pods() or claims_in(kube)))
+
+
+def test_a_sharer_that_is_bound_after_a_restart_gets_the_gpu_that_is_held_then(
+    kube, control, api, monkeypatch
+):
+    def report(gpu):
+        """Returns the holder."""
+        [holder] = eventually(
+            lambda: [each for each in kube.live_pods() if "-gpu-" in each["metadata"]["name"]]
+        )
+        status = {"name": "report", "image": "", "imageID": "", "ready": True, "restartCount": 0}
+        state = {"terminated": {"exitCode": 0, "message": gpu}}
+        kube.set_status(holder, phase="Running", initContainerStatuses=[status | {"state": state}])
+        return holder
+
+    kube.add_nodes(node("n2", gpu=1, labels={"pool": "plugin"}))
+    pool = devices.resource_slice("fabric", devices.gpus(1), "nic.example.com", allNodes=True)
+    template = devices.claim_template("nic", devices.request(device_class="nic"))
+    devices.create(kube, devices.device_class("nic", "nic.example.com"), pool, template)
+    control.on_cluster(kube.config)
+    with monkeypatch.context() as patched:
+        patched.setattr(Claims, "allocate", lambda *_: asyncio.sleep(3600))
+        job_id = api.submit(job(gpu=0.5, pod=devices.using("nic") | {"nodeSelector": {"pool": "plugin"}}))
+        first = report("GPU-old")
+        kube.await_pods(job_id, 1)
+        control.stop()
+    kube.call("DELETE", path_of(first), {"gracePeriodSeconds": 0})
+    control.start()
+    report("GPU-new")
+    [pod] = bound(kube, job_id, 1)
+    assert (pod["metadata"]["annotations"]["batchyard.io/gpu"], len(api.pods(job_id))) == ("GPU-new", 1)

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from django.conf import settings
 
-from batchyard.cluster.interface import Cause, Cluster, ClusterError, Object
+from batchyard.cluster.interface import STRATEGIC_MERGE, Cause, Cluster, ClusterError, Object
+from batchyard.cluster.labels import GPU_ID_ANNOTATION
 from batchyard.cluster.observed import owning_job
 from batchyard.cluster.throttle import Retrier
 from batchyard.controller.binder.operations import Operation
@@ -89,8 +90,20 @@ class PodCreator:
                 raise ClusterError(403, GATE_ADDED) from None
             if error.reason != "AlreadyExists":
                 raise
-            return await self._read()
+            return await self._with_gpu_of(manifest, await self._read())
         return None
+
+    async def _with_gpu_of(self, manifest: Object, found: Object) -> Object:
+        """A pod that an earlier try left without a node may name a shared GPU that is held no longer."""
+        wanted = manifest["metadata"].get("annotations", {}).get(GPU_ID_ANNOTATION)
+        if found["spec"].get("nodeName") or wanted in (
+            None,
+            found["metadata"]["annotations"].get(GPU_ID_ANNOTATION),
+        ):
+            return found
+        path = f"/api/v1/namespaces/{self._pod.namespace}/pods/{self._pod.name}"
+        patch = {"metadata": {"uid": found["metadata"]["uid"], "annotations": {GPU_ID_ANNOTATION: wanted}}}
+        return await self._cluster.request("PATCH", path, patch, STRATEGIC_MERGE)
 
     async def _read(self) -> Object:
         found = await self._cluster.get_pod(self._pod)
