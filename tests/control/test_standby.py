@@ -69,6 +69,19 @@ def test_a_job_that_no_leader_has_seen_is_found_at_the_takeover(kube, control, a
     eventually(lambda: kube.pods(key))
 
 
+@pytest.mark.apiserver
+def test_a_relist_at_the_takeover_is_waited_for(kube, control, api, standby, monkeypatch):
+    monkeypatch.setattr(Reconciler, "load_backlog", lambda self: pytest.fail("it began cold"))
+    warm_one = standby._standby
+    warm_one._seconds_to_load = 60
+    warm_one.informer.watch_lost("priorityclasses", "the watch broke")
+    control.stop()
+    eventually(lambda: Lease.objects.get().holder == standby.holder)
+    warm_one.informer.synced("priorityclasses")
+    key = api.submit(job("later", gpu=1))
+    eventually(lambda: kube.pods(key))
+
+
 @pytest.mark.postgres
 @pytest.mark.django_db(transaction=True)
 def test_a_lease_is_taken_early_only_from_a_holder_that_is_gone_and_sure_no_more():

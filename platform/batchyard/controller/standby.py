@@ -28,6 +28,7 @@ from batchyard_scheduler.scheduler import Scheduler
 _JOBS_AT_ONCE = 1000
 _REST_PER_SECOND = 4  # of following, so that a standby takes a fifth of a core at most
 _SECONDS_TO_AGREE = 3
+_LONGEST_WAIT = 15  # less than `up` and Kubernetes give a process to stop
 
 
 class Warm(NamedTuple):
@@ -44,6 +45,7 @@ class Standby:
         self._revisions: dict[str, int] | None = None
         self._warm = Warm(set(), set(), set())
         self._in_doubt: dict[UUID, list[PodRef]] = {}  # the pods whose rows say otherwise than the informer
+        self._made_at, self._seconds_to_load = time.monotonic(), 0.0
         self._due_at, self._events_kept, self._commits = 0.0, 0, -1
 
     def follow(self) -> None:
@@ -53,6 +55,8 @@ class Standby:
         if (began := time.monotonic()) >= self._due_at and not self.informer.cache.problem:
             is_first = self._revisions is None
             self._catch_up()
+            if is_first:
+                self._seconds_to_load = min(time.monotonic() - self._made_at, _LONGEST_WAIT)
             self._due_at = time.monotonic() + (
                 0 if is_first else max(0.5, _REST_PER_SECOND * (time.monotonic() - began))
             )
@@ -60,6 +64,10 @@ class Standby:
     def take_over(self) -> Warm | None:
         """Call it with the lease. None means that this informer cannot be relied on."""
         self.informer.sync()
+        deadline = time.monotonic() + self._seconds_to_load  # a relist is worth waiting for that long
+        while self.informer.cache.problem and time.monotonic() < deadline:
+            time.sleep(0.02)
+            self.informer.sync()
         if self._revisions is None or self.informer.cache.problem:
             return None
         self._catch_up()
