@@ -55,10 +55,10 @@ def create_tables() -> None:
     """Gives an empty database what its migrations would, which takes SQLite ten times as long."""
     migrations = MigrationLoader(None).disk_migrations
     with connection.schema_editor() as editor:
-        for model in (MigrationRecorder.Migration, *apps.get_models()):
+        editor.create_model(rows := MigrationRecorder.Migration)
+        for model in apps.get_models():
             if not model._meta.proxy:
                 editor.create_model(model)
-        rows = MigrationRecorder.Migration
         rows.objects.bulk_create(rows(app=app, name=name) for app, name in migrations)
 
 

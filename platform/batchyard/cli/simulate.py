@@ -107,7 +107,7 @@ def _trace(verbose: bool) -> None:
 
 def _print_report(result: dict[str, Any]) -> None:
     def seconds(value: float | None) -> str:
-        return "-" if value is None else f"{value:g}s"
+        return "-" if value is None else f"{round(value, 3):.12g}s"
 
     jobs = list(result["jobs"].items())
     print(f"After {seconds(result['time'])}:\n")

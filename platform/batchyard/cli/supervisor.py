@@ -117,14 +117,14 @@ class Child:
         )  # as `top` shows it, in 15 characters at most
         os.dup2(self._input, 0)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        for number in {int(each.name) for each in Path("/proc/self/fd").iterdir()} - {
+        for descriptor in {int(each.name) for each in Path("/proc/self/fd").iterdir()} - {
             0,
             1,
             2,
             *self._sockets,
         }:
             with suppress(OSError):  # one was the listing's own
-                os.close(number)
+                os.close(descriptor)
 
 
 def _load(part: str) -> None:
