@@ -1,4 +1,4 @@
-# From the top of the repository: docker build --file deploy/Dockerfile --tag batchyard:0.1.0 .
+# From the top of the repository: docker build --file deploy/Dockerfile --tag batchyard:0.2.0 .
 # Any base will do that has Python 3.11 or newer as `python`, with `pip` and `venv`, and `useradd`.
 ARG BASE_IMAGE=python:3.11-slim
 

@@ -2,7 +2,7 @@
 name: batchyard
 
 x-batchyard: &batchyard
-  image: batchyard:0.1.0
+  image: batchyard:0.2.0
   pull_policy: never
   init: true
   read_only: true

@@ -39,4 +39,4 @@ __all__ = [
     "job_manifest",
     "sweep_manifest",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"

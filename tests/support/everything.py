@@ -15,7 +15,19 @@ from batchyard.reports.metering import roll_up
 from batchyard.reports.models import Node
 from batchyard_jobflow.tasks import advance_due
 from tests.support.api import api_for
-from tests.support.manifests import GPU, cronjob, flow, job, node, priority_class, queue, step, task, template
+from tests.support.manifests import (
+    GPU,
+    cronjob,
+    flow,
+    job,
+    node,
+    priority_class,
+    queue,
+    reservation,
+    step,
+    task,
+    template,
+)
 from tests.support.teams import pages_of
 from tests.support.waiting import eventually
 
@@ -32,8 +44,15 @@ def fill(control, api):
     control.configure(webhooks=[{"name": "all", "url": "https://hooks.example.com/", "secretEnv": "UNUSED"}])
     control.on_local_nodes(node("n1", gpu=2, labels={"zone": "a"}))
     alice = _make_team(api)
+    _run_a_researchers_work(alice)
     _run_jobs(alice)
     _run_flows(alice)
+    alice.submit(job("afterwards", queue="team", spec={"after": ["pending"]}))
+    api.apply(
+        reservation(
+            "launch", "2199-01-01T00:00:00Z", "2199-01-02T00:00:00Z", queue="team", resources={GPU: 1}
+        )
+    )
     running = alice.apply(*(job(name, FOREVER, queue="team") for name in ("cancel", "suspend", "restart")))
     policy = {"policies": [{"event": "TaskCompleted", "action": "CompleteJob"}]}
     completing = alice.submit(
@@ -64,6 +83,9 @@ def answers():
 
     rows = {route: read(f"{route}/?limit=1000")["results"] for route in _LISTS}
     assert all(rows.values()), rows
+    for each in read("reservations/")["results"]:  # a database of 0.1.0 has none
+        found[f"reservations/{each['name']}/"] = each["spec"]
+    del found["reservations/"]  # their status follows the clock
     for route, parts in {"jobs": ("", "pods/", "events/", "why/"), "flows": ("",), "cronjobs": ("",)}.items():
         for each in rows[route]:
             for part in parts:
@@ -75,11 +97,18 @@ def answers():
 
 
 def _lasting(fields):
-    return {key: value for key, value in fields.items() if key not in _CHANGED_BY_READING}
+    """A budget's status, which is a list, begins anew with each period."""
+    passing = (*_CHANGED_BY_READING, "budget" * isinstance(fields.get("budget"), list))
+    return {key: value for key, value in fields.items() if key not in passing}
 
 
 def _make_team(api):
-    api.apply(queue("org", deserved={GPU: 2}), queue("team", parent="org"), priority_class("high", 10))
+    budget = {"period": "month", "hours": {GPU: 1000}}
+    api.apply(
+        queue("org", deserved={GPU: 2}, budget=budget),
+        queue("team", parent="org"),
+        priority_class("high", 10),
+    )
     alice = api_for("alice")
     api.ok("POST", "users/", {"username": "bob", "password": secrets.token_urlsafe(32)}, 201)
     api.ok("POST", "groups/", {"name": "readers"}, 201)
@@ -119,6 +148,13 @@ def _run_flows(user):
             and user.flow(under_way)["steps"]["b"]["startedAt"]
         )
     )
+
+
+def _run_a_researchers_work(user):
+    share = job("share", "echo kept > out", queue="team", gpu=0.25, spec={"artifacts": ["out"]})
+    user.reaches(user.submit(share), "Completed")
+    [sweep] = user.apply(flow(step("main", forEach={"array": "0-2"}), name="sweep", queue="team"))
+    eventually(lambda: not advance_due() and user.flow(sweep)["finishedAt"])
 
 
 @transaction.atomic

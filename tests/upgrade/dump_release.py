@@ -34,6 +34,9 @@ def test_dump_this_release(control, api):
 
     folder = Path(__file__).with_name(version("batchyard"))
     folder.mkdir(exist_ok=True)
+    assert not (folder / f"{connection.vendor}.sql").exists(), (
+        "a release's fixtures never change: raise the version"
+    )
     (folder / f"{connection.vendor}.sql").write_text(f"{dump}\n", "utf-8")
     entries = (
         f"{json.dumps(path)}:{json.dumps(each, separators=(',', ':'))}" for path, each in answers.items()
