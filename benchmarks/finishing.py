@@ -19,12 +19,12 @@ PATIENCE_SECONDS = 180
 
 
 def main(jobs: int) -> None:
-    with Kubelet() as kubelet:
-        kube.add_nodes(min(2 * jobs, 1000), kubelet.node_status)
-        with running("--kubeconfig", os.environ["KUBECONFIG"]) as server:
-            end_at_once(server, jobs)
-            assert len(server.call("GET", "jobs/?phase=Completed&limit=1000")["results"]) == min(jobs, 1000)
-            report_backlog()
+    kubelet = Kubelet()
+    kube.add_nodes(min(2 * jobs, 1000), kubelet.node_status)
+    with running("--kubeconfig", os.environ["KUBECONFIG"]) as server:
+        end_at_once(server, jobs)
+        assert len(server.call("GET", "jobs/?phase=Completed&limit=1000")["results"]) == min(jobs, 1000)
+        report_backlog()
 
 
 def end_at_once(server: Installation, jobs: int) -> None:

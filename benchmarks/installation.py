@@ -8,13 +8,12 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import psutil
 import urllib3
-
-from batchyard.core.bulk import chunks
 
 
 class Installation:
@@ -75,5 +74,6 @@ def job(name: str, queue: str, replicas: int, size: dict[str, str]) -> dict[str,
 
 
 def submit_all(server: Installation, jobs: Iterable[dict[str, Any]]) -> None:
-    for chunk in chunks(jobs, 1000):
+    rest = iter(jobs)
+    while chunk := list(islice(rest, 1000)):
         server.call("POST", "jobs/", chunk)

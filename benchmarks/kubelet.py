@@ -5,7 +5,7 @@ import os
 import ssl
 import threading
 from datetime import UTC, datetime
-from typing import Any, Self
+from typing import Any
 
 import aiohttp
 import kube
@@ -26,12 +26,6 @@ class Kubelet:
             "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
         }
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._loop.call_soon_threadsafe(self._loop.stop)
 
     def end_new_pods(self) -> None:
         ending = asyncio.run_coroutine_threadsafe(self._follow(), self._loop)

@@ -30,7 +30,8 @@ class JobTable(MutableMapping[str, Job]):
         return twin
 
     def __getitem__(self, key: str) -> Job:
-        if job := self._recent.get(key, self._older.get(key)):
+        job = self._recent[key] if key in self._recent else self._older[key]
+        if job is not None:
             return job
         raise KeyError(key)
 

@@ -75,7 +75,7 @@ class PodIndex:
     def _add(self, owner: str, by_task: Mapping[str, PodInfo]) -> None:
         self._pod_infos[owner] = by_task
         for pod_info in by_task.values():
-            for tag in pod_info.tags():
+            for tag in pod_info.tags() if pod_info.terms or pod_info.ports or pod_info.volumes else ():
                 self._tagged.setdefault(tag, {})[owner] = None
             for key in self._labelled:
                 self._add_label(owner, pod_info, key)

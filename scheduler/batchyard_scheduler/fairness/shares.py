@@ -72,11 +72,13 @@ class Share:
 
     def entitles(self, allocated: Resources, request: Resources, times: int = 1) -> bool:
         """Whether the queue stays within `deserved` with the request added, for the resources named there."""
-        names = self.named(request) if self.deserved else ()
-        for name in names:
-            if allocated.get(name, 0) + request[name] * times > self.deserved[name]:
-                return False
-        return bool(names)
+        is_named = False
+        for name in self.named(request) if self.unlimited else self.deserved:
+            if name in request and (deserved := self.deserved[name]):
+                if allocated.get(name, 0) + request[name] * times > deserved:
+                    return False
+                is_named = True
+        return is_named
 
 
 Shares = Mapping[str, Share]

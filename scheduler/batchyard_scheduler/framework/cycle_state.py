@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from batchyard_scheduler.framework.plugin import Plugin, QuotaRequest
+from batchyard_scheduler.framework.plugin import Plugin, Plugins, QuotaRequest
 from batchyard_scheduler.model.devices import Uses
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState, Task
 from batchyard_scheduler.model.node_table import (
@@ -21,7 +21,7 @@ from batchyard_scheduler.model.node_table import (
 )
 from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.reason import Change, Reason
-from batchyard_scheduler.model.resources import Resources
+from batchyard_scheduler.model.resources import LARGEST_AMOUNT, Resources
 
 if TYPE_CHECKING:
     from batchyard_scheduler.framework.statement import Statement
@@ -63,6 +63,12 @@ class CycleState:
         self.pickers: list[Picker] = []  # for a pod that gets devices by name
         self.statement = statement
         self.refusal: Reason | None = self.session.plugins.first(Plugin.pre_filter, self)
+
+    @property
+    def judges(self) -> Plugins:
+        """The plugins that may filter or score this pod. Most have nothing to say of most pods."""
+        plugins = self.session.plugins
+        return plugins if self.state or self.statement.domains else plugins.stateless
 
     @property
     def free(self) -> Amounts:
@@ -178,7 +184,7 @@ class CycleState:
         self.candidates = mask = self.nodes.everywhere()
         if self.refusal:
             return ~mask
-        for _, answer in self.session.plugins.opinions(Plugin.filter, self):
+        for _, answer in self.judges.opinions(Plugin.filter, self):
             mask &= answer
         return mask
 
@@ -193,8 +199,11 @@ class CycleState:
         free, rows = self.usable_on(column), self.nodes.rows
         if beside:
             free = [amount - beside.get(name, 0) for name, amount in zip(rows, free, strict=True)]
-        request = self.shape.node_request.items()
-        return max(0, min([free[rows[name]] // amount if name in rows else 0 for name, amount in request]))
+        room = LARGEST_AMOUNT
+        for name, amount in self.shape.node_request.items():
+            if (fitting := free[rows[name]] // amount if name in rows else 0) < room:
+                room = fitting
+        return room if room > 0 else 0
 
     def slots(self) -> Amounts:
         """How many such pods each node has the resources for, whatever the filters and devices say."""
@@ -207,7 +216,7 @@ class CycleState:
         """
         if not self.nodes:
             return "the cluster has no nodes"
-        left, plugins = self.nodes.everywhere(), self.session.plugins
+        left, plugins = self.nodes.everywhere(), self.judges
         self.candidates = left
         causes: list[tuple[int, str]] = []
         for plugin, answer in plugins.opinions(Plugin.filter, self):

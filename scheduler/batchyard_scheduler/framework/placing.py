@@ -104,8 +104,8 @@ def least_request(session: Session, job: Job, pod_set: PodSet) -> dict[str, int]
 def next_request(session: Session, job: Job) -> Resources:
     """The least that the job's next pod set requests. It is cached for a job with no pods."""
     is_new = not session.snapshot.allocation_of(job.id).pods
-    if is_new and job.id in session.first_requests:
-        return session.first_requests[job.id]
+    if is_new and (known := session.first_requests.get(job.id)) is not None:
+        return known
     pod_set = session.next_pod_set(job)
     request = least_request(session, job, pod_set) if pod_set else {}
     if is_new:

@@ -199,6 +199,8 @@ class DependsOn(Enum):
 class BuiltIn(Plugin):
     judges_by_shape = True
     depends_on: ClassVar[DependsOn] = DependsOn.ANYTHING
+    # Set if `filter` and `score` have no opinion of a pod with no `cycle_state.state` and no domain.
+    needs_state: ClassVar[bool] = False
 
 
 class PluginError(Exception):
@@ -221,6 +223,10 @@ class Plugins:
                 if isinstance(each, BuiltIn) and each.depends_on is DependsOn.FREE_SPACE
             ]
         )
+
+    @cached_property
+    def stateless(self) -> Plugins:
+        return self.only([each for each in self.all if not (isinstance(each, BuiltIn) and each.needs_state)])
 
     def only(self, some: Sequence[Plugin]) -> Plugins:
         return Plugins(some)

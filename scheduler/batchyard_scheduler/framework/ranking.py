@@ -82,6 +82,9 @@ class _Kept:
             feasible = self._allowed[columns]
             for _, allowed in plugins.opinions(Plugin.filter, cycle_state):
                 feasible &= allowed
+            if not np.count_nonzero(feasible):
+                self._scores[columns] = -np.inf
+                return self._scores
             rough = np.zeros(len(columns), np.float32)
             for plugin, answer in plugins.opinions(Plugin.score, cycle_state):
                 rough += answer * plugin.score_weight
@@ -109,7 +112,7 @@ def _kind_of(cycle_state: CycleState) -> Hashable:
 
 def _score(cycle_state: CycleState, feasible: Mask) -> tuple[Scores, RoughScores, bool]:
     """Returns the other scores, those that depend on free space, and whether the former can be cached."""
-    plugins, seed = cycle_state.session.plugins, cycle_state.session.config.tie_seed
+    plugins, seed = cycle_state.judges, cycle_state.session.config.tie_seed
     cycle_state.candidates = feasible
     plugins.first(Plugin.pre_score, cycle_state, feasible)
     fine = cycle_state.nodes.memo(("ties", seed), lambda: _tie_breakers(cycle_state.nodes, seed))
@@ -130,7 +133,7 @@ def _score(cycle_state: CycleState, feasible: Mask) -> tuple[Scores, RoughScores
 def _allowed_for_good(cycle_state: CycleState) -> Mask | None:
     """Returns the nodes that pass the filters which ignore free space, or None if that cannot be cached."""
     allowed = cycle_state.nodes.everywhere()
-    for plugin, answer in cycle_state.session.plugins.opinions(Plugin.filter, cycle_state):
+    for plugin, answer in cycle_state.judges.opinions(Plugin.filter, cycle_state):
         if not isinstance(plugin, BuiltIn) or plugin.depends_on is DependsOn.ANYTHING:
             return None
         if plugin.depends_on is DependsOn.NODE:

@@ -163,9 +163,10 @@ class Session:
 
         So one job that is stuck does not keep its queue from having what it deserves on other nodes.
         """
-        status = share, allocated = self.queue_status(queue, classes)
-        if classes is None or not share.deserved:
+        status = self.queue_status(queue, classes)
+        if classes is None or not status.share.deserved:
             return status
+        share, allocated = status
         others = frozenset(range(self.snapshot.classes.count)) - classes
         used = self.snapshot.usage_on(others, lambda each: each.allocated(queue))
         deserved, fair = dict(share.deserved), dict(share.fair)
@@ -193,7 +194,7 @@ class Session:
         return self.spending.is_over_budget(self.snapshot.queues, job)
 
     def hold_of(self, job: Job) -> Hold | None:
-        return next((hold for hold in self.holds if hold.job.id == job.id), None)
+        return next((hold for hold in self.holds if hold.job.id == job.id), None) if self.holds else None
 
     def brings_nodes(self, job: Job) -> bool:
         """Whether nodes are added for all the job's next pods, so that those take no room from anybody."""

@@ -50,6 +50,8 @@ class Statement:
         self.domains: list[Domain] = []  # the domains that are being tried for the job
         self._changes: list[PodChange] = []
         self._floor = _START
+        self._is_mixed = False  # whether any change has been more than pods that start
+        self._started: list[Placement] = []  # until then, their placements
         self._cycle_states: dict[tuple[str, str, bool], CycleState] = {}
         self.is_followed = bool(session.plugins.at(Plugin.add_pod) or session.plugins.at(Plugin.remove_pod))
 
@@ -99,6 +101,9 @@ class Statement:
         elif by_node:
             self.session.snapshot.add_alike(by_node)
             self._changes += zip(repeat(None), chain.from_iterable(by_node))
+            self._is_mixed |= pipelined or job is not self.job
+            for node, count in counts.items():
+                self._started += [Placement(task.name, node, task.shape.request)] * count
 
     def add(self, pod: Pod) -> None:
         self._change(None, pod)
@@ -129,6 +134,8 @@ class Statement:
             self._change(pod, pod._replace(state=SchedulingState.NOMINATED))
 
     def placements(self) -> tuple[Placement, ...]:
+        if not self._is_mixed:
+            return tuple(self._started)
         found: list[Placement] = []
         place = None
         for pod in self._placed():
@@ -141,7 +148,7 @@ class Statement:
         return Checkpoint(len(self._changes), len(self.victims))
 
     def rollback(self, checkpoint: Checkpoint) -> None:
-        del self.victims[checkpoint.victims :]
+        del self.victims[checkpoint.victims :], self._started[checkpoint.changes :]
         while len(self._changes) > checkpoint.changes:
             old, new = self._changes.pop()
             self._swap(new, old)
@@ -172,7 +179,7 @@ class Statement:
         session = self.session
         nominated = SchedulingState.NOMINATED
         pods = filter(None, chain.from_iterable(self._changes))
-        touched = {pod.job for pod in pods if pod.state is nominated and pod.job}
+        touched = {pod.job for pod in pods if pod.state is nominated and pod.job} if self._is_mixed else ()
         nominations = {
             job: tuple(
                 Placement(pod.task, pod.node, pod.request, pod.devices)
@@ -184,7 +191,8 @@ class Statement:
         session.decisions.append(decision)
         if session.fleet:
             session.changes_since_shares += self._changes
-        session.evicted += [pod for victim in self.victims for pod in victim.pods]
+        for victim in self.victims:
+            session.evicted += victim.pods
         session.budget -= max(1, len(self._changes))
         session.refusals.pop(self.job.id, None)
         if decision.placements:
@@ -195,7 +203,7 @@ class Statement:
 
     def keep(self) -> None:
         """Leaves the changes in the snapshot without deciding anything."""
-        self._changes, self.victims, self._floor = [], [], _START
+        self._changes, self._started, self.victims, self._floor = [], [], [], _START
 
     def _placed(self) -> list[Pod]:
         pods, nominated = self.session.snapshot.allocation_of(self.job.id).pods, SchedulingState.NOMINATED
@@ -206,6 +214,7 @@ class Statement:
         ]
 
     def _change(self, old: Pod | None, new: Pod | None) -> None:
+        self._is_mixed = True
         self._swap(old, new)
         self._changes.append((old, new))
         self._update_cycle_states(old, new)

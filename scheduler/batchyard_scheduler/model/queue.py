@@ -109,6 +109,16 @@ class QueueTree:
         """The names on each queue's path, and the root's."""
         return {name: (*(each.name for each in path), ROOT) for name, path in self._paths.items()}
 
+    @cached_property
+    def unlimited_leaves(self) -> set[str]:
+        """Those that take work, with no limit on how many jobs run."""
+        return {
+            name
+            for name, path in self._paths.items()
+            if not self.refusal(name)
+            and all(each.max_running_jobs is None and each.max_running_jobs_per_user is None for each in path)
+        }
+
     def leaves(self, name: str) -> list[str]:
         """The queues at or below this one that take jobs."""
         if name not in self.children:

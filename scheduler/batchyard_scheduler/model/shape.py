@@ -80,11 +80,14 @@ class PodShape:
     @cached_property
     def node_request(self) -> Resources:
         """What a node's own figures must have room for. The device table judges the rest."""
-        return without_devices(sum_of([(self.request, 1), (self.device_request, -1)]))
+        named = self.device_request
+        return without_devices(sum_of([(self.request, 1), (named, -1)]) if named else self.request)
 
     @cached_property
     def footprint(self) -> Resources:
         """The room that each of many such pods takes. A share of 0.4 takes 0.5, since two fill a GPU."""
+        if not self.device_request:
+            return self.node_request
         parts = {
             name: ONE_GPU // (ONE_GPU // amount) if is_gpu(name) and amount < ONE_GPU else amount
             for name, amount in self.device_request.items()

@@ -17,6 +17,7 @@ class Backfill(BuiltIn):
     """Keeps other jobs off the nodes and the quota that are held for starving gangs."""
 
     name = "backfill"
+    needs_state = True
 
     def admit(self, session: Session, request: QuotaRequest) -> Reason | None:
         return next(filter(None, (_held_quota(session, request, hold) for hold in session.holds)), None)

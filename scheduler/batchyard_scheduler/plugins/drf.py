@@ -16,4 +16,5 @@ class DominantResourceFairness(BuiltIn):
         return dominant_share(session.snapshot.queue_usage.allocated_to(queue, user), session.total)
 
     def job_order(self, session: Session, job: Job) -> float:
-        return dominant_share(session.snapshot.allocation_of(job.id).allocated, session.total)
+        allocated = session.snapshot.allocation_of(job.id).allocated
+        return dominant_share(allocated, session.total) if allocated else 0.0

@@ -10,6 +10,7 @@ from batchyard_scheduler.model.node_table import Mask
 
 class HostPorts(BuiltIn):
     name = "host-ports"
+    needs_state = True
 
     def pre_filter(self, cycle_state: CycleState) -> None:
         if not (ports := cycle_state.shape.ports):

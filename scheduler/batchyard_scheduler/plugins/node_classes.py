@@ -25,6 +25,7 @@ class GuaranteedNodes(BuiltIn):
     """Keeps an idle guarantee free on nodes that its queue can use."""
 
     name = "guaranteed-nodes"
+    needs_state = True
 
     def pre_filter(self, cycle_state: CycleState) -> None:
         session, fleet = cycle_state.session, _fleet_of(cycle_state)

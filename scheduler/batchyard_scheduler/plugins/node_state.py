@@ -82,6 +82,7 @@ class BadNodes(BuiltIn):
     """Keeps a user's jobs off the nodes on which they keep failing, unless a job can run nowhere else."""
 
     name = "bad-nodes"
+    needs_state = True
 
     def pre_filter(self, cycle_state: CycleState) -> None:
         session, job, nodes = cycle_state.session, cycle_state.job, cycle_state.nodes

@@ -46,6 +46,7 @@ class AffinityOrder(BuiltIn):
 
 class PodAffinity(BuiltIn):
     name = "pod-affinity"
+    needs_state = True
     score_weight = 2
 
     def pre_filter(self, cycle_state: CycleState) -> None:

@@ -55,6 +55,7 @@ class GpuModels(BuiltIn):
     """
 
     name = "gpu-models"
+    needs_state = True
 
     def admit(self, session: Session, request: QuotaRequest) -> Reason | None:
         for name in sorted(session.snapshot.queues.model_quotas):

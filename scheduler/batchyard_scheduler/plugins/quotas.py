@@ -12,6 +12,8 @@ class QueueGate(BuiltIn):
 
     def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
         snapshot = session.snapshot
+        if job.queue in snapshot.queues.unlimited_leaves:
+            return None
         if refusal := snapshot.queues.refusal(job.queue):
             return Reason(*refusal, Change.QUEUES)
         if snapshot.allocation_of(job.id).allocated:

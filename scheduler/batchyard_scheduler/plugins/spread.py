@@ -19,6 +19,7 @@ from batchyard_scheduler.plugins.tally import stretched
 
 class TopologySpread(BuiltIn):
     name = "topology-spread"
+    needs_state = True
     score_weight = 2
 
     def pre_filter(self, cycle_state: CycleState) -> None:

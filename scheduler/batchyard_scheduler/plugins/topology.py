@@ -51,6 +51,7 @@ class Topologies(BuiltIn):
     """
 
     name = "topology"
+    needs_state = True
 
     def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
         levels, nodes = session.config.topology_levels, session.snapshot.nodes

@@ -28,6 +28,7 @@ _UNTRIED = -1
 
 class Claims(BuiltIn):
     name = "dra"
+    needs_state = True
 
     def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
         for task in job.tasks:

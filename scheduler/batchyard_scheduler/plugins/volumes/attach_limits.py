@@ -23,6 +23,7 @@ _UNLIMITED = 2**62
 
 class VolumeLimits(BuiltIn):
     name = "volume-limits"
+    needs_state = True
 
     def pre_filter(self, cycle_state: CycleState) -> None:
         cluster_objects = cycle_state.session.snapshot.cluster_objects

@@ -22,6 +22,7 @@ _NOWHERE, _KEPT, _FREE_VOLUME = range(3)
 
 class VolumeBinding(BuiltIn):
     name = "volume-binding"
+    needs_state = True
     score_weight = 1000  # outweighs preferences, which must not put the gang where it cannot start
 
     def pre_filter(self, cycle_state: CycleState) -> None:

@@ -17,6 +17,7 @@ from batchyard_scheduler.plugins.volumes.reach import in_zone, within
 
 class BoundVolumes(BuiltIn):
     name = "bound-volumes"
+    needs_state = True
 
     def pre_enqueue(self, session: Session, job: Job) -> Reason | None:
         """Keeps the job waiting for its claims, unless the gang can start without the tasks that use them."""

@@ -17,6 +17,7 @@ from batchyard_scheduler.plugins.volumes.objections import Objection, count_firs
 
 class VolumeRestrictions(BuiltIn):
     name = "volume-restrictions"
+    needs_state = True
 
     def pre_filter(self, cycle_state: CycleState) -> None:
         if not (cycle_state.shape.volumes and knows_claims(cycle_state.session.snapshot.cluster_objects)):
