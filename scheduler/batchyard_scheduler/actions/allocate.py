@@ -21,6 +21,7 @@ from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.queueing.equivalence import EquivalenceClass, Need
 
 _FEWEST_CLASSES = 2000  # equivalence classes that a cycle may try, whatever its budget
+_SPARE_POD_COST = 3  # of a large job's, in the budget, so that others need not wait long for the next cycle
 
 
 class Allocation:
@@ -122,7 +123,10 @@ class Allocation:
                     return
                 if pod_set.is_spare and turn.is_alone:
                     _grow(statement)
+                budget = session.budget
                 turn.served = start(statement) or job.id in session.refusals
+                if pod_set.is_spare and session.snapshot.allocation_of(job.id).is_large:
+                    session.budget -= (budget - session.budget) * (_SPARE_POD_COST - 1)
                 if hold and hold.is_overdue:
                     session.last_turns[job.queue] = session.now
         if reason:
@@ -178,7 +182,11 @@ def _grow(statement: Statement) -> None:
     is_plain = len(job.tasks) == 1 and not (job.topology or task.topology or task.shape.varies)
     if is_plain and allocation.is_large and session.plugins.are_built_in and not session.holds:
         count, _ = admitted(
-            session, job, task, min(allocation.vacant(task), max(0, session.budget)), pipelined=False
+            session,
+            job,
+            task,
+            min(allocation.vacant(task), max(0, session.budget // _SPARE_POD_COST)),
+            pipelined=False,
         )
         statement.cycle_state(task).place(count)
 

@@ -29,12 +29,7 @@ def ways_to_take_back(session: Session, job: Job) -> Iterator[Way]:
 
 
 def last_ways_to_take_back(session: Session, job: Job) -> Iterator[Way]:
-    rooms = session.rooms
-    if (
-        rooms
-        and rooms.of(job).barred
-        and is_within_guarantee(session.snapshot, job.queue, next_request(session, job))
-    ):
+    if session.rooms and session.rooms.leave_only_guarantee(job, next_request(session, job)):
         yield Cause.RECLAIMED, _take_guarantee
 
 

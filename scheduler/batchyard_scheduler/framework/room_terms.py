@@ -12,7 +12,7 @@ from batchyard_scheduler.cache.rooms import Room, can_be_evicted, is_within_guar
 from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.node_table import Amounts, Scores
-from batchyard_scheduler.model.resources import Resources, add_to, sum_of
+from batchyard_scheduler.model.resources import Resources, add_to, is_device, sum_of
 
 _PREFERENCE = 10_000  # more than all plugins' scores
 _MOST_TERMS = 512
@@ -144,6 +144,13 @@ class RoomTerms:
         unused = self.unused(self.of(job).own) if self.is_owner(job) else {}
         named = unused.keys() & request.keys()
         return bool(named) and all(request[name] <= unused[name] for name in named)
+
+    def leave_only_guarantee(self, job: Job, more: Resources) -> bool:
+        """Whether the job is kept off a room, and within its guarantee. CPUs give no right to GPUs."""
+        guarantee = self._state.queues.guarantee.get(job.queue, {})
+        devices = {name for task in job.tasks for name in task.shape.request if is_device(name)}
+        is_within = devices <= guarantee.keys() and is_within_guarantee(self._state, job.queue, more)
+        return is_within and bool(self.of(job).barred)
 
     def _is_guaranteed(self, job: Job) -> bool:
         """Such a job would be evicted from what it borrows, so it takes its guarantee elsewhere."""

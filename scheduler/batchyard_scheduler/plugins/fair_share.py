@@ -60,6 +60,8 @@ class FairShare(BuiltIn):
             return _WITHIN_ITS_SHARE if is_guaranteed else None
         if preemptor.cause_for(victim.job) is not Cause.RECLAIMED:
             return None
+        if (rooms := preemptor.session.rooms) and rooms.leave_only_guarantee(victim.job, {}):
+            return _WITHIN_ITS_SHARE  # it would take its guarantee straight back
         tree = preemptor.session.snapshot.queues
         theirs = tree.below_fork(victim.job.queue, preemptor.job.queue)
         ours = tree.below_fork(preemptor.job.queue, victim.job.queue)
