@@ -48,7 +48,7 @@ def test_one_partys_call_does_not_wait_for_all_of_anothers():
         await asyncio.gather(*map(call, ["large"] * 50 + ["small"]))
         return order.index("small")
 
-    assert asyncio.run(run()) == 2
+    assert asyncio.run(run()) == 1
 
 
 def test_a_long_estimate_is_worked_out_between_cycles_and_shared(control, api, monkeypatch):

@@ -55,11 +55,13 @@ class Retrier:
     ) -> T:
         """Tries with backoff for that long, counted from the first try, and then raises the last error.
 
-        One party's further calls wait in a line of their own, so that another's need not wait for them all.
+        One party gets half of the slots. Its further calls wait in a line of their own, and hold up no other's.
         """
         tries, deadline = 0, None
         if (own_line := self._in_line.get(party)) is None:
-            own_line = self._in_line[party] = asyncio.Semaphore(self._concurrency)
+            own_line = self._in_line[party] = asyncio.Semaphore(
+                (self._concurrency + 1) // 2 if party else self._concurrency
+            )
         while True:
             async with own_line, self._slots:
                 await self._throttle.wait(self._may_call)
