@@ -55,7 +55,7 @@ class Retrier:
     ) -> T:
         """Tries with backoff for that long, counted from the first try, and then raises the last error.
 
-        One party gets half of the slots. Its further calls wait in a line of their own, and hold up no other's.
+        One party gets half of the slots. Its further calls wait in a line of their own.
         """
         tries, deadline = 0, None
         if (own_line := self._in_line.get(party)) is None:
