@@ -54,9 +54,11 @@ def test_the_leader_stores_what_runs_on_each_node(control, api):
 
 def test_nothing_is_written_unless_something_has_changed(cache, sync, django_assert_num_queries):
     successor = NodeSync(lease.Term(lease.acquire("me")), cache)
+    with django_assert_num_queries(1) as made:
+        successor.store()
+    assert made[0]["sql"].startswith("SELECT")
     with django_assert_num_queries(0):
         sync.store()
-        successor.store()
         cache.remove_other_pod("theirs")
         cache.set_other_pod(Pod("alike", NAME, {GPU: 3000, "pods": 1}))
         successor.store()
