@@ -90,14 +90,15 @@ def test_a_gang_is_placed_again_if_its_volume_does_not_come_where_it_is(kube, st
 
 
 def test_a_claim_that_is_never_bound_frees_the_nodes_and_is_made_again_if_deleted(
-    kube, storage, control, api, settings
+    kube, storage, control, api, settings, monkeypatch
 ):
-    settings.BIND_TIMEOUT_SECONDS = 1
+    settings.BIND_TIMEOUT_SECONDS = 10
+    monkeypatch.setattr("batchyard.controller.binder.volumes._PATIENCE", 0.1)
     control.on_cluster(kube.config)
     job_id, made = own_claim(kube, api, "stuck", claim_spec("absent"))
     assert f"{made} was not bound within 1 s" in taken_back(api, job_id)
     assert "there is no StorageClass absent" in api.waits(job_id, "ClaimNotReady")
-    settings.BIND_TIMEOUT_SECONDS = 60
+    settings.BIND_TIMEOUT_SECONDS = 600
     kube.call("PATCH", f"{CLAIMS}/{made}", {"metadata": {"finalizers": None}})
     kube.call("DELETE", f"{CLAIMS}/{made}")
     eventually(lambda: made in kube.ours(CLAIMS))

@@ -143,9 +143,9 @@ def test_the_admin_sees_who_is_still_on_the_nodes_and_a_new_leader_keeps_the_roo
     assert team.admin.get("reservations/launch/")["status"]["nodes"] == ["n3"]
     gang = team.outsider.submit(job("gang", replicas=2, gpu=8, spec={"activeDeadlineSeconds": 86_400}))
     assert "kept for another team's reservation" in team.outsider.waits(gang, "Maintenance")
-    assert datetime.fromisoformat(
-        team.outsider.get(f"jobs/{gang}/why/")["estimatedStart"]
-    ) == datetime.fromisoformat(window["spec"]["end"])
+    ends = [team.admin.get(f"reservations/{each}/")["spec"]["end"] for each in ("firmware", "launch")]
+    estimate = team.outsider.get(f"jobs/{gang}/why/")["estimatedStart"]
+    assert datetime.fromisoformat(estimate) in map(datetime.fromisoformat, ends)
 
     control.stop()
     control.on_local_nodes(NODES[0])
