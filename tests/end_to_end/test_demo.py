@@ -14,7 +14,7 @@ from batchyard.jobs.models import Job, Pod
 from batchyard.jobs.pods.manifest import pod_name
 from batchyard.leadership.models import Installation, Lease
 from batchyard.queues.models import Queue
-from tests.support.manifests import flow, job, queue, step
+from tests.support.manifests import flow, job, queue, reservation, step
 
 
 @pytest.fixture
@@ -109,3 +109,27 @@ def test_a_start_without_the_demo_removes_the_teams_and_keeps_the_users_own_work
         "cronjobs": [],
     }
     assert (api.get("usage/")["results"], [each.username for each in User.objects.all()]) == ([], ["admin"])
+    assert names(api, "reservations") == []
+
+
+def test_the_demo_renews_only_its_own_reservation_and_only_once_it_has_ended(api, start, monkeypatch):
+    def spec():
+        return api.get("reservations/demo-deadline/")["spec"]
+
+    start()
+    api.ok("PATCH", "reservations/demo-deadline/", {"spec": {"lend": False}})
+    edited, later = spec(), timezone.now() + timedelta(days=5)
+    Lease.objects.update(watched_at=later)
+    start()
+    assert spec() == edited
+    with monkeypatch.context() as patch:
+        patch.setattr("django.utils.timezone.now", lambda: later)
+        start()
+        assert spec()["start"] > edited["end"]
+
+    api.ok("DELETE", "reservations/demo-deadline/", status=204)
+    api.apply(reservation("demo-deadline", nodeSelector={"rack": "a"}))
+    own = spec()
+    start()
+    remove_teams()
+    assert spec() == own

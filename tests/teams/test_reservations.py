@@ -123,7 +123,7 @@ def test_the_admin_sees_who_is_still_on_the_nodes_and_a_new_leader_keeps_the_roo
     eventually(lambda: team.admin.get("nodes/")["results"])
     [evicted] = team.admin.ok("POST", "preview/", [window])["evict"]
     assert (evicted["name"], round(evicted["afterSeconds"] / 60)) == ("endless", 59)
-    team.admin.apply(window, gpus(8))
+    team.admin.apply(window, gpus(8, end=window["spec"]["end"]))
     status = eventually(
         lambda: team.admin.get("reservations/firmware/")["status"], lambda found: found["nodes"]
     )
@@ -143,9 +143,8 @@ def test_the_admin_sees_who_is_still_on_the_nodes_and_a_new_leader_keeps_the_roo
     assert team.admin.get("reservations/launch/")["status"]["nodes"] == ["n3"]
     gang = team.outsider.submit(job("gang", replicas=2, gpu=8, spec={"activeDeadlineSeconds": 86_400}))
     assert "kept for another team's reservation" in team.outsider.waits(gang, "Maintenance")
-    ends = [team.admin.get(f"reservations/{each}/")["spec"]["end"] for each in ("firmware", "launch")]
     estimate = team.outsider.get(f"jobs/{gang}/why/")["estimatedStart"]
-    assert datetime.fromisoformat(estimate) in map(datetime.fromisoformat, ends)
+    assert datetime.fromisoformat(estimate) == datetime.fromisoformat(window["spec"]["end"])
 
     control.stop()
     control.on_local_nodes(NODES[0])

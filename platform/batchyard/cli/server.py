@@ -4,23 +4,16 @@ import os
 import signal
 import sys
 import threading
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from batchyard.cli.startup import run_django_command, set_up_django
+from batchyard.cli.startup import Part, run_django_command, set_up_django
 from batchyard.core.process_log import log_what_python_would_print
 
 app = typer.Typer()
 DEFAULT_PORT = 8470
-
-
-class Part(StrEnum):
-    WEB = "web"
-    SCHEDULER = "scheduler"
-    WORKER = "worker"
 
 
 @app.command()

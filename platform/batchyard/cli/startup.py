@@ -4,12 +4,28 @@ import errno
 import os
 import secrets
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
 
 from batchyard.core.environment import SettingError, is_production
 from batchyard.core.garbage_collection import gc_paused
 from batchyard_client import private_files
 from batchyard_client.servers import state_folder
+
+
+class Part(StrEnum):
+    WEB = "web"
+    SCHEDULER = "scheduler"
+    WORKER = "worker"
+
+    def load(self) -> None:
+        """Imports ahead of `serve` what takes this part long to import."""
+        if self is Part.WEB:
+            from batchyard.server.web import load_application
+
+            load_application()
+        elif self is Part.SCHEDULER:
+            import batchyard.controller.service  # noqa: F401
 
 
 def prepare_state_folder() -> Path:

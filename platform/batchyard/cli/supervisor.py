@@ -13,6 +13,7 @@ from typing import NoReturn
 
 import psutil
 
+from batchyard.cli.startup import Part
 from batchyard.core.errors import Unavailable
 from batchyard.core.garbage_collection import gc_paused
 from batchyard_client.commands.output import warn
@@ -30,9 +31,9 @@ class Child:
     that Ctrl-C reaches only the supervisor, and logs to standard error.
     """
 
-    def __init__(self, part: str, *options: str, sockets: Sequence[int] = ()) -> None:
+    def __init__(self, part: Part, *options: str, sockets: Sequence[int] = ()) -> None:
         self._part = part
-        self._arguments = ["serve", part, "--supervised", *options]
+        self._arguments = ["serve", part.value, "--supervised", *options]
         self._sockets = sockets
         self._input, self._lifeline = os.pipe()  # the child stops when its input ends
         self._process: psutil.Process | None = None
@@ -94,7 +95,7 @@ class Child:
         try:
             self._detach()
             with gc_paused(), suppress(Exception):  # `serve` meets any fault again, and reports it
-                _load(self._part)
+                self._part.load()
             if os.read(0, 1):
                 from batchyard.cli.main import main
 
@@ -112,25 +113,11 @@ class Child:
         os.setsid()
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
-        Path("/proc/self/comm").write_text(
-            f"yard-{self._part}"
-        )  # as `top` shows it, in 15 characters at most
+        # `top` shows this name, in 15 characters at most.
+        Path("/proc/self/comm").write_text(f"yard-{self._part}")
         os.dup2(self._input, 0)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        for descriptor in {int(each.name) for each in Path("/proc/self/fd").iterdir()} - {
-            0,
-            1,
-            2,
-            *self._sockets,
-        }:
+        opened = {int(each.name) for each in Path("/proc/self/fd").iterdir()}
+        for descriptor in opened - {0, 1, 2, *self._sockets}:
             with suppress(OSError):  # one was the listing's own
                 os.close(descriptor)
-
-
-def _load(part: str) -> None:
-    if part == "web":
-        from batchyard.server.web import load_application
-
-        load_application()
-    elif part == "scheduler":
-        import batchyard.controller.service  # noqa: F401

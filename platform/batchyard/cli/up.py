@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from batchyard.cli.demo import DEMO_NODES, running_demo
-from batchyard.cli.startup import prepare_state_folder, set_up_django, write_private
+from batchyard.cli.startup import Part, prepare_state_folder, set_up_django, write_private
 from batchyard.cli.supervisor import Child
 from batchyard.cluster.back_end import back_end
 from batchyard.cluster.local.support import NOTICE
@@ -113,8 +113,8 @@ def _listen(port: int) -> socket.socket:
 
 @contextmanager
 def _children(listener: socket.socket) -> Iterator[list[Child]]:
-    web = Child("web", "--bind", f"fd://{listener.fileno()}", sockets=[listener.fileno()])
-    children = [Child("scheduler"), web, Child("worker")]
+    web = Child(Part.WEB, "--bind", f"fd://{listener.fileno()}", sockets=[listener.fileno()])
+    children = [Child(Part.SCHEDULER), web, Child(Part.WORKER)]
     try:
         yield children
     finally:

@@ -5,10 +5,11 @@ got. The pods with shares ask for none, and are told its name.
 """
 
 import re
+from collections.abc import Mapping
 from hashlib import blake2b
 from typing import NamedTuple
 
-from batchyard.cluster.interface import Object, PodRef
+from batchyard.cluster.interface import STRATEGIC_MERGE, Cluster, Object, PodRef
 from batchyard.cluster.labels import (
     GPU_ID_ANNOTATION,
     HOLDER_LABEL,
@@ -94,3 +95,11 @@ def holder_manifest(installation: str, ref: PodRef, device: str, image: str, own
         },
     }
     return {"apiVersion": "v1", "kind": "Pod", "metadata": ref._asdict() | metadata, "spec": spec}
+
+
+async def name_gpu(cluster: Cluster, metadata: Object, annotations: Mapping[str, str]) -> Object:
+    """Tells a sharer that exists already which GPU these annotations give it, and returns the pod."""
+    notes = {key: annotations[key] for key in (SHARED_GPU_ANNOTATION, GPU_ID_ANNOTATION)}
+    path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
+    patch = {"metadata": {"uid": metadata["uid"], "annotations": notes}}
+    return await cluster.request("PATCH", path, patch, STRATEGIC_MERGE)

@@ -70,7 +70,7 @@ class CycleRunner:
 
     def _run_cycle(self, now: float) -> list[Decision]:
         decisions: list[Decision] = []
-        was_behind = self.diagnoses.is_behind
+        is_behind = self.diagnoses.is_behind
         for batch in self._scheduler.cycle(now):
             self._metrics.mark_dirty()
             if batch.decisions:
@@ -78,7 +78,8 @@ class CycleRunner:
                 self._reconciler.commit(batch.decisions)
             if batch.diagnoses:
                 self.diagnoses.store(batch.diagnoses)
-        if was_behind:
+                is_behind = False  # that has taken this tick's part of the arrears
+        if is_behind:
             self.diagnoses.store(())
         return decisions
 

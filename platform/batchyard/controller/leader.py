@@ -113,8 +113,7 @@ class Leader:
             self._periodic.every(period, partial(send_soon, task))
         self._deferral = Interval(clock, sync_period() * 0.9)
         self._listings = 0  # of pods, that have been acted on
-        self._backlog: set[UUID] | None = warm.waiting if warm else None
-        self._unsettled = warm.others if warm else None
+        self._unsettled = warm.others if warm else None  # these are reconciled before the first decision
         self._unhurried = warm.running if warm else set()  # they are reconciled after the first decisions
         self._cluster_id = self._wrong_cluster = ""
 
@@ -124,9 +123,10 @@ class Leader:
 
     def tick(self) -> None:
         """Applies what has changed and runs one cycle. Sets the wake event if work is left."""
-        if self._backlog is None:  # while the cluster is being listed
+        if self._unsettled is None:  # while the cluster is being listed
             with gc_paused():
-                self._backlog = self._reconciler.load_backlog()
+                waiting = self._reconciler.load_backlog()
+                self._unsettled = set(map(UUID, store.revisions())) - waiting
         self._informer.sync()
         if (cluster_id := self._informer.cache.cluster_id) != self._cluster_id:
             self._wrong_cluster = claim_cluster(cluster_id)
@@ -179,16 +179,11 @@ class Leader:
     def _find_work(self) -> None:
         work, listings = self._informer.work, self._informer.cache.pods.listings
         if not self._listings:
-            found = set(self._informer.cache.pods.strays)
-            found |= (
-                self._unsettled
-                if self._unsettled is not None
-                else set(map(UUID, store.revisions())) - (self._backlog or set())
-            )
+            found = {*self._informer.cache.pods.strays, *(self._unsettled or ())}
             found.update(Job.objects.exclude(auxiliary="").values_list("id", flat=True))
             found.update(Artifacts.objects.filter(is_final=False).values_list("job_id", flat=True))
             work.add_all(found - self._unhurried)
-            self._backlog = set()
+            self._unsettled = set()
         elif self._unhurried:
             work.add_all(
                 [self._unhurried.pop() for _ in range(min(_UNHURRIED_PER_TICK, len(self._unhurried)))]

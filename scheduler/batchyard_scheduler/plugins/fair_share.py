@@ -20,7 +20,7 @@ from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job, mention_queue
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.reason import Change, Reason
-from batchyard_scheduler.model.resources import PODS, dominant_resource
+from batchyard_scheduler.model.resources import dominant_resource
 
 _WITHIN_ITS_SHARE = Reason("FairShare", "", Change.SHARES)
 
@@ -31,14 +31,10 @@ class FairShare(BuiltIn):
     name = "fair-share"
 
     def queue_order(self, session: Session, queue: str, job: Job) -> Any:
-        share, allocated = session.claimant_status(queue, session.fleet and session.classes_of(job))
-        request, total, fair = next_request(session, job), session.total, share.fair
-        dominant, largest, beyond, is_beyond = PODS, -1.0, False, False
-        for name, amount in request.items():  # `dominant_resource` and `beyond_fair` in one pass
-            is_over = allocated.get(name, 0) + amount > fair.get(name, 0)
-            beyond |= is_over
-            if (part := amount / whole if (whole := total.get(name)) else 0.0) > largest:
-                dominant, largest, is_beyond = name, part, is_over
+        share, allocated = session.claimant_status(queue, session.classes_of(job))
+        request = next_request(session, job)
+        dominant, beyond = dominant_resource(request, session.total), share.beyond_fair(allocated, request)
+        is_beyond = dominant in beyond
         path = session.snapshot.queues.path(queue)
         # Counting the job itself would hold back large gangs, so that is done only beyond the share.
         weighed = allocated.get(dominant, 0) + (request[dominant] if is_beyond else 0)
@@ -46,7 +42,7 @@ class FairShare(BuiltIn):
             not share.entitles(allocated, request),
             is_beyond,
             -path[0].priority if path else 0,
-            beyond,
+            bool(beyond),
             # All that is within the shares gets its room, so a long row of spare pods may as well go last.
             not beyond and session.snapshot.allocation_of(job.id).is_large,
             share.saturation(dominant, weighed),

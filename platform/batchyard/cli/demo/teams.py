@@ -40,6 +40,7 @@ TEAMS = ("demo-vision", "demo-speech", "demo-search")
 _DOMAIN = "demo.invalid"  # no real address ends so, which tells the demo's users from others of their names
 _INSTALLER = User(username=COMMAND_LINE, is_superuser=True)  # never stored; the audit log shows its name
 _RESERVATION = "demo-deadline"
+_LABELS = {"app.kubernetes.io/part-of": "batchyard-demo"}  # these tell it from a user's own of its name
 _HISTORY = timedelta(days=14)
 _WORKFLOW_MODELS = ("Schedule", "Flow", "JobTemplate")
 
@@ -86,7 +87,7 @@ def remove_teams() -> None:
     )
     _users().delete()
     print("Removed the demo's teams, with their work and history. Your own work is kept.", flush=True)
-    for reservation in Reservation.objects.filter(name=_RESERVATION):
+    for reservation in _reservations():
         delete_reservation(_INSTALLER, reservation)
     for name in (each["metadata"]["name"].text() for each in reversed(_manifests("queues"))):
         try:
@@ -100,6 +101,10 @@ def _users() -> QuerySet[User]:
     return User.objects.filter(
         Q(*(Q(username=each, email=f"{each}@{_DOMAIN}") for each in TEAMS), _connector=Q.OR)
     )
+
+
+def _reservations() -> QuerySet[Reservation]:
+    return Reservation.objects.filter(name=_RESERVATION, manifest__metadata__labels=_LABELS)
 
 
 def _workflows() -> list[QuerySet[Any]]:
@@ -130,14 +135,17 @@ def _create() -> None:
 
 
 def _reserve() -> None:
-    """Far enough ahead that no job of the demo meets it."""
+    """Far enough ahead that no job of the demo meets it. It is moved ahead again only once it has ended."""
+    is_taken = Reservation.objects.filter(name=_RESERVATION).exists()
+    if is_taken and not _reservations().filter(end__lte=timezone.now()).exists():
+        return
     start = timezone.now().replace(minute=0, second=0, microsecond=0) + timedelta(days=3)
     spec = {"queue": "demo-speech", "resources": {"nvidia.com/gpu": 16}}
     times = {"start": start.isoformat(), "end": (start + timedelta(days=1)).isoformat()}
     manifest = {
         "apiVersion": API_VERSION,
         "kind": "Reservation",
-        "metadata": {"name": _RESERVATION},
+        "metadata": {"name": _RESERVATION, "labels": _LABELS},
         "spec": spec | times,
     }
     with suppress(ApiError):  # the user may have changed the queue

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from django.conf import settings
 
-from batchyard.cluster.interface import STRATEGIC_MERGE, Cause, Cluster, ClusterError, Object
+from batchyard.cluster.gpu_holders import name_gpu
+from batchyard.cluster.interface import Cause, Cluster, ClusterError, Object
 from batchyard.cluster.labels import GPU_ID_ANNOTATION
 from batchyard.cluster.observed import owning_job
 from batchyard.cluster.throttle import Retrier
@@ -95,15 +96,10 @@ class PodCreator:
 
     async def _with_gpu_of(self, manifest: Object, found: Object) -> Object:
         """A pod that an earlier try left without a node may name a shared GPU that is held no longer."""
-        wanted = manifest["metadata"].get("annotations", {}).get(GPU_ID_ANNOTATION)
-        if found["spec"].get("nodeName") or wanted in (
-            None,
-            found["metadata"]["annotations"].get(GPU_ID_ANNOTATION),
-        ):
+        wanted = manifest["metadata"].get("annotations", {})
+        if found["spec"].get("nodeName") or GPU_ID_ANNOTATION not in wanted:
             return found
-        path = f"/api/v1/namespaces/{self._pod.namespace}/pods/{self._pod.name}"
-        patch = {"metadata": {"uid": found["metadata"]["uid"], "annotations": {GPU_ID_ANNOTATION: wanted}}}
-        return await self._cluster.request("PATCH", path, patch, STRATEGIC_MERGE)
+        return await name_gpu(self._cluster, found["metadata"], wanted)
 
     async def _read(self) -> Object:
         found = await self._cluster.get_pod(self._pod)

@@ -12,7 +12,8 @@ from functools import partial
 from django.conf import settings
 
 from batchyard.cluster.back_end import back_end
-from batchyard.cluster.interface import STRATEGIC_MERGE, ClusterError, PodRef
+from batchyard.cluster.gpu_holders import name_gpu
+from batchyard.cluster.interface import ClusterError, PodRef
 from batchyard.cluster.labels import GPU_ID_ANNOTATION, SHARED_GPU_ANNOTATION
 from batchyard.cluster.observed import ObservedPod
 from batchyard.cluster.throttle import Retrier
@@ -49,9 +50,7 @@ class DeviceController:
             notes = {SHARED_GPU_ANNOTATION: use.device, GPU_ID_ANNOTATION: name}
             metadata["annotations"] = metadata.get("annotations", {}) | notes
             if "uid" in metadata:
-                path = f"/api/v1/namespaces/{metadata['namespace']}/pods/{metadata['name']}"
-                patch = {"metadata": {"uid": metadata["uid"], "annotations": notes}}
-                send = partial(self._cluster.request, "PATCH", path, patch, STRATEGIC_MERGE)
+                send = partial(name_gpu, self._cluster, metadata, notes)
                 await self._retrier.retry(send, settings.BIND_TIMEOUT_SECONDS)
         if binding.pending and (entries or any(each.device_class for each in uses)):
             # A claim is reserved for a pod's uid, and a kubelet that sees the pod first waits long to retry.
