@@ -29,6 +29,9 @@ def main():
         crashes, found = installation.processes.crashes(), breaches(records)
         _print_histories(installation.client, records.jobs, found)
     _print_figures(runner, records)
+    print(
+        f"Windows: {len(records.windows)}. Times the budget was spent: {installation.planning.budgets_spent}."
+    )
     print(f"Processes that ended with an error of their own: {crashes}")
     limit = options.lease + _FAILOVER_MARGIN
     found += [

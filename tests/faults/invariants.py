@@ -104,6 +104,14 @@ def _steps_run_in_order(records):
                 yield f"{step} started before {dependency} had ended"
 
 
+def _kept_nodes_run_nothing_else(records):
+    runs = _grouped(_started(records), lambda run: run.node)
+    for window in records.windows:
+        for run in runs[window.node]:
+            if run.queue != window.queue and run.started < window.end and _end(run) > window.start:
+                yield f"pod {run.index} of {run.job} ran on {run.node} during {window.name}"
+
+
 def _nothing_is_left_behind(records):
     return (f"left behind: {each}" for each in records.leftovers)
 
@@ -116,6 +124,7 @@ _CHECKS = (
     _nothing_is_overfilled,
     _no_retry_is_charged_for_our_faults,
     _steps_run_in_order,
+    _kept_nodes_run_nothing_else,
     _nothing_is_left_behind,
 )
 

@@ -21,7 +21,7 @@ from tests.faults.kube import NODES, PODS
 from tests.faults.records import Outcome, Run
 from tests.support.manifests import GPU, node
 
-NODE_GPUS = 8
+NODE_GPUS, NODE_LABEL = 8, "faults/node"
 GANG, SECONDS, FIRST_ATTEMPT = "faults/gang", "faults/seconds", "faults/first-attempt"
 _STOPPING_SECONDS = 0.2  # long enough to show if a pod's place is given away before it has gone
 _EXIT_CODES = {Outcome.SUCCEEDED: 0, Outcome.FAILED: 1, Outcome.STOPPED: 143, Outcome.LOST: 137}
@@ -76,9 +76,10 @@ class Kubelet:
     def busy_nodes(self):
         return sorted({run.node for run in list(self.runs) if not run.outcome} & self._nodes)
 
-    def add_node(self, **fields):
+    def add_node(self, labels=None, **fields):
         self._nodes.add(name := next(self._names))
-        self._kube.do("POST", NODES, node(name, gpu=NODE_GPUS, **fields))
+        labels = {NODE_LABEL: name} | (labels or {})
+        self._kube.do("POST", NODES, node(name, gpu=NODE_GPUS, labels=labels, **fields))
 
     def remove_node(self, name):
         self._kube.wait_for(self._remove_node(name))

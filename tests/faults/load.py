@@ -18,6 +18,10 @@ _NARROW_GPUS = 4
 _EXPIRIES = cycle([{}, {"ttlSecondsAfterFinished": 0}])
 
 
+class Refused(Exception):
+    pass
+
+
 class Client:
     def __init__(self, address, token):
         self._url, self._token = f"http://{address}/api/v1/", token
@@ -35,7 +39,8 @@ class Client:
             return None
         if reply.status >= 500:
             return None
-        assert reply.status < 300, f"{method} {path} was refused: {reply.data}"
+        if reply.status >= 300:
+            raise Refused(f"{method} {path} was refused: {reply.data}")
         return reply.json()
 
     def call(self, method, path, body=None, key=None):

@@ -29,6 +29,17 @@ class Run:
 
 
 @dataclass
+class Window:
+    """A time in which a node is kept for one queue or, with none, empty."""
+
+    name: str
+    node: str
+    queue: str
+    start: float
+    end: float
+
+
+@dataclass
 class Records:
     runs: list[Run]
     accepted_jobs: dict[str, str | None]  # ids by name; an object's is not known beforehand
@@ -39,4 +50,5 @@ class Records:
     leftovers: list[str]
     node_gpus: int
     ceilings: dict[tuple[str, ...], int]  # GPUs, by the leaf queues that share them
+    windows: list[Window] = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)  # what went wrong on the way

@@ -17,6 +17,7 @@ from tests.faults.kubelet import NODE_GPUS, Kubelet
 from tests.faults.load import Client, Load
 from tests.faults.objects import Objects
 from tests.faults.patience import Stuck, wait_until
+from tests.faults.planning import Planning
 from tests.faults.processes import Processes
 from tests.faults.proxy import Proxy
 from tests.faults.records import Records
@@ -74,6 +75,7 @@ class Rig:
         self.client = Client(self.processes.address, token.result().split()[-1])
         self.load = Load(self.client, self.kubelet, self.objects, nodes * NODE_GPUS)
         self.autoscaling = Autoscaling(self.kube, self.kubelet, self.client, self.load)
+        self.planning, self.nodes = Planning(self.client, self.kubelet, self.load), nodes
         self.processes.standbys()
 
     def settle(self):
@@ -95,7 +97,9 @@ class Rig:
             leftovers=self._leftovers(),
             node_gpus=NODE_GPUS,
             ceilings=self.load.ceilings,
+            windows=self.planning.windows,
             complaints=[
+                *self.planning.complaints,
                 *self.kubelet.errors,
                 *set(self.autoscaling.complaints),
                 *self.objects.breaches(jobs),

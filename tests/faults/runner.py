@@ -12,6 +12,7 @@ from random import Random
 from tests.faults.faults import KINDS
 
 _OVERLAP = 16  # a fault waits for those that are further ahead of it in the plan than this
+_NODES_PER_PLANNER = 4  # each keeps one node from most work
 _SLOWEST, _FASTEST = 3, 25  # submissions a second
 
 
@@ -41,7 +42,10 @@ class Runner:
     def run(self):
         """Gives the records."""
         users = [self._start(self._submit), self._start(self._preempt)]
-        users.append(self._start(partial(self._rig.autoscaling.run_gangs, self._over)))
+        planning = self._rig.planning
+        planners = [planning.plan_windows] * (self._rig.nodes // _NODES_PER_PLANNER)
+        for work in (self._rig.autoscaling.run_gangs, planning.spend_budget, *planners):
+            users.append(self._start(partial(work, self._over)))
         for lane in [self._start(partial(self._strike, name)) for name in {kind.lane for kind in self._plan}]:
             lane.join()
         while self._rig.load.size < self._jobs and not self._over.wait(0.1):

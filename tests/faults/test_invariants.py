@@ -6,7 +6,7 @@ import pytest
 
 from tests.faults.faults import KINDS
 from tests.faults.invariants import breaches
-from tests.faults.records import Outcome, Records, Run
+from tests.faults.records import Outcome, Records, Run, Window
 from tests.faults.runner import plan
 
 
@@ -53,6 +53,9 @@ BROKEN = {
         "runs": [run(started=-2, ended=-1, attempt=0, **STOPPED), *SOUND.runs],
     },
     "f-2 started before f-1 had ended": {"runs": [*A, STEPS[0], run("f-2", started=2.5, ended=5)]},
+    "pod 0 of f-1 ran on n during w": {
+        "windows": [Window("w", "n", "", 1, 2.5), Window("own", "n", "q", 0, 9), Window("far", "m", "", 0, 9)]
+    },
     "left behind: Notices: 1": {"leftovers": ["Notices: 1"]},
     "a submission failed": {"complaints": ["a submission failed"]},
 }

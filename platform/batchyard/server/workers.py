@@ -15,7 +15,7 @@ from django.db import OperationalError, connection
 
 from batchyard.config.file import load_configuration
 from batchyard.core.celery import app
-from batchyard.core.garbage_collection import collect_rarely
+from batchyard.core.garbage_collection import collect_rarely, reuse_freed_memory
 from batchyard.health.database import migration_problem
 from batchyard.health.server import Health, serve_probes
 from batchyard.health.worker import TaskWatch, broker_problem
@@ -34,6 +34,7 @@ def run_scheduler(probes_at: str | None = None) -> None:
     from batchyard.controller.service import SchedulerService
 
     collect_rarely()
+    reuse_freed_memory()
     sys.setswitchinterval(0.001)  # each of the control thread's queries waits this long for a busy thread
     health = _health(probes_at)
     service = _once_the_database_is_ready(lambda: SchedulerService(WAKE))
