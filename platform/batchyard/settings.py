@@ -19,9 +19,8 @@ PRODUCTION = environment.is_production()
 CLUSTER = environment.choice("BATCHYARD_CLUSTER", ("local", "kubernetes"))
 KUBECONFIG = os.environ.get("BATCHYARD_KUBECONFIG") or None
 CONFIG_FILE = os.environ.get("BATCHYARD_CONFIG") or None
-SCHEDULER_NAMES = environment.words(
-    "BATCHYARD_SCHEDULER_NAMES"
-)  # whose pods are ours to place, beyond batchyard's
+# Whose pods are ours to place, beyond batchyard's.
+SCHEDULER_NAMES = environment.words("BATCHYARD_SCHEDULER_NAMES")
 AUTOSCALING = environment.choice("BATCHYARD_AUTOSCALING", ("auto", "on", "off"))
 PLACEHOLDER_NAMESPACE = os.environ.get("BATCHYARD_PLACEHOLDER_NAMESPACE") or "batchyard-placeholders"
 MAX_PLACEHOLDERS = int(environment.number("BATCHYARD_MAX_PLACEHOLDERS", 500, 1, 10_000))
@@ -41,9 +40,8 @@ CODE_QUOTA_BYTES = int(environment.number("BATCHYARD_CODE_QUOTA_MIB", 5120, 1, 1
 ARTIFACT_CAP_BYTES = int(environment.number("BATCHYARD_ARTIFACT_CAP_MIB", 1024, 0.001, 100_000) * 2**20)
 ARTIFACT_SECONDS = int(environment.number("BATCHYARD_ARTIFACT_SECONDS", 60, 10, 3600))
 LOG_RETENTION_DAYS = environment.number("BATCHYARD_LOG_RETENTION_DAYS", 30, 0, 36_500)
-FINISHED_POD_SECONDS = environment.number(
-    "BATCHYARD_FINISHED_POD_SECONDS", 15, -1, 10**9
-)  # below 0: no limit
+# Below 0: no limit.
+FINISHED_POD_SECONDS = environment.number("BATCHYARD_FINISHED_POD_SECONDS", 15, -1, 10**9)
 HISTORY_DAYS = environment.number("BATCHYARD_HISTORY_DAYS", 0, 0, 36_500)
 RATE_LIMIT = environment.number("BATCHYARD_RATE_LIMIT", 500, 0, 1_000_000)
 PROMETHEUS_URL = environment.url("BATCHYARD_PROMETHEUS_URL", ("http", "https"))

@@ -38,9 +38,8 @@ def test_helm_lint_passes(values):
 
 @each_set_of_values
 def test_the_api_server_accepts_it_and_its_pods_are_restricted(kube, values):
-    objects = chart.render(
-        values, release="x" * 53, with_uninstall_hook=True
-    )  # the longest name that Helm takes
+    # The longest name that Helm takes.
+    objects = chart.render(values, release="x" * 53, with_uninstall_hook=True)
     Operators(kube, None).install(
         *((each["apiVersion"], kind) for (kind, _), each in objects.items() if "coreos" in each["apiVersion"])
     )

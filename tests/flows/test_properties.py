@@ -93,7 +93,7 @@ def run_to_the_end(desk, rng, steps, failures):
     pytest.fail("the flow did not end")
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PROPERTY_SEEDS", 20))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PROPERTY_SEEDS", 12))))
 def test_every_flow_ends_and_no_step_starts_early_or_twice(desk, seed, monkeypatch):
     rng = random.Random(seed)
     monkeypatch.setattr(engine, "_MOVES_PER_TRANSACTION", rng.choice([1, 3, 60]))

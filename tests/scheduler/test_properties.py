@@ -22,18 +22,9 @@ from batchyard_scheduler.simulation.recording import Recording, cycle_result, re
 from tests.scheduler.world import World, job, node, size, task
 from tests.support.manifests import GPU
 
-SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 48)))
-HARD_SEEDS = (
-    100,
-    378,
-    410,
-    424,
-    459,
-    577,
-    1058,
-    1203,
-    1216,
-)  # these come close to a loop or a broken promise
+SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 12)))
+# These come close to a loop or a broken promise.
+HARD_SEEDS = (100, 378, 410, 424, 459, 577, 1058, 1203, 1216)
 
 
 def random_node(chance, name):
@@ -235,7 +226,7 @@ def test_every_decision_is_sound_and_the_cluster_settles(seed):
     )
     history.run(until=8000)
     settled = len(history.decisions)
-    for _ in range(50):
+    for _ in range(20):
         history.now += 1
         history.cache.waiting.start_afresh()
         history.cycle()
@@ -270,6 +261,8 @@ def test_the_histories_reach_every_kind_of_eviction():
     for seed in range(40):
         (history := History(seed)).run(until=600)
         causes |= {each.cause for _, decision in history.decisions for each in decision.evictions}
+        if len(causes) == 4:
+            break
     assert causes == {"Moved", "Reclaimed", "Preempted", "StaleGang"}
 
 

@@ -90,9 +90,10 @@ class PlannedHistory(History):
         self.starts_checked += GPU in reservation.resources
 
 
-@pytest.mark.parametrize(
-    "seed", sorted({*SEEDS, 58, 72, 75, 159, 267, 288, 305, 312})
-)  # these are close calls
+CLOSE_CALLS = (58, 72, 75, 159, 267, 288, 305, 312)
+
+
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *CLOSE_CALLS}))
 def test_rooms_are_free_at_their_start_maintained_nodes_are_empty_and_the_cluster_settles(seed):
     history = PlannedHistory(seed)
     history.run(until=3000)

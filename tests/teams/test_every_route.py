@@ -1,4 +1,5 @@
 import json
+from copy import deepcopy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -142,10 +143,12 @@ def test_the_table_knows_every_route_and_method(ids):
 
 @pytest.mark.parametrize("standing", STANDINGS)
 def test_every_route_admits_whom_it_should_and_keeps_text_as_text(ids, standing):
+    cookies = (Client() if standing == "anonymous" else pages_of(standing)).cookies
     for method, least, path, body, expected in table():
         case = f"{method} {path}"
         with transaction.atomic():
-            client = Client() if standing == "anonymous" else pages_of(standing)
+            client = Client()
+            client.cookies = deepcopy(cookies)
             entries, address = AuditEntry.objects.count(), path.format(**ids)
             if path.startswith("/api/"):
                 answer = client.generic(method, address, json.dumps(body), "application/json")

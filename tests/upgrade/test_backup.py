@@ -24,6 +24,5 @@ def test_a_backup_restores_whole(control, api, tmp_path):
         else:
             backup.rename(address())
         assert everything.answers() == before
-        assert (
-            api.job(api.submit(job("after-the-restore")))["owner"] == "admin"
-        )  # so tokens and sequences work
+        # So tokens and sequences work.
+        assert api.job(api.submit(job("after-the-restore")))["owner"] == "admin"

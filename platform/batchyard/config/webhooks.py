@@ -16,12 +16,13 @@ ENDINGS = (
     *("job.completed", "job.failed", "job.terminated"),
     *("flow.completed", "flow.failed", "flow.aborted"),
 )
+# The others go only to a webhook that names them.
 EVENTS = (
     *ENDINGS,
     "job.idle",
     "budget.warning",
     "budget.spent",
-)  # the others go only to a webhook that names them
+)
 _SHORTEST_SECRET = 16
 _LONGEST_TIMEOUT = 60
 

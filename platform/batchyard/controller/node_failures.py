@@ -38,9 +38,8 @@ class _Runs:
     """What has become of one user's like jobs."""
 
     last_good: dict[str, datetime] = field(default_factory=dict)  # by node
-    running: dict[UUID, tuple[datetime, set[str]]] = field(
-        default_factory=dict
-    )  # by job: since when, and where
+    # By job: since when, and where.
+    running: dict[UUID, tuple[datetime, set[str]]] = field(default_factory=dict)
 
     def went_well_beside(self, node: str, now: datetime) -> bool:
         return any(each != node and now - at < _REMEMBERED_FOR for each, at in self.last_good.items()) or any(

@@ -18,12 +18,10 @@ class Installation(models.Model):
     cluster_id = models.CharField(max_length=64, default="")
     usage = models.JSONField(default=dict)  # queues' past usage
     gpu_models = models.JSONField(null=True)  # a `GpuModels`, once a scheduler has seen the nodes
-    object_faults = models.JSONField(
-        db_default=[]
-    )  # a line for each object that the leader cannot take as it is
-    volcano_problem = models.TextField(
-        db_default=""
-    )  # why Volcano's objects are not served, although asked for
+    # A line for each object that the leader cannot take as it is.
+    object_faults = models.JSONField(db_default=[])
+    # Why Volcano's objects are not served, although asked for.
+    volcano_problem = models.TextField(db_default="")
 
 
 class Lease(models.Model):

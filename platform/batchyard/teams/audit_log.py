@@ -52,9 +52,8 @@ class AuditFilter(django_filters.FilterSet):  # type: ignore[misc]
     def in_queue(self, entries: Entries, _: str, name: str) -> Entries:
         policy = current_policy()
         below = policy.history.rows_of(policy.within(name), "at")
-        return entries.filter(
-            Q(queue=name) | Q(kind="Queue", name=name) | below
-        )  # a deletion is its parent's
+        # A deletion is its parent's.
+        return entries.filter(Q(queue=name) | Q(kind="Queue", name=name) | below)
 
     def about_user(self, entries: Entries, _: str, name: str) -> Entries:
         of_groups = Q(queue="", kind="Group")

@@ -42,9 +42,8 @@ class GuaranteedNodes(BuiltIn):
             each for each in bounds if _kept(cycle_state, fleet, each, _most(cycle_state, each, pods))
         ]:
             cycle_state.state[self.name], cycle_state.one_pod_per_pass = (fleet, tight), True
-            cycle_state.helped_by |= (
-                Change.NEIGHBOURS
-            )  # a guarantee that is used elsewhere is kept here no more
+            # A guarantee that is used elsewhere is kept here no more.
+            cycle_state.helped_by |= Change.NEIGHBOURS
 
     def filter(self, cycle_state: CycleState) -> Mask | None:
         if self.name not in cycle_state.state:

@@ -84,9 +84,8 @@ def _recording_extender():
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.handle_error = lambda *_: (
-            None
-        )  # its client is killed in mid-call; other faults show on the pod
+        # Its client is killed in mid-call; other faults show on the pod.
+        server.handle_error = lambda *_: None
         threading.Thread(target=server.serve_forever, args=(0.02,)).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}", offered
