@@ -26,6 +26,9 @@ SECOND_RULES = ["color-contrast", "link-in-text-block", "scrollable-region-focus
 FAULTS = """async (options) => (await axe.run({resultTypes: ["violations"], ...options})).violations
     .filter((each) => ["serious", "critical"].includes(each.impact))
     .map((each) => `${each.id} at ${each.nodes[0].target} (${each.nodes.length} in all)`)"""
+SQUEEZED = """() => [...document.querySelectorAll("td")]
+    .filter((each) => each.innerText.length > 12 && each.offsetWidth && each.offsetWidth < 45)
+    .map((each) => each.innerText)"""
 
 
 def routes(patterns, prefix=""):
@@ -77,6 +80,7 @@ def faults_of(page, address):
     found += [f"narrow and dark: {each}" for each in page.evaluate(FAULTS, {"runOnly": SECOND_RULES})]
     if (width := page.evaluate("document.documentElement.scrollWidth")) > NARROW["width"]:
         found.append(f"it is {width} px wide on a phone")
+    found += [f"a cell is too narrow on a phone for {each!r}" for each in page.evaluate(SQUEEZED)[:1]]
     return [f"{address}: {each}" for each in found]
 
 

@@ -106,7 +106,7 @@ def job_page(request: HttpRequest, job_id: UUID) -> HttpResponse:
         page = context["page"] = page_of(request, job.pods.order_by("-attempt", "task", "index"), 100)
         context["pods"] = _pod_rows(page.rows)
     elif use and tab == "use":
-        context["charts"] = use_charts(use)
+        context |= {"charts": use_charts(use), "charted_since": datetime.fromtimestamp(use.start, UTC)}
     elif tab == "events":
         page = context["page"] = page_of(request, job.events.order_by("-id"), 100)
         context["events"] = [(event, reader.read_event(event)) for event in page.rows]

@@ -48,7 +48,7 @@ class Timeline:
         return self.x(self._now) if self.start <= self._now < self.end else None
 
     def x(self, at: float) -> str:
-        return f"{self._part(at):.2f}"
+        return f"{self._part(at):.5f}"  # any rougher, and gaps show between the columns
 
     def bar(self, start: float, end: float) -> tuple[str, str] | None:
         is_shown = start < self.end and self.start < end
@@ -86,7 +86,7 @@ class Timeline:
                 )
                 title = f"{datetime.fromtimestamp(start, self._zone):%a %H:%M}: {figures or 'all free'}"
                 columns.append(
-                    Column(self.x(start), f"{100 / _COLUMNS:.3f}", list(_stack(amounts, capacity)), title)
+                    Column(self.x(start), f"{100 / _COLUMNS:.5f}", list(_stack(amounts, capacity)), title)
                 )
         return {"columns": columns, "capacity": f"{capacity / shown.per_unit:,g} {shown.unit}"}
 
