@@ -76,7 +76,7 @@ class Planning:
         """Less than one job costs."""
         listed = self._client.call("GET", "queues/?name=metered")["results"]
         used = [each["usedPart"] * float(each["hours"]) for it in listed for each in _accounts(it)]
-        budget = {"period": "day", "timeZone": self._zone, "hours": {GPU: round(sum(used), 3) + 0.001}}
+        budget = {"period": "day", "timeZone": self._zone, "hours": {GPU: round(sum(used) + 0.001, 3)}}
         self._client.call("POST", "apply/", [manifests.queue("metered", budget=budget)])
 
     def _await(self, over, what, path, is_so):
