@@ -74,7 +74,7 @@ def _at_least(least):
 
 def _print_histories(client, jobs, found):
     """Of the jobs that the breaches name, since the database goes with the run."""
-    words = {word for breach in found for word in breach.split()}
+    words = {word for breach in found if not breach.startswith("left") for word in breach.split()}
     for job in [each for each in jobs if each["name"] in words][:10]:
         for event in client.every(f"jobs/{job['id']}/events"):
             print(job["name"], *event.values())

@@ -37,7 +37,7 @@ class Planning:
         """Each job spends what was added for it, so the next must wait for more."""
         self._add_to_budget()
         job = self._submit_costly()
-        while self._await(over, f"{job} ends", f"jobs/{self._load.jobs[job]}/", _has_ended):
+        while self._await(over, f"{job} ends", f"jobs/{self._load.jobs[job]}/", self._has_ended):
             if not self._await(over, "the budget is spent", "queues/metered/", _is_spent):
                 break
             time.sleep(_SYNC_SECONDS)
@@ -79,6 +79,12 @@ class Planning:
         budget = {"period": "day", "timeZone": self._zone, "hours": {GPU: round(sum(used) + 0.001, 3)}}
         self._client.call("POST", "apply/", [manifests.queue("metered", budget=budget)])
 
+    def _has_ended(self, job):
+        """Metering lags, and a lost run is charged, so what was added may be spent before the job is done."""
+        if job["reasonCode"] == "BudgetSpent" and _is_spent(self._client.call("GET", "queues/metered/")):
+            self._add_to_budget()
+        return job["finishedAt"]
+
     def _await(self, over, what, path, is_so):
         """False if the run is over first."""
         wait_until(what, lambda: over.is_set() or is_so(self._client.call("GET", path)), 0.5)
@@ -91,10 +97,6 @@ def _accounts(queue):
 
 def _is_spent(queue):
     return any(each["usedPart"] >= 1 for each in _accounts(queue))
-
-
-def _has_ended(job):
-    return job["finishedAt"]
 
 
 def _is_judged(job):
