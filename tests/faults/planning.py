@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count, cycle
 
 from tests.faults.kubelet import NODE_GPUS, NODE_LABEL
@@ -14,6 +15,7 @@ from tests.support.manifests import GPU
 _NOTICE_SECONDS = 50  # a little more than a grace period and the scheduler's margin
 _WINDOW_SECONDS = 10
 _SYNC_SECONDS = 1.5  # within which a leader reads what has been spent
+_METERING_SECONDS = 3  # the longest that one count takes
 _OWNER = "speech"
 
 
@@ -35,9 +37,10 @@ class Planning:
 
     def spend_budget(self, over):
         """Each job spends what was added for it, so the next must wait for more."""
-        self._add_to_budget()
+        self._set_budget(0)
         job = self._submit_costly()
-        while self._await(over, f"{job} ends", f"jobs/{self._load.jobs[job]}/", self._has_ended):
+        has_ended = partial(self._has_ended, over)
+        while self._await(over, f"{job} ends", f"jobs/{self._load.jobs[job]}/", has_ended):
             if not self._await(over, "the budget is spent", "queues/metered/", _is_spent):
                 break
             time.sleep(_SYNC_SECONDS)
@@ -46,7 +49,7 @@ class Planning:
                 self.budgets_spent += 1
             if self._kubelet.runs_of(job):
                 self.complaints.append(f"{job} started, though its queue's budget was spent")
-            self._add_to_budget()
+            self._add_to_budget(over)
         self._client.call("POST", "apply/", [manifests.queue("metered")])
 
     def _keep_empty(self, node, owner, over):
@@ -72,17 +75,22 @@ class Planning:
     def _submit_costly(self):
         return self._load.submit(gang(pods=1, gpus=4, seconds=3, queue="metered"))
 
-    def _add_to_budget(self):
-        """Less than one job costs."""
-        listed = self._client.call("GET", "queues/?name=metered")["results"]
-        used = [each["usedPart"] * float(each["hours"]) for it in listed for each in _accounts(it)]
-        budget = {"period": "day", "timeZone": self._zone, "hours": {GPU: round(sum(used) + 0.001, 3)}}
+    def _add_to_budget(self, over):
+        """It waits for metering first, since a pod whose end has yet to be counted is charged up to now."""
+        due = time.time() + _METERING_SECONDS
+        self._await(over, "metering has caught up", "usage/", lambda usage: _counted_until(usage) >= due)
+        accounts = _accounts(self._client.call("GET", "queues/metered/"))
+        self._set_budget(sum(each["usedPart"] * float(each["hours"]) for each in accounts))
+
+    def _set_budget(self, used):
+        """It leaves less than one job costs."""
+        budget = {"period": "day", "timeZone": self._zone, "hours": {GPU: round(used + 0.001, 3)}}
         self._client.call("POST", "apply/", [manifests.queue("metered", budget=budget)])
 
-    def _has_ended(self, job):
-        """Metering lags, and a lost run is charged, so what was added may be spent before the job is done."""
+    def _has_ended(self, over, job):
+        """A lost run is charged, so what was added may be spent before the job is done."""
         if job["reasonCode"] == "BudgetSpent" and _is_spent(self._client.call("GET", "queues/metered/")):
-            self._add_to_budget()
+            self._add_to_budget(over)
         return job["finishedAt"]
 
     def _await(self, over, what, path, is_so):
@@ -93,6 +101,10 @@ class Planning:
 
 def _accounts(queue):
     return queue["status"].get("budget", ())
+
+
+def _counted_until(usage):
+    return datetime.fromisoformat(usage["countedUntil"]).timestamp() if usage["countedUntil"] else 0
 
 
 def _is_spent(queue):
