@@ -97,7 +97,8 @@ class PodCreator:
     async def _with_gpu_of(self, manifest: Object, found: Object) -> Object:
         """A pod that an earlier try left without a node may name a shared GPU that is held no longer."""
         wanted = manifest["metadata"].get("annotations", {})
-        if found["spec"].get("nodeName") or GPU_ID_ANNOTATION not in wanted:
+        named = found["metadata"].get("annotations", {}).get(GPU_ID_ANNOTATION)
+        if found["spec"].get("nodeName") or wanted.get(GPU_ID_ANNOTATION) in (None, named):
             return found
         return await name_gpu(self._cluster, found["metadata"], wanted)
 
