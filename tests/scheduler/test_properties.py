@@ -226,7 +226,7 @@ def test_every_decision_is_sound_and_the_cluster_settles(seed):
     )
     history.run(until=8000)
     settled = len(history.decisions)
-    for _ in range(20):
+    for _ in range(50):
         history.now += 1
         history.cache.waiting.start_afresh()
         history.cycle()
@@ -261,8 +261,6 @@ def test_the_histories_reach_every_kind_of_eviction():
     for seed in range(40):
         (history := History(seed)).run(until=600)
         causes |= {each.cause for _, decision in history.decisions for each in decision.evictions}
-        if len(causes) == 4:
-            break
     assert causes == {"Moved", "Reclaimed", "Preempted", "StaleGang"}
 
 
