@@ -13,10 +13,7 @@ def collect_rarely() -> None:
 
 
 def reuse_freed_memory() -> None:
-    """glibc would give each thread an arena, and each would keep the largest block that it ever freed.
-
-    Python rebuilds its table of interned strings, some MiB, on whichever thread happens to store a log.
-    """
+    """glibc would give each thread an arena, and each would keep the largest block that it ever freed."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
