@@ -137,15 +137,7 @@ def _job_specs(manifest: Field) -> list[tuple[Field, bool]]:
 
 
 def _references(field: Field) -> Iterator[Field]:
-    if isinstance(field.value, list):
-        for item in field.items():
-            yield from _references(item)
-    elif isinstance(field.value, dict):
-        for key, value in field.value.items():
-            if key in _REFERENCE_KEYS and isinstance(value, dict):
-                yield field[key]
-            elif isinstance(value, list | dict):
-                yield from _references(field[key])
+    return (each for _, each in field.mappings_under(_REFERENCE_KEYS))
 
 
 def _read_manifest(origin: Field) -> JobConfigMap:

@@ -59,6 +59,18 @@ class Field:
     def entries(self) -> Iterator[tuple[str, "Field"]]:
         return ((key, self[key]) for key in self._as(dict, "a mapping", {}))
 
+    def mappings_under(self, keys: Collection[str]) -> Iterator[tuple[str, "Field"]]:
+        """The mappings, at any depth, that stand under one of the keys, each with its key."""
+        if isinstance(self.value, list):
+            for item in self.items():
+                yield from item.mappings_under(keys)
+        elif isinstance(self.value, dict):
+            for key, value in self.value.items():
+                if key in keys and isinstance(value, dict):
+                    yield key, self[key]
+                elif isinstance(value, list | dict):
+                    yield from self[key].mappings_under(keys)
+
     def only(self, *known: str) -> "Field":
         for key in self._as(dict, "a mapping", {}):
             if key not in known:

@@ -52,13 +52,6 @@ def _named_in(spec: Field, with_pull_secrets: bool) -> Iterator[Named]:
 
 
 def _within(field: Field) -> Iterator[Named]:
-    if isinstance(field.value, list):
-        for item in field.items():
-            yield from _within(item)
-    elif isinstance(field.value, dict):
-        for key, value in field.value.items():
-            if key in _NAMED_BY and isinstance(value, dict):
-                kind, *keys = _NAMED_BY[key]
-                yield from (Named(kind, value[each], field[key][each]) for each in keys if value.get(each))
-            elif isinstance(value, list | dict):
-                yield from _within(field[key])
+    for key, found in field.mappings_under(_NAMED_BY):
+        kind, *keys = _NAMED_BY[key]
+        yield from (Named(kind, found.value[each], found[each]) for each in keys if found.value.get(each))
