@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import takewhile
 
+from batchyard_scheduler.actions.remainders import reclaim_remainders
 from batchyard_scheduler.actions.taking_back import Way, last_ways_to_take_back, ways_to_take_back
 from batchyard_scheduler.cache.free_space import FUTURE
 from batchyard_scheduler.fairness.reclaim import ReclaimRequest
@@ -42,6 +43,8 @@ def ways_to_evict(session: Session, job: Job) -> Iterator[Way]:
             yield Cause.PREEMPTED, _preempt
     if may_reclaim and session.snapshot.queues.deserved[job.queue]:
         yield Cause.RECLAIMED, _reclaim_promised
+    if may_reclaim and session.snapshot.devices.shared:
+        yield Cause.RECLAIMED, reclaim_remainders
     if may_reclaim and may_preempt:
         if session.is_busy and patience.is_urgent(session, job):
             yield Cause.RECLAIMED, _reclaim_instead

@@ -164,7 +164,7 @@ def _demands(
         demands[queue.name] = QueueDemand(
             wanted,
             deserved,
-            queue.weights.get(resource, queue.weight),
+            queue.weight_for(resource),
             queue.priority,
             share.guarantee.get(resource, 0),
             usage[queue.name].get(resource, 0.0) if queue.name in usage else 0.0,

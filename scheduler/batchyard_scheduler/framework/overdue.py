@@ -25,9 +25,7 @@ def turn_begins(session: Session, job: Job, request: Resources) -> float:
     """A queue's turns are one turn's length apart, so that many large gangs gain it nothing over one."""
     dominant, after = dominant_resource(request, session.total), session.config.turn_after_seconds
     path = session.snapshot.queues.path(job.queue)
-    if not all(each.weights.get(dominant, each.weight) for each in path) and not is_promised(
-        session, job.queue, request
-    ):
+    if not all(each.weight_for(dominant) for each in path) and not is_promised(session, job.queue, request):
         return math.inf
     return max(job.short_since + after, session.last_turns.get(job.queue, -math.inf) + 2 * after)
 

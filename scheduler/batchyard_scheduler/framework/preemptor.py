@@ -34,6 +34,8 @@ class Preemptor:
     keeps_own_jobs: bool = (
         False  # it reclaims on those terms, and leaves its lower priorities to be reclaimed
     )
+    # If it reclaims the remainders of shared GPUs: by leaf, what each queue on that side may lose.
+    excess_gpus: Mapping[str, Mapping[str, int]] | None = None
     # The jobs that are victims only because an extender named their pods.
     extender_victims: set[str] = field(default_factory=set)
     # The jobs that run only until their room is needed. Neither shares nor minimum runtimes protect them.

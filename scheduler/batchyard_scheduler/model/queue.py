@@ -36,6 +36,9 @@ class Queue:
     allows_admin_access: bool = field(default=False, metadata={"sparse": True})  # to devices, in DRA claims
     budget: Budget | None = field(default=None, metadata={"sparse": True})
 
+    def weight_for(self, resource: str) -> int:
+        return self.weights.get(resource, self.weight)
+
 
 class QueueTree:
     """The queue hierarchy, oldest sibling first.

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Any
 
 from batchyard_scheduler.cache.rooms import is_within_guarantee
@@ -15,9 +16,11 @@ from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.decisions import Cause
+from batchyard_scheduler.model.devices import GPU, SHARE
 from batchyard_scheduler.model.gpu_models import split_name
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job, mention_queue
+from batchyard_scheduler.model.quantity import ONE_GPU
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import dominant_resource
@@ -63,7 +66,9 @@ class FairShare(BuiltIn):
         ours = tree.below_fork(preemptor.job.queue, victim.job.queue)
         if not theirs or not ours or _is_within_model_quota(preemptor, victim):
             return _WITHIN_ITS_SHARE
-        if preemptor.is_promised:
+        if preemptor.excess_gpus is not None:
+            is_allowed = _is_within_excess(preemptor, victim, preemptor.excess_gpus[victim.job.queue])
+        elif preemptor.is_promised:
             is_allowed = _is_in_excess(preemptor, victim, theirs)
         elif preemptor.reclaim is None:
             is_allowed = _may_take_in_turn(preemptor, victim, theirs)
@@ -133,6 +138,19 @@ def _is_in_excess(preemptor: Preemptor, victim: Victim, theirs: tuple[Queue, ...
         if overdue.is_promised(session, queue.name, unit, times=0) or not any(
             allocated.get(name, 0) - unit[name] >= share.allowance(name) for name in names
         ):
+            return False
+    return True
+
+
+def _is_within_excess(preemptor: Preemptor, victim: Victim, excess: Mapping[str, int]) -> bool:
+    """A shared GPU counts as lost with its first sharer."""
+    tree = preemptor.session.snapshot.queues
+    for queue, most in excess.items():
+        lost = [each for each in (*preemptor.victims, victim) if tree.is_within(each.job.queue, queue)]
+        pods = [pod for each in lost for pod in each.pods]
+        shared = {use.device for pod in pods for use in pod.devices if use.claim == SHARE}
+        whole = [pod.request.get(GPU, 0) for pod in pods if all(use.claim != SHARE for use in pod.devices)]
+        if len(shared) * ONE_GPU + sum(whole) > most:
             return False
     return True
 

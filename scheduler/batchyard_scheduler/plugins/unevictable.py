@@ -43,8 +43,7 @@ class NonPreemptible(BuiltIn):
 def holds_too_much(preemptor: Preemptor, queue: str) -> bool:
     """Whether the queue's unevictable jobs exceed its assured share of a contested resource.
 
-    That can happen only after the queues or the nodes change. Jobs within the queue's declared `deserved`
-    stay safe, even if that has been scaled down to fit the cluster.
+    That can happen only after the queues or the nodes change, or with the remainders of shared GPUs.
     """
     session, tree = preemptor.session, preemptor.session.snapshot.queues
     if (
@@ -52,12 +51,19 @@ def holds_too_much(preemptor: Preemptor, queue: str) -> bool:
         or NonPreemptible.name in session.config.disabled_plugins
     ):
         return False
-    return any(
-        amount > max(_assured(session).limit(each.name, name, True), tree.deserved[each.name].get(name, 0))
+    # A last resort works out `excess_gpus` from the safe amount.
+    return preemptor.excess_gpus is not None or any(
+        amount > safe_amount(session, each.name, name)
         for each in tree.below_fork(queue, preemptor.job.queue)
         for name, amount in session.snapshot.queue_usage.non_preemptible(each.name).items()
         if name in preemptor.contested
     )
+
+
+def safe_amount(session: Session, queue: str, resource: str) -> int:
+    """What unevictable jobs always keep. That covers `deserved` as written, even if it has shrunk."""
+    written = session.snapshot.queues.deserved[queue].get(resource, 0)
+    return max(_assured(session).limit(queue, resource, True), written)
 
 
 def _is_within_reservations(session: Session, request: QuotaRequest) -> bool:

@@ -1,0 +1,81 @@
+"""Shares that count as little must not keep whole GPUs from other queues."""
+
+import random
+
+import pytest
+
+from batchyard_scheduler.model.devices import GPU
+from batchyard_scheduler.model.queue import Queue
+from tests.scheduler.test_properties import SEEDS, no_swallowed_faults  # noqa: F401
+from tests.scheduler.world import World, job, jobs, nodes, size
+
+
+def contest(queues, sharers=8, claimant_gpu=1, **fields):
+    """Queue a has one share on each GPU when b asks for all eight."""
+    world = World(nodes(1, gpu=8), jobs("a", sharers, gpu=0.51, queue="a", **fields), queues)
+    assert len(world.settle()) == sharers
+    world.submit(*jobs("b", 8, gpu=claimant_gpu, queue="b"))
+    world.settle(until=100_000)
+    return world
+
+
+@pytest.mark.parametrize("claimant_gpu", [1, 0.6])
+@pytest.mark.parametrize("preemptible", [True, False])
+def test_a_queue_gets_what_it_deserves_from_shares_within_their_quota(preemptible, claimant_gpu):
+    queues = [Queue("a", deserved=size(gpu=5)), Queue("b", deserved=size(gpu=3))]
+    world = contest(queues, claimant_gpu=claimant_gpu, preemptible=preemptible)
+    assert world.pods_by_queue() == {"a": 5, "b": 3}
+    assert list(world.evicted().values()) == [1, 1, 1]
+
+
+def test_the_victim_is_told_why():
+    world = contest([Queue("a", deserved=size(gpu=7)), Queue("b", deserved=size(gpu=1))])
+    [(_, eviction)] = [each for run in world.runs.values() for each in run.evictions]
+    assert eviction.message == (
+        f"reclaimed for job b0 of queue b: with the remainders of its shared GPUs, queue a occupied 8 {GPU}, "
+        "which is more than its share"
+    )
+
+
+@pytest.mark.parametrize("sharers", [8, 6, 4])
+def test_equal_queues_end_with_as_many_gpus_each(sharers):
+    assert contest([Queue("a"), Queue("b")], sharers).pods_by_queue() == {"a": 4, "b": 4}
+
+
+def test_shares_within_their_quota_lose_nothing_to_a_queue_that_has_none():
+    assert contest([Queue("a", deserved=size(gpu=5)), Queue("b")]).evicted() == {}
+
+
+def test_a_queue_that_is_not_reclaimable_keeps_its_remainders():
+    queues = [Queue("a", reclaimable=False), Queue("b", deserved=size(gpu=3))]
+    assert contest(queues).evicted() == {}
+
+
+def test_the_remainders_count_for_the_ancestors():
+    queues = [
+        Queue("team", deserved=size(gpu=5)),
+        Queue("a", parent="team", deserved=size(gpu=1)),
+        Queue("b", deserved=size(gpu=3)),
+    ]
+    assert contest(queues).pods_by_queue() == {"a": 5, "b": 3}
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_queue_waits_for_gpus_that_it_deserves_and_the_cluster_settles(seed):
+    chance = random.Random(seed)
+    deserved = {name: chance.choice([0, 1, 2, 3]) for name in "pqrs"}
+    queues = [
+        Queue(name, deserved=size(gpu=amount or None), weight=chance.choice([1, 1, 3]))
+        for name, amount in deserved.items()
+    ]
+    world = World(nodes(3, gpu=4), queues=queues)
+    for number in range(chance.randint(10, 40)):
+        gpu = chance.choice([0.1, 0.35, 0.51, 0.51, 0.7, 1])
+        world.submit(job(f"j{number}", queue=chance.choice("pqrs"), gpu=gpu), at=chance.randrange(600))
+    world.run(until=200 * 86_400)
+    world.settle(until=210 * 86_400)
+    assert all(at < 100 * 86_400 for run in world.runs.values() for at, _ in run.evictions)
+    for queue, amount in deserved.items():
+        own = [name for name, run in world.runs.items() if run.job.queue == queue]
+        occupied = {each for name in own if world.nodes_of(name) for each in world.devices_of(name) or [name]}
+        assert len(occupied) >= amount or all(map(world.nodes_of, own)), queue
