@@ -6,6 +6,7 @@ import pytest
 from django.apps import apps
 from django.core import serializers
 
+from batchyard.manifests.gpu_shares import GPU_RULE
 from tests.support.manifests import job, node, template
 from tests.support.teams import pages_of
 
@@ -66,3 +67,8 @@ def test_a_job_whose_secret_is_deleted_waits_until_it_is_set_again(control, alic
 def test_env_files_as_people_save_them(control, cli, tmp_path, content, said):
     (tmp_path / ".env").write_bytes(content)
     assert cli(f"secret set s --env-file {tmp_path}/.env", status=int("not" in said)).endswith(said)
+
+
+def test_a_secret_cannot_name_gpus(control, cli):
+    said = cli("secret set s NVIDIA_VISIBLE_DEVICES=all", status=1)
+    assert said == f"variables.NVIDIA_VISIBLE_DEVICES: cannot be in a secret: {GPU_RULE}"

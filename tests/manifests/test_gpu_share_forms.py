@@ -62,3 +62,17 @@ def test_a_faulty_request_is_refused_with_its_cause(manifest, words):
 def test_naming_gpus_in_the_environment_earns_a_warning():
     [warning] = warnings_of([admit(Field(job(env=[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}])))])
     assert "is left out" in warning.message
+
+
+@pytest.mark.parametrize(
+    ("prefix", "key"), [(None, "NVIDIA_VISIBLE_DEVICES"), ("NVIDIA_", "VISIBLE_DEVICES")]
+)
+def test_a_jobs_own_config_map_cannot_name_gpus(prefix, key):
+    def importing(prefix, value):
+        spec = {"configMaps": [{"name": "env", "data": {key: value}}]}
+        return Field(job(gpu=1, spec=spec, envFrom=[{"prefix": prefix, "configMapRef": {"name": "env"}}]))
+
+    with pytest.raises(Invalid, match=f"envFrom.0.: would set NVIDIA_VISIBLE_DEVICES, from the key {key}"):
+        admit(importing(prefix, "all"))
+    for harmless in (importing(prefix, "none"), importing("MY_", "all")):
+        assert admit(harmless).manifest["spec"]["configMaps"]

@@ -26,6 +26,7 @@ from batchyard.jobs.admission.secrets import secret_name
 from batchyard.jobs.models import Job
 from batchyard.leadership.models import Installation
 from batchyard.manifests.field import Field
+from batchyard.manifests.gpu_shares import GPU_RULE, VISIBLE_DEVICES
 
 MOST_SECRETS = 100
 MOST_VARIABLES = 100
@@ -102,6 +103,8 @@ def _read_variables(field: Field) -> dict[str, bytes]:
         if not (isinstance(key, str) and _VARIABLE.fullmatch(key)):
             rule = "at most 128 letters, digits and '_', and no digit first"
             field.fail(f"the name of variable {number} is not valid: use {rule}")
+        if key == VISIBLE_DEVICES:
+            field[key].fail(f"cannot be in a secret: {GPU_RULE}")
         if not isinstance(value, str) or "\0" in value:
             field[key].fail("must be text without a NUL character")
     # A value in base64 that is given alone reads as a name and its padding, and names are stored.

@@ -3,12 +3,14 @@
 from typing import Any
 
 from batchyard.manifests.field import Field, nearest
+from batchyard.manifests.model import JobConfigMap
 from batchyard.manifests.quantities import read_quantity
 from batchyard_scheduler.model.devices import GPU, MIG_PREFIX
 from batchyard_scheduler.model.quantity import GPU_MEMORY, ONE_GPU, format_amount, is_gpu, parse_amount
 
 KAI_KEYS = ("gpu-fraction", "gpu-memory", "gpu-fraction-num-devices", "gpu-fraction-container-name")
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"  # NVIDIA's runtime gives a container the GPUs that this names
+GPU_RULE = "a container sees only the GPUs that its resources ask for"
 _GROUPS = ("initContainers", "containers")
 
 
@@ -64,7 +66,21 @@ def check_shares(containers: list[Field]) -> None:
     for container in containers:
         for variable in container["env"].items():
             if reaches_gpus(container.value, variable.value):
-                variable.warn("is left out: a container sees only the GPUs that its resources ask for")
+                variable.warn(f"is left out: {GPU_RULE}")
+
+
+def check_imported_variables(pods: list[Field], config_maps: list[JobConfigMap]) -> None:
+    """One variable of a ConfigMap cannot be left out, and it would override the device plugin's."""
+    own = {each["name"]: each["data"] for each in config_maps}
+    for container in (each for pod in pods for group in _GROUPS for each in pod[group].items()):
+        for source in container["envFrom"].items():
+            prefix, name = source["prefix"].text(), source["configMapRef"]["name"].text()
+            key = VISIBLE_DEVICES.removeprefix(prefix)
+            variable = {"name": prefix + key, "value": own.get(name, {}).get(key, "")}
+            if reaches_gpus(container.value, variable):
+                source.fail(
+                    f"would set {VISIBLE_DEVICES}, from the key {key} of ConfigMap {name}: {GPU_RULE}"
+                )
 
 
 def is_share(name: str, quantity: str) -> bool:
@@ -73,7 +89,7 @@ def is_share(name: str, quantity: str) -> bool:
 
 def reaches_gpus(container: dict[str, Any], variable: dict[str, Any]) -> bool:
     """A privileged container has all its node's devices in any case."""
-    if variable["name"] != VISIBLE_DEVICES or container.get("securityContext", {}).get("privileged"):
+    if variable["name"] != VISIBLE_DEVICES or (container.get("securityContext") or {}).get("privileged"):
         return False
     return "valueFrom" in variable or variable.get("value", "") not in ("", "none", "void")
 

@@ -69,6 +69,8 @@ def _yaml_documents(text: str, source: str, scale: int) -> list[tuple[Any, Calla
 
 def _json_lines(text: str, source: str) -> Lines:
     """The JSON parser keeps no positions. Nearly all JSON is YAML too, so ask that one when needed."""
+    if not source and "\n" not in text.strip():  # a program wrote this request, and its user saw no line
+        return {}
     with suppress(Invalid, ValueError):
         [(_, lines)] = load_yaml(text, source)
         return lines

@@ -14,6 +14,7 @@ from batchyard.jobs.spec import MAIL_CHOICES, JobManifest, JobSpec, JobVolume, T
 from batchyard.manifests.config_maps import read_config_maps
 from batchyard.manifests.durations import read_whole_seconds
 from batchyard.manifests.field import Field, nearest
+from batchyard.manifests.gpu_shares import check_imported_variables
 from batchyard.manifests.kinds import API_VERSION
 from batchyard.manifests.kubernetes_schema import conform
 from batchyard.manifests.metadata import MAX_LABEL, dns_label, dns_subdomain, read_metadata, read_name
@@ -94,6 +95,7 @@ def read_job_spec(spec: Field, metadata: Field, is_volcanos: bool) -> JobSpec:
     if topology := read_topology(spec, metadata):
         result["topology"] = topology
     if config_maps := read_config_maps(spec):
+        check_imported_variables([task["template"]["spec"] for task in written], config_maps)
         result["configMaps"] = config_maps
     if after := read_after(spec["after"]):
         result["after"] = after
