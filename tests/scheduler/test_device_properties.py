@@ -10,6 +10,7 @@ import pytest
 from batchyard_scheduler.framework import ranking
 from batchyard_scheduler.model.devices import GPU, SHARE, node_of_shared_gpu
 from batchyard_scheduler.model.dra import PodClaim
+from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import Recording, cycle_result, record, replay
@@ -99,6 +100,7 @@ def test_no_device_is_overfilled_or_given_twice_and_the_cluster_settles(seed):
     for run in list(history.runs.values()):
         history.finish(run)
     state = history.cache.state
+    assert not any(state.usage_on(None, lambda each: each.remainders(ROOT)).values())
     assert state.devices.users.keys() == {f"{devices.DRIVER}/dra/gpu-1"}
     assert (state.free == state.emptied().free).all()
     assert not any(each.any() for each in (state.devices.room, *state.devices.remainders.values()))

@@ -6,8 +6,9 @@ import pytest
 
 from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.queue import Queue
+from batchyard_scheduler.model.selectors import equal_to
 from tests.scheduler.test_properties import SEEDS, no_swallowed_faults  # noqa: F401
-from tests.scheduler.world import World, job, jobs, nodes, size
+from tests.scheduler.world import World, job, jobs, node, nodes, size
 
 
 def contest(queues, sharers=8, claimant_gpu=1, **fields):
@@ -58,6 +59,34 @@ def test_the_remainders_count_for_the_ancestors():
         Queue("b", deserved=size(gpu=3)),
     ]
     assert contest(queues).pods_by_queue() == {"a": 5, "b": 3}
+
+
+@pytest.mark.parametrize("quotas", [(5, 3), (None, None)])
+def test_a_gpu_that_frees_does_not_go_to_a_queue_that_would_lose_it_at_once(quotas):
+    queues = [Queue(name, deserved=size(gpu=each)) for name, each in zip("ab", quotas, strict=True)]
+    world = World(nodes(1, gpu=8), jobs("a", 20, gpu=0.51, queue="a"), queues)
+    world.submit(*jobs("b", 30, gpu=1, queue="b"), at=10, duration=4000)
+    world.run(until=20)
+    at_first = world.evicted()
+    world.run(until=20_000)
+    assert world.evicted() == at_first
+    assert world.pods_by_queue()["b"] == len(at_first) >= 3
+
+
+@pytest.mark.parametrize("pool", [None, {"pool": "b"}])
+def test_an_idle_guarantee_is_kept_as_whole_gpus(pool):
+    queues = [Queue("a"), Queue("b", guarantee=size(gpu=3), pool=equal_to(pool))]
+    cluster = [node("n1", gpu=4), node("n2", gpu=4, labels={"pool": "b"})]
+    world = World(cluster, jobs("a", 6, gpu=0.51, queue="a"), queues)
+    assert len(world.settle()) == 5
+    world.submit(job("whole", gpu=1, queue="a"), job("small", gpu=0.4, queue="a"))
+    assert world.settle().keys() & {"whole", "small"} == {"small"}
+    for name in ("a5", "whole"):
+        assert f"needed for 3 {GPU} guaranteed to other queues" in world.reason(name)
+    evicted = world.evicted()
+    world.submit(job("owner", gpu=1, replicas=3, queue="b"))
+    assert world.settle()["owner"] == 3
+    assert world.evicted() == evicted
 
 
 @pytest.mark.parametrize("seed", SEEDS)

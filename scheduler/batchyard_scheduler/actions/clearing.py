@@ -12,7 +12,7 @@ from batchyard_scheduler.model.job import Job, Pod, SchedulingState
 from batchyard_scheduler.model.mentions import in_full
 from batchyard_scheduler.model.reservation import MARGIN_SECONDS
 from batchyard_scheduler.model.resources import add_to
-from batchyard_scheduler.model.shape import in_whole_gpus
+from batchyard_scheduler.model.shape import in_round_up_gpus
 
 
 def in_the_way(session: Session, room: Room) -> list[tuple[float, Victim]]:
@@ -113,7 +113,7 @@ def _lacking(session: Session, room: Room, node: str) -> float:
             if job and job.queue not in each.queues and each.is_lent_to(job, session.now)
         ]:
             lent.update(lenders)
-            add_to(borrowed, in_whole_gpus(pod.request))
+            add_to(borrowed, in_round_up_gpus(pod.request))
         elif (
             job and job.queue not in room.queues and not pod.occupies_now
         ):  # it starts only if its terms allow

@@ -43,7 +43,7 @@ def ways_to_evict(session: Session, job: Job) -> Iterator[Way]:
             yield Cause.PREEMPTED, _preempt
     if may_reclaim and session.snapshot.queues.deserved[job.queue]:
         yield Cause.RECLAIMED, _reclaim_promised
-    if may_reclaim and session.snapshot.devices.shared:
+    if may_reclaim and session.snapshot.queue_usage.remainders(ROOT):
         yield Cause.RECLAIMED, reclaim_remainders
     if may_reclaim and may_preempt:
         if session.is_busy and patience.is_urgent(session, job):

@@ -4,19 +4,16 @@ Quotas count a share as its fraction, and no other queue can use the remainder o
 0.51 would keep eight GPUs on a quota of five. Here each queue is judged by the GPUs that it occupies.
 """
 
-from collections import Counter
 from functools import partial
-from math import ceil
 
-from batchyard_scheduler.cache.device_table import IN_FUTURE
-from batchyard_scheduler.fairness.fleet import Classes
 from batchyard_scheduler.fairness.reclaim import entitlement
 from batchyard_scheduler.framework.preemptor import Preemptor
-from batchyard_scheduler.framework.session import Session
-from batchyard_scheduler.model.devices import GPU, SHARE
+from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job
-from batchyard_scheduler.model.quantity import ONE_GPU, describe_amount
+from batchyard_scheduler.model.quantity import ONE_GPU, describe_amount, round_up_gpus
+from batchyard_scheduler.model.queue import ROOT
+from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.plugins.unevictable import safe_amount
 from batchyard_scheduler.preemption.solver import Plan, solve
 from batchyard_scheduler.preemption.victims import Candidates
@@ -29,36 +26,34 @@ def reclaim_remainders(preemptor: Preemptor) -> Plan | None:
     preemptor.reclaim = preemptor.request_reclaim(preemptor.queue_status_before(preemptor.job.queue))
     if preemptor.reclaim is None or GPU in preemptor.reclaim.beyond:
         return None
-    remainders = _remainders(preemptor.session, preemptor.classes)
-    plan = _take(preemptor, remainders, down_to_deserved=False)
+    plan = _take(preemptor, down_to_deserved=False)
     if plan or not preemptor.is_entitled:
         return plan
-    plan = _take(preemptor, remainders, down_to_deserved=True)
-    if plan or not any(map(preemptor.session.snapshot.queue_usage.non_preemptible, remainders)):
+    plan = _take(preemptor, down_to_deserved=True)
+    if plan or not preemptor.session.snapshot.queue_usage.non_preemptible(ROOT):
         return plan
     preemptor.is_last_resort = True
-    return _take(preemptor, remainders, down_to_deserved=True)
+    return _take(preemptor, down_to_deserved=True)
 
 
-def _take(preemptor: Preemptor, remainders: Counter[str], down_to_deserved: bool) -> Plan | None:
+def _take(preemptor: Preemptor, down_to_deserved: bool) -> Plan | None:
     preemptor.excess_gpus = {
         leaf: excess
         for leaf in preemptor.session.running_by_queue
-        if remainders[leaf] and (excess := _excess(preemptor, leaf, remainders, down_to_deserved))
+        if preemptor.session.remainders(leaf, preemptor.classes)
+        and (excess := _excess(preemptor, leaf, down_to_deserved))
     }
     if not preemptor.excess_gpus:
         return None
     candidates = Candidates(
         preemptor, preemptor.excess_gpus, lambda job: any(task.shape.is_share for task in job.tasks)
     )
-    return solve(preemptor, candidates, partial(_why_evicted, preemptor, remainders))
+    return solve(preemptor, candidates, partial(_why_evicted, preemptor))
 
 
-def _excess(
-    preemptor: Preemptor, leaf: str, remainders: Counter[str], down_to_deserved: bool
-) -> dict[str, int] | None:
+def _excess(preemptor: Preemptor, leaf: str, down_to_deserved: bool) -> dict[str, int] | None:
     """The GPUs that the leaf, and each ancestor on its side, may lose and not take straight back."""
-    session, request, wanted = preemptor.session, preemptor.request, _whole(preemptor.request[GPU])
+    session, request, wanted = preemptor.session, preemptor.request, round_up_gpus(preemptor.request[GPU])
     tree = session.snapshot.queues
     theirs, ours = tree.below_fork(leaf, preemptor.job.queue), tree.below_fork(preemptor.job.queue, leaf)
     assert preemptor.reclaim
@@ -68,10 +63,10 @@ def _excess(
     is_deserved, ours_after = preemptor.is_entitled, 0
     for queue in ours:
         share, allocated = preemptor.queue_status_before(queue.name)
-        ours_after = allocated.get(GPU, 0) + remainders[queue.name] + wanted
-        if GPU in share.beyond_fair(allocated, request) or ours_after > _whole(share.allowance(GPU)):
+        ours_after = _occupied(preemptor, queue.name, allocated) + wanted
+        if GPU in share.beyond_fair(allocated, request) or ours_after > round_up_gpus(share.allowance(GPU)):
             return None
-        is_deserved &= ours_after <= _whole(share.deserved.get(GPU, 0))
+        is_deserved &= ours_after <= round_up_gpus(share.deserved.get(GPU, 0))
     if down_to_deserved and not is_deserved:
         return None
     excess = {}
@@ -85,50 +80,18 @@ def _excess(
         # A fair share ends where the demand does, and the demand too counts only fractions.
         if not is_deserved and queue is theirs[-1] and (weight := ours[-1].weight_for(GPU)):
             kept = max(kept, ours_after * queue.weight_for(GPU) / weight)
-        excess[queue.name] = allocated.get(GPU, 0) + remainders[queue.name] - _whole(kept)
+        excess[queue.name] = _occupied(preemptor, queue.name, allocated) - round_up_gpus(kept)
     return excess if min(excess.values()) >= ONE_GPU else None
 
 
-def _remainders(session: Session, classes: Classes | None) -> Counter[str]:
-    """By queue: what nobody uses of the GPUs on which only its pods have shares."""
-    as_of, known = session.plugin_state.get(_remainders, (None, {}))
-    if as_of != session.budget:  # every decision uses some
-        session.plugin_state[_remainders] = session.budget, (known := {})
-    if classes not in known:
-        known[classes] = _count_remainders(session, classes)
-    remainders: Counter[str] = known[classes]
-    return remainders
+def _occupied(preemptor: Preemptor, queue: str, allocated: Resources) -> int:
+    return allocated.get(GPU, 0) + preemptor.session.remainders(queue, preemptor.classes)
 
 
-def _count_remainders(session: Session, classes: Classes | None) -> Counter[str]:
-    snapshot, by_sharers = session.snapshot, Counter[frozenset[str]]()
-    for column, devices in snapshot.devices.shared.items():
-        if classes is not None and snapshot.classes.codes[column] not in classes:
-            continue
-        for device in filter(None, devices):
-            users = snapshot.devices.users_of(device, IN_FUTURE)
-            if shares := [
-                (each.job, each.use.amount) for each in users if each.job and each.use.claim == SHARE
-            ]:
-                queues = frozenset([snapshot.jobs[job].queue for job, _ in shares])
-                by_sharers[queues] += ONE_GPU - sum([amount for _, amount in shares])
-    remainders = Counter[str]()
-    for queues, amount in by_sharers.items():
-        for name in set.intersection(
-            *({each.name for each in snapshot.queues.path(leaf)} for leaf in queues)
-        ):
-            remainders[name] += amount
-    return remainders
-
-
-def _whole(amount: float) -> int:
-    return ceil(amount / ONE_GPU) * ONE_GPU
-
-
-def _why_evicted(preemptor: Preemptor, remainders: Counter[str], victim: Job) -> str:
+def _why_evicted(preemptor: Preemptor, victim: Job) -> str:
     job = preemptor.job
     side = preemptor.session.snapshot.queues.below_fork(victim.queue, job.queue)[-1].name
-    occupied = preemptor.status_of(side).allocated.get(GPU, 0) + remainders[side]
+    occupied = _occupied(preemptor, side, preemptor.status_of(side).allocated)
     reclaimer = mention_job(job, f"job {job.name} of queue {job.queue}")
     return (
         f"reclaimed for {reclaimer}: with the remainders of its shared GPUs, queue {side} occupied "

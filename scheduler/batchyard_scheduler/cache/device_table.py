@@ -103,6 +103,11 @@ class DeviceTable:
     def users_of(self, device: str, views: int) -> list[User]:
         return [each for each in self.users.get(device, ()) if each.views & views]
 
+    def remainder_of(self, device: str) -> tuple[list[str], int]:
+        """The jobs that will have shares of the GPU, and what those leave of it."""
+        sharers = [each for each in self.users_of(device, IN_FUTURE) if each.job and each.use.claim == SHARE]
+        return [each.job or "" for each in sharers], ONE_GPU - sum([each.use.amount for each in sharers])
+
     def place_of(self, device: str) -> tuple[int | None, Resources]:
         """The column of the node that has the device as its own, and what the device is of its amounts."""
         if node := node_of_shared_gpu(device):

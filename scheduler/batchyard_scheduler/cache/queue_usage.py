@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from copy import copy
 
+from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.resources import Resources, add_to, sum_of
@@ -17,12 +18,13 @@ class QueueUsage:
         self._unsettled: _Totals = {}  # terminating pods minus nominated pods
         self._allocated: _Totals = {}
         self._non_preemptible: _Totals = {}
+        self._remainders: _Totals = {}
         self._by_user: dict[tuple[str, str], dict[str, int]] = {}
         self._running: dict[tuple[str, str | None], int] = {}
 
     def fork(self) -> "QueueUsage":
         twin = copy(self)
-        for name in ("_unsettled", "_allocated", "_non_preemptible", "_by_user"):
+        for name in ("_unsettled", "_allocated", "_non_preemptible", "_remainders", "_by_user"):
             setattr(twin, name, {key: each.copy() for key, each in getattr(self, name).items() if each})
         twin._running = self._running.copy()
         return twin
@@ -43,6 +45,10 @@ class QueueUsage:
     def non_preemptible(self, queue: str) -> Resources:
         """Returns what is allocated to jobs that are not preemptible or that a disruption budget covers."""
         return self._non_preemptible.get(queue, {})
+
+    def remainders(self, queue: str) -> Resources:
+        """Returns what nobody will use of the GPUs on which one leaf's pods alone have shares."""
+        return self._remainders.get(queue, {})
 
     def allocated_to(self, queue: str, user: str) -> Resources:
         return self._by_user.get((queue, user), {})
@@ -74,6 +80,10 @@ class QueueUsage:
                     total[name] = result
                 else:
                     total.pop(name, None)
+
+    def count_remainder(self, leaf: str, amount: int) -> None:
+        for queue in self._lines.get(leaf, (ROOT,)):
+            add_to(self._remainders.setdefault(queue, {}), {GPU: amount})
 
     def count_job(self, job: Job, sign: int) -> None:
         for queue in self._lines.get(job.queue, ()):

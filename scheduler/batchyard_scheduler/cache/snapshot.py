@@ -16,7 +16,7 @@ from batchyard_scheduler.cache.queue_usage import QueueUsage
 from batchyard_scheduler.fairness.fleet import Classes
 from batchyard_scheduler.model.allocation import JobAllocation
 from batchyard_scheduler.model.cluster_objects import ClusterObjects
-from batchyard_scheduler.model.devices import GPU, without_devices
+from batchyard_scheduler.model.devices import GPU, SHARE, without_devices
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.gpu_models import (
     DEFAULT_MODEL_LABEL,
@@ -281,6 +281,7 @@ class Snapshot:
                 self.queue_usage.count_pod(self.jobs[key], pod, +1)
             if allocation.allocated:
                 self.queue_usage.count_job(self.jobs[key], +1)
+        self._count_remainders(self.pods_of(self._allocations), [self.queue_usage], +1)
         self._recount_models()
         self._class_usage = {}
         self._count_classes(self.classes.by_node, +1)
@@ -297,12 +298,20 @@ class Snapshot:
             for pod in self.pods_on(node):
                 if pod.job is not None:
                     self._count_class(self.jobs[pod.job], pod, sign)
+            if self.devices.users:
+                self._count_remainders(self.pods_on(node), self._usage_of_class(node), sign)
 
     def _count_class(self, job: Job, pod: Pod, times: int) -> None:
-        if each := self.classes.by_node.get(pod.node):
-            if each not in self._class_usage:
-                self._class_usage[each] = QueueUsage(self.queues)
-            self._class_usage[each].count_pod(job, pod, times)
+        for usage in self._usage_of_class(pod.node):
+            usage.count_pod(job, pod, times)
+
+    def _usage_of_class(self, node: str) -> list[QueueUsage]:
+        """Empty for the largest class."""
+        if not (each := self.classes.by_node.get(node)):
+            return []
+        if each not in self._class_usage:
+            self._class_usage[each] = QueueUsage(self.queues)
+        return [self._class_usage[each]]
 
     def _recount_models(self) -> None:
         self.model_usage = QueueUsage(self.queues)
@@ -317,10 +326,8 @@ class Snapshot:
 
     def _count(self, pod: Pod, sign: int) -> None:
         self._count_on_node(pod, (pod.key,), sign)
-        if pod.devices and sign > 0:
-            self.devices.add(pod, self.sharing_group(self.jobs[pod.job]) if pod.job else 0, self._free)
-        elif pod.devices:
-            self.devices.remove(pod, self._free)
+        if pod.devices:
+            self._count_devices(pod, sign)
         if pod.job is not None:
             self._count_for_job(self.jobs[pod.job], pod, sign)
             if self.queues.model_quotas:
@@ -329,6 +336,23 @@ class Snapshot:
                 self._count_class(self.jobs[pod.job], pod, sign)
         elif pod.state is SchedulingState.NOMINATED:
             self._nominations += sign
+
+    def _count_devices(self, pod: Pod, sign: int) -> None:
+        usages = [self.queue_usage, *self._usage_of_class(pod.node)]
+        self._count_remainders([pod], usages, -1)
+        if sign > 0:
+            self.devices.add(pod, self.sharing_group(self.jobs[pod.job]) if pod.job else 0, self._free)
+        else:
+            self.devices.remove(pod, self._free)
+        self._count_remainders([pod], usages, +1)
+
+    def _count_remainders(self, pods: Iterable[Pod], usages: list[QueueUsage], sign: int) -> None:
+        """Of the GPUs that these pods share."""
+        for device in {use.device for pod in pods if pod.job for use in pod.devices if use.claim == SHARE}:
+            sharers, remainder = self.devices.remainder_of(device)
+            if remainder and len(queues := {self.jobs[each].queue for each in sharers}) == 1:
+                for usage in usages:
+                    usage.count_remainder(*queues, sign * remainder)
 
     def _count_for_job(self, job: Job, pod: Pod, times: int) -> None:
         allocation = self._own_allocation(job.id)

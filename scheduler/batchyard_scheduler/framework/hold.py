@@ -119,7 +119,7 @@ class Hold:
             return self._is_due(job)
         # A gang's entitlement follows its dominant resource, which may be CPUs even while it takes GPUs that
         # another queue deserves.
-        ours = session.claimant_status(self.job.queue, session.classes_of(self.job))
+        ours = session.status_in_line(self.job.queue, session.classes_of(self.job))
         beyond = ours.share.beyond_fair(ours.allocated, self.request)
         is_contested = any(session.queue_status(job.queue).share.deserved.get(name) for name in beyond)
         return is_contested and self._entitlement(job) is Entitlement.ENTITLED > self._entitlement(self.job)

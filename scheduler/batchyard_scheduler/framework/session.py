@@ -22,7 +22,9 @@ from batchyard_scheduler.framework.room_terms import RoomTerms
 from batchyard_scheduler.framework.statement import PodChange, Statement
 from batchyard_scheduler.framework.timing import UNWATCHED
 from batchyard_scheduler.model.decisions import Decision
+from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.job import Job, Pod, Task
+from batchyard_scheduler.model.quantity import round_up_gpus
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Reason
 from batchyard_scheduler.model.resources import Resources, dominant_resource
@@ -176,12 +178,30 @@ class Session:
                 fair[name] = max(fair[name], deserved[name])
         return QueueStatus(replace(share, deserved=deserved, fair=fair), allocated)
 
+    def remainders(self, queue: str, classes: Classes | None) -> int:
+        """What the queue's shares leave unused of their GPUs."""
+        return self.snapshot.usage_on(classes, lambda each: each.remainders(queue)).get(GPU, 0)
+
+    def status_in_line(self, queue: str, classes: Classes | None) -> QueueStatus:
+        """Like `claimant_status`, but a queue whose shares occupy all the GPUs that it is due has had those.
+
+        Otherwise it would be first for each GPU that frees, and that would be reclaimed from it at once.
+        """
+        share, allocated = status = self.claimant_status(queue, classes)
+        if not self.snapshot.queue_usage.remainders(queue):
+            return status
+        counted = allocated.get(GPU, 0)
+        occupied = counted + self.remainders(queue, classes)
+        dues = share.deserved.get(GPU, 0), share.allowance(GPU)
+        had = max([counted, *(each for each in dues if occupied >= round_up_gpus(each))])
+        return QueueStatus(share, {**allocated, GPU: had})
+
     def entitlement_to(self, job: Job, request: Resources) -> Entitlement:
         if not request:
             return Entitlement.BORROWED
         as_of, known = self._entitlements.get(job.id, (None, Entitlement.BORROWED))
         if as_of != (now := (self.snapshot.version, self.shares, request)):
-            status = self.claimant_status(job.queue, self.classes_of(job))
+            status = self.status_in_line(job.queue, self.classes_of(job))
             known = entitlement(status, request, dominant_resource(request, self.total))
             self._entitlements[job.id] = now, known
         return known

@@ -95,6 +95,11 @@ def per_unit(resource: str) -> int:
     return 1000 if resource == "cpu" or is_gpu(resource.partition("@")[0]) else 1
 
 
+def round_up_gpus(amount: float) -> int:
+    """Rounds thousandths of a GPU up."""
+    return math.ceil(amount / ONE_GPU) * ONE_GPU
+
+
 def whole_unit(resource: str) -> int:
     """The amount in which the resource is usually given out."""
     return 1 if resource == "cpu" else per_unit(resource)

@@ -10,6 +10,7 @@ from batchyard_scheduler.plugins.backfill import Backfill
 from batchyard_scheduler.plugins.binpack import BinPack
 from batchyard_scheduler.plugins.budgets import Budgets
 from batchyard_scheduler.plugins.devices.claims import Claims
+from batchyard_scheduler.plugins.devices.guarantees import GuaranteedGpus
 from batchyard_scheduler.plugins.devices.shares import GpuShares
 from batchyard_scheduler.plugins.direct_binder import DirectBinder
 from batchyard_scheduler.plugins.drf import DominantResourceFairness
@@ -70,6 +71,7 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     Capability,
     Guarantee,
     GuaranteedNodes,
+    GuaranteedGpus,
     NonPreemptible,
     Backfill,
     BinPack,

@@ -34,7 +34,7 @@ class FairShare(BuiltIn):
     name = "fair-share"
 
     def queue_order(self, session: Session, queue: str, job: Job) -> Any:
-        share, allocated = session.claimant_status(queue, session.classes_of(job))
+        share, allocated = session.status_in_line(queue, session.classes_of(job))
         request = next_request(session, job)
         dominant, beyond = dominant_resource(request, session.total), share.beyond_fair(allocated, request)
         is_beyond = dominant in beyond

@@ -28,7 +28,7 @@ class GuaranteedNodes(BuiltIn):
     needs_state = True
 
     def pre_filter(self, cycle_state: CycleState) -> None:
-        session, fleet = cycle_state.session, _fleet_of(cycle_state)
+        session, fleet = cycle_state.session, fleet_of(cycle_state)
         if fleet is None or not session.snapshot.queues.guaranteed or session.brings_nodes(cycle_state.job):
             return
         pods = sum(task.replicas for task in cycle_state.job.tasks)
@@ -75,7 +75,7 @@ class Contested(BuiltIn):
     depends_on = DependsOn.NODE
 
     def score(self, cycle_state: CycleState) -> Scores | None:
-        if (fleet := _fleet_of(cycle_state)) is None or not (devices := cycle_state.shape.reach.devices):
+        if (fleet := fleet_of(cycle_state)) is None or not (devices := cycle_state.shape.reach.devices):
             return None
         snapshot = cycle_state.session.snapshot
         own = snapshot.classes.usable(snapshot.queues.pool_of(cycle_state.job.queue), cycle_state.shape.reach)
@@ -87,7 +87,7 @@ class Contested(BuiltIn):
         return np.where(snapshot.classes.mask_of(frozenset[int]().union(*confined)), 0.0, 100.0)
 
 
-def _fleet_of(cycle_state: CycleState) -> Fleet | None:
+def fleet_of(cycle_state: CycleState) -> Fleet | None:
     session = cycle_state.session
     return session.fleet if session.snapshot.classes.nodes is cycle_state.nodes else None
 

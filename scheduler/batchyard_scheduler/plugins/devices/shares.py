@@ -19,6 +19,7 @@ from batchyard_scheduler.model.node_table import ALL_NODES, Amounts, Columns, Ma
 from batchyard_scheduler.model.quantity import ONE_GPU, format_amount
 from batchyard_scheduler.model.reason import describe_shortfall
 from batchyard_scheduler.model.resources import PODS
+from batchyard_scheduler.plugins.devices.guarantees import kept_for_guarantees, may_take_gpus
 from batchyard_scheduler.plugins.devices.waste import expected_waste
 
 _OPENING = 0.01  # what it costs to begin on a whole GPU, as a part of one that is wasted
@@ -63,7 +64,8 @@ class GpuShares(BuiltIn):
         sizes, free = _sizes(cycle_state, ALL_NODES), cycle_state.free[nodes.rows[GPU]]
         room = snapshot.devices.room[int(cycle_state.pipelined)]
         own = (room * (snapshot.devices.groups == snapshot.sharing_group(cycle_state.job))).max(0, initial=0)
-        causes = [(cycle_state.usable[nodes.rows[GPU]] >= ONE_GPU, "are at their pod limit")]
+        at_pod_limit = cycle_state.usable[nodes.rows[GPU]] >= ONE_GPU, "are at their pod limit"
+        causes = [*kept_for_guarantees(cycle_state), at_pod_limit]
         if holder := next(
             (each.job for each in cycle_state.session.holds if each.binds(cycle_state.job)), None
         ):
@@ -112,7 +114,8 @@ def _room(cycle_state: CycleState, columns: Columns | int) -> Any:
 def _can_open(cycle_state: CycleState, columns: Columns | int) -> Any:
     """The pod that holds the GPU needs a place too."""
     usable, rows = cycle_state.usable, cycle_state.nodes.rows
-    return (usable[rows[GPU], columns] >= ONE_GPU) & (usable[rows[PODS], columns] > 1)
+    has_room = (usable[rows[GPU], columns] >= ONE_GPU) & (usable[rows[PODS], columns] > 1)
+    return has_room & may_take_gpus(cycle_state)[columns] if cycle_state.state else has_room
 
 
 def _costs(cycle_state: CycleState, columns: Columns | int) -> tuple[Any, Any]:
