@@ -18,6 +18,8 @@ from tests.scheduler.test_properties import SEEDS, History, no_swallowed_faults 
 from tests.scheduler.world import node
 from tests.support import devices
 
+HARD_SEEDS = (86, 104, 147)  # these have a gang with spare claims, or stuck sharers
+
 
 class DeviceHistory(History):
     def __init__(self, seed):
@@ -92,7 +94,7 @@ class DeviceHistory(History):
             assert whole[name] * 1000 <= each.allocatable.get(GPU, 0)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *HARD_SEEDS}))
 def test_no_device_is_overfilled_or_given_twice_and_the_cluster_settles(seed):
     history = DeviceHistory(seed)
     history.advance(3000)

@@ -86,10 +86,12 @@ def _place_again(statement: Statement, nominations: list[Pod]) -> bool:
     statement.rollback(checkpoint)
     if (pod_set := session.next_pod_set(job)) is None or place_pod_set(statement, pod_set, pipelined=True):
         return False
-    found = session.snapshot.allocation_of(job.id).in_state(SchedulingState.NOMINATED)
-    return sorted((pod.task, pod.node) for pod in found) == sorted(
-        (pod.task, pod.node) for pod in nominations
-    )
+    placed = session.snapshot.allocation_of(job.id).in_state(SchedulingState.NOMINATED)
+    found, spare = Counter((pod.task, pod.node) for pod in placed), []
+    for pod in nominations:
+        found[pod.task, pod.node] -= 1
+        spare += [pod] * (found[pod.task, pod.node] < 0)
+    return not +found and not _place(statement, spare, pipelined=True)
 
 
 def _start_some(statement: Statement, nominations: list[Pod]) -> bool:
@@ -112,7 +114,8 @@ def _place(statement: Statement, nominations: list[Pod], pipelined: bool) -> lis
         count = min(len(own), session.snapshot.allocation_of(job.id).vacant(task))
         while count and quota_refusal(session, job, sum_of([(task.shape.request, count)]), pipelined):
             count -= 1
-        left = Counter(statement.cycle_state(task, pipelined).place_on(pod.node for pod in own[:count]))
+        nodes, devices = [pod.node for pod in own[:count]], [pod.devices for pod in own[:count]]
+        left = Counter(statement.cycle_state(task, pipelined).place_on(nodes, devices))
         for pod in own[:count]:
             left[pod.node] -= 1
             refused += [pod] * (left[pod.node] >= 0)

@@ -32,7 +32,7 @@ class User(NamedTuple):
     job: str | None
     use: DeviceUse
     views: int
-    group: int  # shares of one group may be on one GPU
+    group: int  # shares of one group may be on one GPU, and 0 is no group
 
 
 def views_for(pipelined: bool) -> int:
@@ -105,7 +105,9 @@ class DeviceTable:
 
     def remainder_of(self, device: str) -> tuple[list[str], int]:
         """The jobs that will have shares of the GPU, and what those leave of it."""
-        sharers = [each for each in self.users_of(device, IN_FUTURE) if each.job and each.use.claim == SHARE]
+        sharers = [
+            each for each in self.users_of(device, IN_FUTURE) if each.group and each.use.claim == SHARE
+        ]
         return [each.job or "" for each in sharers], ONE_GPU - sum([each.use.amount for each in sharers])
 
     def place_of(self, device: str) -> tuple[int | None, Resources]:
@@ -163,7 +165,7 @@ class DeviceTable:
         group = next((each.group for each in sharers if each.views & IN_FUTURE), 0)
         now = later = 0
         for each in users:
-            is_peer = each.use.claim == SHARE and each.group == group
+            is_peer = each.use.claim == SHARE and each.group == group != 0
             # A holder or a claim of ours takes nothing beside its pods.
             amount = each.use.amount if is_peer else ONE_GPU if each.job or each.views & IN_EMPTY else 0
             now += amount if each.views & IN_NOW else 0

@@ -341,7 +341,10 @@ class Snapshot:
         usages = [self.queue_usage, *self._usage_of_class(pod.node)]
         self._count_remainders([pod], usages, -1)
         if sign > 0:
-            self.devices.add(pod, self.sharing_group(self.jobs[pod.job]) if pod.job else 0, self._free)
+            # No share joins a stuck one, or the GPU would not come free for a job that is nominated to it.
+            is_joinable = pod.state is not SchedulingState.STUCK
+            group = self.sharing_group(self.jobs[pod.job]) if pod.job and is_joinable else 0
+            self.devices.add(pod, group, self._free)
         else:
             self.devices.remove(pod, self._free)
         self._count_remainders([pod], usages, +1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,6 +62,7 @@ class CycleState:
         self.further_victims: dict[str, tuple[str, ...]] = {}
         self.followers: list[Follower] = []
         self.pickers: list[Picker] = []  # for a pod that gets devices by name
+        self.preferred_devices: list[str] = []  # of the pod that is being placed
         self.statement = statement
         self.refusal: Reason | None = self.session.plugins.first(Plugin.pre_filter, self)
 
@@ -134,15 +136,20 @@ class CycleState:
                 break
         return placed
 
-    def place_on(self, nodes: Iterable[str]) -> list[str]:
-        """Places a pod on each of these nodes that takes it, and returns the others."""
+    def place_on(self, nodes: Iterable[str], devices: Iterable[Uses] = ()) -> list[str]:
+        """Places a pod on each of these nodes that takes it, and returns the others.
+
+        Each gets its `devices` if it still can, since another choice may take what a later pod needs.
+        """
         refused, feasible = [], None
-        for node in nodes:
+        for node, uses in zip(nodes, chain(devices, repeat(())), strict=False):
+            self.preferred_devices = [each.device for each in uses]
             if feasible is None or self.one_pod_per_pass:
                 feasible = self.feasible()
             column = self.nodes.columns.get(node)
             if column is None or not (feasible[column] and self._place_one(column)):
                 refused.append(node)
+        self.preferred_devices = []
         return refused
 
     def quota_refusal(self, request: Resources) -> Reason | None:

@@ -1,7 +1,7 @@
 """Finds devices for one pod's claims on one node, by the rules of kube-scheduler's allocator."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from batchyard_scheduler.cache.catalogue import Listed, consumed_of
@@ -34,8 +34,11 @@ class _Refusal(Exception):
 class Allocator:
     """A depth-first search. At each step it tries only one of any devices that nothing tells apart."""
 
-    def __init__(self, table: DeviceTable, devices: Sequence[Listed], views: int, taken: Uses = ()) -> None:
-        self._table, self._catalogue, self._views = table, table.catalogue, views
+    def __init__(
+        self, table: DeviceTable, devices: Sequence[Listed], views: int, taken: Uses, among: Collection[str]
+    ) -> None:
+        """Unless `among` is empty, it counts any other device as in use."""
+        self._table, self._catalogue, self._views, self._among = table, table.catalogue, views, among
         self._devices = [each for each in devices if all(use.device != each.device.key for use in taken)]
         self._chosen: list[_Choice] = []
         self._matches: dict[Option, list[Listed]] = {}
@@ -131,6 +134,8 @@ class Allocator:
         )
 
     def _is_usable(self, device: Device, option: Option) -> bool:
+        if self._among and device.key not in self._among:
+            return False
         if not all(any(each.tolerates(taint) for each in option.tolerations) for taint in device.taints):
             return False
         users = self._table.users_of(device.key, self._views)

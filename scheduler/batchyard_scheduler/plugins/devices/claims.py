@@ -1,7 +1,7 @@
 """Allocates a pod's DRA claims, and its whole devices on a node that offers those only through DRA."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -131,7 +131,9 @@ class _Search:
         needs = self._needs()
         if any(refused[column] for refused, _ in needs.bounds):
             return None
-        if isinstance(found := self._allocate(column, needs.wanted, uses), str):
+        preferred = self._cycle_state.preferred_devices
+        found = self._allocate(column, needs.wanted, uses, preferred) if preferred else ""
+        if isinstance(found, str) and isinstance(found := self._allocate(column, needs.wanted, uses), str):
             return None
         outcome = self._outcome(found)
         if any(refused[column] for refused, _ in self._held(outcome)):
@@ -186,7 +188,9 @@ class _Search:
             )
             yield lacks, f"are held for {mention_job(holds[0].job)}" if holds else "are kept for other work"
 
-    def _allocate(self, column: int, wanted: tuple[Wanted, ...], taken: Uses) -> Uses | str:
+    def _allocate(
+        self, column: int, wanted: tuple[Wanted, ...], taken: Uses, among: Collection[str] = ()
+    ) -> Uses | str:
         catalogue, node = self._table.catalogue, self._nodes.nodes[column].name
         options = []
         for resource, amount in self._extended:
@@ -208,9 +212,8 @@ class _Search:
         if not wanted:
             return ()
         remote = (each for each in catalogue.remote if self._reached(each.device.reach)[column])
-        return Allocator(self._table, [*catalogue.local.get(node, ()), *remote], self._views, taken).allocate(
-            wanted
-        )
+        devices = [*catalogue.local.get(node, ()), *remote]
+        return Allocator(self._table, devices, self._views, taken, among).allocate(wanted)
 
     def _reached(self, reach: Term | None) -> Mask:
         return self._nodes.everywhere() if reach == () else matching(self._nodes, (reach or (),))

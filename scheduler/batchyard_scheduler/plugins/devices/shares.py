@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 from hashlib import blake2b
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,14 @@ from batchyard_scheduler.cache.device_table import views_for
 from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn
 from batchyard_scheduler.framework.session import Session
-from batchyard_scheduler.model.devices import GPU, GPU_MEMORY_LABEL, SHARE, DeviceUse, Uses
+from batchyard_scheduler.model.devices import (
+    GPU,
+    GPU_MEMORY_LABEL,
+    SHARE,
+    DeviceUse,
+    Uses,
+    node_of_shared_gpu,
+)
 from batchyard_scheduler.model.mentions import mention_job
 from batchyard_scheduler.model.node_table import ALL_NODES, Amounts, Columns, Mask, RoughScores
 from batchyard_scheduler.model.quantity import ONE_GPU, format_amount
@@ -158,18 +165,22 @@ def _pick(cycle_state: CycleState, column: int, uses: Uses) -> Uses | None:
     node = cycle_state.nodes.nodes[column].name
     joining, opening = _costs(cycle_state, column)
     costs, can_open = joining.tolist(), _can_open(cycle_state, column)
-    if costs and (least := min(costs)) < _NO_PLACE and not (can_open and opening < least):
-        best = (each for each, cost in zip(devices.shared[column], costs, strict=False) if cost == least)
-        device: str | None = min(best)
+    places = zip(costs, devices.shared.get(column, ()), strict=False)
+    joinable, preferred = [each for each in places if each[0] < _NO_PLACE], cycle_state.preferred_devices
+    is_unopened = bool(preferred) and not any(map(devices.users.get, preferred))
+    if chosen := [each for each in joinable if each[1] in preferred]:
+        device: str | None = chosen[0][1]
+    elif joinable and not (can_open and (is_unopened or opening < min(joinable)[0])):
+        device = min(joinable)[1]
     elif not can_open:
         return None
     elif offered := devices.catalogue.offers.get(GPU, {}).get(node):
         views = views_for(cycle_state.pipelined)
-        device = next(
-            (each.device.key for each in offered if not devices.users_of(each.device.key, views)), None
-        )
+        unused = [each.device.key for each in offered if not devices.users_of(each.device.key, views)]
+        device = min(unused, key=lambda each: each not in preferred, default=None)
     else:
-        device = next(key for number in count() if (key := f"{node}#{number}") not in devices.users)
+        names = chain(filter(node_of_shared_gpu, preferred), (f"{node}#{number}" for number in count()))
+        device = next(each for each in names if each not in devices.users)
     return None if device is None else (*uses, _use(cycle_state, device, size))
 
 
