@@ -11,7 +11,7 @@ from batchyard_scheduler.model.neighbours import HostPort, PodTerm, Spread
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.selectors import equal_to, selects
 from batchyard_scheduler.model.topology import Level, Topology
-from tests.scheduler.test_properties import SEEDS, History, no_swallowed_faults  # noqa: F401
+from tests.scheduler.test_properties import SEEDS, SETTLED_BY, History, no_swallowed_faults  # noqa: F401
 
 
 class ConstrainedHistory(History):
@@ -69,8 +69,8 @@ class ConstrainedHistory(History):
 @pytest.mark.parametrize("seed", [*SEEDS[::2], 308])
 def test_every_rule_holds_and_the_cluster_settles(seed):
     history = ConstrainedHistory(seed)
-    history.advance(8000)
-    assert all(at < 6000 for at, _ in history.decisions)
+    history.advance(2 * SETTLED_BY)
+    assert all(at < SETTLED_BY for at, _ in history.decisions)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])

@@ -24,7 +24,8 @@ from tests.support.manifests import GPU
 
 SEEDS = range(int(os.environ.get("PROPERTY_SEEDS", 12)))
 # These come close to a loop or a broken promise.
-HARD_SEEDS = (100, 378, 410, 424, 459, 577, 1058, 1203, 1216)
+HARD_SEEDS = (100, 129, 378, 410, 424, 459, 577, 1058, 1203, 1216)
+SETTLED_BY = 30 * 86_400  # large gangs take turns, which double in length, before they stop evicting
 
 
 def random_node(chance, name):
@@ -180,7 +181,8 @@ class History(World):
             )
             if eviction.cause != "StaleGang":
                 assert run.job.may_evict
-                assert victim.job.preemptible or (eviction.cause == "Reclaimed" and self.has_changed)
+                has_too_much = self.has_changed or "remainders of its shared GPUs" in eviction.message
+                assert victim.job.preemptible or (eviction.cause == "Reclaimed" and has_too_much)
                 assert self.is_whole(run, SchedulingState.NOMINATED), "evicted for a gang that does not fit"
 
     def is_whole(self, run, *also):
@@ -224,14 +226,14 @@ def test_every_decision_is_sound_and_the_cluster_settles(seed):
     assert all(
         history.is_whole(run) or not run.pods_in(SchedulingState.ACTIVE) for run in history.runs.values()
     )
-    history.run(until=8000)
+    history.run(until=2 * SETTLED_BY)
     settled = len(history.decisions)
     for _ in range(50):
         history.now += 1
         history.cache.waiting.start_afresh()
         history.cycle()
     assert history.decisions[settled:] == []
-    assert all(at < 6000 for at, _ in history.decisions)
+    assert all(at < SETTLED_BY for at, _ in history.decisions)
 
 
 class LopsidedHistory(History):

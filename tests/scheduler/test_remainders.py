@@ -52,6 +52,16 @@ def test_a_queue_that_is_not_reclaimable_keeps_its_remainders():
     assert contest(queues).evicted() == {}
 
 
+def test_an_unevictable_share_within_the_quota_is_safe_whatever_its_queues_other_shares_occupy():
+    queues = [Queue("a", deserved=size(gpu=5)), Queue("b", deserved=size(gpu=3))]
+    wish = {"nodeSelector": {"pool": "b"}}
+    cluster = [node("n1", gpu=1, labels={"pool": "b"}), node("n2", gpu=7)]
+    world = World(cluster, [job("safe", gpu=0.51, queue="a", preemptible=False, pod=wish)], queues)
+    world.submit(*jobs("a", 7, gpu=0.51, queue="a"), at=1)
+    world.submit(job("b", gpu=1, queue="b", pod=wish), at=2)
+    assert "safe" in world.settle(until=100)
+
+
 def test_the_remainders_count_for_the_ancestors():
     queues = [
         Queue("team", deserved=size(gpu=5)),

@@ -8,6 +8,7 @@ from functools import partial
 
 from batchyard_scheduler.fairness.reclaim import entitlement
 from batchyard_scheduler.framework.preemptor import Preemptor
+from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job
@@ -15,6 +16,7 @@ from batchyard_scheduler.model.quantity import ONE_GPU, describe_amount, round_u
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.plugins.unevictable import safe_amount
+from batchyard_scheduler.preemption.shared_gpus import gpus_occupied_by
 from batchyard_scheduler.preemption.solver import Plan, solve
 from batchyard_scheduler.preemption.victims import Candidates
 
@@ -75,17 +77,27 @@ def _excess(preemptor: Preemptor, leaf: str, down_to_deserved: bool) -> dict[str
         if not is_deserved and share.entitles(allocated, request, times=0):
             return None
         kept: float = share.deserved.get(GPU, 0) if down_to_deserved else share.allowance(GPU)
-        if preemptor.is_last_resort:
-            kept = max(kept, safe_amount(session, queue.name, GPU))
         # A fair share ends where the demand does, and the demand too counts only fractions.
         if not is_deserved and queue is theirs[-1] and (weight := ours[-1].weight_for(GPU)):
             kept = max(kept, ours_after * queue.weight_for(GPU) / weight)
         excess[queue.name] = _occupied(preemptor, queue.name, allocated) - round_up_gpus(kept)
+        if preemptor.is_last_resort:
+            safe = round_up_gpus(safe_amount(session, queue.name, GPU))
+            excess[queue.name] = min(excess[queue.name], _occupied_unevictably(session, queue.name) - safe)
     return excess if min(excess.values()) >= ONE_GPU else None
 
 
 def _occupied(preemptor: Preemptor, queue: str, allocated: Resources) -> int:
     return allocated.get(GPU, 0) + preemptor.session.remainders(queue, preemptor.classes)
+
+
+def _occupied_unevictably(session: Session, queue: str) -> int:
+    snapshot = session.snapshot
+    running = (
+        job for leaf in snapshot.queues.leaves(queue) for job in session.running_by_queue.get(leaf, ())
+    )
+    pods = snapshot.pods_of(job.id for job in running if job.is_unevictable)
+    return gpus_occupied_by(pod for pod in pods if pod.is_allocated)
 
 
 def _why_evicted(preemptor: Preemptor, victim: Job) -> str:

@@ -16,14 +16,13 @@ from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.decisions import Cause
-from batchyard_scheduler.model.devices import GPU, SHARE
 from batchyard_scheduler.model.gpu_models import split_name
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job, mention_queue
-from batchyard_scheduler.model.quantity import ONE_GPU
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import dominant_resource
+from batchyard_scheduler.preemption.shared_gpus import gpus_occupied_by
 
 _WITHIN_ITS_SHARE = Reason("FairShare", "", Change.SHARES)
 
@@ -119,6 +118,9 @@ def _may_reclaim(
             return False
         # A victim that is within its share of the only nodes that it can use would take them straight back.
         if (own := session.classes_of(victim.job)) is not None and not preemptor.is_only_capped:
+            share, allocated = session.claimant_status(victim.job.queue, own)
+            if share.entitles(allocated, unit, times=0):
+                return False
             common = own if preemptor.classes is None else own & preemptor.classes
             if common and not may_take(
                 reclaim, reclaimer, session.queue_status(theirs[-1].name, common), unit
@@ -143,16 +145,14 @@ def _is_in_excess(preemptor: Preemptor, victim: Victim, theirs: tuple[Queue, ...
 
 
 def _is_within_excess(preemptor: Preemptor, victim: Victim, excess: Mapping[str, int]) -> bool:
-    """A shared GPU counts as lost with its first sharer."""
-    tree = preemptor.session.snapshot.queues
-    for queue, most in excess.items():
-        lost = [each for each in (*preemptor.victims, victim) if tree.is_within(each.job.queue, queue)]
-        pods = [pod for each in lost for pod in each.pods]
-        shared = {use.device for pod in pods for use in pod.devices if use.claim == SHARE}
-        whole = [pod.request.get(GPU, 0) for pod in pods if all(use.claim != SHARE for use in pod.devices)]
-        if len(shared) * ONE_GPU + sum(whole) > most:
-            return False
-    return True
+    tree, victims = preemptor.session.snapshot.queues, (*preemptor.victims, victim)
+    return all(
+        gpus_occupied_by(
+            pod for each in victims if tree.is_within(each.job.queue, queue) for pod in each.pods
+        )
+        <= most
+        for queue, most in excess.items()
+    )
 
 
 def _may_take_in_turn(preemptor: Preemptor, victim: Victim, theirs: tuple[Queue, ...]) -> bool:
