@@ -112,3 +112,19 @@ def test_a_period_ends_at_local_midnight_and_a_run_across_it_is_charged_to_both(
     w.submit(job("fourth", queue="a", gpu=1), at=at(renewal) + HOUR)
     assert w.settle(at(renewal) + HOUR) == {"long": 1}
     assert (w.started("second"), w.started("third")) == (at(renewal), at(renewal) + HOUR - 60)
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_moved"),
+    [({}, True), ({"budget": Budget("day", size(gpu=1))}, False), ({"closed": True}, False)],
+)
+def test_a_job_is_moved_only_if_it_may_start_again(fields, is_moved):
+    w = World(nodes(2, gpu=8), queues=[Queue("a", budget=fields.get("budget")), Queue("b")])
+    w.submit(job("left", queue="a", gpu=4, movable=True), job("filler", gpu=4), job("right", gpu=4))
+    w.settle()
+    w.end("filler")
+    w.set_queues(
+        Queue("a", deserved=size(gpu=4), **fields), Queue("b"), Queue("default", deserved=size(gpu=4))
+    )
+    w.submit(job("whole", queue="b", gpu=8), at=HOUR)
+    assert w.settle(HOUR).keys() == ({"left", "right", "whole"} if is_moved else {"left", "right"})

@@ -11,6 +11,7 @@ from batchyard_scheduler.model.neighbours import HostPort, PodTerm, Spread
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.model.selectors import equal_to, selects
 from batchyard_scheduler.model.topology import Level, Topology
+from tests.scheduler.test_device_properties import DeviceHistory
 from tests.scheduler.test_properties import SEEDS, SETTLED_BY, History, no_swallowed_faults  # noqa: F401
 
 
@@ -71,6 +72,17 @@ def test_every_rule_holds_and_the_cluster_settles(seed):
     history = ConstrainedHistory(seed)
     history.advance(2 * SETTLED_BY)
     assert all(at < SETTLED_BY for at, _ in history.decisions)
+
+
+class ConstrainedDeviceHistory(ConstrainedHistory, DeviceHistory):
+    pass
+
+
+@pytest.mark.parametrize("seed", sorted({*SEEDS[::6], 22}))
+def test_every_rule_holds_with_shares_and_claims(seed):
+    history = ConstrainedDeviceHistory(seed)
+    history.advance(3000)
+    assert all(at < 2500 for at, _ in history.decisions)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::4])

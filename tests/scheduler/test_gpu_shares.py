@@ -8,6 +8,7 @@ from batchyard_scheduler.model.resources import parse_resources
 from batchyard_scheduler.plugins.devices.waste import expected_waste
 from tests.scheduler.test_properties import no_swallowed_faults  # noqa: F401
 from tests.scheduler.world import World, job, jobs, node, nodes, size
+from tests.support import devices
 from tests.support.manifests import container
 
 
@@ -29,6 +30,18 @@ def test_a_share_never_spans_two_gpus():
     assert world.settle() == {"j0": 1, "j1": 1}
     assert "(0.6 asked, at most 0.4 free)" in world.reason("j2")
     assert world.cache.state.total()[GPU] == 2000
+
+
+@pytest.mark.parametrize("through_dra", [False, True])
+def test_shares_that_are_nominated_to_one_gpu_start_once_it_is_free(through_dra):
+    world = World(nodes(1, gpu=None if through_dra else 2))
+    if through_dra:
+        world.add_objects(devices.device_class(), devices.resource_slice("n1", devices.gpus(2)))
+    world.submit(*jobs("low", 2, gpu=1), stop_seconds=10)
+    world.submit(*jobs("high", 2, gpu=0.5, priority=1), at=100)
+    assert len(world.settle(until=109)) == 1
+    assert len(world.settle(until=110)) == 3
+    assert world.devices_of("high0") == world.devices_of("high1")
 
 
 def test_a_gpu_is_whole_again_once_its_last_sharer_has_gone():

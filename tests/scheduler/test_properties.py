@@ -10,6 +10,7 @@ import os
 import random
 from collections import Counter
 from dataclasses import replace
+from itertools import takewhile
 
 import pytest
 
@@ -107,6 +108,12 @@ class History(World):
     def _settle(self):
         assert super()._settle(), "the scheduler never runs out of work"
         return True
+
+    def _pass_time(self, until):
+        pods = [pod for run in self.runs.values() for pod in run.pods.values()]
+        if all(pod.is_allocated for pod in pods):
+            assert all(pod.occupies_now for pod in pods), "a nomination waits, though no pod is leaving"
+        super()._pass_time(until)
 
     def change_node(self):
         self.has_changed = True
@@ -259,11 +266,11 @@ def test_a_minimum_below_the_sum_never_gives_more_pods_than_replicas(seed):
 
 
 def test_the_histories_reach_every_kind_of_eviction():
-    causes = set()
-    for seed in range(40):
+    unseen = {"Moved", "Reclaimed", "Preempted", "StaleGang"}
+    for seed in takewhile(lambda _: unseen, range(40)):
         (history := History(seed)).run(until=600)
-        causes |= {each.cause for _, decision in history.decisions for each in decision.evictions}
-    assert causes == {"Moved", "Reclaimed", "Preempted", "StaleGang"}
+        unseen -= {each.cause for _, decision in history.decisions for each in decision.evictions}
+    assert not unseen
 
 
 @pytest.mark.parametrize("seed", SEEDS[::6])

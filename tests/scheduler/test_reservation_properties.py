@@ -11,6 +11,7 @@ from batchyard_scheduler.model.reservation import Reservation
 from batchyard_scheduler.model.selectors import equal_to
 from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import Recording, cycle_result, record, replay
+from tests.scheduler.test_device_properties import DeviceHistory
 from tests.scheduler.test_properties import SEEDS, History, no_swallowed_faults  # noqa: F401
 from tests.scheduler.world import World, size
 from tests.support.manifests import GPU
@@ -79,18 +80,26 @@ class PlannedHistory(History):
 
     def check_room(self, reservation, there):
         room, is_own = self.cache.calendar.places[reservation.name], self.below(reservation.queue)
+        state = self.cache.state
         assert room.keys() <= set(there)
         for name, amount in reservation.resources.items():
             assert sum(each.get(name, 0) for each in room.values()) == amount
             for node, amounts in room.items():
-                others = self.held(lambda pod, node=node: pod.node == node and not is_own(pod))
-                assert others.get(name, 0) + amounts.get(name, 0) <= self.cache.nodes[node].allocatable.get(
-                    name, 0
-                ), "the room is not free"
+                others = [pod for pod in state.pods_on(node) if pod.occupies_now and not is_own(pod)]
+                size = state.nodes.allocatable[state.nodes.rows[name], state.nodes.columns[node]]
+                assert taken_by(others, name) + amounts.get(name, 0) <= size, "the room is not free"
         self.starts_checked += GPU in reservation.resources
 
 
-CLOSE_CALLS = (58, 72, 75, 159, 267, 288, 305, 312)
+def taken_by(pods, resource):
+    """A GPU that is shared or claimed is taken whole. The fabric's is no part of a node."""
+    if resource != GPU:
+        return sum(pod.request.get(resource, 0) for pod in pods)
+    named = {use.device for pod in pods for use in pod.devices if "fabric" not in use.device}
+    return 1000 * len(named) + sum(pod.request.get(GPU, 0) for pod in pods if not pod.devices)
+
+
+CLOSE_CALLS = (46, 49, 58, 72, 75, 159, 267, 288, 305, 312)
 
 
 @pytest.mark.parametrize("seed", sorted({*SEEDS, *CLOSE_CALLS}))
@@ -100,6 +109,17 @@ def test_rooms_are_free_at_their_start_maintained_nodes_are_empty_and_the_cluste
     assert history.starts_checked == sum(bool(each.queue) for each in history.planned)
     history.run(until=20_000)
     assert history.now == 20_000 and not any(batch.decisions for batch in history.cycle())
+
+
+class PlannedDeviceHistory(PlannedHistory, DeviceHistory):
+    pass
+
+
+@pytest.mark.parametrize("seed", sorted({*SEEDS[::4], 23, 40, 47}))
+def test_rooms_are_free_by_device(seed):
+    history = PlannedDeviceHistory(seed)
+    history.run(until=1600)
+    assert history.starts_checked == sum(bool(each.queue) for each in history.planned)
 
 
 @pytest.mark.parametrize("seed", SEEDS[::3])

@@ -7,12 +7,12 @@ from batchyard_scheduler.cache.rooms import Room, can_be_evicted
 from batchyard_scheduler.framework.room_terms import needed_on
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Statement, Victim
+from batchyard_scheduler.model.allocation import occupied_by
 from batchyard_scheduler.model.decisions import Cause, Eviction
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState
 from batchyard_scheduler.model.mentions import in_full
 from batchyard_scheduler.model.reservation import MARGIN_SECONDS
 from batchyard_scheduler.model.resources import add_to
-from batchyard_scheduler.model.shape import in_round_up_gpus
 
 
 def in_the_way(session: Session, room: Room) -> list[tuple[float, Victim]]:
@@ -104,7 +104,7 @@ def _lacking(session: Session, room: Room, node: str) -> float:
     assert session.rooms
     rooms = [each for each in session.rooms.rooms if node in each.by_node]
     needed, column = needed_on(snapshot, node, room, rooms), snapshot.nodes.columns[node]
-    lent, borrowed = set[Room](), dict[str, int]()
+    lent, borrowers, nominees, slow, staying = set[Room](), [], [], [], []
     for pod in snapshot.pods_on(node):
         job = snapshot.jobs[pod.job] if pod.job and pod.is_allocated else None
         if lenders := [
@@ -113,13 +113,16 @@ def _lacking(session: Session, room: Room, node: str) -> float:
             if job and job.queue not in each.queues and each.is_lent_to(job, session.now)
         ]:
             lent.update(lenders)
-            add_to(borrowed, in_round_up_gpus(pod.request))
-        elif (
-            job and job.queue not in room.queues and not pod.occupies_now
-        ):  # it starts only if its terms allow
-            add_to(needed, pod.request, -1)
+            borrowers.append(pod)
+        elif job and job.queue not in room.queues and not pod.occupies_now:
+            nominees.append(pod)  # it starts only if its terms allow
         elif _outlasts_start(session, room, pod):
-            add_to(needed, pod.request)
+            slow.append(pod)
+        elif job:
+            staying.append(pod)
+    add_to(needed, occupied_by(nominees, beside=staying + borrowers), -1)
+    add_to(needed, occupied_by(slow, beside=staying + borrowers))
+    borrowed = occupied_by(borrowers, beside=staying)
     for name, amount in needed_on(snapshot, node, room, lent).items():
         add_to(needed, {name: min(amount, borrowed.get(name, 0))}, -1)
     return sum(

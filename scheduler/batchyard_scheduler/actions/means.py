@@ -62,8 +62,16 @@ def _consolidate(preemptor: Preemptor) -> Plan | None:
         return None
     if quota_refusal(session, preemptor.job, preemptor.request, pipelined=True):  # a move frees no quota
         return None
-    candidates = Candidates(preemptor, session.running.queues_with_movable(), lambda job: job.movable)
+    candidates = Candidates(preemptor, session.running.queues_with_movable(), partial(_may_move, session))
     return solve(preemptor, candidates, lambda _: f"moved to make room for {mention_job(preemptor.job)}")
+
+
+def _may_move(session: Session, job: Job) -> bool:
+    """A move is an eviction, so the job must be allowed to start again."""
+    if not job.movable or session.snapshot.queues.refusal(job.queue):
+        return False
+    spent = session.spending.spent_for(session.snapshot.queues, job)
+    return spent is None or spent.budget.uses_idle
 
 
 def _preempt(preemptor: Preemptor) -> Plan | None:

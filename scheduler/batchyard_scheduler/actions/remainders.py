@@ -9,6 +9,7 @@ from functools import partial
 from batchyard_scheduler.fairness.reclaim import entitlement
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.allocation import occupied_by
 from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job
@@ -16,7 +17,6 @@ from batchyard_scheduler.model.quantity import ONE_GPU, describe_amount, round_u
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.resources import Resources
 from batchyard_scheduler.plugins.unevictable import safe_amount
-from batchyard_scheduler.preemption.shared_gpus import gpus_occupied_by
 from batchyard_scheduler.preemption.solver import Plan, solve
 from batchyard_scheduler.preemption.victims import Candidates
 
@@ -97,7 +97,7 @@ def _occupied_unevictably(session: Session, queue: str) -> int:
         job for leaf in snapshot.queues.leaves(queue) for job in session.running_by_queue.get(leaf, ())
     )
     pods = snapshot.pods_of(job.id for job in running if job.is_unevictable)
-    return gpus_occupied_by(pod for pod in pods if pod.is_allocated)
+    return occupied_by(pod for pod in pods if pod.is_allocated).get(GPU, 0)
 
 
 def _why_evicted(preemptor: Preemptor, victim: Job) -> str:

@@ -14,7 +14,7 @@ from batchyard_scheduler.model.neighbours import HostPort, PodTerm, Spread, narr
 from batchyard_scheduler.model.quantity import ONE_GPU
 from batchyard_scheduler.model.resources import PODS
 from batchyard_scheduler.model.selectors import Requirement, Term, equal_to, selects
-from batchyard_scheduler.model.shape import in_round_up_gpus
+from batchyard_scheduler.model.shape import in_whole_gpus
 from batchyard_scheduler.model.storage import ZONE_LABELS
 from batchyard_scheduler.model.topology import HOST_LABEL, path_of
 from batchyard_scheduler.plugins.volumes.claims import uses
@@ -54,7 +54,7 @@ def placeholders_for(
         together = count
     elif shape.share and not (shape.pod_terms or shape.spreads or shape.ports):
         together = min(count, ONE_GPU // shape.share)
-    request = in_round_up_gpus(
+    request = in_whole_gpus(
         {name: amount * together for name, amount in shape.footprint.items() if name != PODS}
     )
     count, padding = -(-count // together), padding // together

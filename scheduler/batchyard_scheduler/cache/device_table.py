@@ -21,6 +21,7 @@ from batchyard_scheduler.model.resources import PODS, Resources
 
 # The views of `FreeSpace`, as bits.
 IN_NOW, IN_FUTURE, IN_EMPTY = 1 << NOW, 1 << FUTURE, 1 << EMPTY
+UNOPENED = 2
 _HOLDER = {GPU: ONE_GPU, PODS: 1}  # the pod that keeps a shared GPU from the device plugin's other users
 _STAMP_BITS = 2**62 - 1
 
@@ -46,8 +47,9 @@ class DeviceTable:
         self.users: dict[str, tuple[User, ...]] = {}
         self.by_claim: dict[str, tuple[User, ...]] = {}  # our pods' uses of claims that others may join
         self.shared: dict[int, tuple[str, ...]] = {}  # by column: the GPUs with shares, and "" for a gap
-        # By place there and column: what a new share can have (first by `pipelined`), and of which group.
-        self.room: NDArray[np.intp] = np.zeros((2, 0, len(nodes)), np.intp)
+        # By place there and column: what a new share can have, and of which group. The first index is
+        # `pipelined`, or UNOPENED for a GPU that has only nominated shares, and so must be free to start on.
+        self.room: NDArray[np.intp] = np.zeros((3, 0, len(nodes)), np.intp)
         self.groups: Amounts = np.zeros((0, len(nodes)), np.int64)
         self.remainders: dict[str, Amounts] = {}  # by resource: what is taken from each node, yet nobody's
         # These change with the use of a node's own DRA devices, and of those that matter to other nodes.
@@ -170,9 +172,10 @@ class DeviceTable:
             amount = each.use.amount if is_peer else ONE_GPU if each.job or each.views & IN_EMPTY else 0
             now += amount if each.views & IN_NOW else 0
             later += amount if each.views & IN_FUTURE else 0
-        # A GPU that is only taken now, or only later, is about to change hands.
-        self.room[0, place, column] = max(0, ONE_GPU - max(now, later)) if now and later else 0
-        self.room[1, place, column] = max(0, ONE_GPU - later) if later else 0
+        # A GPU that is only taken now is about to change hands.
+        at_once, eventually = (max(0, ONE_GPU - each) if later else 0 for each in (max(now, later), later))
+        is_open = any(each.views & IN_NOW for each in users)
+        self.room[:, place, column] = at_once * is_open, eventually, at_once * (not is_open)
         self.groups[place, column] = group
 
 

@@ -9,14 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from batchyard_scheduler.cache.snapshot import Snapshot
+from batchyard_scheduler.model.allocation import occupied_by
+from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.gpu_models import nodes_meant
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.node_table import Amounts, Mask, first_of
-from batchyard_scheduler.model.quantity import describe_amount, format_amount, round_amount
+from batchyard_scheduler.model.quantity import ONE_GPU, describe_amount, format_amount, round_amount
 from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reach import selected, tolerated
 from batchyard_scheduler.model.reservation import MARGIN_SECONDS, ByNode, Reservation
-from batchyard_scheduler.model.resources import LARGEST_AMOUNT, Resources, is_device
+from batchyard_scheduler.model.resources import LARGEST_AMOUNT, Resources, is_device, sum_of
 from batchyard_scheduler.model.shape import Reach
 
 
@@ -52,17 +54,15 @@ class Room:
             and can_be_evicted(job)
         )
 
-    def used_on(self, state: Snapshot, node: str) -> dict[str, int]:
-        """How much of the room on this node its own queues use."""
+    def unused_on(self, state: Snapshot, node: str, by_device: bool = False) -> dict[str, int]:
+        """What its own queues leave of the room on this node. By device, a shared GPU is used whole."""
         own = [
-            pod.request
+            pod
             for pod in state.pods_on(node)
             if pod.job and pod.is_allocated and state.jobs[pod.job].queue in self.queues
         ]
-        return {
-            name: min(amount, sum([each.get(name, 0) for each in own]))
-            for name, amount in self.by_node[node].items()
-        }
+        used = occupied_by(own) if by_device else sum_of((pod.request, 1) for pod in own)
+        return {name: max(0, amount - used.get(name, 0)) for name, amount in self.by_node[node].items()}
 
 
 def can_be_evicted(job: Job) -> bool:
@@ -84,6 +84,7 @@ class _Pods(NamedTuple):
 
     columns: NDArray[np.intp]
     amounts: NDArray[np.float64]  # a row for each resource
+    shared_gpus: NDArray[np.intp]  # the number of the GPU of which it has a share, or -1
     queues: NDArray[Any]
     gone_at: NDArray[np.float64]  # by their time limits
     grace: NDArray[np.float64]
@@ -291,8 +292,10 @@ class RoomPlanner:
             if of_others:
                 weights = weights * ~np.isin(pods.queues, self._state.queues.leaves(reservation.queue))
             for row in self._rows(reservation):
-                sums = np.bincount(pods.columns, pods.amounts[row] * weights, len(self._nodes))
-                work[row] = sums.clip(0, LARGEST_AMOUNT)
+                amounts = pods.amounts[row] * weights
+                if row == self._nodes.rows.get(GPU):
+                    _count_shared_gpus_whole(amounts, pods.shared_gpus, weights)
+                work[row] = np.bincount(pods.columns, amounts, len(self._nodes)).clip(0, LARGEST_AMOUNT)
         return work
 
     @cached_property
@@ -301,6 +304,7 @@ class RoomPlanner:
         guaranteed = {
             each.name for each in state.queues.guaranteed if is_within_guarantee(state, each.name, {})
         }
+        numbers = {"": -1}
         for job in (state.jobs[key] for key in state.jobs_with_pods()):
             pods = [each for each in state.allocation_of(job.id).pods.values() if each.node in columns]
             notice, end = job.grace_seconds + MARGIN_SECONDS, job.ends_by(self._now)
@@ -316,10 +320,24 @@ class RoomPlanner:
             leaving = job.queue, self._now + job.grace_seconds, job.grace_seconds, 0, False, False
             for pod in pods:
                 amounts = [pod.request.get(name, 0) for name in self._nodes.rows]
-                facts.append((columns[pod.node], amounts, *(running if pod.is_allocated else leaving)))
-        kinds = np.intp, float, str, float, float, float, bool, bool
+                shared = numbers.setdefault(pod.shared_gpu, len(numbers)) if pod.devices else -1
+                facts.append(
+                    (columns[pod.node], amounts, shared, *(running if pod.is_allocated else leaving))
+                )
+        kinds = np.intp, float, np.intp, str, float, float, float, bool, bool
         arrays = _Pods(*(np.array([each[index] for each in facts], kind) for index, kind in enumerate(kinds)))
         return arrays._replace(amounts=arrays.amounts.reshape(len(facts), len(self._nodes.rows)).T)
+
+
+def _count_shared_gpus_whole(
+    amounts: NDArray[Any], shared_gpus: NDArray[np.intp], weights: NDArray[Any]
+) -> None:
+    """Gives all of each GPU to the sharer that weighs most."""
+    sharers = np.flatnonzero(shared_gpus >= 0)
+    sharers = sharers[np.argsort(-weights[sharers].astype(float), kind="stable")]
+    firsts = sharers[np.unique(shared_gpus[sharers], return_index=True)[1]]
+    amounts[sharers] = 0
+    amounts[firsts] = weights[firsts] * ONE_GPU
 
 
 def _rounded(resource: str, amount: int) -> str:

@@ -16,7 +16,7 @@ from batchyard_scheduler.cache.queue_usage import QueueUsage
 from batchyard_scheduler.fairness.fleet import Classes
 from batchyard_scheduler.model.allocation import JobAllocation
 from batchyard_scheduler.model.cluster_objects import ClusterObjects
-from batchyard_scheduler.model.devices import GPU, SHARE, without_devices
+from batchyard_scheduler.model.devices import GPU, without_devices
 from batchyard_scheduler.model.disruption import DisruptionBudget
 from batchyard_scheduler.model.gpu_models import (
     DEFAULT_MODEL_LABEL,
@@ -75,6 +75,15 @@ class Snapshot:
             np.minimum(self._free[NOW], self._free[FUTURE]) if self._nominations else self._free[NOW]
         )
         return free
+
+    @property
+    def present_free(self) -> Amounts:
+        """What no pod takes now, though some may be nominated to it."""
+        return self._free[NOW]
+
+    @property
+    def has_nominations(self) -> bool:
+        return self._nominations > 0
 
     @property
     def future_free(self) -> Amounts:
@@ -351,11 +360,11 @@ class Snapshot:
 
     def _count_remainders(self, pods: Iterable[Pod], usages: list[QueueUsage], sign: int) -> None:
         """Of the GPUs that these pods share."""
-        for device in {use.device for pod in pods if pod.job for use in pod.devices if use.claim == SHARE}:
+        for device in {pod.shared_gpu for pod in pods if pod.job and pod.devices} - {""}:
             sharers, remainder = self.devices.remainder_of(device)
-            if remainder and len(queues := {self.jobs[each].queue for each in sharers}) == 1:
+            if remainder and len({self.jobs[each].queue for each in sharers}) == 1:
                 for usage in usages:
-                    usage.count_remainder(*queues, sign * remainder)
+                    usage.count_remainder(self.jobs[sharers[0]].queue, sign * remainder)
 
     def _count_for_job(self, job: Job, pod: Pod, times: int) -> None:
         allocation = self._own_allocation(job.id)

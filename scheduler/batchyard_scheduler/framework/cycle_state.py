@@ -180,7 +180,9 @@ class CycleState:
         if uses is None:
             return False
         request = self.shape.request_with(uses) if self.pickers else self.shape.request
-        if (self.shape.varies or request != self.shape.request) and self.quota_refusal(request):
+        # The gang was admitted for the least devices that its pods could get, and any of them may get more.
+        may_exceed = request != self.shape.request or any(each.shape.varies for each in self.job.tasks)
+        if may_exceed and self.quota_refusal(request):
             return False
         state = SchedulingState.NOMINATED if self.pipelined else SchedulingState.ACTIVE
         node, key = self.nodes.nodes[column].name, next(self.session.serials)

@@ -13,6 +13,7 @@ from batchyard_scheduler.cache.snapshot import Snapshot
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.node_table import Amounts, Scores
 from batchyard_scheduler.model.resources import Resources, add_to, is_device, sum_of
+from batchyard_scheduler.model.shape import in_whole_gpus
 
 _PREFERENCE = 10_000  # more than all plugins' scores
 _MOST_TERMS = 512
@@ -124,8 +125,7 @@ class RoomTerms:
         for room in rooms:
             checksums = self._state.pod_checksums[room.columns].tobytes()
             if self._unused.get(room, (None,))[0] != checksums:
-                parts = [(amounts, 1) for amounts in room.by_node.values()]
-                parts += [(room.used_on(self._state, node), -1) for node in room.by_node]
+                parts = [(room.unused_on(self._state, node), 1) for node in room.by_node]
                 self._unused[room] = checksums, sum_of(parts)
             for name in room.reservation.resources:
                 total[name] = total.get(name, 0) + self._unused[room][1].get(name, 0)
@@ -214,7 +214,7 @@ class RoomTerms:
                     not (pod.occupies_later or pipelined)
                     and self._now + job.grace_seconds > room.reservation.start
                 ):
-                    add_to(needed, pod.request)  # it is stopping, but may not be gone in time
+                    add_to(needed, in_whole_gpus(pod.request))  # it is stopping, but may be too slow
             most.append(state.nodes.vector(needed)[:, 0])
         return np.asarray(np.maximum.reduce(most).clip(0))
 
@@ -222,7 +222,11 @@ class RoomTerms:
         reservation = room.reservation
         if job.time_limit is not None or not can_be_evicted(job):
             return not reservation.is_crossed_by(job, self._now)
-        return self._now < reservation.last_moment(job) or room.is_lent_to(job, self._now)
+        if self._now < reservation.last_moment(job):
+            return True
+        # The first pods of a gang that may not borrow the room must not make way for the rest.
+        is_barred = job.running_since is None and room in self.of(job).barred
+        return room.is_lent_to(job, self._now) and not is_barred
 
 
 def needed_on(state: Snapshot, node: str, room: Room, rooms: Iterable[Room]) -> dict[str, int]:
@@ -233,9 +237,7 @@ def needed_on(state: Snapshot, node: str, room: Room, rooms: Iterable[Room]) -> 
         for each in rooms
         if each.reservation.start <= start < each.reservation.end and node in each.by_node
     ]
-    return sum_of(
-        part for each in lasting for part in ((each.by_node[node], 1), (each.used_on(state, node), -1))
-    )
+    return sum_of((each.unused_on(state, node, by_device=True), 1) for each in lasting)
 
 
 def _concerns(room: Room, names: Iterable[str]) -> bool:

@@ -194,7 +194,8 @@ class Statement:
         for victim in self.victims:
             session.evicted += victim.pods
         session.budget -= max(1, len(self._changes))
-        session.refusals.pop(self.job.id, None)
+        for job in (self.job.id, *touched):
+            session.refusals.pop(job, None)
         if decision.placements:
             session.just_placed.add(self.job.id)
         if logger.isEnabledFor(logging.DEBUG):

@@ -1,4 +1,9 @@
+from collections.abc import Iterable
+
+from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState, Task
+from batchyard_scheduler.model.quantity import ONE_GPU
+from batchyard_scheduler.model.resources import add_to
 
 _LARGE = 64  # pods
 
@@ -42,3 +47,16 @@ class JobAllocation:
         if min(by_task) < 0:
             return min(over, *by_task)
         return min(over, self.present(task) - task.min_available) if task else over
+
+
+def occupied_by(pods: Iterable[Pod], beside: Iterable[Pod] = ()) -> dict[str, int]:
+    """The pods' requests, in which a shared GPU counts whole, unless one of the pods `beside` them has it."""
+    total, shared = dict[str, int](), set[str]()
+    for pod in pods:
+        add_to(total, pod.request)
+        if pod.devices and (device := pod.shared_gpu):
+            shared.add(device)
+            add_to(total, {GPU: -pod.request.get(GPU, 0)})
+    if shared:
+        add_to(total, {GPU: ONE_GPU * len(shared - {pod.shared_gpu for pod in beside})})
+    return total

@@ -3,7 +3,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from batchyard_scheduler.model.devices import Uses
+from batchyard_scheduler.model.devices import SHARE, Uses
 from batchyard_scheduler.model.pod_info import PodInfo
 from batchyard_scheduler.model.quantity import is_gpu
 from batchyard_scheduler.model.resources import Resources
@@ -151,6 +151,11 @@ class Pod(NamedTuple):
         """Returns a copy for each key. This is three times as fast as the constructor."""
         rest, new = self[1:], tuple.__new__
         return [new(Pod, (key,) + rest) for key in keys]  # noqa: RUF005
+
+    @property
+    def shared_gpu(self) -> str:
+        """The device of which it has a share, if it has one."""
+        return next((use.device for use in self.devices if use.claim == SHARE), "")
 
     @property
     def occupies_now(self) -> bool:

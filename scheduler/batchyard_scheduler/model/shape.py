@@ -97,7 +97,7 @@ class PodShape:
     @cached_property
     def whole_request(self) -> Resources:
         """What a node must have, to run one such pod alone."""
-        return in_round_up_gpus(self.footprint)
+        return in_whole_gpus(self.footprint)
 
     def request_with(self, uses: Uses) -> Resources:
         """What a pod counts as, once it has these devices."""
@@ -147,5 +147,5 @@ class PodShape:
         )
 
 
-def in_round_up_gpus(amounts: Resources) -> dict[str, int]:
+def in_whole_gpus(amounts: Resources) -> dict[str, int]:
     return {name: amount + (-amount % ONE_GPU) * is_gpu(name) for name, amount in amounts.items()}

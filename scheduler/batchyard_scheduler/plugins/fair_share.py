@@ -15,14 +15,15 @@ from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Victim
+from batchyard_scheduler.model.allocation import occupied_by
 from batchyard_scheduler.model.decisions import Cause
+from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.gpu_models import split_name
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job, mention_queue
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import dominant_resource
-from batchyard_scheduler.preemption.shared_gpus import gpus_occupied_by
 
 _WITHIN_ITS_SHARE = Reason("FairShare", "", Change.SHARES)
 
@@ -146,13 +147,11 @@ def _is_in_excess(preemptor: Preemptor, victim: Victim, theirs: tuple[Queue, ...
 
 def _is_within_excess(preemptor: Preemptor, victim: Victim, excess: Mapping[str, int]) -> bool:
     tree, victims = preemptor.session.snapshot.queues, (*preemptor.victims, victim)
-    return all(
-        gpus_occupied_by(
-            pod for each in victims if tree.is_within(each.job.queue, queue) for pod in each.pods
-        )
-        <= most
-        for queue, most in excess.items()
-    )
+    for queue, most in excess.items():
+        lost = (pod for each in victims if tree.is_within(each.job.queue, queue) for pod in each.pods)
+        if occupied_by(lost).get(GPU, 0) > most:
+            return False
+    return True
 
 
 def _may_take_in_turn(preemptor: Preemptor, victim: Victim, theirs: tuple[Queue, ...]) -> bool:

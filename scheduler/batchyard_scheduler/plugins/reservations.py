@@ -13,6 +13,7 @@ from batchyard_scheduler.framework.plugin import BuiltIn, QuotaRequest
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Victim
+from batchyard_scheduler.model.allocation import occupied_by
 from batchyard_scheduler.model.job import Job
 from batchyard_scheduler.model.mentions import mention_job
 from batchyard_scheduler.model.node_table import Mask
@@ -125,7 +126,7 @@ def _lies_within(snapshot: Snapshot, victim: Victim, rooms: list[Room]) -> bool:
     for node, asked in {pod.node: names & pod.request.keys() for pod in victim.pods}.items():
         room = sum_of((each.by_node.get(node, {}), 1) for each in rooms)
         pods = (each for each in snapshot.pods_on(node) if each.job and each.is_allocated)
-        used = sum_of((each.request, 1) for each in pods if snapshot.jobs[each.job or ""].queue in queues)
+        used = occupied_by(each for each in pods if snapshot.jobs[each.job or ""].queue in queues)
         if asked and all(used[name] > room.get(name, 0) for name in asked):
             return False
     return bool(names)

@@ -1,6 +1,6 @@
 """Chooses victims by device, on a node where some GPU is shared or a share is wanted."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from batchyard_scheduler.cache.device_sizes import share_sizes
@@ -22,15 +22,6 @@ def freed_by(snapshot: Snapshot, pod: Pod) -> Resources:
         return snapshot.taken_by(pod)
     own = [snapshot.devices.place_of(use.device)[1] for use in pod.devices if use.claim != SHARE]
     return sum_of((each, 1) for each in (snapshot.taken_by(pod), *own))
-
-
-def gpus_occupied_by(pods: Iterable[Pod]) -> int:
-    """A GPU that any of them shares counts whole."""
-    shared, others = set[str](), 0
-    for pod in pods:
-        shared.update(own := [use.device for use in pod.devices if use.claim == SHARE])
-        others += 0 if own else pod.request.get(GPU, 0)
-    return len(shared) * ONE_GPU + others
 
 
 def free_gpus(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from batchyard_scheduler.cache.device_sizes import NO_FIT, capacity_for, share_sizes
-from batchyard_scheduler.cache.device_table import views_for
+from batchyard_scheduler.cache.device_table import UNOPENED, views_for
 from batchyard_scheduler.framework.cycle_state import CycleState
 from batchyard_scheduler.framework.plugin import BuiltIn, DependsOn
 from batchyard_scheduler.framework.session import Session
@@ -115,14 +115,23 @@ def _room(cycle_state: CycleState, columns: Columns | int) -> Any:
             is_own &= ~hold.space.nodes[columns] | (
                 cycle_state.usable[cycle_state.nodes.rows[GPU], columns] > 0
             )
-    return devices.room[int(cycle_state.pipelined)][:, columns] * is_own
+    room = devices.room[int(cycle_state.pipelined)][:, columns]
+    if session.snapshot.has_nominations and not cycle_state.pipelined:
+        # Two shares that are nominated to one GPU would otherwise wait for each other.
+        is_free = _has_gpu(cycle_state, session.snapshot.present_free, columns)
+        room = room + devices.room[UNOPENED][:, columns] * is_free
+    return room * is_own
 
 
 def _can_open(cycle_state: CycleState, columns: Columns | int) -> Any:
-    """The pod that holds the GPU needs a place too."""
-    usable, rows = cycle_state.usable, cycle_state.nodes.rows
-    has_room = (usable[rows[GPU], columns] >= ONE_GPU) & (usable[rows[PODS], columns] > 1)
+    has_room = _has_gpu(cycle_state, cycle_state.usable, columns)
     return has_room & may_take_gpus(cycle_state)[columns] if cycle_state.state else has_room
+
+
+def _has_gpu(cycle_state: CycleState, free: Amounts, columns: Columns | int) -> Any:
+    """The pod that holds the GPU needs a place too."""
+    rows = cycle_state.nodes.rows
+    return (free[rows[GPU], columns] >= ONE_GPU) & (free[rows[PODS], columns] > 1)
 
 
 def _costs(cycle_state: CycleState, columns: Columns | int) -> tuple[Any, Any]:
