@@ -15,7 +15,7 @@ from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import Recording, cycle_result, record, replay
 from tests.scheduler.test_properties import SEEDS, History, no_swallowed_faults  # noqa: F401
-from tests.scheduler.world import node
+from tests.scheduler.world import node, with_share
 from tests.support import devices
 
 HARD_SEEDS = (86, 104, 147)  # these have a gang with spare claims, or stuck sharers
@@ -46,9 +46,8 @@ class DeviceHistory(History):
         shape, chance = task.shape, self.chance
         rest = {name: amount for name, amount in shape.request.items() if name != GPU}
         if (kind := chance.random()) < 0.5:
-            share = chance.choice([100, 250, 300, 500, 700])
-            shape = replace(shape.resized(rest, {GPU: share}), share=share)
-        elif kind < 0.7:
+            return with_share(task, chance.choice([100, 250, 300, 500, 700]))
+        if kind < 0.7:
             entry = chance.choice(
                 [PodClaim("a", template="one"), PodClaim("a", template="some"), PodClaim("a", "common")]
             )

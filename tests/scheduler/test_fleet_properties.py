@@ -2,6 +2,8 @@
 
 import math
 import random
+from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -10,7 +12,7 @@ from batchyard_scheduler.model.job import SchedulingState
 from batchyard_scheduler.model.queue import Queue
 from batchyard_scheduler.model.selectors import equal_to
 from tests.scheduler.test_properties import SEEDS, no_swallowed_faults  # noqa: F401
-from tests.scheduler.world import World, job, node, size
+from tests.scheduler.world import World, job, node, size, with_share
 from tests.support.manifests import GPU
 
 DAY = 86_400
@@ -100,6 +102,22 @@ class Fleet(World):
         return sum(len(run.evictions) for run in self.runs.values())
 
 
+class SharingFleet(Fleet):
+    """Most of its jobs ask for parts of GPUs."""
+
+    def __init__(self, seed, **fields):
+        self.sizes = random.Random(seed + 99)
+        super().__init__(seed, **fields)
+
+    def submit(self, *jobs, **behaviour):
+        super().submit(*(replace(each, tasks=(self.shared(*each.tasks),)) for each in jobs), **behaviour)
+
+    def shared(self, task):
+        return (
+            task if self.sizes.random() < 0.4 else with_share(task, self.sizes.choice([250, 300, 510, 700]))
+        )
+
+
 @pytest.mark.parametrize("seed", sorted({*SEEDS, *HARD_SEEDS}))
 def test_no_queue_within_its_quota_waits_while_a_borrower_holds_nodes_that_it_could_use(seed):
     fleet = Fleet(seed, gangs=False, durations=[math.inf, math.inf, 300])
@@ -120,22 +138,24 @@ def test_no_queue_within_its_quota_waits_while_a_borrower_holds_nodes_that_it_co
             assert not borrowed & fleet.usable(run).keys(), fleet.reason(run.job.id)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_every_gang_that_can_fit_starts_and_ends(seed):
-    fleet = Fleet(seed, gangs=True, durations=[60, 600, 5000])
+@pytest.mark.parametrize(("kind", "seed"), [*product([Fleet], SEEDS), *product([SharingFleet], SEEDS[::6])])
+def test_every_gang_that_can_fit_starts_and_ends(kind, seed):
+    fleet = kind(seed, gangs=True, durations=[60, 600, 5000])
     fleet.run(until=10 * DAY)
     for run in fleet.runs.values():
         [task] = run.job.tasks
-        can_fit = (
-            sum(gpus * 1000 // task.shape.request[GPU] for gpus in fleet.usable(run).values())
-            >= task.replicas
-        )
+        each = task.shape.request[GPU]
+        slots = (n * (1000 // each) if each < 1000 else n * 1000 // each for n in fleet.usable(run).values())
+        can_fit = sum(slots) >= task.replicas
         assert run.phase == ("Completed" if can_fit else "Pending"), fleet.reason(run.job.id)
 
 
-@pytest.mark.parametrize("seed", sorted({*SEEDS, *HARD_SEEDS}))
-def test_a_settled_cluster_evicts_nothing(seed):
-    fleet = Fleet(seed, gangs=seed % 2 == 0, durations=[math.inf, math.inf, 300])
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [*product([Fleet], sorted({*SEEDS, *HARD_SEEDS})), *product([SharingFleet], sorted({*SEEDS[::6], 77}))],
+)
+def test_a_settled_cluster_evicts_nothing(kind, seed):
+    fleet = kind(seed, gangs=seed % 2 == 0, durations=[math.inf, math.inf, 300])
     fleet.run(until=175 * DAY)  # it ends by asking every job again, as a real scheduler often does
     fleet.settle(until=180 * DAY)
     before = fleet.evictions()

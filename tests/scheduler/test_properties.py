@@ -10,7 +10,6 @@ import os
 import random
 from collections import Counter
 from dataclasses import replace
-from itertools import takewhile
 
 import pytest
 
@@ -267,9 +266,11 @@ def test_a_minimum_below_the_sum_never_gives_more_pods_than_replicas(seed):
 
 def test_the_histories_reach_every_kind_of_eviction():
     unseen = {"Moved", "Reclaimed", "Preempted", "StaleGang"}
-    for seed in takewhile(lambda _: unseen, range(40)):
+    for seed in range(40):
         (history := History(seed)).run(until=600)
         unseen -= {each.cause for _, decision in history.decisions for each in decision.evictions}
+        if not unseen:
+            break
     assert not unseen
 
 

@@ -38,6 +38,13 @@ def task(name="worker", replicas=1, minimum=None, finished=0, **fields):
     return Task(name, shape, replicas, replicas if minimum is None else minimum, finished)
 
 
+def with_share(task, thousandths):
+    rest = {name: amount for name, amount in task.shape.request.items() if name != manifests.GPU}
+    return replace(
+        task, shape=replace(task.shape.resized(rest, {manifests.GPU: thousandths}), share=thousandths)
+    )
+
+
 def job(name, tasks=None, min_available=None, queue="default", **fields):
     """Jobs are as old as the order in which they were built."""
     tasks = tuple(tasks or [task(**{key: fields.pop(key) for key in _TASK_FIELDS if key in fields})])

@@ -6,6 +6,7 @@ Quotas count a share as its fraction, and no other queue can use the remainder o
 
 from functools import partial
 
+from batchyard_scheduler.fairness.fleet import Classes
 from batchyard_scheduler.fairness.reclaim import entitlement
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
@@ -45,12 +46,28 @@ def _take(preemptor: Preemptor, down_to_deserved: bool) -> Plan | None:
         if preemptor.session.remainders(leaf, preemptor.classes)
         and (excess := _excess(preemptor, leaf, down_to_deserved))
     }
-    if not preemptor.excess_gpus:
+    session = preemptor.session
+    running = (job for leaf in preemptor.excess_gpus for job in session.running_by_queue[leaf])
+    sharers = {
+        job.id: (job.queue, session.classes_of(job))
+        for job in running
+        if any(task.shape.is_share for task in job.tasks)
+    }
+    safe = {each for each in set(sharers.values()) if not _could_reclaim(preemptor, *each)}
+    if not safe:
         return None
-    candidates = Candidates(
-        preemptor, preemptor.excess_gpus, lambda job: any(task.shape.is_share for task in job.tasks)
-    )
+    candidates = Candidates(preemptor, preemptor.excess_gpus, lambda job: sharers.get(job.id) in safe)
     return solve(preemptor, candidates, partial(_why_evicted, preemptor))
+
+
+def _could_reclaim(preemptor: Preemptor, leaf: str, classes: Classes | None) -> bool:
+    """Whether a victim would find the preemptor's side above its share of the victim's own nodes."""
+    if classes == preemptor.classes:
+        return False
+    session = preemptor.session
+    side = session.snapshot.queues.below_fork(preemptor.job.queue, leaf)[-1].name
+    share, allocated = session.queue_status(side, classes)
+    return allocated.get(GPU, 0) + preemptor.request[GPU] > share.allowance(GPU)
 
 
 def _excess(preemptor: Preemptor, leaf: str, down_to_deserved: bool) -> dict[str, int] | None:
