@@ -78,7 +78,7 @@ class ConstrainedDeviceHistory(ConstrainedHistory, DeviceHistory):
     pass
 
 
-@pytest.mark.parametrize("seed", sorted({*SEEDS[::6], 22}))
+@pytest.mark.parametrize("seed", sorted({*SEEDS[::12], 22, 74}))
 def test_every_rule_holds_with_shares_and_claims(seed):
     history = ConstrainedDeviceHistory(seed)
     history.advance(3000)

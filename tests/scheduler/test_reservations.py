@@ -280,3 +280,13 @@ def test_a_scheduler_that_was_down_across_the_start_clears_the_room_at_once():
     successor = restore(replace(record(w.scheduler, w.now), now=START + 60))
     successor.run(START + 60)
     assert evictions(successor, "borrower") == [(START + 60, "Reserved")]
+
+
+@pytest.mark.parametrize("gpu", [0.51, 1])
+def test_a_gang_that_is_larger_than_its_room_and_a_queue_within_its_quota_do_not_take_turns(gpu):
+    cluster = [node("n1", gpu=4, labels=RACK), node("no-cpus", gpu=8, cpu=1)]
+    w = world(cluster, room(1, start=0, selector=equal_to(RACK)), queues=[Queue("d", deserved=size(gpu=4))])
+    w.submit(job("owner", queue="a", gpu=gpu, cpu=2, replicas=4), at=400)
+    w.submit(job("other", queue="d", gpu=2, cpu=2, replicas=2), at=500)
+    assert w.settle(until=1000) == {"owner": 4}
+    assert w.evicted() == {}

@@ -107,7 +107,16 @@ def _start_some(statement: Statement, nominations: list[Pod]) -> bool:
 
 
 def _place(statement: Statement, nominations: list[Pod], pipelined: bool) -> list[Pod]:
-    """Places the nominated pods on their nodes, and returns those that a filter or a quota refuses."""
+    """Places the nominated pods on their nodes, and returns those that a filter or a quota refuses.
+
+    A spread or an affinity may allow a pod only once another is placed, so the refused are tried again.
+    """
+    while nominations and len(refused := _place_once(statement, nominations, pipelined)) < len(nominations):
+        nominations = refused
+    return nominations
+
+
+def _place_once(statement: Statement, nominations: list[Pod], pipelined: bool) -> list[Pod]:
     session, job, refused = statement.session, statement.job, []
     for task in session.tasks_in_order(job):
         own = sorted((pod for pod in nominations if pod.task == task.name), key=lambda pod: pod.node)

@@ -42,10 +42,13 @@ def _take_room(preemptor: Preemptor) -> Plan | None:
         for each in session.rooms.of(job).own
         if any(session.rooms.unused([each]).get(name) for name in preemptor.request)
     ]
+    # A job that fits the room may also need the rest of its nodes, such as their CPUs.
+    is_covered = session.rooms.covers(job, preemptor.request)
     borrowed = {
         pod.job: room.reservation
         for room in own
         for node in room.by_node
+        if is_covered or not room.is_free_on(snapshot, node)
         for pod in snapshot.pods_on(node)
         if pod.job and snapshot.jobs[pod.job].queue not in room.queues
     }
@@ -61,7 +64,7 @@ def _take_room(preemptor: Preemptor) -> Plan | None:
 
     if not borrowed:
         return None
-    if session.rooms.covers(job, preemptor.request):
+    if is_covered:
         nodes = ~snapshot.nodes.everywhere()
         for room in own:
             nodes[room.columns] = True

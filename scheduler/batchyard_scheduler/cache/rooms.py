@@ -64,6 +64,11 @@ class Room:
         used = occupied_by(own) if by_device else sum_of((pod.request, 1) for pod in own)
         return {name: max(0, amount - used.get(name, 0)) for name, amount in self.by_node[node].items()}
 
+    def is_free_on(self, state: Snapshot, node: str) -> bool:
+        """Whether no other queue's pod will be in it on this node."""
+        free, rows = state.free_on(state.nodes.columns[node], pipelined=True), state.nodes.rows
+        return all(free[rows[name]] >= each for name, each in self.unused_on(state, node, True).items())
+
 
 def can_be_evicted(job: Job) -> bool:
     return not (job.is_unevictable or job.critical)

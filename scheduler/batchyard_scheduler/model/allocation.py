@@ -1,6 +1,6 @@
 from collections.abc import Iterable
 
-from batchyard_scheduler.model.devices import GPU
+from batchyard_scheduler.model.devices import GPU, SHARE
 from batchyard_scheduler.model.job import Job, Pod, SchedulingState, Task
 from batchyard_scheduler.model.quantity import ONE_GPU
 from batchyard_scheduler.model.resources import add_to
@@ -50,13 +50,15 @@ class JobAllocation:
 
 
 def occupied_by(pods: Iterable[Pod], beside: Iterable[Pod] = ()) -> dict[str, int]:
-    """The pods' requests, in which a shared GPU counts whole, unless one of the pods `beside` them has it."""
+    """What the pods take of their nodes. A shared GPU counts whole, unless a pod `beside` them has it."""
     total, shared = dict[str, int](), set[str]()
     for pod in pods:
         add_to(total, pod.request)
-        if pod.devices and (device := pod.shared_gpu):
-            shared.add(device)
-            add_to(total, {GPU: -pod.request.get(GPU, 0)})
+        for use in pod.devices:
+            if use.claim == SHARE:
+                shared.add(use.device)
+            if use.claim == SHARE or use.reach is not None:
+                add_to(total, {use.resource: -use.amount})
     if shared:
         add_to(total, {GPU: ONE_GPU * len(shared - {pod.shared_gpu for pod in beside})})
     return total

@@ -14,7 +14,7 @@ from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.statement import Victim
 from batchyard_scheduler.model.allocation import occupied_by
-from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.job import Job, SchedulingState
 from batchyard_scheduler.model.mentions import mention_job
 from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.queue import ROOT
@@ -118,6 +118,21 @@ class Reservations(BuiltIn):
                 return Reason("Protected", "", Change.NODES, retry_at=room.reservation.start)
         return None
 
+    def approve(self, preemptor: Preemptor) -> Reason | None:
+        """Nobody evicts a room's owner in order to borrow that room, since the owner would take it back."""
+        session, job = preemptor.session, preemptor.job
+        if session.rooms is None:
+            return None
+        nodes = {
+            pod.node for pod in session.snapshot.allocation_of(job.id).in_state(SchedulingState.NOMINATED)
+        }
+        for victim in (each.job for each in preemptor.victims if session.rooms.is_owner(each.job)):
+            for room in (each for each in session.rooms.of(victim).own if job.queue not in each.queues):
+                if not all(room.is_free_on(session.snapshot, node) for node in nodes & room.by_node.keys()):
+                    message = f"{mention_job(victim)} runs in its queue's reservation"
+                    return Reason("Protected", message, Change.NODES | Change.FREED)
+        return None
+
 
 def _lies_within(snapshot: Snapshot, victim: Victim, rooms: list[Room]) -> bool:
     """Whether its queue has no more than the rooms, on each node where the victim uses what is reserved."""
@@ -127,6 +142,6 @@ def _lies_within(snapshot: Snapshot, victim: Victim, rooms: list[Room]) -> bool:
         room = sum_of((each.by_node.get(node, {}), 1) for each in rooms)
         pods = (each for each in snapshot.pods_on(node) if each.job and each.is_allocated)
         used = occupied_by(each for each in pods if snapshot.jobs[each.job or ""].queue in queues)
-        if asked and all(used[name] > room.get(name, 0) for name in asked):
+        if asked and all(used.get(name, 0) > room.get(name, 0) for name in asked):
             return False
     return bool(names)
