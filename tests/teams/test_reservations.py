@@ -3,7 +3,10 @@ from datetime import datetime
 
 import pytest
 
+from batchyard.jobs.devices import stored_uses
+from batchyard.jobs.models import Pod
 from batchyard.queues.models import Room
+from batchyard_scheduler.model.devices import SHARE, DeviceUse
 from tests.support.history import ran
 from tests.support.manifests import GPU, job, node, queue, reservation
 from tests.support.teams import pages_of, publish_cluster
@@ -59,6 +62,16 @@ def test_overlaps_and_work_that_cannot_be_evicted_are_counted(team):
         "has reservations that have not ended"
         in team.admin.ok("DELETE", "queues/team/", status=409)["detail"]
     )
+
+
+def test_a_share_that_cannot_be_evicted_keeps_its_whole_gpu_from_a_reservation(team):
+    publish_cluster(*NODES)
+    for name, device in (("a", "n1#0"), ("b", "n1#0"), ("c", "n1#1")):
+        key = team.admin.submit(job(name, queue="other", spec={"preemptible": False}))
+        ran(key, 0, None, gpu=0.25, node="n1")
+        Pod.objects.filter(job=key).update(devices=stored_uses((DeviceUse(device, GPU, 250, SHARE),)))
+    assert "2 held by jobs that cannot be evicted" in refusal(team.admin, gpus(15))
+    team.admin.apply(gpus(14))
 
 
 def test_a_queues_admin_reserves_only_within_what_the_subtree_deserves(team):

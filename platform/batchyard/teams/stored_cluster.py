@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 from batchyard.cluster.pod_spec import grace_seconds
 from batchyard.config.file import load_configuration
 from batchyard.jobs import models
+from batchyard.jobs.devices import uses_of
 from batchyard.queues.policy import cluster_total
 from batchyard.reports.models import Node as StoredNode
 from batchyard_scheduler.cache.live import Cache
@@ -42,8 +43,10 @@ def placed_pods() -> QuerySet[models.Pod]:
 
 def _jobs_of(rows: QuerySet[models.Pod]) -> Iterator[tuple[Job, list[Pod]]]:
     pods: dict[Any, list[Pod]] = {}
-    for key, job_id, node, request in rows.values_list("id", "job", "node", "request"):
-        pods.setdefault(job_id, []).append(Pod(str(key), node, request, str(job_id)))
+    for key, job_id, node, request, devices in rows.values_list("id", "job", "node", "request", "devices"):
+        pods.setdefault(job_id, []).append(
+            Pod(str(key), node, request, str(job_id), devices=uses_of(devices))
+        )
     for row in models.Job.objects.filter(id__in=rows.values("job")).only(
         "name", "queue", "spec", "running_since"
     ):
