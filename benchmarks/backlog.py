@@ -16,7 +16,7 @@ from itertools import count
 import kube
 import psutil
 import psycopg
-from installation import Installation, job, running, scheduler_process, schedulers, submit_all
+from installation import Installation, job, processes_of, running, scheduler_process, submit_all
 
 QUEUES = 200
 _IDLE_SECONDS = 35  # long enough to take in the periodic look at every waiting job
@@ -99,7 +99,7 @@ def report_failovers(server: Installation) -> None:
     """A second scheduler stands by. The leader that was frozen stands by once it has been woken."""
     with server.standby() as standby:
         for event, leader in (("freeze", scheduler_process()), ("kill", standby)):
-            others = (each for each in schedulers() if each.pid != leader.pid)
+            others = (each for each in processes_of("scheduler") if each.pid != leader.pid)
             await_quiet(next(others))
             (leader.kill if event == "kill" else leader.suspend)()
             began = time.perf_counter()

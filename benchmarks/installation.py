@@ -54,16 +54,17 @@ def running(*options: str) -> Iterator[Installation]:
                 process.terminate()
 
 
-def schedulers() -> list[psutil.Process]:
+def processes_of(part: str) -> list[psutil.Process]:
+    """`batchyard up` forks its parts, so those have only their names to tell them apart."""
     alive = (
         each for each in psutil.Process().children(recursive=True) if each.status() != psutil.STATUS_ZOMBIE
     )
-    return [each for each in alive if "scheduler" in each.cmdline() or each.name() == "yard-scheduler"]
+    return [each for each in alive if part in each.cmdline() or each.name() == f"yard-{part}"]
 
 
 def scheduler_process() -> psutil.Process:
     """That of `batchyard up`."""
-    return next(each for each in schedulers() if each.ppid() != os.getpid())
+    return next(each for each in processes_of("scheduler") if each.ppid() != os.getpid())
 
 
 def job(name: str, queue: str, replicas: int, size: dict[str, str]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
-from installation import Installation, job, running
+from installation import Installation, job, processes_of, running
 
 from batchyard_client import Client, job_manifest, sweep_manifest
 
@@ -66,7 +66,7 @@ def arrays(server: Installation) -> None:
 
 def upload(server: Installation) -> None:
     """The data is random, so that it does not compress."""
-    webs = [each for each in psutil.Process().children(recursive=True) if "web" in each.cmdline()]
+    webs = processes_of("web")
     for mebibytes in (1, 1, 100):
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "data").write_bytes(os.urandom(mebibytes * 2**20))
