@@ -27,7 +27,7 @@ def test_kais_units_and_unlimited(api):
             "reclaimMinRuntime": 300,
         }.items()
     )
-    assert answer["warnings"][0].split(": ")[1] == "spec.resources.gpu.limit"
+    assert answer["warnings"][0].startswith("spec.resources.gpu.limit: ")
 
 
 def test_volcanos_hierarchy_annotations_make_a_tree(api):
