@@ -76,13 +76,18 @@ def test_a_double_click_makes_one_token_and_reload_sends_nothing(visitor):
     assert len(posts) == 2
 
 
-def test_reload_leaves_a_confirmation_page_for_the_page_that_led_to_it(visitor):
+@pytest.mark.parametrize("is_still_loading", [False, True])
+def test_reload_leaves_a_confirmation_page_for_the_page_that_led_to_it(visitor, is_still_loading):
     visitor.api.submit(job("waiting", gpu=99))
     page = visitor.go("/jobs/?q=wait")
     posts = posts_of(page)
     page.get_by_label("Select waiting").check()
+    if is_still_loading:
+        page.route("**/static/batchyard/fields.js", lambda _never_answered: None, times=1)
     button(page, "Cancel…").click()
     expect(button(page, "Cancel 1 job")).to_be_visible()
+    if not is_still_loading:
+        page.wait_for_load_state()
     page.reload()
     expect(page.get_by_role("searchbox", name="Search by name")).to_have_value("wait")
     assert len(posts) == 1

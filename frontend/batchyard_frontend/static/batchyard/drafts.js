@@ -7,7 +7,7 @@ import { CONTROLS, areSame, fill, held, served } from "./fields.js";
 
 const NEVER_KEPT = "[type=password], [type=hidden], [type=file], [type=submit], [autocomplete$=password], [data-live] *";
 const TEXT = "textarea, input:not([type=checkbox], [type=radio], [hidden])";
-const { answersPost } = document.body.dataset;
+const { answersPost } = document.documentElement.dataset;
 const user = document.querySelector("main")?.dataset.user;
 const template = document.getElementById("draft-note");
 

@@ -49,3 +49,5 @@ export function prepare(page) {
     }
   }
 }
+
+prepare(document);

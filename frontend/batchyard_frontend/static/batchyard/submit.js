@@ -15,7 +15,7 @@ function hasWork() {
   const query = new URLSearchParams(location.search);
   const isOpened = ["clone", "template", "schedule"].some((name) => query.has(name));
   const controls = [...form.querySelectorAll(CONTROLS)].filter((control) => control.name);
-  return isOpened || "answersPost" in document.body.dataset || controls.some(isTouched);
+  return isOpened || "answersPost" in document.documentElement.dataset || controls.some(isTouched);
 }
 
 function leave() {
