@@ -2,12 +2,20 @@ from playwright.sync_api import expect
 
 from tests.support.manifests import cronjob, job, template
 
-TEXT = "ace.edit('editor').getValue()"
+
+def editor_of(page):
+    """A page's elements are there before its scripts have made the editor."""
+    expect(page.locator("#editor .ace_content")).to_be_attached()
+    return page.evaluate_handle("ace.edit('editor')")
+
+
+def text_of(page):
+    return editor_of(page).evaluate("editor => editor.getValue()")
 
 
 def replace(page, old, new):
     """Selects the words in the editor, and types over them."""
-    page.evaluate("old => (editor => (editor.find(old), editor.focus()))(ace.edit('editor'))", old)
+    editor_of(page).evaluate("(editor, old) => (editor.find(old), editor.focus())", old)
     page.keyboard.insert_text(new)
 
 
@@ -26,7 +34,7 @@ def test_the_editor_applies_the_text_that_it_shows(visitor):
     replace(page, "exit 3", "exit 0")
     page.reload()
     expect(page.locator("#editor")).to_be_visible()
-    assert "exit 0" in page.evaluate(TEXT)
+    assert "exit 0" in text_of(page)
     visitor.add_latency(100)
     page.get_by_role("button", name="Apply").dblclick()
     expect(page.get_by_role("heading", name="job-2")).to_be_visible()
@@ -34,7 +42,7 @@ def test_the_editor_applies_the_text_that_it_shows(visitor):
 
     visitor.back()
     expect(page.locator("#editor")).to_contain_text("job-3")
-    shown = page.evaluate(TEXT)
+    shown = text_of(page)
     page.get_by_role("button", name="Apply").click()
     expect(page.get_by_role("heading", name="job-3")).to_be_visible()
     assert f"- {newest_container(visitor.api)['command'][-1]}\n" in shown
@@ -53,9 +61,9 @@ def test_typed_work_survives_moving_between_the_tabs(visitor):
     open_tab(page, "Form")
     expect(page.get_by_label("Command")).to_have_value("echo form")
     open_tab(page, "YAML")
-    assert "echo yaml" in page.evaluate(TEXT)
+    assert "echo yaml" in text_of(page)
     page.get_by_role("button", name="Discard draft").click()
-    assert "echo form" in page.evaluate(TEXT)
+    assert "echo form" in text_of(page)
     open_tab(page, "Template")
     expect(page.get_by_label("data")).to_have_value("cats")
 
@@ -95,7 +103,7 @@ def test_a_stale_edit_page_does_not_resume_a_schedule(visitor):
     visitor.api.ok("POST", f"cronjobs/{key}/suspend/")
     page.get_by_role("button", name="Apply").click()
     expect(page.locator("#feasibility")).to_contain_text("Nothing was applied")
-    assert ("@monthly" in page.evaluate(TEXT), visitor.serious_faults()) == (True, [])
+    assert ("@monthly" in text_of(page), visitor.serious_faults()) == (True, [])
     page.reload()
     page.get_by_role("button", name="Use my draft instead").click()
     expect(page.locator("#feasibility")).to_contain_text("spec.suspend from true to false")
