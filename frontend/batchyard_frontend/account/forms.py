@@ -58,7 +58,7 @@ class TokenForm(PlainForm):
 
 
 class DeviceCodeForm(PlainForm):
-    code = _name("Code", help_text="As `batchyard login` has printed it.")
+    code = _name("Code", help_text="As the login command has printed it.")
 
 
 class _UnechoedText(forms.Textarea):
