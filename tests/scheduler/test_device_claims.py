@@ -109,6 +109,29 @@ def test_the_first_option_that_is_available_is_taken():
     assert gpus_counted(world) == 3
 
 
+def two_or_one():
+    return claim_template("some", first_available(two=wish(count=2), one=wish()))
+
+
+@pytest.mark.parametrize(("replicas", "devices"), [(2, 4), (3, 3), (4, 4)])
+def test_a_gang_takes_the_smaller_alternative_if_the_preferred_leaves_too_few(replicas, devices):
+    world = cluster(two_or_one())
+    world.submit(job("gang", replicas=replicas, pod=using("some")))
+    assert world.settle() == {"gang": replicas}
+    assert gpus_counted(world) == devices
+
+
+@pytest.mark.parametrize("must_preempt", [False, True])
+def test_a_job_takes_the_smaller_alternative_if_its_quota_allows_no_more(must_preempt):
+    world = cluster(two_or_one(), claim_template("one"), queues=[Queue("team", capability=size(gpu=1))])
+    if must_preempt:
+        world.submit(job("low", queue="team", pod=using("one")), stop_seconds=10)
+        world.settle()
+    world.submit(job("urgent", queue="team", priority=1, pod=using("some")))
+    assert world.settle(until=60) == {"urgent": 1}
+    assert gpus_counted(world) == 1
+
+
 def test_devices_must_agree_in_a_matched_attribute():
     devices = [device(f"gpu-{number}", root=root) for number, root in enumerate("abcb")]
     pair = claim_template("pair", request(count=2), constraints=[{"matchAttribute": f"{DRIVER}/root"}])

@@ -18,7 +18,17 @@ def place_pod_set(statement: Statement, pod_set: PodSet, pipelined: bool = False
     session, job = statement.session, statement.job
     if reason := quota_refusal(session, job, least_request(session, job, pod_set), pipelined):
         return reason
-    return _place_constrained(statement, pod_set, pipelined, constraints.of_job(session, job))
+    topology_constraints = constraints.of_job(session, job)
+    reason = _place_constrained(statement, pod_set, pipelined, topology_constraints)
+    if reason is None or statement.takes_fewest_devices or not statement.has_smaller_alternatives:
+        return reason
+    # The first pods' preferred devices may be what the others need, or more than the quota allows.
+    statement.takes_fewest_devices = True
+    try:
+        refusal = _place_constrained(statement, pod_set, pipelined, topology_constraints)
+    finally:
+        statement.takes_fewest_devices = False
+    return refusal and _either(reason, refusal)
 
 
 def _place_constrained(

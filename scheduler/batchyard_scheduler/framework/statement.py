@@ -48,6 +48,8 @@ class Statement:
         self.job = job
         self.victims: list[Victim] = []
         self.domains: list[Domain] = []  # the domains that are being tried for the job
+        self.has_smaller_alternatives = False  # a claim's `firstAvailable` lists fewer devices after more
+        self.takes_fewest_devices = False
         self._changes: list[PodChange] = []
         self._floor = _START
         self._is_mixed = False  # whether any change has been more than pods that start

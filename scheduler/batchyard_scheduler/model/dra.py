@@ -181,6 +181,10 @@ class ClaimSpec(NamedTuple):
     constraints: tuple[Constraint, ...] = ()
     unsupported: str = ""  # a field that Batchyard does not know
 
+    def with_fewest_first(self) -> "ClaimSpec":
+        requests = (sorted(request, key=lambda each: each.number or math.inf) for request in self.requests)
+        return self._replace(requests=tuple(map(tuple, requests)))
+
     @classmethod
     def from_template(cls, manifest: Object) -> "ClaimSpec":
         return cls.read(manifest["spec"].get("spec") or {})

@@ -118,6 +118,9 @@ class _Needs(NamedTuple):
     joined: Uses  # of the claims that are allocated already
     bounds: list[tuple[Mask, str]]  # the nodes that those claims rule out
 
+    def with_fewest_first(self) -> tuple[Wanted, ...]:
+        return tuple(each._replace(spec=each.spec.with_fewest_first()) for each in self.wanted)
+
 
 class _Search:
     def __init__(self, cycle_state: CycleState) -> None:
@@ -131,29 +134,38 @@ class _Search:
         needs = self._needs()
         if any(refused[column] for refused, _ in needs.bounds):
             return None
-        preferred = self._cycle_state.preferred_devices
-        found = self._allocate(column, needs.wanted, uses, preferred) if preferred else ""
-        if isinstance(found, str) and isinstance(found := self._allocate(column, needs.wanted, uses), str):
-            return None
-        outcome = self._outcome(found)
-        if any(refused[column] for refused, _ in self._held(outcome)):
-            return None
-        return (*uses, *needs.joined, *found)
+        statement, preferred = self._cycle_state.statement, self._cycle_state.preferred_devices
+        choices = list(dict.fromkeys([needs.wanted, needs.with_fewest_first()]))
+        if self._job.id == statement.job.id:
+            statement.has_smaller_alternatives |= len(choices) > 1
+            choices = choices[-1:] if statement.takes_fewest_devices else choices
+        for wanted in choices:
+            found = self._allocate(column, wanted, uses, preferred) if preferred else ""
+            if isinstance(found, str) and isinstance(found := self._allocate(column, wanted, uses), str):
+                return None
+            if not any(refused[column] for refused, _ in self._objections(needs, self._outcome(found))):
+                return (*uses, *needs.joined, *found)
+        return None
 
     def refusals(self) -> Iterator[tuple[Mask, str]]:
-        cycle_state, needs = self._cycle_state, self._needs()
+        needs = self._needs()
         yield from needs.bounds
-        outcomes = self._outcomes(needs.wanted)
+        outcomes = self._outcomes(needs.with_fewest_first())
         for outcome, code in outcomes.kinds.items():
             if not (nodes := outcomes.codes == code).any():
                 continue
             if outcome.failure:
                 yield nodes, outcome.failure
-                continue
-            yield from ((nodes & refused, phrase) for refused, phrase in self._held(outcome))
-            request = cycle_state.shape.request_with(needs.joined + outcome.charges)
-            if cycle_state.shape.claims and (reason := cycle_state.quota_refusal(request)):
-                yield nodes, f"have devices that count for too much ({reason.redactable})"
+            else:
+                yield from ((nodes & refused, phrase) for refused, phrase in self._objections(needs, outcome))
+
+    def _objections(self, needs: _Needs, outcome: _Outcome) -> Iterator[tuple[Mask, str]]:
+        """The nodes on which a hold or a quota forbids devices that are free."""
+        cycle_state = self._cycle_state
+        yield from self._held(outcome)
+        request = cycle_state.shape.request_with(needs.joined + outcome.charges)
+        if cycle_state.shape.claims and (reason := cycle_state.quota_refusal(request)):
+            yield self._nodes.everywhere(), f"have devices that count for too much ({reason.redactable})"
 
     def _outcomes(self, wanted: tuple[Wanted, ...]) -> _Outcomes:
         key = Claims.name, wanted, self._extended, self._views, self._job.pods_exist
