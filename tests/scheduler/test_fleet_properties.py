@@ -152,7 +152,10 @@ def test_every_gang_that_can_fit_starts_and_ends(kind, seed):
 
 @pytest.mark.parametrize(
     ("kind", "seed"),
-    [*product([Fleet], sorted({*SEEDS, *HARD_SEEDS})), *product([SharingFleet], sorted({*SEEDS[::6], 77}))],
+    [
+        *product([Fleet], sorted({*SEEDS, *HARD_SEEDS})),
+        *product([SharingFleet], sorted({*SEEDS[::6], 77, 623, 941})),
+    ],
 )
 def test_a_settled_cluster_evicts_nothing(kind, seed):
     fleet = kind(seed, gangs=seed % 2 == 0, durations=[math.inf, math.inf, 300])

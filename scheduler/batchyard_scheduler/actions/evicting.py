@@ -20,7 +20,9 @@ from batchyard_scheduler.framework.plugin import Plugin, PodSet
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.turns import Turn, turns
+from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.quantity import round_up_gpus
 from batchyard_scheduler.model.reason import Reason, describe_wait
 from batchyard_scheduler.preemption.solver import Plan
 from batchyard_scheduler.queueing.equivalence import EquivalenceClass
@@ -70,6 +72,7 @@ def _try_to_evict(session: Session, cache: Cache, turn: Turn, reason: Reason) ->
     job = turn.job
     reason = session.refusals.get(job.id, reason)
     with session.statement(job) as statement:
+        statement.takes_fewest_devices = True  # a preference is no reason to evict more
         if job.id in session.replanning:
             statement.withdraw_nominations()
             statement.build_on()
@@ -113,12 +116,14 @@ def _would_be_preempted(cache: Cache, plan: Plan) -> bool:
         return False
     columns = session.snapshot.nodes.columns
     freed = [columns[pod.node] for victim in plan.victims for pod in victim.pods if pod.node in columns]
+    # No other queue can use the remainder of a share's GPU, so to preempt the share frees all of it.
+    taken = {name: round_up_gpus(each) if name == GPU else each for name, each in preemptor.request.items()}
     return any(
         need.job.priority > job.priority
         and need.job.may_evict
         and need.version == session.version_for(need.job)
         and need.nodes[freed].any()
-        and all(amount <= preemptor.request.get(name, 0) for name, amount in need.request.items())
+        and all(amount <= taken.get(name, 0) for name, amount in need.request.items())
         for each in cache.waiting.equiv_classes.values()
         if each.queue == job.queue and (need := each.need) and each.is_demand
     )

@@ -8,6 +8,7 @@ from batchyard_scheduler.fairness.reserved import shares_beside
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
+from batchyard_scheduler.model.mentions import mention_queue
 from batchyard_scheduler.model.reason import Change, Reason
 from batchyard_scheduler.model.resources import dominant_resource
 
@@ -19,8 +20,10 @@ class Settling(BuiltIn):
 
     def approve(self, preemptor: Preemptor) -> Reason | None:
         session, fleet, queue = preemptor.session, preemptor.session.fleet, preemptor.job.queue
-        if fleet is None or preemptor.reclaim is None or preemptor.is_entitled or not preemptor.victims:
+        if fleet is None or preemptor.reclaim is None or not preemptor.victims:
             return None
+        if preemptor.is_entitled:
+            return _if_a_victim_is_owed_the_room(preemptor)
         name = dominant_resource(preemptor.request, session.total)
         share, allocated = preemptor.status_of(queue)
         held = allocated.get(name, 0)
@@ -43,6 +46,20 @@ class Settling(BuiltIn):
         if allowance < min(held, share.allowance(name)):
             return Reason("FairShare", f"queue {queue} would then be above its share", Change.SHARES)
         return None
+
+
+def _if_a_victim_is_owed_the_room(preemptor: Preemptor) -> Reason | None:
+    """A promise on other nodes gives a right to reclaim here, but no protection from a promise made here."""
+    queue = preemptor.job.queue
+    if not preemptor.status_of(queue).above_allowance(preemptor.contested):
+        return None
+    for victim in preemptor.victims:
+        share, allocated = preemptor.status_of(victim.job.queue)
+        is_reclaimed = victim.job.queue != queue and victim.job.id not in preemptor.borrowers
+        if is_reclaimed and victim.job.may_evict and share.entitles(allocated, victim.request):
+            message = f"{mention_queue(victim.job.queue)} would then be owed the same room"
+            return Reason("FairShare", message, Change.SHARES | Change.FREED)
+    return None
 
 
 def _moves(session: Session, preemptor: Preemptor) -> Iterator[tuple[str, Work]]:
