@@ -14,7 +14,7 @@ from batchyard_scheduler.model.queue import ROOT
 from batchyard_scheduler.model.reason import Change
 from batchyard_scheduler.simulation.codec import decode, encode
 from batchyard_scheduler.simulation.recording import Recording, cycle_result, record, replay
-from tests.scheduler.test_properties import SEEDS, History, no_swallowed_faults  # noqa: F401
+from tests.scheduler.test_properties import SEEDS, SETTLED_BY, History, no_swallowed_faults  # noqa: F401
 from tests.scheduler.world import node, with_share
 from tests.support import devices
 
@@ -96,8 +96,8 @@ class DeviceHistory(History):
 @pytest.mark.parametrize("seed", sorted({*SEEDS, *HARD_SEEDS}))
 def test_no_device_is_overfilled_or_given_twice_and_the_cluster_settles(seed):
     history = DeviceHistory(seed)
-    history.advance(3000)
-    assert all(at < 2500 for at, _ in history.decisions)
+    history.advance(2 * SETTLED_BY)
+    assert all(at < SETTLED_BY for at, _ in history.decisions)
     for run in list(history.runs.values()):
         history.finish(run)
     state = history.cache.state
