@@ -130,6 +130,12 @@ class Statement:
             self._change(pod, None)
         return nominated
 
+    def withdraw_placements(self) -> None:
+        """Removes the pods that `discard` would, and keeps the evictions."""
+        for old, new in reversed(self.changes()):
+            if old is None:
+                self._change(new, None)
+
     def defer_placements(self) -> None:
         """Turns what has been placed into nominations."""
         for pod in self._placed():

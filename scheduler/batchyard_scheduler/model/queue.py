@@ -136,8 +136,8 @@ class QueueTree:
 
     def below_fork(self, name: str, other: str) -> tuple[Queue, ...]:
         """The part of a queue's path that it does not share with the other's."""
-        shared = {queue.name for queue in self.path(other)}
-        return tuple(queue for queue in self.path(name) if queue.name not in shared)
+        shared = self.lines.get(other, ())
+        return tuple([queue for queue in self.path(name) if queue.name not in shared])
 
     def closed_by(self, name: str) -> str | None:
         return next((queue.name for queue in self.path(name) if queue.closed), None)

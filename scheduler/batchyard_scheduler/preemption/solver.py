@@ -104,10 +104,7 @@ class _Scenario:
     def search(self) -> list[Victim] | None:
         if not self._make_room_for_all(constraints.of_job(self._preemptor.session, self._preemptor.job)):
             return None
-        victims = list(self._statement.victims)
-        self._statement.discard()
-        for victim in victims:
-            self._statement.evict(victim)
+        self._statement.withdraw_placements()
         return self._without_needless() if self._free_quota() and self._free_share() else None
 
     def fits(self, victims: Iterable[Victim] = ()) -> bool:

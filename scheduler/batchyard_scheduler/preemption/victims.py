@@ -208,7 +208,7 @@ class Candidates:
         harms = {each[0].key: self._harm([each]) for each in ordered}
         ordered = [each for each in ordered if each not in first]
         by_size = sorted(ordered, key=lambda each: (self._rank_of(each).grade, harms[each[0].key]))
-        alone = next(([each] for each in ordered if _cover(lacking, [each], freed)), None)
+        alone = next(([each] for each in ordered if _suffices(freed[each[0].key], lacking)), None)
         covers = [
             _cover(lacking, order, freed)
             for order in ([ordered] if by_size == ordered else [ordered, by_size])
@@ -319,14 +319,20 @@ class Candidates:
         return self._snapshot.jobs[pod.job or ""]
 
 
+def _suffices(freed: Resources, lacking: Resources) -> bool:
+    return all(amount <= freed.get(name, 0) for name, amount in lacking.items())
+
+
 def _cover(lacking: Resources, ordered: list[Choice], freed: dict[str, Resources]) -> list[Choice] | None:
     """The first of these that free what is lacking, without any that a later one makes needless."""
     left, chosen = dict(lacking), []
+    short = {name for name, amount in left.items() if amount > 0}
     for choice in ordered:
-        if any(left.get(name, 0) > 0 for name in freed[choice[0].key]):
+        if not short.isdisjoint(freed[choice[0].key]):
             chosen.append(choice)
             add_to(left, freed[choice[0].key], -1)
-    if any(amount > 0 for amount in left.values()):
+            short = {name for name in short if left.get(name, 0) > 0}
+    if short:
         return None
     for choice in chosen[::-1]:
         if all(left.get(name, 0) + freed[choice[0].key].get(name, 0) <= 0 for name in lacking):
