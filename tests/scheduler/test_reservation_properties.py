@@ -115,7 +115,7 @@ class PlannedDeviceHistory(PlannedHistory, DeviceHistory):
     pass
 
 
-@pytest.mark.parametrize("seed", sorted({*SEEDS[::12], 40, 47}))
+@pytest.mark.parametrize("seed", sorted({*SEEDS[::12], 40, 47, 96}))
 def test_rooms_are_free_by_device(seed):
     history = PlannedDeviceHistory(seed)
     history.run(until=1600)

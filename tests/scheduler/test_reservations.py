@@ -175,6 +175,17 @@ def test_its_queue_may_run_what_cannot_be_evicted_until_the_end():
     assert w.settle() == {"within": 1}
 
 
+@pytest.mark.parametrize(("deserved", "running"), [(None, {}), (4, {"fixed": 1})])
+def test_a_reservation_admits_no_job_that_is_not_preemptible_to_other_nodes(deserved, running):
+    cluster = [node(name, gpu=8, labels={"rack": name}) for name in "ab"]
+    queues = [Queue("a", deserved=size(gpu=deserved)), Queue("b", deserved=size(gpu=16 - (deserved or 0)))]
+    w = world(cluster, room(start=0, selector=equal_to(RACK)), queues=queues)
+    elsewhere = {"nodeSelector": {"rack": "b"}}
+    w.submit(job("fixed", queue="a", gpu=2, preemptible=False, time_limit=END, pod=elsewhere))
+    assert w.settle() == running
+    assert running or "1 is outside the reservation that it needs" in w.reason("fixed")
+
+
 def test_a_model_is_reserved_on_its_nodes_and_other_rooms_make_way():
     cluster = [
         node(name, gpu=8, labels={MODEL: model})

@@ -1,13 +1,18 @@
 """Limits on jobs that reclaim cannot evict."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
+from batchyard_scheduler.cache.rooms import Room
 from batchyard_scheduler.fairness.assured import AssuredShares, assured_on
+from batchyard_scheduler.framework.cycle_state import CycleState
+from batchyard_scheduler.framework.placing import next_request
 from batchyard_scheduler.framework.plugin import BuiltIn, QuotaRequest
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.model.gpu_models import split_name
 from batchyard_scheduler.model.job import Job
+from batchyard_scheduler.model.node_table import Mask
 from batchyard_scheduler.model.quantity import describe_amount, format_amount
 from batchyard_scheduler.model.queue import ROOT, QueueTree
 from batchyard_scheduler.model.reason import Change, Reason
@@ -18,32 +23,40 @@ class NonPreemptible(BuiltIn):
     """Unevictable jobs must fit within their queue's assured share, at the leaf and at every ancestor."""
 
     name = "non-preemptible"
+    needs_state = True
 
     def admit(self, session: Session, request: QuotaRequest) -> Reason | None:
         if not request.job.is_unevictable or request.job.queue not in session.snapshot.queues:
             return None
-        # Assured shares shrink with the cluster, which an autoscaler makes only as large as its jobs.
-        if session.brings_nodes(request.job) and _is_within_deserved(session, request):
-            return None
-        if _is_within_reservations(session, request):
-            return None
-        excess = (
-            (None if request.job.preemptible else _beyond_deserved(session, request))
-            or _beyond_assured(session, request)
-            or _beyond_assured_on_its_nodes(session, request)
-            or _into_others(session, request)
-        )
-        if excess is None:
+        if _is_within_reservations(session, request) or (excess := _excess(session, request)) is None:
             return None
         what = f"PodDisruptionBudget {request.job.budget} covers it"
         message = f"{what if request.job.preemptible else 'it is not preemptible'}, and {excess}"
         return Reason("NonPreemptibleOverQuota", message, Change.QUEUES | Change.FREED | Change.NODES)
 
+    def pre_filter(self, cycle_state: CycleState) -> None:
+        """A job that only a reservation admits must run in that room. Elsewhere it could be reclaimed."""
+        session, job = cycle_state.session, cycle_state.job
+        lasting = _lasting_rooms(session, job) if job.is_unevictable else []
+        rooms = [
+            each for each in lasting if each.reservation.resources.keys() & cycle_state.shape.request.keys()
+        ]
+        if rooms and _excess(session, QuotaRequest(job, next_request(session, job), cycle_state.pipelined)):
+            inside = cycle_state.state[self.name] = ~cycle_state.nodes.everywhere()
+            for each in rooms:
+                inside[each.columns] = True
+
+    def filter(self, cycle_state: CycleState) -> Mask | None:
+        return cycle_state.state.get(self.name)
+
+    def explain(self, cycle_state: CycleState, refused: Mask) -> Iterable[tuple[int, str]]:
+        yield int(refused.sum()), "are outside the reservation that it needs, as it cannot be evicted"
+
 
 def holds_too_much(preemptor: Preemptor, queue: str) -> bool:
     """Whether the queue's unevictable jobs exceed its assured share of a contested resource.
 
-    That can happen only after the queues or the nodes change, or with the remainders of shared GPUs.
+    That can happen only after the queues or the nodes change, in a reservation, or with shared GPUs.
     """
     session, tree = preemptor.session, preemptor.session.snapshot.queues
     if (
@@ -66,14 +79,30 @@ def safe_amount(session: Session, queue: str, resource: str) -> int:
     return max(_assured(session).limit(queue, resource, True), written)
 
 
+def _excess(session: Session, request: QuotaRequest) -> str | None:
+    # Assured shares shrink with the cluster, which an autoscaler makes only as large as its jobs.
+    if session.brings_nodes(request.job) and _is_within_deserved(session, request):
+        return None
+    return (
+        (None if request.job.preemptible else _beyond_deserved(session, request))
+        or _beyond_assured(session, request)
+        or _beyond_assured_on_its_nodes(session, request)
+        or _into_others(session, request)
+    )
+
+
+def _lasting_rooms(session: Session, job: Job) -> list[Room]:
+    if not session.rooms or (end := job.ends_by(session.now)) is None:
+        return []
+    return [each for each in session.rooms.of(job).own if end <= each.reservation.end]
+
+
 def _is_within_reservations(session: Session, request: QuotaRequest) -> bool:
     """Its queue's room counts on top of `deserved`, if the job will have ended when the reservation does."""
-    job, rooms, end = request.job, session.rooms, request.job.ends_by(session.now)
-    if not (rooms and end is not None and rooms.covers(job, request.resources)):
+    job, rooms = request.job, session.rooms
+    if not (rooms and rooms.covers(job, request.resources)):
         return False
-    reserved = sum_of(
-        (each.reservation.resources, 1) for each in rooms.of(job).own if end <= each.reservation.end
-    )
+    reserved = sum_of((each.reservation.resources, 1) for each in _lasting_rooms(session, job))
     deserved, names = session.snapshot.queues.deserved[job.queue], reserved.keys() & request.resources.keys()
     return bool(names) and all(
         _with_request(session, request, job.queue, name) <= reserved[name] + deserved.get(name, 0)
