@@ -154,7 +154,7 @@ def test_every_gang_that_can_fit_starts_and_ends(kind, seed):
     ("kind", "seed"),
     [
         *product([Fleet], sorted({*SEEDS, *HARD_SEEDS})),
-        *product([SharingFleet], sorted({*SEEDS[::6], 77, 623, 941})),
+        *product([SharingFleet], sorted({*SEEDS[::6], 77, 623, 941, 1099})),
     ],
 )
 def test_a_settled_cluster_evicts_nothing(kind, seed):

@@ -1,9 +1,11 @@
 """Keeps two queues from taking the same room from each other in turn."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 from batchyard_scheduler.fairness.fleet import Work
+from batchyard_scheduler.fairness.reclaim import Entitlement, entitlement
 from batchyard_scheduler.fairness.reserved import shares_beside
 from batchyard_scheduler.framework.plugin import BuiltIn
 from batchyard_scheduler.framework.preemptor import Preemptor
@@ -22,8 +24,8 @@ class Settling(BuiltIn):
         session, fleet, queue = preemptor.session, preemptor.session.fleet, preemptor.job.queue
         if fleet is None or preemptor.reclaim is None or not preemptor.victims:
             return None
-        if preemptor.is_entitled:
-            return _if_a_victim_is_owed_the_room(preemptor)
+        if (objection := _if_a_victim_is_owed_the_room(preemptor)) or preemptor.is_entitled:
+            return objection
         name = dominant_resource(preemptor.request, session.total)
         share, allocated = preemptor.status_of(queue)
         held = allocated.get(name, 0)
@@ -49,15 +51,23 @@ class Settling(BuiltIn):
 
 
 def _if_a_victim_is_owed_the_room(preemptor: Preemptor) -> Reason | None:
-    """A promise on other nodes gives a right to reclaim here, but no protection from a promise made here."""
-    queue = preemptor.job.queue
-    if not preemptor.status_of(queue).above_allowance(preemptor.contested):
-        return None
-    for victim in preemptor.victims:
-        share, allocated = preemptor.status_of(victim.job.queue)
-        is_reclaimed = victim.job.queue != queue and victim.job.id not in preemptor.borrowers
-        if is_reclaimed and victim.job.may_evict and share.entitles(allocated, victim.request):
-            message = f"{mention_queue(victim.job.queue)} would then be owed the same room"
+    """Victims are judged one by one, and together they may leave their queue below its share.
+
+    One of them would then reclaim at once, if the preemptor's queue is above its share of that job's nodes.
+    """
+    session, queue = preemptor.session, preemptor.job.queue
+    ours = Entitlement.ENTITLED if preemptor.is_entitled else Entitlement.FAIR
+    others = {each.job.id: each for each in preemptor.victims if each.job.id not in preemptor.borrowers}
+    jobs_lost = Counter(each.job.queue for each in others.values())
+    for victim in others.values():
+        job, dominant = victim.job, dominant_resource(victim.request, session.total)
+        if job.queue == queue or jobs_lost[job.queue] == 1 or not job.may_evict:
+            continue
+        classes = session.classes_of(job)
+        theirs = entitlement(session.queue_status(job.queue, classes), victim.request, dominant)
+        side = session.snapshot.queues.below_fork(queue, job.queue)[-1].name
+        if theirs >= ours and session.queue_status(side, classes).above_allowance([dominant]):
+            message = f"{mention_queue(job.queue)} would then be owed the same room"
             return Reason("FairShare", message, Change.SHARES | Change.FREED)
     return None
 
