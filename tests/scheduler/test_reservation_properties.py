@@ -99,7 +99,7 @@ def taken_by(pods, resource):
     return 1000 * len(named) + sum(pod.request.get(GPU, 0) for pod in pods if not pod.devices)
 
 
-CLOSE_CALLS = (46, 49, 58, 72, 75, 159, 267, 288, 305, 312)
+CLOSE_CALLS = (46, 49, 58, 72, 75, 159, 267, 288, 305, 312, 455)
 
 
 @pytest.mark.parametrize("seed", sorted({*SEEDS, *CLOSE_CALLS}))

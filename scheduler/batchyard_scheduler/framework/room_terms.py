@@ -205,6 +205,8 @@ class RoomTerms:
         node = state.nodes.nodes[column].name
         for room in rooms:
             needed = needed_on(state, node, room, rooms)
+            if room.queues and len(rooms) > 1:
+                add_to(needed, self._borrowed_by_owners(node, room, rooms), -1)
             for pod in state.pods_on(node):
                 if pod.job is None or (job := state.jobs[pod.job]).queue in room.queues:
                     continue
@@ -217,6 +219,19 @@ class RoomTerms:
                     add_to(needed, in_whole_gpus(pod.request))  # it is stopping, but may be too slow
             most.append(state.nodes.vector(needed)[:, 0])
         return np.asarray(np.maximum.reduce(most).clip(0))
+
+    def _borrowed_by_owners(self, node: str, room: Room, rooms: list[Room]) -> Resources:
+        """What the room's queues have beyond it on the node, and give up when the other rooms need that."""
+        state, others = self._space, [each for each in rooms if each is not room]
+        jobs = ((pod, state.jobs[pod.job]) for pod in state.pods_on(node) if pod.job and pod.is_allocated)
+        own = [(state.taken_by(pod), job) for pod, job in jobs if job.queue in room.queues]
+        beyond = sum_of([*((taken, 1) for taken, _ in own), (room.by_node[node], -1)])
+        leaving = sum_of(
+            (taken, 1)
+            for taken, job in own
+            if all(job.queue not in each.queues and self._leaves_in_time(job, each) for each in others)
+        )
+        return {name: min(amount, max(0, beyond.get(name, 0))) for name, amount in leaving.items()}
 
     def _leaves_in_time(self, job: Job, room: Room) -> bool:
         reservation = room.reservation
