@@ -96,6 +96,8 @@ class DeviceHistory(History):
 @pytest.mark.parametrize("seed", sorted({*SEEDS, *HARD_SEEDS}))
 def test_no_device_is_overfilled_or_given_twice_and_the_cluster_settles(seed):
     history = DeviceHistory(seed)
+    history.advance(3000)
+    assert all(at < 2500 for at, _ in history.decisions)
     history.advance(2 * SETTLED_BY)
     assert all(at < SETTLED_BY for at, _ in history.decisions)
     for run in list(history.runs.values()):
