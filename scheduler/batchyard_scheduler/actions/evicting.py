@@ -20,10 +20,9 @@ from batchyard_scheduler.framework.plugin import Plugin, PodSet
 from batchyard_scheduler.framework.preemptor import Preemptor
 from batchyard_scheduler.framework.session import Session
 from batchyard_scheduler.framework.turns import Turn, turns
-from batchyard_scheduler.model.devices import GPU
 from batchyard_scheduler.model.job import Job
-from batchyard_scheduler.model.quantity import round_up_gpus
 from batchyard_scheduler.model.reason import Reason, describe_wait
+from batchyard_scheduler.model.shape import in_whole_gpus
 from batchyard_scheduler.preemption.solver import Plan
 from batchyard_scheduler.queueing.equivalence import EquivalenceClass
 
@@ -117,7 +116,7 @@ def _would_be_preempted(cache: Cache, plan: Plan) -> bool:
     columns = session.snapshot.nodes.columns
     freed = [columns[pod.node] for victim in plan.victims for pod in victim.pods if pod.node in columns]
     # No other queue can use the remainder of a share's GPU, so to preempt the share frees all of it.
-    taken = {name: round_up_gpus(each) if name == GPU else each for name, each in preemptor.request.items()}
+    taken = in_whole_gpus(preemptor.request)
     return any(
         need.job.priority > job.priority
         and need.job.may_evict

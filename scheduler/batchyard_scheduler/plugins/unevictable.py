@@ -37,10 +37,10 @@ class NonPreemptible(BuiltIn):
     def pre_filter(self, cycle_state: CycleState) -> None:
         """A job that only a reservation admits must run in that room. Elsewhere it could be reclaimed."""
         session, job = cycle_state.session, cycle_state.job
-        lasting = _lasting_rooms(session, job) if job.is_unevictable else []
-        rooms = [
-            each for each in lasting if each.reservation.resources.keys() & cycle_state.shape.request.keys()
-        ]
+        if not (session.rooms and job.is_unevictable):
+            return
+        asked = cycle_state.shape.request.keys()
+        rooms = [each for each in _lasting_rooms(session, job) if each.reservation.resources.keys() & asked]
         if rooms and _excess(session, QuotaRequest(job, next_request(session, job), cycle_state.pipelined)):
             inside = cycle_state.state[self.name] = ~cycle_state.nodes.everywhere()
             for each in rooms:
