@@ -44,13 +44,15 @@ def test_a_gang_is_bound_whole_where_its_gates_owner_says(kube, control, api, mo
     eventually(
         lambda: api.waits(gang, "SchedulingGated").endswith(f"worker-0, worker-1 to be lifted: {GATE}")
     )
-    api.waits(other := api.submit(job("other", replicas=3, gpu=4)), "GangDoesNotFit")
+    # With the gang's template, this job would share its dry run, and be created without a node too.
+    api.waits(other := api.submit(job("other", "sleep 1", replicas=3, gpu=4)), "GangDoesNotFit")
 
     lift(kube, first, "c")
     eventually(lambda: "of pod worker-1 to" in api.waits(gang, "SchedulingGated"))
     monkeypatch.setattr(gates, "ROOM_KEPT", timedelta(0))
     control.restart()
     others = kube.await_pods(other, 3)  # gates that stay hold no room
+    assert sorted(pod["spec"]["nodeName"] for pod in others) == ["a", "b", "c"]
     assert list(nodes(kube, gang).values()) == [None, None]
 
     lift(kube, second, "a")
@@ -103,3 +105,11 @@ def test_a_gate_that_the_dry_run_did_not_show_costs_no_retry(kube, api):
     lift(kube, gated)
     eventually(lambda: all(nodes(kube, gang).values()))
     assert api.job(gang)["retries"] == 0
+
+
+def test_a_gate_that_only_a_shared_dry_run_showed_costs_no_retry(kube, api):
+    api.waits(api.submit(job("gated", gpu=1)), "SchedulingGated")
+    [pod] = kube.await_pods(plain := api.submit(job("plain", gpu=1)), 1)
+    eventually(lambda: nodes(kube, plain)[pod["metadata"]["uid"]])
+    kube.finish(pod)
+    assert api.reaches(plain, "Completed")["retries"] == 0
