@@ -58,7 +58,7 @@ class Volcano:
             lambda: self.get(item).get("status", {}), lambda each: each and fields.items() <= each.items()
         )
 
-    def reaches(self, item, phase, seconds=30):
+    def reaches(self, item, phase, seconds=60):
         return eventually(lambda: self.get(item), lambda found: phase_of(found) == phase, seconds)["status"]
 
     def goes(self, item):

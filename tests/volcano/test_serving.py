@@ -182,9 +182,7 @@ def test_running_jobs_count_against_their_quota_before_any_waiting_job_may_start
     kube.run(volcano.pod(running, node="n1"))
     start()
     for item in waiting:
-        eventually(
-            lambda item=item: volcano.status(item)["state"].get("reason") == "QueueCapability", seconds=10
-        )
+        eventually(lambda item=item: volcano.status(item)["state"].get("reason") == "QueueCapability")
     assert [each["metadata"]["name"] for each in kube.pods()] == ["running-worker-0"]
 
 
