@@ -54,7 +54,9 @@ class Control:
 
 
 @pytest.fixture
-def control(transactional_db, settings, tmp_path, monkeypatch):
+def control(transactional_db, settings, tmp_path, tmp_path_factory, monkeypatch):
+    # Local pods inherit HOME, and a shell in one would run the startup files of whoever runs the tests.
+    monkeypatch.setenv("HOME", str(tmp_path_factory.getbasetemp()))
     settings.STATE, settings.CYCLE_SECONDS = tmp_path, 0.04
     settings.STORAGES = settings.STORAGES | {
         "logs": settings.STORAGES["logs"] | {"OPTIONS": {"location": tmp_path / "logs"}}

@@ -36,6 +36,7 @@ class Server:
     def start(self, *options, command=UP, seconds=180, **environment):
         if command == UP:
             self._skip_migrations()
+            environment.setdefault("HOME", str(self.folder))  # so that a pod's shell finds no startup files
         (self.state / "client.json").unlink(missing_ok=True)
         with (self.folder / "output").open("w") as output:
             self.process = subprocess.Popen(
