@@ -66,7 +66,6 @@ def test_of_racing_standbys_one_gets_the_lease():
 
 
 def test_a_standby_decides_nothing_until_the_leader_stops(control, api):
-    control.settings.LEASE_SECONDS = 1
     control.on_local_nodes(node("n1"))
     eventually(lambda: api.get("status/")["scheduling"])
     standby = SchedulerService(threading.Event())

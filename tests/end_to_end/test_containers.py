@@ -83,9 +83,17 @@ def test_what_keeps_pods_from_starting_is_shown_and_then_fails_the_job(kube, api
         api.submit(job(f"j{n}", spec={"startTimeoutSeconds": 12}, **each))
         for n, each in enumerate(troubles.values())
     ]
-    for job_id, cause in zip(ids, troubles, strict=True):
-        stuck = eventually(lambda key=job_id: api.job(key), lambda job, cause=cause: cause in job["reason"])
-        assert (stuck["phase"], api.logs(job_id)) == ("Pending", "")
+    unshown = dict(zip(ids, troubles, strict=True))
+
+    def all_were_shown():
+        """One job may have failed before the kubelet gets to another's pod."""
+        for job_id, cause in list(unshown.items()):
+            if cause in (stuck := api.job(job_id))["reason"]:
+                assert (stuck["phase"], api.logs(job_id)) == ("Pending", "")
+                del unshown[job_id]
+        return not unshown
+
+    eventually(all_were_shown)
     for job_id, cause in zip(ids, troubles, strict=True):
         assert cause in api.reaches(job_id, "Failed")["message"]
     api.reaches(api.submit(job("next", gpu=4)), "Completed")

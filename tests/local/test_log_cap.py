@@ -28,6 +28,7 @@ def test_a_running_pod_keeps_little_more_than_the_cap(api, cluster):
     assert text == f"{start}\n({missing:,} bytes of this log were not kept)\n{whole[-CAP:]}"
     assert api.logs(job_id, "tail=50000").split() == whole.split()[-50_000:]
     assert sum(each.stat().st_size for each in cluster.folder.glob("pods/*/*/*.log*")) < 2 * CAP
+    api.reaches(job_id, "Running")  # until then, a pod may not have a folder yet
     shutil.rmtree(cluster.folder / "pods")
     assert "could not be kept" in api.logs(job_id)
 
