@@ -1,6 +1,7 @@
 """Placeholders in a real API server, with the rights that the chart gives."""
 
 import json
+import threading
 
 import pytest
 
@@ -10,7 +11,7 @@ from batchyard.doctor.findings import Level
 from batchyard_scheduler.autoscaling import scale_ups
 from batchyard_scheduler.model.selectors import REQUIRED
 from tests.support.autoscaler import judge
-from tests.support.kube import NODES, PODS, is_create, path_of
+from tests.support.kube import NODES, PODS, is_create, path_of, until
 from tests.support.kube_scheduler import kube_scheduler
 from tests.support.manifests import GPU, OPEN, job, node, queue
 from tests.support.operators import CRDS, Operators, external_pod
@@ -175,13 +176,6 @@ def test_adopted_pods_ask_within_their_quota_and_a_daemon_set_gets_room_first(ku
     operators = Operators(kube, api)
     api.apply(queue("small", capability={"cpu": 8}, access=OPEN))
     control.on_cluster(kube.config)
-    labels = {"batchyard.io/queue": "small"}
-    operators.add(*(external_pod(name, labels=labels, cpu=4, spec=TOLERANT) for name in "abc"))
-    for name in "ab":
-        assert operators.told(name, "Unschedulable").startswith("it waits for new nodes")
-    eventually(lambda: "no new nodes are asked" in operators.told("c", "NoNodeFits"))
-    assert (marked(kube, 0), verdict(kube).more) == ([], 1)
-
     daemon_set = {"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent", "uid": "1"}}
     term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["gpu-1"]}]}
     spec = {
@@ -189,12 +183,42 @@ def test_adopted_pods_ask_within_their_quota_and_a_daemon_set_gets_room_first(ku
         "affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}},
     }
     operators.add(external_pod("agent", daemon_set, cpu=1, spec=spec))
+    labels = {"batchyard.io/queue": "small"}
+    operators.add(*(external_pod(name, labels=labels, cpu=4, spec=TOLERANT) for name in "abc"))
+    for name in "ab":
+        assert operators.told(name, "Unschedulable").startswith("it waits for new nodes")
+    eventually(lambda: "no new nodes are asked" in operators.told("c", "NoNodeFits"))
+    assert (marked(kube, 0), verdict(kube).more) == ([], 1)
+
     kube.add_nodes(gpu_node("gpu-1"))
     operators.bound("a")
     control.idle()
     assert operators.nodes()["b"] is None
     kube.call("DELETE", f"{PODS}/agent")
     operators.bound("b")
+
+
+@pytest.mark.apiserver
+def test_no_pod_asks_for_a_node_before_the_autoscaler_has_been_looked_for(
+    kube, karpenter, proxy, control, api
+):
+    answered, operators = threading.Event(), Operators(kube, api)
+
+    async def delay_detection(request, body, forward):
+        if request.path == "/apis/karpenter.sh":
+            await until(answered)
+
+    proxy.rule = delay_detection
+    api.apply(queue("small", capability={"cpu": 4}, access=OPEN))
+    control.on_cluster(proxy.config)
+    operators.add(*(external_pod(name, labels={"batchyard.io/queue": "small"}, cpu=4) for name in "ab"))
+    operators.add(external_pod("lost", labels={"batchyard.io/queue": "nowhere"}))
+    operators.told("lost", "QueueMissing")
+    control.idle(20)
+    assert [operators.pod(name)["status"].get("conditions") for name in "ab"] == [None, None]
+    answered.set()
+    operators.told("a", "Unschedulable")
+    operators.told("b", "NoNodeFits")
 
 
 @pytest.mark.kubelet

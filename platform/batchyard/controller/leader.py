@@ -91,7 +91,7 @@ class Leader:
         self._reconciler = Reconciler(term, scheduler, informer, self._binder, drivers, metrics, clock)
         drafts = DraftChecker(scheduler, DryRunner(informer, target))
         self._cycle = CycleRunner(term, scheduler, self._reconciler, self._extenders, drafts, metrics)
-        self._status = StatusPublisher(term, scheduler, informer, adopter, metrics, clock)
+        self._status = StatusPublisher(term, scheduler, informer, adopter, self._autoscaling, metrics, clock)
         self._calendar = CalendarSync(term, scheduler, clock)
         self._takeover = takeover = Takeover(term, informer, adopter, target, clock)
         self._objects = ObjectController(

@@ -41,10 +41,15 @@ class AutoscalingController:
         self._detect_interval = Interval(clock, _DETECT_SECONDS)
         self._detection: Future[str] | None = None
         self._detected_at: float | None = None
+        self._has_looked = False
         self._quota_reads: dict[str, Future[Resources]] = {}
         self._quotas_read_at: dict[str, float] = {}
         self._tasks = PeriodicTasks(clock)
         self._tasks.every(sync_period() * 0.9, self._publish)
+
+    def is_undecided(self) -> bool:
+        """Whether autoscaling is off only because the first detection is under way."""
+        return self._mode == "auto" and not (self._has_looked or self._scheduler.scale_ups)
 
     def before_cycle(self) -> None:
         if self._mode == "off":
@@ -83,7 +88,7 @@ class AutoscalingController:
             detect = partial(detect_autoscaler, self._informer.cluster)
             self._detection = self._informer.loop.submit(self._retrier.retry(detect, _DETECT_SECONDS))
         elif self._detection and self._detection.done():
-            detection, self._detection = self._detection, None
+            detection, self._detection, self._has_looked = self._detection, None, True
             with suppress(ClusterError):
                 self._detected_at = now if detection.result() else self._detected_at
         return now < self._detected_at + _ABSENT_SECONDS

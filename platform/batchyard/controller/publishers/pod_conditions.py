@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import NamedTuple
@@ -47,13 +47,20 @@ class _Update(NamedTuple):
 
 class PodConditionUpdater:
     def __init__(
-        self, cluster: Cluster, loop: IoLoop, adopter: Adopter, scheduler: Scheduler, clock: Clock
+        self,
+        cluster: Cluster,
+        loop: IoLoop,
+        adopter: Adopter,
+        scheduler: Scheduler,
+        is_autoscaling_undecided: Callable[[], bool],
+        clock: Clock,
     ) -> None:
         self._cluster = cluster
         self._loop = loop
         self._clock = clock
         self._adopter = adopter
         self._scheduler = scheduler
+        self._is_autoscaling_undecided = is_autoscaling_undecided
         self._retrier = Retrier(self._cluster.throttle, 4)
         self._last_codes: dict[str, str] = {}
         self._shown = Counter[Hashable]()  # in this round, by job and size
@@ -90,6 +97,8 @@ class PodConditionUpdater:
             # With the reason SchedulingGated, tools would look for gates on this pod.
             return "AwaitingPods" if own.code == "SchedulingGated" else own.code, own
         if (waiting := self._scheduler.cache.waiting.class_of(str(job))) and (reason := waiting.reason):
+            if reason.code not in _NOT_FOR_LACK_OF_NODES and self._is_autoscaling_undecided():
+                return None  # otherwise an autoscaler would add nodes for pods beyond their quotas
             reason = Reason(reason.code, _for_namespace(reason, pod.ref.namespace))
             return UNSCHEDULABLE if self._asks_for_node(pod, str(job), reason) else reason.code, reason
         return None

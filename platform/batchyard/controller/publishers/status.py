@@ -1,6 +1,7 @@
 """Every periodic write of status, with its period."""
 
 from batchyard.controller.adoption.adopter import Adopter
+from batchyard.controller.autoscaling.controller import AutoscalingController
 from batchyard.controller.clock import Clock
 from batchyard.controller.informer.informer import Informer
 from batchyard.controller.periodic import PeriodicTasks, sync_period
@@ -21,11 +22,14 @@ class StatusPublisher:
         scheduler: Scheduler,
         informer: Informer,
         adopter: Adopter,
+        autoscaling: AutoscalingController,
         metrics: Recorder,
         clock: Clock,
     ) -> None:
         cluster, loop, strays = informer.cluster, informer.loop, informer.cache.pods.strays
-        self._conditions = PodConditionUpdater(cluster, loop, adopter, scheduler, clock)
+        self._conditions = PodConditionUpdater(
+            cluster, loop, adopter, scheduler, autoscaling.is_undecided, clock
+        )
         self._tasks = tasks = PeriodicTasks(clock)
         queues, period = QueueSync(term, scheduler), sync_period()
         tasks.every(period / 2, queues.store_figures)
