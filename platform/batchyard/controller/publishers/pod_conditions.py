@@ -97,10 +97,11 @@ class PodConditionUpdater:
             # With the reason SchedulingGated, tools would look for gates on this pod.
             return "AwaitingPods" if own.code == "SchedulingGated" else own.code, own
         if (waiting := self._scheduler.cache.waiting.class_of(str(job))) and (reason := waiting.reason):
-            if reason.code not in _NOT_FOR_LACK_OF_NODES and self._is_autoscaling_undecided():
-                return None  # otherwise an autoscaler would add nodes for pods beyond their quotas
             reason = Reason(reason.code, _for_namespace(reason, pod.ref.namespace))
-            return UNSCHEDULABLE if self._asks_for_node(pod, str(job), reason) else reason.code, reason
+            if not self._asks_for_node(pod, str(job), reason):
+                return reason.code, reason
+            if not self._is_autoscaling_undecided():  # until then, pods beyond their quotas would ask too
+                return UNSCHEDULABLE, reason
         return None
 
     def _asks_for_node(self, pod: ObservedPod, job_id: str, reason: Reason) -> bool:
